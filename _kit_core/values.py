@@ -1,0 +1,42 @@
+"""The base of every public value: frozen, strict about unknown fields, and failing with a kit error."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from _kit_core.errors import InvalidConfigError, InvalidInputError, KitError
+
+
+def describe_faults(error: ValidationError) -> str:
+    """Put a validation error on one line, without the input, which may be large or secret."""
+    faults = []
+    for fault in error.errors(include_url=False, include_input=False):
+        place = ".".join(map(str, fault["loc"]))
+        cause = fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{place}: {cause}" if place else cause)
+    return "; ".join(faults)
+
+
+class Value(BaseModel):
+    """A frozen value. Constructing a bad one raises `InvalidInputError`."""
+
+    # Schemas are built on first use, which keeps imports quick.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+    _error: ClassVar[type[KitError]] = InvalidInputError
+
+    if not TYPE_CHECKING:  # Type checkers should see the signature that the fields give.
+
+        def __init__(self, /, **fields: Any) -> None:
+            try:
+                self.__pydantic_validator__.validate_python(fields, self_instance=self)
+            except ValidationError as error:
+                raise self._error(f"Invalid {type(self).__name__}: {describe_faults(error)}.") from None
+
+        # Tells pydantic that nested and JSON validation need not come through this method.
+        __init__.__pydantic_base_init__ = True
+
+
+class Config(Value):
+    """A frozen setting. Constructing a bad one raises `InvalidConfigError`."""
+
+    _error: ClassVar[type[KitError]] = InvalidConfigError

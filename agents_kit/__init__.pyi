@@ -1,0 +1,15 @@
+from .errors import AbortedError as AbortedError
+from .errors import BusyError as BusyError
+from .errors import ClosedError as ClosedError
+from .errors import ConflictError as ConflictError
+from .errors import ContextOverflowError as ContextOverflowError
+from .errors import DeadlineError as DeadlineError
+from .errors import IntegrationError as IntegrationError
+from .errors import InvalidConfigError as InvalidConfigError
+from .errors import InvalidInputError as InvalidInputError
+from .errors import InvalidStateError as InvalidStateError
+from .errors import KitError as KitError
+from .errors import LimitError as LimitError
+from .errors import NotFoundError as NotFoundError
+from .errors import ProtocolError as ProtocolError
+from .errors import UnsupportedError as UnsupportedError

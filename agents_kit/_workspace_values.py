@@ -1,0 +1,120 @@
+"""What a workspace is: a name, a context, defaults and a revision."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, PositiveInt, model_validator
+
+from _kit_core.values import Value
+from agents_kit.knowledge._values import KnowledgePolicy
+from providers_kit import ThinkingLevel
+
+SandboxMode = Literal["read_only", "workspace_write", "full_access"]
+MAX_NAME_LENGTH = 512
+
+
+def _checked_name(name: str) -> str:
+    if not name.strip() or len(name) > MAX_NAME_LENGTH:
+        raise ValueError(f"give a name of 1 to {MAX_NAME_LENGTH} characters that is not blank")
+    name.encode()  # A lone surrogate raises a ValueError here.
+    return name
+
+
+def _absolute(path: Path) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    return Path(os.path.normpath(path.expanduser().absolute()))
+
+
+Name = Annotated[str, AfterValidator(_checked_name)]
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+
+
+class WorkspaceRoot(Value):
+    """A folder that the workspace's tools can reach. Where roots nest, the innermost one decides."""
+
+    path: AbsolutePath
+    access: Literal["read_only", "read_write"] = "read_write"
+
+
+class WorkspaceContext(Value):
+    """Where a workspace's tools work, and what they may do. A root may be given as a plain path."""
+
+    roots: tuple[WorkspaceRoot, ...] = ()
+    cwd: AbsolutePath | None = None
+    """Where relative paths start: the first root, unless it is given."""
+    sandbox: SandboxMode = "workspace_write"
+    network: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or not isinstance(fields.get("roots", ()), list | tuple):
+            return fields
+        roots = [
+            WorkspaceRoot.model_validate({"path": root} if isinstance(root, str | os.PathLike) else root)
+            for root in fields.get("roots", ())
+        ]
+        cwd = fields.get("cwd") or (roots[0].path if roots else None)
+        return {**fields, "roots": roots or ([{"path": cwd}] if cwd else []), "cwd": cwd}
+
+    @model_validator(mode="after")
+    def _check_roots(self) -> Self:
+        if self.cwd and not any(self.cwd.is_relative_to(root.path) for root in self.roots):
+            raise ValueError(f"cwd {self.cwd} lies outside every root; add a root that holds it")
+        if len({root.path for root in self.roots}) < len(self.roots):
+            raise ValueError("a root is listed twice; list each once")
+        return self
+
+
+class Defaults(Value):
+    """Settings that a prompt takes from its conversation, else its workspace, else its agent."""
+
+    model: Name | None = None
+    instructions: str | None = None
+    reasoning_effort: ThinkingLevel | None = None
+    knowledge_policy: KnowledgePolicy | None = None
+
+
+class NewWorkspace(Value):
+    """The request of `Agent.new_workspace`."""
+
+    name: Name
+    context: WorkspaceContext = WorkspaceContext.model_construct()
+    defaults: Defaults = Defaults.model_construct()
+
+
+class WorkspaceInfo(Value):
+    """A workspace as it is stored."""
+
+    id: str
+    name: Name
+    context: WorkspaceContext
+    defaults: Defaults
+    revision: int
+
+
+class DeleteWorkspaceRequest(Value):
+    """The request of `Agent.delete_workspace`."""
+
+    id: str
+    expected_revision: PositiveInt
+
+
+class UpdateWorkspaceRequest(Value):
+    """The request of `Agent.update_workspace`. Fields that are not given, at any depth, keep their values."""
+
+    id: str
+    expected_revision: PositiveInt
+    name: Name | None = None
+    context: WorkspaceContext | None = None
+    defaults: Defaults | None = None
+
+
+class WorkspaceUpdateReadiness(StrEnum):
+    """The answer of `Agent.check_workspace_update`. It reserves nothing."""
+
+    READY = "ready"
+    BUSY = "busy"

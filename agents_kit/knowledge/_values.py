@@ -1,0 +1,40 @@
+"""The values of knowledge that runs and settings refer to."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from _kit_core.values import Value
+
+KnowledgeScope = Literal["conversation", "workspace", "agent", "shared"]
+
+
+class KnowledgePolicy(Value):
+    """The scopes whose passages are added to a prompt."""
+
+    scopes: tuple[KnowledgeScope, ...] = ("conversation", "workspace", "agent", "shared")
+
+    DEFAULT: ClassVar["KnowledgePolicy"]
+    DISABLED: ClassVar["KnowledgePolicy"]
+
+    @classmethod
+    def only(cls, *scopes: KnowledgeScope) -> Self:
+        return cls(scopes=scopes)
+
+
+KnowledgePolicy.DEFAULT = KnowledgePolicy.model_construct()
+KnowledgePolicy.DISABLED = KnowledgePolicy.model_construct(scopes=())
+
+
+class KnowledgeHit(Value):
+    """A passage that a search found, or that a reply was given as a citation."""
+
+    source_id: str
+    text: str
+    score: float
+    location: str = ""
+    """The passage's place in its source: page, slide, sheet, heading or lines."""
+    title: str | None = None
+    scope: KnowledgeScope = "workspace"
+    collection: str = "default"
+    metadata: dict[str, Any] = Field(default_factory=dict)

@@ -1,0 +1,115 @@
+"""Messages in one neutral form. This is also how history is stored, so fields are only ever added."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field
+
+from _kit_core.text import well_formed
+from _kit_core.values import Value
+
+StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete"]
+"""Why a reply ended. `incomplete` marks the partial text of a reply that was aborted."""
+
+
+class Text(Value):
+    """Plain text."""
+
+    type: Literal["text"] = "text"
+    text: Annotated[str, AfterValidator(well_formed)]
+
+
+class Image(Value):
+    """An image, in base64."""
+
+    type: Literal["image"] = "image"
+    data: str = Field(repr=False)
+    media_type: str
+
+
+class Thinking(Value):
+    """A model's reasoning. `signature` is opaque, and returns only to the model that made it."""
+
+    type: Literal["thinking"] = "thinking"
+    text: Annotated[str, AfterValidator(well_formed)] = ""
+    signature: str | None = Field(default=None, repr=False)
+
+
+class ToolCall(Value):
+    """A model's request to run a tool. `malformed` holds arguments that could not be read as an object."""
+
+    type: Literal["tool_call"] = "tool_call"
+    id: str
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    malformed: str | None = None
+    signature: str | None = Field(default=None, repr=False)
+
+
+class Usage(Value):
+    """Token counts. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: count + other.__dict__[name] for name, count in self.__dict__.items()})
+
+
+Content = Annotated[Text | Image, Field(discriminator="type")]
+AssistantContent = Annotated[Text | Thinking | ToolCall, Field(discriminator="type")]
+
+
+class _Message(Value):
+    content: tuple[Any, ...] = ()
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined."""
+        return "".join(part.text for part in self.content if isinstance(part, Text))
+
+
+class UserMessage(_Message):
+    """What the user said."""
+
+    role: Literal["user"] = "user"
+    content: tuple[Content, ...]
+
+
+class AssistantMessage(_Message):
+    """A model's reply. `model` is `provider/name` of the model that made it."""
+
+    role: Literal["assistant"] = "assistant"
+    content: tuple[AssistantContent, ...] = ()
+    model: str = ""
+    stop_reason: StopReason = "stop"
+    usage: Usage | None = None
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.content if isinstance(part, ToolCall)]
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether this is only the part of a reply that had arrived when its run stopped."""
+        return self.stop_reason == "incomplete"
+
+
+class ToolMessage(_Message):
+    """The one result of a tool call. With `outcome_unknown` the tool started, and may have had its effect."""
+
+    role: Literal["tool"] = "tool"
+    content: tuple[Content, ...] = ()
+    call_id: str
+    name: str
+    is_error: bool = False
+    outcome_unknown: bool = False
+
+
+Message = Annotated[UserMessage | AssistantMessage | ToolMessage, Field(discriminator="role")]

@@ -1,0 +1,1 @@
+"""The knowledge database protocol and its backend."""

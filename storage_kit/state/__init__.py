@@ -1,0 +1,1 @@
+"""The state store protocol and its backends."""
