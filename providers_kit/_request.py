@@ -54,7 +54,7 @@ class RequestOptions(Config):
 class ModelRequest:
     """One model call. A dataclass, so that a long history is not validated again at every step.
 
-    The steps of a conversation pass the same message and tool objects, so encodings can be cached by identity.
+    The steps of a conversation pass the same message and tool objects, so encodings can be cached.
     """
 
     model: str
