@@ -21,4 +21,5 @@ from ._request import RequestOptions as RequestOptions
 from ._request import ResponseInfo as ResponseInfo
 from ._request import ThinkingLevel as ThinkingLevel
 from ._request import ToolSpec as ToolSpec
+from ._tokens import estimate_tokens as estimate_tokens
 from .embedders._protocol import Embedder as Embedder

@@ -1,0 +1,5 @@
+"""Stand-ins for offline tests, and conformance suites for your own backends."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,3 @@
+from ._scripted import ScriptedModel as ScriptedModel
+from ._scripted import call as call
+from ._validity import check_request as check_request

@@ -1,0 +1,141 @@
+"""A model that says what a test tells it to."""
+
+import asyncio
+import inspect
+import re
+import secrets
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, Self
+
+from _kit_core.errors import ClosedError, ContextOverflowError
+from providers_kit._events import Completed, StreamEvent, TextDelta, ThinkingDelta
+from providers_kit._messages import AssistantMessage, Text, Thinking, ToolCall, Usage
+from providers_kit._protocol import ModelInfo
+from providers_kit._request import ModelRequest
+from providers_kit._tokens import estimate_tokens
+from providers_kit.testing._validity import check_request
+
+Part = str | Text | Thinking | ToolCall
+Step = Part | Sequence[Part] | AssistantMessage | BaseException | Callable[[ModelRequest], Any]
+
+_WORD = re.compile(r"\s*\S+\s*|\s+")
+
+
+def call(tool_name: str, /, **arguments: Any) -> ToolCall:
+    """A tool call for a script. It gets a new id each time it is played."""
+    return ToolCall(id="", name=tool_name, arguments=arguments)
+
+
+class ScriptedModel:
+    """A provider that plays one step for each request, and keeps the requests in `requests`.
+
+    A step is a text, a `call(...)`, a list of those, an `AssistantMessage`, an exception to raise, or a
+    function of the request that returns a step or is an async generator of stream events.
+    An extra request or an invalid history raises `AssertionError`, and `assert_done` raises it again.
+    """
+
+    def __init__(self, *steps: Step, context_window: int | None = None) -> None:
+        self.requests: list[ModelRequest] = []
+        self.closed = False
+        self._steps = deque(steps)
+        self._standing_step: Step | None = None
+        self._context_window = context_window
+        self._fault: AssertionError | None = None
+
+    @classmethod
+    def from_function(cls, answer: Callable[[ModelRequest], Any], context_window: int | None = None) -> Self:
+        """A model that answers every request with `answer(request)`."""
+        model = cls(context_window=context_window)
+        model._standing_step = answer
+        return model
+
+    def assert_done(self) -> None:
+        """Raise `AssertionError` if a request was refused or a step was not played."""
+        if self._fault:
+            raise self._fault
+        if self._steps:
+            raise AssertionError(f"{len(self._steps)} steps were not played, from {self._steps[0]!r} on.")
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        step: Any = self._next_step(request)
+        await asyncio.sleep(0)  # A real call always lets other tasks run.
+        while callable(step) and not isinstance(step, type):
+            step = step(request)
+            if inspect.isawaitable(step):
+                step = await step
+        if isinstance(step, BaseException | type):
+            raise step
+        if not inspect.isasyncgen(step):
+            for event in _play(_reply(step, request)):
+                yield event
+            return
+        async with aclosing(step):
+            async for event in step:
+                yield Completed(_reply(event.message, request)) if isinstance(event, Completed) else event
+
+    async def model_info(self, model: str) -> ModelInfo:
+        self._check_open()
+        return ModelInfo(selector=model, context_window=self._context_window, supports_tools=True)
+
+    async def list_models(self) -> list[ModelInfo]:
+        return [await self.model_info("scripted")]
+
+    async def close(self) -> None:
+        self.closed = True
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ClosedError("This ScriptedModel was closed. Make a new one for each agent.")
+
+    def _next_step(self, request: ModelRequest) -> Step:
+        self._check_open()
+        self.requests.append(replace(request, messages=list(request.messages)))
+        try:
+            check_request(request)
+            self._check_fit(request)
+            if self._standing_step is not None:
+                return self._standing_step
+            if not self._steps:
+                raise AssertionError(f"The script has no step for request {len(self.requests)}.")
+        except AssertionError as fault:
+            self._fault = self._fault or fault
+            raise
+        return self._steps.popleft()
+
+    def _check_fit(self, request: ModelRequest) -> None:
+        window = self._context_window
+        if window is not None and (size := estimate_tokens(request)) > window:
+            raise ContextOverflowError(
+                f"The request has {size} tokens and the window holds {window}. Shorten it.", window=window
+            )
+
+
+def _reply(step: Part | Sequence[Part] | AssistantMessage, request: ModelRequest) -> AssistantMessage:
+    """Make a step a whole message, filling in what the script left out."""
+    if not isinstance(step, AssistantMessage):
+        parts = [step] if isinstance(step, Part) else step
+        content = tuple(Text(text=part) if isinstance(part, str) else part for part in parts if part != "")
+        step = AssistantMessage(content=content)
+    usage = Usage(input_tokens=estimate_tokens(request), output_tokens=estimate_tokens(step))
+    return AssistantMessage(
+        content=tuple(map(_with_id, step.content)),
+        model=step.model or (request.model if "/" in request.model else f"scripted/{request.model}"),
+        stop_reason="tool_use" if step.tool_calls and step.stop_reason == "stop" else step.stop_reason,
+        usage=step.usage or usage,
+    )
+
+
+def _with_id(part: Text | Thinking | ToolCall) -> Text | Thinking | ToolCall:
+    if isinstance(part, ToolCall) and not part.id:
+        return part.model_copy(update={"id": f"call_{secrets.token_hex(8)}"})
+    return part
+
+
+def _play(message: AssistantMessage) -> Iterator[StreamEvent]:
+    for part in message.content:
+        if not isinstance(part, ToolCall):
+            yield from map(TextDelta if isinstance(part, Text) else ThinkingDelta, _WORD.findall(part.text))
+    yield Completed(message)
