@@ -1,0 +1,82 @@
+"""Which paths a workspace's tools may read and write."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from _kit_core.errors import InvalidConfigError, InvalidInputError
+from agents_kit._workspace_values import WorkspaceContext, WorkspaceRoot
+
+Access = Literal["read_only", "read_write", "private"]
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+class Reach:
+    """A workspace's roots and the agent's store, with links resolved. Making one reads the disk."""
+
+    def __init__(self, context: WorkspaceContext, private_paths: Iterable[Path]) -> None:
+        if context.cwd is None:
+            raise InvalidConfigError("This workspace has no folder. Give it one, with root=.")
+        self.context = context
+        self.cwd = real(context.cwd)
+        self.zones: dict[Path, Access] = _root_zones(context) | dict.fromkeys(private_paths, "private")
+        """The innermost zone that holds a path decides on it."""
+
+    def access(self, path: Path) -> Access | None:
+        """What may be done with a path that holds no link. `None` means that it lies outside."""
+        for place in (path, *path.parents):
+            if place in self.zones:
+                return self.zones[place]
+        return None
+
+    def can_read(self, path: Path) -> bool:
+        return self.access(path) in ("read_only", "read_write")
+
+    def resolve(self, path: str | Path, *, write: bool = False) -> Path:
+        """The place that `path` leads to now, if it may be used. Open it without following any link."""
+        name = os.fspath(path)
+        try:
+            target = real(self.cwd / os.path.expanduser(name))  # noqa: PTH111 (Path raises on ~unknown)
+            os.fsencode(target)
+        except ValueError:
+            raise InvalidInputError(f"{name!r} is not a valid path. Leave out its odd characters.") from None
+        access = self.access(target)
+        if access is None:
+            roots = ", ".join(str(root) for root in self.zones if self.can_read(root))
+            raise InvalidInputError(f"{name!r} leads outside the workspace. Use a path under: {roots}.")
+        if access == "private":
+            raise InvalidInputError(f"{name!r} is in the agent's own store, which no tool may reach.")
+        if write and access == "read_only":
+            raise InvalidInputError(f"{name!r} is read-only in this workspace. Write to a writable root.")
+        return target
+
+    def show(self, path: Path) -> str:
+        """A path as the model would give it."""
+        return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)
+
+
+def _root_zones(context: WorkspaceContext) -> dict[Path, Access]:
+    if context.sandbox == "full_access":
+        return dict.fromkeys([Path("/"), *(real(root.path) for root in context.roots)], "read_write")
+    zones: dict[Path, Access] = {}
+    for root in context.roots:
+        place = real(root.path)
+        if place == root.path or not _is_redirectable(root, context):
+            locked = context.sandbox == "read_only" or zones.get(place) == "read_only"
+            zones[place] = "read_only" if locked else root.access
+    for root in context.roots:  # A redirectable root grants nothing, but it still restricts.
+        place = real(root.path)
+        if root.access == "read_only" and any(place.is_relative_to(zone) for zone in zones):
+            zones[place] = "read_only"
+    return zones
+
+
+def _is_redirectable(root: WorkspaceRoot, context: WorkspaceContext) -> bool:
+    """Whether the way to a root passes a link that a command could have made, to point it anywhere."""
+    writable = [real(other.path) for other in context.roots if other != root and other.access == "read_write"]
+    links = [step for step in (root.path, *root.path.parents) if step.is_symlink()]
+    return any(real(link.parent).is_relative_to(folder) for link in links for folder in writable)
