@@ -1,0 +1,130 @@
+"""Walking a folder as git sees it, without ever leaving it."""
+
+import errno
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+# The ignore files that apply to a folder, innermost first, each with the prefix of the paths it governs.
+_Rules = tuple[tuple[str, GitIgnoreSpec], ...]
+
+
+class WalkedFile(NamedTuple):
+    """A regular file, or something that could not be examined."""
+
+    relative: str
+    """The POSIX path under the root. That of a folder which could not be listed ends in a slash."""
+    path: Path
+    status: os.stat_result | OSError
+
+
+def walk_files(
+    root: Path, *, under: Path | None = None, hidden: bool = False, skip: Sequence[Path] = ()
+) -> Iterator[WalkedFile]:
+    """Yield the files of `root`, or of its subfolder `under`, in a stable order. This blocks.
+
+    Left out are whatever the .gitignore files in `root` and below name, `.git`, other hidden names unless
+    `hidden` is set, the paths in `skip`, links that leave `root`, and all that is not a regular file.
+    """
+    walk = _Walk(root.resolve(), hidden, [path.resolve() for path in skip])
+    prefix = ""
+    rules: _Rules = ()
+    for name in under.resolve().relative_to(walk.root).parts if under else ():
+        rules = _with_ignore_file(rules, walk.root / prefix, prefix)
+        prefix += f"{name}/"
+    return walk.files(_Folder(walk.root / prefix, prefix, rules))
+
+
+class _Folder(NamedTuple):
+    path: Path
+    prefix: str
+    rules: _Rules
+
+
+class _Walk:
+    def __init__(self, root: Path, hidden: bool, skip: list[Path]) -> None:
+        self.root = root
+        self._hidden = hidden
+        self._skip = {str(path) for path in skip if not root.is_relative_to(path)}
+        self._folders: list[_Folder] = []
+        self._linked_folders: list[_Folder] = []
+
+    def files(self, start: _Folder) -> Iterator[WalkedFile]:
+        # Linked folders come last and no folder comes twice, so files keep their own names and cycles end.
+        seen: set[Path] = set()
+        self._folders.append(start)
+        while self._folders or self._linked_folders:
+            folder = (self._folders or self._linked_folders).pop()
+            if folder.path not in seen:
+                seen.add(folder.path)
+                known = len(self._folders)
+                yield from self._list(folder)
+                self._folders[known:] = reversed(self._folders[known:])
+
+    def _list(self, folder: _Folder) -> Iterator[WalkedFile]:
+        try:
+            with os.scandir(folder.path) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            yield WalkedFile(folder.prefix or "./", folder.path, error)
+            return
+        rules = _with_ignore_file(folder.rules, folder.path, folder.prefix)
+        for entry in entries:
+            hidden = entry.name == ".git" or (entry.name.startswith(".") and not self._hidden)
+            if hidden or entry.path in self._skip:
+                continue
+            if found := self._examine(entry, folder.prefix + entry.name, rules):
+                yield found
+
+    def _examine(self, entry: os.DirEntry[str], relative: str, rules: _Rules) -> WalkedFile | None:
+        path = Path(entry.path)
+        try:
+            target = Path(os.path.realpath(path)) if entry.is_symlink() else path
+            if entry.is_symlink() and not self._may_follow(target):
+                return None
+            status = entry.stat()
+        except OSError as error:
+            left_out = error.errno == errno.ELOOP or _is_ignored(rules, relative)
+            return None if left_out else WalkedFile(relative, path, error)
+        if stat.S_ISREG(status.st_mode):
+            return None if _is_ignored(rules, relative) else WalkedFile(relative, path, status)
+        if stat.S_ISDIR(status.st_mode) and not _is_ignored(rules, f"{relative}/"):
+            waiting = self._linked_folders if entry.is_symlink() else self._folders
+            waiting.append(_Folder(target, f"{relative}/", rules))
+        return None
+
+    def _may_follow(self, target: Path) -> bool:
+        return target.is_relative_to(self.root) and not any(map(target.is_relative_to, self._skip))
+
+
+def _is_ignored(rules: _Rules, relative: str) -> bool:
+    for prefix, spec in rules:
+        verdict = spec.check_file(relative.removeprefix(prefix)).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _with_ignore_file(rules: _Rules, folder: Path, prefix: str) -> _Rules:
+    path = folder / ".gitignore"
+    try:
+        if not stat.S_ISREG(path.lstat().st_mode):
+            return rules
+        lines = path.read_text("utf-8-sig", "surrogateescape").splitlines()
+    except OSError:
+        return rules
+    return ((prefix, GitIgnoreSpec(list(_patterns(lines)))), *rules)
+
+
+def _patterns(lines: list[str]) -> Iterator[GitIgnoreSpecPattern]:
+    for line in lines:
+        try:
+            yield GitIgnoreSpecPattern(line)
+        except (ValueError, re.error):  # Git, too, passes over a malformed line.
+            continue
