@@ -13,3 +13,6 @@ from .errors import LimitError as LimitError
 from .errors import NotFoundError as NotFoundError
 from .errors import ProtocolError as ProtocolError
 from .errors import UnsupportedError as UnsupportedError
+from .tools._context import ToolContext as ToolContext
+from .tools._declare import tool as tool
+from .tools._tool import ToolError as ToolError

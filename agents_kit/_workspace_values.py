@@ -9,6 +9,7 @@ from pydantic import AfterValidator, PositiveInt, model_validator
 
 from _kit_core.values import Value
 from agents_kit.knowledge._values import KnowledgePolicy
+from agents_kit.tools._selection import ToolSelection
 from providers_kit import ThinkingLevel
 
 SandboxMode = Literal["read_only", "workspace_write", "full_access"]
@@ -76,6 +77,7 @@ class Defaults(Value):
     instructions: str | None = None
     reasoning_effort: ThinkingLevel | None = None
     knowledge_policy: KnowledgePolicy | None = None
+    tool_selection: ToolSelection | None = None
 
 
 class NewWorkspace(Value):

@@ -1,4 +1,8 @@
 from ._context import ToolContext as ToolContext
+from ._declare import tool as tool
+from ._policy import Action as Action
+from ._policy import Rule as Rule
+from ._selection import ToolSelection as ToolSelection
 from ._tool import Tool as Tool
 from ._tool import ToolError as ToolError
 from ._tool import ToolResult as ToolResult

@@ -9,6 +9,7 @@ from agents_kit._workspace_values import WorkspaceInfo
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from _kit_core.threads import Threads
     from agents_kit._conversation import Conversation
     from agents_kit._workspace import Workspace
 
@@ -35,6 +36,10 @@ class ToolHost(Protocol):
     @property
     def private_paths(self) -> tuple[Path, ...]:
         """The agent's own storage, with links resolved, which no tool may reach."""
+
+    @property
+    def threads(self) -> "Threads":
+        """Where plain functions run."""
 
     def progress(self, text: str) -> None: ...
 

@@ -4,10 +4,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from pydantic_core import to_json
+
 from _kit_core.values import Value
 from agents_kit._workspace_values import WorkspaceInfo
 from agents_kit.tools._context import ToolContext
-from providers_kit import Content, ToolSpec
+from providers_kit import Content, Image, Text, ToolSpec
 
 
 class ToolError(Exception):
@@ -25,15 +27,40 @@ class ToolResult(Value):
     """Ends the run once this reply's other calls have finished, with this result as its output."""
 
 
+def result_of(value: Any) -> ToolResult:
+    """What a function returned, as a result: text and images as they are, and anything else as JSON."""
+    if isinstance(value, ToolResult):
+        return value
+    parts = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(part, Text | Image) for part in parts):
+        return ToolResult(
+            content=tuple(part if isinstance(part, Text | Image) else _text(part) for part in parts)
+        )
+    return ToolResult(content=(_text(value),))
+
+
+def error_result(message: str, *, outcome_unknown: bool = False) -> ToolResult:
+    return ToolResult(content=(Text(text=message),), is_error=True, outcome_unknown=outcome_unknown)
+
+
+def _text(value: Any) -> Text:
+    if isinstance(value, str):
+        return Text(text=value)
+    try:
+        return Text(text=to_json(value, fallback=str).decode())
+    except ValueError:  # The tool has had its effect, so even an odd value is better than an error.
+        return Text(text=repr(value))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tool:
     """Something that a model can call. `@tool` makes one from a function."""
 
     spec: ToolSpec
     run: Callable[[dict[str, Any], ToolContext], Awaitable[ToolResult]]
-    """Does the work, given arguments that have passed `check`."""
-    check: Callable[[dict[str, Any]], dict[str, Any]] | None = None
-    """Returns the arguments as JSON values, or raises `ToolError`. By default they must meet the schema."""
+    """Does the work, given arguments that were coerced to the schema and have passed `check`."""
+    check: Callable[[dict[str, Any]], object] | None = None
+    """Raises `ToolError` for bad arguments. Without it they must meet the schema."""
     approval: bool | Callable[[WorkspaceInfo], bool] = False
     idempotent: bool = False
     """Whether running it again with the same `ToolContext.idempotency_key` does no harm."""
@@ -41,6 +68,8 @@ class Tool:
     sequential: bool = False
     """Runs alone: after the calls before it, and before those after it."""
     tags: frozenset[str] = frozenset()
+    instructions: str = ""
+    """Added to the system prompt whenever the tool is on offer."""
 
     @property
     def name(self) -> str:

@@ -1,0 +1,109 @@
+"""Making a model's tool arguments fit their schema, where the meaning is beyond doubt."""
+
+import json
+import math
+from typing import Any
+
+from agents_kit._schemas import MismatchError, conform
+from agents_kit.tools._tool import Tool, ToolError
+from providers_kit import ToolCall
+
+_JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_MAX_REFERENCES = 16
+_Schema = dict[str, Any]
+
+
+def checked_arguments(tool: Tool, call: ToolCall) -> dict[str, Any]:
+    """The arguments that the tool will run with, or a `ToolError` that tells the model what is wrong."""
+    if call.malformed is not None:
+        raise ToolError(f"The arguments for {tool.name} are not a JSON object. Call it again with one.")
+    schema = tool.spec.parameters
+    try:
+        arguments: dict[str, Any] = _coerce(call.arguments, schema, schema)
+        if tool.check:
+            tool.check(arguments)
+        else:
+            conform(arguments, schema)
+    except ToolError:
+        raise
+    except Exception as error:  # A user's validator may raise anything.
+        cause = error if isinstance(error, MismatchError) else repr(error)
+        raise ToolError(f"Invalid arguments for {tool.name}: {cause}. Correct them and call again.") from None
+    return arguments
+
+
+def _coerce(value: Any, schema: Any, root: _Schema) -> Any:
+    choices = _choices(schema, root)
+    value = _retyped(value, _types(choices))
+    fitting = [choice for choice in choices if _JSON_TYPES.get(type(value)) in _types([choice])]
+    if isinstance(value, dict):
+        return _coerce_fields(value, fitting[0] if len(fitting) == 1 else {}, root)
+    if isinstance(value, list):
+        items = fitting[0].get("items") if len(fitting) == 1 else None
+        return [_coerce(item, items, root) for item in value]
+    return value
+
+
+def _coerce_fields(value: dict[str, Any], schema: _Schema, root: _Schema) -> dict[str, Any]:
+    fields = {}
+    for name, item in value.items():
+        field = schema.get("properties", {}).get(name)
+        if item is None and name not in schema.get("required", ()):
+            types = _types(_choices(field, root))
+            if types and "null" not in types:
+                continue  # Models write null for an option that they mean to leave out.
+        fields[name] = _coerce(item, field, root)
+    return fields
+
+
+def _choices(schema: Any, root: _Schema, depth: int = 0) -> list[_Schema]:
+    """The plain schemas that a value may meet, with local references followed."""
+    if not isinstance(schema, dict) or depth > _MAX_REFERENCES:
+        return [{}]
+    if str(reference := schema.get("$ref")).startswith("#"):
+        target: Any = root
+        for step in str(reference).split("/")[1:]:
+            target = target.get(step) if isinstance(target, dict) else None
+        return _choices(target, root, depth + 1)
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return [choice for option in options for choice in _choices(option, root, depth + 1)]
+    return [schema]
+
+
+def _types(choices: list[_Schema]) -> set[str]:
+    """The JSON types that are accepted; none if anything may be."""
+    types: set[str] = set()
+    for choice in choices:
+        if not (declared := choice.get("type")):
+            return set()
+        types.update([declared] if isinstance(declared, str) else declared)
+    return types | {"integer"} if "number" in types else types
+
+
+def _retyped(value: Any, types: set[str]) -> Any:
+    if not types or _JSON_TYPES.get(type(value)) in types or value is None:
+        return value
+    candidates = [_parsed(value)] if isinstance(value, str) else []
+    number = candidates[0] if candidates else value
+    if isinstance(number, float) and number.is_integer():
+        candidates.append(int(number))
+    if isinstance(value, int | float):
+        candidates.append(json.dumps(value))
+    return next((new for new in [*candidates, [value]] if _JSON_TYPES.get(type(new)) in types), value)
+
+
+def _parsed(text: str) -> Any:
+    """What a text means as JSON, or the text."""
+    try:
+        value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text
+    return text if isinstance(value, float) and not math.isfinite(value) else value
