@@ -46,18 +46,21 @@ def chunk_document(document: Document, *, max_tokens: int, count_tokens: _CountT
     chunks = []
     for headings, blocks in _sections(document.blocks):
         section = _Section(blocks)
-        heading = _fitting_heading(headings, max_tokens // 4, count_tokens)
+        place = blocks[0].place
+        # A sheet's name is all that says what its rows are about.
+        topic = headings or ([place] if blocks[0].row and place else [])
+        heading = _fitting_heading(topic, max_tokens // 4, count_tokens)
         budget = max_tokens - (count_tokens(heading) + _JOINT_TOKENS if heading else 0)
         for text, start, end in _Cutter(section, budget, count_tokens).passages():
-            location = (blocks[0].place, " > ".join(headings), section.numbers(start, end))
+            location = (place or " > ".join(headings), section.numbers(start, end))
             chunks.append(Chunk(text, ", ".join(filter(None, location)), heading))
     return chunks
 
 
 def _sections(blocks: Sequence[Block]) -> Iterator[tuple[list[str], list[Block]]]:
     """Yield each section with its heading path. A heading without text of its own joins the next section."""
-    path: list[Block] = []
     for _, blocks_of_place in groupby(blocks, key=lambda block: block.place):
+        path: list[Block] = []
         section: list[Block] = []
         for block in blocks_of_place:
             if block.kind == "heading":
@@ -102,6 +105,10 @@ class _Section:
         if block.kind != "table" or not self._lines_into_block(offset):
             return ""
         return block.text[: block.text.index("\n") + 1]
+
+    def is_row(self, offset: int) -> bool:
+        block = self.block_at(offset)
+        return self._lines_into_block(offset) > 0 if block.kind == "table" else block.row > 0
 
     def excerpt(self, start: int, end: int) -> str:
         text = self.text[start:end].rstrip()
@@ -179,10 +186,9 @@ class _Cutter:
         limit = min(limit, len(self._text) - smallest)
         block = self._section.block_at(limit)
         for pattern in _PROSE_BREAKS if block.kind in ("prose", "heading") else _LINE_BREAKS:
+            end = self._last_break(pattern, start + 1, limit)
             # A short chunk is better than a torn row.
-            keeps_rows = pattern is _LINE and self._section.header_above(start)
-            earliest = start + (1 if keeps_rows else smallest)
-            if end := self._last_break(pattern, earliest, limit):
+            if end and (end > start + smallest or (pattern is _LINE and self._section.is_row(end - 1))):
                 return end
         return limit
 

@@ -1,0 +1,198 @@
+"""Web pages: the main content, without menus, banners and scripts."""
+
+import re
+from collections.abc import Iterator
+
+from lxml import etree
+from lxml.etree import _Element as Element
+
+from _kit_core.errors import LimitError
+
+from ._document import Block, Document
+from ._tables import table_blocks
+
+_NEVER_TEXT = (
+    "title",
+    "script",
+    "style",
+    "template",
+    "svg",
+    "iframe",
+    "object",
+    "canvas",
+    "annotation",
+    "rp",
+)
+_CONTROLS = frozenset({"nav", "select", "noscript", "dialog"})
+_CONTROL_ROLES = frozenset({"navigation", "banner", "contentinfo", "search", "menu", "menubar", "dialog"})
+_PAGE_FRAME = frozenset({"header", "footer", "aside"})
+_CLUTTER_NAMES = re.compile(
+    r"(?:^| )(?:mw-editsection|mw-jump-link|headerlink|hash-link|noprint|skip-link|vector-dropdown"
+    r"|cookies?[-_]?(?:banner|bar|notice|consent|popup))(?: |$)"
+)
+_MENU_NAMES = re.compile(
+    r"\b(?:nav(?:bar|box|igation)?|menu|sidebar|breadcrumbs?|footer|toc|share|related)\b"
+)
+_HIDDEN_STYLE = re.compile(r"display: *none|visibility: *hidden")
+_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+_LINE_TAGS = frozenset({"br", "li", "dt", "dd", "tr", "option"})
+_PARAGRAPH_TAGS = frozenset(
+    {"address", "article", "aside", "blockquote", "caption", "center", "details", "div", "dl", "fieldset"}
+    | {"figcaption", "figure", "footer", "form", "header", "hr", "main", "ol", "p", "pre", "section"}
+    | {"summary", "table", "td", "th", "ul", *_HEADINGS}
+)
+_MAX_SPAN = 50
+
+
+def read_html(text: str) -> Document:
+    page = _parse(text)
+    if page is None:
+        return Document(blocks=())
+    title = " ".join((page.findtext(".//head/title") or "").split())
+    etree.strip_elements(page, *_NEVER_TEXT, with_tail=False)
+    content = _main_content(page)
+    _remove_clutter(content, is_whole_page=content is page)
+    return Document(blocks=tuple(_blocks(content)), title=title or None)
+
+
+def _parse(text: str) -> Element | None:
+    parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+    # Browsers show what follows the closing tags, and the parser would drop it.
+    text = re.sub(r"</(?:body|html)\s*>", "", text, flags=re.IGNORECASE)
+    page: Element | None = etree.fromstring(text.encode("utf-8", "replace"), parser)
+    if any("depth" in fault.message for fault in parser.error_log):
+        raise LimitError("The page nests its elements too deeply to be read whole. Save it from a browser.")
+    return page
+
+
+def _main_content(page: Element) -> Element:
+    mains = [e for e in page.iter() if (e.tag == "main" or e.get("role") == "main") and not _is_hidden(e)]
+    if mains and _length(mains[0]) and all(mains[0] in other.iterancestors() for other in mains[1:]):
+        return mains[0]
+    return page
+
+
+def _remove_clutter(content: Element, *, is_whole_page: bool) -> None:
+    walk = etree.iterwalk(content, events=("start",))
+    clutter = []
+    for _, element in walk:
+        if element is not content and element.tag != "body" and _is_clutter(element, is_whole_page):
+            clutter.append(element)
+            walk.skip_subtree()
+    # A page that is nothing but links is kept as it is.
+    if sum(map(_length, clutter)) < _length(content):
+        for element in clutter:
+            element.clear(keep_tail=True)
+
+
+def _is_clutter(element: Element, is_whole_page: bool) -> bool:
+    if element.tag in _CONTROLS or element.get("role") in _CONTROL_ROLES or _is_hidden(element):
+        return True
+    if is_whole_page and element.tag in _PAGE_FRAME:
+        in_article = next(element.iterancestors("article", "section"), None) is not None
+        if not in_article and element.find(".//h1") is None:
+            return True
+    names = f"{element.get('class', '')} {element.get('id', '')}".lower()
+    if _CLUTTER_NAMES.search(names):
+        return True
+    # A name alone is no proof: a restaurant's "menu" is content.
+    return bool(_MENU_NAMES.search(names)) and sum(map(_length, element.iter("a"))) * 2 > _length(element)
+
+
+def _is_hidden(element: Element) -> bool:
+    if element.get("role") == "tabpanel":
+        return False
+    hidden = element.get("hidden") not in (None, "until-found")
+    return hidden or bool(_HIDDEN_STYLE.search(element.get("style", "")))
+
+
+def _length(element: Element) -> int:
+    return len("".join(_raw_text(element).split()))
+
+
+def _raw_text(element: Element) -> str:
+    return etree.tostring(element, method="text", encoding="unicode", with_tail=False)
+
+
+def _blocks(content: Element) -> Iterator[Block]:
+    prose: list[str] = []
+    walk = etree.iterwalk(content, events=("start", "end"))
+    for event, element in walk:
+        if event == "start" and (blocks := _structure(element)):
+            yield Block(text=_tidy(prose))
+            yield from blocks
+            prose.clear()
+            walk.skip_subtree()
+        else:
+            prose.append(_text_at(event, element, content))
+    yield Block(text=_tidy(prose))
+
+
+def _structure(element: Element) -> list[Block]:
+    """The blocks of a heading, a listing or a table of data, and none for other elements."""
+    if element.tag in _HEADINGS:
+        return [
+            Block(text=" ".join(_flowing_text(element).split()), kind="heading", level=int(element.tag[1]))
+        ]
+    if element.tag == "pre":
+        for line_break in element.iter("br"):
+            line_break.text = "\n"
+        return [Block(text=_raw_text(element), kind="lines")]
+    if element.tag == "table" and not _is_layout(element):
+        captions = [Block(text=_flowing_text(caption)) for caption in element.iter("caption")]
+        return [*captions, *table_blocks(_rows(element))]
+    return []
+
+
+def _is_layout(table: Element) -> bool:
+    holds_a_page = next(table.iterdescendants("table", "pre", *_HEADINGS), None) is not None
+    if holds_a_page or table.get("role") == "presentation" or len(table.findall(".//tr")) < 2:
+        return True
+    # Broken markup can leave text outside the cells.
+    parts = (part for part in table.iter("td", "th", "caption") if part.tag == "caption" or _is_in_row(part))
+    return sum(map(_length, parts)) != _length(table)
+
+
+def _is_in_row(cell: Element) -> bool:
+    parent = cell.getparent()
+    return parent is not None and parent.tag == "tr"
+
+
+def _rows(table: Element) -> Iterator[list[str]]:
+    above: dict[int, tuple[int, str]] = {}  # By column: the row where a tall cell ends, and its text.
+    for number, row in enumerate(table.iter("tr")):
+        cells = {column: text for column, (end, text) in above.items() if number < end}
+        column = 0
+        for cell in row.iterchildren("td", "th"):
+            while column in cells:
+                column += 1
+            for offset in range(_span(cell, "colspan")):
+                cells[column] = "" if offset else _flowing_text(cell)
+                above[column] = (number + _span(cell, "rowspan"), cells[column])
+                column += 1
+        yield [cells.get(column, "") for column in range(max(cells, default=-1) + 1)]
+
+
+def _span(cell: Element, attribute: str) -> int:
+    value = cell.get(attribute, "").strip()[:6]
+    return min(max(int(value), 1), _MAX_SPAN) if value.isdecimal() else 1
+
+
+def _flowing_text(root: Element) -> str:
+    return _tidy([_text_at(event, e, root) for event, e in etree.iterwalk(root, events=("start", "end"))])
+
+
+def _text_at(event: str, element: Element, root: Element) -> str:
+    """The text from a tag to the next one, after the break that the tag makes."""
+    gap = "\n\n" if element.tag in _PARAGRAPH_TAGS else " " if element.tag == "button" else ""
+    if event == "end":
+        return gap + ("" if element is root else re.sub(r"\s+", " ", element.tail or ""))
+    if element.tag in _LINE_TAGS:
+        gap = "\n- " if element.tag == "li" else "\n"
+    return gap + re.sub(r"\s+", " ", element.text or "")
+
+
+def _tidy(pieces: list[str]) -> str:
+    text = re.sub(r" ?\n ?", "\n", re.sub(r" {2,}", " ", "".join(pieces)))
+    text = re.sub(r"^-(?:\n+-$)*(?:\n+|\Z)", "- ", text, flags=re.MULTILINE).removesuffix("- ")
+    return re.sub(r"\n{3,}", "\n\n", text.replace("\n- - ", "\n- ")).strip()

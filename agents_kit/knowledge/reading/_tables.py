@@ -1,0 +1,65 @@
+"""Rows of cells as text, in one form for every format."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ._document import Block
+from ._limits import check_text_size
+
+SEPARATOR = " | "
+_MAX_HEADER_CHARACTERS = 240
+_MAX_TITLE_ROWS = 10
+
+_Row = dict[int, str]  # The filled cells, by column.
+
+
+def table_blocks(
+    rows: Iterable[Sequence[str]], *, place: str = "", numbered: bool = False
+) -> Iterator[Block]:
+    """Yield the titles above a table, if any, and the table. `numbered` rows keep their numbers."""
+    table = [row for row in _filled_cells(rows) if row or numbered]
+    columns = sorted({column for row in table for column in row})
+    if not columns:
+        return
+    top = _header_index(table, columns)
+    if titles := "\n".join(SEPARATOR.join(row.values()) for row in table[:top]):
+        yield Block(text=titles, place=place, kind="lines", row=int(numbered))
+    header, *body = table[top:]
+    lines = [_line(header, columns)]
+    # A long header would fill each chunk that repeats it, so its names go beside the values.
+    is_wide = len(lines[0]) > _MAX_HEADER_CHARACTERS and max(map(len, header.values())) <= 200
+    size = 0
+    for row in body:
+        lines.append(_labelled_line(row, header) if is_wide else _line(row, columns))
+        size += len(lines[-1])
+        check_text_size(size)
+    kind = "lines" if is_wide or len(columns) == 1 else "table"
+    yield Block(text="\n".join(lines), place=place, kind=kind, row=top + 1 if numbered else 0)
+
+
+def _filled_cells(rows: Iterable[Sequence[str]]) -> Iterator[_Row]:
+    size = 0
+    for row in rows:
+        size += sum(map(len, row)) + len(row)
+        check_text_size(size)
+        yield {column: text for column, cell in enumerate(row) if cell and (text := " ".join(cell.split()))}
+
+
+def _header_index(table: list[_Row], columns: list[int]) -> int:
+    """The first row that is not a title: titles fill few of the columns that the rows below them fill."""
+    filled = [index for index, row in enumerate(table) if row][:_MAX_TITLE_ROWS]
+    widest = max(len(table[index]) for index in filled)
+    for index in filled:
+        lacks_only_corner = list(table[index]) == columns[1:]
+        if len(table[index]) * 2 > widest or lacks_only_corner:
+            return index
+    return filled[0]
+
+
+def _line(row: _Row, columns: list[int]) -> str:
+    return SEPARATOR.join(row.get(column, "") for column in columns).strip() if row else ""
+
+
+def _labelled_line(row: _Row, header: _Row) -> str:
+    return SEPARATOR.join(
+        f"{header[column]}: {cell}" if column in header else cell for column, cell in row.items()
+    )
