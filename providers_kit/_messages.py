@@ -16,6 +16,8 @@ class Text(Value):
 
     type: Literal["text"] = "text"
     text: Annotated[str, AfterValidator(well_formed)]
+    phase: str | None = Field(default=None, repr=False, exclude_if=lambda phase: phase is None)
+    """A model's own label for this text, such as `commentary`, which it wants back."""
 
 
 class Image(Value):

@@ -1,0 +1,121 @@
+"""Where a provider's server is, and how patiently it is called."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from _kit_core.values import Config
+
+TokenSource = Callable[[], Awaitable[str]]
+"""Gives a fresh bearer token. It is called before the first request, and again after a 401."""
+
+
+class TransportConfig(Config):
+    """Timeouts and the retry policy, in seconds."""
+
+    connect_timeout: PositiveFloat = 15
+    stall_timeout: PositiveFloat = 600
+    """The longest silence of a server. A local model may read a long prompt for minutes."""
+    max_retries: NonNegativeInt = 3
+    retry_delay: NonNegativeFloat = 0.5
+    """The wait before the first retry. It doubles each time, less up to a quarter of jitter."""
+    max_retry_delay: NonNegativeFloat = 60
+    """The longest wait, also when `Retry-After` asks for more."""
+
+
+def _http_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("give an http:// or https:// address, such as http://127.0.0.1:8000/v1")
+    return url.strip()
+
+
+def _header_safe(key: str) -> str:
+    if not (key.isascii() and key.strip().isprintable()):
+        raise ValueError("the key holds a line break or a character outside ASCII; copy it again")
+    return key.strip()
+
+
+Url = Annotated[str, AfterValidator(_http_url), Field(repr=False)]
+
+
+class ServerConfig(Config):
+    """What every kind of server takes. Credentials appear in no repr or dump."""
+
+    name: str
+    """The prefix of this server's models in stored history, as in `openai/gpt-5`."""
+    base_url: Url
+    api_key: Annotated[str, AfterValidator(_header_safe)] | None = Field(None, repr=False, exclude=True)
+    token_source: TokenSource | None = Field(default=None, repr=False, exclude=True)
+    headers: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
+
+
+class OllamaConfig(ServerConfig):
+    """Ollama's native API."""
+
+    name: str = "ollama"
+    base_url: Url = "http://127.0.0.1:11434"
+    num_ctx: PositiveInt | None = None
+    """The window to load. By default the Modelfile's, else 16,384; never above the model's maximum."""
+    keep_alive: str | float | None = None
+    """How long the model stays loaded, such as `"30m"`. By default the server decides."""
+
+    @classmethod
+    def local(cls) -> Self:
+        """The Ollama on this machine's usual port."""
+        return cls()
+
+
+class OpenAIConfig(ServerConfig):
+    """OpenAI's chat completions, or any server that speaks them."""
+
+    name: str = "openai"
+    base_url: Url = "https://api.openai.com/v1"
+
+
+class DeepSeekConfig(OpenAIConfig):
+    """DeepSeek, over chat completions."""
+
+    name: str = "deepseek"
+    base_url: Url = "https://api.deepseek.com"
+
+
+class GeminiConfig(OpenAIConfig):
+    """Google's Gemini, over chat completions."""
+
+    name: str = "gemini"
+    base_url: Url = "https://generativelanguage.googleapis.com/v1beta/openai"
+
+
+class OpenAIResponsesConfig(ServerConfig):
+    """OpenAI's Responses API, with nothing stored on the server."""
+
+    name: str = "openai-responses"
+    base_url: Url = "https://api.openai.com/v1"
+
+
+class GrokConfig(OpenAIResponsesConfig):
+    """xAI's Grok, over the Responses API."""
+
+    name: str = "grok"
+    base_url: Url = "https://api.x.ai/v1"
+
+
+class AnthropicConfig(ServerConfig):
+    """Anthropic's Messages API."""
+
+    name: str = "anthropic"
+    base_url: Url = "https://api.anthropic.com"
+
+
+class ProviderConfig(Config):
+    """One server and the transport to it."""
+
+    kind: OllamaConfig | OpenAIConfig | OpenAIResponsesConfig | AnthropicConfig
+    transport: TransportConfig = Field(default_factory=TransportConfig)

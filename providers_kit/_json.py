@@ -1,0 +1,30 @@
+"""Quick JSON that also survives lone surrogates."""
+
+import json
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from _kit_core.errors import InvalidInputError
+from _kit_core.text import well_formed
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return to_json(value, inf_nan_mode="null")
+    except (PydanticSerializationError, UnicodeError):
+        try:
+            return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(f"The request is not JSON: {error}. Pass only JSON values.") from None
+
+
+def loads(data: bytes | str) -> Any:
+    """Parse JSON, or raise `ValueError`."""
+    try:
+        return from_json(data)
+    except (ValueError, TypeError):
+        try:
+            return json.loads(data if isinstance(data, str) else data.decode(errors="replace"), strict=False)
+        except RecursionError:
+            raise ValueError("The JSON is nested too deeply.") from None

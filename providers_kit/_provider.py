@@ -1,0 +1,113 @@
+"""The built-in provider: any supported server, with retries and fallbacks."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import count
+from typing import Self
+
+from _kit_core.errors import (
+    IntegrationError,
+    InvalidConfigError,
+    NotFoundError,
+    ProtocolError,
+    UnsupportedError,
+)
+from _kit_core.tasks import finish
+from providers_kit._config import ProviderConfig, TransportConfig
+from providers_kit._events import Retrying, StreamEvent
+from providers_kit._protocol import ModelInfo
+from providers_kit._request import ModelRequest
+from providers_kit._routing import ByVendor, OneServer
+from providers_kit.transport._faults import TransientError
+from providers_kit.transport._pool import Pool
+from providers_kit.transport._retry import delay_after, with_retries
+from providers_kit.wire._adapter import SHAPE_ERRORS
+
+_WORTH_A_FALLBACK = (IntegrationError, ProtocolError, NotFoundError, UnsupportedError, InvalidConfigError)
+
+
+class Provider:
+    """A `ProviderBackend` over HTTP. Make one with `from_env` or `from_config`; neither does any I/O."""
+
+    def __init__(self, routes: OneServer | ByVendor, pool: Pool) -> None:
+        self._routes = routes
+        self._pool = pool
+
+    @classmethod
+    def from_config(cls, config: ProviderConfig) -> Self:
+        """A provider for one server, which takes that server's own model names."""
+        pool = Pool(config.transport, dict(os.environ))
+        return cls(OneServer(config.kind, pool), pool)
+
+    @classmethod
+    def from_env(cls, *, model: str | None = None, transport: TransportConfig | None = None) -> Self:
+        """A provider for every vendor, which takes `provider/model` selectors and `local`.
+
+        Keys and addresses are read from the environment now. `model` picks the vendor for `list_models`.
+        """
+        pool = Pool(transport or TransportConfig(), dict(os.environ))
+        return cls(ByVendor(model, pool), pool)
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        """Make one model call. After a `Retrying` event the reply starts again from nothing."""
+        fallbacks = [name for name in request.options.fallback_models if name != request.model]
+        attempts = count(1)
+        while True:
+            self._pool.check_open()
+            attempt = next(attempts)
+            try:
+                try:
+                    adapter, model = await self._routes.find(request.model)
+                    async with aclosing(adapter.attempt(replace(request, model=model))) as events:
+                        async for event in events:
+                            yield event
+                    return
+                except TransientError as fault:
+                    retry = Retrying(attempt, delay_after(attempt, fault, self._pool.config), fault.cause)
+            except _WORTH_A_FALLBACK as error:
+                if not fallbacks:
+                    raise
+                # The window that was planned for belongs to the model that failed.
+                request = replace(request, model=fallbacks.pop(0), context_window=None)
+                retry, attempts = Retrying(attempt, 0, str(error), fallback=request.model), count(1)
+            yield retry
+            await asyncio.sleep(retry.delay)
+
+    async def model_info(self, model: str) -> ModelInfo:
+        """What is known about a model. A server that is down or lacks it is reported by `stream`."""
+        self._pool.check_open()
+        adapter, name = await self._routes.find(model)
+        return (await adapter.model_info(name)).model_copy(update={"selector": model})
+
+    async def list_models(self) -> list[ModelInfo]:
+        self._pool.check_open()
+        adapter, prefix = await self._routes.listed()
+        try:
+            models = await with_retries(adapter.list_models, self._pool.config)
+        except SHAPE_ERRORS:
+            raise ProtocolError(str(adapter.endpoint.nonsense("it is not a list of models"))) from None
+        models.sort(key=lambda info: info.selector)
+        return [info.model_copy(update={"selector": prefix + info.selector}) for info in models]
+
+    def secrets(self) -> frozenset[str]:
+        """The credentials that are configured or in use, for keeping them out of what is stored."""
+        return self._routes.secrets()
+
+    async def close(self) -> None:
+        """End the calls in progress, and the Ollama that `local` started."""
+        await finish(self._close())
+
+    async def _close(self) -> None:
+        try:
+            await self._pool.close()
+        finally:
+            await self._routes.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,1 @@
+"""HTTP, stream framing, faults and retries: everything that is the same for all vendors."""

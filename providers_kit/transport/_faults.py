@@ -1,0 +1,123 @@
+"""Turns what servers say when they fail into typed errors, and tells which are worth a retry."""
+
+import re
+from typing import Any
+
+from _kit_core.errors import (
+    ContextOverflowError,
+    IntegrationError,
+    InvalidConfigError,
+    KitError,
+    NotFoundError,
+    UnsupportedError,
+)
+
+_QUOTA = (
+    r"insufficient[_ ](quota|balance|credits|funds)|exceeded your current quota|credit balance"
+    r"|billing_(error|hard_limit|not_active)|spending limit|usage[_ ]limits?[_ ]reached"
+)
+_OVERFLOW = (
+    r"context[_ ](length|window)[_ ]exceeded|maximum (context|prompt|model) length|(prompt|input) (is )?too long"
+    r"|exceeds? (the )?(\w+'s )?(available |maximum |max )?context|input token count.*exceeds"
+    r"|reduce the length of the (messages|input)|request_too_large|max_tokens_per_request"
+    r"|greater than the context length|too large (to process|for model)|exceeded model token limit"
+    r"|context length of only|must have less than \d+ tokens|maximum input length|batch size.*(maximum|larger)"
+)
+_WINDOW = (
+    r"maximum (?:context|prompt|model) length (?:is|of) \(?(\d+)|> (\d+) maximum|\d+ \+ \d+ > (\d+)"
+    r"|tokens allowed \((\d+)|n_ctx\W+(\d+)|context (?:size|length|window) (?:\(|of (?:only )?)(\d+)"
+)
+_UNSUPPORTED = {
+    r"(not support|n't support) (tools|function)|tool (use|calling) is not supported|enable-auto-tool-choice": (
+        "Choose a model that has tools, or offer none (ToolSelection.NONE); knowledge works without them."
+    ),
+    r"not support thinking": "Choose a model that thinks, or leave the thinking level unset.",
+    r"not support (image|vision)|required for image input": "Choose a model that reads images.",
+    r"not support (chat|generate|embeddings)": "Choose a model that is made for this use.",
+}
+_STATUS_OF_KIND = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+
+
+class TransientError(IntegrationError):
+    """An attempt failed in a way that another may not. It becomes `final` when the retries run out."""
+
+    def __init__(
+        self,
+        cause: str,
+        remedy: str = "Try again later.",
+        *,
+        wait: float | None = None,
+        final: type[KitError] = IntegrationError,
+    ) -> None:
+        super().__init__(f"{cause}. {remedy}")
+        self.cause = cause
+        self.wait = wait
+        self.final = final
+
+
+class ReportedError(Exception):
+    """A failure as the server put it, in an error response or, with no status, inside a stream."""
+
+    def __init__(self, body: Any, status: int | None = None, wait: float | None = None) -> None:
+        super().__init__()
+        self.body = body
+        self.status = status or _implied_status(body)
+        self.in_stream = status is None
+        self.wait = wait
+
+    @property
+    def words(self) -> str:
+        return _message(self.body)
+
+    def classify(self, cause: str, *, key_remedy: str, missing_remedy: str) -> KitError:
+        """The typed error for this failure. `cause` already quotes the server, without credentials."""
+        text, status = str(self.body)[:4000].lower(), self.status
+        # Gemini words its per-minute limit as a quota, but then says when to come back.
+        if status == 402 or (re.search(_QUOTA, text) and not re.search(r"retry in|retrydelay", text)):
+            return IntegrationError(f"{cause}. The quota is used up: add credit, or use another model.")
+        if status in (401, 403) or re.search(r"api key not valid|(invalid|incorrect)[_ ]api[_ ]key", text):
+            return InvalidConfigError(f"{cause}. {key_remedy}")
+        if status == 413 or (status != 429 and re.search(_OVERFLOW, text)):
+            found = re.search(_WINDOW, re.sub(r"(?<=\d),(?=\d{3})", "", text))
+            window = int(found[found.lastindex or 0]) if found else None
+            return ContextOverflowError(f"{cause}. Shorten the input, or use a larger window.", window=window)
+        for pattern, remedy in _UNSUPPORTED.items():
+            if re.search(pattern, text):
+                return UnsupportedError(f"{cause}. {remedy}")
+        if status in (408, 409, 429) or status >= 500:
+            return TransientError(cause, wait=self.wait)
+        if status == 404 or re.search(r"model_not_found|model not (exist|found)", text):
+            return NotFoundError(f"{cause}. {missing_remedy}")
+        if status < 400:
+            return InvalidConfigError(f"{cause}. Redirects are not followed: give the final address.")
+        return IntegrationError(f"{cause}. Correct the request or its options.")
+
+
+def _message(body: Any) -> str:
+    if isinstance(body, list) and body:
+        return _message(body[0])
+    if isinstance(body, dict):
+        for key in ("error", "message", "detail"):
+            if body.get(key):
+                return _message(body[key])
+    return str(body)
+
+
+def _implied_status(body: Any) -> int:
+    """The status that an error inside a stream would have had. One of unknown kind is the server's fault."""
+    error = body.get("error", body) if isinstance(body, dict) else None
+    for key in ("code", "status", "type"):
+        value = error.get(key) if isinstance(error, dict) else None
+        if isinstance(value, int) and 400 <= value < 600:
+            return value
+        if isinstance(value, str) and value in _STATUS_OF_KIND:
+            return _STATUS_OF_KIND[value]
+    return 500

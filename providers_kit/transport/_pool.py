@@ -1,0 +1,122 @@
+"""The connections of one provider or embedder, with the proxy and CA settings of its environment."""
+
+import asyncio
+import importlib
+import ssl
+from collections.abc import AsyncGenerator, Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult
+
+from _kit_core.errors import ClosedError, InvalidConfigError
+from providers_kit._config import TransportConfig
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse, ClientSession
+
+_CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+class Pool:
+    """Opens nothing, and does not import the HTTP client, until the first request."""
+
+    def __init__(self, config: TransportConfig, env: Mapping[str, str]) -> None:
+        self.config = config
+        self.env = env
+        self.responses: set[ClientResponse] = set()
+        self._closed = False
+        self._session: ClientSession | None = None
+        self._scope: AsyncGenerator[ClientSession, None] | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._lock = asyncio.Lock()
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise ClosedError("This provider or embedder is closed. Make a new one.")
+
+    async def session(self) -> "ClientSession":
+        self.check_open()
+        if self._session is None:
+            async with self._lock:
+                if self._session is None:
+                    await asyncio.to_thread(importlib.import_module, "aiohttp")
+                    self.check_open()
+                    self._scope = self._session_scope()
+                    self._session = await anext(self._scope)
+        return self._session
+
+    async def tls(self) -> ssl.SSLContext:
+        if self._tls is None:
+            async with self._lock:
+                self._tls = self._tls or await asyncio.to_thread(_tls_context, self.env)
+        return self._tls
+
+    def proxy_for(self, url: SplitResult) -> str | None:
+        proxy = self._variable(f"{url.scheme}_proxy") or self._variable("all_proxy")
+        if not proxy or _is_exempt(url, self._variable("no_proxy")):
+            return None
+        if "://" in proxy and not proxy.startswith(("http://", "https://")):
+            raise InvalidConfigError(
+                f"Only HTTP proxies are supported. Set {url.scheme.upper()}_PROXY to one, "
+                f"or add {url.hostname} to NO_PROXY."
+            )
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    async def close(self) -> None:
+        self._closed = True
+        for response in list(self.responses):
+            response.close()
+        scope, self._scope = self._scope, None
+        if scope is not None:
+            await scope.aclose()
+
+    async def _session_scope(self) -> "AsyncGenerator[ClientSession, None]":
+        """A generator, because a loop closes those when it ends, even if the program forgot to."""
+        import aiohttp
+
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"user-agent": "agents-kit"},
+        )
+        try:
+            yield session
+        finally:
+            self._session, self._lock = None, asyncio.Lock()
+            await session.close()
+
+    def _variable(self, name: str) -> str:
+        return self.env.get(name, self.env.get(name.upper(), "")).strip()
+
+
+def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
+    """Whether `NO_PROXY` lists the host, its domain or its network."""
+    from ipaddress import ip_address, ip_network
+
+    host = url.hostname or ""
+    for entry in no_proxy.lower().replace(",", " ").split():
+        name = entry.lstrip("*.")
+        if entry == "*" or any(f".{form}".endswith(f".{name}") for form in (host, f"{host}:{url.port}")):
+            return True
+        try:
+            if ip_address(host) in ip_network(name.strip("[]"), strict=False):
+                return True
+        except ValueError:
+            continue
+    return False
+
+
+def _tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
+    variable = next((name for name in _CA_FILE_VARIABLES if env.get(name)), "")
+    file, folder = env.get(variable), env.get("SSL_CERT_DIR") or None
+    try:
+        context = ssl.create_default_context(cafile=file, capath=folder)
+    except OSError as error:
+        raise InvalidConfigError(
+            f"The certificates in {file or folder} cannot be read ({error.strerror}). "
+            f"Correct or unset {variable or 'SSL_CERT_DIR'}."
+        ) from None
+    if not (file or folder):
+        import certifi  # Some builds of Python see none of the system's certificates.
+
+        context.load_verify_locations(certifi.where())
+    return context

@@ -1,0 +1,1 @@
+"""One adapter for each wire format, and what they share."""

@@ -1,0 +1,274 @@
+"""Anthropic's Messages API."""
+
+import re
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+from urllib.parse import quote
+
+from providers_kit._events import TextDelta, ThinkingDelta
+from providers_kit._json import dumps
+from providers_kit._messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    StopReason,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
+from providers_kit._protocol import ModelInfo
+from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit.transport._faults import ReportedError
+from providers_kit.transport._frames import Frame
+from providers_kit.wire._adapter import Adapter, Payload, array, safe_id, safe_name
+from providers_kit.wire._reply import Call, Prose, Reader, count
+from providers_kit.wire._schemas import as_object, closed, with_schema
+
+_REDACTED = "redacted:"
+_CACHED = b',"cache_control":{"type":"ephemeral"}}'
+_BLANK = dumps({"type": "text", "text": "(empty)"})
+_CLAUDE_WINDOW = 200_000
+_ANSWER_TOKENS = 8192
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 20_480, "max": 23_552}
+_BEFORE_ADAPTIVE = re.compile(r"claude-(3|[a-z]+-4(-[015])?(-\d{8}|-latest|@|$))")
+_BEFORE_SCHEMAS = re.compile(r"claude-(3|[a-z]+-4(-[01])?(-\d{8}|-latest|@|$))")
+_STOP_REASONS: dict[str, StopReason] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
+    """A message is encoded as its role and its blocks, so that neighbours of one role can be merged."""
+
+    path = "/v1/messages"
+
+    def encode_message(self, selector: str, message: Message) -> tuple[bytes, bytes]:
+        own = isinstance(message, AssistantMessage) and message.model == selector
+        blocks = [block for part in message.content if (block := _block(part, own=own))]
+        if isinstance(message, AssistantMessage):
+            says_something = message.text.strip() or message.tool_calls
+            return b"assistant", dumps(blocks)[1:-1] if says_something else b""
+        if isinstance(message, ToolMessage):
+            result: dict[str, Any] = {"type": "tool_result", "tool_use_id": safe_id(message.call_id)}
+            if blocks or message.is_error:
+                result["content"] = blocks or "The tool failed."
+            return b"user", dumps(result | {"is_error": True} if message.is_error else result)
+        return b"user", dumps(blocks)[1:-1] or _BLANK
+
+    def encode_tool(self, tool: ToolSpec) -> dict[str, Any]:
+        return {
+            "name": tool.name,
+            "description": tool.description,
+            "input_schema": as_object(tool.parameters),
+        }
+
+    async def prepare(self, request: ModelRequest) -> tuple[Payload, Reader]:
+        options, schema = request.options, request.output_schema
+        native = closed(schema) if schema and not _BEFORE_SCHEMAS.search(request.model) else None
+        system = with_schema(request.system, None if native else schema)
+        limit, thinking, effort = self._thinking(request)
+        output = {"effort": effort, "format": native and {"type": "json_schema", "schema": native}}
+        is_thinking = thinking is not None and thinking["type"] != "disabled"
+        payload = {
+            "model": request.model,
+            "stream": True,
+            "max_tokens": limit,
+            "thinking": thinking,
+            "output_config": {key: value for key, value in output.items() if value} or None,
+            "temperature": None if is_thinking else options.temperature,
+            "metadata": {"user_id": options.metadata["user_id"]} if "user_id" in options.metadata else None,
+            **self._tool_fields(request),
+            "system": array([_cached(dumps({"type": "text", "text": system}))]) if system.strip() else None,
+            "messages": self._conversation(request),
+        }
+        return payload, _AnthropicReader(request)
+
+    async def model_info(self, model: str) -> ModelInfo:
+        return ModelInfo(selector=model, context_window=_CLAUDE_WINDOW if "claude" in model else None)
+
+    async def list_models(self) -> list[ModelInfo]:
+        models: dict[str, ModelInfo] = {}
+        after = ""
+        while True:
+            page = await self.endpoint.json(f"/v1/models?limit=1000{after}")
+            fresh = {entry["id"]: _model(entry) for entry in page["data"] or () if entry["id"] not in models}
+            models |= fresh
+            if not (fresh and page.get("has_more")):
+                return list(models.values())
+            after = f"&after_id={quote(page['last_id'])}"
+
+    def _conversation(self, request: ModelRequest) -> bytes:
+        blocks = list(filter(itemgetter(1), self.history(request)))
+        if not blocks or blocks[0][0] != b"user":
+            blocks.insert(0, (b"user", _BLANK))
+        blocks[-1] = (blocks[-1][0], _cached(blocks[-1][1]))
+        return array(
+            b'{"role":"%b","content":[%b]}' % (role, b",".join(map(itemgetter(1), group)))
+            for role, group in groupby(blocks, itemgetter(0))
+        )
+
+    def _tool_fields(self, request: ModelRequest) -> Payload:
+        if request.tools:
+            choice = {"auto": None, "none": {"type": "none"}, "required": {"type": "any"}}[
+                request.tool_choice
+            ]
+            return {"tools": self.tools(request.tools), "tool_choice": choice}
+        # A history with calls is refused unless tools are declared, so declare them and forbid their use.
+        used = sorted(
+            {safe_name(message.name) for message in request.messages if type(message) is ToolMessage}
+        )
+        stubs = [ToolSpec(name=name, description="No longer available.", parameters={}) for name in used]
+        return {"tools": self.tools(stubs), "tool_choice": {"type": "none"} if stubs else None}
+
+    def _thinking(self, request: ModelRequest) -> tuple[int, dict[str, Any] | None, str | None]:
+        """The output limit, the thinking setting and the effort."""
+        model, level, limit = request.model, request.thinking, request.options.max_output_tokens
+        adaptive = "claude" in model and not _BEFORE_ADAPTIVE.search(model)
+        usual = 32_000 if adaptive else 4096 if re.search(r"claude-3-[a-z]", model) else _ANSWER_TOKENS
+        if level is None:
+            return limit or usual, None, None
+        if level == "off" or (request.tools and request.tool_choice == "required"):
+            return limit or usual, {"type": "disabled"}, None
+        if adaptive:
+            effort = {"minimal": "low", "xhigh": "high" if "-4-6" in model else "xhigh"}.get(level, level)
+            return limit or usual, {"type": "adaptive", "display": "summarized"}, effort
+        # A budget must leave room for the answer, and cannot be switched on in the middle of a turn.
+        budget = min(_BUDGETS[level], max(limit * 3 // 4, 1024)) if limit else _BUDGETS[level]
+        if (limit and limit <= budget) or self._turn_began_without_thinking(request):
+            return limit or usual, None, None
+        return limit or budget + _ANSWER_TOKENS, {"type": "enabled", "budget_tokens": budget}, None
+
+    def _turn_began_without_thinking(self, request: ModelRequest) -> bool:
+        first = None
+        for message in reversed(request.messages):
+            if isinstance(message, AssistantMessage):
+                if not message.tool_calls:
+                    break
+                first = message
+            elif first and isinstance(message, UserMessage):
+                break
+        if first is None:
+            return False
+        opening = first.content[0]
+        is_signed = isinstance(opening, Thinking) and opening.signature
+        return not (is_signed and first.model == f"{self.name}/{request.model}")
+
+
+class _AnthropicReader(Reader):
+    def __init__(self, request: ModelRequest) -> None:
+        super().__init__(request)
+        self._blocks: dict[int, Prose | Call | None] = {}
+        self._counts: dict[str, Any] = {}
+
+    def read(self, frame: Frame) -> None:
+        match frame.get("type"):
+            case "content_block_delta":
+                self._read_delta(self._blocks[frame["index"]], frame["delta"])
+            case "content_block_start":
+                self._blocks[frame["index"]] = self._start(frame["content_block"])
+            case "message_start":
+                self._count(frame["message"].get("usage"))
+            case "message_delta":
+                self._stop(frame["delta"].get("stop_reason"))
+                self._count(frame.get("usage"))
+            case "message_stop":
+                self.done = True
+            case "message":  # The server ignored `stream`.
+                for block in frame["content"]:
+                    self._start(block)
+                self._stop(frame.get("stop_reason") or "end_turn")
+                self._count(frame.get("usage"))
+                self.done = True
+            case _ if "error" in frame:
+                raise ReportedError(frame)
+
+    def is_whole(self) -> bool:
+        return self.done and self.stop_reason is not None
+
+    def _start(self, block: dict[str, Any]) -> Prose | Call | None:
+        part: Prose | Call
+        match block["type"]:
+            case "text":
+                part = Prose(TextDelta)
+                self.extend(part, block.get("text") or "")
+            case "thinking":
+                part = Prose(ThinkingDelta, signature=block.get("signature"))
+                self.extend(part, block.get("thinking") or "")
+            case "redacted_thinking":
+                part = Prose(ThinkingDelta, signature=_REDACTED + block["data"])
+            case "tool_use":
+                part = Call(block.get("id") or "", block["name"], whole=block.get("input"))
+            case _:
+                return None  # The server's own tools, which need nothing from the client.
+        self.parts.append(part)
+        return part
+
+    def _read_delta(self, part: Prose | Call | None, delta: dict[str, Any]) -> None:
+        if isinstance(part, Call):
+            part.pieces.append(delta.get("partial_json") or "")
+        elif part and (text := delta.get("text") or delta.get("thinking")):
+            self.extend(part, text)
+        elif part and (signature := delta.get("signature")):
+            part.signature = (part.signature or "") + signature
+
+    def _stop(self, reason: str | None) -> None:
+        if reason:
+            self.stop_reason = _STOP_REASONS.get(reason, "stop")
+
+    def _count(self, usage: dict[str, Any] | None) -> None:
+        if not usage:
+            return
+        self._counts |= {name: value for name, value in usage.items() if value}
+        cached = count(self._counts, "cache_read_input_tokens")
+        written = count(self._counts, "cache_creation_input_tokens")
+        self.usage = Usage(
+            input_tokens=count(self._counts, "input_tokens") + cached + written,
+            output_tokens=count(self._counts, "output_tokens"),
+            cached_tokens=cached,
+            cache_write_tokens=written,
+            reasoning_tokens=count(self._counts, "output_tokens_details", "thinking_tokens"),
+        )
+
+
+def _cached(blocks: bytes) -> bytes:
+    """Mark the last of these blocks as the end of a prefix to cache."""
+    return blocks[:-1] + _CACHED
+
+
+def _block(part: Text | Image | Thinking | ToolCall, *, own: bool) -> dict[str, Any] | None:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text} if part.text.strip() else None
+    if isinstance(part, Image):
+        return {
+            "type": "image",
+            "source": {"type": "base64", "media_type": part.media_type, "data": part.data},
+        }
+    if isinstance(part, ToolCall):
+        return {
+            "type": "tool_use",
+            "id": safe_id(part.id),
+            "name": safe_name(part.name),
+            "input": part.arguments,
+        }
+    if not (own and part.signature):
+        return None
+    if part.signature.startswith(_REDACTED):
+        return {"type": "redacted_thinking", "data": part.signature.removeprefix(_REDACTED)}
+    return {"type": "thinking", "thinking": part.text, "signature": part.signature}
+
+
+def _model(entry: dict[str, Any]) -> ModelInfo:
+    capabilities = entry.get("capabilities") or {}
+    return ModelInfo(
+        selector=entry["id"],
+        display_name=entry.get("display_name"),
+        context_window=entry.get("max_input_tokens") or None,
+        supports_thinking=capabilities.get("thinking", {}).get("supported"),
+        supports_images=capabilities.get("image_input", {}).get("supported"),
+    )

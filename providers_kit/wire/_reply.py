@@ -1,0 +1,157 @@
+"""Gathers the pieces of a streamed reply into one message that is safe to store and act on."""
+
+import secrets
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from _kit_core.text import well_formed
+from providers_kit._events import TextDelta, ThinkingDelta
+from providers_kit._messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, ToolMessage, Usage
+from providers_kit._request import ModelRequest
+from providers_kit.transport._frames import Frame
+from providers_kit.wire._arguments import as_written, calls_in_text, opens_call, read_arguments
+
+
+@dataclass(slots=True)
+class Prose:
+    """Text or thinking in the making."""
+
+    delta: type[TextDelta] | type[ThinkingDelta]
+    pieces: list[str] = field(default_factory=list)
+    signature: str | None = None
+    phase: str | None = None
+
+
+@dataclass(slots=True)
+class Call:
+    """A tool call in the making. Its arguments come as pieces of text, or whole."""
+
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    whole: Any = None
+    signature: str | None = None
+
+    @property
+    def arguments(self) -> Any:
+        return "".join(self.pieces) or self.whole
+
+
+class Reader(ABC):
+    """Reads the frames of one attempt. A frame of the wrong shape raises whatever Python raises."""
+
+    def __init__(self, request: ModelRequest, *, recover_calls: bool = False) -> None:
+        self.request = request
+        self.deltas: list[TextDelta | ThinkingDelta] = []
+        """Deltas that the caller has yet to pass on and clear."""
+        self.parts: list[Prose | Call] = []
+        self.stop_reason: StopReason | None = None
+        self.usage: Usage | None = None
+        self.done = False
+        """Whether the last frame was read."""
+        self._half_pair = ""
+        # The start of the text is held back for as long as it may prove to be a call.
+        self._holding = recover_calls and bool(request.tools) and request.tool_choice != "none"
+        self._held: list[str] = []
+        self._opens_call = False
+
+    @abstractmethod
+    def read(self, frame: Frame) -> None: ...
+
+    def is_whole(self) -> bool:
+        """Whether the reply was complete when the body ended."""
+        return self.done
+
+    def write(self, delta: type[TextDelta] | type[ThinkingDelta], text: str) -> None:
+        """Add to the last part if it is of this kind, else to a new one."""
+        part = self.parts[-1] if self.parts else None
+        if not isinstance(part, Prose) or part.delta is not delta:
+            part = Prose(delta)
+            self.parts.append(part)
+        self.extend(part, text)
+
+    def extend(self, part: Prose, text: str) -> None:
+        part.pieces.append(text)
+        if self._half_pair or not text.isascii():
+            text, self._half_pair = self._half_pair + text, ""
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self._half_pair = text[:-1], text[-1]
+            text = well_formed(text)
+        if self._holding and part.delta is TextDelta:
+            self._hold(text)
+        elif text:
+            self.deltas.append(part.delta(text))
+
+    def finish(self, selector: str) -> AssistantMessage:
+        """The whole message. This may add last deltas."""
+        if self._held and not self._recover_calls():
+            self._release()
+        taken: set[str] = set()
+        if has_calls := any(isinstance(part, Call) for part in self.parts):
+            taken = {message.call_id for message in self.request.messages if type(message) is ToolMessage}
+        parts = (_call(part, taken) if isinstance(part, Call) else _prose(part) for part in self.parts)
+        reason = self.stop_reason or "stop"
+        return AssistantMessage(
+            content=tuple(part for part in parts if part is not None),
+            model=selector,
+            stop_reason="tool_use" if has_calls and reason == "stop" else reason,
+            usage=self.usage,
+        )
+
+    def _hold(self, text: str) -> None:
+        self._held.append(text)
+        if not self._opens_call:
+            verdict = opens_call("".join(self._held))
+            self._opens_call = verdict is True
+            if verdict is False:
+                self._release()
+
+    def _release(self) -> None:
+        self.deltas.extend(TextDelta(text) for text in self._held if text)
+        self._held.clear()
+        self._holding = False
+
+    def _recover_calls(self) -> bool:
+        if any(isinstance(part, Call) for part in self.parts):
+            return False
+        calls = calls_in_text("".join(self._held), {tool.name for tool in self.request.tools})
+        if calls:
+            self.parts = [
+                part for part in self.parts if isinstance(part, Prose) and part.delta is ThinkingDelta
+            ]
+            self.parts += [Call(name=name, whole=arguments) for name, arguments in calls]
+        return bool(calls)
+
+
+def count(fields: Any, *path: str) -> int:
+    """A token count in nested usage fields, any of which may be missing or null."""
+    for key in path:
+        fields = fields.get(key) if isinstance(fields, dict) else None
+    return int(fields) if isinstance(fields, int | float) and 0 < fields < 2**53 else 0
+
+
+def _prose(part: Prose) -> Text | Thinking | None:
+    text = well_formed("".join(part.pieces))
+    if part.delta is TextDelta:
+        return Text(text=text, phase=part.phase) if text else None
+    return Thinking(text=text, signature=_signature(part)) if text or part.signature else None
+
+
+def _call(call: Call, taken: set[str]) -> ToolCall:
+    call_id = well_formed(call.id)
+    if not call_id.strip() or call_id in taken:
+        call_id = f"call_{secrets.token_hex(12)}"
+    taken.add(call_id)
+    arguments = read_arguments(call.arguments)
+    return ToolCall(
+        id=call_id,
+        name=well_formed(call.name).strip(),
+        arguments=arguments or {},
+        malformed=as_written(call.arguments) if arguments is None else None,
+        signature=_signature(call),
+    )
+
+
+def _signature(part: Prose | Call) -> str | None:
+    return well_formed(part.signature) if part.signature else None
