@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.ollama"]
+pytest_plugins = ["tests.support.postgres", "tests.support.ollama"]

@@ -98,9 +98,7 @@ def disk_fault(place: str, code: int | None, cause: object) -> KitError:
     if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return IntegrationError(f"The disk that holds {place} is full. Free some space and try again.")
     if code in (errno.EACCES, errno.EPERM, errno.EROFS):
-        return IntegrationError(
-            f"The store at {place} is read-only or forbidden. Make it writable."
-        )
+        return IntegrationError(f"The store at {place} is read-only or forbidden. Make it writable.")
     return IntegrationError(
         f"The store at {place} failed ({first_line(cause)}). Check its disk's free space and permissions."
     )

@@ -126,7 +126,8 @@ class LanceStateStore(StateStore):
             # Appends slow as they pile up, and rewrites as the store grows. This balances the two.
             self._max_appends = max(_MIN_APPENDS, math.isqrt(rows.nbytes // 1000))
             self._sync_newest()
-            self._table.optimize(cleanup_older_than=timedelta(0), delete_unverified=True)
+            # Zero would draw a warning about concurrent readers, which retry here.
+            self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), delete_unverified=True)
             self._holds_deleted_text = False
 
     def _sync_newest(self) -> None:

@@ -1,0 +1,100 @@
+"""Holds on PostgreSQL: rows that a thread renews, judged by the server's clock."""
+
+import os
+import socket
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+
+from storage_kit.state._postgres_link import Connection, Pool
+from storage_kit.state._threads import Heartbeat
+
+# The client's address tells apart machines that were cloned from one running image.
+_MACHINE = "%(machine)s::text || ' ' || coalesce(host(inet_client_addr()), '')"
+_RENEW = f"""
+INSERT INTO agents_kit_holds (owner, connection, ttl, renewed, machine, pid)
+SELECT owner, %(connection)s, ttl, clock_timestamp(), {_MACHINE}, %(pid)s
+FROM unnest(%(owners)s::text[], %(ttls)s::float8[]) AS held (owner, ttl)
+ON CONFLICT (owner, connection) DO UPDATE SET ttl = excluded.ttl, renewed = excluded.renewed
+"""
+# Nobody can renew during an outage, so every hold counts as renewed when the server comes back.
+_LIVE = f"""
+SELECT machine = {_MACHINE}, pid FROM agents_kit_holds
+WHERE owner = %(owner)s AND ttl > extract(
+    epoch FROM clock_timestamp() - greatest(renewed, pg_postmaster_start_time(), to_timestamp(%(back)s))
+)
+"""
+_RELEASE = "DELETE FROM agents_kit_holds WHERE connection = %s AND owner = %s"
+_RELEASE_ALL = "DELETE FROM agents_kit_holds WHERE connection = %s"
+
+
+class PostgresHolds:
+    def __init__(self, pool: Pool, connection_id: int) -> None:
+        self._pool = pool
+        self._id = connection_id
+        self._machine = _process_space()
+        self._ttls: dict[str, float] = {}
+        self._lock = threading.Lock()  # Keeps a late renewal from bringing back a released hold.
+        self._heartbeat: Heartbeat | None = None
+
+    def hold(self, owner: str, ttl: float) -> None:
+        def begin(connection: Connection) -> None:
+            with self._lock:
+                self._renew(connection, {owner: ttl})
+                self._ttls[owner] = ttl
+                self._heartbeat = self._heartbeat or Heartbeat(self._beat)
+                self._heartbeat.keep_within(ttl)
+
+        self._pool.run(begin)
+
+    def release(self, owner: str) -> None:
+        with self._lock:
+            self._ttls.pop(owner, None)
+        self._pool.run(lambda connection: connection.execute(_RELEASE, (self._id, owner)))
+
+    def is_held(self, owner: str) -> bool:
+        def holders(connection: Connection) -> list[tuple[bool, int]]:
+            arguments = {"owner": owner, "machine": self._machine, "back": self._pool.back_since}
+            return connection.execute(_LIVE, arguments).fetchall()
+
+        return any(not nearby or _exists(pid) for nearby, pid in self._pool.run(holders))
+
+    def close(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.stop()
+            with suppress(psycopg.Error):  # With the server away, the holds lapse instead.
+                self._pool.run(lambda connection: connection.execute(_RELEASE_ALL, (self._id,)), wait=0)
+
+    def _beat(self) -> None:
+        def renew_all(connection: Connection) -> None:
+            with self._lock:
+                self._renew(connection, self._ttls)
+
+        if self._ttls:
+            self._pool.run(renew_all)
+
+    def _renew(self, connection: Connection, ttls: dict[str, float]) -> None:
+        process = {"connection": self._id, "machine": self._machine, "pid": os.getpid()}
+        connection.execute(_RENEW, {**process, "owners": list(ttls), "ttls": list(ttls.values())})
+
+
+def _process_space() -> str | None:
+    """A name shared by exactly the processes that see the same process ids, where Linux can give one."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        if Path("/proc/self").readlink().name != str(os.getpid()):
+            return None
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    except OSError:
+        return None
+
+
+def _exists(pid: int) -> bool:
+    """False only for a process that is surely dead. If its id is reused, its hold lapses in time."""
+    try:
+        os.kill(pid, 0)
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)

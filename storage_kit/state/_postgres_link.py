@@ -1,0 +1,148 @@
+"""Connections to PostgreSQL that come back after a drop, and what the server's errors mean."""
+
+import errno
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias, TypeVar
+from urllib.parse import quote
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+
+from _kit_core.errors import IntegrationError, InvalidConfigError, KitError
+from storage_kit.state._folder import LOCK_WAIT, busy, disk_fault, first_line
+from storage_kit.state._rows import damaged
+
+T = TypeVar("T")
+Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+
+RECONNECT_WAIT: Final = 30.0
+
+# A server that vanishes without closing its sockets is noticed in seconds. The URL may override these.
+_DEFAULTS: Final = {
+    "application_name": "agents-kit",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+# The idle timeout takes the write lock from a client that was paused in the middle of a commit.
+_SESSION: Final = f"""
+SET default_transaction_isolation = 'read committed';
+SET lock_timeout = '{LOCK_WAIT:g}s';
+SET idle_in_transaction_session_timeout = '5s';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+"""
+
+
+class Pool:
+    """Lends connections to threads. It grows to one for each of a store's few threads."""
+
+    def __init__(self, url: str) -> None:
+        self._settings = _parse(url)
+        host, port, database = (self._settings.get(name) for name in ("host", "port", "dbname"))
+        self.place = f"postgresql://{host or ''}{f':{port}' if port else ''}/{database or ''}"
+        self._idle: list[Connection] = []
+        self._unreachable = False
+        self.back_since = 0.0
+        """When, by the server's clock, it last answered after an outage."""
+        self.closing = threading.Event()
+
+    def run(self, work: Callable[[Connection], T], *, wait: float = RECONNECT_WAIT) -> T:
+        """Call `work`, and call it again on a new connection if the old one is lost."""
+        deadline = None
+        while True:
+            connection = None
+            try:
+                connection = self._borrow()
+                return work(connection)
+            except psycopg.Error as error:
+                if connection is not None and not connection.closed:
+                    raise
+                deadline = deadline or time.monotonic() + wait
+                if connection is None and (time.monotonic() >= deadline or self.closing.wait(0.1)):
+                    raise
+                if time.monotonic() >= deadline + 1:
+                    raise
+            finally:
+                if connection is not None and not connection.closed:
+                    self._idle.append(connection)
+
+    def connect(self) -> Connection:
+        connection = psycopg.connect(**self._settings, client_encoding="UTF8", autocommit=True)
+        try:
+            connection.execute(_SESSION)
+            if self._unreachable:
+                self.back_since, self._unreachable = server_time(connection), False
+        except psycopg.Error:
+            connection.close()
+            raise
+        return connection
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _borrow(self) -> Connection:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        try:
+            return self.connect()
+        except psycopg.Error:
+            self._unreachable = True
+            raise
+
+    def explain(self, error: Exception) -> KitError:
+        cause = self._without_password(first_line(error))
+        if isinstance(error, errors.DiskFull):
+            return disk_fault(self.place, errno.ENOSPC, cause)
+        if isinstance(error, errors.LockNotAvailable):
+            return busy(self.place)
+        if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted | errors.UndefinedTable):
+            return damaged(self.place, cause)
+        if isinstance(error, errors.ReadOnlySqlTransaction):
+            return IntegrationError(f"The store at {self.place} is read-only. Connect to a writable primary.")
+        refusals = ("authentication failed", "does not exist", "no password", "pg_hba", "invalid ")
+        if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName) or any(
+            words in cause for words in refusals
+        ):
+            return InvalidConfigError(
+                f"The store at {self.place} refused us ({cause}). Check the URL and the user's rights."
+            )
+        return IntegrationError(
+            f"The store at {self.place} failed ({cause}). Check that the server is running and reachable."
+        )
+
+    def _without_password(self, text: str) -> str:
+        password = self._settings.get("password") or os.environ.get("PGPASSWORD")
+        return text.replace(password, "***").replace(quote(password), "***") if password else text
+
+
+def server_time(connection: Connection) -> float:
+    [(seconds,)] = connection.execute("SELECT extract(epoch FROM clock_timestamp())::float8")
+    return float(seconds)
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """libpq quotes a bad URL in its errors, and takes part of an unescaped password for the host."""
+    try:
+        settings: dict[str, Any] | None = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        settings = None
+    if (
+        settings is None
+        or any("@" in settings.get(name, "") for name in ("host", "port", "dbname"))
+        or settings.get("port", "").strip("0123456789,")
+    ):
+        raise InvalidConfigError(
+            "The PostgreSQL URL cannot be read. Write postgresql://user:password@host:port/database, "
+            "and percent-encode characters such as @, / and % in the password."
+        )
+    settings.pop("client_encoding", None)
+    return {**_DEFAULTS, **settings}

@@ -1,0 +1,1 @@
+from ._state import StateStoreConformance as StateStoreConformance
