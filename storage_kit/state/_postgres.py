@@ -144,7 +144,7 @@ class PostgresStateStore(StateStore):
     def _disconnect(self) -> None:
         if self._receipt:
             with suppress(psycopg.Error):
-                self._pool.run(lambda connection: connection.execute(_FORGET, (self._id,)), wait=0)
+                self._pool.run(lambda connection: connection.execute(_FORGET, (self._id,)))
         self._pool.close()
 
     def _explain(self, error: Exception) -> KitError:

@@ -65,7 +65,7 @@ class PostgresHolds:
         if self._heartbeat:
             self._heartbeat.stop()
             with suppress(psycopg.Error):  # With the server away, the holds lapse instead.
-                self._pool.run(lambda connection: connection.execute(_RELEASE_ALL, (self._id,)), wait=0)
+                self._pool.run(lambda connection: connection.execute(_RELEASE_ALL, (self._id,)))
 
     def _beat(self) -> None:
         def renew_all(connection: Connection) -> None:

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final, TypeAlias, TypeVar
 from urllib.parse import quote
 
@@ -20,6 +21,8 @@ T = TypeVar("T")
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
 
 RECONNECT_WAIT: Final = 30.0
+_MAX_DROPS: Final = 12
+"""More than a pool has connections, each of which is found dead after a restart."""
 
 # A server that vanishes without closing its sockets is noticed in seconds. The URL may override these.
 _DEFAULTS: Final = {
@@ -47,37 +50,32 @@ class Pool:
         host, port, database = (self._settings.get(name) for name in ("host", "port", "dbname"))
         self.place = f"postgresql://{host or ''}{f':{port}' if port else ''}/{database or ''}"
         self._idle: list[Connection] = []
-        self._unreachable = False
+        self._down_since: float | None = None
         self.back_since = 0.0
         """When, by the server's clock, it last answered after an outage."""
         self.closing = threading.Event()
 
-    def run(self, work: Callable[[Connection], T], *, wait: float = RECONNECT_WAIT) -> T:
+    def run(self, work: Callable[[Connection], T]) -> T:
         """Call `work`, and call it again on a new connection if the old one is lost."""
-        deadline = None
+        drops = 0
         while True:
-            connection = None
+            connection = self._borrow()
             try:
-                connection = self._borrow()
                 return work(connection)
-            except psycopg.Error as error:
-                if connection is not None and not connection.closed:
-                    raise
-                deadline = deadline or time.monotonic() + wait
-                if connection is None and (time.monotonic() >= deadline or self.closing.wait(0.1)):
-                    raise
-                if time.monotonic() >= deadline + 1:
+            except psycopg.Error:
+                drops += 1
+                if not connection.closed or drops == _MAX_DROPS:
                     raise
             finally:
-                if connection is not None and not connection.closed:
+                if not connection.closed:
                     self._idle.append(connection)
 
     def connect(self) -> Connection:
         connection = psycopg.connect(**self._settings, client_encoding="UTF8", autocommit=True)
         try:
             connection.execute(_SESSION)
-            if self._unreachable:
-                self.back_since, self._unreachable = server_time(connection), False
+            if self._down_since:
+                self.back_since, self._down_since = server_time(connection), None
         except psycopg.Error:
             connection.close()
             raise
@@ -88,15 +86,16 @@ class Pool:
             self._idle.pop().close()
 
     def _borrow(self) -> Connection:
-        try:
+        with suppress(IndexError):
             return self._idle.pop()
-        except IndexError:
-            pass
-        try:
-            return self.connect()
-        except psycopg.Error:
-            self._unreachable = True
-            raise
+        while True:
+            try:
+                return self.connect()
+            except psycopg.Error:
+                # The wait is counted from the start of the outage, so queued calls do not each wait anew.
+                self._down_since = since = self._down_since or time.monotonic()
+                if time.monotonic() - since > RECONNECT_WAIT or self.closing.wait(0.1):
+                    raise
 
     def explain(self, error: Exception) -> KitError:
         cause = self._without_password(first_line(error))

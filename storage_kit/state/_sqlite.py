@@ -21,6 +21,11 @@ FROM json_each(?) AS wanted CROSS JOIN entries ON entries.key = wanted.value
 """
 _DELETE = "DELETE FROM entries WHERE key IN (SELECT value FROM json_each(?))"
 _CLEAR = "DELETE FROM entries WHERE key >= ? AND key < ?"
+_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+
+# A rebuild holds the write lock for a time that grows with the file.
+_QUICK_REBUILD_BYTES = 4 << 20
+_SLOW_REBUILD_BYTES = 256 << 20
 
 
 class SqliteStateStore(StateStore):
@@ -36,7 +41,9 @@ class SqliteStateStore(StateStore):
                     f"{self._file} is not a SQLite database. Restore a backup, or name another folder."
                 ) from error
             raise explain(error, str(folder)) from error
-        self._log_holds_cleared_text = False
+        self._erase_due = False
+        self._rebuild_at_close = 0
+        """The size up to which the file is rebuilt on closing."""
         super().__init__(str(folder), folder, FileHolds(folder))
 
     def _select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
@@ -52,8 +59,13 @@ class SqliteStateStore(StateStore):
             if changes.deletes:
                 connection.execute(_DELETE, (json.dumps(list(changes.deletes)),))
             insert(connection, changes.puts.values())
-        if changes.clears or self._log_holds_cleared_text:
-            self._log_holds_cleared_text = not self._empty_log(wait=1 if changes.clears else 0)
+        if changes.clears:
+            self._rebuild_at_close = _SLOW_REBUILD_BYTES
+            self._erase(rebuild_up_to=_QUICK_REBUILD_BYTES, wait=1)
+        elif changes:
+            self._rebuild_at_close = self._rebuild_at_close or _QUICK_REBUILD_BYTES
+            if self._erase_due:
+                self._erase(rebuild_up_to=0, wait=0)
 
     def _revisions(self, keys: set[str]) -> dict[str, int]:
         if not keys:
@@ -61,14 +73,21 @@ class SqliteStateStore(StateStore):
         [(found,)] = self._writing.execute(_REVISIONS, (json.dumps(list(keys)),))
         return dict(json.loads(found))
 
-    def _empty_log(self, wait: float) -> bool:
-        """Truncate the log, where deleted text lingers. A long read or a full disk puts this off."""
-        self._writing.execute(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
-        blocked = True
+    def _erase(self, *, rebuild_up_to: int, wait: float) -> None:
+        """Remove the copies of deleted text that `secure_delete` misses.
+
+        They linger in the log, and in the unused part of pages that rows have moved out of. Another
+        process's transaction or a full disk puts this off, and is no fault of the caller's commit.
+        """
+        connection = self._writing
+        connection.execute(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
+        self._erase_due = True
         with suppress(sqlite3.Error):
-            blocked, _, _ = self._writing.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        self._writing.execute(f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}")
-        return not blocked
+            if connection.execute(_SIZE).fetchone()[0] <= rebuild_up_to:
+                connection.execute("VACUUM")
+        with suppress(sqlite3.Error):
+            self._erase_due = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+        connection.execute(f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}")
 
     def _snapshot(self) -> Generator[Row, None, None]:
         try:
@@ -80,7 +99,7 @@ class SqliteStateStore(StateStore):
     def _disconnect(self) -> None:
         self._reading.close()
         with closing(self._writing):
-            self._empty_log(wait=0.1)
+            self._erase(rebuild_up_to=self._rebuild_at_close, wait=0.1)
 
     def _explain(self, error: Exception) -> KitError:
         return explain(error, self._place)

@@ -109,7 +109,7 @@ def write_copy(path: Path | str, entries: Generator[Entry, None, None]) -> None:
             connection.executescript("PRAGMA journal_mode = WAL;")
         draft.replace(folder / SQLITE_FILE)
         sync(folder)
-    except sqlite3.Error as error:
+    except (sqlite3.Error, OSError) as error:
         raise explain(error, str(folder)) from error
     finally:
         if draft.exists():

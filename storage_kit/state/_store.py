@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -25,7 +26,7 @@ from storage_kit.state._folder import disk_fault
 from storage_kit.state._holds import Holds
 from storage_kit.state._protocol import Batch, Entry
 from storage_kit.state._rows import Changes, Row, key_range, unseal
-from storage_kit.state._threads import Job, Workers
+from storage_kit.state._threads import Job, Workers, in_thread
 
 T = TypeVar("T")
 
@@ -46,12 +47,13 @@ class StateStore(ABC):
         self._applying = threading.Lock()
         """Held from when the writer picks the batches to apply until their outcome is final."""
         self._abandoned = False
+        self._pid = os.getpid()
         self._closing: asyncio.Future[None] | None = None
 
     @staticmethod
     async def connect(config: StateStoreConfig) -> "StateStore":
         """Open the store that `config` names, and make it first if it is new."""
-        opening = asyncio.get_running_loop().run_in_executor(None, _open, config)
+        opening = asyncio.create_task(in_thread(partial(_open, config)))
         try:
             return await finish(opening)
         except asyncio.CancelledError:
@@ -121,14 +123,18 @@ class StateStore(ABC):
         target = SqliteStateStoreConfig(path=folder).path
         entries = (unseal(row, self._place) for row in self._snapshot())
         try:
-            await finish(asyncio.to_thread(write_copy, target, entries))
+            await in_thread(partial(write_copy, target, entries))
+        except KitError:
+            raise
         except Exception as error:
-            raise self._typed(error) from error.__cause__
+            raise self._typed(error) from error
 
     async def close(self) -> None:
         """Finish accepted commits, release holds and stop threads. Closing again does nothing."""
+        if self._pid != os.getpid():
+            return  # The files, connections and holds are the parent's.
         if self._closing is None:
-            self._closing = asyncio.get_running_loop().run_in_executor(None, self._shut_down)
+            self._closing = asyncio.create_task(in_thread(self._shut_down))
         if not self._closing.done():
             await finish(self._closing)
 
@@ -166,6 +172,8 @@ class StateStore(ABC):
     def _check_open(self) -> None:
         if self._closing is not None:
             raise ClosedError(f"The store at {self._place} is closed. Connect again.")
+        if self._pid != os.getpid():  # A forked child has none of the threads.
+            raise ClosedError(f"The store at {self._place} was opened before a fork. Connect after forking.")
 
     def _call(self, work: Callable[[], T]) -> asyncio.Future[T]:
         self._check_open()

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from _kit_core.tasks import finish
+
 T = TypeVar("T")
 
 
@@ -79,6 +81,20 @@ def _settle(jobs: list[Job[T]]) -> None:
             job.future.set_exception(job.outcome)
         else:
             job.future.set_result(job.outcome)
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Run `work` to its end on a thread of its own, since the user's code may fill the loop's executor."""
+
+    def serve(jobs: list[Job[None]]) -> None:
+        jobs[0].outcome = work()
+
+    worker = Workers("state-task", serve, group_size=1)
+    try:
+        result: T = await finish(worker.submit(None))
+    finally:
+        worker.stop()
+    return result
 
 
 class Heartbeat:

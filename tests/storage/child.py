@@ -5,6 +5,7 @@ import itertools
 import os
 import resource
 import sys
+from pathlib import Path
 
 import storage_kit
 from _kit_core.errors import ConflictError, KitError
@@ -63,6 +64,26 @@ async def forget_to_close(config):
     await increment(store)
 
 
+async def fork(config):
+    async def use(store):
+        try:
+            await store.get("key")
+        except KitError as error:
+            say(type(error).__name__)
+        await store.close()
+
+    def in_child(store):
+        if os.fork() == 0:
+            asyncio.run(use(store))
+            os._exit(0)
+        os.wait()
+
+    async with await StateStore.connect(config) as store:
+        await store.hold("owner", ttl=60)
+        await asyncio.to_thread(in_child, store)
+        say(await store.is_held("owner"))
+
+
 async def fill_the_disk(config):
     async with await StateStore.connect(config) as store:
         unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -74,6 +95,20 @@ async def fill_the_disk(config):
             say(f"{n} {len(await store.scan('row/'))} {type(error).__name__} {error}")
         resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
         await store.commit(Batch(puts={"after": b""}))
+
+
+async def write_without_the_right(config):
+    await (await StateStore.connect(config)).close()  # Loads all the code while it is still readable.
+    for folder, _, _ in os.walk(config.path):
+        Path(folder).chmod(0o555)
+    if os.geteuid() == 0:  # Modes do not bind root.
+        os.setuid(65534)
+    async with await StateStore.connect(config) as store:
+        say((await store.get("key")).value.decode())
+        try:
+            await store.commit(Batch(puts={"key": b"new"}))
+        except KitError as error:
+            say(f"{type(error).__name__} {error}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,98 @@
+"""Real processes that race, are killed, are paused, or never close their store."""
+
+import asyncio
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from storage_kit import Batch
+from tests.storage.stores import POSTGRES, Place, kill, until
+
+# Each process takes seconds to import Lance, so its longer cases run with the live tests.
+SLOW_LANCE = ["sqlite", pytest.param("lance", marks=pytest.mark.live), POSTGRES]
+
+
+async def counted(store):
+    count = int((await store.get("head")).value)
+    rows = await store.scan("row/", limit=10**6)
+    assert [entry.key for entry in rows] == [f"row/{n:06}" for n in range(1, count + 1)]
+    return count
+
+
+@pytest.mark.parametrize("kind", SLOW_LANCE)
+async def test_eight_processes_make_one_store_and_lose_no_update(place):
+    racers = [await place.spawn("race") for _ in range(8)]
+    for racer in racers:
+        assert await racer.stdout.readline() == b"ready\n"
+    outputs = await asyncio.gather(*(racer.communicate(b"\n") for racer in racers))
+    assert [racer.returncode for racer in racers] == [0] * 8
+    assert sorted(int(line) for output, _ in outputs for line in output.split()) == list(range(1, 65))
+    assert await counted(await place.connect()) == 64
+
+
+@pytest.mark.parametrize("kind", SLOW_LANCE)
+async def test_a_kill_loses_nothing_that_was_acknowledged(place):
+    for commits in (3, 45, 60):
+        writer = await place.spawn("count_for_ever")
+        lines = [await writer.stdout.readline() for _ in range(commits)]
+        acknowledged = int([*lines, *(await kill(writer)).split()][-1])
+        assert await counted(await place.connect()) in (acknowledged, acknowledged + 1)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", POSTGRES])
+async def test_a_hold_follows_the_life_of_its_process(place):
+    store = await place.connect()
+    holder = await place.spawn("hold_with_a_blocked_loop")
+    assert await holder.stdout.readline() == b"holding\n"
+
+    async def lapsed():
+        return not await store.is_held("brief")
+
+    holder.send_signal(signal.SIGSTOP)
+    await until(lapsed)
+    assert await store.is_held("long")
+    holder.send_signal(signal.SIGCONT)
+    await until(lambda: store.is_held("brief"))
+    await kill(holder)
+    assert not await store.is_held("long")
+
+
+@pytest.mark.parametrize("kind", SLOW_LANCE)
+async def test_a_script_that_forgets_to_close_exits_with_its_data(place):
+    assert await (await place.spawn("forget_to_close")).wait() == 0
+    store = await place.connect()
+    assert await counted(store) == 1
+    assert not await store.is_held("owner")
+    await store.hold("next", ttl=60)
+    await store.close()
+    assert store.folder is None or list((store.folder / "holds").iterdir()) == []
+
+
+@pytest.mark.parametrize("kind", SLOW_LANCE[:2])
+async def test_a_disk_that_takes_no_more_is_named_and_survived(place):
+    writer = await place.spawn("fill_the_disk")
+    output, _ = await writer.communicate()
+    acknowledged, readable, error, message = output.decode().split(" ", 3)
+    assert (writer.returncode, readable, error) == (0, acknowledged, "IntegrationError")
+    assert str(place.location) in message
+    assert len(await (await place.connect()).scan("")) == int(acknowledged) + 1
+
+
+@pytest.mark.parametrize("kind", SLOW_LANCE[:2])
+async def test_a_read_only_folder_reads_and_refuses_commits(kind):
+    with tempfile.TemporaryDirectory() as folder:  # Other users cannot enter pytest's own folder.
+        async with Place(kind, Path(folder)) as place:
+            async with await place.connect() as store:
+                await store.commit(Batch(puts={"key": b"old"}))
+            output, _ = await (await place.spawn("write_without_the_right")).communicate()
+    value, error = output.decode().splitlines()
+    assert value == "old"
+    assert error.startswith(f"IntegrationError The store at {store.folder} is read-only")
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+async def test_a_forked_child_is_refused_and_leaves_the_parent_alone(place):
+    output, _ = await (await place.spawn("fork")).communicate()
+    assert output.split() == [b"ClosedError", b"True"]
