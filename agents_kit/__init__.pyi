@@ -13,6 +13,13 @@ from .errors import LimitError as LimitError
 from .errors import NotFoundError as NotFoundError
 from .errors import ProtocolError as ProtocolError
 from .errors import UnsupportedError as UnsupportedError
+from .knowledge._ingest_values import IngestProgress as IngestProgress
+from .knowledge._ingest_values import IngestReport as IngestReport
+from .knowledge._ingest_values import KnowledgeSource as KnowledgeSource
+from .knowledge._ingest_values import KnowledgeSourceInfo as KnowledgeSourceInfo
+from .knowledge._values import KnowledgeHit as KnowledgeHit
+from .knowledge._values import KnowledgePolicy as KnowledgePolicy
+from .knowledge._values import KnowledgeScope as KnowledgeScope
 from .tools._context import ToolContext as ToolContext
 from .tools._declare import tool as tool
 from .tools._tool import ToolError as ToolError

@@ -1,3 +1,10 @@
+from .database._config import LanceDatabaseConfig as LanceDatabaseConfig
+from .database._database import Database as Database
+from .database._protocol import DatabaseBackend as DatabaseBackend
+from .database._protocol import PartitionView as PartitionView
+from .database._protocol import Passage as Passage
+from .database._protocol import PassageMatch as PassageMatch
+from .database._protocol import PassageQuery as PassageQuery
 from .state._config import LanceStateStoreConfig as LanceStateStoreConfig
 from .state._config import PostgresStateStoreConfig as PostgresStateStoreConfig
 from .state._config import SqliteStateStoreConfig as SqliteStateStoreConfig

@@ -6,7 +6,12 @@ from typing import Protocol, runtime_checkable
 
 @runtime_checkable
 class Embedder(Protocol):
-    """Turns texts into vectors. Making one does no I/O."""
+    """Turns texts into vectors. Making one does no I/O.
+
+    Two optional members let passages be cut to fit the model. `max_tokens: int` is the most that one text
+    may hold (256 if absent). `count_tokens(text) -> int` counts the model's way; it is called from a worker
+    thread and may block (a cautious estimate is used if absent).
+    """
 
     @property
     def name(self) -> str:

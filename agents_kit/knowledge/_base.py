@@ -1,0 +1,217 @@
+"""An agent's knowledge: the parts that ingest and search, put together."""
+
+import importlib
+import sys
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from _kit_core.errors import InvalidConfigError
+from _kit_core.pool import ThreadPool
+from _kit_core.tasks import finish
+from _kit_core.values import Value
+from agents_kit._ids import new_id
+from providers_kit import Embedder, estimate_tokens
+from storage_kit import Batch, DatabaseBackend, StateStoreBackend
+
+from ._catalog import Catalog, Head, IndexInfo, data_prefix, decode, heads_prefix
+from ._draft import open_draft
+from ._embedding import Embedding
+from ._indexes import IndexKeeper, check_embedder
+from ._ingest_values import IngestReport, KnowledgeSourceInfo, Label, Metadata
+from ._passages import render_passage, render_passages
+from ._progress import Progress, reporter
+from ._search import Search, SearchRequest
+from ._turns import Turns
+from ._values import KnowledgeHit, KnowledgeScope
+
+if TYPE_CHECKING:
+    from ._ingest import Ingest
+    from ._sources import Source
+
+Scopes = Mapping[KnowledgeScope, str]
+_PASSAGES_PER_PROMPT = 6
+_ERASE_HOLD_SECONDS = 30
+
+
+class IngestRequest(Value):
+    scope: KnowledgeScope
+    collection: Label
+    replace: bool
+    metadata: Metadata = Field(default_factory=dict)
+    encoding: str | None = None
+
+
+class KnowledgeBase:
+    """In each change, `alive` holds the store expectations that fail once the scope's owner is deleted."""
+
+    def __init__(
+        self,
+        *,
+        store: StateStoreBackend,
+        database: DatabaseBackend | None,
+        embedder: Embedder | None,
+        owner: str,
+        private_paths: tuple[Path, ...],
+    ) -> None:
+        self._catalog = Catalog(store)
+        self._database = database
+        self._embedding = Embedding(embedder)
+        self._turns = Turns(store, owner)
+        self._private_paths = private_paths
+        self._threads = ThreadPool(4, "knowledge")
+
+    async def retrieve(self, scopes: Scopes, query: str, *, budget_tokens: int) -> list[KnowledgeHit]:
+        """The passages to put before a prompt, best first. Rendered, they fit the budget."""
+        if not scopes or budget_tokens <= 0 or not await self._catalog.in_use():
+            return []
+        chosen: dict[str, KnowledgeHit] = {}
+        for hit in await self.search(scopes, SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT)):
+            cost = estimate_tokens(render_passage(hit) if chosen else render_passages([hit])) + 1
+            if cost <= budget_tokens and hit.text not in chosen:
+                chosen[hit.text] = hit
+                budget_tokens -= cost
+        return list(chosen.values())
+
+    async def search(self, scopes: Scopes, request: SearchRequest) -> list[KnowledgeHit]:
+        search = Search(request, self._catalog, self._embedding, self._required_database)
+        return await search.run(list(scopes.values()))
+
+    async def list_sources(self, scope_id: str, collection: str | None) -> list[KnowledgeSourceInfo]:
+        sources = [
+            KnowledgeSourceInfo(
+                scope=head.scope,
+                collection=head.name,
+                **source.model_dump(include={"source_id", "title", "metadata", "passages"}),
+            )
+            for head in await self._collections(scope_id, collection)
+            for source in (await self._catalog.sources(head)).values()
+        ]
+        return sorted(sources, key=lambda source: (source.collection, source.source_id))
+
+    async def read(self, scope_id: str, collection: str, source_id: str) -> str | None:
+        """The stored text of a source, if there is one."""
+        from .reading import Document
+
+        for head in await self._collections(scope_id, collection):
+            for _ in range(8):  # The source may be replaced between the two reads.
+                source = (await self._catalog.sources(head, [source_id])).get(source_id)
+                if source and (text := await self._catalog.text(head, source)):
+                    return "\n\n".join(block.text for block in decode(Document, head.key, text).blocks)
+        return None
+
+    async def ingest(
+        self,
+        scopes: Scopes,
+        sources: "Source | Iterable[Source]",
+        request: IngestRequest,
+        alive: Mapping[str, int],
+        progress: Progress,
+    ) -> IngestReport:
+        self._required_database()
+        await self._check_embedder(scopes)
+        await self._import("._ingest")
+        from ._sources import find_inputs
+
+        inputs = await self._threads.run(
+            find_inputs,
+            sources,
+            skip=self._private_paths,
+            metadata=request.metadata,
+            encoding=request.encoding,
+        )
+        blank = Head(
+            scope=request.scope,
+            scope_id=scopes[request.scope],
+            agent_id=None if request.scope == "shared" else scopes["agent"],
+            name=request.collection,
+            partition=new_id("partition"),
+        )
+        async with self._changing(blank, alive, progress) as ingest:
+            check_embedder([ingest.draft.head], self._embedding.name)  # A rebuild may have had its turn.
+            return await ingest.update(inputs, replace=request.replace)
+
+    async def remove(
+        self, scope_id: str, source_ids: list[str], collection: str | None, alive: Mapping[str, int]
+    ) -> IngestReport:
+        removed = []
+        for head in await self._collections(scope_id, collection):
+            if await self._catalog.sources(head, source_ids):
+                async with self._changing(head, alive, progress=False) as ingest:
+                    removed += (await ingest.remove(source_ids)).removed
+        return IngestReport(removed=removed)
+
+    async def rebuild(self, scopes: Scopes, progress: Progress) -> IngestReport:
+        """Move every collection of the agent, and the shared ones, to a new index."""
+        keeper = IndexKeeper(self._catalog, self._required_database(), self._turns)
+        if not (heads := await self._heads_of_agent(scopes)):
+            return IngestReport()
+        [vector] = await self._embedding.embed(["test"], None)
+        index = await keeper.start_rebuild(self._embedding.name, len(vector))
+        updated = [source_id for head in heads for source_id in await self._move(head, index, progress)]
+        await keeper.finish_rebuild(index, heads)
+        return IngestReport(updated=updated)
+
+    async def drop(self, scope_id: str) -> None:
+        """Erase a scope. Its records go last, so calling again finishes an interrupted erasure."""
+        if not (heads := await self._catalog.heads([scope_id])):
+            return
+        store = self._catalog.store
+        if self._database is not None:
+            owner = new_id("eraser")
+            try:
+                await store.hold(owner, ttl=_ERASE_HOLD_SECONDS)
+                keeper = IndexKeeper(self._catalog, self._database, Turns(store, owner))
+                await keeper.erase([head.partition for head in heads])
+            finally:
+                await finish(store.release(owner))
+        await store.commit(Batch(clears={heads_prefix(scope_id), data_prefix(scope_id)}))
+
+    async def close(self) -> None:
+        await self._threads.close()
+
+    async def _move(self, head: Head, index: IndexInfo, progress: Progress) -> list[str]:
+        async with self._changing(head, {}, progress) as ingest:
+            if not ingest.draft.exists:  # Its scope was deleted meanwhile.
+                return []
+            return (await ingest.reindex(index)).updated
+
+    @asynccontextmanager
+    async def _changing(
+        self, head: Head, alive: Mapping[str, int], progress: Progress
+    ) -> AsyncIterator["Ingest"]:
+        keeper = IndexKeeper(self._catalog, self._required_database(), self._turns)
+        await self._import("._ingest")
+        from ._ingest import Ingest
+
+        async with open_draft(self._catalog, keeper, self._turns, head, alive) as draft:
+            with reporter(progress) as report:
+                yield Ingest(draft, self._catalog, self._embedding, self._threads, report)
+
+    async def _import(self, module: str) -> None:
+        if f"{__package__}{module}" not in sys.modules:
+            await self._threads.run(importlib.import_module, module, __package__)
+
+    async def _check_embedder(self, scopes: Scopes) -> None:
+        name = self._embedding.name
+        if await self._catalog.in_use() and any(
+            i.embedder != name for i in (await self._catalog.indexes()).known
+        ):
+            check_embedder(await self._heads_of_agent(scopes), name)
+
+    async def _heads_of_agent(self, scopes: Scopes) -> list[Head]:
+        return [head for head in await self._catalog.heads() if head.agent_id in (None, scopes["agent"])]
+
+    async def _collections(self, scope_id: str, name: str | None) -> list[Head]:
+        return [head for head in await self._catalog.heads([scope_id]) if name in (None, head.name)]
+
+    def _required_database(self) -> DatabaseBackend:
+        if self._database is None:
+            raise InvalidConfigError(
+                "This agent has no knowledge database. Pass knowledge= (a folder or an s3:// URL) to "
+                "open_agent, or call with_knowledge_database on the builder."
+            )
+        return self._database

@@ -1,0 +1,153 @@
+"""Bringing a draft in line with a list of sources, or with its own stored text."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+
+from _kit_core.errors import IntegrationError, InvalidStateError, KitError
+from _kit_core.pool import ThreadPool
+from _kit_core.tasks import cancel_and_wait
+
+from ._catalog import Catalog, IndexInfo, SourceRecord, decode
+from ._draft import Draft
+from ._embedding import Embedding
+from ._ingest_values import IngestProgress, IngestReport
+from ._prepare import Prepared, prepare
+from ._sources import Input
+from ._stage import Stager
+from .reading import Document
+
+_READ_AHEAD_PASSAGES = 512
+_READ_AHEAD_SECONDS = 0.5
+
+
+class Ingest:
+    """One pass over one collection."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        catalog: Catalog,
+        embedding: Embedding,
+        threads: ThreadPool,
+        progress: Callable[[IngestProgress], None],
+    ) -> None:
+        self.draft = draft
+        self._catalog = catalog
+        self._embedding = embedding
+        self._threads = threads
+        self._progress = progress
+        self._stager = Stager(draft, embedding, self._advance)
+        self._stored: dict[str, SourceRecord] = {}
+        self._unchanged: list[str] = []
+        self._unreadable: dict[str, str] = {}
+        self._total = self._staged_sources = self._staged_passages = 0
+
+    async def update(self, inputs: list[Input], *, replace: bool) -> IngestReport:
+        source_ids = {source.source_id for source in inputs}
+        self._total = len(inputs)
+        self._stored = await self._catalog.sources(self.draft.head, None if replace else source_ids)
+        await self._stage(deque(inputs))
+        # A subfolder that could not be listed keeps its files.
+        unlisted = tuple(
+            source.source_id for source in inputs if source.error and source.source_id[-1] == "/"
+        )
+        gone = [name for name in self._stored if name not in source_ids and not name.startswith(unlisted)]
+        return await self._publish(sorted(gone))
+
+    async def remove(self, source_ids: list[str]) -> IngestReport:
+        self._stored = await self._catalog.sources(self.draft.head, source_ids)
+        return await self._publish(sorted(self._stored))
+
+    async def reindex(self, index: IndexInfo) -> IngestReport:
+        """Stage every source again. All must succeed, since the old index cannot stand in for a few."""
+        self.draft.index = index
+        self._stored = await self._catalog.sources(self.draft.head)
+        self._total = len(self._stored)
+        for record in self._stored.values():
+            if (text := await self._catalog.text(self.draft.head, record)) is None:
+                raise InvalidStateError(f"The text of {record.source_id!r} is lost. Remove that source.")
+            await self._stager.add([await self._threads.run(self._prepare_again, record, text)])
+        await self._stager.flush()
+        for source_id, cause in self._stager.failed.items():
+            raise IntegrationError(f"The rebuild stopped at {source_id!r}, and can be run again: {cause}")
+        return await self._publish([])
+
+    async def _stage(self, inputs: deque[Input]) -> None:
+        """The next sources are read while these are embedded."""
+        reading = asyncio.create_task(self._threads.run(self._read_some, inputs))
+        try:
+            more = True
+            while more:
+                sources = await reading
+                if more := bool(inputs):
+                    reading = asyncio.create_task(self._threads.run(self._read_some, inputs))
+                if sources:
+                    await self._stager.add(sources)
+                self._advance(0, 0)
+        finally:
+            await cancel_and_wait(reading)
+        await self._stager.flush()
+
+    def _read_some(self, inputs: deque[Input]) -> list[Prepared]:
+        sources: list[Prepared] = []
+        passages, deadline = 0, time.monotonic() + _READ_AHEAD_SECONDS
+        while inputs and passages < _READ_AHEAD_PASSAGES and time.monotonic() < deadline:
+            if source := self._read(inputs.popleft()):
+                sources.append(source)
+                passages += len(source.chunks)
+        return sources
+
+    def _read(self, source: Input) -> Prepared | None:
+        try:
+            data = source.read()
+            fingerprint, stored = source.fingerprint(data), self._stored.get(source.source_id)
+            if stored and stored.fingerprint == fingerprint:
+                self._unchanged.append(source.source_id)
+                return None
+            document = source.parse(data)
+        except KitError as error:
+            self._unreadable[source.source_id] = str(error)
+            return None
+        record = SourceRecord(
+            source_id=source.source_id,
+            title=source.title,
+            metadata=dict(source.metadata),
+            fingerprint=fingerprint,
+            generation=self.draft.generation,
+        )
+        # An error from here on, such as a model that will not load, is not the source's fault.
+        if not (prepared := prepare(document, record, self._embedding)).chunks:
+            self._unreadable[source.source_id] = "It has no text. Leave it out, or give it some."
+            return None
+        return prepared
+
+    def _prepare_again(self, record: SourceRecord, text: bytes) -> Prepared:
+        renewed = record.model_copy(update={"generation": self.draft.generation})
+        return prepare(decode(Document, f"of {record.source_id!r}", text), renewed, self._embedding)
+
+    async def _publish(self, removed: list[str]) -> IngestReport:
+        records, failed = self._stager.records, self._stager.failed
+        new = [record for record in records if record.source_id not in failed]
+        updated = [record.source_id for record in new if record.source_id in self._stored]
+        await self.draft.publish(
+            new=new,
+            old=[self._stored[source_id] for source_id in (*updated, *removed)],
+            failed=[record for record in records if record.source_id in failed],
+        )
+        return IngestReport(
+            added=[record.source_id for record in new if record.source_id not in self._stored],
+            updated=updated,
+            unchanged=self._unchanged,
+            removed=removed,
+            failed=self._unreadable | failed,
+        )
+
+    def _advance(self, sources: int, passages: int) -> None:
+        self._staged_sources += sources
+        self._staged_passages += passages
+        done = self._staged_sources + len(self._unchanged) + len(self._unreadable)
+        self._progress(
+            IngestProgress(sources_done=done, sources_total=self._total, passages_done=self._staged_passages)
+        )

@@ -1,0 +1,84 @@
+"""What goes into an ingest, and what comes out."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBytes, model_validator
+
+from _kit_core.text import well_formed
+from _kit_core.values import Value
+
+from ._values import KnowledgeScope
+
+MAX_METADATA_BYTES = 16 * 1024
+
+
+def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        text = well_formed(json.dumps(metadata, ensure_ascii=False, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"give only JSON values ({error})") from None
+    if len(text.encode()) > MAX_METADATA_BYTES:
+        raise ValueError(f"give at most {MAX_METADATA_BYTES // 1024} KiB")
+    return dict(json.loads(text))
+
+
+Text = Annotated[str, BeforeValidator(lambda text: well_formed(text) if isinstance(text, str) else text)]
+Label = Annotated[Text, Field(min_length=1, max_length=4096)]
+Metadata = Annotated[Mapping[str, Any], AfterValidator(_checked_metadata)]
+
+
+class KnowledgeSource(Value):
+    """One document, given as `text`, as a file's bytes in `data`, or as the `path` of a file."""
+
+    source_id: Label
+    """Unique in its collection. For `data` without a `media_type`, its suffix tells the format."""
+    text: Text | None = Field(default=None, repr=False)
+    data: StrictBytes | None = Field(default=None, repr=False)
+    path: Path | None = None
+    title: Annotated[Text, Field(max_length=4096)] | None = None
+    media_type: str | None = None
+    encoding: str | None = None
+    metadata: Metadata = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_content(self) -> Self:
+        if [self.text, self.data, self.path].count(None) != 2:
+            raise ValueError("give exactly one of text, data and path")
+        return self
+
+
+class IngestReport(Value):
+    """What became of each source, by id."""
+
+    added: list[str] = Field(default_factory=list)
+    updated: list[str] = Field(default_factory=list)
+    unchanged: list[str] = Field(default_factory=list)
+    removed: list[str] = Field(default_factory=list)
+    failed: dict[str, str] = Field(default_factory=dict)
+    """The cause for each source that was not taken. Its earlier version, if there is one, stays."""
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{len(ids)} {outcome}" for outcome, ids in self)
+        return "\n".join([counts, *(f"  {source_id}: {cause}" for source_id, cause in self.failed.items())])
+
+
+class IngestProgress(Value):
+    """How far an ingest has come."""
+
+    sources_done: int
+    sources_total: int
+    passages_done: int
+
+
+class KnowledgeSourceInfo(Value):
+    """A source as it is stored."""
+
+    source_id: str
+    scope: KnowledgeScope
+    collection: str
+    title: str | None
+    metadata: dict[str, Any]
+    passages: int

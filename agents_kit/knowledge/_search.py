@@ -1,0 +1,132 @@
+"""Searching the collections that a handle can see."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from _kit_core.errors import InvalidConfigError, InvalidStateError
+from _kit_core.text import well_formed
+from _kit_core.values import Value
+from providers_kit import estimate_tokens
+from storage_kit import DatabaseBackend, PassageMatch, PassageQuery
+
+from ._catalog import Catalog, Head, IndexInfo
+from ._embedding import Embedding, shortened
+from ._fusion import fuse
+from ._indexes import check_embedder, index_must_exist
+from ._ingest_values import Metadata
+from ._prepare import tags_of
+from ._values import KnowledgeHit
+
+SearchMode = Literal["hybrid", "text", "vector"]
+MAX_HITS = 1000
+_DEPTH = 50
+_MAX_QUERY_TOKENS = 2000
+
+
+class SearchRequest(Value):
+    query: str
+    limit: Annotated[int, Field(ge=1, le=MAX_HITS)]
+    mode: SearchMode = "hybrid"
+    collections: tuple[str, ...] | None = None
+    metadata: Metadata = Field(default_factory=dict)
+
+
+class Search:
+    """One search."""
+
+    def __init__(
+        self,
+        request: SearchRequest,
+        catalog: Catalog,
+        embedding: Embedding,
+        database: Callable[[], DatabaseBackend],
+    ) -> None:
+        self._request = request
+        self._catalog = catalog
+        self._embedding = embedding
+        self._database = database
+        self._depth = max(_DEPTH, request.limit)
+        self._vector: Sequence[float] | None = None
+
+    async def run(self, scope_ids: Sequence[str]) -> list[KnowledgeHit]:
+        heads = await self._heads(scope_ids)
+        while heads and self._request.query.strip():
+            try:
+                matches = await self._matches(heads)
+            except InvalidStateError:  # A rebuild may have dropped the index just now.
+                if heads == (heads := await self._heads(scope_ids)):
+                    raise
+                continue
+            # Replaced passages are deleted right after a publication. If one happened, some may be missing.
+            latest = await self._heads(sorted({head.scope_id for head in heads}))
+            if _replacements(heads) <= _replacements(latest):
+                return self._ranked(matches, heads)
+            heads = await self._heads(scope_ids)
+        return []
+
+    async def _heads(self, scope_ids: Sequence[str]) -> list[Head]:
+        wanted = self._request.collections
+        heads = await self._catalog.heads(scope_ids)
+        return [head for head in heads if head.passages and (wanted is None or head.name in wanted)]
+
+    async def _matches(self, heads: list[Head]) -> list[PassageMatch]:
+        request, database = self._request, self._database()
+        by_index: defaultdict[IndexInfo, list[Head]] = defaultdict(list)
+        for head in heads:  # There are two indexes only while a rebuild has moved some collections.
+            if head.index:
+                by_index[head.index].append(head)
+        text = None if request.mode == "vector" else self._query_text(_MAX_QUERY_TOKENS)
+        matches = []
+        for index, members in by_index.items():
+            query = PassageQuery(
+                views=[head.view for head in members],
+                limit=self._depth,
+                text=text,
+                vector=await self._query_vector(index, members),
+                tags=tags_of(request.metadata),
+            )
+            with index_must_exist():
+                matches += await database.search(index.name, query)
+        return matches
+
+    async def _query_vector(self, index: IndexInfo, heads: list[Head]) -> Sequence[float] | None:
+        if self._request.mode == "vector" and self._embedding.name is None:
+            raise InvalidConfigError('mode="vector" needs an embedder. Open the agent with one.')
+        if self._request.mode == "text" or self._embedding.name is None:
+            return None
+        check_embedder(heads, self._embedding.name)
+        if self._vector is None or len(self._vector) != index.dimension:
+            text = self._query_text(self._embedding.max_tokens)
+            [self._vector] = await self._embedding.embed([text], index.dimension)
+        return self._vector
+
+    def _query_text(self, max_tokens: int) -> str:
+        return well_formed(shortened(self._request.query.strip(), max_tokens, estimate_tokens))
+
+    def _ranked(self, matches: list[PassageMatch], heads: list[Head]) -> list[KnowledgeHit]:
+        owners = {head.partition: head for head in heads}
+        scored = zip(fuse(matches, self._depth), matches, strict=True) if matches else ()
+        best = sorted(scored, key=lambda pair: (-pair[0], pair[1].payload))[: self._request.limit]
+        return [_hit(match, score, owners[match.partition]) for score, match in best]
+
+
+def _replacements(heads: list[Head]) -> set[tuple[str, int]]:
+    return {(head.partition, head.retired_at) for head in heads}
+
+
+def _hit(match: PassageMatch, score: float, head: Head) -> KnowledgeHit:
+    source_id, text, location, title, metadata = json.loads(match.payload)
+    return KnowledgeHit(
+        source_id=source_id,
+        text=text,
+        score=score,
+        location=location,
+        title=title,
+        scope=head.scope,
+        collection=head.name,
+        metadata=metadata,
+    )

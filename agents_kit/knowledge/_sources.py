@@ -1,0 +1,117 @@
+"""From what a caller names to the documents behind it. Everything here blocks."""
+
+import hashlib
+import json
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from _kit_core.errors import InvalidInputError, LimitError, NotFoundError
+
+from ._ingest_values import KnowledgeSource
+from .reading import MAX_FILE_BYTES, READER_VERSION, Document, read_document, walk_folder
+
+Source = str | os.PathLike[str] | KnowledgeSource
+_MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
+
+
+@dataclass(slots=True, kw_only=True)
+class Input:
+    """A source that has been found but not read."""
+
+    source_id: str
+    content: Path | bytes | str
+    metadata: Mapping[str, Any]
+    title: str | None = None
+    media_type: str | None = None
+    encoding: str | None = None
+    error: str | None = None
+
+    def read(self) -> bytes:
+        if self.error:
+            raise InvalidInputError(self.error)
+        if isinstance(self.content, Path):
+            return _read_file(self.content)
+        return self.content.encode() if isinstance(self.content, str) else self.content
+
+    def fingerprint(self, data: bytes) -> str:
+        """Changes whenever the source's passages might. Contents are compared, since file times can lie."""
+        settings = [READER_VERSION, self.title, self.media_type, self.encoding, self.metadata]
+        hasher = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+        hasher.update(data)
+        return hasher.hexdigest()[:32]
+
+    def parse(self, data: bytes) -> Document:
+        if not isinstance(self.content, str):
+            name = self.content.name if isinstance(self.content, Path) else self.source_id
+            return read_document(data, name=name, media_type=self.media_type, encoding=self.encoding)
+        # Text is already extracted, even if its id ends in ".pdf". In code, "# " starts a comment.
+        maybe_markdown = PurePosixPath(self.source_id).suffix.lower() in ("", ".md", ".markdown")
+        kind = "text/markdown" if maybe_markdown and _MARKDOWN_HEADING.search(self.content) else "text/plain"
+        return read_document(data, name="text", media_type=self.media_type or kind, encoding="utf-8")
+
+
+def find_inputs(
+    sources: Source | Iterable[Source],
+    *,
+    skip: Sequence[Path],
+    metadata: Mapping[str, Any],
+    encoding: str | None,
+) -> list[Input]:
+    """List the sources. A wrong path or a repeated id raises, before anything has changed."""
+    single = isinstance(sources, str | bytes | os.PathLike | KnowledgeSource | Mapping)
+    inputs: dict[str, Input] = {}
+    for source in [sources] if single or not isinstance(sources, Iterable) else sources:
+        for found in _inputs_of(source, skip):
+            if inputs.setdefault(found.source_id, found) is not found:
+                raise InvalidInputError(
+                    f"Two sources have the id {found.source_id!r}. Rename one, ingest the folder that holds "
+                    "both, or give each its own collection."
+                )
+            found.metadata = {**metadata, **found.metadata}
+            found.encoding = found.encoding or encoding
+    return list(inputs.values())
+
+
+def _inputs_of(source: object, skip: Sequence[Path]) -> Iterator[Input]:
+    if isinstance(source, KnowledgeSource):
+        content = _existing(source.path) if source.path else source.data or source.text or ""
+        fields = {name: getattr(source, name) for name in ("title", "media_type", "encoding", "metadata")}
+        yield Input(source_id=source.source_id, content=content, **fields)
+    elif not isinstance(source, str | os.PathLike):
+        raise InvalidInputError(f"A source is a path or a KnowledgeSource, not {type(source).__name__}.")
+    elif not (path := _existing(source)).is_dir():
+        name = os.fsencode(path.name).decode("utf-8", "backslashreplace")
+        yield Input(source_id=name, content=path, metadata={})
+    elif files := list(walk_folder(path, skip=skip)):
+        yield from (Input(source_id=f.source_id, content=f.path, error=f.error, metadata={}) for f in files)
+    else:
+        raise InvalidInputError(
+            f"The folder {path} has no files to read (hidden and ignored ones are skipped). "
+            "Check the path, or ingest an empty list to clear the collection."
+        )
+
+
+def _existing(given: str | os.PathLike[str]) -> Path:
+    name = os.path.expanduser(given)  # noqa: PTH111 - Path("") would be the current folder.
+    if not os.path.exists(name):  # noqa: PTH110 - Path.exists raises on a name that is too long.
+        raise NotFoundError(
+            f"The path {name[:200]!r} does not exist. Check it, or wrap text in KnowledgeSource(text=...)."
+        )
+    return Path(name).absolute()
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InvalidInputError("It is not a regular file. Name a file or a folder.")
+        if status.st_size > MAX_FILE_BYTES:
+            raise LimitError(f"The file is too large: the limit is {MAX_FILE_BYTES >> 20} MiB. Split it.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"It cannot be read ({error.strerror}). Check its permissions.") from error

@@ -1,0 +1,149 @@
+"""The knowledge database that comes with the kit, on LanceDB."""
+
+import importlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError, KitError, NotFoundError
+from _kit_core.pool import ThreadPool
+
+from ._config import LanceDatabaseConfig
+from ._protocol import PartitionView, Passage, PassageMatch, PassageQuery
+
+if TYPE_CHECKING:
+    from ._table import PassageTable
+
+T = TypeVar("T")
+_TRIES = 4
+_CACHE_BYTES = 256 * 1024 * 1024
+
+
+class Database:
+    """A `DatabaseBackend`. It connects, and imports LanceDB, on first use."""
+
+    def __init__(self, config: LanceDatabaseConfig) -> None:
+        if not isinstance(config, LanceDatabaseConfig):
+            raise InvalidConfigError(
+                "Give Database a LanceDatabaseConfig, such as LanceDatabaseConfig.memory()."
+            )
+        self._config = config
+        self._threads = ThreadPool(1, "knowledge database")
+        self._connection: Any = None
+        self._tables: dict[str, PassageTable] = {}
+        self._closed = False
+
+    @classmethod
+    def from_config(cls, config: LanceDatabaseConfig) -> Self:
+        return cls(config)
+
+    @property
+    def folder(self) -> Path | None:
+        return None if "://" in self._config.uri else Path(self._config.uri)
+
+    async def create_index(self, index: str, *, dimension: int) -> None:
+        async with self._connected() as connection:
+            from ._table import PassageTable
+
+            self._tables[index] = await PassageTable.create(connection, index, dimension)
+
+    async def drop_index(self, index: str) -> None:
+        async with self._connected() as connection:
+            self._tables.pop(index, None)
+            await connection.drop_table(index, ignore_missing=True)
+
+    async def add(self, index: str, passages: Sequence[Passage]) -> None:
+        async def add_to(table: "PassageTable") -> None:
+            await table.add(await self._threads.run(table.rows, passages))
+
+        await self._use(index, add_to, tries=1)
+
+    async def delete(
+        self,
+        index: str,
+        partition: str,
+        *,
+        groups: Collection[str] | None = None,
+        generations: range | None = None,
+    ) -> None:
+        await self._use(index, lambda table: table.delete(partition, groups, generations))
+
+    async def count(self, index: str, view: PartitionView) -> int:
+        return await self._use(index, lambda table: table.count(view))
+
+    async def vectors(
+        self, index: str, partition: str, digests: Collection[str]
+    ) -> dict[str, Sequence[float]]:
+        return await self._use(index, lambda table: table.vectors(partition, digests))
+
+    async def search(self, index: str, query: PassageQuery) -> list[PassageMatch]:
+        return await self._use(index, lambda table: table.search(query))
+
+    async def maintain(self, index: str, *, erase: bool = False) -> None:
+        await self._use(index, lambda table: table.maintain(erase))
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._threads.close()
+        self._tables.clear()
+        if connection := self._connection:
+            self._connection = None
+            connection.close()
+
+    async def _use(
+        self, index: str, work: Callable[["PassageTable"], Awaitable[T]], tries: int = _TRIES
+    ) -> T:
+        """Compaction may delete the version that `work` is reading, so a failure is tried on a new handle."""
+        async with self._connected() as connection:
+            from ._table import PassageTable
+
+            while True:
+                try:
+                    if (table := self._tables.get(index)) is None:
+                        table = self._tables[index] = await PassageTable.open(connection, index)
+                    return await work(table)
+                except KitError:
+                    raise
+                except Exception as error:
+                    self._tables.pop(index, None)
+                    if f"Table '{index}' was not found" in str(error):
+                        raise NotFoundError(f"There is no index {index} in {self._config.uri}.") from error
+                    if (tries := tries - 1) == 0:
+                        raise
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Any]:
+        """Give the connection, and turn what LanceDB raises into a kit error."""
+        if self._closed:
+            raise ClosedError("The knowledge database is closed. Open it again.")
+        try:
+            yield self._connection or await self._connect()
+        except KitError:
+            raise
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            for name, value in self._config.storage_options.items():
+                if any(word in name.lower() for word in ("key", "secret", "token")) and value:
+                    cause = cause.replace(value.get_secret_value(), "***")
+            # An object store's answer may quote a credential, so its error is not chained.
+            raise IntegrationError(
+                f"The knowledge database at {self._config.uri} failed ({cause[:300]}). Check that it can be "
+                "reached and written; if its files are damaged, call rebuild_knowledge()."
+            ) from (None if self._config.storage_options else error)
+
+    async def _connect(self) -> Any:
+        await self._threads.run(importlib.import_module, "._table", __package__)
+        import lancedb
+
+        options = {name: value.get_secret_value() for name, value in self._config.storage_options.items()}
+        connection = await lancedb.connect_async(
+            self._config.uri,
+            storage_options=options or None,
+            read_consistency_interval=timedelta(0),  # Otherwise other processes' writes are not seen.
+            session=lancedb.Session(_CACHE_BYTES, _CACHE_BYTES // 8),
+        )
+        # Of two first calls, one connection is kept: each has its own `memory://`.
+        self._connection = self._connection or connection
+        return self._connection

@@ -1,0 +1,142 @@
+"""One index of passages, as a Lance table."""
+
+import math
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from lancedb.index import FTS, BTree, IvfSq
+
+from _kit_core.errors import UnsupportedError
+
+from ._filters import in_view, one_of
+from ._protocol import PartitionView, Passage, PassageMatch, PassageQuery
+from ._search import search_table, vectors_of
+from ._terms import passage_terms
+
+FORMAT_VERSION = 1
+_FORMAT_KEY = b"agents_kit.format"
+_VECTOR_INDEX = "vectors_"  # Followed by the number of clusters.
+_EXACT_SEARCH_ROWS = 4096
+_MAX_UNINDEXED_ROWS = 128
+_MAX_VERSIONS = 48
+_FRAGMENT_ROWS = 32_768
+_VALUES_PER_FILTER = 4096
+
+
+class PassageTable:
+    def __init__(self, table: Any, schema: Any) -> None:
+        self._table = table
+        self._schema = schema
+
+    @classmethod
+    async def create(cls, connection: Any, name: str, dimension: int) -> Self:
+        fields = [
+            *((column, pa.string()) for column in ("partition", "group", "digest", "terms", "payload")),
+            ("generation", pa.int64()),
+            ("position", pa.int32()),
+            ("tags", pa.list_(pa.string())),
+            *([("vector", pa.list_(pa.float32(), dimension))] if dimension else []),
+        ]
+        schema = pa.schema(fields, metadata={_FORMAT_KEY: str(FORMAT_VERSION)})
+        table = cls(await connection.create_table(name, schema=schema), schema)
+        await table._index_terms()
+        await table._table.create_index("partition", config=BTree())
+        return table
+
+    @classmethod
+    async def open(cls, connection: Any, name: str) -> Self:
+        table = await connection.open_table(name)
+        schema = await table.schema()
+        if (version := int(schema.metadata[_FORMAT_KEY])) > FORMAT_VERSION:
+            raise UnsupportedError(
+                f"The knowledge index has format {version}, and this agents-kit reads up to "
+                f"{FORMAT_VERSION}. Upgrade agents-kit."
+            )
+        return cls(table, schema)
+
+    def rows(self, passages: Sequence[Passage]) -> Any:
+        """Prepare passages for `add`. This blocks."""
+        columns: dict[str, Any] = {"terms": [passage_terms(passage.text) for passage in passages]}
+        if "vector" in self._schema.names:
+            numbers = np.array([passage.vector for passage in passages], np.float32).ravel()
+            columns["vector"] = pa.FixedSizeListArray.from_arrays(
+                numbers, type=self._schema.field("vector").type
+            )
+        for name in set(self._schema.names) - set(columns):
+            columns[name] = [getattr(passage, name) for passage in passages]
+        return pa.table(columns, schema=self._schema)
+
+    async def add(self, rows: Any) -> None:
+        await self._table.add(rows)
+
+    async def delete(self, partition: str, groups: Collection[str] | None, generations: range | None) -> None:
+        condition = one_of("partition", [partition])
+        if generations is not None:
+            condition += f" AND generation >= {generations.start} AND generation < {generations.stop}"
+        if groups is None:
+            await self._table.delete(condition)
+        for page in _pages(groups or ()):
+            await self._table.delete(f"{condition} AND {one_of('group', page)}")
+
+    async def count(self, view: PartitionView) -> int:
+        return int(await self._table.count_rows(in_view(view)))
+
+    async def vectors(self, partition: str, digests: Collection[str]) -> dict[str, Sequence[float]]:
+        found: dict[str, Sequence[float]] = {}
+        for page in _pages(digests):
+            condition = f"{one_of('partition', [partition])} AND {one_of('digest', page)}"
+            rows = await self._table.query().where(condition).select(["digest", "vector"]).to_arrow()
+            found.update(zip(rows["digest"].to_pylist(), vectors_of(rows), strict=True))
+        return found
+
+    async def search(self, query: PassageQuery) -> list[PassageMatch]:
+        return await search_table(self._table, query)
+
+    async def maintain(self, erase: bool) -> None:
+        indexes = {index.name: index for index in await self._table.list_indices()}
+        behind = indexes["terms_idx"].num_unindexed_rows > _MAX_UNINDEXED_ROWS
+        if not (erase or behind or len(await self._table.list_versions()) > _MAX_VERSIONS):
+            return
+        await self._compact(deleted_share=0.0 if erase else 0.1)
+        if erase:
+            await self._index_terms()  # The old one still lists the words of deleted passages.
+        retrained = "vector" in self._schema.names and await self._index_vectors(indexes)
+        if erase or retrained:
+            await self._compact(deleted_share=0.1)
+
+    async def _compact(self, deleted_share: float) -> None:
+        """Old versions go at once: writers take turns, and a reader that loses its version tries again."""
+        options = {
+            "target_rows_per_fragment": _FRAGMENT_ROWS,
+            "materialize_deletions_threshold": deleted_share,
+            "num_threads": 1,
+            "batch_size": 1024,
+        }
+        await self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), compaction_options=options)
+
+    async def _index_terms(self) -> None:
+        config = FTS(
+            base_tokenizer="icu/split", remove_stop_words=False, max_token_length=256, memory_limit=128
+        )
+        await self._table.create_index("terms", config=config, replace=True)
+
+    async def _index_vectors(self, indexes: Collection[str]) -> bool:
+        """Cluster the vectors once exact search gets slow, and again after each fourfold growth."""
+        rows = await self._table.count_rows()
+        clusters = math.isqrt(rows) // 2
+        current = next((name for name in indexes if name.startswith(_VECTOR_INDEX)), None)
+        if rows < _EXACT_SEARCH_ROWS or (current and clusters < 2 * int(current.removeprefix(_VECTOR_INDEX))):
+            return False
+        if current:
+            await self._table.drop_index(current)
+        config = IvfSq(distance_type="cosine", num_partitions=clusters, sample_rate=128, max_iterations=20)
+        await self._table.create_index("vector", config=config, name=f"{_VECTOR_INDEX}{clusters}")
+        return True
+
+
+def _pages(values: Collection[str]) -> list[list[str]]:
+    listed = list(values)
+    return [listed[at : at + _VALUES_PER_FILTER] for at in range(0, len(listed), _VALUES_PER_FILTER)]
