@@ -8,11 +8,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-# The ignore files that apply to a folder, innermost first, each with the prefix of the paths it governs.
-_Rules = tuple[tuple[str, GitIgnoreSpec], ...]
+
+class _Rule(NamedTuple):
+    """One line of an ignore file."""
+
+    prefix: str  # Of the paths that the file governs.
+    pattern: re.Pattern[str]
+    ignores: bool
+    only_folders: bool
+
+
+_Rules = tuple[_Rule, ...]  # Strongest first.
 
 
 class WalkedFile(NamedTuple):
@@ -94,7 +102,7 @@ class _Walk:
             return None if left_out else WalkedFile(relative, path, error)
         if stat.S_ISREG(status.st_mode):
             return None if _is_ignored(rules, relative) else WalkedFile(relative, path, status)
-        if stat.S_ISDIR(status.st_mode) and not _is_ignored(rules, f"{relative}/"):
+        if stat.S_ISDIR(status.st_mode) and not _is_ignored(rules, relative, is_folder=True):
             waiting = self._linked_folders if entry.is_symlink() else self._folders
             waiting.append(_Folder(target, f"{relative}/", rules))
         return None
@@ -103,11 +111,13 @@ class _Walk:
         return target.is_relative_to(self.root) and not any(map(target.is_relative_to, self._skip))
 
 
-def _is_ignored(rules: _Rules, relative: str) -> bool:
-    for prefix, spec in rules:
-        verdict = spec.check_file(relative.removeprefix(prefix)).include
-        if verdict is not None:
-            return verdict
+def _is_ignored(rules: _Rules, relative: str, *, is_folder: bool = False) -> bool:
+    for rule in rules:
+        match = (is_folder or not rule.only_folders) and rule.pattern.search(relative[len(rule.prefix) :])
+        # A pathspec pattern also matches all below a folder that it names, and then fills its one group.
+        # Git judges each name on its own, which is what lets a later rule take a folder back.
+        if match and match.lastindex is None:
+            return rule.ignores
     return False
 
 
@@ -119,12 +129,15 @@ def _with_ignore_file(rules: _Rules, folder: Path, prefix: str) -> _Rules:
         lines = path.read_text("utf-8-sig", "surrogateescape").splitlines()
     except OSError:
         return rules
-    return ((prefix, GitIgnoreSpec(list(_patterns(lines)))), *rules)
+    return (*filter(None, (_rule(line, prefix) for line in reversed(lines))), *rules)
 
 
-def _patterns(lines: list[str]) -> Iterator[GitIgnoreSpecPattern]:
-    for line in lines:
-        try:
-            yield GitIgnoreSpecPattern(line)
-        except (ValueError, re.error):  # Git, too, passes over a malformed line.
-            continue
+def _rule(line: str, prefix: str) -> _Rule | None:
+    only_folders = line.rstrip().endswith("/")
+    try:
+        parsed = GitIgnoreSpecPattern(line.rstrip().removesuffix("/") if only_folders else line)
+    except (ValueError, re.error):  # Git, too, passes over a malformed line.
+        return None
+    if parsed.regex is None or parsed.include is None:
+        return None
+    return _Rule(prefix, parsed.regex, parsed.include, only_folders)

@@ -17,6 +17,7 @@ _CountTokens = Callable[[str], int]
 
 _MAX_CHARACTERS_PER_TOKEN = 7
 _MAX_HEADING_CHARACTERS = 120
+_FRAGMENT_CHARACTERS = 100
 _JOINT_TOKENS = 2  # For whatever joins the heading to the text.
 
 # Each pattern ends where a chunk may end.
@@ -58,13 +59,13 @@ def chunk_document(document: Document, *, max_tokens: int, count_tokens: _CountT
 
 
 def _sections(blocks: Sequence[Block]) -> Iterator[tuple[list[str], list[Block]]]:
-    """Yield each section with its heading path. A heading without text of its own joins the next section."""
+    """Yield each section with its heading path. Bare headings and a short preamble join the next one."""
     for _, blocks_of_place in groupby(blocks, key=lambda block: block.place):
         path: list[Block] = []
         section: list[Block] = []
         for block in blocks_of_place:
             if block.kind == "heading":
-                if section and section[-1].kind != "heading":
+                if section and section[-1].kind != "heading" and (path or not _is_fragment(section)):
                     yield _heading_names(path), section
                     section = []
                 path = [*(outer for outer in path if outer.level < block.level), block]
@@ -72,6 +73,10 @@ def _sections(blocks: Sequence[Block]) -> Iterator[tuple[list[str], list[Block]]
                 section.append(block)
         if section:
             yield _heading_names(path), section
+
+
+def _is_fragment(blocks: list[Block]) -> bool:
+    return sum(len(block.text) for block in blocks) < _FRAGMENT_CHARACTERS
 
 
 def _heading_names(path: list[Block]) -> list[str]:

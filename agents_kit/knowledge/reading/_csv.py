@@ -32,12 +32,13 @@ def _rows(text: str, separator: str) -> Iterator[list[str]]:
 
 
 def _separator(sample: str) -> str:
-    """The separator that gives the most rows of one width."""
-    votes = {_NO_SEPARATOR: 0.0}
+    """The separator that gives the largest share of rows of one width, and leaves the fewest quotes."""
+    scores = {_NO_SEPARATOR: (0.0, 0)}
     for separator in _SEPARATORS:
-        widths = Counter(len(row) for row in islice(_rows(sample, separator), 200) if row)
-        unsplit = widths.pop(1, 0)
+        rows = [row for row in islice(_rows(sample, separator), 200) if row]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        regular, unsplit = max(widths.values(), default=0), len(rows) - widths.total()
         # Titles and notes are unsplit too, but a separator that splits few rows is just punctuation.
-        if widths and (widths.total() >= unsplit or (max(widths.values()) > 1 and unsplit <= 4)):
-            votes[separator] = max(widths.values()) + widths.total() / 1000
-    return max(votes, key=votes.__getitem__)
+        if regular and (widths.total() >= unsplit or (regular > 1 and unsplit <= 4)):
+            scores[separator] = (regular / len(rows), -sum(cell.count('"') for row in rows for cell in row))
+    return max(scores, key=scores.__getitem__)

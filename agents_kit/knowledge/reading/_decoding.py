@@ -29,11 +29,14 @@ _SUPERSETS = {
 }
 _SAMPLE_SIZE = 32_768
 _FROM_NON_ASCII = re.compile(rb"[\x80-\xff][^\r\n]{0,200}[^\s]{0,4000}")
-# What Western text looks like in cp1252: few high bytes in a row, and symbols only outside words.
+# What cp1252 seldom holds: long runs of accents, rare letters, and capitals or symbols inside a word.
 _NOT_WESTERN = re.compile(
-    rb"[\x80-\xff]{4}|[\xc0-\xff]{3}|[\x81\x8d\x8f\x90\x9d]|[a-z][\xc0-\xd6\xd8-\xde]"
+    rb"[\x80-\xff]{4}|[\xc0-\xff]{3}|[\x81\x8a\x8d-\x90\x9a\x9d-\x9f\xf0\xfd\xfe]|\xf8[\xe0-\xff]"
+    rb"|[a-z][\xc0-\xd6\xd8-\xde]"
     rb"|[A-Za-z][\x80-\x84\x86-\x89\x8b\x98\x9b\xa1-\xac\xaf-\xb3\xb5\xb6\xb8-\xbf\xd7\xf7]+[A-Za-z]"
 )
+_RARE_CODE_PAGE = re.compile(r"cp7|cp8(?!50|66|74)|mac-(?!roman|cyrillic)|hp-|iso8859-(?:3|4|10|14|16)")
+_WESTERN_HEAD_START = 0.035  # About the confidence that the detector has in a guess from names and numbers.
 _CONTROL = frozenset({"Cc"})
 _TEXT_CONTROLS = frozenset("\a\b\t\n\v\f\r\x1a\x1b\x85")
 
@@ -143,11 +146,9 @@ def _guesses(sample: bytes) -> list[str]:
         compat_names=False,
     )
     scores = {guess["encoding"]: guess["confidence"] for guess in ranked if guess["encoding"]}
+    scores |= {name: score / 2 for name, score in scores.items() if _RARE_CODE_PAGE.match(name)}
     # A few accents say little, so the commonest code page wins unless another is clearly better.
     if "cp1252" in scores and not _NOT_WESTERN.search(sample):
-        scores["cp1252"] *= 1 + WESTERN_BONUS / max(1, len(set(sample) - set(range(128))))
+        scores["cp1252"] += _WESTERN_HEAD_START
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:3]
     return [_SUPERSETS.get(codecs.lookup(name).name, name) for name in best]
-
-
-WESTERN_BONUS = 0.5

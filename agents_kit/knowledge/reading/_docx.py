@@ -118,7 +118,7 @@ def _paragraph(paragraph: Element, text: str, levels: dict[str | None, int]) -> 
 def _text(paragraph: Element) -> str:
     pieces = _outermost(paragraph, _TEXT_BOX, *_TEXT_TAGS, *_CHARACTERS)
     return "".join(
-        (e.text or "") if e.tag in _TEXT_TAGS else _CHARACTERS.get(e.tag, "") for e in pieces
+        (e.text or "") if e.tag in _TEXT_TAGS else _CHARACTERS.get(str(e.tag), "") for e in pieces
     ).strip()
 
 

@@ -83,6 +83,8 @@ def text_format(text: str, name: str, media_type: str | None) -> TextFormat:
     named = stated or _BY_SUFFIX.get(_suffix(name))
     if named != "code" and _HTML_START.match(text[:2048]):
         return "HTML"
+    if named == "JSON Lines" and text.startswith(("[\n", "{\n")):
+        return "JSON"
     if named is None and text.lstrip().startswith("{") and '"nbformat"' in text:
         return "JSON"
     return named or ("code" if text.startswith("#!") else "text")

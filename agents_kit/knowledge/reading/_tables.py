@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ._document import Block
+from ._document import Block, BlockKind
 from ._limits import check_text_size
 
 SEPARATOR = " | "
@@ -32,7 +32,7 @@ def table_blocks(
         lines.append(_labelled_line(row, header) if is_wide else _line(row, columns))
         size += len(lines[-1])
         check_text_size(size)
-    kind = "lines" if is_wide or len(columns) == 1 else "table"
+    kind: BlockKind = "lines" if is_wide or len(columns) == 1 else "table"
     yield Block(text="\n".join(lines), place=place, kind=kind, row=top + 1 if numbered else 0)
 
 

@@ -1,0 +1,78 @@
+import pytest
+
+from agents_kit.errors import InvalidInputError
+from agents_kit.knowledge.reading import Document, read_document
+from tests.knowledge.reading.samples import text_of
+
+RUSSIAN = "Возврат товара возможен в течение тридцати дней со дня покупки при наличии чека."
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Le remboursement est effectué dès réception du colis, à nos frais."),
+        ("cp1252", "Müller Köln\nAndré Genève\nÅsa Malmö"),
+        ("cp1252", "Größe 5 €"),
+        ("cp1252", "It’s “only” £5"),
+        ("cp1250", "Zwrot pieniędzy następuje w ciągu trzydziestu dni od złożenia zamówienia."),
+        ("cp1251", RUSSIAN),
+        ("koi8_r", RUSSIAN),
+        ("mac_cyrillic", RUSSIAN),
+        ("cp932", "担当の髙橋さんが、返品の手続きについて説明します。"),
+        ("iso2022_jp", "返品の手続きについて説明します。"),
+        ("big5", "顧客可以在購買後三十天內申請退款，並須出示發票。"),
+        ("gb2312", "顾客可以在购买后三十天内申请退款，并须出示发票。"),
+        ("cp949", "구매 후 삼십 일 이내에 환불을 신청할 수 있습니다."),
+    ],
+)
+def test_legacy_code_pages_are_detected(encoding, text):
+    assert text_of(text.encode(encoding), "note.txt") == text
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"]
+)
+def test_line_ends_and_encoding_do_not_change_the_document(encoding, line_end):
+    text = "# Café\n\nLe goût du café\nest très amer.\n\n## Thé\n\nPlus léger.\n"
+    other = text.replace("\n", line_end).encode(encoding)
+    assert read_document(other, name="a.md") == read_document(text.encode(), name="a.md")
+
+
+def test_a_gb2312_csv_is_read():
+    assert text_of("姓名,城市\n张三,北京\n".encode("gb2312"), "a.csv") == "姓名 | 城市\n张三 | 北京"
+
+
+def test_the_encoding_is_found_after_a_long_ascii_start():
+    assert text_of(b"plain line\n" * 30_000 + RUSSIAN.encode("cp1251"), "a.txt").endswith(RUSSIAN)
+
+
+def test_an_explicit_encoding_wins():
+    assert text_of("é".encode(), "a.txt", encoding="cp1252") == "Ã©"
+
+
+@pytest.mark.parametrize(("encoding", "cause"), [("klingon", "Unknown encoding"), ("ascii", "not text in")])
+def test_a_wrong_explicit_encoding_is_refused(encoding, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        read_document("é".encode(), name="a.txt", encoding=encoding)
+
+
+def test_a_declared_encoding_is_used():
+    assert text_of('<meta charset="koi8-r"><p>да'.encode("koi8_r"), "a.html") == "да"
+
+
+def test_utf8_that_was_cut_short_is_still_utf8():
+    assert text_of((RUSSIAN + "я").encode()[:-1], "a.txt") == RUSSIAN + "\ufffd"
+
+
+def test_composed_and_decomposed_accents_give_the_same_text():
+    assert text_of("cafe\u0301", "a.txt") == "café"
+
+
+def test_symbols_from_an_icon_font_are_text():
+    assert text_of("\uf0b7 one\n\uf0b7 two\n\uf0b7 three", "a.txt").endswith("three")
+
+
+def test_a_lone_surrogate_can_be_stored():
+    document = read_document(rb'{"half \udc00": "a \ud83d b"}', name="a.json")
+    assert Document.model_validate_json(document.model_dump_json()).blocks[0].text == "half �: a � b"

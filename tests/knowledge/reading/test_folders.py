@@ -1,0 +1,85 @@
+import os
+import sys
+
+import pytest
+
+from agents_kit._ignore import walk_files
+from agents_kit.knowledge.reading import MAX_FILE_BYTES, walk_folder
+
+
+def make(folder, *names, **ignore_files):
+    files = dict.fromkeys(names, "text")
+    files |= {f"{'.' if under == 'top' else under}/.gitignore": text for under, text in ignore_files.items()}
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def ids(folder, skip=()):
+    return [found.source_id for found in walk_folder(folder, skip=skip)]
+
+
+def test_files_come_in_a_stable_order_with_their_size_and_time(tmp_path):
+    make(tmp_path, "b/z.md", "z.md", "a/b/c.md", "a/d.md", "a.md")
+    assert ids(tmp_path) == ["a.md", "z.md", "a/d.md", "a/b/c.md", "b/z.md"]
+    first = next(walk_folder(tmp_path))
+    assert (first.size, first.mtime_ns, first.error) == (4, first.path.stat().st_mtime_ns, None)
+
+
+def test_nested_ignore_files_work_as_in_git(tmp_path):
+    names = ["a.log", "top.md", "build/kept.md", "sub/b.log", "sub/keep.log", "sub/top.md", "sub/own.md"]
+    rules = "\ufeff*.log\r\n/top.md\r\nbuild/\r\n!build/kept.md\r\n!\r\nbad\\"
+    make(tmp_path, *names, "sub/build", "own.md", top=rules, sub="!keep.log\n/own.md")
+    assert ids(tmp_path) == ["own.md", "sub/build", "sub/keep.log", "sub/top.md"]
+
+
+def test_an_allow_list_works_as_in_git(tmp_path):
+    make(tmp_path, "a.md", "a.txt", "sub/b.md", "sub/b.txt", top="*\n!*/\n!*.md")
+    assert ids(tmp_path) == ["a.md", "sub/b.md"]
+
+
+def test_a_file_can_be_taken_back_from_a_folder_whose_contents_are_ignored(tmp_path):
+    make(tmp_path, "data/a.md", "data/keep.md", top="data/**\n!data/keep.md")
+    assert ids(tmp_path) == ["data/keep.md"]
+
+
+def test_a_folder_that_is_taken_back_is_walked(tmp_path):
+    make(tmp_path, "build/a.md", "sub/build/b.md", "sub/build/c.log", top="build/\n*.log", sub="!build/")
+    assert ids(tmp_path) == ["sub/build/b.md"]
+
+
+def test_hidden_skipped_and_special_files_are_left_out(tmp_path):
+    root = tmp_path / ".hidden-root"
+    make(root, "a.md", ".env", ".git/config", "~$a.docx", "Thumbs.db", "store/state.db")
+    os.mkfifo(root / "pipe")
+    (root / "state").symlink_to("store/state.db")
+    assert ids(root, skip=[root / "store"]) == ["a.md"]
+
+
+def test_links_are_followed_only_inside_the_folder_and_never_in_circles(tmp_path):
+    make(tmp_path, "outside/secret.md", "root/docs/a.md", "root/.versions/2/b.md")
+    root = tmp_path / "root"
+    links = {"out": "../outside", "out.md": "../outside/secret.md", "docs/up": "..", "loop": "loop"}
+    for name, target in (links | {"alias": "docs", "in.md": "docs/a.md", "latest": ".versions/2"}).items():
+        (root / name).symlink_to(target)
+    assert ids(root) == ["in.md", "docs/a.md", "latest/b.md"]
+
+
+def test_what_cannot_be_read_is_reported(tmp_path):
+    (tmp_path / "broken").symlink_to("gone")
+    with (tmp_path / "huge.txt").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    broken, huge = walk_folder(tmp_path)
+    assert "cannot be read" in broken.error
+    assert "too large" in huge.error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_can_be_stored(tmp_path):
+    make(tmp_path, os.fsdecode(b"caf\xe9.md"))
+    assert ids(tmp_path) == ["caf\\xe9.md"]
+
+
+def test_a_walk_from_a_subfolder_obeys_the_ignore_files_above_it(tmp_path):
+    make(tmp_path, "a.md", "sub/.env", "sub/b.log", "sub/.git/config", top="*.log")
+    assert [f.relative for f in walk_files(tmp_path, under=tmp_path / "sub", hidden=True)] == ["sub/.env"]
