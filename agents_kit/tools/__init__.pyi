@@ -7,3 +7,7 @@ from ._tool import Tool as Tool
 from ._tool import ToolError as ToolError
 from ._tool import ToolResult as ToolResult
 from ._tool import ToolsetBackend as ToolsetBackend
+from .coding._tools import coding_tools as coding_tools
+from .mcp._toolset import McpToolset as McpToolset
+from .mcp._toolset import mcp_tools as mcp_tools
+from .sql._tool import sql_tool as sql_tool

@@ -4,6 +4,8 @@ A path is resolved and checked first, and then opened one folder at a time witho
 A link that is swapped in between the two makes the opening fail.
 """
 
+from __future__ import annotations
+
 import errno
 import hashlib
 import os
@@ -11,12 +13,15 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING
 
 from _kit_core.errors import ConflictError, IntegrationError, InvalidInputError, LimitError, NotFoundError
-from agents_kit._workspace_values import WorkspaceContext
 from agents_kit.tools._reach import Reach
+
+if TYPE_CHECKING:
+    from agents_kit._workspace_values import WorkspaceContext
 
 MAX_FILE_BYTES = 64 * 2**20
 """The largest file that is read whole."""
@@ -67,7 +72,7 @@ def read_bytes(target: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 @contextmanager
-def open_file(target: Path) -> Iterator[BinaryIO]:
+def open_file(target: Path) -> Iterator[BufferedReader]:
     """Open a resolved path for reading, if it is a regular file."""
     with explained(target):
         with open_folder(target.parent) as folder:
@@ -147,7 +152,7 @@ def _sha(content: bytes | None) -> str | None:
 def _digest(target: Path) -> str | None:
     try:
         with open_file(target) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except NotFoundError:
         return None
     except InvalidInputError:

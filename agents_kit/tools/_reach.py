@@ -1,12 +1,16 @@
 """Which paths a workspace's tools may read and write."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from _kit_core.errors import InvalidConfigError, InvalidInputError
-from agents_kit._workspace_values import WorkspaceContext, WorkspaceRoot
+
+if TYPE_CHECKING:  # Worker processes import this module, and start faster without pydantic.
+    from agents_kit._workspace_values import WorkspaceContext, WorkspaceRoot
 
 Access = Literal["read_only", "read_write", "private"]
 
@@ -21,7 +25,6 @@ class Reach:
     def __init__(self, context: WorkspaceContext, private_paths: Iterable[Path]) -> None:
         if context.cwd is None:
             raise InvalidConfigError("This workspace has no folder. Give it one, with root=.")
-        self.context = context
         self.cwd = real(context.cwd)
         self.zones: dict[Path, Access] = _root_zones(context) | dict.fromkeys(private_paths, "private")
         """The innermost zone that holds a path decides on it."""

@@ -39,6 +39,7 @@ _LABELLED = {
     "SECRET_ACCESS_KEY": _AWS_SECRET,
     "SecretAccessKey": _AWS_SECRET,
 }
+_SECRET_NAME = r"(?i)KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|(?:^|_)(?:AUTH|PASS|PAT|DSN)$|_PWD$"
 _PRIVATE_KEY = r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)((?:[^-]|-(?!----)){1,16384}+)"
 _KEY_LINE = r"(?m)[A-Za-z0-9+/]{16,}+=*|^[ \t]*+[A-Za-z0-9+/]++=*(?=\r?$)|(?<=\\n)[A-Za-z0-9+/]++=*(?=\\n)"
 
@@ -59,6 +60,11 @@ def redact(text: str, secrets: Collection[str]) -> str:
         if literal in text:
             text = re.sub(literal + rest, rf"{literal}\g<label>{MARKER}", text)
     return text
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    """Whether an environment variable looks as if it held a credential."""
+    return bool(re.search(_SECRET_NAME, name)) or redact(value, ()) != value
 
 
 def overwrites_secret(before: str, after: str, hide: Callable[[str], str]) -> bool:

@@ -1,0 +1,1 @@
+from ._toolset import ToolsetConformance as ToolsetConformance

@@ -1,0 +1,177 @@
+"""`bash`, `bash_input` and `bash_output`."""
+
+import asyncio
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from _kit_core.text import well_formed
+from agents_kit.tools._builtin import reach_of, with_notes
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._reach import Reach
+from agents_kit.tools._tool import ToolError, ToolResult, result_of
+from agents_kit.tools.coding._commands import Command, Commands
+from agents_kit.tools.coding._reading import Count
+from agents_kit.tools.coding._sandbox import sandbox_prefix, sandboxed_environment, unconfined_environment
+from providers_kit import Text
+
+DEFAULT_TIMEOUT = 120
+MAX_COMMAND_BYTES = 120_000
+"""Linux takes no argument of 128 KiB."""
+_PROGRESS_SECONDS = 0.25
+_SETTLE_SECONDS = 0.05
+_INPUT_SECONDS = 10
+
+Wait = Annotated[float, Field(ge=0, le=600)]
+
+
+@dataclass(frozen=True)
+class Shell:
+    env: Mapping[str, str] = field(repr=False)
+
+    async def bash(
+        self,
+        ctx: ToolContext,
+        command: str,
+        timeout: Annotated[float, Field(gt=0)] | None = None,
+        background: bool = False,
+    ) -> ToolResult:
+        """Run a command in a new bash shell, in the working folder. Long output is cut to its end.
+
+        Every process that it starts ends with it, so set background for a server or a watcher.
+
+        Args:
+            command: The command line or script.
+            timeout: Seconds until it is stopped. By default 120, and no limit in the background.
+            background: Return at once, with an id for bash_output and bash_input.
+        """
+        command = well_formed(command)
+        if len(command.encode()) > MAX_COMMAND_BYTES:
+            raise ToolError(f"The command passes {MAX_COMMAND_BYTES:,} bytes. Put it in a file and run that.")
+        reach = await reach_of(ctx)
+        commands = ctx._host.resource(Commands)
+        rules = ctx.workspace.context
+        scratch = None if rules.sandbox == "full_access" else await commands.scratch()
+        prefix, env = await asyncio.to_thread(_launcher, reach, scratch, rules.network)
+        job = Command(ctx, command, background=background)
+        timeout = timeout or (None if background else DEFAULT_TIMEOUT)
+        commands.start(job, [*prefix, "-c", command], {**env, **self.env}, reach.cwd, timeout)
+        try:
+            await (job.started.wait() if background else _report_until_ended(ctx, job))
+        except BaseException:
+            await commands.stop(job)
+            raise
+        if job.failure:
+            raise job.failure
+        if background:
+            return result_of(f'Started with id "{job.id}". Read it with bash_output.')
+        text, was_cut = await _news(ctx, job)
+        if not was_cut:
+            commands.forget(job)
+        text = with_notes(text, job.status if job.exit_code != 0 else "") or "[No output.]"
+        return ToolResult(
+            content=(Text(text=text),), is_error=job.exit_code != 0, outcome_unknown=job.exit_code is None
+        )
+
+
+async def bash_output(ctx: ToolContext, id: str, wait: Wait = 1, offset: Count | None = None) -> str:
+    """Get the new output and the state of a background command, or page through output that was cut.
+
+    Args:
+        id: The id that bash gave.
+        wait: The most seconds to wait for new output or for the command to end.
+        offset: Show the output from this line on, counted from 1, instead of what is new.
+    """
+    job = ctx._host.resource(Commands).get(id)
+    if offset is None:
+        return await _await_news(ctx, job, wait)
+    snapshot = await asyncio.to_thread(job.output.freeze(ctx._host.redact, finished=job.ended.is_set()))
+    return with_notes(snapshot.page(offset - 1), job.status)
+
+
+async def bash_input(
+    ctx: ToolContext, id: str, input: str = "", close: bool = False, kill: bool = False, wait: Wait = 1
+) -> str:
+    """Write to the stdin of a background command, or stop it. Returns its new output.
+
+    Args:
+        id: The id that bash gave.
+        input: Sent as it is, so end a line with a line break.
+        close: Close stdin afterwards.
+        kill: Stop the command and all its processes.
+        wait: The most seconds to wait for an answer.
+    """
+    commands = ctx._host.resource(Commands)
+    job = commands.get(id)
+    if kill:
+        await commands.stop(job)
+    elif job.rules != ctx.workspace.context:
+        raise ToolError("The workspace's limits changed since this command began. Kill it and run it again.")
+    else:
+        await _send(job, well_formed(input).encode(), close=close)
+    return await _await_news(ctx, job, wait)
+
+
+def _launcher(reach: Reach, scratch: Path | None, network: bool) -> tuple[list[str], dict[str, str]]:
+    """The command line that starts a shell, and its environment. Without `scratch` it is unconfined."""
+    if not reach.cwd.is_dir():
+        raise ToolError(f"The working folder {reach.cwd} does not exist. Create it first.")
+    shell = shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
+    if scratch is None:
+        return [shell], unconfined_environment()
+    return [*sandbox_prefix(reach, scratch, network=network), shell], sandboxed_environment(network=network)
+
+
+async def _send(job: Command, data: bytes, *, close: bool) -> None:
+    if job.ended.is_set() or job.stdin is None or job.stdin.is_closing():
+        raise ToolError(f"The command takes no more input. {job.status}")
+    try:
+        job.stdin.write(data)
+        await asyncio.wait_for(job.stdin.drain(), _INPUT_SECONDS)
+    except TimeoutError:
+        raise ToolError("The command is not reading. The input stays queued, so do not repeat it.") from None
+    except ConnectionError:
+        raise ToolError("The command closed its stdin. Check on it with bash_output.") from None
+    if close:
+        job.stdin.close()
+
+
+async def _report_until_ended(ctx: ToolContext, job: Command) -> None:
+    while not await _happens(job.ended, _PROGRESS_SECONDS):
+        if job.changed.is_set():
+            job.changed.clear()
+            if lines := job.output.freeze(ctx._host.redact, finished=False, last=2**16)().lines:
+                ctx.progress(lines[-1][-500:])
+
+
+async def _await_news(ctx: ToolContext, job: Command, wait: float) -> str:
+    if job.output.size == job.bytes_seen and not job.ended.is_set():
+        job.changed.clear()
+        await _happens(job.changed, wait)
+    await _happens(
+        job.ended, min(wait, _SETTLE_SECONDS)
+    )  # Output comes in bursts, often just before the end.
+    status = job.status
+    text, _ = await _news(ctx, job)
+    return with_notes(text or "[No new output.]", status)
+
+
+async def _news(ctx: ToolContext, job: Command) -> tuple[str, bool]:
+    """The output since the last look, and whether it was cut. An unfinished line comes again, whole."""
+    size = job.output.size
+    snapshot = await asyncio.to_thread(job.output.freeze(ctx._host.redact, finished=job.ended.is_set()))
+    since, job.bytes_seen = job.lines_seen, size
+    job.lines_seen = snapshot.end - (not snapshot.last_is_whole)
+    return snapshot.tail(since, job.id)
+
+
+async def _happens(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

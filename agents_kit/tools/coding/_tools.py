@@ -1,0 +1,39 @@
+"""The coding tools, declared."""
+
+from collections.abc import Mapping
+
+from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit.tools._builtin import check_seconds
+from agents_kit.tools._declare import tool
+from agents_kit.tools._tool import Tool
+from agents_kit.tools.coding._reading import ls, read
+from agents_kit.tools.coding._search import Search
+from agents_kit.tools.coding._shell import Shell, bash_input, bash_output
+from agents_kit.tools.coding._writing import edit, write
+
+
+def coding_tools(*, env: Mapping[str, str] | None = None, search_timeout: float = 30) -> list[Tool]:
+    """`read`, `write`, `edit`, `bash`, `grep`, `find`, `ls`, `bash_input` and `bash_output`.
+
+    Args:
+        env: Variables that commands get beside the few that they inherit.
+        search_timeout: Seconds after which `grep` and `find` give up.
+    """
+    check_seconds("search_timeout", search_timeout)
+    shell, search = Shell(dict(env or {})), Search(search_timeout)
+    # Changes are sequential, since a model that edits a file and runs it in one reply means that order.
+    return [
+        tool(read, idempotent=True, tags=["read"]),
+        tool(write, approval=_is_unconfined, sequential=True, tags=["write"]),
+        tool(edit, approval=_is_unconfined, sequential=True, tags=["write"]),
+        tool(shell.bash, approval=_is_unconfined, sequential=True, tags=["shell"]),
+        tool(search.grep, idempotent=True, tags=["read"]),
+        tool(search.find, idempotent=True, tags=["read"]),
+        tool(ls, idempotent=True, tags=["read"]),
+        tool(bash_input, approval=_is_unconfined, sequential=True, tags=["shell"]),
+        tool(bash_output, idempotent=True, tags=["read", "shell"]),
+    ]
+
+
+def _is_unconfined(workspace: WorkspaceInfo) -> bool:
+    return workspace.context.sandbox == "full_access"

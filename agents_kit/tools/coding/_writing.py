@@ -1,0 +1,138 @@
+"""`write` and `edit`."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from _kit_core.errors import NotFoundError
+from _kit_core.tasks import finish
+from _kit_core.text import well_formed
+from agents_kit.tools._builtin import reach_of
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._files import explained, open_folder, read_bytes, replace_file
+from agents_kit.tools._reach import Reach
+from agents_kit.tools._redaction import MARKER, overwrites_secret
+from agents_kit.tools._tool import ToolError
+from agents_kit.tools.coding._text import decode, replace_exactly
+
+MAX_CHANGE_BYTES = 8 * 2**20
+"""The largest file that can be changed, since its old content is stored for `undo`."""
+_LOCK_SECONDS = 30
+
+
+async def write(ctx: ToolContext, path: str, content: str) -> str:
+    """Create a file, with any missing folders, or replace all of its content.
+
+    Args:
+        path: Relative to the working folder, or absolute.
+        content: The whole text of the file.
+    """
+    data = well_formed(content).encode()
+    await _change(ctx, path, lambda _: data, create=True)
+    return f"Wrote {len(data):,} bytes to {path}."
+
+
+async def edit(
+    ctx: ToolContext,
+    path: str,
+    old_string: Annotated[str, Field(min_length=1)],
+    new_string: str,
+    replace_all: bool = False,
+) -> str:
+    """Replace exact text in a file.
+
+    Args:
+        path: Relative to the working folder, or absolute.
+        old_string: The text to replace, with its whitespace. It must occur exactly once.
+        new_string: The text to put in its place.
+        replace_all: Replace every occurrence.
+    """
+
+    def apply(before: bytes | None) -> bytes:
+        if before is None:
+            raise ToolError(f"{path} does not exist. Check the path, or create it with write.")
+        if (file := decode(before)) is None:
+            raise ToolError(f"{path} is binary. Only text files can be edited.")
+        if MARKER in old_string and MARKER not in file.text:
+            raise ToolError(f"{MARKER} hides a secret and is not in the file. Edit the text around it.")
+        new = well_formed(new_string)
+        return file.encode(replace_exactly(file.text, old_string, new, everywhere=replace_all))
+
+    await _change(ctx, path, apply, create=False)
+    return f"Edited {path}."
+
+
+async def _change(
+    ctx: ToolContext, path: str, make: Callable[[bytes | None], bytes], *, create: bool
+) -> None:
+    reach = await reach_of(ctx)
+    target = await asyncio.to_thread(reach.resolve, path, write=True)
+    if create and path.endswith("/"):
+        raise ToolError(f"{path} names a folder. Name a file; its folders are made as needed.")
+    async with _locked_folder(target, reach if create else None) as folder:
+        before, after = await asyncio.to_thread(_prepare, ctx, target, make)
+        if after != before:
+            await ctx._host.record_change(target, before, after)
+            await finish(asyncio.to_thread(_commit, folder, target, before, after))
+
+
+@asynccontextmanager
+async def _locked_folder(target: Path, create_within: Reach | None) -> AsyncIterator[int]:
+    """Hold a file's folder against other conversations and processes. The file itself gets replaced."""
+    with ExitStack() as stack:
+
+        def enter() -> int:
+            with explained(target):
+                return stack.enter_context(open_folder(target.parent, create_within=create_within))
+
+        folder = await finish(asyncio.to_thread(enter))
+        deadline = asyncio.get_running_loop().time() + _LOCK_SECONDS
+        while not _try_lock(folder):
+            if asyncio.get_running_loop().time() > deadline:
+                raise ToolError(f"Another process keeps {target.parent} locked. Try again later.")
+            await asyncio.sleep(0.005)
+        yield folder
+
+
+def _try_lock(folder: int) -> bool:
+    import fcntl
+
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # Where the file system has no locks, `_commit` still checks for changes.
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _prepare(
+    ctx: ToolContext, target: Path, make: Callable[[bytes | None], bytes]
+) -> tuple[bytes | None, bytes]:
+    before = _content(target)
+    after = make(before)
+    if len(after) > MAX_CHANGE_BYTES:
+        raise ToolError(f"The file would pass the limit of {MAX_CHANGE_BYTES // 2**20} MiB. Split it.")
+    if before is not None and not os.access(target, os.W_OK):  # Replacing it would ignore its mode.
+        raise ToolError(f"{target} is write-protected. Change its mode first.")
+    old, new = decode(before or b""), decode(after)
+    if old and new and overwrites_secret(old.text, new.text, ctx._host.redact):
+        raise ToolError(f"This would put {MARKER} over a real secret. Use edit on the text around it.")
+    return before, after
+
+
+def _commit(folder: int, target: Path, before: bytes | None, after: bytes) -> None:
+    if _content(target) != before:
+        raise ToolError(f"Something else just changed {target}, so it was left alone. Read it again.")
+    with explained(target):
+        replace_file(folder, target.name, after)
+
+
+def _content(target: Path) -> bytes | None:
+    try:
+        return read_bytes(target, MAX_CHANGE_BYTES)
+    except NotFoundError:
+        return None

@@ -1,0 +1,213 @@
+"""`mcp_tools`: the tools of an MCP server, as a toolset."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import importlib
+import re
+import time
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError, KitError
+from _kit_core.extras import needs_extra
+from agents_kit.tools._builtin import check_seconds
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._invoke import unknown_outcome
+from agents_kit.tools._tool import Tool, ToolError, ToolResult
+from agents_kit.tools.mcp._server import Server, StrPath, locate
+from providers_kit import ToolSpec
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+    from agents_kit.tools.mcp._connection import Connection
+
+_LIST_SECONDS = 60
+"""How long a tool list is trusted, since not every server announces changes."""
+
+
+def mcp_tools(
+    server: str | Sequence[StrPath],
+    *,
+    prefix: str = "",
+    include: Collection[str] | None = None,
+    approval: bool | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: StrPath | None = None,
+    headers: Mapping[str, str] | None = None,
+    timeout: float = 300,
+    connect_timeout: float = 60,
+) -> McpToolset:
+    """The tools of an MCP server, which is started or contacted when they are first needed.
+
+    Args:
+        server: A command that serves on stdio, or the URL of a streamable HTTP server.
+        prefix: With "docs", the server's `search` is offered as `docs_search`.
+        include: Offer only these tools, by the server's names for them.
+        approval: Whether calls need approval. By default all do but those the server marks read-only.
+        env: Variables for a command, which inherits little more than HOME and PATH.
+        cwd: The folder in which a command starts.
+        headers: HTTP headers for a URL.
+        timeout: Seconds after which a call is given up, with its outcome unknown.
+        connect_timeout: Seconds for the server to start, and to list its tools.
+    """
+    check_seconds("timeout", timeout)
+    check_seconds("connect_timeout", connect_timeout)
+    if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
+        raise InvalidConfigError(f"Models do not accept {prefix!r}. Use up to 32 letters, digits, _ and -.")
+    return McpToolset(
+        locate(server, env or {}, cwd, headers or {}),
+        prefix=prefix if prefix[-1:] in ("", "_", "-") else f"{prefix}_",
+        include=[include] if isinstance(include, str) else include,
+        approval=approval,
+        timeout=timeout,
+        connect_timeout=connect_timeout,
+    )
+
+
+class McpToolset:
+    """What `mcp_tools` returns. A server that has died is started again when it is next needed."""
+
+    def __init__(
+        self,
+        server: Server,
+        *,
+        prefix: str,
+        include: Collection[str] | None,
+        approval: bool | None,
+        timeout: float,
+        connect_timeout: float,
+    ) -> None:
+        self._server = server
+        self._prefix = prefix
+        self._include = include
+        self._approval = approval
+        self._timeout = timeout
+        self._connect_timeout = connect_timeout
+        self._connection: Connection | None = None
+        self._closed = False
+        self._listing = asyncio.Lock()
+        self._listed: list[types.Tool] | None = None
+        self._tools: Sequence[Tool] = ()
+        self._trusted_until = 0.0
+
+    async def list_tools(self) -> Sequence[Tool]:
+        async with self._listing:
+            connection, _ = await self._connect()
+            if connection.tools_changed or time.monotonic() >= self._trusted_until:
+                connection.tools_changed = False
+                if (listed := await self._list()) != self._listed:
+                    self._tools, self._listed = self._declare_all(listed), listed
+                self._trusted_until = time.monotonic() + _LIST_SECONDS
+            return self._tools
+
+    async def restart(self) -> None:
+        """End the connection, and a server that we started, and connect anew. Calls under way are lost."""
+        if self._connection:
+            await self._connection.close()
+        await self.list_tools()
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._connection:
+            await self._connection.close()
+
+    async def _connect(self) -> tuple[Connection, Client]:
+        if self._connection is None and not self._closed:
+            await asyncio.to_thread(_load_sdk)
+        while (stale := self._connection) and not stale.is_usable:
+            await stale.close()
+            if self._connection is stale:  # Unless another task has replaced it meanwhile.
+                self._connection = None
+        if self._closed:
+            raise ClosedError(f"{self._server.label} was closed. Call mcp_tools again for a new agent.")
+        if self._connection is None:
+            from agents_kit.tools.mcp._connection import Connection
+
+            self._connection, self._trusted_until = Connection(self._server), 0.0
+        connection = self._connection
+        return connection, await connection.client(self._connect_timeout)
+
+    async def _list(self, *, may_reconnect: bool = True) -> list[types.Tool]:
+        from agents_kit.tools.mcp import _calls
+
+        connection, client = await self._connect()
+        try:
+            return await asyncio.wait_for(_calls.list_all(client), self._connect_timeout)
+        except Exception as error:
+            if may_reconnect and _calls.is_session_lost(error):
+                await connection.close()
+                return await self._list(may_reconnect=False)
+            cause = connection.explain("did not list its tools", error)
+            raise IntegrationError(f"{cause} Check that it works.") from None
+
+    async def _call(
+        self, name: str, arguments: dict[str, Any], ctx: ToolContext, *, may_reconnect: bool = True
+    ) -> ToolResult:
+        from agents_kit.tools.mcp import _calls
+
+        try:
+            connection, client = await self._connect()
+        except KitError as error:
+            raise ToolError(f"{error} The call was not sent.") from None
+        try:
+            return await _calls.call(client, name, arguments, ctx, self._server.redact)
+        except Exception as error:
+            if may_reconnect and _calls.is_session_lost(error):
+                await connection.close()
+                return await self._call(name, arguments, ctx, may_reconnect=False)
+            if _calls.was_never_sent(error):
+                raise ToolError(
+                    connection.explain("is unreachable, so the call was not sent", error)
+                ) from None
+            if _calls.is_refusal(error):
+                raise ToolError(self._server.redact(str(error))) from None
+            if _calls.is_disconnection(error) and not self._server.url:
+                await connection.close()
+            return unknown_outcome(connection.explain("gave no usable answer", error).removesuffix("."))
+
+    def _declare_all(self, listed: list[types.Tool]) -> Sequence[Tool]:
+        names = [each.name for each in listed]
+        if missing := set(self._include or ()).difference(names):
+            raise InvalidConfigError(
+                f"{self._server.label} has no tool {min(missing)!r}. Include some of: {', '.join(names)}."
+            )
+        return tuple(
+            self._declare(each, _portable_name(self._prefix, each.name, names))
+            for each in listed
+            if self._include is None or each.name in self._include
+        )
+
+    def _declare(self, listed: types.Tool, name: str) -> Tool:
+        read_only = bool(listed.annotations and listed.annotations.read_only_hint)
+        return Tool(
+            spec=ToolSpec(
+                name=name,
+                description=listed.description or listed.title or "",
+                parameters={"type": "object", "properties": {}, **listed.input_schema},
+            ),
+            run=partial(self._call, listed.name),
+            approval=not read_only if self._approval is None else self._approval,
+            idempotent=read_only,
+            timeout=self._timeout,
+            tags=frozenset(["mcp", "read"] if read_only else ["mcp"]),
+        )
+
+
+def _load_sdk() -> None:
+    with needs_extra("mcp", "mcp_tools"):
+        for module in ("_calls", "_connection"):
+            importlib.import_module(f"{__package__}.{module}")
+
+
+def _portable_name(prefix: str, name: str, names: list[str]) -> str:
+    """A name that every vendor accepts, and that no other of the server's names maps to."""
+    clean = partial(re.sub, r"[^A-Za-z0-9_-]", "_")
+    portable = prefix + clean(name)
+    collides = clean(name) != name and sum(clean(other) == clean(name) for other in names) > 1
+    if collides or not 0 < len(portable) <= 64:
+        return f"{portable[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return portable

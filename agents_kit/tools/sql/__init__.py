@@ -1,0 +1,1 @@
+"""The SQL tool: DuckDB over the data files of a workspace."""
