@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from _kit_core.errors import IntegrationError, NotFoundError
+from providers_kit._vendors import config_from_env
 from providers_kit.local._api import Api
 from providers_kit.local._child import Child
 from providers_kit.local._config import LocalConfig, ProgramSource
@@ -58,17 +59,11 @@ async def _from_source(config: LocalConfig, source: ProgramSource) -> Server:
 
 
 async def _running() -> Server:
-    url = _address()
+    url = config_from_env("ollama", os.environ).base_url
     async with Api.connect(url) as api:
         if not await api.answers():
             raise NotFoundError(f"no Ollama answers at {url.rpartition('@')[2]}")
     return Server(url)
-
-
-def _address() -> str:
-    from ollama._client import _parse_host
-
-    return _parse_host(os.environ.get("OLLAMA_HOST"))
 
 
 async def _serve(program: Path, models: Path | None) -> Server:

@@ -1,0 +1,109 @@
+"""A fake Ollama, which also plays a download mirror and the Hugging Face hub. Runs as `ollama serve` too."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+STUBBORN_RUNNER = "trap '' TERM; while :; do sleep 1; done"
+
+
+class FakeOllama(ThreadingHTTPServer):
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.models = {}  # Name to capabilities, newest first.
+        self.library = "works"  # Or "unreachable", "silent" or "cut".
+        self.files = {}  # By the last part of the path.
+        self.blobs = {}
+        self.requests = []
+        self.created = None
+        self.ended = threading.Event()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, *objects, status=200, body=b"", headers=None):
+        body = body or "\n".join(map(json.dumps, objects)).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def body(self):
+        if "Content-Length" in self.headers:
+            return self.rfile.read(int(self.headers["Content-Length"]))
+        content = b""
+        while size := int(self.rfile.readline(), 16):
+            content += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return content
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        name = self.path.rpartition("/")[2]
+        if self.path == "/api/version":
+            self.reply({"version": "0.24.0"})
+        elif self.path == "/api/tags":
+            cloud = {"remote_host": "https://cloud.invalid"}
+            models = [{"name": m, **(cloud if m.endswith("cloud") else {})} for m in self.server.models]
+            self.reply({"models": models})
+        elif content := self.server.files.get(name) or self.server.blobs.get(name):
+            etag = hashlib.sha256(content).hexdigest()
+            self.reply(body=content, headers={"ETag": etag, "X-Repo-Commit": "a" * 40})
+        else:
+            self.reply(status=404)
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def do_POST(self):
+        self.server.requests.append(self.path)
+        if self.path.startswith("/api/blobs/"):
+            self.server.blobs[self.path.rpartition("/")[2]] = self.body()
+            return self.reply(status=201)
+        request = json.loads(self.body())
+        if self.path == "/api/show":
+            return self.reply({"capabilities": self.server.models[request["model"]]})
+        if self.path == "/api/create":
+            self.server.created = request
+            self.server.models[request["model"]] = ["tools"]
+            return self.reply({"status": "converting model"}, {"status": "success"})
+        return self.pull(request["model"])
+
+    def pull(self, model):
+        layer = {"status": "pulling a", "digest": "sha256:a", "total": 2_500_000_000}
+        match self.server.library:
+            case "works":
+                self.server.models[model] = ["tools"]
+                self.reply(layer, layer | {"completed": layer["total"]}, {"status": "success"})
+            case "unreachable":
+                self.reply({"status": "pulling manifest"}, {"error": "dial tcp: no such host"})
+            case "cut":
+                self.reply(layer)
+            case "silent":
+                self.server.ended.wait()
+
+
+if __name__ == "__main__":
+    host, port = os.environ["OLLAMA_HOST"].split(":")
+    runner = subprocess.Popen(["/bin/sh", "-c", STUBBORN_RUNNER])
+    with Path(os.environ["FAKE_STARTS"]).open("a") as starts:
+        print(json.dumps({"host": host, "pids": [os.getpid(), runner.pid]}), file=starts)
+    server = FakeOllama(int(port))
+    if "FAKE_EMPTY" in os.environ:
+        server.library = "silent"
+    else:
+        server.models["mine:1b"] = ["tools"]
+    server.serve_forever()

@@ -1,0 +1,86 @@
+"""Where the local model comes from."""
+
+import asyncio
+import io
+import sys
+
+import pytest
+
+from _kit_core.errors import IntegrationError
+from providers_kit.local import LocalConfig, LocalOllama, _models, _smollm
+
+
+@pytest.fixture(autouse=True)
+def running(machine, fake, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", fake.url)
+
+
+async def chosen(**settings):
+    local = LocalOllama(LocalConfig(**settings))
+    _, model = await local.start()
+    await local.close()
+    return model
+
+
+async def test_an_installed_model_must_call_tools_and_run_on_this_machine(fake):
+    fake.models = {
+        _smollm.NAME: ["tools"],
+        "huge:cloud": ["tools"],
+        "embed:latest": ["embedding"],
+        "plain:1b": ["completion"],
+        "able:8b": ["completion", "tools"],
+    }
+    assert await chosen() == "able:8b"
+    assert await chosen(model_sources="huggingface") == _smollm.NAME
+    assert "/api/pull" not in fake.requests
+
+
+async def test_a_model_is_pulled_once_with_its_size_shown(fake, capsys):
+    assert await asyncio.gather(chosen(library_model="a:4b"), chosen(library_model="a:4b")) == ["a:4b"] * 2
+    assert fake.requests.count("/api/pull") == 1
+    assert "of 2.5 GB" in capsys.readouterr().err
+
+
+async def test_a_terminal_gets_one_line_that_is_redrawn(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    await chosen()
+    progress, _, _ = sys.stderr.getvalue().split("\n")
+    assert "2.5 GB, done" in progress.split("\r")[-1]
+
+
+async def test_an_unreachable_library_gives_way_to_an_import_that_is_then_reused(fake, capsys):
+    fake.library = "unreachable"
+    fake.files = {name: name.encode() for name in _smollm._FILES}
+    assert await chosen() == _smollm.NAME
+    assert "library is out of reach" in capsys.readouterr().err
+    assert {name: fake.blobs[digest] for name, digest in fake.created["files"].items()} == fake.files
+    fake.requests.clear()
+    assert await chosen() == _smollm.NAME
+    assert fake.requests == ["/api/version", "/api/tags", "/api/show"]
+
+
+@pytest.mark.parametrize(
+    ("library", "cause"), [("silent", "out of reach"), ("cut", "before it had finished")]
+)
+async def test_a_pull_that_hangs_or_breaks_off_fails(fake, monkeypatch, library, cause):
+    fake.library = library
+    if library == "silent":
+        monkeypatch.setattr(_models, "_CONTACT_SECONDS", 0.05)
+    with pytest.raises(IntegrationError, match=cause):
+        await chosen(model_sources="library")
+
+
+async def test_with_no_source_in_reach_one_line_gives_each_cause_and_a_remedy(fake):
+    fake.library = "unreachable"
+    with pytest.raises(IntegrationError, match=r"^.*library is out of reach.*Hugging Face.*ollama pull \S+$"):
+        await chosen()
+
+
+async def test_a_setting_forbids_downloads(fake):
+    with pytest.raises(IntegrationError, match="no installed model can call tools"):
+        await chosen(model_sources="installed")
+    assert set(fake.requests) == {"/api/version", "/api/tags"}
