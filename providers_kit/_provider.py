@@ -5,7 +5,6 @@ import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
-from itertools import count
 from typing import Self
 
 from _kit_core.errors import (
@@ -54,25 +53,30 @@ class Provider:
     async def stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
         """Make one model call. After a `Retrying` event the reply starts again from nothing."""
         fallbacks = [name for name in request.options.fallback_models if name != request.model]
-        attempts = count(1)
+        attempt = 1
         while True:
             self._pool.check_open()
-            attempt = next(attempts)
+            adapter = None
             try:
-                try:
-                    adapter, model = await self._routes.find(request.model)
-                    async with aclosing(adapter.attempt(replace(request, model=model))) as events:
-                        async for event in events:
-                            yield event
-                    return
-                except TransientError as fault:
-                    retry = Retrying(attempt, delay_after(attempt, fault, self._pool.config), fault.cause)
+                adapter, model = await self._routes.find(request.model)
+                async with aclosing(adapter.attempt(replace(request, model=model))) as events:
+                    async for event in events:
+                        yield event
+                return
             except _WORTH_A_FALLBACK as error:
-                if not fallbacks:
+                if adapter and attempt == 1 and adapter.adapt_to(error):
+                    retry = Retrying(attempt, 0, str(error))
+                elif isinstance(error, TransientError) and attempt <= self._pool.config.max_retries:
+                    retry = Retrying(attempt, delay_after(attempt, error, self._pool.config), error.cause)
+                elif fallbacks:
+                    # The window that was planned for belongs to the model that failed.
+                    request = replace(request, model=fallbacks.pop(0), context_window=None)
+                    retry = Retrying(attempt, 0, str(error), fallback=request.model)
+                elif isinstance(error, TransientError):
+                    raise error.after(attempt) from None
+                else:
                     raise
-                # The window that was planned for belongs to the model that failed.
-                request = replace(request, model=fallbacks.pop(0), context_window=None)
-                retry, attempts = Retrying(attempt, 0, str(error), fallback=request.model), count(1)
+            attempt = 1 if retry.fallback else attempt + 1
             yield retry
             await asyncio.sleep(retry.delay)
 

@@ -1,6 +1,5 @@
 """Finds the adapter and the bare model name that a selector stands for."""
 
-import asyncio
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import InvalidConfigError
@@ -49,17 +48,16 @@ class ByVendor:
         self._keys = long_enough(keys_in(pool.env))
         self._adapters: dict[str, Adapter[Any]] = {}
         self._local: LocalOllama | None = None
-        self._local_model = ""
-        self._starting = asyncio.Lock()
+        self._local_url = ""
 
     async def find(self, selector: str) -> tuple[Adapter[Any], str]:
         if selector == LOCAL:
-            return await self._start_local(), self._local_model
+            return await self._start_local()
         vendor, model = split_selector(selector)
         return self._adapter(vendor), model
 
     async def listed(self) -> tuple[Adapter[Any], str]:
-        adapter = await self._start_local() if self._default == LOCAL else self._adapter(self._default)
+        adapter = (await self._start_local())[0] if self._default == LOCAL else self._adapter(self._default)
         return adapter, f"{adapter.name}/"
 
     def secrets(self) -> frozenset[str]:
@@ -76,20 +74,18 @@ class ByVendor:
             self._adapters[vendor] = _adapter_for(config_from_env(vendor, self._pool.env), self._pool)
         return self._adapters[vendor]
 
-    async def _start_local(self) -> Adapter[Any]:
-        async with self._starting:
-            self._pool.check_open()
-            if LOCAL not in self._adapters:
-                from providers_kit.local import LocalOllama
+    async def _start_local(self) -> tuple[Adapter[Any], str]:
+        """Asked at every call, since a server that died is started again at another address."""
+        if self._local is None:
+            from providers_kit.local import LocalOllama
 
-                self._local = self._local or LocalOllama()
-                base_url, self._local_model = await self._local.start()
-                adapter = _adapter_for(
-                    config_from_env("ollama", self._pool.env, base_url=base_url), self._pool
-                )
-                # It is now this provider's Ollama, so that the models it lists can be selected.
-                self._adapters[LOCAL] = self._adapters["ollama"] = adapter
-        return self._adapters[LOCAL]
+            self._local = LocalOllama()
+        base_url, model = await self._local.start()
+        if base_url != self._local_url:
+            config = config_from_env("ollama", self._pool.env, base_url=base_url)
+            # It is now this provider's Ollama, so that the models it lists can be selected.
+            self._adapters["ollama"], self._local_url = _adapter_for(config, self._pool), base_url
+        return self._adapters["ollama"], model
 
 
 def _adapter_for(config: ServerConfig, pool: Pool) -> Adapter[Any]:

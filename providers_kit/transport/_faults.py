@@ -17,18 +17,19 @@ _QUOTA = (
     r"|billing_(error|hard_limit|not_active)|spending limit|usage[_ ]limits?[_ ]reached"
 )
 _OVERFLOW = (
-    r"context[_ ](length|window)[_ ]exceeded|maximum (context|prompt|model) length|(prompt|input) (is )?too long"
+    r"context[_ ](length|window)[_ ]exceeded|maximum (context|prompt|model) length"
+    r"|(prompt|input) (is )?too long|maximum input length"
     r"|exceeds? (the )?(\w+'s )?(available |maximum |max )?context|input token count.*exceeds"
     r"|reduce the length of the (messages|input)|request_too_large|max_tokens_per_request"
     r"|greater than the context length|too large (to process|for model)|exceeded model token limit"
-    r"|context length of only|must have less than \d+ tokens|maximum input length|batch size.*(maximum|larger)"
+    r"|context length of only|must have less than \d+ tokens|batch size.*(maximum|larger)"
 )
 _WINDOW = (
     r"maximum (?:context|prompt|model) length (?:is|of) \(?(\d+)|> (\d+) maximum|\d+ \+ \d+ > (\d+)"
     r"|tokens allowed \((\d+)|n_ctx\W+(\d+)|context (?:size|length|window) (?:\(|of (?:only )?)(\d+)"
 )
 _UNSUPPORTED = {
-    r"(not support|n't support) (tools|function)|tool (use|calling) is not supported|enable-auto-tool-choice": (
+    r"n[o']t support (tools|function)|tool (use|calling) is not supported|enable-auto-tool-choice": (
         "Choose a model that has tools, or offer none (ToolSelection.NONE); knowledge works without them."
     ),
     r"not support thinking": "Choose a model that thinks, or leave the thinking level unset.",
@@ -60,7 +61,11 @@ class TransientError(IntegrationError):
         super().__init__(f"{cause}. {remedy}")
         self.cause = cause
         self.wait = wait
-        self.final = final
+        self._final = final
+
+    def after(self, attempts: int) -> KitError:
+        """The error to raise when no retry is left."""
+        return self._final(f"{self} ({attempts} attempts)" if attempts > 1 else str(self))
 
 
 class ReportedError(Exception):

@@ -5,7 +5,6 @@ import math
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from itertools import count
 from typing import TypeVar
 
 from providers_kit._config import TransportConfig
@@ -15,9 +14,7 @@ T = TypeVar("T")
 
 
 def delay_after(attempt: int, fault: TransientError, config: TransportConfig) -> float:
-    """How long to wait after a failed attempt, counted from 1. After the last, raise the final error."""
-    if attempt > config.max_retries:
-        raise fault.final(f"{fault} ({attempt} attempts)" if attempt > 1 else str(fault)) from None
+    """How long to wait after a failed attempt, counted from 1."""
     if fault.wait is not None:
         return min(fault.wait, config.max_retry_delay)
     backoff = config.retry_delay * 2.0 ** min(attempt - 1, 32)
@@ -25,12 +22,15 @@ def delay_after(attempt: int, fault: TransientError, config: TransportConfig) ->
 
 
 async def with_retries(attempt: Callable[[], Awaitable[T]], config: TransportConfig) -> T:
-    attempts = count(1)
+    attempts = 1
     while True:
         try:
             return await attempt()
         except TransientError as fault:
-            await asyncio.sleep(delay_after(next(attempts), fault, config))
+            if attempts > config.max_retries:
+                raise fault.after(attempts) from None
+            await asyncio.sleep(delay_after(attempts, fault, config))
+            attempts += 1
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

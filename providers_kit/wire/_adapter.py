@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-from _kit_core.errors import InvalidInputError
+from _kit_core.errors import InvalidInputError, KitError
 from providers_kit._events import Completed, StreamEvent
 from providers_kit._json import dumps, loads
 from providers_kit._memo import Memo
@@ -64,6 +64,10 @@ class Adapter(ABC, Generic[Encoded]):
             )
             for entry in (listing if isinstance(listing, list) else listing["data"] or ())
         ]
+
+    def adapt_to(self, refusal: KitError) -> bool:
+        """Whether this refusal taught the adapter to ask in a way that the server takes."""
+        return False
 
     def history(self, request: ModelRequest) -> list[Encoded]:
         if request.model not in self._messages:

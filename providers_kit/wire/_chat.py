@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from _kit_core.errors import KitError
 from providers_kit._config import DeepSeekConfig, GeminiConfig
 from providers_kit._json import dumps
 from providers_kit._messages import AssistantMessage, Content, Image, Message, Text, Thinking, ToolMessage
@@ -65,6 +66,7 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self._dialect = _dialect_of(endpoint)
+        self._asks_for_usage = True
 
     def encode_message(self, selector: str, message: Message) -> tuple[str, bytes, bytes]:
         if isinstance(message, AssistantMessage):
@@ -94,7 +96,7 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
         payload: Payload = {
             "model": request.model,
             "stream": True,
-            "stream_options": {"include_usage": True},
+            "stream_options": {"include_usage": True} if self._asks_for_usage else None,
             "temperature": options.temperature,
             "max_completion_tokens" if is_openai else "max_tokens": options.max_output_tokens,
             "reasoning_effort": level and dialect.efforts.get(level, level),
@@ -108,6 +110,12 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
         if dialect.switches_thinking and level:
             payload["thinking"] = {"type": "disabled" if level == "off" else "enabled"}
         return payload, ChatReader(request, recover_calls=not dialect.hosted)
+
+    def adapt_to(self, refusal: KitError) -> bool:
+        if "stream_options" not in str(refusal):
+            return False
+        self._asks_for_usage = False
+        return True
 
     def _output_format(self, request: ModelRequest) -> tuple[dict[str, Any] | None, str]:
         schema = request.output_schema
