@@ -16,7 +16,10 @@ Access = Literal["read_only", "read_write", "private"]
 
 
 def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+    try:
+        return Path(os.path.realpath(path))
+    except OSError:  # A link changed as it was read. Any that is left will stop the path from being opened.
+        return Path(os.path.normpath(path))
 
 
 class Reach:
@@ -67,19 +70,24 @@ def _root_zones(context: WorkspaceContext) -> dict[Path, Access]:
         return dict.fromkeys([Path("/"), *(real(root.path) for root in context.roots)], "read_write")
     zones: dict[Path, Access] = {}
     for root in context.roots:
-        place = real(root.path)
-        if place == root.path or not _is_redirectable(root, context):
-            locked = context.sandbox == "read_only" or zones.get(place) == "read_only"
-            zones[place] = "read_only" if locked else root.access
-    for root in context.roots:  # A redirectable root grants nothing, but it still restricts.
-        place = real(root.path)
-        if root.access == "read_only" and any(place.is_relative_to(zone) for zone in zones):
-            zones[place] = "read_only"
+        place = _place_of(root, context)
+        locked = context.sandbox == "read_only" or zones.get(place) == "read_only"
+        zones[place] = "read_only" if locked else root.access
     return zones
 
 
-def _is_redirectable(root: WorkspaceRoot, context: WorkspaceContext) -> bool:
-    """Whether the way to a root passes a link that a command could have made, to point it anywhere."""
-    writable = [real(other.path) for other in context.roots if other != root and other.access == "read_write"]
-    links = [step for step in (root.path, *root.path.parents) if step.is_symlink()]
-    return any(real(link.parent).is_relative_to(folder) for link in links for folder in writable)
+def _place_of(root: WorkspaceRoot, context: WorkspaceContext) -> Path:
+    """Resolve a root, but through no link that a command could point elsewhere."""
+    others = [real(other.path) for other in context.roots if other != root and other.access == "read_write"]
+    if not others or context.sandbox == "read_only":
+        return real(root.path)
+    place = Path("/")
+    for name in root.path.parts[1:]:
+        if not any(map(place.is_relative_to, others)):
+            place = real(place / name)
+        elif (place := place / name).is_symlink():
+            raise InvalidConfigError(
+                f"The root {root.path} is reached through a link inside a writable root. "
+                "List the folder that it should lead to instead."
+            )
+    return place

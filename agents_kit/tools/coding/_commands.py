@@ -15,11 +15,13 @@ from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit.tools._context import ToolContext
 from agents_kit.tools._process import running
 from agents_kit.tools._tool import ToolError
-from agents_kit.tools.coding._output import Output
+from agents_kit.tools.coding._output import Output, Snapshot
 
 MAX_BACKGROUND = 16
 MAX_FINISHED = 16
 """How many ended commands keep their output for `bash_output`."""
+
+_RUNNING = "Running."
 
 logger = logging.getLogger("agents_kit.tools")
 
@@ -34,7 +36,7 @@ class Command:
         self.output = Output()
         self.stdin: asyncio.StreamWriter | None = None
         self.exit_code: int | None = None
-        self.status = "Running."
+        self.status = _RUNNING
         self.started = asyncio.Event()
         self.changed = asyncio.Event()
         self.ended = asyncio.Event()
@@ -55,12 +57,17 @@ class Command:
         except KitError as error:
             self.failure = error
         finally:
-            if self.status == "Running.":
+            if self.status == _RUNNING:
                 self.status = "Stopped, with all its processes."
             for event in (self.started, self.changed, self.ended):
                 event.set()
             if self.stdin:
                 await self._announce("exited")
+
+    async def snapshot(self) -> Snapshot:
+        return await asyncio.to_thread(
+            self.output.freeze(self._host.redact, finished=self.status != _RUNNING)
+        )
 
     async def _follow(self, process: asyncio.subprocess.Process, timeout: float | None) -> None:
         assert process.stdout

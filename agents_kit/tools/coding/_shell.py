@@ -70,7 +70,7 @@ class Shell:
             raise job.failure
         if background:
             return result_of(f'Started with id "{job.id}". Read it with bash_output.')
-        text, was_cut = await _news(ctx, job)
+        text, was_cut = await _news(job)
         if not was_cut:
             commands.forget(job)
         text = with_notes(text, job.status if job.exit_code != 0 else "") or "[No output.]"
@@ -89,8 +89,8 @@ async def bash_output(ctx: ToolContext, id: str, wait: Wait = 1, offset: Count |
     """
     job = ctx._host.resource(Commands).get(id)
     if offset is None:
-        return await _await_news(ctx, job, wait)
-    snapshot = await asyncio.to_thread(job.output.freeze(ctx._host.redact, finished=job.ended.is_set()))
+        return await _await_news(job, wait)
+    snapshot = await job.snapshot()
     return with_notes(snapshot.page(offset - 1), job.status)
 
 
@@ -114,7 +114,7 @@ async def bash_input(
         raise ToolError("The workspace's limits changed since this command began. Kill it and run it again.")
     else:
         await _send(job, well_formed(input).encode(), close=close)
-    return await _await_news(ctx, job, wait)
+    return await _await_news(job, wait)
 
 
 def _launcher(reach: Reach, scratch: Path | None, network: bool) -> tuple[list[str], dict[str, str]]:
@@ -149,22 +149,21 @@ async def _report_until_ended(ctx: ToolContext, job: Command) -> None:
                 ctx.progress(lines[-1][-500:])
 
 
-async def _await_news(ctx: ToolContext, job: Command, wait: float) -> str:
+async def _await_news(job: Command, wait: float) -> str:
     if job.output.size == job.bytes_seen and not job.ended.is_set():
         job.changed.clear()
         await _happens(job.changed, wait)
-    await _happens(
-        job.ended, min(wait, _SETTLE_SECONDS)
-    )  # Output comes in bursts, often just before the end.
+    # Output comes in bursts, often just before the end.
+    await _happens(job.ended, min(wait, _SETTLE_SECONDS))
     status = job.status
-    text, _ = await _news(ctx, job)
+    text, _ = await _news(job)
     return with_notes(text or "[No new output.]", status)
 
 
-async def _news(ctx: ToolContext, job: Command) -> tuple[str, bool]:
+async def _news(job: Command) -> tuple[str, bool]:
     """The output since the last look, and whether it was cut. An unfinished line comes again, whole."""
     size = job.output.size
-    snapshot = await asyncio.to_thread(job.output.freeze(ctx._host.redact, finished=job.ended.is_set()))
+    snapshot = await job.snapshot()
     since, job.bytes_seen = job.lines_seen, size
     job.lines_seen = snapshot.end - (not snapshot.last_is_whole)
     return snapshot.tail(since, job.id)

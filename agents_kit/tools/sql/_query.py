@@ -90,6 +90,8 @@ def run_query(reach: Reach, query: str, limit: int, memory_mb: int) -> Iterator[
     except duckdb.Error as error:
         # The rest is a traceback, or quotes the rewritten statement.
         message = re.split(r"\n+(?:At:|LINE \d+:)", str(error))[0]
+        if message.startswith("Catalog Error: Table with name"):
+            message = f"{message.splitlines()[0]} Name a file in quotes; FROM glob('**/*') lists them."
         raise InvalidInputError(message.replace(_SCHEME, "")) from None
 
 
@@ -136,8 +138,8 @@ def _redirect(node: dict[str, Any]) -> dict[str, Any]:
         name = ".".join(node["qualified_name"]["path"])  # Unquoted, sales.csv parses as a schema and a table.
         if _DATA_FILE.search(name):
             node["alias"] = node["alias"] or Path(name).name.partition(".")[0]
-            node.update(catalog_name="", schema_name="", table_name=_SCHEME + name)
-            node["qualified_name"]["path"] = [_SCHEME + name]
+            node.update(catalog_name="", schema_name="", table_name=_in_workspace(name))
+            node["qualified_name"]["path"] = [_in_workspace(name)]
     elif node.get("type") == "TABLE_FUNCTION":
         function = node["function"]
         if _FILE_FUNCTION.fullmatch(function.get("function_name", "").lower()) and function["arguments"]:
@@ -147,7 +149,11 @@ def _redirect(node: dict[str, Any]) -> dict[str, Any]:
 
 def _redirect_names(expression: dict[str, Any]) -> None:
     if expression.get("literal", {}).get("kind") == "STRING":
-        expression["literal"]["text"] = _SCHEME + expression["literal"]["text"]
+        expression["literal"]["text"] = _in_workspace(expression["literal"]["text"])
     elif expression.get("function_name") == "list_value":
         for argument in expression["arguments"]:
             _redirect_names(argument["expression"])
+
+
+def _in_workspace(name: str) -> str:
+    return _SCHEME + name.removeprefix(_SCHEME)  # The names that glob() lists have it already.
