@@ -51,7 +51,9 @@ class ServerConfig(Config):
     name: str
     """The prefix of this server's models in stored history, as in `openai/gpt-5`."""
     base_url: Url
-    api_key: Annotated[str, AfterValidator(_header_safe)] | None = Field(None, repr=False, exclude=True)
+    api_key: Annotated[str, AfterValidator(_header_safe)] | None = Field(
+        default=None, repr=False, exclude=True
+    )
     token_source: TokenSource | None = Field(default=None, repr=False, exclude=True)
     headers: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
 

@@ -64,7 +64,7 @@ class Provider:
                         yield event
                 return
             except _WORTH_A_FALLBACK as error:
-                if adapter and attempt == 1 and adapter.adapt_to(error):
+                if adapter and attempt == 1 and adapter.adapt_to(error, model, request.thinking):
                     retry = Retrying(attempt, 0, str(error))
                 elif isinstance(error, TransientError) and attempt <= self._pool.config.max_retries:
                     retry = Retrying(attempt, delay_after(attempt, error, self._pool.config), error.cause)

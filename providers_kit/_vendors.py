@@ -39,16 +39,16 @@ def split_selector(selector: str) -> tuple[str, str]:
 def config_from_env(name: str, env: Mapping[str, str], **given: Any) -> _config.ServerConfig:
     """A vendor's settings from its variables. Those in `given` win, unless they are `None`."""
     vendor = VENDORS[name]
-    fields = {"api_key": _first(env, vendor.key_variables), "base_url": _first(env, vendor.url_variables)}
+    fields: dict[str, Any] = {
+        "api_key": _first(env, vendor.key_variables),
+        "base_url": _first(env, vendor.url_variables),
+    }
     fields |= {field: value for field, value in given.items() if value is not None}
+    if name == "ollama":
+        fields["base_url"] = fields["base_url"] and _ollama_url(fields["base_url"])
+        fields["num_ctx"] = env.get("OLLAMA_CONTEXT_LENGTH", "").strip().lstrip("0")  # Zero means automatic.
     try:
-        if name == "ollama":
-            fields["base_url"] = fields["base_url"] and _ollama_url(fields["base_url"])
-            fields["num_ctx"] = _first(env, ("OLLAMA_CONTEXT_LENGTH",))
-        settings: dict[str, Any] = {
-            field: value for field, value in fields.items() if value not in (None, "0")
-        }
-        return vendor.config(**settings)
+        return vendor.config(**{field: value for field, value in fields.items() if value})
     except InvalidConfigError as error:
         variables = " and ".join(vendor.url_variables + vendor.key_variables)
         raise InvalidConfigError(f"{error} Check {variables}.") from None

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from _kit_core.errors import ClosedError, ContextOverflowError
 from providers_kit._events import Completed, StreamEvent, TextDelta, ThinkingDelta
@@ -72,8 +72,9 @@ class ScriptedModel:
             for event in _play(_reply(step, request)):
                 yield event
             return
-        async with aclosing(step):
-            async for event in step:
+        events = cast("AsyncGenerator[StreamEvent, None]", step)
+        async with aclosing(events):
+            async for event in events:
                 yield Completed(_reply(event.message, request)) if isinstance(event, Completed) else event
 
     async def model_info(self, model: str) -> ModelInfo:

@@ -15,6 +15,7 @@ from _kit_core.errors import (
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits|funds)|exceeded your current quota|credit balance"
     r"|billing_(error|hard_limit|not_active)|spending limit|usage[_ ]limits?[_ ]reached"
+    r"|quota[_ ](is |has been )?(exceeded|exhausted)|out of credits"
 )
 _OVERFLOW = (
     r"context[_ ](length|window)[_ ]exceeded|maximum (context|prompt|model) length"

@@ -5,8 +5,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from _kit_core.errors import InvalidInputError, KitError
 from providers_kit._events import Completed, StreamEvent
@@ -14,7 +15,7 @@ from providers_kit._json import dumps, loads
 from providers_kit._memo import Memo
 from providers_kit._messages import AssistantMessage, Image, Message
 from providers_kit._protocol import ModelInfo
-from providers_kit._request import ModelRequest, RequestOptions, ToolSpec
+from providers_kit._request import ModelRequest, RequestOptions, ThinkingLevel, ToolSpec
 from providers_kit.transport._endpoint import Endpoint, run_hook
 from providers_kit.transport._frames import FrameDecoder
 from providers_kit.wire._reply import Reader
@@ -26,6 +27,7 @@ Payload = dict[str, Any]
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, InvalidInputError)
 """What reading JSON of an unexpected shape raises."""
 
+_LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
 _UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -37,6 +39,7 @@ class Adapter(ABC, Generic[Encoded]):
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.name = endpoint.config.name
+        self._nearest_levels: dict[tuple[str, ThinkingLevel | None], ThinkingLevel] = {}
         self._messages: dict[str, Memo[Message, Encoded]] = {}
         self._tools: Memo[ToolSpec, bytes] = Memo(lambda tool: dumps(self.encode_tool(tool)))
 
@@ -65,9 +68,17 @@ class Adapter(ABC, Generic[Encoded]):
             for entry in (listing if isinstance(listing, list) else listing["data"] or ())
         ]
 
-    def adapt_to(self, refusal: KitError) -> bool:
+    def adapt_to(self, refusal: KitError, model: str, thinking: ThinkingLevel | None) -> bool:
         """Whether this refusal taught the adapter to ask in a way that the server takes."""
-        return False
+        # Which thinking levels a model has differs from one release to the next, but refusals list them.
+        listed = re.search(r"supported (?:values|levels)(.*)", str(refusal).lower())
+        words = set(re.findall(r"[a-z]+", listed[1].replace("none", "off"))) if listed else set()
+        offered = [level for level in _LEVELS if level in words and level != "off"]
+        if thinking is None or thinking in words or not offered:
+            return False
+        nearest = min(offered, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(thinking)))
+        self._nearest_levels[model, thinking] = nearest
+        return True
 
     def history(self, request: ModelRequest) -> list[Encoded]:
         if request.model not in self._messages:
@@ -79,6 +90,8 @@ class Adapter(ABC, Generic[Encoded]):
         return array(encoded) if encoded else None
 
     async def attempt(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        if nearest := self._nearest_levels.get((request.model, request.thinking)):
+            request = replace(request, thinking=nearest)
         payload, reader = await self.prepare(request)
         body = await _serialize(payload, request.options)
         frames = FrameDecoder()

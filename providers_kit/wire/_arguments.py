@@ -42,12 +42,15 @@ def is_whole_json(text: str) -> bool:
     return True
 
 
-def opens_call(text: str) -> bool | None:
+def opens_call(text: str, offered: Collection[str]) -> bool | None:
     """Whether a reply starts like a call written as text, or `None` while it is too short to tell."""
     start = "".join(text.split())
     if start.startswith(_CALL_OPENINGS):
-        return True
-    return None if any(opening.startswith(start) for opening in _CALL_OPENINGS) else False
+        before, _, value = start.partition("{")[2].partition('"name"')
+        if before:  # The name comes later.
+            return True
+        return _starts_with(value, tuple(f':"{name}"' for name in offered))
+    return _starts_with(start, _CALL_OPENINGS)
 
 
 def calls_in_text(text: str, offered: Collection[str]) -> list[tuple[str, Any]]:
@@ -66,6 +69,12 @@ def calls_in_text(text: str, offered: Collection[str]) -> list[tuple[str, Any]]:
             case _:
                 return []
     return calls
+
+
+def _starts_with(text: str, openings: tuple[str, ...]) -> bool | None:
+    if text.startswith(openings):
+        return True
+    return None if any(opening.startswith(text) for opening in openings) else False
 
 
 def _unwrap(text: str) -> str:

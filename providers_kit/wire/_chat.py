@@ -8,7 +8,7 @@ from _kit_core.errors import KitError
 from providers_kit._config import DeepSeekConfig, GeminiConfig
 from providers_kit._json import dumps
 from providers_kit._messages import AssistantMessage, Content, Image, Message, Text, Thinking, ToolMessage
-from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._request import ModelRequest, ThinkingLevel, ToolSpec
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.wire._adapter import Adapter, Payload, array, data_url, safe_id, safe_name
 from providers_kit.wire._chat_reader import ChatReader
@@ -111,9 +111,9 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
             payload["thinking"] = {"type": "disabled" if level == "off" else "enabled"}
         return payload, ChatReader(request, recover_calls=not dialect.hosted)
 
-    def adapt_to(self, refusal: KitError) -> bool:
+    def adapt_to(self, refusal: KitError, model: str, thinking: ThinkingLevel | None) -> bool:
         if "stream_options" not in str(refusal):
-            return False
+            return super().adapt_to(refusal, model, thinking)
         self._asks_for_usage = False
         return True
 

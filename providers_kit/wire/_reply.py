@@ -102,7 +102,7 @@ class Reader(ABC):
     def _hold(self, text: str) -> None:
         self._held.append(text)
         if not self._opens_call:
-            verdict = opens_call("".join(self._held))
+            verdict = opens_call("".join(self._held), [tool.name for tool in self.request.tools])
             self._opens_call = verdict is True
             if verdict is False:
                 self._release()

@@ -223,3 +223,11 @@ async def test_lone_surrogates_are_not_sent(connect, vendor):
     provider, server = await connect(vendor, says())
     await ask(provider, system="Half \ud83d")
     assert "Half \ufffd" in compact(server.bodies)
+
+
+async def test_a_level_that_the_model_lacks_becomes_its_nearest(connect):
+    message = "'max' is not supported with this model. Supported values are: 'none', 'low', and 'high'."
+    provider, server = await connect(CHAT, Raw({"error": {"message": message}}, 400), says(), says())
+    for _ in range(2):
+        await ask(provider, thinking="max")
+    assert [body["reasoning_effort"] for body in server.bodies] == ["max", "high", "high"]

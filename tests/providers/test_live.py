@@ -55,3 +55,10 @@ async def test_models_are_listed_and_a_missing_one_is_named(provider, ollama):
     assert (info.context_window, info.supports_tools) == (8192, True)
     with pytest.raises(NotFoundError, match="ollama pull absent"):
         await ask(provider, model="ollama/absent")
+
+
+async def test_local_uses_the_ollama_that_is_running(provider, ollama):
+    reply = await ask(
+        provider, model="local", tools=(), context_window=4096, options=RequestOptions(max_output_tokens=2)
+    )
+    assert (reply.model, reply.stop_reason) == (f"ollama/{ollama.model}", "length")

@@ -1,9 +1,11 @@
+from contextlib import aclosing
+
 import pytest
 from pydantic import BaseModel
 
 from _kit_core.errors import ContextOverflowError, NotFoundError, UnsupportedError
 from providers_kit import Retrying, TextDelta, ToolSpec, Usage
-from tests.providers.server import Raw, ask, events_of, user
+from tests.providers.server import Raw, ask, events_of, request, user
 from tests.providers.vendors import OLLAMA, compact, ndjson, says
 
 CALL = '{"name": "look_up", "arguments": {"word": "a"}}'
@@ -120,3 +122,10 @@ async def test_an_output_schema_is_enforced_only_where_no_tool_could_be_called(c
     assert "format" not in free
     assert compact(Address.model_json_schema()) in free["messages"][0]["content"]
     assert (enforced["format"], "tools" in enforced) == (Address.model_json_schema(), False)
+
+
+async def test_json_that_names_no_tool_streams_at_once(connect):
+    start = '{"name": "Ada'
+    provider, _ = await connect(OLLAMA, Raw(ndjson({"message": {"content": start}}), end="hang"))
+    async with aclosing(provider.stream(request())) as stream:
+        assert await anext(stream) == TextDelta(start)
