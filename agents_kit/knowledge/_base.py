@@ -69,7 +69,9 @@ class KnowledgeBase:
         if not scopes or budget_tokens <= 0 or not await self._catalog.in_use():
             return []
         chosen: dict[str, KnowledgeHit] = {}
-        for hit in await self.search(scopes, SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT)):
+        hits = await self.search(scopes, SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT))
+        # The best passage by words and the best by meaning always pass this bar.
+        for hit in (hit for hit in hits if hit.score >= hits[0].score / 2):
             cost = estimate_tokens(render_passage(hit) if chosen else render_passages([hit])) + 1
             if cost <= budget_tokens and hit.text not in chosen:
                 chosen[hit.text] = hit

@@ -1,13 +1,56 @@
-"""One ranking from the evidence of words and of vectors."""
+"""One ranking from the evidence of words and of vectors.
 
+Ranks would hide how sure each side is, and let an embedder that does not know the language outvote an exact
+match. So the scores themselves are averaged, each on a scale that does not depend on the corpus or the model.
+"""
+
+import math
 from collections.abc import Sequence
 
 from storage_kit import PassageMatch
 
+_DEVIATIONS = 6  # About the range of a bell curve.
+_NEIGHBOUR_SHARE = 0.8
 
-def fuse(matches: Sequence[PassageMatch], depth: int) -> list[float]:
-    """A score for each match."""
-    texts = [m.text_score for m in matches if m.text_score is not None]
-    best, floor = max(texts, default=1), min(texts) if len(texts) >= depth else 0
-    top = max((m.similarity or 0) for m in matches) + 1
-    return [0.3 * (m.text_score or floor) / best + 0.7 * ((m.similarity or 0) + 1) / top for m in matches]
+
+def rank(matches: Sequence[PassageMatch], depth: int) -> list[tuple[float, PassageMatch]]:
+    """Score from 0 to 1, best first, the matches of a search that took `depth` passages from each side."""
+    sides = [side for side in (_text_side(matches, depth), _vector_side(matches)) if side]
+    scores = [sum(parts) / len(sides) for parts in zip(*sides, strict=True)]
+    ranked = _best_first(list(zip(scores, matches, strict=True)))
+    return _best_first(_discount_neighbours(ranked)) if len(sides) == 2 else ranked
+
+
+def _text_side(matches: Sequence[PassageMatch], depth: int) -> list[float]:
+    """BM25 has a true zero, so it is taken as a share of the best."""
+    if not (found := [match.text_score for match in matches if match.text_score is not None]):
+        return []
+    best = max(found) or 1.0
+    # A passage that a full list left out scores at most as much as the last one on it.
+    unlisted = min(found) if len(found) >= depth else 0.0
+    return [(match.text_score or unlisted) / best for match in matches]
+
+
+def _vector_side(matches: Sequence[PassageMatch]) -> list[float]:
+    """Each model has its own band of cosines, so the gap to the best is measured in standard deviations."""
+    if not (cosines := [match.similarity for match in matches if match.similarity is not None]):
+        return []
+    best, mean = max(cosines), sum(cosines) / len(cosines)
+    deviation = math.dist(cosines, [mean] * len(cosines)) / math.sqrt(len(cosines))
+    span = max(_DEVIATIONS * deviation, best - min(cosines), 1e-3)
+    return [1 - (best - cosine) / span for cosine in cosines]
+
+
+def _discount_neighbours(ranked: list[tuple[float, PassageMatch]]) -> list[tuple[float, PassageMatch]]:
+    """A passage beside a better one shares its title, heading and subject, and so adds less."""
+    beside: set[tuple[str, str, int]] = set()
+    discounted = []
+    for score, match in ranked:
+        repeats = (match.partition, match.group, match.position) in beside
+        discounted.append((score * _NEIGHBOUR_SHARE if repeats else score, match))
+        beside.update((match.partition, match.group, match.position + step) for step in (-1, 1))
+    return discounted
+
+
+def _best_first(scored: list[tuple[float, PassageMatch]]) -> list[tuple[float, PassageMatch]]:
+    return sorted(scored, key=lambda pair: (-pair[0], pair[1].payload))

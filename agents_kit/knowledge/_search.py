@@ -15,7 +15,7 @@ from storage_kit import DatabaseBackend, PassageMatch, PassageQuery
 
 from ._catalog import Catalog, Head, IndexInfo
 from ._embedding import Embedding, shortened
-from ._fusion import fuse
+from ._fusion import rank
 from ._indexes import check_embedder, index_must_exist
 from ._ingest_values import Metadata
 from ._prepare import tags_of
@@ -109,8 +109,7 @@ class Search:
 
     def _ranked(self, matches: list[PassageMatch], heads: list[Head]) -> list[KnowledgeHit]:
         owners = {head.partition: head for head in heads}
-        scored = zip(fuse(matches, self._depth), matches, strict=True) if matches else ()
-        best = sorted(scored, key=lambda pair: (-pair[0], pair[1].payload))[: self._request.limit]
+        best = rank(matches, self._depth)[: self._request.limit]
         return [_hit(match, score, owners[match.partition]) for score, match in best]
 
 

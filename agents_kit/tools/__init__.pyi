@@ -1,5 +1,7 @@
 from ._context import ToolContext as ToolContext
 from ._declare import tool as tool
+from ._knowledge import knowledge_tool as knowledge_tool
+from ._memory import memory_tools as memory_tools
 from ._policy import Action as Action
 from ._policy import Rule as Rule
 from ._selection import ToolSelection as ToolSelection

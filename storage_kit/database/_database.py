@@ -1,6 +1,7 @@
 """The knowledge database that comes with the kit, on LanceDB."""
 
 import importlib
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -134,6 +135,8 @@ class Database:
             ) from (None if self._config.storage_options else error)
 
     async def _connect(self) -> Any:
+        # Lance warns on stderr about routine upkeep, such as splitting a cluster.
+        os.environ.setdefault("LANCEDB_LOG", "error")
         await self._threads.run(importlib.import_module, "._table", __package__)
         import lancedb
 

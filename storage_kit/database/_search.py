@@ -1,36 +1,27 @@
 """Searching a Lance table of passages by words and by vector at once."""
 
 import asyncio
+import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from lancedb.query import MatchQuery
 
 from ._filters import has_a_tag, in_view, one_of
-from ._protocol import PassageMatch, PassageQuery
+from ._protocol import Passage, PassageMatch, PassageQuery
 from ._terms import query_terms
 
-_COLUMNS = ["partition", "generation", "group", "position", "payload"]
+CLUSTER_ROWS = 512
+_CLUSTERS_TO_OPEN = 24
 _EVERY_CLUSTER = 65_535
-_ROWS_TO_COMPARE = 16_000
+_SHARE_WORTH_NO_FILTER = 0.75
 
 
-async def search_table(table: Any, query: PassageQuery) -> list[PassageMatch]:
-    if not query.views or not all(query.tags):
-        return []
-    searches = []
-    if query.text and (terms := query_terms(query.text)):
-        searches.append(_by_text(table, query, terms))
-    if query.vector is not None:
-        searches.append(_by_vector(table, query))
-    matches: dict[tuple[object, ...], PassageMatch] = {}
-    for rows in await asyncio.gather(*searches, return_exceptions=True):
-        if isinstance(rows, BaseException):
-            raise rows
-        for match in _matches(rows, query):
-            matches.setdefault(match[:3], match)
-    return list(matches.values())
+def record_of(passage: Passage) -> str:
+    """All that a match needs, in one column, since a search pays for each column that it fetches."""
+    return f"{json.dumps(passage[:4])}\n{passage.payload}"
 
 
 def vectors_of(rows: Any) -> Any:
@@ -38,48 +29,73 @@ def vectors_of(rows: Any) -> Any:
     return column.flatten().to_numpy().reshape(len(rows), column.type.list_size)
 
 
-async def _by_text(table: Any, query: PassageQuery, terms: str) -> Any:
-    columns = [*_COLUMNS, "_score", *([] if query.vector is None else ["vector"])]
-    return await _visible(
-        lambda: table.query().nearest_to_text(MatchQuery(terms, "terms")).select(columns), query
-    )
+class TableSearch:
+    """One search."""
 
+    def __init__(self, table: Any, query: PassageQuery) -> None:
+        self._table = table
+        self._query = query
+        self._views = {view.partition: view for view in query.views}
+        self._vector = None if query.vector is None else np.asarray(query.vector, np.float32)
+        self._columns = ["record"] if query.vector is None else ["record", "vector"]
 
-async def _by_vector(table: Any, query: PassageQuery) -> Any:
-    # The fewer passages are in view, the more clusters must be opened to meet as many of them.
-    size = max(1, sum(view.size for view in query.views))
-    probes = _EVERY_CLUSTER
-    if size > _ROWS_TO_COMPARE and not query.tags:
-        clusters = math.sqrt(await table.count_rows()) / 2
-        probes = math.ceil(clusters * max(_ROWS_TO_COMPARE / size, 0.08))
-    vector = np.asarray(query.vector, np.float32)
+    async def run(self) -> list[PassageMatch]:
+        query = self._query
+        if not query.views or not all(query.tags):
+            return []
+        size = max(1, sum(view.size for view in query.views))
+        share = 0 if query.tags else min(1, size / max(1, await self._table.count_rows()))
+        sides = []
+        if query.text and (terms := query_terms(query.text)):
+            sides.append(self._best(lambda: self._by_text(terms), share))
+        if self._vector is not None:
+            sides.append(self._best(lambda: self._by_vector(share), share))
+        matches: dict[tuple[object, ...], PassageMatch] = {}
+        for side in await asyncio.gather(*sides, return_exceptions=True):
+            if isinstance(side, BaseException):
+                raise side
+            for match in side:
+                matches.setdefault(match[:3], match)
+        return list(matches.values())
 
-    def search() -> Any:
-        nearest = table.query().nearest_to(vector).column("vector").distance_type("cosine")
-        return nearest.nprobes(probes).select([*_COLUMNS, "vector", "_distance"])
+    def _by_text(self, terms: str) -> Any:
+        return (
+            self._table.query().nearest_to_text(MatchQuery(terms, "terms")).select([*self._columns, "_score"])
+        )
 
-    return await _visible(search, query)
+    def _by_vector(self, share: float) -> Any:
+        # The less of the table is in view, the more clusters must be opened to meet as many passages.
+        probes = min(_EVERY_CLUSTER, math.ceil(_CLUSTERS_TO_OPEN / share)) if share else _EVERY_CLUSTER
+        nearest = self._table.query().nearest_to(self._vector).column("vector").distance_type("cosine")
+        return nearest.nprobes(probes).select([*self._columns, "_distance"])
 
+    async def _best(self, search: Callable[[], Any], share: float) -> list[PassageMatch]:
+        """The exact filter is slow, so a looser one goes first, and does unless it lets in too much."""
+        limit, tags = self._query.limit, [has_a_tag(tags) for tags in self._query.tags]
+        if share >= _SHARE_WORTH_NO_FILTER:
+            loose, asked = search(), limit + math.ceil(3 * limit * (1 - share)) + 1
+        else:
+            loose, asked = search().where(" AND ".join([one_of("partition", self._views), *tags])), limit
+        rows = await loose.limit(asked).to_arrow()
+        matches = self._in_view(rows)
+        if len(matches) >= limit or len(rows) < asked:
+            return matches[:limit]
+        views = " OR ".join(f"({in_view(view)})" for view in self._query.views)
+        return self._in_view(
+            await search().where(" AND ".join([f"({views})", *tags])).limit(limit).to_arrow()
+        )
 
-async def _visible(search: Any, query: PassageQuery) -> Any:
-    """Filter by partition, which is indexed. Only a write in progress calls for the slower, exact filter."""
-    views = {view.partition: view for view in query.views}
-    tags = [has_a_tag(tags) for tags in query.tags]
-    rows = (
-        await search().where(" AND ".join([one_of("partition", views), *tags])).limit(query.limit).to_arrow()
-    )
-    found = zip(*(rows[column].to_pylist() for column in ("partition", "generation", "group")), strict=True)
-    if all(age <= views[name].generation and group not in views[name].hidden for name, age, group in found):
-        return rows
-    exact = " OR ".join(f"({in_view(view)})" for view in query.views)
-    return await search().where(" AND ".join([f"({exact})", *tags])).limit(query.limit).to_arrow()
-
-
-def _matches(rows: Any, query: PassageQuery) -> list[PassageMatch]:
-    if not len(rows):
-        return []
-    absent = [None] * len(rows)
-    scores = rows["_score"].to_pylist() if "_score" in rows.column_names else absent
-    cosines = absent if query.vector is None else (vectors_of(rows) @ np.asarray(query.vector, "f4")).tolist()
-    columns = (rows[column].to_pylist() for column in ("partition", "group", "position", "payload"))
-    return list(map(PassageMatch, *columns, scores, cosines))
+    def _in_view(self, rows: Any) -> list[PassageMatch]:
+        if not len(rows):
+            return []
+        absent = [None] * len(rows)
+        scores = rows["_score"].to_pylist() if "_score" in rows.column_names else absent
+        cosines = absent if self._vector is None else (vectors_of(rows) * self._vector).sum(axis=1).tolist()
+        matches = []
+        for record, score, cosine in zip(rows["record"].to_pylist(), scores, cosines, strict=True):
+            place, _, payload = record.partition("\n")
+            partition, generation, group, position = json.loads(place)
+            view = self._views.get(partition)
+            if view and generation <= view.generation and group not in view.hidden:
+                matches.append(PassageMatch(partition, group, position, payload, score, cosine))
+        return matches

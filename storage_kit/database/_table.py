@@ -1,6 +1,5 @@
 """One index of passages, as a Lance table."""
 
-import math
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any, Self
@@ -13,16 +12,16 @@ from _kit_core.errors import UnsupportedError
 
 from ._filters import in_view, one_of
 from ._protocol import PartitionView, Passage, PassageMatch, PassageQuery
-from ._search import search_table, vectors_of
+from ._search import CLUSTER_ROWS, TableSearch, record_of, vectors_of
 from ._terms import passage_terms
 
 FORMAT_VERSION = 1
 _FORMAT_KEY = b"agents_kit.format"
-_VECTOR_INDEX = "vectors_"  # Followed by the number of clusters.
+_VECTOR_INDEX = "vectors_"  # Followed by the number of rows that it was trained on.
 _EXACT_SEARCH_ROWS = 4096
 _MAX_UNINDEXED_ROWS = 128
 _MAX_VERSIONS = 48
-_FRAGMENT_ROWS = 32_768
+_FRAGMENT_ROWS = 16_384
 _VALUES_PER_FILTER = 4096
 
 
@@ -34,9 +33,8 @@ class PassageTable:
     @classmethod
     async def create(cls, connection: Any, name: str, dimension: int) -> Self:
         fields = [
-            *((column, pa.string()) for column in ("partition", "group", "digest", "terms", "payload")),
+            *((column, pa.string()) for column in ("partition", "group", "digest", "terms", "record")),
             ("generation", pa.int64()),
-            ("position", pa.int32()),
             ("tags", pa.list_(pa.string())),
             *([("vector", pa.list_(pa.float32(), dimension))] if dimension else []),
         ]
@@ -60,6 +58,7 @@ class PassageTable:
     def rows(self, passages: Sequence[Passage]) -> Any:
         """Prepare passages for `add`. This blocks."""
         columns: dict[str, Any] = {"terms": [passage_terms(passage.text) for passage in passages]}
+        columns["record"] = list(map(record_of, passages))
         if "vector" in self._schema.names:
             numbers = np.array([passage.vector for passage in passages], np.float32).ravel()
             columns["vector"] = pa.FixedSizeListArray.from_arrays(
@@ -93,18 +92,26 @@ class PassageTable:
         return found
 
     async def search(self, query: PassageQuery) -> list[PassageMatch]:
-        return await search_table(self._table, query)
+        return await TableSearch(self._table, query).run()
 
     async def maintain(self, erase: bool) -> None:
         indexes = {index.name: index for index in await self._table.list_indices()}
         behind = indexes["terms_idx"].num_unindexed_rows > _MAX_UNINDEXED_ROWS
         if not (erase or behind or len(await self._table.list_versions()) > _MAX_VERSIONS):
             return
+        rows = await self._table.count_rows()
+        clustering = next((name for name in indexes if name.startswith(_VECTOR_INDEX)), None)
+        # Clusters are made once exact search gets slow, and made afresh each time the table has doubled.
+        due = 2 * int(clustering.removeprefix(_VECTOR_INDEX)) if clustering else _EXACT_SEARCH_ROWS
+        recluster = "vector" in self._schema.names and rows >= due
+        if recluster and clustering:
+            await self._table.drop_index(clustering)
         await self._compact(deleted_share=0.0 if erase else 0.1)
         if erase:
             await self._index_terms()  # The old one still lists the words of deleted passages.
-        retrained = "vector" in self._schema.names and await self._index_vectors(indexes)
-        if erase or retrained:
+        if recluster:
+            await self._index_vectors(rows)
+        if erase or recluster:
             await self._compact(deleted_share=0.1)
 
     async def _compact(self, deleted_share: float) -> None:
@@ -114,27 +121,19 @@ class PassageTable:
             "materialize_deletions_threshold": deleted_share,
             "num_threads": 1,
             "batch_size": 1024,
+            "io_buffer_size": 32 * 1024 * 1024,
         }
         await self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), compaction_options=options)
 
     async def _index_terms(self) -> None:
         config = FTS(
-            base_tokenizer="icu/split", remove_stop_words=False, max_token_length=256, memory_limit=128
+            base_tokenizer="icu/split", remove_stop_words=False, max_token_length=256, memory_limit=64
         )
         await self._table.create_index("terms", config=config, replace=True)
 
-    async def _index_vectors(self, indexes: Collection[str]) -> bool:
-        """Cluster the vectors once exact search gets slow, and again after each fourfold growth."""
-        rows = await self._table.count_rows()
-        clusters = math.isqrt(rows) // 2
-        current = next((name for name in indexes if name.startswith(_VECTOR_INDEX)), None)
-        if rows < _EXACT_SEARCH_ROWS or (current and clusters < 2 * int(current.removeprefix(_VECTOR_INDEX))):
-            return False
-        if current:
-            await self._table.drop_index(current)
-        config = IvfSq(distance_type="cosine", num_partitions=clusters, sample_rate=128, max_iterations=20)
-        await self._table.create_index("vector", config=config, name=f"{_VECTOR_INDEX}{clusters}")
-        return True
+    async def _index_vectors(self, rows: int) -> None:
+        config = IvfSq("cosine", target_partition_size=CLUSTER_ROWS, sample_rate=64, max_iterations=20)
+        await self._table.create_index("vector", config=config, name=f"{_VECTOR_INDEX}{rows}")
 
 
 def _pages(values: Collection[str]) -> list[list[str]]:

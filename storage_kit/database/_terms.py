@@ -5,6 +5,7 @@ through, add what it lacks, without needing to know the language.
 """
 
 import re
+import string
 import unicodedata
 from itertools import pairwise
 
@@ -22,6 +23,7 @@ _COMMON = re.compile(
     r"\b(?:a|an|and|are|as|at|be|but|by|did|do|does|for|from|how|if|in|into|is|it|of|on|or|that|the|their"
     r"|then|there|these|they|this|to|was|were|what|when|where|which|who|why|with)\b"
 )
+_WORD = re.compile(rf"[^\s{re.escape(string.punctuation)}]+")
 _LETTER = re.compile(r"[^\W_]")
 
 
@@ -38,12 +40,10 @@ def passage_terms(text: str) -> str:
 
 
 def query_terms(text: str) -> str:
-    """The words to look for. The commonest English ones count only where there are no others."""
+    """The words to look for, each once. The commonest English ones count only where there are no others."""
     terms = passage_terms(text)
     telling = _COMMON.sub("", terms)
-    words = (telling if _LETTER.search(telling) else terms).split()
-    if len(words) > _MAX_QUERY_WORDS:
-        words = list(dict.fromkeys(words))
+    words = list(dict.fromkeys(_WORD.findall(telling if _LETTER.search(telling) else terms)))
     if len(words) > _MAX_QUERY_WORDS:
         words = words[: _MAX_QUERY_WORDS // 2] + words[-_MAX_QUERY_WORDS // 2 :]
     return " ".join(words)

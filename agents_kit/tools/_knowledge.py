@@ -1,0 +1,31 @@
+"""The tool with which a model searches knowledge for itself."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from agents_kit.knowledge._passages import render_passages
+from agents_kit.knowledge._values import KnowledgePolicy
+
+from ._context import ToolContext
+from ._declare import tool
+from ._tool import Tool
+
+
+def knowledge_tool(policy: KnowledgePolicy = KnowledgePolicy.DEFAULT) -> Tool:
+    """A `search_knowledge` tool over the scopes of `policy`, whatever the policy of the prompt."""
+
+    @tool(idempotent=True)
+    async def search_knowledge(
+        context: ToolContext, query: str, limit: Annotated[int, Field(ge=1, le=20)] = 5
+    ) -> str:
+        """Search the documents and notes that you were given, and get the best passages with their sources.
+
+        Args:
+            query: A question, or words that the passage would hold.
+            limit: How many passages to get.
+        """
+        hits = await context._host.conversation.search_knowledge(query, limit, scope=policy.scopes)
+        return render_passages(hits) or "No passage was found."
+
+    return search_knowledge
