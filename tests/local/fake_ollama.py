@@ -22,6 +22,9 @@ class FakeOllama(ThreadingHTTPServer):
         self.blobs = {}
         self.requests = []
         self.created = None
+        self.answers = []  # The next chats' text. One that ends in "<cut>" or "<hang>" does so.
+        self.chats = []
+        self.embedded = []
         self.ended = threading.Event()
 
     def handle_error(self, request, client_address):
@@ -74,6 +77,13 @@ class Handler(BaseHTTPRequestHandler):
             self.server.blobs[self.path.rpartition("/")[2]] = self.body()
             return self.reply(status=201)
         request = json.loads(self.body())
+        if self.path == "/api/embed":
+            self.server.embedded += request["input"]
+            return self.reply({"embeddings": [[1.0, len(text) % 7] for text in request["input"]]})
+        if self.path in ("/api/show", "/api/chat") and request["model"] not in self.server.models:
+            return self.reply({"error": f"model '{request['model']}' not found"}, status=404)
+        if self.path == "/api/chat":
+            return self.chat(request)
         if self.path == "/api/show":
             return self.reply({"capabilities": self.server.models[request["model"]]})
         if self.path == "/api/create":
@@ -81,6 +91,19 @@ class Handler(BaseHTTPRequestHandler):
             self.server.models[request["model"]] = ["tools"]
             return self.reply({"status": "converting model"}, {"status": "success"})
         return self.pull(request["model"])
+
+    def chat(self, request):
+        self.server.chats.append(request)
+        answer = self.server.answers.pop(0) if self.server.answers else "Nine days."
+        self.send_response(200)
+        self.send_header("Content-Type", "application/x-ndjson")
+        self.end_headers()
+        lines = [{"message": {"content": answer.removesuffix("<cut>").removesuffix("<hang>")}, "done": False}]
+        if not answer.endswith(("<cut>", "<hang>")):
+            lines.append({"message": {"content": ""}, "done": True, "done_reason": "stop"})
+        self.wfile.write("".join(json.dumps(line) + "\n" for line in lines).encode())
+        if answer.endswith("<hang>"):
+            self.server.ended.wait()
 
     def pull(self, model):
         layer = {"status": "pulling a", "digest": "sha256:a", "total": 2_500_000_000}

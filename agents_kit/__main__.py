@@ -1,0 +1,4 @@
+from agents_kit.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="agents-kit")
