@@ -1,4 +1,4 @@
-"""A first ingest of many small files with the default embedder, and a second one of the same files.
+"""A first ingest of many small files with the default embedder, a second one, and many small updates.
 
 python benchmarks/knowledge_ingest.py [--files 5000]
 """
@@ -12,8 +12,10 @@ from pathlib import Path
 
 from retrieval import TimedEmbedder
 
-from agents_kit import open_agent
+from agents_kit import KnowledgeSource, open_agent
+from providers_kit.testing import HashEmbedder
 
+UPDATES = 2000
 VOCABULARY = (
     "order refund parcel invoice customer late broken ship return policy week store credit call the of"
 )
@@ -35,6 +37,19 @@ async def ingest(scratch):
         return report, time.perf_counter() - started, embedder.seconds
 
 
+async def update_one_source(folder):
+    async with open_agent(folder, embedder=HashEmbedder(384)) as agent:
+        started, most_files, most_bytes = time.perf_counter(), 0, 0
+        for number in range(UPDATES):
+            await agent.add_knowledge(KnowledgeSource(source_id="note", text=f"{VOCABULARY} {number}"))
+            sizes = [path.stat().st_size for path in folder.rglob("*.lance/**/*.*")]
+            most_files, most_bytes = max(most_files, len(sizes)), max(most_bytes, sum(sizes))
+        each = (time.perf_counter() - started) / UPDATES * 1000
+    print(
+        f"{UPDATES:,} updates: {each:.0f} ms each; at most {most_files} index files, {most_bytes / 1e6:.1f} MB"
+    )
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=5000)
@@ -44,6 +59,7 @@ async def main():
         print(f"first: {report}; {first:.1f} s, {first / embedding:.2f} times its embedding")
         report, second, _ = await ingest(Path(scratch))
         print(f"second: {report}; {second:.2f} s, {second / first:.1%} of the first")
+        await update_one_source(Path(scratch, "updates"))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ NUMBER = re.compile(r"item(\d+)")
 
 
 class ClusteredEmbedder:
-    """The vector of a text follows from the item number in it: a point in one of many overlapping clusters."""
+    """The item number in a text gives its vector: a point in one of many overlapping clusters."""
 
     name = "clustered"
     max_tokens = 400
@@ -38,7 +38,7 @@ class ClusteredEmbedder:
 
     def vector(self, number):
         random = np.random.default_rng([1, number])
-        point = self.centres[number % CLUSTERS if number % 2 else random.integers(CLUSTERS)]
+        point = self.centres[random.integers(CLUSTERS)]
         vector = (point + random.normal(size=LATENT)) @ self.projection + 0.3 * random.normal(size=DIMENSION)
         return (vector / np.linalg.norm(vector)).astype(np.float32)
 
@@ -107,7 +107,8 @@ async def compare(workspace, numbers, vectors, embedder, bare, bare_filter):
         theirs.append((await timed((hybrid.where(bare_filter) if bare_filter else hybrid).to_arrow()))[1])
         ours.append((await timed(workspace.search_knowledge(query)))[1])
     print(
-        f"scope of {len(numbers):,}: recall@10 {fmean(recalls):.3f}; hybrid search {median(ours) * 1000:.1f} ms, "
+        f"scope of {len(numbers):,}: recall@10 {fmean(recalls):.3f}; "
+        f"hybrid search {median(ours) * 1000:.1f} ms, "
         f"{median(ours) / median(theirs):.2f} times bare LanceDB ({median(theirs) * 1000:.1f} ms)"
     )
 

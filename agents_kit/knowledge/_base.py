@@ -58,9 +58,9 @@ class KnowledgeBase:
         private_paths: tuple[Path, ...],
     ) -> None:
         self._catalog = Catalog(store)
-        self._database = database
         self._embedding = Embedding(embedder)
         self._turns = Turns(store, owner)
+        self._keeper = None if database is None else IndexKeeper(self._catalog, database, self._turns)
         self._private_paths = private_paths
         self._threads = ThreadPool(4, "knowledge")
 
@@ -79,7 +79,7 @@ class KnowledgeBase:
         return list(chosen.values())
 
     async def search(self, scopes: Scopes, request: SearchRequest) -> list[KnowledgeHit]:
-        search = Search(request, self._catalog, self._embedding, self._required_database)
+        search = Search(request, self._catalog, self._embedding, self._required_keeper)
         return await search.run(list(scopes.values()))
 
     async def list_sources(self, scope_id: str, collection: str | None) -> list[KnowledgeSourceInfo]:
@@ -113,7 +113,7 @@ class KnowledgeBase:
         alive: Mapping[str, int],
         progress: Progress,
     ) -> IngestReport:
-        self._required_database()
+        self._required_keeper()
         await self._check_embedder(scopes)
         await self._import("._ingest")
         from ._sources import find_inputs
@@ -148,7 +148,7 @@ class KnowledgeBase:
 
     async def rebuild(self, scopes: Scopes, progress: Progress) -> IngestReport:
         """Move every collection of the agent, and the shared ones, to a new index."""
-        keeper = IndexKeeper(self._catalog, self._required_database(), self._turns)
+        keeper = self._required_keeper()
         if not (heads := await self._heads_of_agent(scopes)):
             return IngestReport()
         [vector] = await self._embedding.embed(["test"], None)
@@ -162,11 +162,11 @@ class KnowledgeBase:
         if not (heads := await self._catalog.heads([scope_id])):
             return
         store = self._catalog.store
-        if self._database is not None:
+        if self._keeper is not None:
             owner = new_id("eraser")
             try:
                 await store.hold(owner, ttl=_ERASE_HOLD_SECONDS)
-                keeper = IndexKeeper(self._catalog, self._database, Turns(store, owner))
+                keeper = IndexKeeper(self._catalog, self._keeper.database, Turns(store, owner))
                 await keeper.erase([head.partition for head in heads])
             finally:
                 await finish(store.release(owner))
@@ -185,7 +185,7 @@ class KnowledgeBase:
     async def _changing(
         self, head: Head, alive: Mapping[str, int], progress: Progress
     ) -> AsyncIterator["Ingest"]:
-        keeper = IndexKeeper(self._catalog, self._required_database(), self._turns)
+        keeper = self._required_keeper()
         await self._import("._ingest")
         from ._ingest import Ingest
 
@@ -210,10 +210,10 @@ class KnowledgeBase:
     async def _collections(self, scope_id: str, name: str | None) -> list[Head]:
         return [head for head in await self._catalog.heads([scope_id]) if name in (None, head.name)]
 
-    def _required_database(self) -> DatabaseBackend:
-        if self._database is None:
+    def _required_keeper(self) -> IndexKeeper:
+        if self._keeper is None:
             raise InvalidConfigError(
                 "This agent has no knowledge database. Pass knowledge= (a folder or an s3:// URL) to "
                 "open_agent, or call with_knowledge_database on the builder."
             )
-        return self._database
+        return self._keeper

@@ -41,6 +41,18 @@ class IndexKeeper:
         self.database = database
         self._catalog = catalog
         self._turns = turns
+        self._whole: set[tuple[str, str]] = set()
+
+    async def check_whole(self, index: IndexInfo, heads: Iterable[Head]) -> None:
+        """Lance does not sync, so after a power cut an index may lack passages. Each is counted once."""
+        for head in heads:
+            if (index.name, head.partition) not in self._whole:
+                if await self.database.count(index.name, head.view) != head.passages:
+                    raise InvalidStateError(
+                        f"The knowledge index does not match the collection {head.name!r}. "
+                        "Call rebuild_knowledge() to make it again from the stored text."
+                    )
+                self._whole.add((index.name, head.partition))
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[dict[str, int]]:

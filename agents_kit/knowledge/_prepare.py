@@ -12,6 +12,7 @@ from ._chunking import Chunk, chunk_document
 from ._embedding import Embedding, shortened
 from .reading import Document
 
+_MAX_TITLE_CHARACTERS = 500
 _TEXT_PART_BYTES = 4 * 1024 * 1024
 
 
@@ -42,7 +43,7 @@ class Prepared:
 
 def prepare(document: Document, record: SourceRecord, embedding: Embedding) -> Prepared:
     """Cut a document into passages, and complete its record."""
-    title = record.title or document.title
+    title = record.title or (document.title or "")[:_MAX_TITLE_CHARACTERS] or None
     limit, count_tokens = embedding.max_tokens, embedding.count_tokens
     context = shortened(title, limit // 4, count_tokens) if title else ""
     room = limit - (count_tokens(context) + 1 if context else 0)

@@ -11,12 +11,12 @@ from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.text import well_formed
 from _kit_core.values import Value
 from providers_kit import estimate_tokens
-from storage_kit import DatabaseBackend, PassageMatch, PassageQuery
+from storage_kit import PassageMatch, PassageQuery
 
 from ._catalog import Catalog, Head, IndexInfo
 from ._embedding import Embedding, shortened
 from ._fusion import rank
-from ._indexes import check_embedder, index_must_exist
+from ._indexes import IndexKeeper, check_embedder, index_must_exist
 from ._ingest_values import Metadata
 from ._prepare import tags_of
 from ._values import KnowledgeHit
@@ -43,12 +43,12 @@ class Search:
         request: SearchRequest,
         catalog: Catalog,
         embedding: Embedding,
-        database: Callable[[], DatabaseBackend],
+        keeper: Callable[[], IndexKeeper],
     ) -> None:
         self._request = request
         self._catalog = catalog
         self._embedding = embedding
-        self._database = database
+        self._keeper = keeper
         self._depth = max(_DEPTH, request.limit)
         self._vector: Sequence[float] | None = None
 
@@ -57,7 +57,7 @@ class Search:
         while heads and self._request.query.strip():
             try:
                 matches = await self._matches(heads)
-            except InvalidStateError:  # A rebuild may have dropped the index just now.
+            except InvalidStateError:  # The index may only have moved on since the heads were read.
                 if heads == (heads := await self._heads(scope_ids)):
                     raise
                 continue
@@ -74,7 +74,7 @@ class Search:
         return [head for head in heads if head.passages and (wanted is None or head.name in wanted)]
 
     async def _matches(self, heads: list[Head]) -> list[PassageMatch]:
-        request, database = self._request, self._database()
+        request, keeper = self._request, self._keeper()
         by_index: defaultdict[IndexInfo, list[Head]] = defaultdict(list)
         for head in heads:  # There are two indexes only while a rebuild has moved some collections.
             if head.index:
@@ -90,7 +90,8 @@ class Search:
                 tags=tags_of(request.metadata),
             )
             with index_must_exist():
-                matches += await database.search(index.name, query)
+                await keeper.check_whole(index, members)
+                matches += await keeper.database.search(index.name, query)
         return matches
 
     async def _query_vector(self, index: IndexInfo, heads: list[Head]) -> Sequence[float] | None:

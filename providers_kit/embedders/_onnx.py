@@ -146,6 +146,7 @@ def _find_files(source: str) -> tuple[Path, Path]:
 
 
 def _from_hub(model: str) -> tuple[Path, Path]:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     def fetch(file: str) -> Path:

@@ -1,7 +1,9 @@
 """The knowledge database that comes with the kit, on LanceDB."""
 
+import ctypes
 import importlib
 import os
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -83,7 +85,8 @@ class Database:
         return await self._use(index, lambda table: table.search(query))
 
     async def maintain(self, index: str, *, erase: bool = False) -> None:
-        await self._use(index, lambda table: table.maintain(erase))
+        if await self._use(index, lambda table: table.maintain(erase)):
+            await self._threads.run(_return_freed_memory)
 
     async def close(self) -> None:
         self._closed = True
@@ -150,3 +153,9 @@ class Database:
         # Of two first calls, one connection is kept: each has its own `memory://`.
         self._connection = self._connection or connection
         return self._connection
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what a compaction has freed, which adds up to hundreds of megabytes in a long ingest."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -7,7 +7,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 
 class Passage(NamedTuple):
-    """A row of an index. It is never changed, only added and deleted."""
+    """A row of an index. It is never changed, only added and deleted.
+
+    The names of partitions and groups hold no line break.
+    """
 
     partition: str
     generation: int

@@ -1,7 +1,6 @@
 """Searching a Lance table of passages by words and by vector at once."""
 
 import asyncio
-import json
 import math
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +20,8 @@ _SHARE_WORTH_NO_FILTER = 0.75
 
 def record_of(passage: Passage) -> str:
     """All that a match needs, in one column, since a search pays for each column that it fetches."""
-    return f"{json.dumps(passage[:4])}\n{passage.payload}"
+    fields = (passage.partition, passage.generation, passage.group, passage.position, passage.payload)
+    return "\n".join(map(str, fields))
 
 
 def vectors_of(rows: Any) -> Any:
@@ -93,9 +93,8 @@ class TableSearch:
         cosines = absent if self._vector is None else (vectors_of(rows) * self._vector).sum(axis=1).tolist()
         matches = []
         for record, score, cosine in zip(rows["record"].to_pylist(), scores, cosines, strict=True):
-            place, _, payload = record.partition("\n")
-            partition, generation, group, position = json.loads(place)
+            partition, generation, group, position, payload = record.split("\n", 4)
             view = self._views.get(partition)
-            if view and generation <= view.generation and group not in view.hidden:
-                matches.append(PassageMatch(partition, group, position, payload, score, cosine))
+            if view and int(generation) <= view.generation and group not in view.hidden:
+                matches.append(PassageMatch(partition, group, int(position), payload, score, cosine))
         return matches

@@ -94,11 +94,12 @@ class PassageTable:
     async def search(self, query: PassageQuery) -> list[PassageMatch]:
         return await TableSearch(self._table, query).run()
 
-    async def maintain(self, erase: bool) -> None:
+    async def maintain(self, erase: bool) -> bool:
+        """Do the upkeep that is due, and say whether there was any."""
         indexes = {index.name: index for index in await self._table.list_indices()}
         behind = indexes["terms_idx"].num_unindexed_rows > _MAX_UNINDEXED_ROWS
         if not (erase or behind or len(await self._table.list_versions()) > _MAX_VERSIONS):
-            return
+            return False
         rows = await self._table.count_rows()
         clustering = next((name for name in indexes if name.startswith(_VECTOR_INDEX)), None)
         # Clusters are made once exact search gets slow, and made afresh each time the table has doubled.
@@ -113,6 +114,7 @@ class PassageTable:
             await self._index_vectors(rows)
         if erase or recluster:
             await self._compact(deleted_share=0.1)
+        return True
 
     async def _compact(self, deleted_share: float) -> None:
         """Old versions go at once: writers take turns, and a reader that loses its version tries again."""
