@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, PositiveInt, model_validator
 
+from _kit_core.text import well_formed
 from _kit_core.values import Value
 from agents_kit.knowledge._values import KnowledgePolicy
 from agents_kit.tools._selection import ToolSelection
@@ -74,18 +75,15 @@ class Defaults(Value):
     """Settings that a prompt takes from its conversation, else its workspace, else its agent."""
 
     model: Name | None = None
-    instructions: str | None = None
+    instructions: Annotated[str, AfterValidator(well_formed)] | None = None
     reasoning_effort: ThinkingLevel | None = None
     knowledge_policy: KnowledgePolicy | None = None
     tool_selection: ToolSelection | None = None
 
-
-class NewWorkspace(Value):
-    """The request of `Agent.new_workspace`."""
-
-    name: Name
-    context: WorkspaceContext = WorkspaceContext.model_construct()
-    defaults: Defaults = Defaults.model_construct()
+    def _over(self, base: "Defaults") -> "Defaults":
+        """`base` with the defaults that were given here, where an explicit `None` clears one."""
+        given = self.model_fields_set & Defaults.model_fields.keys()
+        return base.model_copy(update={name: getattr(self, name) for name in given})
 
 
 class WorkspaceInfo(Value):
@@ -98,21 +96,45 @@ class WorkspaceInfo(Value):
     revision: int
 
 
+class _WorkspaceChange(Defaults):
+    """`context` and `defaults` replace the whole; each other field replaces its own part of them."""
+
+    context: WorkspaceContext | None = None
+    defaults: Defaults | None = None
+    root: AbsolutePath | None = None
+    sandbox: SandboxMode | None = None
+    network: bool | None = None
+
+    def _applied_to(self, info: WorkspaceInfo) -> WorkspaceInfo:
+        context = dict(self.context or info.context)
+        if self.root not in (None, context["cwd"]):
+            context |= {"roots": [self.root], "cwd": self.root}
+        context |= {
+            name: value for name in ("sandbox", "network") if (value := getattr(self, name)) is not None
+        }
+        defaults = self._over(self.defaults or info.defaults)
+        return info.model_copy(update={"context": WorkspaceContext(**context), "defaults": defaults})
+
+
+class NewWorkspace(_WorkspaceChange):
+    """The request of `Agent.new_workspace`."""
+
+    name: Name
+
+
+class UpdateWorkspaceRequest(_WorkspaceChange):
+    """The request of `Agent.update_workspace`. What is not given is kept."""
+
+    id: str
+    expected_revision: PositiveInt
+    name: Name | None = None
+
+
 class DeleteWorkspaceRequest(Value):
     """The request of `Agent.delete_workspace`."""
 
     id: str
     expected_revision: PositiveInt
-
-
-class UpdateWorkspaceRequest(Value):
-    """The request of `Agent.update_workspace`. Fields that are not given, at any depth, keep their values."""
-
-    id: str
-    expected_revision: PositiveInt
-    name: Name | None = None
-    context: WorkspaceContext | None = None
-    defaults: Defaults | None = None
 
 
 class WorkspaceUpdateReadiness(StrEnum):

@@ -1,5 +1,6 @@
 from ._context import ToolContext as ToolContext
 from ._declare import tool as tool
+from ._delegate import delegate_tool as delegate_tool
 from ._knowledge import knowledge_tool as knowledge_tool
 from ._memory import memory_tools as memory_tools
 from ._policy import Action as Action

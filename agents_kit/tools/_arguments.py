@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from agents_kit._schemas import MismatchError, conform
@@ -19,6 +20,12 @@ _JSON_TYPES = {
 }
 _MAX_REFERENCES = 16
 _Schema = dict[str, Any]
+
+
+def tool_for(tools: Mapping[str, Tool], call: ToolCall) -> Tool:
+    if call.name not in tools:
+        raise ToolError(f"Unknown tool {call.name!r}. The tools on offer are: {', '.join(tools) or 'none'}.")
+    return tools[call.name]
 
 
 def checked_arguments(tool: Tool, call: ToolCall) -> dict[str, Any]:

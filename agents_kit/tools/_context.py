@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from _kit_core.threads import Threads
-    from agents_kit._conversation import Conversation
-    from agents_kit._workspace import Workspace
+    from agents_kit._handles.conversation import Conversation
+    from agents_kit._handles.workspace import Workspace
 
 T = TypeVar("T")
 NoticeKind = Literal["message", "progress", "file_changed", "process", "warning", "error"]

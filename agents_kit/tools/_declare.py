@@ -136,7 +136,7 @@ class _Signature:
                 for index, item in enumerate(self._parameters)
                 if item.name not in self._contexts
             }
-            self._model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+            self._model: type[BaseModel] = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
             self.schema = self._model.model_json_schema(schema_generator=_Untitled)
         except (NameError, PydanticUserError, ValueError) as error:
             raise InvalidConfigError(

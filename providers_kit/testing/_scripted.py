@@ -37,6 +37,9 @@ class ScriptedModel:
     An extra request or an invalid history raises `AssertionError`, and `assert_done` raises it again.
     """
 
+    default_model = "scripted"
+    """Lets an agent that has this provider leave out `model`."""
+
     def __init__(self, *steps: Step, context_window: int | None = None) -> None:
         self.requests: list[ModelRequest] = []
         self.closed = False

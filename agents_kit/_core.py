@@ -1,0 +1,100 @@
+"""What the handles and runs of one open agent share."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from _kit_core.errors import KitError
+from _kit_core.threads import Threads
+from agents_kit._conversation_values import ConversationInfo
+from agents_kit._ids import new_id
+from agents_kit._lifecycle import Lifecycle
+from agents_kit._observing import Observers
+from agents_kit._resources import Resources
+from agents_kit._runs.supervisor import Supervisor
+from agents_kit._store.documents import Stored, load_conversation
+from agents_kit._store.erasing import Trash
+from agents_kit._store.journal import Journal
+from agents_kit.config import AgentConfig
+from agents_kit.knowledge._base import KnowledgeBase
+from agents_kit.runtimes._protocol import Runtime
+from agents_kit.tools._redaction import redact
+from agents_kit.tools._tool import Tool, ToolsetBackend
+from providers_kit import Embedder
+from storage_kit import DatabaseBackend, StateStoreBackend
+
+logger = logging.getLogger("agents_kit")
+
+
+class Core:
+    def __init__(
+        self,
+        *,
+        id: str,
+        config: AgentConfig,
+        store: StateStoreBackend,
+        runtime: Runtime,
+        tools: Sequence[Tool | ToolsetBackend],
+        database: DatabaseBackend | None,
+        embedder: Embedder | None,
+    ) -> None:
+        self.id = id
+        self.config = config
+        self.store = store
+        self.runtime = runtime
+        self.tools = tools
+        self.owner = new_id("owner")
+        """The name under which this open agent holds leases."""
+        folders = (getattr(backend, "folder", None) for backend in (store, database))
+        self.private_paths: tuple[Path, ...] = tuple(folder for folder in folders if folder)
+        self.knowledge = KnowledgeBase(
+            store=store,
+            database=database,
+            embedder=embedder,
+            owner=self.owner,
+            private_paths=self.private_paths,
+        )
+        self.lifecycle = Lifecycle()
+        self.threads = Threads()
+        self.observers = Observers(config.observers, self.threads)
+        self.resources = Resources()
+        self.runs = Supervisor(self)
+        self._journals: WeakValueDictionary[str, Journal] = WeakValueDictionary()
+        self._holding = False
+        self._hold_lock = asyncio.Lock()
+
+    def journal_of(self, stored: Stored[ConversationInfo]) -> Journal:
+        journal = self._journals.get(stored.value.id)
+        if journal is None:
+            # The events of a delegated conversation reach observers through its parent.
+            observed = self.config.observers and not stored.value.delegated_by
+            journal = Journal(self.store, self.id, stored, self.observers.publish if observed else None)
+            self._journals[journal.id] = journal
+        return journal
+
+    async def open_journal(self, workspace_id: str, conversation_id: str) -> Journal:
+        return self.journal_of(await load_conversation(self.store, workspace_id, conversation_id))
+
+    async def hold(self) -> None:
+        """Show other processes that this agent is alive, from its first work on."""
+        if not self._holding:
+            async with self._hold_lock:
+                if not self._holding:
+                    await self.store.hold(self.owner, ttl=self.config.lease_timeout)
+                    self._holding = True
+
+    async def release(self) -> None:
+        if self._holding:
+            await self.store.release(self.owner)
+
+    def redact(self, text: str) -> str:
+        return redact(text, self.runtime.secrets())
+
+    async def empty_trash(self) -> None:
+        """Erase what was deleted. The deletion stands even if this fails, and a later call finishes it."""
+        try:
+            await Trash(self.store, self.id, self.knowledge.drop).empty()
+        except KitError as error:
+            logger.warning("Deleted data is not erased yet; recover() will try again. %s", error)

@@ -1,0 +1,69 @@
+"""What a run can wait for, and the answers that let it go on."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from _kit_core.values import Value
+from agents_kit._prompt_values import Json
+
+
+class Allow(Value):
+    """Approves a call. `remember` also approves later calls of the same tool, with any arguments."""
+
+    type: Literal["allow"] = "allow"
+    remember: Literal["conversation", "workspace"] | None = None
+
+
+class Deny(Value):
+    """Refuses a call. The model is told the reason."""
+
+    type: Literal["deny"] = "deny"
+    reason: str | None = None
+
+
+class Submit(Value):
+    """Answers a question."""
+
+    type: Literal["submit"] = "submit"
+    content: Json = None
+
+
+class Dismiss(Value):
+    """Declines to answer a question. For an approval it is a denial."""
+
+    type: Literal["dismiss"] = "dismiss"
+
+
+Decision = Annotated[Allow | Deny | Submit | Dismiss, Field(discriminator="type")]
+
+
+class Interaction(Value):
+    """An approval or a question that a run waits for."""
+
+    id: str
+    kind: Literal["approval", "question"]
+    title: str
+    workspace_id: str
+    conversation_id: str
+    run_id: str
+    call_id: str | None = None
+    """`None` when what needs approval is a model call."""
+    tool: str | None = None
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """Exactly what the tool will run with."""
+    response_schema: dict[str, Any] | None = None
+
+
+Approver = Callable[[Interaction], Decision | Awaitable[Decision | None] | None]
+"""Decides inline. `None` leaves the interaction pending."""
+
+
+class RememberedApproval(Value):
+    """A tool that no longer needs approval in a conversation or workspace."""
+
+    tool: str
+    scope: Literal["conversation", "workspace"]
+    by: str
+    at: float

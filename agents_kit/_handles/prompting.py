@@ -1,0 +1,218 @@
+"""Starting, resuming, steering and stopping the runs of a conversation."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import suppress
+from typing import Any, Literal, Unpack, overload
+
+from _kit_core.errors import InvalidInputError, KitError, LimitError, NotFoundError
+from _kit_core.tasks import finish
+from agents_kit._handles.base import ConversationHandle, request_of
+from agents_kit._ids import new_id
+from agents_kit._prompt_values import PromptFields, PromptRequest, QueuedMessage
+from agents_kit._run_values import PromptResponse, T
+from agents_kit._runs.admission import Admission, is_known, run_id_of, screened
+from agents_kit._runs.execution import aborted
+from agents_kit._runs.run import Run, find_run
+from agents_kit.events import Event, RunEnd
+from agents_kit.journal._records import Queued, Record, Withdrawn
+from storage_kit import Batch
+
+Prompt = str | PromptRequest
+_Schema = dict[str, Any]
+
+
+class Prompting(ConversationHandle):
+    @overload
+    async def prompt(
+        self, text: Prompt, *, output_type: type[T], **fields: Unpack[PromptFields]
+    ) -> "PromptResponse[T]": ...
+    @overload
+    async def prompt(
+        self, text: Prompt, *, output_type: _Schema | None = None, **fields: Unpack[PromptFields]
+    ) -> PromptResponse: ...
+    async def prompt(self, text: Prompt, **fields: Any) -> PromptResponse:
+        """Run a prompt until it completes or waits for a decision. Cancelling this call aborts the run."""
+        admission, request = self._admission(), request_of(PromptRequest, text, fields, "text")
+        response = await self._see_through(admission, admission.start(request))
+        assert response
+        return response
+
+    async def prompt_stream(
+        self, text: Prompt, *, output_type: Any = None, **fields: Unpack[PromptFields]
+    ) -> AsyncGenerator[Event, None]:
+        """Run a prompt and yield its events, ending with `RunEnd` or raising what `prompt` would.
+
+        Cancelling the wait for an event aborts the run. Leaving the stream does not.
+        """
+        admission, request = self._admission(), _request(text, output_type, fields)
+        subscription = self._journal.subscribe()
+        try:
+            run = await self._admit(admission, admission.start(request))
+            assert run
+            waiter = self._core.runs.spawn(_quietly(run), "stream")
+            waiter.add_done_callback(lambda _: subscription.close())
+            while event := await subscription.get():
+                if event.run_id == run.id and not isinstance(event, RunEnd):
+                    yield event
+            outcome = waiter.result() if not waiter.cancelled() else await run.wait()
+            if isinstance(outcome, KitError):
+                raise outcome
+            yield RunEnd(conversation_id=self.id, run_id=run.id, response=outcome)
+        except asyncio.CancelledError:
+            await finish(_abort_own(admission))
+            raise
+        finally:
+            subscription.close()
+
+    @overload
+    async def start(
+        self, text: Prompt, *, output_type: type[T], **fields: Unpack[PromptFields]
+    ) -> Run[T]: ...
+    @overload
+    async def start(
+        self, text: Prompt, *, output_type: _Schema | None = None, **fields: Unpack[PromptFields]
+    ) -> Run: ...
+    async def start(self, text: Prompt, **fields: Any) -> Run:
+        """Store a prompt and return its run, which the agent carries on with."""
+        admission, request = self._admission(), request_of(PromptRequest, text, fields, "text")
+        run = await self._admit(admission, admission.start(request))
+        assert run
+        return run
+
+    @overload
+    async def get_run(self, id: str, *, output_type: type[T]) -> Run[T]: ...
+    @overload
+    async def get_run(self, id: str) -> Run: ...
+    async def get_run(self, id: str, *, output_type: Any = None) -> Run:
+        """Attach to a run or a queued prompt, in any process. This starts nothing."""
+        self._require_open()
+        await find_run(self._core, self._journal, id)
+        return Run(self._core, self._journal, id, output_type)
+
+    @overload
+    async def resume(self, *, output_type: type[T]) -> "PromptResponse[T] | None": ...
+    @overload
+    async def resume(self) -> PromptResponse | None: ...
+    async def resume(self, *, output_type: Any = None) -> PromptResponse | None:
+        """Go on with the unfinished run, or else the next queued prompt. `None` means that there is neither."""
+        admission = self._admission(output_type)
+        return await self._see_through(admission, admission.resume())
+
+    async def abort(self) -> None:
+        """End the unfinished run, in whichever process it is, and withdraw the decisions that it waits for."""
+        if run := (await self._state()).open_run:
+            await self._core.runs.abort(self._journal, run.id)
+        await self._core.resources.close(self.id)
+
+    async def steer(self, text: str) -> str:
+        """Queue a message for after the current tools, before the next model call. Returns its id."""
+        return await self._queue_message("steer", text)
+
+    async def follow_up(self, text: str) -> str:
+        """Queue a message for when the run would stop. Returns its id."""
+        return await self._queue_message("follow_up", text)
+
+    async def enqueue(self, text: Prompt, *, output_type: Any = None, **fields: Unpack[PromptFields]) -> str:
+        """Queue a prompt for a run of its own, and return that run's id. This only records.
+
+        It is started by the agent that ends the run before it, by `resume`, or by a worker.
+        """
+        self._admit_message()
+        request = _request(text, output_type, fields)
+        id = run_id_of(self._journal, request)
+        request = await screened(self._core, self._journal, id, request)
+        item = QueuedMessage(id=id, kind="prompt", message=request._message(), settings=request._settings())
+        return await self._queue(item)
+
+    async def queued(self) -> list[QueuedMessage]:
+        """The messages that wait for their turn, oldest first."""
+        return list((await self._state()).queue.values())
+
+    async def withdraw(self, id: str) -> None:
+        """Take back a queued message. One that was already delivered raises `NotFoundError`."""
+
+        async def plan(batch: Batch) -> list[Record]:
+            if id not in self._journal.state.queue:
+                raise NotFoundError(
+                    f"No queued message has the id {id!r:.80}; it may have been delivered. See queued()."
+                )
+            return [Withdrawn(queued_id=id)]
+
+        self._require_open()
+        await self._journal.append(plan)
+
+    def _admission(self, output_type: Any = None) -> Admission:
+        self._require_open()
+        return Admission(self._core, self._journal, output_type)
+
+    async def _admit(self, admission: Admission, attempt: Coroutine[Any, Any, None]) -> Run | None:
+        # A commit that was cancelled halfway could leave a run that nobody executes.
+        await finish(attempt)
+        if admission.run_id is None:
+            return None
+        return Run(self._core, self._journal, admission.run_id, admission.output_type, admission.execution)
+
+    async def _see_through(
+        self, admission: Admission, attempt: Coroutine[Any, Any, None]
+    ) -> PromptResponse | None:
+        try:
+            run = await self._admit(admission, attempt)
+            return await run.wait() if run else None
+        except asyncio.CancelledError:
+            await finish(_abort_own(admission))
+            raise
+
+    def _admit_message(self) -> None:
+        self._require_open()
+        self._core.lifecycle.admit()
+        if self._journal.info.delegated_by:
+            raise InvalidInputError(
+                f"This conversation works for {self._journal.info.delegated_by}. Talk to that one."
+            )
+
+    async def _queue_message(self, kind: Literal["steer", "follow_up"], text: str) -> str:
+        self._core.runtime.require(kind)
+        self._admit_message()
+        return await self._queue(
+            QueuedMessage(id=new_id("run"), kind=kind, message=PromptRequest(text=text)._message())
+        )
+
+    async def _queue(self, item: QueuedMessage) -> str:
+        async def plan(batch: Batch) -> list[Record]:
+            state, limit = self._journal.state, self._core.config.queue_limit
+            if await is_known(self._core, self._journal, item.id):
+                return []
+            if len(state.queue) >= limit:
+                raise LimitError(
+                    f"This conversation has {limit} queued messages. Withdraw some, or raise queue_limit."
+                )
+            return [
+                Queued(
+                    item=item.model_copy(update={"starts_run": item.kind == "prompt" or not state.open_run})
+                )
+            ]
+
+        await self._journal.append(plan)
+        return item.id
+
+
+def _request(text: Prompt, output_type: Any, fields: PromptFields) -> PromptRequest:
+    typed = {} if output_type is None else {"output_type": output_type}
+    return request_of(PromptRequest, text, {**fields, **typed}, "text")
+
+
+async def _quietly(run: Run) -> PromptResponse | KitError:
+    try:
+        return await run.wait()
+    except KitError as error:
+        return error
+
+
+async def _abort_own(admission: Admission) -> None:
+    """Abort the run if this caller started it. One that it only attached to goes on."""
+    if execution := admission.execution:
+        execution.stop(aborted())
+        await execution.done.wait()
+        with suppress(Exception):  # The caller is owed its cancellation, not another error.
+            await admission.core.resources.close(admission.journal.id)

@@ -1,0 +1,128 @@
+"""An agent's states, the work that it has admitted, and how that work is settled."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from enum import StrEnum
+
+from _kit_core.errors import BusyError, ClosedError, InvalidStateError
+
+STOP_GRACE = 1.5
+"""Seconds for work that was stopped at the deadline to store where it got to."""
+
+
+class AgentState(StrEnum):
+    """An agent is `ready` once it is built, and `active` from its first run or ingest."""
+
+    INIT = "init"
+    READY = "ready"
+    ACTIVE = "active"
+    SUSPENDED = "suspended"
+    RETIRING = "retiring"
+    TERMINATED = "terminated"
+
+
+_NEXT = {
+    AgentState.INIT: {AgentState.READY, AgentState.RETIRING},
+    AgentState.READY: {AgentState.ACTIVE, AgentState.SUSPENDED, AgentState.RETIRING},
+    AgentState.ACTIVE: {AgentState.SUSPENDED, AgentState.RETIRING},
+    AgentState.SUSPENDED: {AgentState.ACTIVE, AgentState.RETIRING},
+    AgentState.RETIRING: {AgentState.TERMINATED},
+    AgentState.TERMINATED: set(),
+}
+_working_for: ContextVar["Lifecycle | None"] = ContextVar("agents_kit_working_for", default=None)
+
+
+class Lifecycle:
+    def __init__(self) -> None:
+        self.state = AgentState.INIT
+        self.sealed = False
+        """Set once work is settled and the backends begin to close."""
+        self._stoppers: set[Callable[[], None]] = set()
+        self._idle = asyncio.Event()
+        self._hurried = False
+
+    @property
+    def accepting(self) -> bool:
+        return self.state in (AgentState.READY, AgentState.ACTIVE)
+
+    def move_to(self, state: AgentState) -> None:
+        if state not in _NEXT[self.state]:
+            raise InvalidStateError(
+                f"An agent that is {self.state} cannot become {state}. Check agent.state first."
+            )
+        self.state = state
+
+    def require_open(self) -> None:
+        if self.sealed:
+            raise ClosedError("The agent was shut down. Open it again to go on.")
+
+    def admit(self) -> None:
+        """Refuse new work unless the agent takes some. What a running tool starts is part of its own work."""
+        self.require_open()
+        if self.state is AgentState.READY:
+            self.state = AgentState.ACTIVE
+        if self.state is AgentState.ACTIVE or _working_for.get() is self:
+            return
+        if self.state is AgentState.SUSPENDED:
+            raise BusyError("The agent is suspended and takes no new work. Call agent.resume() first.")
+        raise ClosedError("The agent is shutting down and takes no new work. Open it again to go on.")
+
+    def mark_task(self) -> None:
+        """Count the current task, and what it starts, as admitted work."""
+        _working_for.set(self)
+
+    def enter(self, stop: Callable[[], None]) -> None:
+        """Make shutdown wait for some work, and call `stop` if it outlasts the deadline."""
+        self._stoppers.add(stop)
+
+    def leave(self, stop: Callable[[], None]) -> None:
+        self._stoppers.discard(stop)
+        if not self._stoppers:
+            self._idle.set()
+
+    @asynccontextmanager
+    async def work(self) -> AsyncIterator[None]:
+        """Admit work that runs in its caller's task. At shutdown's deadline it raises `ClosedError`."""
+        self.admit()
+        deadline = asyncio.timeout(None)
+
+        def stop() -> None:
+            deadline.reschedule(0)
+
+        try:
+            async with deadline:
+                self.enter(stop)
+                try:
+                    yield
+                finally:
+                    self.leave(stop)
+        except TimeoutError:
+            if deadline.expired():
+                raise ClosedError(
+                    "The agent shut down before this work ended. Open it and try again."
+                ) from None
+            raise
+
+    def hurry(self) -> None:
+        """Make `drain` return without waiting for the deadline."""
+        self._hurried = True
+        self._idle.set()
+
+    async def drain(self, timeout: float) -> None:
+        """Wait for admitted work, and refuse everything from then on."""
+        await self._wait_until_idle(timeout)
+        self.sealed = True
+
+    async def stop_the_rest(self) -> None:
+        for stop in list(self._stoppers):
+            stop()
+        await self._wait_until_idle(STOP_GRACE)
+
+    async def _wait_until_idle(self, timeout: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._stoppers and (self.sealed or not self._hurried):
+                    self._idle.clear()
+                    await self._idle.wait()

@@ -1,0 +1,90 @@
+"""Handing events to readers without ever waiting for one."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from _kit_core.tasks import cancel_and_wait
+from _kit_core.threads import Threads
+from agents_kit.events import Event, Lagged, Observer, TextDelta, ThinkingDelta
+
+MAX_BACKLOG = 10_000
+
+logger = logging.getLogger("agents_kit")
+
+
+class Subscription:
+    """One reader's backlog. When it is full, deltas are merged, and otherwise the oldest event is dropped."""
+
+    def __init__(self, on_close: Callable[["Subscription"], None] = lambda _: None) -> None:
+        self._events: deque[Event] = deque()
+        self._dropped = 0
+        self._wake = asyncio.Event()
+        self._on_close = on_close
+        self.closed = False
+
+    def put(self, event: Event) -> None:
+        if len(self._events) >= MAX_BACKLOG:
+            last = self._events[-1]
+            if isinstance(event, TextDelta | ThinkingDelta) and _continues(last, event):
+                assert isinstance(last, TextDelta | ThinkingDelta)
+                self._events[-1] = event.model_copy(update={"text": last.text + event.text})
+                return
+            self._events.popleft()
+            self._dropped += 1
+        self._events.append(event)
+        self._wake.set()
+
+    async def get(self) -> Event | None:
+        """The next event, or `None` once the subscription is closed and read to its end."""
+        while not self._events:
+            if self.closed:
+                return None
+            self._wake.clear()
+            await self._wake.wait()
+        if self._dropped:
+            dropped, self._dropped = self._dropped, 0
+            return Lagged(conversation_id=self._events[0].conversation_id, dropped=dropped)
+        return self._events.popleft()
+
+    def close(self) -> None:
+        self.closed = True
+        self._on_close(self)
+        self._wake.set()
+
+
+def _continues(last: Event, event: Event) -> bool:
+    return last.type == event.type and last.run_id == event.run_id
+
+
+class Observers:
+    """An agent's observers, each with a backlog and a task of its own."""
+
+    def __init__(self, observers: Sequence[Observer], threads: Threads) -> None:
+        self._backlogs = [(observer, Subscription()) for observer in observers]
+        self._threads = threads
+        self._tasks: list[asyncio.Task[None]] = []
+        self._closed = False
+
+    def publish(self, event: Event) -> None:
+        if not self._tasks and not self._closed:
+            self._tasks = [asyncio.create_task(self._feed(*pair), name="observer") for pair in self._backlogs]
+        for _, backlog in self._backlogs:
+            backlog.put(event)
+
+    async def _feed(self, observer: Observer, backlog: Subscription) -> None:
+        while event := await backlog.get():
+            try:
+                await self._threads.call(observer, event)
+            except Exception:
+                logger.exception("An observer failed on a %s event.", event.type)
+
+    async def close(self, grace: float) -> None:
+        """Let the observers read to the end, for up to `grace` seconds."""
+        self._closed = True
+        for _, backlog in self._backlogs:
+            backlog.close()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=grace)
+            await cancel_and_wait(*self._tasks)

@@ -1,0 +1,91 @@
+"""What a run gives back."""
+
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from _kit_core import errors
+from _kit_core.values import Value
+from agents_kit._decisions import Interaction
+from agents_kit.knowledge._values import KnowledgeHit
+from providers_kit import StopReason, ToolCall, ToolMessage, Usage
+
+T = TypeVar("T", default=Any)
+
+Pause = Literal["waiting", "failed", "interrupted"]
+"""The states from which `resume` goes on."""
+Ending = Literal["completed", "aborted", "timed_out", "limit_reached", "abandoned"]
+RunStatus = Literal["running", Pause, Ending]
+
+
+class PromptResponse(Value, Generic[T]):
+    """The answer of a run, or the decisions that it waits for."""
+
+    run_id: str
+    status: Literal["completed", "waiting"]
+    output: str = ""
+    structured: T
+    """The validated answer when an `output_type` was given and the run completed; otherwise `None`."""
+    citations: list[KnowledgeHit]
+    pending: list[Interaction]
+    usage: Usage
+    stop_reason: StopReason | None = None
+    model: str | None = None
+    """The model that replied last, which shows when a fallback was used."""
+    unknown_outcomes: list[ToolCall]
+    """Calls that started but whose result is not known."""
+
+
+class Failure(Value):
+    """An error as it is stored. `kind` is the name of its class."""
+
+    kind: str
+    message: str
+
+    @classmethod
+    def _of(cls, error: errors.KitError) -> "Failure":
+        kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
+        return cls(kind=kind.__name__, message=str(error).encode("utf-8", "replace").decode())
+
+    def _as_error(self) -> errors.KitError:
+        kind: type[errors.KitError] = getattr(errors, self.kind, errors.IntegrationError)
+        return kind(self.message)
+
+
+class ToolCallInfo(Value):
+    """A call with the arguments that it ran with, and its result once it has one."""
+
+    call: ToolCall
+    result: ToolMessage | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+
+
+class RunInfo(Value):
+    """One prompt with all that came of it. Times are seconds since the epoch."""
+
+    id: str
+    conversation_id: str
+    status: RunStatus
+    prompt: str
+    output: str
+    context: Any = None
+    model: str | None = None
+    tool_calls: list[ToolCallInfo]
+    citations: list[KnowledgeHit]
+    usage: Usage
+    error: Failure | None = None
+    started_at: float
+    updated_at: float
+
+
+class RecoveredRun(Value):
+    """What `Agent.recover` found in one conversation, and what came of it."""
+
+    workspace_id: str
+    conversation_id: str
+    run_id: str | None
+    status: Literal[RunStatus, "skipped"]
+    detail: str | None = None
+    """Why the run was skipped or did not complete."""
+    unknown_outcomes: list[ToolCall]

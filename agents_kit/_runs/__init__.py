@@ -1,0 +1,1 @@
+"""Runs in progress: admission, leases, tool calls, decisions and stopping. Every runtime shares these."""

@@ -1,0 +1,214 @@
+"""Starting a run, or taking up one that rests: the one commit that wins a conversation's lease."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from _kit_core.errors import BusyError, InvalidConfigError, InvalidStateError, LimitError
+from agents_kit._ids import digest, new_id
+from agents_kit._prompt_values import PromptRequest, RunSettings
+from agents_kit._runs.execution import Execution, Parent, aborted
+from agents_kit._runs.setup import Setup, make_setup
+from agents_kit._store import keys
+from agents_kit._store.documents import load_workspace
+from agents_kit._store.journal import Journal
+from agents_kit.hooks import RunContext
+from agents_kit.journal._records import Record, RunClaimed, RunStarted
+from agents_kit.journal._run_state import RunState
+from agents_kit.journal._steps import Wait, closing_records, next_step
+from agents_kit.tools._catalog import list_tools
+from agents_kit.tools._tool import Tool
+from providers_kit import UserMessage
+from storage_kit import Batch
+
+if TYPE_CHECKING:
+    from agents_kit._core import Core
+
+
+def run_id_of(journal: Journal, request: PromptRequest) -> str:
+    key = request.idempotency_key
+    return new_id("run") if key is None else f"run_{digest(journal.id, key)}"
+
+
+async def is_known(core: "Core", journal: Journal, run_id: str) -> bool:
+    """Whether a run with this id was ever started or queued."""
+    for kind in ("run", "queued"):
+        if await core.store.get(keys.owned(journal.id, kind, run_id)):
+            return True
+    return False
+
+
+async def require_rest(core: "Core", journal: Journal) -> RunState | None:
+    """Raise `BusyError` if the conversation runs or waits. Returns the open run that nobody executes."""
+    run = journal.state.open_run
+    if run and run.status == "waiting":
+        raise BusyError(
+            f"The conversation {journal.info.name!r} waits for a decision. See pending(), then "
+            "resolve_notification() and resume(); or queue a message with follow_up(); or abort()."
+        )
+    if run and await core.runs.is_live(journal, run):
+        raise _running(journal)
+    return run
+
+
+async def make_way(core: "Core", journal: Journal) -> list[Record]:
+    """The records that close an interrupted or failed run without running anything."""
+    if run := await require_rest(core, journal):
+        cause = InvalidStateError("The run was left unfinished, and the conversation went on without it.")
+        return closing_records(run, "abandoned", cause)
+    return []
+
+
+async def screened(core: "Core", journal: Journal, run_id: str, request: PromptRequest) -> PromptRequest:
+    """The request after the `before_run` hook."""
+    if hook := core.config.hooks.before_run:
+        workspace = (await load_workspace(core.store, core.id, journal.info.workspace_id)).value
+        context = RunContext(
+            run_id=run_id, conversation_id=journal.id, workspace=workspace, context=request.context
+        )
+        if (text := await core.threads.call(hook, context, request.text)) is not None:
+            return PromptRequest(**{**dict(request), "text": text})
+    return request
+
+
+def _running(journal: Journal) -> BusyError:
+    return BusyError(
+        f"The conversation {journal.info.name!r} is running a prompt. "
+        "Queue a message with follow_up() or steer(), see pending(), or abort() it."
+    )
+
+
+@dataclass
+class Admission:
+    """One attempt. Afterwards `run_id` names the run in question, and `execution` is set if it was won."""
+
+    core: "Core"
+    journal: Journal
+    output_type: Any = None
+    parent: Parent | None = None
+    tools: Mapping[str, Tool] | None = None
+    """A delegated run's own tools."""
+    run_id: str | None = None
+    execution: Execution | None = None
+    _setup: Setup | None = None
+
+    async def start(self, request: PromptRequest) -> None:
+        """Start a run. A repeated key gives the first run, and takes it up if it rests."""
+        self.output_type = request.output_type
+        run_id = self.run_id = run_id_of(self.journal, request)
+        self.core.lifecycle.admit()
+        repeated = request.idempotency_key is not None and await is_known(self.core, self.journal, run_id)
+        if not repeated and not self.parent:
+            request = await screened(self.core, self.journal, run_id, request)
+        settings, message = request._settings(), request._message()
+
+        async def plan(batch: Batch) -> Sequence[Record]:
+            if request.idempotency_key is None or not await is_known(self.core, self.journal, run_id):
+                closing = await make_way(self.core, self.journal)
+                return [*closing, await self._started(batch, run_id, message, settings)]
+            run = self.journal.state.open_run
+            if run is None:
+                return await self._start_queued(batch, run_id)
+            resting = run.id == run_id and not await self.core.runs.is_live(self.journal, run)
+            return await self._claim(batch, run) if resting else []
+
+        await self._admit(plan)
+
+    async def resume(self, *, needs_all_tools: bool = False) -> None:
+        """Take up the open run, or else start the first queued prompt."""
+
+        async def plan(batch: Batch) -> Sequence[Record]:
+            self.run_id = None
+            run = self.journal.state.open_run
+            if run is None:
+                return await self._start_queued(batch)
+            self.run_id = run.id
+            if await self.core.runs.is_live(self.journal, run):
+                raise _running(self.journal)
+            self._require_tools(run, run.start.tools if needs_all_tools else ())
+            return await self._claim(batch, run)
+
+        await self._admit(plan)
+
+    async def _admit(self, plan: Callable[[Batch], Awaitable[Sequence[Record]]]) -> None:
+        if self.journal.info.delegated_by and not self.parent:
+            raise InvalidStateError(
+                f"This conversation works for {self.journal.info.delegated_by}. Prompt or resume that one."
+            )
+
+        async def fresh_plan(batch: Batch) -> Sequence[Record]:
+            self._setup = None
+            return await plan(batch)
+
+        async with self.core.lifecycle.work():
+            with nullcontext() if self.parent else self.core.runs.seat():
+                await self.core.hold()
+                if self.tools is None:
+                    self.tools = await list_tools(self.core.tools)
+                await self.journal.append(fresh_plan)
+                if self._setup:
+                    self.execution = Execution(
+                        self.core, self.journal, self._setup, self.output_type, self.parent
+                    )
+                    self.core.runs.launch(self.execution)
+
+    async def _start_queued(self, batch: Batch, only: str | None = None) -> list[Record]:
+        for item in self.journal.state.queue.values():
+            if item.starts_run and only in (None, item.id):
+                self.run_id = item.id
+                return [
+                    await self._started(batch, item.id, item.message, item.settings or RunSettings(), item.id)
+                ]
+        return []
+
+    async def _started(
+        self,
+        batch: Batch,
+        run_id: str,
+        message: UserMessage,
+        settings: RunSettings,
+        queued_id: str | None = None,
+    ) -> RunStarted:
+        setup = await self._prepare(batch, settings)
+        return RunStarted(
+            run_id=run_id,
+            owner=self.core.owner,
+            message=message,
+            settings=settings,
+            tools=tuple(setup.tools),
+            queued_id=queued_id,
+        )
+
+    async def _claim(self, batch: Batch, run: RunState) -> list[Record]:
+        if run.abort_requested:
+            return closing_records(run, "aborted", aborted())
+        if run.status == "running" and run.crashes >= self.core.config.max_recoveries:
+            cause = LimitError(
+                f"The run lost its process {run.crashes + 1} times in a row and was given up. "
+                "Find what kills it, then send the prompt again."
+            )
+            return closing_records(run, "abandoned", cause)
+        undecided = run.status == "waiting" and isinstance(next_step(self.journal.state, ()), Wait)
+        if undecided and (self.parent or not self.core.config.approver):
+            return []
+        self._require_tools(run, [call.call.name for call in run.open_calls])
+        await self._prepare(batch, run.start.settings)
+        return [RunClaimed(owner=self.core.owner)]
+
+    def _require_tools(self, run: RunState, names: Sequence[str]) -> None:
+        if missing := [name for name in names if name in run.start.tools and name not in (self.tools or {})]:
+            raise InvalidConfigError(
+                f"The run needs the tool {missing[0]!r}, which this agent lacks. "
+                "Open the agent with that tool, or abort() the run."
+            )
+
+    async def _prepare(self, batch: Batch, settings: RunSettings) -> Setup:
+        """Look up what the run works with, and make the batch conditional on that workspace revision."""
+        workspace = await load_workspace(self.core.store, self.core.id, self.journal.info.workspace_id)
+        batch.expects |= workspace.expectation
+        batch.puts[keys.activity(workspace.value.id)] = b""
+        setup = make_setup(self.core, workspace.value, self.journal.info, settings, self.tools or {})
+        self.core.runtime.check(setup)
+        self._setup = setup
+        return setup

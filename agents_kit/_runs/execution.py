@@ -1,0 +1,219 @@
+"""A run while this process holds its lease: fenced commits, and what is stored when it stops early."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from _kit_core.errors import (
+    AbortedError,
+    ClosedError,
+    ConflictError,
+    DeadlineError,
+    IntegrationError,
+    KitError,
+    LimitError,
+)
+from _kit_core.tasks import finish
+from agents_kit._run_values import Ending, Failure
+from agents_kit._runs.setup import Setup
+from agents_kit._store.journal import Journal
+from agents_kit.events import Event
+from agents_kit.journal._records import Record, Replied, RunPaused, ToolFinished
+from agents_kit.journal._steps import closing_records
+from providers_kit import AssistantMessage, Text
+from storage_kit import Batch
+
+if TYPE_CHECKING:
+    from agents_kit._core import Core
+
+logger = logging.getLogger("agents_kit")
+
+
+class Parent(NamedTuple):
+    """The run that delegated to this one."""
+
+    run: "Execution"
+    call_id: str
+
+
+def aborted() -> AbortedError:
+    return AbortedError("The run was aborted. Send a new prompt to go on.")
+
+
+def interrupted() -> ClosedError:
+    return ClosedError("The agent stopped before the run ended. Open it and call resume() to finish the run.")
+
+
+class Execution:
+    def __init__(
+        self, core: "Core", journal: Journal, setup: Setup, output_type: Any, parent: Parent | None
+    ) -> None:
+        assert journal.state.run
+        self.core = core
+        self.journal = journal
+        self.setup = setup
+        self.output_type = output_type
+        self.parent = parent
+        self.state = journal.state.run
+        self.error: KitError | None = None
+        """Why this execution stopped early."""
+        self.done = asyncio.Event()
+        self.released = True
+        """False while the store has not accepted the record that gives up the lease."""
+        self.partial_text: list[str] = []
+        self.unlaunched: set[str] = set()
+        """Calls that are stored as started, but certainly have not run."""
+        self.unsaved: dict[str, ToolFinished] = {}
+        """Results on their way to the store, which an abort must not turn into unknown outcomes."""
+        self.notes: list[Record] = []
+        """Progress that rides along with the next commit."""
+        self._lease = self.state.lease
+        self._driver: asyncio.Task[Any] | None = None
+
+    @property
+    def root(self) -> "Execution":
+        return self.parent.run.root if self.parent else self
+
+    @property
+    def holds_lease(self) -> bool:
+        state = self.state
+        return self.journal.state.run is state and state.status == "running" and state.lease == self._lease
+
+    def emit(self, kind: Callable[..., Event], **fields: Any) -> None:
+        """Announce work in flight. The event is made only if someone listens."""
+        if self.journal.observed:
+            self.journal.emit(kind(conversation_id=self.journal.id, run_id=self.state.id, **fields))
+
+    async def commit(self, *records: Record, only_if: Callable[[], bool] | None = None) -> None:
+        """Append records as the lease's holder. `only_if` is asked again if others appended first."""
+
+        async def plan(batch: Batch) -> Sequence[Record]:
+            return records if only_if is None or only_if() else ()
+
+        await self.transact(plan)
+
+    async def transact(self, plan: Callable[[Batch], Awaitable[Sequence[Record]]]) -> None:
+        notes, self.notes = self.notes, []
+
+        async def fenced(batch: Batch) -> Sequence[Record]:
+            if self.error or not self.holds_lease:
+                raise self.error or self._overtaken()
+            return [*notes, *await plan(batch)]
+
+        await self.journal.append(fenced, refresh=False)
+
+    def stop(self, error: KitError) -> None:
+        """Stop at the next await. The first cause counts."""
+        if self.error is None and not self.done.is_set():
+            self.error = error
+            if self._driver:
+                self._driver.cancel()
+
+    def interrupt(self) -> None:
+        self.stop(interrupted())
+
+    async def run(self, slot: AbstractAsyncContextManager[Any]) -> None:
+        """Drive the run until it rests, and store why if it stopped early. This does not raise."""
+        self.core.lifecycle.mark_task()
+        self.journal.on_catch_up = self._look_for_orders
+        timeout = self.setup.settings.timeout
+        timer = asyncio.get_running_loop().call_later(timeout, self._time_out) if timeout else None
+        try:
+            await self._drive(slot)
+        except (Exception, asyncio.CancelledError) as error:
+            self.error = self.error or _as_kit_error(error)
+            with suppress(asyncio.CancelledError):
+                await finish(self.release())
+        finally:
+            if timer:
+                timer.cancel()
+            if self.journal.on_catch_up == self._look_for_orders:
+                self.journal.on_catch_up = None
+
+    async def _drive(self, slot: AbstractAsyncContextManager[Any]) -> None:
+        self._look_for_orders()
+        if self.error:
+            raise self.error
+        self._driver = asyncio.current_task()
+        try:
+            async with slot:
+                await self.core.runtime.drive(self)
+        finally:
+            self._driver = None
+
+    async def release(self) -> None:
+        """Store how the run stopped, which frees its lease."""
+
+        async def plan(batch: Batch) -> Sequence[Record]:
+            return self._last_records() if self.holds_lease else ()
+
+        try:
+            await self.journal.append(plan, refresh=False)
+        except Exception as error:
+            if self.released:
+                logger.warning("The end of run %s could not be stored: %s", self.state.id, error)
+            self.released = False
+        else:
+            self.released = True
+
+    def _last_records(self) -> list[Record]:
+        error = aborted() if self.state.abort_requested else self.error
+        assert error
+        open_ids = {call.call.id for call in self.state.open_calls}
+        records = [*self.notes, *(result for id, result in self.unsaved.items() if id in open_ids)]
+        if (ending := _ending_of(error)) is None:
+            status = "interrupted" if isinstance(error, ClosedError) else "failed"
+            return [*records, RunPaused(status=status, error=Failure._of(error))]  # type: ignore[arg-type]
+        if (text := "".join(self.partial_text)).strip() and not open_ids and not self.state.answered:
+            model = self.setup.settings.model or ""
+            partial = AssistantMessage(content=(Text(text=text),), model=model, stop_reason="incomplete")
+            records.append(Replied(message=partial))
+        return records + closing_records(
+            self.state, ending, error, settled=self.unsaved, unlaunched=self.unlaunched
+        )
+
+    def _look_for_orders(self) -> None:
+        if not self.holds_lease:
+            self.stop(self._overtaken())
+        elif self.state.abort_requested:
+            self.stop(aborted())
+
+    def _overtaken(self) -> KitError:
+        if self.state.status == "aborted":
+            return aborted()
+        return ConflictError(
+            f"Another process took over run {self.state.id} while this one was paused or cut off. "
+            "Attach to it with get_run()."
+        )
+
+    def _time_out(self) -> None:
+        seconds = self.setup.settings.timeout
+        self.stop(
+            _RunDeadlineError(f"The run passed its deadline of {seconds:g} s. Give it a longer timeout.")
+        )
+
+
+class _RunDeadlineError(DeadlineError):
+    """The run's own deadline, which ends it. That of a single request is a fault that can be retried."""
+
+
+def _ending_of(error: KitError) -> Ending | None:
+    if isinstance(error, AbortedError):
+        return "aborted"
+    if isinstance(error, _RunDeadlineError):
+        return "timed_out"
+    return "limit_reached" if isinstance(error, LimitError) else None
+
+
+def _as_kit_error(error: BaseException) -> KitError:
+    if isinstance(error, KitError):
+        return error
+    if isinstance(error, asyncio.CancelledError):  # The event loop is closing.
+        return interrupted()
+    wrapped = IntegrationError(
+        f"The run stopped on {type(error).__name__}: {error}. Mend that, then call resume()."
+    )
+    wrapped.__cause__ = error
+    return wrapped

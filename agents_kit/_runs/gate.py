@@ -1,0 +1,136 @@
+"""Whether a tool call may run: its arguments, the hook, policy, and approval."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agents_kit._decisions import Allow, Deny
+from agents_kit._runs.decisions import is_remembered, new_interaction
+from agents_kit._runs.execution import Execution
+from agents_kit.config import CustomToolApproval
+from agents_kit.journal._records import Asked, Record, Ruled, ToolFinished, ToolStarted
+from agents_kit.journal._run_state import CallState
+from agents_kit.tools._arguments import checked_arguments, tool_for
+from agents_kit.tools._invoke import result_message
+from agents_kit.tools._policy import Action, Verdict, judge
+from agents_kit.tools._tool import Tool, ToolError, error_result
+from providers_kit import ToolCall
+
+_BY_DEFAULT = "default"
+_BY_HOOK = "hook"
+
+
+class Gate:
+    def __init__(self, run: Execution, tools: Mapping[str, Tool], mode: CustomToolApproval) -> None:
+        self._run = run
+        self._tools = tools
+        self._mode = mode
+
+    def clear_at_once(self, call: ToolCall) -> ToolStarted | None:
+        """The start of a call that needs no hook and no decision, which can be stored with its reply."""
+        tool = self._tools.get(call.name)
+        if tool is None or self._run.core.config.hooks.before_tool:
+            return None
+        try:
+            arguments = checked_arguments(tool, call)
+        except ToolError:
+            return None
+        verdict = self._verdict(tool, arguments)
+        return _start(tool, call, arguments, verdict.by) if verdict.effect == "allow" else None
+
+    async def clear(self, state: CallState) -> list[Record]:
+        """The records that start a call, ask about it, or refuse it."""
+        call = state.call
+        try:
+            tool = self._tools.get(call.name) or tool_for(self._run.setup.tools, call)
+            if state.approval:
+                return self._follow_decision(tool, state)
+            arguments = checked_arguments(tool, call)
+            change = await self._ask_hook(call, arguments)
+            if isinstance(change, Deny):
+                return self._denial(call, arguments, Verdict("deny", _BY_HOOK, change.reason))
+            if change is not None:
+                arguments = checked_arguments(tool, call.model_copy(update={"arguments": change}))
+        except ToolError as error:
+            return [self._refusal(call, str(error))]
+        return await self._follow_policy(tool, call, arguments)
+
+    async def _ask_hook(self, call: ToolCall, arguments: dict[str, Any]) -> Deny | dict[str, Any] | None:
+        run = self._run
+        if not (hook := run.core.config.hooks.before_tool):
+            return None
+        shown = call.model_copy(update={"arguments": arguments}).model_copy(deep=True)
+        try:
+            change = await run.core.threads.call(hook, run.setup.hook_context(run.state.id), shown)
+        except Exception as error:
+            return Deny(reason=f"the before_tool hook raised {type(error).__name__}")
+        if change is None or isinstance(change, Deny | dict):
+            return change
+        return Deny(reason="the before_tool hook must return None, Deny(...) or the new arguments")
+
+    async def _follow_policy(self, tool: Tool, call: ToolCall, arguments: dict[str, Any]) -> list[Record]:
+        verdict = self._verdict(tool, arguments)
+        if verdict == Verdict("escalate", _BY_DEFAULT) and await is_remembered(self._run, tool.name):
+            verdict = Verdict("allow", "remembered approval")
+        if verdict.effect == "allow":
+            return [_start(tool, call, arguments, verdict.by)]
+        if verdict.effect == "deny":
+            return self._denial(call, arguments, verdict)
+        title = f"Run {tool.name}?" + (f" {verdict.reason}" if verdict.reason else "")
+        interaction = new_interaction(
+            self._run, kind="approval", title=title, call_id=call.id, tool=tool.name, arguments=arguments
+        )
+        return [Asked(interaction=interaction, by=verdict.by)]
+
+    def _follow_decision(self, tool: Tool, state: CallState) -> list[Record]:
+        assert state.approval
+        decision, arguments = state.approval.decision, state.approval.interaction.arguments
+        if not isinstance(decision, Allow):
+            reason = decision.reason if isinstance(decision, Deny) else None
+            return [self._refusal(state.call, _denied("the user", reason))]
+        if (verdict := self._verdict(tool, arguments)).effect == "deny":  # Policy may have changed since.
+            return self._denial(state.call, arguments, verdict)
+        return [_start(tool, state.call, arguments, None)]
+
+    def _verdict(self, tool: Tool, arguments: dict[str, Any]) -> Verdict:
+        setup = self._run.setup
+        if rules := self._run.core.config.policy:
+            action = Action(
+                kind="tool",
+                name=tool.name,
+                workspace=setup.workspace,
+                context=setup.settings.context,
+                tags=tool.tags,
+                arguments=arguments,
+            )
+            if verdict := judge(rules, action):
+                return verdict
+        if self._mode is CustomToolApproval.DENY:
+            return Verdict("deny", _BY_DEFAULT, "this agent runs no tools")
+        if self._mode is CustomToolApproval.PER_TOOL:
+            asks = tool.approval(setup.workspace) if callable(tool.approval) else tool.approval
+        else:
+            asks = self._mode is CustomToolApproval.INTERACTION
+        return Verdict("escalate" if asks else "allow", _BY_DEFAULT)
+
+    def _denial(self, call: ToolCall, arguments: dict[str, Any], verdict: Verdict) -> list[Record]:
+        ruling = Ruled(
+            subject=call.name,
+            call_id=call.id,
+            arguments=arguments,
+            effect="deny",
+            by=verdict.by,
+            reason=verdict.reason,
+        )
+        return [ruling, self._refusal(call, _denied("policy", verdict.reason))]
+
+    def _refusal(self, call: ToolCall, message: str) -> ToolFinished:
+        return ToolFinished(result=result_message(call, error_result(message), self._run.core.redact))
+
+
+def _start(tool: Tool, call: ToolCall, arguments: dict[str, Any], allowed_by: str | None) -> ToolStarted:
+    changed = None if repr(arguments) == repr(call.arguments) else arguments  # 1 == 1.0 == True
+    return ToolStarted(call_id=call.id, idempotent=tool.idempotent, arguments=changed, allowed_by=allowed_by)
+
+
+def _denied(by: str, reason: str | None) -> str:
+    return f"The call was denied by {by} and did not run" + (f": {reason}" if reason else ".")

@@ -1,0 +1,97 @@
+"""The handle to one run, wherever it is executing."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any, Generic
+
+from _kit_core.errors import AbortedError, InvalidInputError, NotFoundError
+from agents_kit._ids import checked_id
+from agents_kit._run_values import PromptResponse, T
+from agents_kit._runs.execution import Execution, interrupted
+from agents_kit._runs.supervisor import POLL_INTERVAL
+from agents_kit._schemas import MismatchError
+from agents_kit._store import keys, paths
+from agents_kit._store.journal import Journal
+from agents_kit.journal._run_state import RunState
+from agents_kit.journal._views import response_of, structured_output
+
+if TYPE_CHECKING:
+    from agents_kit._core import Core
+
+
+class Run(Generic[T]):
+    """A run that the agent owns. Dropping this handle, or cancelling `wait`, does not stop it."""
+
+    def __init__(
+        self,
+        core: "Core",
+        journal: Journal,
+        id: str,
+        output_type: Any = None,
+        execution: Execution | None = None,
+    ) -> None:
+        self._core = core
+        self._journal = journal
+        self._id = id
+        self._output_type = output_type
+        self._execution = execution
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    def __repr__(self) -> str:
+        return f"<Run {self._id}>"
+
+    async def wait(self) -> "PromptResponse[T]":
+        """The response once the run completes or waits for a decision, or the error that stopped it."""
+        if (execution := self._execution) and (not execution.done.is_set() or self._is_last_word(execution)):
+            return await self._outcome_of(execution)
+        while True:
+            self._core.lifecycle.require_open()
+            run = await find_run(self._core, self._journal, self._id)
+            if run and (execution := self._core.runs.execution_of(self._journal, run)):
+                return await self._outcome_of(execution)
+            if run and not await self._core.runs.is_live(self._journal, run):
+                # An owner that has just left may have stored the end first.
+                run = await find_run(self._core, self._journal, self._id) if run.status == "running" else run
+                if run and not await self._core.runs.is_live(self._journal, run):
+                    return self._response(run)
+            await asyncio.sleep(POLL_INTERVAL)
+
+    def _is_last_word(self, execution: Execution) -> bool:
+        return not execution.state.is_open or not execution.released or self._core.lifecycle.sealed
+
+    async def _outcome_of(self, execution: Execution) -> "PromptResponse[T]":
+        await execution.done.wait()
+        if execution.error and execution.state.status not in ("completed", "waiting"):
+            raise execution.error
+        return self._response(execution.state)
+
+    def _response(self, run: RunState) -> "PromptResponse[T]":
+        if run.status not in ("completed", "waiting"):
+            raise run.error._as_error() if run.error else interrupted()
+        try:
+            return response_of(
+                run, structured_output(run, self._output_type) if run.status == "completed" else None
+            )
+        except MismatchError as error:
+            raise InvalidInputError(
+                f"The answer of {run.id} does not fit this output_type: {error}. Pass the type that it ran with."
+            ) from None
+
+
+async def find_run(core: "Core", journal: Journal, run_id: str) -> RunState | None:
+    """A run's state, or `None` while it is still a queued prompt."""
+    was_queued = await core.store.get(keys.owned(journal.id, "queued", checked_id("run", run_id)))
+    state = await journal.refresh()
+    if state.run and state.run.id == run_id:
+        return state.run
+    if run_id in state.queue:
+        return None
+    if entry := await core.store.get(keys.owned(journal.id, "run", run_id)):
+        return await paths.run_from(core.store, journal.id, int(entry.value))
+    if was_queued:
+        raise AbortedError(
+            f"The queued message {run_id} was withdrawn, or joined another run. See history()."
+        )
+    raise NotFoundError(f"This conversation has no run {run_id}. See list_runs().")

@@ -1,0 +1,149 @@
+"""The runs that this agent is executing: their slots, their tasks, and orders from other processes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
+
+from _kit_core.errors import BusyError, KitError
+from _kit_core.tasks import cancel_and_wait
+from agents_kit._runs.admission import Admission
+from agents_kit._runs.execution import Execution, aborted
+from agents_kit._store import keys
+from agents_kit._store.journal import Journal
+from agents_kit.journal._records import AbortRequested, Record
+from agents_kit.journal._run_state import RunState
+from agents_kit.journal._steps import closing_records
+from storage_kit import Batch
+
+if TYPE_CHECKING:
+    from agents_kit._core import Core
+
+POLL_INTERVAL = 0.1
+"""Seconds between looks at what another process may have written."""
+_ABORT_PATIENCE = 5
+
+logger = logging.getLogger("agents_kit")
+
+
+class Supervisor:
+    def __init__(self, core: "Core") -> None:
+        self.active: dict[str, Execution] = {}
+        """By conversation id."""
+        self.seated = 0
+        """The runs that have a slot, wait for one, or are being admitted."""
+        self._core = core
+        self._slots = asyncio.Semaphore(core.config.prompt_limit)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._unreleased: set[Execution] = set()
+        self._watching = False
+
+    @contextmanager
+    def seat(self) -> Iterator[None]:
+        """Keep a place in the queue while a run is admitted."""
+        config = self._core.config
+        if self.seated >= config.prompt_limit + config.queue_limit:
+            raise BusyError(
+                f"{config.prompt_limit} prompts are running and {config.queue_limit} are waiting. "
+                "Try again later, or raise prompt_limit or queue_limit."
+            )
+        self.seated += 1
+        try:
+            yield
+        finally:
+            self.seated -= 1
+
+    def spawn(self, work: Coroutine[Any, Any, Any], name: str) -> asyncio.Task[Any]:
+        """Start a task that shutdown will end."""
+        task = asyncio.create_task(work, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def launch(self, run: Execution) -> None:
+        self.active[run.journal.id] = run
+        self.seated += run.parent is None
+        self._core.lifecycle.enter(run.interrupt)
+        if self._core.lifecycle.sealed:
+            run.interrupt()
+        task = self.spawn(run.run(nullcontext() if run.parent else self._slots), run.state.id)
+        task.add_done_callback(lambda _: self._retire(run))
+        if not self._watching:
+            self._watching = True
+            self.spawn(self._watch(), "agents-kit watcher")
+
+    def _retire(self, run: Execution) -> None:
+        if self.active.get(run.journal.id) is run:
+            del self.active[run.journal.id]
+        self.seated -= run.parent is None
+        self._core.lifecycle.leave(run.interrupt)
+        if not run.released:
+            self._unreleased.add(run)
+        run.done.set()
+        goes_on = not run.state.is_open and run.state.status != "aborted" and self._core.lifecycle.accepting
+        if goes_on and any(item.starts_run for item in run.journal.state.queue.values()):
+            self.spawn(self._start_queued(run.journal), "agents-kit queue")
+
+    async def _start_queued(self, journal: Journal) -> None:
+        try:
+            if self._core.lifecycle.accepting:
+                await Admission(self._core, journal).resume()
+        except KitError as error:
+            logger.info("The next prompt of %s stays queued: %s", journal.id, error)
+
+    async def _watch(self) -> None:
+        """While runs are active, pass on aborts from other processes, and free leases that a fault left held."""
+        try:
+            while self.active or self._unreleased:
+                await asyncio.sleep(POLL_INTERVAL)
+                with suppress(Exception):  # The runs themselves report a failing store.
+                    await self._look_around()
+        finally:
+            self._watching = False
+
+    async def _look_around(self) -> None:
+        for run in list(self._unreleased):
+            await run.release()
+            if run.released:
+                self._unreleased.discard(run)
+        for entry in await self._core.store.scan(keys.signal(self._core.owner)):
+            if signalled := self.active.get(entry.key.rpartition("/")[2]):
+                await signalled.journal.refresh()
+
+    def execution_of(self, journal: Journal, run: RunState) -> Execution | None:
+        execution = self.active.get(journal.id)
+        return execution if execution and execution.state is run and execution.holds_lease else None
+
+    async def is_live(self, journal: Journal, run: RunState) -> bool:
+        """Whether some process is executing the run."""
+        if run.status != "running":
+            return False
+        if run.owner == self._core.owner:
+            return self.execution_of(journal, run) is not None
+        return await self._core.store.is_held(run.owner)
+
+    async def abort(self, journal: Journal, run_id: str) -> None:
+        """End a run wherever it is. Its owner is asked first, since only it has the partial text."""
+        patience = time.monotonic() + _ABORT_PATIENCE
+
+        async def plan(batch: Batch) -> list[Record]:
+            run = journal.state.open_run
+            if run is None or run.id != run_id or self.execution_of(journal, run):
+                return []
+            if time.monotonic() < patience and await self.is_live(journal, run):
+                return [] if run.abort_requested else [AbortRequested()]
+            return closing_records(run, "aborted", aborted())
+
+        while (run := journal.state.open_run) and run.id == run_id:
+            if execution := self.execution_of(journal, run):
+                execution.stop(aborted())
+                await execution.done.wait()
+                continue
+            await journal.append(plan)
+            if run.is_open:
+                await asyncio.sleep(POLL_INTERVAL / 2)
+
+    async def close(self) -> None:
+        await cancel_and_wait(*self._tasks)

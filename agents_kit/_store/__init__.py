@@ -1,0 +1,1 @@
+"""How agents, workspaces and journals are laid out on the store primitive."""

@@ -1,0 +1,100 @@
+"""Values stored as JSON under one key."""
+
+from collections.abc import AsyncIterator
+from typing import Generic, NamedTuple, TypeVar
+
+from pydantic import ValidationError
+
+from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
+from _kit_core.values import Value, describe_faults
+from agents_kit._conversation_values import ConversationInfo
+from agents_kit._ids import checked_id
+from agents_kit._store import keys
+from agents_kit._workspace_values import WorkspaceInfo
+from storage_kit import Entry, StateStoreBackend
+
+V = TypeVar("V", bound=Value)
+PAGE = 256
+
+
+class Stored(NamedTuple, Generic[V]):
+    key: str
+    value: V
+    revision: int
+
+    @property
+    def expectation(self) -> dict[str, int]:
+        """Makes a batch conditional on this value being unchanged."""
+        return {self.key: self.revision}
+
+
+def encode(value: Value) -> bytes:
+    try:
+        return value.model_dump_json(exclude_none=True).encode()
+    except ValueError as error:
+        raise InvalidInputError(
+            f"A {type(value).__name__} cannot be stored ({error}). Use valid text."
+        ) from error
+
+
+def decode(entry: Entry, kind: type[V]) -> Stored[V]:
+    try:
+        return Stored(entry.key, kind.model_validate_json(entry.value), entry.revision)
+    except ValidationError as error:
+        raise InvalidStateError(
+            f"The value at {entry.key} cannot be read ({describe_faults(error):.200}). "
+            "Upgrade agents-kit if a newer version wrote it, or restore the store from a backup."
+        ) from None
+
+
+async def load(store: StateStoreBackend, key: str, kind: type[V]) -> Stored[V] | None:
+    entry = await store.get(key)
+    return decode(entry, kind) if entry else None
+
+
+async def scan_all(
+    store: StateStoreBackend, prefix: str, *, after: str | None = None
+) -> AsyncIterator[Entry]:
+    while page := await store.scan(prefix, after=after, limit=PAGE):
+        for entry in page:
+            yield entry
+        if len(page) < PAGE:
+            return
+        after = page[-1].key
+
+
+async def load_all(
+    store: StateStoreBackend,
+    prefix: str,
+    kind: type[V],
+    *,
+    after: str | None = None,
+    limit: int | None = None,
+) -> list[V]:
+    """The values under a prefix, or one page of them beyond the id `after`."""
+    if limit is not None and not (isinstance(limit, int) and limit > 0):
+        raise InvalidInputError(f"The limit is {limit!r}. Give a whole number above 0, or None for all.")
+    start = None if after is None else f"{prefix}{after}"
+    if limit is None:
+        return [decode(entry, kind).value async for entry in scan_all(store, prefix, after=start)]
+    return [decode(entry, kind).value for entry in await store.scan(prefix, after=start, limit=limit)]
+
+
+async def find_id(store: StateStoreBackend, parent_id: str, name: str) -> str | None:
+    entry = await store.get(keys.name(parent_id, name))
+    return entry.value.decode() if entry else None
+
+
+async def load_workspace(store: StateStoreBackend, agent_id: str, id: str) -> Stored[WorkspaceInfo]:
+    if stored := await load(store, keys.workspace(agent_id, checked_id("workspace", id)), WorkspaceInfo):
+        return stored
+    raise NotFoundError(f"This agent has no workspace {id}; it may have been deleted. See list_workspaces().")
+
+
+async def load_conversation(store: StateStoreBackend, workspace_id: str, id: str) -> Stored[ConversationInfo]:
+    key = keys.conversation(workspace_id, checked_id("conversation", id))
+    if stored := await load(store, key, ConversationInfo):
+        return stored
+    raise NotFoundError(
+        f"This workspace has no conversation {id}; it may have been deleted. See list_conversations()."
+    )

@@ -1,0 +1,70 @@
+"""The layout of keys. This is a storage format. With its last argument left out, each gives a prefix."""
+
+from agents_kit._ids import digest
+
+
+def agent(agent_id: str = "") -> str:
+    return f"agent/{agent_id}"
+
+
+def workspace(agent_id: str, workspace_id: str = "") -> str:
+    return f"workspace/{agent_id}/{workspace_id}"
+
+
+def conversation(workspace_id: str, conversation_id: str = "") -> str:
+    return f"conversation/{workspace_id}/{conversation_id}"
+
+
+def name(parent_id: str, text: str) -> str:
+    """Holds the id that a name stands for. The parent of an agent is `store`."""
+    return f"name/{parent_id}/{digest(text)}"
+
+
+def log(conversation_id: str, position: int | None = None) -> str:
+    return f"log/{conversation_id}/" if position is None else f"log/{conversation_id}/{position:010d}"
+
+
+def blob(conversation_id: str, sha256: str = "") -> str:
+    return f"blob/{conversation_id}/{sha256}"
+
+
+def lineage(conversation_id: str) -> str:
+    return f"lineage/{conversation_id}"
+
+
+def belongings(parent_id: str) -> str:
+    """The prefix of the small things that go when their workspace or conversation does."""
+    return f"of/{parent_id}/"
+
+
+def owned(parent_id: str, kind: str, item: str = "") -> str:
+    return f"{belongings(parent_id)}{kind}/{item}"
+
+
+def activity(workspace_id: str) -> str:
+    """Rewritten whenever work starts, so that a change to an idle workspace can be conditional on it."""
+    return owned(workspace_id, "activity")
+
+
+def open_run(agent_id: str, *workspace_and_conversation: str) -> str:
+    """One for each run that has not ended, so that recovery reads no idle conversation."""
+    return _path("open", agent_id, workspace_and_conversation, depth=2)
+
+
+def due(agent_id: str, *workspace_conversation_and_item: str) -> str:
+    """One for each queued prompt or decided run that a worker can take up."""
+    return _path("due", agent_id, workspace_conversation_and_item, depth=3)
+
+
+def signal(owner: str, conversation_id: str = "") -> str:
+    """Tells the owner of a run to read its journal."""
+    return f"signal/{owner}/{conversation_id}"
+
+
+def trash(agent_id: str, item_id: str = "") -> str:
+    """A deleted workspace or conversation whose contents are still being erased."""
+    return f"trash/{agent_id}/{item_id}"
+
+
+def _path(kind: str, agent_id: str, parts: tuple[str, ...], *, depth: int) -> str:
+    return "/".join((kind, agent_id, *parts)) + ("/" if len(parts) < depth else "")

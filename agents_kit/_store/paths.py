@@ -1,0 +1,110 @@
+"""Reading a journal: forwards as it was written, or backwards along the path that undo and forks leave."""
+
+from collections.abc import AsyncIterator
+
+from agents_kit._conversation_values import Place
+from agents_kit._store import keys
+from agents_kit._store.documents import PAGE, scan_all
+from agents_kit.journal._records import Branched, Compacted, Placed, RunStarted, damaged, decode_record
+from agents_kit.journal._run_state import RunState
+from agents_kit.journal._state import ConversationState, fold
+from storage_kit import Entry, StateStoreBackend
+
+
+async def read_forward(store: StateStoreBackend, conversation_id: str, after: int) -> AsyncIterator[Placed]:
+    """A conversation's own records beyond a position, undone ones included."""
+    position = after
+    async for entry in scan_all(store, keys.log(conversation_id), after=keys.log(conversation_id, after)):
+        placed = decode_record(conversation_id, _position_of(entry), entry.value)
+        begins_fork = position == after and _begins_fork(placed)
+        if placed.position != position + 1 and not begins_fork:
+            raise damaged(conversation_id, position + 1, "is missing")
+        position = placed.position
+        yield placed
+
+
+async def read_back(store: StateStoreBackend, place: Place) -> AsyncIterator[Placed]:
+    """The records that lead to a place, newest first."""
+    conversation_id, position = place.conversation_id, place.position
+    while position > 0:
+        above = keys.log(conversation_id, position + 1)
+        page = await store.scan(keys.log(conversation_id), after=above, limit=PAGE, reverse=True)
+        if not page:
+            raise damaged(conversation_id, position, "is missing")
+        for entry in page:
+            if _position_of(entry) != position:
+                raise damaged(conversation_id, position, "is missing")
+            placed = decode_record(conversation_id, position, entry.value)
+            yield placed
+            if isinstance(placed.record, Branched):
+                conversation_id, position = placed.record.to.conversation_id, placed.record.to.position
+                break
+            position -= 1
+
+
+async def last_position(store: StateStoreBackend, conversation_id: str) -> int:
+    page = await store.scan(keys.log(conversation_id), limit=1, reverse=True)
+    return _position_of(page[0]) if page else 0
+
+
+async def whole_path(store: StateStoreBackend, place: Place) -> list[Placed]:
+    return [placed async for placed in read_back(store, place)][::-1]
+
+
+async def state_at(store: StateStoreBackend, place: Place) -> ConversationState:
+    """Fold only what is live: back to the start of the run in which the last compaction made its cut."""
+    path: list[Placed] = []
+    keep_from = None
+    async for placed in read_back(store, place):
+        path.append(placed)
+        if keep_from is None and isinstance(placed.record, Compacted):
+            keep_from = placed.record.keep_from
+        elif keep_from and placed.position <= keep_from and isinstance(placed.record, RunStarted):
+            break
+    return fold(reversed(path))
+
+
+async def advance(store: StateStoreBackend, state: ConversationState, placed: Placed) -> ConversationState:
+    """The state after one more record, which is a new object if the record branches."""
+    if isinstance(placed.record, Branched):
+        state = await state_at(store, placed.record.to)
+    state.apply(placed)
+    return state
+
+
+async def replay(
+    store: StateStoreBackend, conversation_id: str, after: int, until: int
+) -> AsyncIterator[tuple[Placed, ConversationState]]:
+    """Each of a conversation's own records in a range, with the state that it led to."""
+    state = None
+    async for placed in read_forward(store, conversation_id, after):
+        if placed.position > until:
+            return
+        if state is None:
+            before = 0 if _begins_fork(placed) else after
+            state = await state_at(store, Place(conversation_id=conversation_id, position=before))
+        state = await advance(store, state, placed)
+        yield placed, state
+
+
+async def run_from(store: StateStoreBackend, conversation_id: str, position: int) -> RunState | None:
+    """The run that started at a position, as far as it got."""
+    state = ConversationState()
+    async for placed in read_forward(store, conversation_id, position - 1):
+        state.apply(placed)
+        if not state.open_run:
+            break
+    return state.run
+
+
+def _begins_fork(placed: Placed) -> bool:
+    record = placed.record
+    return (
+        isinstance(record, Branched)
+        and record.to.conversation_id != placed.conversation_id
+        and record.to.position == placed.position - 1
+    )
+
+
+def _position_of(entry: Entry) -> int:
+    return int(entry.key.rpartition("/")[2])

@@ -1,0 +1,138 @@
+"""Revision-checked changes to workspaces, and what makes one busy."""
+
+from contextlib import suppress
+
+from _kit_core.errors import BusyError, ConflictError
+from agents_kit._ids import new_id
+from agents_kit._store import keys
+from agents_kit._store.documents import Stored, decode, encode, load_conversation, load_workspace, scan_all
+from agents_kit._store.indexes import OpenRun
+from agents_kit._store.journal import commit
+from agents_kit._workspace_values import (
+    Defaults,
+    NewWorkspace,
+    UpdateWorkspaceRequest,
+    WorkspaceContext,
+    WorkspaceInfo,
+)
+from storage_kit import ABSENT, Batch, StateStoreBackend
+
+
+async def begin_ingest(
+    store: StateStoreBackend,
+    agent_id: str,
+    owner: str,
+    marker: str,
+    workspace_id: str,
+    conversation_id: str | None = None,
+) -> dict[str, int]:
+    """Mark a workspace busy. Returns expectations that hold for as long as the ingest's target exists."""
+    while True:
+        workspace = await load_workspace(store, agent_id, workspace_id)
+        alive = workspace.expectation
+        if conversation_id:
+            # Its name's key lasts exactly as long as it does, while its own changes with its defaults.
+            conversation = await load_conversation(store, workspace_id, conversation_id)
+            name = keys.name(workspace_id, conversation.value.name)
+            if not (entry := await store.get(name)):
+                continue
+            alive[name] = entry.revision
+        with suppress(ConflictError):
+            await commit(
+                store, Batch(expects=alive, puts={keys.activity(workspace_id): b"", marker: owner.encode()})
+            )
+            return alive
+
+
+class Workspaces:
+    def __init__(self, store: StateStoreBackend, agent_id: str) -> None:
+        self._store = store
+        self._agent_id = agent_id
+
+    async def create(self, request: NewWorkspace) -> WorkspaceInfo:
+        blank = WorkspaceInfo(
+            id=new_id("workspace"),
+            name=request.name,
+            context=WorkspaceContext(),
+            defaults=Defaults(),
+            revision=1,
+        )
+        info, name = request._applied_to(blank), keys.name(self._agent_id, request.name)
+        puts = {name: info.id.encode(), keys.workspace(self._agent_id, info.id): encode(info)}
+        try:
+            await commit(self._store, Batch(expects={name: ABSENT}, puts=puts))
+        except ConflictError:
+            raise _name_taken(request.name) from None
+        return info
+
+    async def at_revision(self, id: str, expected: int) -> Stored[WorkspaceInfo]:
+        stored = await load_workspace(self._store, self._agent_id, id)
+        if (current := stored.value.revision) != expected:
+            raise ConflictError(
+                f"The workspace {stored.value.name!r} is at revision {current}, not {expected}. "
+                "Read it again, and repeat the change if it still applies.",
+                current_revision=current,
+            )
+        return stored
+
+    async def work_in_progress(self, id: str) -> str | None:
+        """What keeps a workspace busy. Work whose process has died does not."""
+        async for entry in scan_all(self._store, keys.open_run(self._agent_id, id)):
+            run = decode(entry, OpenRun).value
+            if run.status == "waiting":
+                return f"{run.conversation_id} waits for a decision"
+            if run.owner and await self._store.is_held(run.owner):
+                return f"{run.conversation_id} is running a prompt"
+        async for entry in scan_all(self._store, keys.owned(id, "ingest")):
+            if await self._store.is_held(entry.value.decode()):
+                return "knowledge is being ingested"
+        return None
+
+    async def plan_update(
+        self, batch: Batch, old: WorkspaceInfo, request: UpdateWorkspaceRequest
+    ) -> WorkspaceInfo:
+        new = request._applied_to(old).model_copy(
+            update={"name": request.name or old.name, "revision": old.revision + 1}
+        )
+        if new.name != old.name:
+            name = keys.name(self._agent_id, new.name)
+            if (holder := await self._store.get(name)) and holder.value.decode() != old.id:
+                raise _name_taken(new.name)
+            batch.expects[name] = ABSENT
+            batch.puts[name] = new.id.encode()
+            batch.deletes.add(keys.name(self._agent_id, old.name))
+        batch.puts[keys.workspace(self._agent_id, new.id)] = encode(new)
+        return new
+
+    async def update(self, request: UpdateWorkspaceRequest) -> WorkspaceInfo:
+        while True:
+            batch, old = await self._while_idle(request.id, request.expected_revision)
+            new = await self.plan_update(batch, old, request)
+            with suppress(ConflictError):  # The next round finds out what changed.
+                await commit(self._store, batch)
+                return new
+
+    async def discard(self, id: str, expected_revision: int) -> None:
+        while True:
+            batch, old = await self._while_idle(id, expected_revision)
+            batch.deletes |= {keys.workspace(self._agent_id, id), keys.name(self._agent_id, old.name)}
+            batch.puts[keys.trash(self._agent_id, id)] = id.encode()
+            with suppress(ConflictError):
+                return await commit(self._store, batch)
+
+    async def _while_idle(self, id: str, expected_revision: int) -> tuple[Batch, WorkspaceInfo]:
+        """A batch that lands only if the workspace is still at that revision and no work has started."""
+        stored = await self.at_revision(id, expected_revision)
+        activity = await self._store.get(keys.activity(id))
+        if work := await self.work_in_progress(id):
+            raise BusyError(
+                f"The workspace {stored.value.name!r} is busy: {work}. Wait for that, or abort it."
+            )
+        expects = {**stored.expectation, keys.activity(id): activity.revision if activity else ABSENT}
+        return Batch(expects=expects), stored.value
+
+
+def _name_taken(name: str) -> ConflictError:
+    return ConflictError(
+        f"A workspace is already named {name!r}. Open it with workspace(name), or choose another name."
+    )

@@ -1,0 +1,92 @@
+"""The settings of an agent. Making them does no I/O, and none is stored, so a reopen may change any."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from _kit_core.values import Config
+from agents_kit._decisions import Approver
+from agents_kit._workspace_values import Name
+from agents_kit.hooks import Hooks
+from agents_kit.tools._policy import Rule
+from agents_kit.tools._selection import ToolSelection
+from providers_kit import RequestOptions, ThinkingLevel
+
+__all__ = [
+    "AgentConfig",
+    "CompactionConfig",
+    "CustomAgentConfig",
+    "CustomLoopLimits",
+    "CustomToolApproval",
+    "ToolSelection",
+]
+
+
+class CustomToolApproval(StrEnum):
+    """What happens to a tool call that no policy rule matches."""
+
+    PER_TOOL = "per_tool"
+    INTERACTION = "interaction"
+    ALLOW = "allow"
+    DENY = "deny"
+
+
+class CustomLoopLimits(Config):
+    """Bounds on the work for one message of the user."""
+
+    max_model_turns: PositiveInt = 50
+    max_tool_actions: NonNegativeInt = 200
+    max_parallel_tool_actions: PositiveInt = 8
+    max_output_retries: NonNegativeInt = 2
+    """How often an answer that misses its `output_type` is sent back."""
+
+
+class CompactionConfig(Config):
+    """When older turns are summarised. Each size is also held to a quarter of the model's window."""
+
+    enabled: bool = True
+    reserve_tokens: PositiveInt = 16_384
+    """The room that a request leaves for the reply."""
+    keep_recent_tokens: PositiveInt = 20_000
+    max_tool_result_tokens: PositiveInt = 12_000
+
+
+class CustomAgentConfig(Config):
+    """The kit's own loop, over a model provider."""
+
+    model: Name | None = None
+    tool_selection: ToolSelection = ToolSelection.AUTO
+    loop_limits: CustomLoopLimits = Field(default_factory=CustomLoopLimits)
+    tool_approval: CustomToolApproval = CustomToolApproval.PER_TOOL
+    reasoning_effort: ThinkingLevel | None = None
+    context_window: PositiveInt | None = None
+    compaction: CompactionConfig = Field(default_factory=CompactionConfig)
+    request_options: RequestOptions = Field(default_factory=RequestOptions)
+    steering_mode: Literal["one_at_a_time", "all"] = "one_at_a_time"
+    follow_up_mode: Literal["one_at_a_time", "all"] = "one_at_a_time"
+
+
+class AgentConfig(Config):
+    """What every runtime shares."""
+
+    runtime: CustomAgentConfig = Field(default_factory=CustomAgentConfig)
+    name: Name | None = None
+    """Unique in a store. Without it a new agent is `"default"`, or goes by its id if that is taken."""
+    instructions: str | None = None
+    lifecycle_timeout: PositiveFloat = 30
+    """Seconds that shutdown lets running work finish."""
+    prompt_limit: PositiveInt = 32
+    queue_limit: NonNegativeInt = 1024
+    """The prompts that may wait for a slot, and the messages that one conversation may have queued."""
+    prompt_timeout: PositiveFloat | None = None
+    lease_timeout: PositiveFloat = 15
+    """Seconds after which the runs of a process that is paused or cut off may be taken over."""
+    max_recoveries: NonNegativeInt = 5
+    """The crashes in a row after which a run is given up."""
+    policy: tuple[Rule, ...] = ()
+    approver: Approver | None = None
+    hooks: Hooks = Field(default_factory=Hooks)
+    observers: tuple[Callable[[Any], object], ...] = ()
+    """Each is an `agents_kit.events.Observer`."""

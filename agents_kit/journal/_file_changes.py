@@ -1,0 +1,53 @@
+"""What must happen to files when a conversation moves from one path to another."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from _kit_core.errors import ConflictError
+from agents_kit.journal._records import FileChanged, Placed
+
+
+class Content(NamedTuple):
+    """A file's bytes, named by the conversation that stores them. A `digest` of `None` is no file."""
+
+    conversation_id: str
+    digest: str | None
+
+
+class FileMove(NamedTuple):
+    path: str
+    expected: frozenset[str | None]
+    content: Content
+
+
+def file_moves(current: Iterable[Placed], target: Iterable[Placed]) -> list[FileMove]:
+    """Take back the changes that only `current` has, then make those that only `target` has."""
+    ours, theirs = _changes(current), _changes(target)
+    steps: dict[str, list[tuple[Content, Content]]] = {}
+    for place, change in reversed(ours.items()):
+        if place not in theirs:
+            steps.setdefault(change.path, []).append(
+                (Content(place[0], change.after), Content(place[0], change.before))
+            )
+    for place, change in theirs.items():
+        if place not in ours:
+            steps.setdefault(change.path, []).append(
+                (Content(place[0], change.before), Content(place[0], change.after))
+            )
+    return [_move(path, chain) for path, chain in steps.items()]
+
+
+def _changes(path: Iterable[Placed]) -> dict[tuple[str, int], FileChanged]:
+    return {placed[:2]: placed.record for placed in path if isinstance(placed.record, FileChanged)}
+
+
+def _move(path: str, chain: list[tuple[Content, Content]]) -> FileMove:
+    # A change is recorded before it is made, so a file may rightly be at either end of a step.
+    for earlier, later in pairwise(chain):
+        if {end.digest for end in earlier}.isdisjoint(end.digest for end in later):
+            raise ConflictError(
+                f"{path} was changed by something else between two edits, and that change would be lost. "
+                "Leave out files=True, and put the file back yourself."
+            )
+    return FileMove(path, frozenset(end.digest for end in chain[0]), chain[-1][1])

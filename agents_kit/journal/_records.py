@@ -1,0 +1,249 @@
+"""The records of a conversation. This is a storage format: fields and kinds are only ever added."""
+
+import time
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from _kit_core.errors import InvalidInputError, InvalidStateError
+from _kit_core.values import Value, describe_faults
+from agents_kit._conversation_values import CompactionResult, Place
+from agents_kit._decisions import Decision, Interaction
+from agents_kit._prompt_values import QueuedMessage, RunSettings
+from agents_kit._run_values import Ending, Failure, Pause
+from agents_kit._workspace_values import Defaults
+from agents_kit.knowledge._values import KnowledgeHit
+from agents_kit.tools._context import NoticeKind
+from providers_kit import AssistantMessage, ToolMessage, Usage, UserMessage
+
+
+class _Record(Value):
+    v: Literal[1] = 1
+    at: float = Field(default_factory=lambda: round(time.time(), 3))
+
+
+class RunStarted(_Record):
+    """A prompt was accepted, and `owner` holds the conversation's lease."""
+
+    type: Literal["run_started"] = "run_started"
+    run_id: str
+    owner: str
+    message: UserMessage
+    settings: RunSettings
+    tools: tuple[str, ...] = ()
+    queued_id: str | None = None
+
+
+class RunClaimed(_Record):
+    """`owner` took the lease of a run that was paused or had lost its process."""
+
+    type: Literal["run_claimed"] = "run_claimed"
+    owner: str
+
+
+class RunPaused(_Record):
+    """The lease was given up, and the run can be resumed."""
+
+    type: Literal["run_paused"] = "run_paused"
+    status: Pause
+    error: Failure | None = None
+
+
+class RunEnded(_Record):
+    """The run is over, and each of its calls has a result."""
+
+    type: Literal["run_ended"] = "run_ended"
+    status: Ending
+    error: Failure | None = None
+
+
+class AbortRequested(_Record):
+    """Another process asks the owner to abort."""
+
+    type: Literal["abort_requested"] = "abort_requested"
+
+
+class Said(_Record):
+    """A further user message within a run: a queued one, or without `queued_id` the kit's or a hook's."""
+
+    type: Literal["said"] = "said"
+    message: UserMessage
+    queued_id: str | None = None
+
+
+class Retrieved(_Record):
+    """The passages that go with the latest user message."""
+
+    type: Literal["retrieved"] = "retrieved"
+    hits: tuple[KnowledgeHit, ...]
+
+
+class Replied(_Record):
+    type: Literal["replied"] = "replied"
+    message: AssistantMessage
+
+
+class Spent(_Record):
+    """Tokens that left no reply: a summary's, or those of a reply that could not be used."""
+
+    type: Literal["spent"] = "spent"
+    usage: Usage
+
+
+class Ruled(_Record):
+    """Policy allowed or denied a model call, or denied a tool call."""
+
+    type: Literal["ruled"] = "ruled"
+    subject: str
+    call_id: str | None = None
+    arguments: dict[str, Any] | None = None
+    effect: Literal["allow", "deny"]
+    by: str
+    reason: str | None = None
+
+
+class Asked(_Record):
+    """`key` is set when a running tool asks, so that it finds the answer when it runs again."""
+
+    type: Literal["asked"] = "asked"
+    interaction: Interaction
+    by: str
+    key: str | None = None
+
+
+class Decided(_Record):
+    type: Literal["decided"] = "decided"
+    interaction_id: str
+    decision: Decision
+    by: str
+
+
+class ToolStarted(_Record):
+    """Stored before the tool runs. `arguments` is set if they differ from the model's."""
+
+    type: Literal["tool_started"] = "tool_started"
+    call_id: str
+    idempotent: bool = False
+    arguments: dict[str, Any] | None = None
+    allowed_by: str | None = None
+
+
+class ToolFinished(_Record):
+    type: Literal["tool_finished"] = "tool_finished"
+    result: ToolMessage
+    end_run: bool | None = None
+    usage: Usage | None = None
+
+
+class FileChanged(_Record):
+    """A tool is about to change a file. The digests name stored copies; `None` is no file."""
+
+    type: Literal["file_changed"] = "file_changed"
+    path: str
+    before: str | None = None
+    after: str
+
+
+class Notified(_Record):
+    type: Literal["notified"] = "notified"
+    kind: NoticeKind
+    text: str
+    data: dict[str, Any] = Field(default_factory=dict)
+
+
+class Queued(_Record):
+    type: Literal["queued"] = "queued"
+    item: QueuedMessage
+
+
+class Withdrawn(_Record):
+    type: Literal["withdrawn"] = "withdrawn"
+    queued_id: str
+
+
+class Configured(_Record):
+    type: Literal["configured"] = "configured"
+    defaults: Defaults
+
+
+class Compacted(_Record):
+    """The summary stands for the messages before `keep_from`, so a reader need not go further back."""
+
+    type: Literal["compacted"] = "compacted"
+    result: CompactionResult
+    keep_from: int
+    passages_from: int
+    """Messages before this position are sent without their passages."""
+    request: str | None = None
+    """The prompt of the run in progress, if the cut lies inside that run."""
+    queue: tuple[QueuedMessage, ...] = ()
+
+
+class Branched(_Record):
+    """The conversation goes on from an earlier place: an undo, redo or restore, or a fork's first record."""
+
+    type: Literal["branched"] = "branched"
+    to: Place
+    redo: tuple[Place, ...] = ()
+    queue: tuple[QueuedMessage, ...] = ()
+
+
+Record = Annotated[
+    RunStarted
+    | RunClaimed
+    | RunPaused
+    | RunEnded
+    | AbortRequested
+    | Said
+    | Retrieved
+    | Replied
+    | Spent
+    | Ruled
+    | Asked
+    | Decided
+    | ToolStarted
+    | ToolFinished
+    | FileChanged
+    | Notified
+    | Queued
+    | Withdrawn
+    | Configured
+    | Compacted
+    | Branched,
+    Field(discriminator="type"),
+]
+
+
+class Placed(NamedTuple):
+    """A record and where it is. Positions rise along any path, also from a parent into its fork."""
+
+    conversation_id: str
+    position: int
+    record: Record
+
+
+def encode_record(record: Record) -> bytes:
+    try:
+        return record.model_dump_json(exclude_none=True).encode()
+    except ValueError as error:
+        raise InvalidInputError(f"A value cannot be stored ({error}). Use only JSON values.") from error
+
+
+def decode_record(conversation_id: str, position: int, data: bytes) -> Placed:
+    try:
+        return Placed(conversation_id, position, _adapter().validate_json(data))
+    except ValidationError as error:
+        raise damaged(conversation_id, position, f"cannot be read ({describe_faults(error):.200})") from None
+
+
+def damaged(conversation_id: str, position: int, fault: str) -> InvalidStateError:
+    return InvalidStateError(
+        f"Record {position} of {conversation_id} {fault}. "
+        "Upgrade agents-kit if a newer version wrote it, or restore the store from a backup."
+    )
+
+
+@cache
+def _adapter() -> TypeAdapter[Record]:
+    return TypeAdapter(Record)

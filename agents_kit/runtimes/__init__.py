@@ -1,0 +1,1 @@
+"""Runtimes: each turns a prompt into journal records."""

@@ -1,0 +1,1 @@
+"""The kit's own loop, over a model provider."""

@@ -1,0 +1,116 @@
+"""The one loop. Plain, streamed, resumed, delegated and scheduled runs all go through `Loop.run`."""
+
+from _kit_core.errors import LimitError, ProtocolError
+from agents_kit._runs.calls import ToolCalls
+from agents_kit._runs.execution import Execution
+from agents_kit._schemas import MismatchError
+from agents_kit.config import CustomAgentConfig
+from agents_kit.journal._context import READ_OUTPUT
+from agents_kit.journal._records import Record, Replied, RunEnded, RunPaused, Said
+from agents_kit.journal._steps import CallModel, Deliver, Finish, RunTools, Step, Wait, next_step
+from agents_kit.journal._views import structured_output
+from agents_kit.runtimes.custom._model_step import ModelStep
+from providers_kit import AssistantMessage, Text, UserMessage
+
+
+class Loop:
+    def __init__(self, run: Execution, config: CustomAgentConfig, model: ModelStep) -> None:
+        self._run = run
+        self._config = config
+        self._model = model
+        tools = {READ_OUTPUT: model.read_output, **run.setup.tools} if run.setup.tools else {}
+        self._tools = ToolCalls(
+            run, tools, config.tool_approval, config.loop_limits.max_parallel_tool_actions
+        )
+        self._output_retries = 0
+
+    async def run(self) -> None:
+        """Ask the folded journal what comes next, do it, and store it, until the run completes or waits."""
+        while self._run.holds_lease:
+            step = self._next_step()
+            self._check_limits(step)
+            match step:
+                case CallModel():
+                    if reply := await self._model.next_reply():
+                        await self._store_reply(reply)
+                case RunTools(calls):
+                    await self._tools.settle(calls)
+                case Deliver(messages):
+                    mode = (
+                        self._config.steering_mode
+                        if messages[0].kind == "steer"
+                        else self._config.follow_up_mode
+                    )
+                    due = messages if mode == "all" else messages[:1]
+                    await self._conclude(
+                        step, *(Said(message=item.message, queued_id=item.id) for item in due)
+                    )
+                case Wait():
+                    await self._tools.consultant.consult()
+                    await self._conclude(step, RunPaused(status="waiting"))
+                case Finish():
+                    objection = await self._output_fault() or await self._hook_objection()
+                    await self._conclude(
+                        step, _said(objection) if objection else RunEnded(status="completed")
+                    )
+
+    def _next_step(self) -> Step:
+        return next_step(self._run.journal.state, self._tools.sequential)
+
+    async def _conclude(self, step: Step, *records: Record) -> None:
+        """Store the outcome of a step, unless a message or decision that came meanwhile calls for another."""
+        await self._run.commit(*records, only_if=lambda: self._next_step() == step)
+
+    async def _store_reply(self, reply: AssistantMessage) -> None:
+        run = self._run
+        tokens = run.state.usage.total_tokens + (reply.usage.total_tokens if reply.usage else 0)
+        within_limits = not self._passed_limit(run.state.actions + len(reply.tool_calls), tokens)
+        await run.commit(Replied(message=reply), *(self._tools.head_start(reply) if within_limits else ()))
+        run.partial_text.clear()
+        self._model.answer_only = False
+
+    def _check_limits(self, step: Step) -> None:
+        state, turns = self._run.state, self._config.loop_limits.max_model_turns
+        passed = self._passed_limit(state.actions, state.usage.total_tokens)
+        if isinstance(step, CallModel) and state.turns >= turns:
+            passed = f"max_model_turns={turns}"
+        if passed:
+            raise LimitError(
+                f"The run reached its limit of {passed}. Raise the limit, or ask for less at a time."
+            )
+
+    def _passed_limit(self, actions: int, tokens: int) -> str | None:
+        most, budget = self._config.loop_limits.max_tool_actions, self._run.setup.settings.token_budget
+        if actions > most:
+            return f"max_tool_actions={most}"
+        return f"token_budget={budget}" if budget and tokens > budget else None
+
+    async def _output_fault(self) -> str | None:
+        """What to tell the model about an answer that misses its `output_type`."""
+        try:
+            structured_output(self._run.state, self._run.output_type)
+        except MismatchError as fault:
+            feedback = f"Your answer does not meet the schema: {fault}. Reply with the corrected JSON alone."
+            self._output_retries += 1
+            self._model.answer_only = True
+            if self._output_retries > self._config.loop_limits.max_output_retries:
+                await self._run.commit(_said(feedback))
+                raise ProtocolError(
+                    f"The answer missed its output_type {self._output_retries} times: {fault}. "
+                    "Call resume() to try again, or use a stronger model."
+                ) from None
+            return feedback
+        return None
+
+    async def _hook_objection(self) -> str | None:
+        run = self._run
+        if not (hook := run.core.config.hooks.before_run_end):
+            return None
+        objection: str | None = await run.core.threads.call(
+            hook, run.setup.hook_context(run.state.id), run.state.reply
+        )
+        return objection
+
+
+def _said(text: str) -> Said:
+    return Said(message=UserMessage(content=(Text(text=text),)))

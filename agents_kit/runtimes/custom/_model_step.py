@@ -1,0 +1,254 @@
+"""Getting a run's next reply: passages, policy, a request that fits, and the stream."""
+
+from dataclasses import replace
+from typing import Any
+
+from _kit_core.errors import AbortedError, ContextOverflowError, InvalidInputError, KitError
+from agents_kit import events
+from agents_kit._decisions import Allow
+from agents_kit._runs.decisions import new_interaction
+from agents_kit._runs.execution import Execution
+from agents_kit._runs.setup import knowledge_scopes
+from agents_kit.config import CustomAgentConfig
+from agents_kit.journal._context import READ_OUTPUT, Context, context_of, paired
+from agents_kit.journal._records import Asked, Compacted, Notified, Record, Retrieved, Ruled, Spent
+from agents_kit.knowledge._values import KnowledgePolicy
+from agents_kit.runtimes.custom._compaction import Compactor, Reason, with_queue
+from agents_kit.runtimes.custom._read_output import read_output_tool
+from agents_kit.runtimes.custom._request import model_verdict, native_schema, request_options, system_prompt
+from agents_kit.runtimes.custom._turn import ask_model, usable
+from agents_kit.runtimes.custom._window import Window, Windows
+from providers_kit import (
+    AssistantMessage,
+    ModelInfo,
+    ModelRequest,
+    ProviderBackend,
+    Retrying,
+    StreamEvent,
+    TextDelta,
+    ThinkingDelta,
+    ToolMessage,
+    Usage,
+    UserMessage,
+    estimate_tokens,
+)
+from storage_kit import Batch
+
+_SMALLEST_RESULT = 64
+
+
+class ModelStep:
+    def __init__(
+        self,
+        run: Execution,
+        config: CustomAgentConfig,
+        provider: ProviderBackend,
+        windows: Windows,
+        model: str,
+    ) -> None:
+        self._run = run
+        self._provider = provider
+        self._windows = windows
+        self._model = ModelInfo(selector=model)
+        self._model_is_known = False
+        self._message_started = False
+        self._summary_failed = False
+        self.answer_only = False
+        """Set to ask for a corrected answer. Some servers enforce a schema only when no tool can be called."""
+        self.read_output = read_output_tool(run, lambda: self._window.result_limit * 3 // 4)
+        self._template = ModelRequest(
+            model=model,
+            messages=(),
+            system=system_prompt(run.setup),
+            tools=[tool.spec for tool in run.setup.tools.values()],
+            thinking=run.setup.settings.reasoning_effort,
+            output_schema=native_schema(run.setup),
+            context_window=config.context_window,
+            options=request_options(config.request_options, run.setup, run.core.config.policy),
+        )
+        self._fixed_tokens = estimate_tokens(self._template)
+
+    @property
+    def _window(self) -> Window:
+        return self._windows.of(self._model)
+
+    async def next_reply(self) -> AssistantMessage | None:
+        """The reply, not yet stored; or `None` if the call first needs a decision."""
+        if not await self._is_permitted():
+            return None
+        if not self._model_is_known:
+            info = await self._provider.model_info(self._template.model)
+            self._model, self._model_is_known = (
+                info.model_copy(update={"selector": self._template.model}),
+                True,
+            )
+        await self._add_passages()
+        request = await self._fitted_request()
+        try:
+            return await self._ask(request)
+        except ContextOverflowError as error:
+            if not self._window.config.enabled:
+                raise
+            self._windows.learn(self._model, error, estimate_tokens(request))
+            await self._compact("overflow")
+            retry = await self._fitted_request()
+            if retry.messages == request.messages:
+                raise
+        return await self._ask(retry)
+
+    async def _is_permitted(self) -> bool:
+        run, model = self._run, self._template.model
+        verdict = model_verdict(run.core.config.policy, run.setup, model)
+        approval = run.state.model_approval
+        if verdict and verdict.effect == "deny":
+            await run.commit(Ruled(subject=model, effect="deny", by=verdict.by, reason=verdict.reason))
+            raise AbortedError(
+                f"Policy denies calls to {model} ({verdict.reason or verdict.by}). Use another model."
+            )
+        if approval and approval.interaction.arguments == {"model": model}:
+            if not isinstance(approval.decision, Allow):
+                raise AbortedError(f"The call to {model} was denied. Send a new prompt to go on.")
+        elif verdict and verdict.effect == "escalate":
+            title = f"Call {model}? {verdict.reason or ''}".strip()
+            interaction = new_interaction(run, kind="approval", title=title, arguments={"model": model})
+            await run.commit(Asked(interaction=interaction, by=verdict.by))
+            return False
+        elif verdict:
+            await run.commit(Ruled(subject=model, effect="allow", by=verdict.by, reason=verdict.reason))
+        return True
+
+    async def _add_passages(self) -> None:
+        run, settings = self._run, self._run.setup.settings
+        budget = self._window.passages if settings.knowledge_budget is None else settings.knowledge_budget
+        if not (query := run.state.unsearched) or not budget:
+            return
+        wanted = (settings.knowledge_policy or KnowledgePolicy.DEFAULT).scopes
+        visible = knowledge_scopes(run.core.id, run.setup.workspace.id, run.root.journal.id)
+        scopes = {scope: id for scope, id in visible.items() if scope in wanted}
+        if scopes and (hits := await run.core.knowledge.retrieve(scopes, query, budget_tokens=budget)):
+            await run.commit(Retrieved(hits=tuple(hits)))
+
+    async def _fitted_request(self) -> ModelRequest:
+        """Make room in the cheapest way that will do: drop old passages, summarise, cut results further."""
+        limit = self._window.result_limit
+        context = self._context(limit)
+        if not self._fits(context, self._window.usable) and self._window.config.enabled:
+            await self._make_room(limit)
+            context = self._context(limit)
+        while not self._fits(context, self._window.usable) and limit > _SMALLEST_RESULT:
+            limit //= 2
+            context = self._context(limit)
+        return await self._request(context)
+
+    async def _make_room(self, limit: int) -> None:
+        if record := self._compactor().without_old_passages():
+            await self._store(record)
+        context = self._context(limit)
+        optional = self._fits(context, self._window.size)
+        if self._fits(context, self._window.usable) or (optional and self._summary_failed):
+            return
+        try:
+            await self._compact("threshold")
+        except KitError:
+            self._summary_failed = True
+            if not optional or self._run.error:
+                raise
+
+    def _context(self, result_limit: int) -> Context:
+        return context_of(self._run.journal.state, result_limit)
+
+    def _fits(self, context: Context, tokens: int) -> bool:
+        return context.tokens + max(self._fixed_tokens, self._run.journal.state.uncounted_tokens) <= tokens
+
+    def _compactor(self) -> Compactor:
+        run = self._run
+        context = run.setup.hook_context(run.state.id)
+        return Compactor(
+            run.core, run.journal, self._provider, self._windows, self._model, self._template.options, context
+        )
+
+    async def _compact(self, reason: Reason) -> None:
+        compactor = self._compactor()
+        try:
+            record = await compactor.compact(reason)
+        finally:
+            self._note_usage(compactor.usage)
+        if record:
+            await self._store(record)
+
+    async def _store(self, record: Compacted) -> None:
+        async def plan(batch: Batch) -> list[Record]:
+            return [with_queue(record, self._run.journal.state)]
+
+        await self._run.transact(plan)
+
+    def _note_usage(self, usage: Usage | None) -> None:
+        if usage and usage.total_tokens:
+            self._run.notes.append(Spent(usage=usage))
+
+    async def _request(self, context: Context) -> ModelRequest:
+        run = self._run
+        changes: dict[str, Any] = {"messages": context.messages}
+        selection = run.setup.settings.tool_selection
+        if selection and selection.mode == "required" and not run.state.has_called:
+            changes["tool_choice"] = "required"
+        elif self.answer_only and run.setup.tools:
+            changes["tool_choice"] = "none"
+        elif context.has_cuts and run.setup.tools and READ_OUTPUT not in run.setup.tools:
+            changes["tools"] = [*self._template.tools, self.read_output.spec]
+        if hook := run.core.config.hooks.transform_context:
+            messages = await run.core.threads.call(
+                hook, run.setup.hook_context(run.state.id), [*context.messages]
+            )
+            if messages is not None:
+                if not messages or not all(
+                    isinstance(m, UserMessage | AssistantMessage | ToolMessage) for m in messages
+                ):
+                    raise InvalidInputError(
+                        "transform_context must return some messages, or None. Mend the hook."
+                    )
+                changes["messages"] = paired(messages)
+        return replace(self._template, **changes)
+
+    async def _ask(self, request: ModelRequest) -> AssistantMessage:
+        run = self._run
+        run.emit(events.TurnStart, model=request.model)
+        self._message_started = False
+        try:
+            reply = await ask_model(self._provider, request, self._on_event)
+        except Exception:
+            run.partial_text.clear()
+            raise
+        self._start_message()
+        try:
+            return usable(reply, request, run.journal.state.call_ids)
+        except KitError:
+            self._note_usage(reply.usage)
+            raise
+
+    def _start_message(self) -> None:
+        if not self._message_started:
+            self._message_started = True
+            self._run.emit(events.MessageStart)
+
+    def _on_event(self, event: StreamEvent) -> None:
+        run = self._run
+        if isinstance(event, TextDelta):
+            self._start_message()
+            run.partial_text.append(event.text)
+            run.emit(events.TextDelta, text=event.text)
+        elif isinstance(event, ThinkingDelta):
+            self._start_message()
+            run.emit(events.ThinkingDelta, text=event.text)
+        elif isinstance(event, Retrying):
+            run.partial_text.clear()
+            run.emit(
+                events.Retry,
+                attempt=event.attempt,
+                delay=event.delay,
+                reason=event.reason,
+                fallback=event.fallback,
+            )
+            if event.fallback:
+                text = f"Falling back to {event.fallback}: {event.reason}"
+                run.notes.append(Notified(kind="warning", text=text, data={"model": event.fallback}))

@@ -1,0 +1,151 @@
+"""One model call, and one whole turn on a plain list of messages. Neither takes a handle or a store."""
+
+import secrets
+from collections.abc import Callable, Container
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from _kit_core.errors import LimitError, ProtocolError, UnsupportedError
+from _kit_core.threads import Threads
+from agents_kit._ids import digest
+from agents_kit._workspace_values import Defaults, WorkspaceContext, WorkspaceInfo
+from agents_kit.journal._context import paired
+from agents_kit.tools._arguments import checked_arguments, tool_for
+from agents_kit.tools._catalog import ToolSource, flatten, list_tools
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._invoke import CANCEL_GRACE, invoke, result_message
+from agents_kit.tools._redaction import redact
+from agents_kit.tools._tool import Tool, ToolError, error_result
+from providers_kit import (
+    AssistantMessage,
+    Completed,
+    Message,
+    ModelRequest,
+    ProviderBackend,
+    StreamEvent,
+    ToolCall,
+    ToolMessage,
+)
+
+Listener = Callable[[StreamEvent], object]
+
+
+async def ask_model(provider: ProviderBackend, request: ModelRequest, on_event: Listener) -> AssistantMessage:
+    reply = None
+    async with aclosing(provider.stream(request)) as stream:
+        async for event in stream:
+            if isinstance(event, Completed):
+                reply = event.message
+            else:
+                on_event(event)
+    if reply is None:
+        raise ProtocolError(
+            f"The stream of {request.model} ended without a reply. Call resume() to try again."
+        )
+    return reply
+
+
+def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[str] = ()) -> AssistantMessage:
+    """A reply that a conversation can go on from: not empty, with no cut-off call and no repeated call id."""
+    if reply.stop_reason in ("length", "content_filter") and reply.tool_calls:
+        content = tuple(part for part in reply.content if not isinstance(part, ToolCall))
+        reply = reply.model_copy(update={"content": content})
+    if reply.tool_calls:
+        return _with_unique_ids(reply, used_ids)
+    if reply.stop_reason == "length" and not reply.text.strip():
+        raise LimitError(
+            f"{request.model} reached its output limit before any text, as thinking or a long tool call can. "
+            "Raise max_output_tokens or lower reasoning_effort."
+        )
+    if not reply.text.strip():
+        cause = (
+            "had its reply withheld by a filter"
+            if reply.stop_reason == "content_filter"
+            else "gave an empty reply"
+        )
+        raise ProtocolError(f"{request.model} {cause}. Call resume() to try again, or reword the prompt.")
+    if request.tool_choice == "required":
+        raise ProtocolError(
+            f"{request.model} answered without the required tool call. Call resume() to try again."
+        )
+    return reply
+
+
+def _with_unique_ids(reply: AssistantMessage, used_ids: Container[str]) -> AssistantMessage:
+    seen = {""}
+    content = []
+    for part in reply.content:
+        if isinstance(part, ToolCall):
+            if part.id in seen or part.id in used_ids:
+                part = part.model_copy(update={"id": f"call_{secrets.token_hex(12)}"})
+            seen.add(part.id)
+        content.append(part)
+    return reply if tuple(content) == reply.content else reply.model_copy(update={"content": tuple(content)})
+
+
+async def run_turn(
+    provider: ProviderBackend,
+    request: ModelRequest,
+    tools: ToolSource = (),
+    *,
+    on_event: Listener = lambda _: None,
+) -> list[Message]:
+    """Call the model once and run the tools that it asks for, in order, for a host with its own transcript.
+
+    Returns the reply and then its results, so a list of one is the answer. Nothing is stored, so none of
+    the durability guarantees holds, and a tool that needs approval is refused.
+    """
+    offered = await list_tools(flatten(tools))
+    messages = paired(request.messages)
+    request = replace(request, messages=messages, tools=[tool.spec for tool in offered.values()])
+    used_ids = {message.call_id for message in messages if isinstance(message, ToolMessage)}
+    reply = usable(await ask_model(provider, request, on_event), request, used_ids)
+    host = _BareHost(Threads())
+    try:
+        return [reply, *[await _run_call(offered, call, host) for call in reply.tool_calls]]
+    finally:
+        await host.threads.close(CANCEL_GRACE)
+
+
+async def _run_call(tools: dict[str, Tool], call: ToolCall, host: "_BareHost") -> ToolMessage:
+    workspace = WorkspaceInfo(id="", name="none", context=WorkspaceContext(), defaults=Defaults(), revision=0)
+    context = ToolContext(
+        call_id=call.id,
+        run_id="",
+        conversation_id="",
+        idempotency_key=digest(call.id),
+        workspace=workspace,
+        context=None,
+        _host=host,
+    )
+    try:
+        tool = tool_for(tools, call)
+        if tool.approval(workspace) if callable(tool.approval) else tool.approval:
+            raise ToolError(
+                f"{tool.name} needs approval, which only a conversation can ask for. It did not run."
+            )
+        result = await invoke(tool, checked_arguments(tool, call), context)
+    except ToolError as error:
+        result = error_result(str(error))
+    return result_message(call, result, host.redact)
+
+
+@dataclass
+class _BareHost:
+    """The host of a tool that runs outside any conversation."""
+
+    threads: Threads
+    private_paths: tuple[Path, ...] = ()
+
+    def progress(self, text: str) -> None:
+        """Nobody listens."""
+
+    def redact(self, text: str) -> str:
+        return redact(text, ())
+
+    def __getattr__(self, name: str) -> Any:
+        raise UnsupportedError(
+            f"A tool can use `{name}` only in a conversation. Prompt one instead of run_turn()."
+        )

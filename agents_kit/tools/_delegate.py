@@ -1,0 +1,58 @@
+"""The tool that hands a task to a child conversation."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from _kit_core.errors import InvalidConfigError
+from agents_kit._runs.delegation import delegate, depth_of
+from agents_kit._runs.host import CallHost
+from agents_kit._workspace_values import Defaults
+from agents_kit.tools._catalog import flatten, list_tools
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._declare import tool
+from agents_kit.tools._tool import Tool, ToolError
+
+
+def delegate_tool(
+    name: str = "delegate",
+    *,
+    instructions: str,
+    description: str = "Hand a task to a helper that sees nothing of this conversation, and get its answer.",
+    tools: Iterable[Tool | Callable[..., Any] | str] = (),
+    model: str | None = None,
+    max_depth: int = 2,
+) -> Tool:
+    """A tool that runs a task in a child conversation, whose decisions, usage and events are the parent's.
+
+    Args:
+        tools: The child's own tools, or names of the agent's, such as those of a toolset or of this tool.
+        model: By default the parent's.
+        max_depth: How many delegations may be nested, this one included.
+    """
+    given = list(tools)
+    names = [item for item in given if isinstance(item, str)]
+    own = flatten([item for item in given if not isinstance(item, str)])
+    if not all(isinstance(item, Tool) for item in own):
+        raise InvalidConfigError(
+            "A helper cannot own a toolset. Give it to the agent, and list its tools' names here."
+        )
+    defaults = (
+        Defaults(instructions=instructions, model=model) if model else Defaults(instructions=instructions)
+    )
+
+    async def hand_over(task: str, context: ToolContext) -> str:
+        host = context._host
+        if not isinstance(host, CallHost):
+            raise ToolError("A task can be delegated only from a conversation.")
+        if depth_of(host.run) >= max_depth:
+            raise ToolError(f"Delegation is limited to a depth of {max_depth}. Do the task yourself.")
+        if not task.strip():
+            raise ToolError("The task is blank. Describe it in full.")
+        available = await list_tools(host.run.core.tools)
+        if missing := [item for item in names if item not in available]:
+            raise ToolError(f"The helper is set up with the tool {missing[0]!r}, which this agent lacks.")
+        return await delegate(
+            host, task, defaults, await list_tools([*own, *(available[item] for item in names)])
+        )
+
+    return tool(hand_over, name=name, description=description, idempotent=True, tags=["delegate"])
