@@ -33,9 +33,10 @@ class _View:
                 write(event.text if self._text.strip() else event.text.lstrip())
                 self._text += event.text
             case Retry():
-                void = " Disregard the text above." if self._text.strip() else ""
-                self.settle()
-                notice(f"Trying again: {event.reason}{void}", style="yellow")
+                if self._text.strip():
+                    self.settle()
+                    notice("The reply broke off. Disregard the text above.", style="yellow")
+                self._wait(f"Trying again: {event.reason}")
             case RunEnd():
                 self.settle()
                 if event.response.stop_reason == "length":

@@ -1,0 +1,2 @@
+from tests.local.machine import fake as fake
+from tests.local.machine import machine as machine

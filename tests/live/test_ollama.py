@@ -1,0 +1,80 @@
+"""A real Ollama and a real model. The prompts are tiny, because the model may be reading on two cores."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from agents_kit import open_agent
+from tests.support.ollama import SOURCES
+
+pytestmark = pytest.mark.live
+
+ASK_AFTER_RESTART = """
+import asyncio, sys
+from agents_kit import open_agent
+
+async def main(store, model):
+    async with open_agent(store, model=model) as agent:
+        chat = await (await agent.workspace("office")).conversation("visitor")
+        reply = await chat.prompt("What is the door code? Answer briefly.")
+        print(reply.citations[0].source_id, reply.output)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+@pytest.fixture
+def model(ollama, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", ollama.url)
+    return f"ollama/{ollama.model}"
+
+
+@pytest.fixture
+def office(tmp_path):
+    folder = tmp_path / "office"
+    folder.mkdir()
+    (folder / "door.md").write_text("The door code is 4817.\n")
+    (folder / "lunch.txt").write_text("Lunch is served at noon.\n")
+    return folder
+
+
+def python(*arguments, **variables):
+    command = [sys.executable, *arguments]
+    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+async def test_the_model_calls_a_tool_and_uses_its_result(model, tmp_path):
+    asked = []
+
+    def stock(item: str) -> str:
+        """Count an item in stock."""
+        asked.append(item)
+        return "7351 in stock"
+
+    async with open_agent(tmp_path / "store", model=model, tools=[stock]) as agent:
+        chat = await (await agent.workspace("shop")).conversation("count")
+        reply = await chat.prompt("How many bolts are in stock?")
+    assert "bolt" in asked[0].lower()
+    assert "7351" in reply.output.replace(",", "")
+
+
+async def test_a_new_process_answers_from_text_ingested_before(model, office, tmp_path):
+    async with open_agent(tmp_path / "store") as agent:
+        await (await agent.workspace("office")).ingest_knowledge(office)
+    source, _, answer = python("-c", ASK_AFTER_RESTART, tmp_path / "store", model).stdout.partition(" ")
+    assert source == "door.md"
+    assert "4817" in answer
+
+
+def test_ask_starts_its_own_ollama_from_the_cache_and_answers_with_sources(ollama, office, tmp_path):
+    arguments = ["ask", office, "What is the door code?", "--store", tmp_path / "store"]
+    result = python("-m", "agents_kit", *arguments, **SOURCES)
+    answer, _, sources = result.stdout.partition("Sources:")
+    assert "4817" in answer
+    assert sources.split()[0] == "door.md"
+    assert ollama.model in result.stderr
+    assert not any(step in result.stderr for step in ("Installing", "Importing", "Downloading SmolLM2"))
