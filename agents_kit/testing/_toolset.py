@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from contextlib import suppress
+from tempfile import TemporaryDirectory
 
 from _kit_core.errors import KitError
 from _kit_core.tasks import cancel_and_wait
@@ -44,16 +45,17 @@ class ToolsetConformance:
         from agents_kit import Allow, open_agent
 
         model = ScriptedModel([sample_call.model_copy(update={"id": ""})] * 2, "Done.")
-        async with open_agent(
-            ":memory:",
-            provider=model,
-            model="scripted",
-            tools=[toolset],
-            embedder=None,
-            approver=lambda _: Allow(),
-        ) as agent:
-            workspace = await agent.workspace("conformance")
-            await (await workspace.conversation("calls")).prompt("Call it.")
+        with TemporaryDirectory() as folder:
+            async with open_agent(
+                folder,
+                provider=model,
+                model="scripted",
+                tools=[toolset],
+                embedder=None,
+                approver=lambda _: Allow(),
+            ) as agent:
+                workspace = await agent.workspace("conformance")
+                await (await workspace.conversation("calls")).prompt("Call it.")
         results = [message for message in model.requests[-1].messages if isinstance(message, ToolMessage)]
         assert [result.is_error for result in results] == [False, False], results
 

@@ -31,6 +31,11 @@ class Reach:
         self.cwd = real(context.cwd)
         self.zones: dict[Path, Access] = _root_zones(context) | dict.fromkeys(private_paths, "private")
         """The innermost zone that holds a path decides on it."""
+        if self.access(self.cwd) == "private":
+            raise InvalidConfigError(
+                f"The working folder {self.cwd} is the agent's own store, which no tool may reach. "
+                "Open the agent in a folder of its own, such as a subfolder."
+            )
 
     def access(self, path: Path) -> Access | None:
         """What may be done with a path that holds no link. `None` means that it lies outside."""

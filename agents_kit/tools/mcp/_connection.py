@@ -105,7 +105,11 @@ class Connection:
                 transport, message_handler=self._on_message, cache=None, validate_tool_results=False
             ) as self._client:
                 self._settled.set()
-                await self._closing.wait()
+                try:
+                    await self._closing.wait()
+                except asyncio.CancelledError:  # The program is exiting, and should not wait for the server.
+                    self._stderr.hang_up()
+                    raise
         except Exception as error:
             self._failure = error
         finally:
