@@ -133,7 +133,8 @@ async def test_a_background_tree_is_ended(shell, how):
     assert not processes(sleep)
 
 
-async def test_our_own_death_ends_the_whole_tree(root, sandbox):
+async def test_our_own_death_ends_the_whole_tree(root, sandbox, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(root.parent))  # A killed agent leaves its scratch folder behind.
     sleep = unique_sleep()
     agent = await asyncio.create_subprocess_exec(
         sys.executable, "-c", DOOMED_AGENT, root, sandbox, stubborn_tree(sleep)
