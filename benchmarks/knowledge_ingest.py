@@ -45,9 +45,7 @@ async def update_one_source(folder):
             sizes = [path.stat().st_size for path in folder.rglob("*.lance/**/*.*")]
             most_files, most_bytes = max(most_files, len(sizes)), max(most_bytes, sum(sizes))
         each = (time.perf_counter() - started) / UPDATES * 1000
-    print(
-        f"{UPDATES:,} updates: {each:.0f} ms each; at most {most_files} index files, {most_bytes / 1e6:.1f} MB"
-    )
+    print(f"{UPDATES:,} updates: {each:.0f} ms each; up to {most_files} files, {most_bytes / 1e6:.1f} MB")
 
 
 async def main():

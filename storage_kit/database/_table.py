@@ -29,6 +29,7 @@ class PassageTable:
     def __init__(self, table: Any, schema: Any) -> None:
         self._table = table
         self._schema = schema
+        self._oldest_version = 1
 
     @classmethod
     async def create(cls, connection: Any, name: str, dimension: int) -> Self:
@@ -98,7 +99,7 @@ class PassageTable:
         """Do the upkeep that is due, and say whether there was any."""
         indexes = {index.name: index for index in await self._table.list_indices()}
         behind = indexes["terms_idx"].num_unindexed_rows > _MAX_UNINDEXED_ROWS
-        if not (erase or behind or len(await self._table.list_versions()) > _MAX_VERSIONS):
+        if not (erase or behind or await self._has_many_versions()):
             return False
         rows = await self._table.count_rows()
         clustering = next((name for name in indexes if name.startswith(_VECTOR_INDEX)), None)
@@ -115,6 +116,12 @@ class PassageTable:
         if erase or recluster:
             await self._compact(deleted_share=0.1)
         return True
+
+    async def _has_many_versions(self) -> bool:
+        newest: int = await self._table.version()
+        if newest - self._oldest_version > _MAX_VERSIONS:  # Listing reads them all, so it is done seldom.
+            self._oldest_version = min(version["version"] for version in await self._table.list_versions())
+        return newest - self._oldest_version > _MAX_VERSIONS
 
     async def _compact(self, deleted_share: float) -> None:
         """Old versions go at once: writers take turns, and a reader that loses its version tries again."""

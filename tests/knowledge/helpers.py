@@ -1,0 +1,36 @@
+import asyncio
+
+from agents_kit import KnowledgeSource
+from providers_kit.testing import HashEmbedder
+
+
+def sources(**texts):
+    return [KnowledgeSource(source_id=source_id, text=text) for source_id, text in texts.items()]
+
+
+def numbered(count, word="item"):
+    return sources(**{f"s{number}": f"{word} n{number}" for number in range(count)})
+
+
+async def found(handle, query, **options):
+    """The ids of the sources that hold a word of the query."""
+    hits = await handle.search_knowledge(query, **{"mode": "text", "limit": 1000, **options})
+    return sorted(hit.source_id for hit in hits)
+
+
+def files_holding(folder, text):
+    return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+class GatedEmbedder(HashEmbedder):
+    """Stops before the batch that holds `word`, until `gate` is set."""
+
+    def __init__(self, word):
+        super().__init__()
+        self.word, self.reached, self.gate = word, asyncio.Event(), asyncio.Event()
+
+    async def embed(self, texts):
+        if any(self.word in text for text in texts):
+            self.reached.set()
+            await self.gate.wait()
+        return await super().embed(texts)
