@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import re
 from pathlib import Path
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 _INSTRUCTIONS = "Answer the question briefly, from the passages. If they do not hold the answer, say so."
 _LOCAL_BUDGET = 600  # A CPU reads some 40 tokens a second.
-_LOCAL_HISTORY = 800
+_WINDOW_STEP = 2048
 _FAILURES_SHOWN = 10
 _CONVERSATION = re.compile(r"ask-(\d+)")
 
@@ -32,6 +33,7 @@ _CONVERSATION = re.compile(r"ask-(\d+)")
 @_options.store
 @_options.embedder
 @click.option("--new", is_flag=True, help="Start a new conversation. The index is kept.")
+@click.option("--rebuild", is_flag=True, help="Index everything again, as another embedder needs.")
 @click.option(
     "--budget",
     metavar="TOKENS",
@@ -45,6 +47,7 @@ def ask(
     store: str | None,
     embedder: str | None,
     new: bool,
+    rebuild: bool,
     budget: int | None,
 ) -> None:
     """Answer a question from the files in a folder.
@@ -59,9 +62,8 @@ def ask(
         raise InvalidInputError("The question is blank. Give it in quotes after the folder.")
     window = None
     if model == "local":
-        # A new server reads the whole conversation again. A small window sheds earlier questions' passages.
         budget = _LOCAL_BUDGET if budget is None else budget
-        window = 2 * budget + _LOCAL_HISTORY + len(question)
+        window = _small_window(budget, question)
 
     async def run() -> None:
         from agents_kit import open_agent
@@ -75,7 +77,9 @@ def ask(
             **_options.embedder_keywords(embedder),
         ) as agent:
             workspace = await agent.workspace(_name_for(root), root=root)
-            _show_report(await workspace.ingest_knowledge(root))
+            if rebuild:
+                await workspace.rebuild_knowledge()
+            await _ingest(workspace, root)
             chat = await _conversation(workspace, new=new)
             await show_reply(chat.prompt_stream(question, knowledge_budget=budget))
 
@@ -93,6 +97,14 @@ def _checked_folder(folder: Path) -> Path:
     return root
 
 
+def _small_window(budget: int, question: str) -> int:
+    """A window that sheds earlier questions' passages, which a newly started server would read again.
+
+    It grows in steps, because Ollama loads the model anew for each size.
+    """
+    return math.ceil((2 * budget + len(question) + 1) / _WINDOW_STEP) * _WINDOW_STEP
+
+
 def _name_for(root: Path) -> str:
     """A name that people can recognise, and that two folders never share."""
     label = re.sub(r"\W+", "-", root.name)[:40]
@@ -103,6 +115,15 @@ def _default_store(root: Path) -> Path:
     from platformdirs import user_data_path
 
     return user_data_path("agents-kit", appauthor=False) / "folders" / _name_for(root)
+
+
+async def _ingest(workspace: Workspace, root: Path) -> None:
+    report = await workspace.ingest_knowledge(root)
+    _show_report(report)
+    if not (report.added or report.updated or report.unchanged):
+        raise InvalidInputError(
+            f"No file in {root} could be read. Mend the causes above, or name another folder."
+        )
 
 
 def _show_report(report: IngestReport) -> None:

@@ -16,6 +16,13 @@ _CODES: dict[type[errors.KitError], int] = {
     errors.BusyError: 4,
     errors.ConflictError: 4,
 }
+# The kit words its remedies for Python.
+_REMEDIES = {
+    "call rebuild_knowledge()": "add --rebuild",
+    "Call rebuild_knowledge()": "Add --rebuild",
+    "rebuild_knowledge()": "ask --rebuild",
+    "embedder=None": "--embedder none",
+}
 
 
 class KitGroup(click.Group):
@@ -25,8 +32,14 @@ class KitGroup(click.Group):
         except BrokenPipeError:
             raise  # The reader has left, as `head` does; click ends quietly.
         except (errors.KitError, OSError) as error:
-            notice(f"Error: {error}", style="red")
+            notice(f"Error: {_for_the_shell(str(error))}", style="red")
             ctx.exit(next((code for kind, code in _CODES.items() if isinstance(error, kind)), _FAILED))
         except KeyboardInterrupt:
             notice("Interrupted.")
             ctx.exit(_INTERRUPTED)
+
+
+def _for_the_shell(message: str) -> str:
+    for in_python, in_shell in _REMEDIES.items():
+        message = message.replace(in_python, in_shell)
+    return message

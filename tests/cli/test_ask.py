@@ -53,6 +53,20 @@ def test_a_second_run_embeds_nothing_again_and_continues_until_told_not_to(folde
     assert sum("nine days" in text for text in fake.embedded) == 1
 
 
+def test_another_embedder_is_refused_until_the_index_is_rebuilt(folder, fake):
+    ask(folder)
+    assert_error(ask(folder, QUESTION, "--embedder", "ollama/embed"), 2, "--rebuild")
+    assert "refunds.md" in ask(folder, QUESTION, "--embedder", "ollama/embed", "--rebuild").stdout
+    assert any("nine days" in text for text in fake.embedded)
+
+
+def test_no_model_is_set_up_for_a_folder_with_nothing_readable(folder, fake):
+    (folder / "refunds.md").rename(folder / "refunds.pdf").write_bytes(b"%PDF-1.7\n\x00\x01")
+    result = ask(folder)
+    assert (result.exit_code, fake.requests) == (2, [])
+    assert "refunds.pdf" in result.stderr
+
+
 def test_folders_that_share_a_store_stay_apart(folder, fake, tmp_path):
     other = tmp_path / "other" / folder.name
     other.mkdir(parents=True)
