@@ -28,6 +28,10 @@ class Embedding:
     def count_tokens(self) -> Callable[[str], int]:
         return getattr(self._embedder, "count_tokens", estimate_tokens)
 
+    def familiarity(self, text: str) -> float:
+        measure = getattr(self._embedder, "familiarity", None)
+        return float(measure(text)) if measure else 1.0
+
     async def embed(self, texts: list[str], dimension: int | None) -> list[Sequence[float]]:
         """Vectors of unit length, which are empty if there is no embedder."""
         if self._embedder is None or not texts:

@@ -5,20 +5,31 @@ match. So the scores themselves are averaged, each on a scale that does not depe
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from storage_kit import PassageMatch
 
 _DEVIATIONS = 6  # About the range of a bell curve.
 _NEIGHBOUR_SHARE = 0.8
+_FLUENT = 2 / 3  # Even in a model's own language, names and jargon are spelled out.
+_LEAST_VECTOR_WEIGHT = 0.1
 
 
-def rank(matches: Sequence[PassageMatch], depth: int) -> list[tuple[float, PassageMatch]]:
-    """Score from 0 to 1, best first, the matches of a search that took `depth` passages from each side."""
+def rank(
+    matches: Sequence[PassageMatch], depth: int, familiarity: float = 1
+) -> list[tuple[float, PassageMatch]]:
+    """Score from 0 to 1, best first, the matches of a search that took `depth` passages from each side.
+
+    Vectors count for less when the embedder has little `familiarity` with the query.
+    """
     sides = [side for side in (_text_side(matches, depth), _vector_side(matches)) if side]
-    scores = [sum(parts) / len(sides) for parts in zip(*sides, strict=True)]
-    ranked = _best_first(list(zip(scores, matches, strict=True)))
-    return _best_first(_discount_neighbours(ranked)) if len(sides) == 2 else ranked
+    if len(sides) < 2:
+        return _best_first(zip(sides[0], matches, strict=True)) if sides else []
+    text, vector = (_with_neighbours(side, matches) for side in sides)
+    weight = min(1, max(familiarity / _FLUENT, _LEAST_VECTOR_WEIGHT))
+    scores = [(a + weight * b) / (1 + weight) for a, b in zip(text, vector, strict=True)]
+    ranked = _best_first(zip(scores, matches, strict=True))
+    return _best_first(_discount_neighbours(ranked))
 
 
 def _text_side(matches: Sequence[PassageMatch], depth: int) -> list[float]:
@@ -41,16 +52,26 @@ def _vector_side(matches: Sequence[PassageMatch]) -> list[float]:
     return [1 - (best - cosine) / span for cosine in cosines]
 
 
+def _with_neighbours(scores: list[float], matches: Sequence[PassageMatch]) -> list[float]:
+    """A cut may part a question's words from its answer, so a score moves halfway to a better neighbour's."""
+    at = {match[:3]: score for match, score in zip(matches, scores, strict=True)}
+    return [
+        (score + max(score, at.get((part, group, place - 1), 0), at.get((part, group, place + 1), 0))) / 2
+        for score, (part, group, place, *_) in zip(scores, matches, strict=True)
+    ]
+
+
 def _discount_neighbours(ranked: list[tuple[float, PassageMatch]]) -> list[tuple[float, PassageMatch]]:
     """A passage beside a better one shares its title, heading and subject, and so adds less."""
     beside: set[tuple[str, str, int]] = set()
     discounted = []
     for score, match in ranked:
-        repeats = (match.partition, match.group, match.position) in beside
+        repeats = match[:3] in beside
         discounted.append((score * _NEIGHBOUR_SHARE if repeats else score, match))
-        beside.update((match.partition, match.group, match.position + step) for step in (-1, 1))
+        beside.add((match.partition, match.group, match.position - 1))
+        beside.add((match.partition, match.group, match.position + 1))
     return discounted
 
 
-def _best_first(scored: list[tuple[float, PassageMatch]]) -> list[tuple[float, PassageMatch]]:
+def _best_first(scored: Iterable[tuple[float, PassageMatch]]) -> list[tuple[float, PassageMatch]]:
     return sorted(scored, key=lambda pair: (-pair[0], pair[1].payload))

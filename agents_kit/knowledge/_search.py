@@ -51,6 +51,7 @@ class Search:
         self._keeper = keeper
         self._depth = max(_DEPTH, request.limit)
         self._vector: Sequence[float] | None = None
+        self._familiarity = 1.0
 
     async def run(self, scope_ids: Sequence[str]) -> list[KnowledgeHit]:
         heads = await self._heads(scope_ids)
@@ -103,6 +104,7 @@ class Search:
         if self._vector is None or len(self._vector) != index.dimension:
             text = self._query_text(self._embedding.max_tokens)
             [self._vector] = await self._embedding.embed([text], index.dimension)
+            self._familiarity = self._embedding.familiarity(text)
         return self._vector
 
     def _query_text(self, max_tokens: int) -> str:
@@ -110,7 +112,7 @@ class Search:
 
     def _ranked(self, matches: list[PassageMatch], heads: list[Head]) -> list[KnowledgeHit]:
         owners = {head.partition: head for head in heads}
-        best = rank(matches, self._depth)[: self._request.limit]
+        best = rank(matches, self._depth, self._familiarity)[: self._request.limit]
         return [_hit(match, score, owners[match.partition]) for score, match in best]
 
 

@@ -14,6 +14,8 @@ from _kit_core.text import well_formed
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# From U+2E80 on, as in Chinese, a single character has a meaning.
+_MEANINGLESS = re.compile(r"\[UNK]|<unk>|(?:##)?[^\u2e80-\U0010ffff]")
 _TOKENIZER, _WEIGHTS = "tokenizer.json", "onnx/model.onnx"
 # Small runs stay in the CPU's cache, and a cancelled call ends after the current one.
 _TOKENS_PER_RUN = 512
@@ -52,6 +54,15 @@ class OnnxEmbedder:
     def count_tokens(self, text: str) -> int:
         """The tokens that the model sees for `text`, its markers included. The first call loads the model."""
         return len(self._loaded().tokenizer.encode(well_formed(text), padding=None, truncation=None))
+
+    def familiarity(self, text: str) -> float:
+        """The share of the tokens of `text` that are neither unknown to the model nor lone letters."""
+        tokenizer = self._loaded().tokenizer
+        tokens = tokenizer.tokenize(
+            well_formed(text), add_special_tokens=False, padding=None, truncation=None
+        )
+        words = [token for token in tokens if any(map(str.isalpha, token))]
+        return sum(not _MEANINGLESS.fullmatch(word) for word in words) / len(words) if words else 1.0
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         by_length = sorted(range(len(texts)), key=lambda index: len(texts[index]))

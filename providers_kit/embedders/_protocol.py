@@ -8,9 +8,13 @@ from typing import Protocol, runtime_checkable
 class Embedder(Protocol):
     """Turns texts into vectors. Making one does no I/O.
 
-    Two optional members let passages be cut to fit the model. `max_tokens: int` is the most that one text
-    may hold (256 if absent). `count_tokens(text) -> int` counts the model's way; it is called from a worker
-    thread and may block (a cautious estimate is used if absent).
+    Three members are optional:
+
+    - `max_tokens: int` is the most that one text may hold. If absent, it is 256.
+    - `count_tokens(text) -> int` counts the model's way. It is called from a worker thread and may block.
+      If absent, a cautious estimate is used.
+    - `familiarity(text) -> float` tells, from 0 to 1, how much of a query the model can read, so that
+      hybrid search can lean on words where it cannot. It is called after `embed` and must be quick.
     """
 
     @property

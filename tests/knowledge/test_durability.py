@@ -70,7 +70,8 @@ async def test_a_fault_at_any_commit_leaves_the_old_set_or_the_new(tmp_path, lan
         """From the fault on, nothing of the ingest is stored, as if its process had died."""
         nonlocal commits_left
         if not any(key.startswith("knowledge/") for key in batch.expects):
-            return await commit(batch)
+            await commit(batch)
+            return
         commits_left -= 1
         if commits_left >= 0 or (lands and commits_left == -1):
             await commit(batch)

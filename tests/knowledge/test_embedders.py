@@ -57,6 +57,7 @@ async def onnx():
 @pytest.mark.live
 async def test_the_default_embedder_conforms(onnx):
     assert len(await onnx.embed(["word " * 5000, "", "\ud800"])) == 3
+    assert onnx.familiarity("When is pay day?") == 1 and onnx.familiarity("Когда зарплата?") < 0.3
     await check_embedder(onnx)
 
 

@@ -75,6 +75,8 @@ async def test_meaning_counts_however_narrow_the_band_of_cosines(agent, embedder
     await agent.ingest_knowledge([*numbered(60, "monthly"), *sources(pay="wages come monthly on a Friday")])
     assert (await agent.search_knowledge("monthly salary"))[0].source_id == "pay"
     assert (await agent.search_knowledge("monthly salary", mode="text"))[0].source_id != "pay"
+    embedder.familiarity = lambda query: 0
+    assert (await agent.search_knowledge("monthly salary"))[0].source_id != "pay"
 
 
 async def test_without_an_embedder_search_is_by_text():
