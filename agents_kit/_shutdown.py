@@ -5,11 +5,11 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
-from _kit_core.errors import IntegrationError
+from _kit_core.bounded import CANCEL_GRACE, run_bounded
+from _kit_core.errors import DeadlineError, IntegrationError
 from _kit_core.values import Value
 from agents_kit._core import Core
 from agents_kit._lifecycle import AgentState
-from agents_kit.tools._invoke import CANCEL_GRACE
 
 _SHORTEST_CLOSE = 5.0
 """Seconds that a backend gets to close, however little is left of the deadline."""
@@ -58,7 +58,8 @@ async def shut_down(core: Core, backends: Sequence[Closer]) -> ShutdownReport:
     if failures:
         causes = "; ".join(f"{name}: {error!r}" for name, error in failures)
         raise IntegrationError(
-            f"The agent shut down with its data stored, but not everything closed ({causes}). Check those backends."
+            f"The agent shut down with its data stored, but not everything closed ({causes}). "
+            "Check those backends."
         ) from ExceptionGroup("failures to close", [error for _, error in failures])
     return ShutdownReport(interrupted=interrupted, stuck=tuple(stuck))
 
@@ -68,9 +69,20 @@ async def close_all(closers: Sequence[Closer], deadline: float) -> list[tuple[st
     loop = asyncio.get_running_loop()
     failures: list[tuple[str, Exception]] = []
     for name, close in closers:
-        try:
-            async with asyncio.timeout_at(max(deadline, loop.time() + _SHORTEST_CLOSE)):
-                await close()
-        except Exception as error:
+        seconds = max(deadline - loop.time(), _SHORTEST_CLOSE)
+        task = await run_bounded(_failure_of(close), timeout=seconds, name=f"closing of the {name}")
+        if task is None:
+            failures.append((name, DeadlineError(f"It did not close within {seconds:.0f} s.")))
+        elif task.cancelled():
+            failures.append((name, IntegrationError("Its close() raised CancelledError.")))
+        elif error := task.result():
             failures.append((name, error))
     return failures
+
+
+async def _failure_of(close: Callable[[], Awaitable[object]]) -> Exception | None:
+    try:
+        await close()
+    except Exception as error:
+        return error
+    return None

@@ -95,12 +95,12 @@ class Prompting(ConversationHandle):
     @overload
     async def resume(self) -> PromptResponse | None: ...
     async def resume(self, *, output_type: Any = None) -> PromptResponse | None:
-        """Go on with the unfinished run, or else the next queued prompt. `None` means that there is neither."""
+        """Go on with the unfinished run, or else the next queued prompt. `None` if there is neither."""
         admission = self._admission(output_type)
         return await self._see_through(admission, admission.resume())
 
     async def abort(self) -> None:
-        """End the unfinished run, in whichever process it is, and withdraw the decisions that it waits for."""
+        """End the unfinished run, in whichever process it is, and withdraw what is pending."""
         if run := (await self._state()).open_run:
             await self._core.runs.abort(self._journal, run.id)
         await self._core.resources.close(self.id)
@@ -147,8 +147,7 @@ class Prompting(ConversationHandle):
         return Admission(self._core, self._journal, output_type)
 
     async def _admit(self, admission: Admission, attempt: Coroutine[Any, Any, None]) -> Run | None:
-        # A commit that was cancelled halfway could leave a run that nobody executes.
-        await finish(attempt)
+        await attempt
         if admission.run_id is None:
             return None
         return Run(self._core, self._journal, admission.run_id, admission.output_type, admission.execution)
@@ -215,4 +214,6 @@ async def _abort_own(admission: Admission) -> None:
         execution.stop(aborted())
         await execution.done.wait()
         with suppress(Exception):  # The caller is owed its cancellation, not another error.
+            if execution.state.status == "waiting":  # It came to rest just as the caller gave up.
+                await admission.core.runs.abort(admission.journal, execution.state.id)
             await admission.core.resources.close(admission.journal.id)

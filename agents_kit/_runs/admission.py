@@ -1,18 +1,19 @@
 """Starting a run, or taking up one that rests: the one commit that wins a conversation's lease."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from _kit_core.errors import BusyError, InvalidConfigError, InvalidStateError, LimitError
+from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, InvalidStateError, LimitError
+from _kit_core.tasks import finish
 from agents_kit._ids import digest, new_id
 from agents_kit._prompt_values import PromptRequest, RunSettings
 from agents_kit._runs.execution import Execution, Parent, aborted
 from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._store import keys
 from agents_kit._store.documents import load_workspace
-from agents_kit._store.journal import Journal
+from agents_kit._store.journal import Journal, Plan
 from agents_kit.hooks import RunContext
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._run_state import RunState
@@ -131,27 +132,35 @@ class Admission:
 
         await self._admit(plan)
 
-    async def _admit(self, plan: Callable[[Batch], Awaitable[Sequence[Record]]]) -> None:
+    async def _admit(self, plan: Plan) -> None:
         if self.journal.info.delegated_by and not self.parent:
             raise InvalidStateError(
                 f"This conversation works for {self.journal.info.delegated_by}. Prompt or resume that one."
             )
-
-        async def fresh_plan(batch: Batch) -> Sequence[Record]:
-            self._setup = None
-            return await plan(batch)
 
         async with self.core.lifecycle.work():
             with nullcontext() if self.parent else self.core.runs.seat():
                 await self.core.hold()
                 if self.tools is None:
                     self.tools = await list_tools(self.core.tools)
-                await self.journal.append(fresh_plan)
-                if self._setup:
-                    self.execution = Execution(
-                        self.core, self.journal, self._setup, self.output_type, self.parent
-                    )
-                    self.core.runs.launch(self.execution)
+                await self.core.runs.free_lease(self.journal)
+                # A commit that was cancelled halfway could leave a run that nobody executes.
+                await finish(self._commit_and_launch(plan))
+
+    async def _commit_and_launch(self, plan: Plan) -> None:
+        async def fresh_plan(batch: Batch) -> Sequence[Record]:
+            self._setup = None
+            return await plan(batch)
+
+        try:
+            await self.journal.append(fresh_plan)
+        except IntegrationError as error:
+            if self._setup:
+                self.core.runs.disown(self.journal, error)
+            raise
+        if self._setup:
+            self.execution = Execution(self.core, self.journal, self._setup, self.output_type, self.parent)
+            self.core.runs.launch(self.execution)
 
     async def _start_queued(self, batch: Batch, only: str | None = None) -> list[Record]:
         for item in self.journal.state.queue.values():

@@ -88,7 +88,10 @@ class ToolCalls:
             result = await self._after_tool(call, result)
         message = result_message(call, result, run.core.redact)
         finished = run.unsaved[call.id] = ToolFinished(
-            result=message, end_run=result.end_run or None, usage=host.usage
+            result=message,
+            end_run=result.end_run or None,
+            usage=host.usage,
+            unknown_outcomes=host.unknown_outcomes or None,
         )
         await run.commit(finished)
         del run.unsaved[call.id]

@@ -14,7 +14,6 @@ from _kit_core.errors import (
     LimitError,
     NotFoundError,
 )
-from _kit_core.tasks import finish
 from agents_kit._conversation_values import ConversationInfo
 from agents_kit._decisions import Allow
 from agents_kit._prompt_values import PromptRequest
@@ -52,7 +51,8 @@ async def delegate(host: CallHost, task: str, defaults: Defaults, tools: Mapping
                 await _relay_decisions(host, child, response)
         finally:
             child.observer = None
-            host.usage = child.state.run.usage if child.state.run else None
+            if run := child.state.run:
+                host.usage, host.unknown_outcomes = run.usage, tuple(run.unknown_outcomes)
     except (AbortedError, DeadlineError, LimitError) as error:
         raise ToolError(f"The delegated task did not finish: {error}") from None
     except KitError as error:  # The parent stops too, and resuming it resumes the child.
@@ -101,7 +101,7 @@ async def _run_child(host: CallHost, child: Journal, task: str, tools: Mapping[s
     )
     admission = Admission(parent.core, child, parent=Parent(parent, host.call.call.id), tools=tools)
     try:
-        await finish(admission.start(request))
+        await admission.start(request)
         assert admission.run_id
         return await Run(parent.core, child, admission.run_id, execution=admission.execution).wait()
     except asyncio.CancelledError:

@@ -18,12 +18,13 @@ from _kit_core.errors import (
 from _kit_core.tasks import finish
 from agents_kit._run_values import Ending, Failure
 from agents_kit._runs.setup import Setup
+from agents_kit._store import keys
 from agents_kit._store.journal import Journal
 from agents_kit.events import Event
 from agents_kit.journal._records import Record, Replied, RunPaused, ToolFinished
 from agents_kit.journal._steps import closing_records
 from providers_kit import AssistantMessage, Text
-from storage_kit import Batch
+from storage_kit import ABSENT, Batch
 
 if TYPE_CHECKING:
     from agents_kit._core import Core
@@ -60,8 +61,6 @@ class Execution:
         self.error: KitError | None = None
         """Why this execution stopped early."""
         self.done = asyncio.Event()
-        self.released = True
-        """False while the store has not accepted the record that gives up the lease."""
         self.partial_text: list[str] = []
         self.unlaunched: set[str] = set()
         """Calls that are stored as started, but certainly have not run."""
@@ -100,9 +99,18 @@ class Execution:
         async def fenced(batch: Batch) -> Sequence[Record]:
             if self.error or not self.holds_lease:
                 raise self.error or self._overtaken()
+            if self.parent:
+                await self.root._extend_fence(batch)
             return [*notes, *await plan(batch)]
 
         await self.journal.append(fenced, refresh=False)
+
+    async def _extend_fence(self, batch: Batch) -> None:
+        """Make a delegated run's batch conditional on this lease too, since a takeover begins here."""
+        head = (await self.journal.refresh()).head
+        if not self.holds_lease:
+            raise self._overtaken()
+        batch.expects[keys.log(self.journal.id, head + 1)] = ABSENT
 
     def stop(self, error: KitError) -> None:
         """Stop at the next await. The first cause counts."""
@@ -125,7 +133,7 @@ class Execution:
         except (Exception, asyncio.CancelledError) as error:
             self.error = self.error or _as_kit_error(error)
             with suppress(asyncio.CancelledError):
-                await finish(self.release())
+                await finish(self.core.runs.spawn(self._release(), f"end of {self.state.id}"))
         finally:
             if timer:
                 timer.cancel()
@@ -143,24 +151,17 @@ class Execution:
         finally:
             self._driver = None
 
-    async def release(self) -> None:
-        """Store how the run stopped, which frees its lease."""
-
-        async def plan(batch: Batch) -> Sequence[Record]:
-            return self._last_records() if self.holds_lease else ()
-
+    async def _release(self) -> None:
         try:
-            await self.journal.append(plan, refresh=False)
+            await self.journal.append(self.last_records, refresh=False)
         except Exception as error:
-            if self.released:
-                logger.warning("The end of run %s could not be stored: %s", self.state.id, error)
-            self.released = False
-        else:
-            self.released = True
+            logger.warning("The end of run %s is not stored yet: %s", self.state.id, error)
 
-    def _last_records(self) -> list[Record]:
-        error = aborted() if self.state.abort_requested else self.error
-        assert error
+    async def last_records(self, batch: Batch) -> list[Record]:
+        """The plan that stores how the run stopped, which frees its lease."""
+        if not self.holds_lease:
+            return []
+        error = aborted() if self.state.abort_requested else self.error or interrupted()
         open_ids = {call.call.id for call in self.state.open_calls}
         records = [*self.notes, *(result for id, result in self.unsaved.items() if id in open_ids)]
         if (ending := _ending_of(error)) is None:

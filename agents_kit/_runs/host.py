@@ -22,7 +22,7 @@ from agents_kit.journal._run_state import CallState
 from agents_kit.tools._context import NoticeKind, R, ToolContext
 from agents_kit.tools._invoke import Unwind
 from agents_kit.tools._tool import ToolError
-from providers_kit import Usage
+from providers_kit import ToolCall, Usage
 from storage_kit import Batch
 
 if TYPE_CHECKING:
@@ -42,6 +42,8 @@ class CallHost:
         self.call = call
         self.usage: Usage | None = None
         """Tokens that the tool itself used."""
+        self.unknown_outcomes: tuple[ToolCall, ...] = ()
+        """Those of the run that the tool delegated to."""
         self._consultant = consultant
         self._loop = asyncio.get_running_loop()
         self._questions_asked = 0
@@ -150,7 +152,7 @@ class CallHost:
             raise ToolError(f"The user's answer to {question!r} was not accepted: {error}") from None
 
     async def interact(self, wanted: Mapping[str, dict[str, Any]]) -> dict[str, Decision]:
-        """The decisions on some interactions, by key. Unless all are made, the tool unwinds and the run waits."""
+        """The decisions on some interactions, by key. Until all are made, the tool unwinds to wait."""
         run, asks = self.run, self.call.questions
         if not self.call.idempotent and (run.parent or not run.core.config.approver):
             raise self._cannot_wait()
@@ -174,8 +176,9 @@ class CallHost:
 
     def _cannot_wait(self) -> ToolError:
         return ToolError(
-            f"{self.call.call.name} stopped at a question, and what it did before stands. To wait for an answer "
-            "it would have to run again: declare it @tool(idempotent=True), or let an approver answer inline."
+            f"{self.call.call.name} stopped at a question, and what it did before stands. "
+            "To wait for an answer it would have to run again: "
+            "declare it @tool(idempotent=True), or let an approver answer inline."
         )
 
 

@@ -44,13 +44,16 @@ class Run(Generic[T]):
 
     async def wait(self) -> "PromptResponse[T]":
         """The response once the run completes or waits for a decision, or the error that stopped it."""
-        if (execution := self._execution) and (not execution.done.is_set() or self._is_last_word(execution)):
-            return await self._outcome_of(execution)
+        execution = self._execution
+        if execution and execution.done.is_set() and not self._has_last_word(execution):
+            execution = None
         while True:
+            if execution and (response := await self._outcome_of(execution)):
+                return response
             self._core.lifecycle.require_open()
             run = await find_run(self._core, self._journal, self._id)
-            if run and (execution := self._core.runs.execution_of(self._journal, run)):
-                return await self._outcome_of(execution)
+            if execution := run and self._core.runs.execution_of(self._journal, run):
+                continue
             if run and not await self._core.runs.is_live(self._journal, run):
                 # An owner that has just left may have stored the end first.
                 run = await find_run(self._core, self._journal, self._id) if run.status == "running" else run
@@ -58,13 +61,18 @@ class Run(Generic[T]):
                     return self._response(run)
             await asyncio.sleep(POLL_INTERVAL)
 
-    def _is_last_word(self, execution: Execution) -> bool:
-        return not execution.state.is_open or not execution.released or self._core.lifecycle.sealed
+    def _has_last_word(self, execution: Execution) -> bool:
+        """Whether the store can tell no more than this execution, which has ended."""
+        return not execution.state.is_open or execution.holds_lease or self._core.lifecycle.sealed
 
-    async def _outcome_of(self, execution: Execution) -> "PromptResponse[T]":
+    async def _outcome_of(self, execution: Execution) -> "PromptResponse[T] | None":
+        """`None` if the run came to wait, and someone has already resumed it."""
         await execution.done.wait()
-        if execution.error and execution.state.status not in ("completed", "waiting"):
+        status = execution.state.status
+        if execution.error and status not in ("completed", "waiting"):
             raise execution.error
+        if status == "running" and not execution.holds_lease:
+            return None
         return self._response(execution.state)
 
     def _response(self, run: RunState) -> "PromptResponse[T]":
@@ -76,7 +84,7 @@ class Run(Generic[T]):
             )
         except MismatchError as error:
             raise InvalidInputError(
-                f"The answer of {run.id} does not fit this output_type: {error}. Pass the type that it ran with."
+                f"The answer of {run.id} does not fit this output_type: {error}. Pass its original type."
             ) from None
 
 

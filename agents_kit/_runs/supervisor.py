@@ -7,13 +7,15 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-from _kit_core.errors import BusyError, KitError
+from _kit_core.errors import BusyError, IntegrationError, KitError, NotFoundError
 from _kit_core.tasks import cancel_and_wait
+from agents_kit._lifecycle import STOP_GRACE
+from agents_kit._run_values import Failure
 from agents_kit._runs.admission import Admission
 from agents_kit._runs.execution import Execution, aborted
 from agents_kit._store import keys
-from agents_kit._store.journal import Journal
-from agents_kit.journal._records import AbortRequested, Record
+from agents_kit._store.journal import Journal, Plan
+from agents_kit.journal._records import AbortRequested, Record, RunPaused
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._steps import closing_records
 from storage_kit import Batch
@@ -37,7 +39,8 @@ class Supervisor:
         self._core = core
         self._slots = asyncio.Semaphore(core.config.prompt_limit)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._unreleased: set[Execution] = set()
+        self._unreleased: dict[Journal, Plan] = {}
+        """The leases that a store fault left held, each with the plan that gives it up."""
         self._watching = False
 
     @contextmanager
@@ -70,7 +73,10 @@ class Supervisor:
             run.interrupt()
         task = self.spawn(run.run(nullcontext() if run.parent else self._slots), run.state.id)
         task.add_done_callback(lambda _: self._retire(run))
-        if not self._watching:
+        self._keep_watch()
+
+    def _keep_watch(self) -> None:
+        if not self._watching and not self._core.lifecycle.sealed:
             self._watching = True
             self.spawn(self._watch(), "agents-kit watcher")
 
@@ -79,8 +85,8 @@ class Supervisor:
             del self.active[run.journal.id]
         self.seated -= run.parent is None
         self._core.lifecycle.leave(run.interrupt)
-        if not run.released:
-            self._unreleased.add(run)
+        if run.holds_lease:
+            self._unreleased[run.journal] = run.last_records
         run.done.set()
         goes_on = not run.state.is_open and run.state.status != "aborted" and self._core.lifecycle.accepting
         if goes_on and any(item.starts_run for item in run.journal.state.queue.values()):
@@ -94,7 +100,7 @@ class Supervisor:
             logger.info("The next prompt of %s stays queued: %s", journal.id, error)
 
     async def _watch(self) -> None:
-        """While runs are active, pass on aborts from other processes, and free leases that a fault left held."""
+        """Pass on aborts from other processes, and free the leases that a store fault left held."""
         try:
             while self.active or self._unreleased:
                 await asyncio.sleep(POLL_INTERVAL)
@@ -104,13 +110,36 @@ class Supervisor:
             self._watching = False
 
     async def _look_around(self) -> None:
-        for run in list(self._unreleased):
-            await run.release()
-            if run.released:
-                self._unreleased.discard(run)
+        await self._free_leases()
         for entry in await self._core.store.scan(keys.signal(self._core.owner)):
             if signalled := self.active.get(entry.key.rpartition("/")[2]):
                 await signalled.journal.refresh()
+
+    def disown(self, journal: Journal, cause: IntegrationError) -> None:
+        """After a failed admission, whose commit may yet have landed, see to it that no lease stays held."""
+
+        async def plan(batch: Batch) -> list[Record]:
+            run = journal.state.open_run
+            ours = run and run.status == "running" and run.owner == self._core.owner
+            if run and ours and not self.execution_of(journal, run):
+                return [RunPaused(status="failed", error=Failure._of(cause))]
+            return []
+
+        self._unreleased.setdefault(journal, plan)
+        self._keep_watch()
+
+    async def free_lease(self, journal: Journal) -> None:
+        """Store what a store fault held back, such as a tool's result, before the run changes hands."""
+        if plan := self._unreleased.get(journal):
+            with suppress(NotFoundError):  # The conversation was deleted.
+                await journal.append(plan)
+            if self._unreleased.get(journal) is plan:
+                del self._unreleased[journal]
+
+    async def _free_leases(self) -> None:
+        for journal in list(self._unreleased):
+            with suppress(Exception):  # The run has reported the fault.
+                await self.free_lease(journal)
 
     def execution_of(self, journal: Journal, run: RunState) -> Execution | None:
         execution = self.active.get(journal.id)
@@ -141,9 +170,12 @@ class Supervisor:
                 execution.stop(aborted())
                 await execution.done.wait()
                 continue
+            await self.free_lease(journal)
             await journal.append(plan)
             if run.is_open:
                 await asyncio.sleep(POLL_INTERVAL / 2)
 
     async def close(self) -> None:
+        if self._unreleased:
+            await asyncio.wait([self.spawn(self._free_leases(), "agents-kit leases")], timeout=STOP_GRACE)
         await cancel_and_wait(*self._tasks)

@@ -138,8 +138,10 @@ async def commit(store: StateStoreBackend, batch: Batch) -> None:
 
 
 async def _landed(store: StateStoreBackend, batch: Batch) -> bool:
+    # A key that the batch creates is the best witness, since others may be rewritten at any moment.
+    witness = min(batch.puts, key=lambda key: batch.expects.get(key) != ABSENT, default=None)
     try:
-        entry = await store.get(next(reversed(batch.puts))) if batch.puts else None
+        entry = await store.get(witness) if witness else None
     except (KitError, OSError):
         return False
     return entry is not None and entry.revision == batch.revision

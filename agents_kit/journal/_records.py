@@ -15,7 +15,7 @@ from agents_kit._run_values import Ending, Failure, Pause
 from agents_kit._workspace_values import Defaults
 from agents_kit.knowledge._values import KnowledgeHit
 from agents_kit.tools._context import NoticeKind
-from providers_kit import AssistantMessage, ToolMessage, Usage, UserMessage
+from providers_kit import AssistantMessage, ToolCall, ToolMessage, Usage, UserMessage
 
 
 class _Record(Value):
@@ -134,6 +134,8 @@ class ToolFinished(_Record):
     result: ToolMessage
     end_run: bool | None = None
     usage: Usage | None = None
+    unknown_outcomes: tuple[ToolCall, ...] | None = None
+    """Those of the run that the tool delegated to."""
 
 
 class FileChanged(_Record):

@@ -164,6 +164,7 @@ class RunState:
     def _tool_finished(self, record: ToolFinished) -> None:
         call = self.calls[record.result.call_id]
         call.result, call.ended_at = record.result, record.at
+        self.unknown_outcomes += record.unknown_outcomes or ()
         if record.result.outcome_unknown:
             self.unknown_outcomes.append(call.call)
         else:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from _kit_core.bounded import CANCEL_GRACE
 from _kit_core.errors import LimitError, ProtocolError, UnsupportedError
 from _kit_core.threads import Threads
 from agents_kit._ids import digest
@@ -15,7 +16,7 @@ from agents_kit.journal._context import paired
 from agents_kit.tools._arguments import checked_arguments, tool_for
 from agents_kit.tools._catalog import ToolSource, flatten, list_tools
 from agents_kit.tools._context import ToolContext
-from agents_kit.tools._invoke import CANCEL_GRACE, invoke, result_message
+from agents_kit.tools._invoke import invoke, result_message
 from agents_kit.tools._redaction import redact
 from agents_kit.tools._tool import Tool, ToolError, error_result
 from providers_kit import (
