@@ -31,6 +31,8 @@ from ._run_values import RunInfo as RunInfo
 from ._run_values import ToolCallInfo as ToolCallInfo
 from ._runs.run import Run as Run
 from ._shutdown import ShutdownReport as ShutdownReport
+from ._templates import PromptTemplate as PromptTemplate
+from ._templates import load_templates as load_templates
 from ._workspace_values import Defaults as Defaults
 from ._workspace_values import DeleteWorkspaceRequest as DeleteWorkspaceRequest
 from ._workspace_values import NewWorkspace as NewWorkspace
@@ -66,5 +68,7 @@ from .knowledge._values import KnowledgeScope as KnowledgeScope
 from .runtimes.custom._turn import run_turn as run_turn
 from .tools._context import ToolContext as ToolContext
 from .tools._declare import tool as tool
+from .tools._skills import Skill as Skill
+from .tools._skills import load_skills as load_skills
 from .tools._tool import ToolError as ToolError
 from .tools._tool import ToolsetBackend as ToolsetBackend

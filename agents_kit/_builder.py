@@ -23,7 +23,7 @@ logger = logging.getLogger("agents_kit")
 
 
 class AgentBuilder:
-    """Start with `create` or `reopen`. The agent takes over each backend, and closes them in reverse order."""
+    """Start with `create` or `reopen`. The agent takes over the backends, and closes them in reverse."""
 
     def __init__(
         self, config: AgentConfig, storage: AgentStorage, identify: Callable[[], Awaitable[str]]
@@ -76,7 +76,7 @@ class AgentBuilder:
         return self
 
     async def build(self) -> Agent:
-        """Start the toolsets and open the agent. This contacts no model. If it fails, it closes the backends."""
+        """Start the toolsets and open the agent. This contacts no model. A failure closes the backends."""
         if self._used:
             raise InvalidStateError("This builder has been built. Make a new one, with new backends.")
         self._used = True

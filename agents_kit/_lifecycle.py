@@ -83,9 +83,12 @@ class Lifecycle:
             self._idle.set()
 
     @asynccontextmanager
-    async def work(self) -> AsyncIterator[None]:
+    async def work(self, *, reading: bool = False) -> AsyncIterator[None]:
         """Admit work that runs in its caller's task. At shutdown's deadline it raises `ClosedError`."""
-        self.admit()
+        if reading:  # A suspended agent can still be read.
+            self.require_open()
+        else:
+            self.admit()
         deadline = asyncio.timeout(None)
 
         def stop() -> None:

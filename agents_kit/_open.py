@@ -26,6 +26,7 @@ from agents_kit.hooks import Hooks
 from agents_kit.tools._catalog import ToolSource, flatten
 from agents_kit.tools._policy import Rule
 from agents_kit.tools._selection import ToolSelection
+from agents_kit.tools._skills import skill_tools
 from providers_kit import Embedder, ProviderBackend, RequestOptions, ThinkingLevel
 from storage_kit import (
     Database,
@@ -98,6 +99,7 @@ def open_agent(
     model: str | None = None,
     name: str = DEFAULT_NAME,
     tools: ToolSource = (),
+    skills: Location | Sequence[Location] = (),
     provider: ProviderBackend | None = None,
     embedder: Embedder | str | None = "default",
     knowledge: Location | LanceDatabaseConfig | DatabaseBackend | None = None,
@@ -110,6 +112,7 @@ def open_agent(
         location: A folder, `":memory:"`, or a `postgresql://` URL.
         model: `"provider/model"`, or `"local"` to have an Ollama and a model set up.
         tools: Functions, tools and toolsets.
+        skills: Folders of `SKILL.md` folders, listed in the system prompt and read on demand.
         provider: Replaces the providers that come from the environment.
         embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone.
         knowledge: Where the search index lives: a folder or an `s3://` URL. By default, beside the state.
@@ -118,6 +121,8 @@ def open_agent(
     async def opening() -> Agent:
         # Whatever can be refused is refused before a store is created.
         config, sources = _config(name, model, runtime, {**settings}), flatten(tools)
+        if skills:
+            sources.append(skill_tools(skills))
         store_config = _store_config(location)
         parts = provider or providers_kit.Provider.from_env(model=config.runtime.model), _embedder(embedder)
         database = _database(knowledge, store_config)
@@ -183,5 +188,6 @@ def _embedder(embedder: Embedder | str | None) -> Embedder | None:
     if vendor == "openai" and model:
         return providers_kit.OpenAIEmbedder(model)
     raise InvalidConfigError(
-        f'There is no embedder {embedder!r}. Use "ollama/NAME", "openai/NAME", or OnnxEmbedder(model_or_folder).'
+        f"There is no embedder {embedder!r}. "
+        'Use "ollama/NAME", "openai/NAME", or OnnxEmbedder(model_or_folder).'
     )

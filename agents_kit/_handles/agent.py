@@ -10,7 +10,8 @@ from _kit_core.tasks import finish
 from agents_kit._agent_storage import AgentInfo, AgentStorage
 from agents_kit._core import Core
 from agents_kit._decisions import Interaction
-from agents_kit._handles.base import Handle, request_of
+from agents_kit._handles.base import request_of
+from agents_kit._handles.reporting import Querying
 from agents_kit._handles.workspace import Workspace
 from agents_kit._lifecycle import AgentState
 from agents_kit._prompt_values import DefaultsFields
@@ -51,7 +52,7 @@ class UpdateFields(WorkspaceFields, total=False):
     name: str | None
 
 
-class Agent(Handle):
+class Agent(Querying):
     """A durable agent and its workspaces. Get one from `open_agent` or `AgentBuilder`, and shut it down."""
 
     def __init__(self, core: Core, closers: list[Closer]) -> None:
@@ -105,7 +106,7 @@ class Agent(Handle):
     async def check_workspace_update(
         self, id: str | UpdateWorkspaceRequest, **fields: Unpack[UpdateFields]
     ) -> WorkspaceUpdateReadiness:
-        """Raise what `update_workspace` would, but report a busy workspace. This writes and reserves nothing."""
+        """Raise what `update_workspace` would, but report a busy workspace. This reserves nothing."""
         self._require_open()
         request = request_of(UpdateWorkspaceRequest, id, fields, "id")
         stored = await self._workspaces.at_revision(request.id, request.expected_revision)
@@ -150,7 +151,7 @@ class Agent(Handle):
         return found
 
     async def recover(self) -> list[RecoveredRun]:
-        """Finish every run that was interrupted, stopped by a fault or decided, and report on each open one."""
+        """Finish the runs that were interrupted, stopped by a fault or decided, and report on each."""
         self._core.lifecycle.admit()
         return await recover(self._core)
 
@@ -201,7 +202,8 @@ def _require_same(stored: WorkspaceInfo, request: NewWorkspace) -> None:
     have, want = (dict(info.context) | dict(info.defaults) for info in (stored, wanted))
     if name := next((name for name in ("cwd", *have) if have[name] != want[name]), None):
         raise ConflictError(
-            f"The workspace {stored.name!r} is stored with {'root' if name == 'cwd' else name} {have[name]!s:.200}, "
-            f"not {want[name]!s:.200}. Change it with update_workspace(), or use another name.",
+            f"The workspace {stored.name!r} is stored with {'root' if name == 'cwd' else name} "
+            f"{have[name]!s:.200}, not {want[name]!s:.200}. "
+            "Change it with update_workspace(), or use another name.",
             current_revision=stored.revision,
         )

@@ -97,7 +97,7 @@ class Branching(ConversationHandle):
         await self._journal.append(plan)
 
     async def _move_files(self, to: Place) -> None:
-        """Files move before the record lands, and moving them again does no harm, so a crash is mended by a retry."""
+        """Files move before the record lands. Moving them again does no harm, so a retry mends a crash."""
         core = self._core
         moves = file_moves(await whole_path(core.store, self._journal.head), await whole_path(core.store, to))
         reverts = [

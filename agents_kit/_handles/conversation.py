@@ -17,6 +17,7 @@ from agents_kit._handles.branching import Branching
 from agents_kit._handles.deciding import Deciding
 from agents_kit._handles.following import Following
 from agents_kit._handles.prompting import Prompting
+from agents_kit._handles.reporting import Exporting
 from agents_kit._ids import new_id
 from agents_kit._prompt_values import DefaultsFields, RunSettings
 from agents_kit._run_values import RunInfo
@@ -34,7 +35,7 @@ from providers_kit import Message
 from storage_kit import Batch
 
 
-class Conversation(Prompting, Deciding, Branching, Following):
+class Conversation(Prompting, Deciding, Branching, Following, Exporting):
     """A durable exchange with the model. Every step is stored before the next one starts."""
 
     async def info(self) -> ConversationInfo:

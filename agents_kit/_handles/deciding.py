@@ -25,7 +25,7 @@ class Remembering(Handle):
         ]
 
     async def revoke_approval(self, tool: str) -> None:
-        """Make a tool ask again here, forgetting every remembered approval that `list_approvals` shows for it."""
+        """Make a tool ask again here, forgetting each approval that `list_approvals` shows for it."""
         if tool not in {item.tool for item in await self.list_approvals()}:
             raise NotFoundError(f"No approval of {tool!r} is remembered here. See list_approvals().")
         await self._core.store.commit(Batch(deletes={grant_key(id, tool) for id in self._ids}))
@@ -38,7 +38,7 @@ class Deciding(ConversationHandle, Remembering):
         return run.pending if run else []
 
     async def resolve_notification(self, id: str, decision: Decision, *, by: str = "user") -> None:
-        """Record a decision, from any process; `resume` or a worker acts on it. `by` goes in the audit trail."""
+        """Record a decision, for `resume` or a worker to act on. `by` goes in the audit trail."""
         self._require_open()
         await decide(self._core, self._journal, id, decision, by)
 

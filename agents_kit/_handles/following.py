@@ -41,7 +41,7 @@ class Following(ConversationHandle):
         )
 
     async def events(self, *, after: int | None = None) -> AsyncGenerator[Event, None]:
-        """Events from now on, until the handle closes. `after` first replays the stored ones beyond a position.
+        """Events from now on, until the handle closes. `after` first replays those beyond a position.
 
         Of a run in another process, only the stored events arrive: no deltas.
         """

@@ -108,7 +108,7 @@ class Workspace(Remembering):
         return [tool.spec for tool in (await list_tools(self._core.tools)).values()]
 
     async def close(self) -> None:
-        """Close this handle and the conversation handles that came from it. Nothing is deleted, and runs go on."""
+        """Close this handle and those that came from it. Nothing is deleted, and runs go on."""
         self._closed = True
         await self._core.resources.close(self.id, sparing=self._core.runs.active)
 

@@ -1,4 +1,4 @@
-"""Erasing what was deleted. Deleting only moves a thing to the trash, so a crash leaves nothing half there."""
+"""Erasing what was deleted. Deleting only moves a thing to the trash, so a crash leaves no half of it."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress

@@ -46,8 +46,9 @@ def _shortened(result: ToolMessage, limit: int) -> ToolMessage:
         text = whole
     else:
         text = (
-            f"{start}\n[Output truncated: {len(whole) - len(start) - len(end):,} of {len(whole):,} characters "
-            f'are cut here. {READ_OUTPUT}(call_id="{result.call_id}", offset={len(start)}) gives more.]\n{end}'
+            f"{start}\n[Output truncated: {len(whole) - len(start) - len(end):,} of {len(whole):,} "
+            f'characters are cut here. {READ_OUTPUT}(call_id="{result.call_id}", offset={len(start)}) '
+            f"gives more.]\n{end}"
         )
     if lost_images:
         text += f"\n[Output truncated: {lost_images} images do not fit the context window.]"

@@ -6,6 +6,7 @@ from ._memory import memory_tools as memory_tools
 from ._policy import Action as Action
 from ._policy import Rule as Rule
 from ._selection import ToolSelection as ToolSelection
+from ._skills import skill_tools as skill_tools
 from ._tool import Tool as Tool
 from ._tool import ToolError as ToolError
 from ._tool import ToolResult as ToolResult

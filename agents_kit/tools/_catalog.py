@@ -37,7 +37,8 @@ def select(tools: Mapping[str, Tool], selection: ToolSelection) -> dict[str, Too
         return {}
     if missing := [name for name in selection.names or () if name not in tools]:
         raise InvalidInputError(
-            f"The tool selection names {missing[0]!r}, which this agent lacks. It has: {', '.join(tools) or 'none'}."
+            f"The tool selection names {missing[0]!r}, which this agent lacks. "
+            f"It has: {', '.join(tools) or 'none'}."
         )
     if selection.mode == "required" and not tools:
         raise InvalidInputError("A tool call is required, but the agent has no tools. Give it some.")

@@ -1,4 +1,4 @@
-"""Summarising older turns. This only makes a record: history is never deleted, and a failure changes nothing."""
+"""Summarising older turns. This only makes a record, so history stays and a failure changes nothing."""
 
 import json
 from collections import deque

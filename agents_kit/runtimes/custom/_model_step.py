@@ -54,7 +54,7 @@ class ModelStep:
         self._message_started = False
         self._summary_failed = False
         self.answer_only = False
-        """Set to ask for a corrected answer. Some servers enforce a schema only when no tool can be called."""
+        """Set to ask for a corrected answer. Some servers enforce a schema only if no tool can be called."""
         self.read_output = read_output_tool(run, lambda: self._window.result_limit * 3 // 4)
         self._template = ModelRequest(
             model=model,
