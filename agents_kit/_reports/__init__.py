@@ -1,0 +1,1 @@
+"""Read-only accounts of what an agent did: SQL views and exports."""

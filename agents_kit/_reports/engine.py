@@ -1,0 +1,103 @@
+"""One query in a DuckDB that can reach no file, network or Python variable. Every call here blocks."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from _kit_core.errors import InvalidInputError, LimitError
+from agents_kit._reports.schema import VIEWS
+
+MEMORY_LIMIT = "2GB"
+_TYPES = {
+    "text": pa.string(),
+    "texts": pa.list_(pa.string()),
+    "integer": pa.int64(),
+    "real": pa.float64(),
+    "flag": pa.bool_(),
+    "time": pa.timestamp("us", "UTC"),
+}
+_READS_NO_VIEW = {"range", "generate_series", "unnest", "json_each", "json_tree"}
+
+
+class Query:
+    def __init__(self, text: str, parameters: object) -> None:
+        self._text, self._parameters = text, parameters
+        self._connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "allow_community_extensions": False,
+                "python_enable_replacements": False,
+                "memory_limit": MEMORY_LIMIT,
+                "temp_directory": "",
+            }
+        )
+        self._connection.execute(
+            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; "
+            "SET enable_external_access = false; SET lock_configuration = true"
+        )
+        with _kit_errors():
+            self.views = self._views_named()
+
+    def run(self, rows: Mapping[str, list[dict[str, Any]]]) -> pa.Table:
+        """The views that are not named are there but empty, so that `SHOW TABLES` lists them."""
+        with self._connection as connection, _kit_errors():
+            for view, columns in VIEWS.items():
+                arrays = {name: _array(rows.get(view, []), name, kind) for name, kind in columns.items()}
+                connection.register(view, pa.table(arrays))
+            # The projection numbers columns of one name, which would hide each other in `to_pylist`.
+            return connection.sql(self._text, params=self._parameters).project("*").to_arrow_table()
+
+    def interrupt(self) -> None:
+        with suppress(duckdb.ConnectionException):  # It has just ended.
+            self._connection.interrupt()
+
+    def _views_named(self) -> set[str]:
+        kinds = [statement.type for statement in self._connection.extract_statements(self._text)]
+        if kinds != [duckdb.StatementType.SELECT]:
+            raise InvalidInputError(
+                "The views are read-only. Give exactly one SELECT, DESCRIBE, SUMMARIZE or SHOW; "
+                "a PIVOT must list its values with IN."
+            )
+        named: set[str] = set()
+
+        def note(node: dict[str, Any]) -> dict[str, Any]:
+            if node.get("type") == "BASE_TABLE":
+                named.add(node["table_name"].lower())
+            elif node.get("error") is True or (
+                node.get("type") == "TABLE_FUNCTION"
+                and node["function"].get("function_name", "").lower() not in _READS_NO_VIEW
+            ):
+                named.update(VIEWS)  # Such as query_table(), which takes its table as a value.
+            return node
+
+        [(tree,)] = self._connection.execute("SELECT json_serialize_sql(?)", [self._text]).fetchall()
+        json.loads(tree, object_hook=note)
+        return named & VIEWS.keys()
+
+
+def _array(rows: list[dict[str, Any]], name: str, kind: str) -> pa.Array:
+    values = [row.get(name) for row in rows]
+    if kind == "time":
+        values = [None if seconds is None else round(seconds * 1e6) for seconds in values]
+    return pa.array(values, _TYPES[kind])
+
+
+@contextmanager
+def _kit_errors() -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.OutOfMemoryException, MemoryError):
+        raise LimitError(f"The query passed its memory limit of {MEMORY_LIMIT}. Make it hold less.") from None
+    except duckdb.PermissionException:
+        raise InvalidInputError(f"A query cannot reach files. Use the views: {', '.join(VIEWS)}.") from None
+    except (duckdb.Error, RecursionError, OverflowError, UnicodeError) as error:
+        message = " ".join(re.split(r"\n+LINE \d+:", str(error))[0].split())
+        if message.startswith("Catalog Error: Table with name"):
+            message = f"{str(error).splitlines()[0]} The views are: {', '.join(VIEWS)}."
+        raise InvalidInputError(f"The query failed. {message:.600}") from None

@@ -1,0 +1,78 @@
+"""A conversation as text: JSONL for programs, Markdown for people."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from markdown_it import MarkdownIt
+
+from agents_kit._conversation_values import CompactionResult, ConversationInfo
+from agents_kit._reports import wording
+from agents_kit._reports.traces import Call, Trace
+from providers_kit import Image, Message
+
+# JSON allows these unescaped, but `str.splitlines` and many editors break lines at them.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def as_jsonl(messages: Iterable[Message]) -> str:
+    return "".join(f"{message.model_dump_json().translate(_LINE_BREAKS)}\n" for message in messages)
+
+
+def as_markdown(info: ConversationInfo, traces: Iterable[Trace]) -> str:
+    parser = MarkdownIt()
+    blocks = [f"# {_plain(info.title or info.name)}"]
+    for trace in traces:
+        blocks += _run(trace, parser)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _run(trace: Trace, parser: MarkdownIt) -> Iterator[str]:
+    for position, _, item in trace.steps:
+        if isinstance(item, CompactionResult):
+            yield from ("## Summary of the earlier messages", _quoted(item.summary, parser))
+        elif item.role != "tool":
+            yield f"## {item.role.title()}"
+            if item.text:
+                yield _quoted(item.text, parser)
+            yield from (f"*Image ({_plain(p.media_type)})*" for p in item.content if isinstance(p, Image))
+            for call in item.tool_calls if item.role == "assistant" else ():
+                yield from _call(trace.calls[position, call.id])
+    run = trace.run
+    if decisions := [entry for entry in trace.decisions if entry.call_id is None]:
+        yield _list(f"{entry.subject}: {wording.describe_decision(entry)}" for entry in decisions)
+    if run.citations:
+        yield from ("Sources:", _list(dict.fromkeys(map(wording.describe_source, run.citations))))
+    facts = (run.status.replace("_", " "), run.reply and run.reply.model, wording.describe_usage(run.usage))
+    yield f"*{_plain(' · '.join(filter(None, facts)))}*"
+    if run.error:
+        yield _plain(run.error.message)
+
+
+def _call(call: Call) -> Iterator[str]:
+    yield f"### Tool call: {call.status.replace('_', ' ')}"
+    yield _fenced(wording.describe_call(call.state.call.name, call.state.call.arguments))
+    if call.decisions:
+        yield _list(map(wording.describe_decision, call.decisions))
+    if call.state.result:
+        yield _fenced(call.state.result.text)
+
+
+def _quoted(text: str, parser: MarkdownIt) -> str:
+    """A quote keeps a message's own headings and open fences inside it. HTML and images stay text."""
+    tokens = [inner for token in parser.parse(text) for inner in (token, *(token.children or ()))]
+    if any(token.type in ("html_block", "html_inline", "image") for token in tokens):
+        return _fenced(text)
+    return "\n".join(f"> {line}" if line else ">" for line in re.split(r"\r\n?|\n", text))
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {_plain(item)}" for item in items)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<&]|^[#>+-]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,45 @@
+"""`agent.sql`: reads the views that a query names, and runs it off the event loop."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from _kit_core.errors import InvalidInputError
+from _kit_core.tasks import finish
+from _kit_core.text import well_formed
+from agents_kit._reports.rows import read_rows
+
+if TYPE_CHECKING:
+    import pyarrow
+
+    from agents_kit._core import Core
+    from agents_kit._reports.engine import Query
+
+
+async def run_sql(core: "Core", text: str, parameters: object) -> "pyarrow.Table":
+    if not isinstance(text, str) or "\0" in text:
+        raise InvalidInputError("Give the query as a string with no NUL character.")
+    if not isinstance(parameters, list | tuple | Mapping | None):
+        raise InvalidInputError("Give the parameters as a list for ? and $1, or as a dict for $name.")
+    async with core.lifecycle.work(reading=True):
+        query: Query = await finish(core.threads.call(_prepare, well_formed(text), parameters))
+        rows = await read_rows(core, query.views)
+        running = asyncio.ensure_future(core.threads.call(query.run, rows))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            await finish(_interrupt(query, running))
+            raise
+
+
+def _prepare(text: str, parameters: object) -> "Query":
+    from agents_kit._reports.engine import Query  # DuckDB and Arrow take a while to import.
+
+    return Query(text, dict(parameters) if isinstance(parameters, Mapping) else parameters)
+
+
+async def _interrupt(query: "Query", running: asyncio.Future[object]) -> None:
+    while not running.done():  # An interrupt that comes before the statement starts is lost.
+        query.interrupt()
+        await asyncio.wait([running], timeout=0.02)
+    await asyncio.gather(running, return_exceptions=True)

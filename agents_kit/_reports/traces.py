@@ -1,0 +1,105 @@
+"""Runs with all that happened in them, in order. The SQL views, exports and displays all read these."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agents_kit._conversation_values import AuditEntry, CompactionResult
+from agents_kit.journal import _records as records
+from agents_kit.journal._announce import audit_entry_of
+from agents_kit.journal._records import Placed, damaged
+from agents_kit.journal._run_state import CallState, RunState
+from providers_kit import Message, Usage
+from storage_kit import StateStoreBackend
+
+_RECORDS_PER_BREATH = 500
+
+
+class Step(NamedTuple):
+    position: int
+    at: float
+    item: Message | CompactionResult
+
+
+@dataclass(slots=True)
+class Call:
+    state: CallState
+    requested_at: float
+    decisions: list[AuditEntry] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        result = self.state.result
+        if result is None:
+            return "waiting" if self.state.blocked else "started" if self.state.started else "requested"
+        if result.outcome_unknown:
+            return "outcome_unknown"
+        if not result.is_error:
+            return "completed"
+        if self.state.started:
+            return "failed"
+        return (
+            "denied" if self.decisions and self.decisions[-1].decision in ("deny", "dismiss") else "not_run"
+        )
+
+    @property
+    def seconds(self) -> float | None:
+        start, end = self.state.started_at, self.state.ended_at
+        return None if start is None or end is None else round(end - start, 3)
+
+
+@dataclass(slots=True)
+class Trace:
+    run: RunState
+    steps: list[Step] = field(default_factory=list)
+    calls: dict[tuple[int, str], Call] = field(default_factory=dict)
+    """By the position of their reply and their id, since an id may come again after a compaction."""
+    decisions: list[AuditEntry] = field(default_factory=list)
+    waits: dict[int, float] = field(default_factory=dict)
+    """The seconds that each reply took, by its position."""
+    own_usage: Usage = field(default_factory=Usage)
+    """Without that of delegated runs, which have traces of their own."""
+
+    @property
+    def seconds(self) -> float:
+        return round(self.run.updated_at - self.run.start.at, 3)
+
+    def add(self, position: int, record: records.Record) -> None:
+        since = self.run.updated_at
+        if self.run.is_open:
+            self.run.apply(position, record)
+        match record:
+            case records.RunStarted() | records.Said():
+                self.steps.append(Step(position, record.at, record.message))
+            case records.Replied():
+                self.steps.append(Step(position, record.at, record.message))
+                self.calls |= {(position, id): Call(call, record.at) for id, call in self.run.calls.items()}
+                self.waits[position] = round(record.at - since, 3)
+                self.own_usage += record.message.usage or Usage()
+            case records.ToolFinished() | records.Compacted():
+                self.steps.append(Step(position, record.at, record.result))
+            case records.Spent() if self.run.is_open:
+                self.own_usage += record.usage
+        if entry := audit_entry_of(record, self.run):
+            self.decisions.append(entry)
+            if call := self.calls.get((self.run.reply_position, entry.call_id or "")):
+                call.decisions.append(entry)
+
+
+async def traces_of(store: StateStoreBackend, path: Iterable[Placed]) -> list[Trace]:
+    """The runs that start in these records. One whose process has died is marked as interrupted."""
+    traces: list[Trace] = []
+    for count, (conversation_id, position, record) in enumerate(path, 1):
+        if isinstance(record, records.RunStarted):
+            traces.append(Trace(RunState(record, position, record.owner, position, record.at)))
+        try:
+            if traces:
+                traces[-1].add(position, record)
+        except LookupError:
+            raise damaged(conversation_id, position, "does not fit the records before it") from None
+        if count % _RECORDS_PER_BREATH == 0:
+            await asyncio.sleep(0)
+    if traces and (run := traces[-1].run).status == "running" and not await store.is_held(run.owner):
+        run.status = "interrupted"
+    return traces

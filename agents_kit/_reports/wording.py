@@ -1,0 +1,38 @@
+"""Phrases that the Markdown export and the HTML displays share."""
+
+import json
+
+from agents_kit._conversation_values import AuditEntry
+from agents_kit.knowledge._values import KnowledgeHit
+from providers_kit import Usage
+
+_VERBS = {
+    "allow": "allowed by",
+    "deny": "denied by",
+    "escalate": "asked by",
+    "submit": "answered by",
+    "dismiss": "dismissed by",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def describe_usage(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+
+
+def describe_decision(entry: AuditEntry) -> str:
+    reason = f": {entry.reason}" if entry.reason and entry.decision != "escalate" else ""
+    return f"{_VERBS[entry.decision]} {entry.by}{reason}"
+
+
+def describe_source(hit: KnowledgeHit) -> str:
+    return f"{hit.source_id}, {hit.location}" if hit.location else hit.source_id
+
+
+def describe_call(name: str, arguments: dict[str, object]) -> str:
+    pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+    return f"{name}({', '.join(pairs)})"
