@@ -19,6 +19,7 @@ from agents_kit._store.erasing import Trash
 from agents_kit._store.journal import Journal
 from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
+from agents_kit.routines._tool_health import ToolHealth
 from agents_kit.runtimes._protocol import Runtime
 from agents_kit.tools._redaction import redact
 from agents_kit.tools._tool import Tool, ToolsetBackend
@@ -61,6 +62,7 @@ class Core:
         self.observers = Observers(config.observers, self.threads)
         self.resources = Resources()
         self.runs = Supervisor(self)
+        self.tool_health = ToolHealth(self)
         self._journals: WeakValueDictionary[str, Journal] = WeakValueDictionary()
         self._holding = False
         self._hold_lock = asyncio.Lock()

@@ -39,6 +39,7 @@ class Lifecycle:
         self.state = AgentState.INIT
         self.sealed = False
         """Set once work is settled and the backends begin to close."""
+        self.retiring = asyncio.Event()
         self._stoppers: set[Callable[[], None]] = set()
         self._idle = asyncio.Event()
         self._hurried = False
@@ -53,6 +54,8 @@ class Lifecycle:
                 f"An agent that is {self.state} cannot become {state}. Check agent.state first."
             )
         self.state = state
+        if state is AgentState.RETIRING:
+            self.retiring.set()
 
     def require_open(self) -> None:
         if self.sealed:

@@ -20,6 +20,7 @@ from agents_kit.config import (
     CustomAgentConfig,
     CustomLoopLimits,
     CustomToolApproval,
+    RepairConfig,
 )
 from agents_kit.events import Observer
 from agents_kit.hooks import Hooks
@@ -52,6 +53,7 @@ class Settings(TypedDict, total=False):
     prompt_timeout: float | None
     lease_timeout: float
     max_recoveries: int
+    repair: RepairConfig
     policy: Sequence[Rule]
     approver: Approver | None
     hooks: Hooks

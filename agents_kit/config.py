@@ -20,6 +20,7 @@ __all__ = [
     "CustomAgentConfig",
     "CustomLoopLimits",
     "CustomToolApproval",
+    "RepairConfig",
     "ToolSelection",
 ]
 
@@ -68,6 +69,19 @@ class CustomAgentConfig(Config):
     follow_up_mode: Literal["one_at_a_time", "all"] = "one_at_a_time"
 
 
+class RepairConfig(Config):
+    """When a worker retries or gives up a run, and when a tool is withheld. Times are in seconds."""
+
+    stall_timeout: PositiveFloat = 3600
+    """How long a run may store nothing before it is stopped and counts as failed."""
+    max_retries: NonNegativeInt = 5
+    retry_delay: PositiveFloat = 2
+    """The wait before a failed run's first retry. Each further one is three times as long."""
+    max_tool_failures: PositiveInt | None = 5
+    tool_pause: PositiveFloat = 60
+    """How long a tool is first withheld. It doubles each time that the tool fails again."""
+
+
 class AgentConfig(Config):
     """What every runtime shares."""
 
@@ -85,6 +99,7 @@ class AgentConfig(Config):
     """Seconds after which the runs of a process that is paused or cut off may be taken over."""
     max_recoveries: NonNegativeInt = 5
     """The crashes in a row after which a run is given up."""
+    repair: RepairConfig = Field(default_factory=RepairConfig)
     policy: tuple[Rule, ...] = ()
     approver: Approver | None = None
     hooks: Hooks = Field(default_factory=Hooks)

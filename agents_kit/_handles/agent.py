@@ -12,6 +12,7 @@ from agents_kit._core import Core
 from agents_kit._decisions import Interaction
 from agents_kit._handles.base import request_of
 from agents_kit._handles.reporting import Querying
+from agents_kit._handles.working import Working
 from agents_kit._handles.workspace import Workspace
 from agents_kit._lifecycle import AgentState
 from agents_kit._prompt_values import DefaultsFields
@@ -52,7 +53,7 @@ class UpdateFields(WorkspaceFields, total=False):
     name: str | None
 
 
-class Agent(Querying):
+class Agent(Querying, Working):
     """A durable agent and its workspaces. Get one from `open_agent` or `AgentBuilder`, and shut it down."""
 
     def __init__(self, core: Core, closers: list[Closer]) -> None:

@@ -10,6 +10,7 @@ from agents_kit._conversation_values import ConversationInfo, NewConversation
 from agents_kit._handles.base import request_of
 from agents_kit._handles.conversation import Conversation
 from agents_kit._handles.deciding import Remembering
+from agents_kit._handles.scheduling import Scheduling
 from agents_kit._ids import new_id
 from agents_kit._prompt_values import DefaultsFields
 from agents_kit._runs.admission import require_rest
@@ -32,7 +33,7 @@ class ConversationFields(DefaultsFields, total=False):
     defaults: Defaults | None
 
 
-class Workspace(Remembering):
+class Workspace(Remembering, Scheduling):
     """Files, knowledge and conversations that belong together. It always sees the current revision."""
 
     async def info(self) -> WorkspaceInfo:

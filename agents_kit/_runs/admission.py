@@ -1,6 +1,6 @@
 """Starting a run, or taking up one that rests: the one commit that wins a conversation's lease."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -116,11 +116,15 @@ class Admission:
 
         await self._admit(plan)
 
-    async def resume(self, *, needs_all_tools: bool = False) -> None:
-        """Take up the open run, or else start the first queued prompt."""
+    async def resume(
+        self, *, needs_all_tools: bool = False, only_if: Callable[[], bool] | None = None
+    ) -> None:
+        """Take up the open run, or else start the first queued prompt. `only_if` sees the current state."""
 
         async def plan(batch: Batch) -> Sequence[Record]:
             self.run_id = None
+            if only_if and not only_if():
+                return []
             run = self.journal.state.open_run
             if run is None:
                 return await self._start_queued(batch)

@@ -80,6 +80,7 @@ class ToolCalls:
             return
         finally:
             host.close()
+        run.root.notes += run.core.tool_health.note(tool.name, result)
         if run.core.config.hooks.after_tool:
             withheld = error_result(
                 "The tool ran, but the run stopped before the after_tool hook saw its result."

@@ -24,11 +24,12 @@ class Gate:
         self._run = run
         self._tools = tools
         self._mode = mode
+        self._health = run.core.tool_health
 
     def clear_at_once(self, call: ToolCall) -> ToolStarted | None:
         """The start of a call that needs no hook and no decision, which can be stored with its reply."""
         tool = self._tools.get(call.name)
-        if tool is None or self._run.core.config.hooks.before_tool:
+        if tool is None or self._run.core.config.hooks.before_tool or self._health.withholds(call.name):
             return None
         try:
             arguments = checked_arguments(tool, call)
@@ -44,6 +45,7 @@ class Gate:
             tool = self._tools.get(call.name) or tool_for(self._run.setup.tools, call)
             if state.approval:
                 return self._follow_decision(tool, state)
+            self._health.require(tool.name)
             arguments = checked_arguments(tool, call)
             change = await self._ask_hook(call, arguments)
             if isinstance(change, Deny):

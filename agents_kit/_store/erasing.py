@@ -34,6 +34,7 @@ def discard_conversation(batch: Batch, agent_id: str, info: ConversationInfo) ->
         keys.conversation(info.workspace_id, info.id),
         keys.name(info.workspace_id, info.name),
         keys.open_run(*address),
+        keys.unsettled(*address),
     }
     batch.clears.add(keys.due(*address))
     batch.puts[keys.trash(agent_id, info.id)] = info.workspace_id.encode()

@@ -21,12 +21,18 @@ class OpenRun(Value):
     owner: str | None = None
 
 
+class UnsettledRun(Value):
+    since: float
+    owner: str | None = None
+
+
 def index_record(
     batch: Batch, agent_id: str, info: ConversationInfo, before: ConversationState, placed: Placed
 ) -> None:
     _index_positions(batch, placed)
     if info.delegated_by is None:  # A delegated run is reached only through its parent.
         _index_open_run(batch, (agent_id, info.workspace_id, info.id), before, placed.record)
+        _index_unsettled(batch, keys.unsettled(agent_id, info.workspace_id, info.id), placed.record)
         _index_due(batch, (agent_id, info.workspace_id, info.id), before, placed.record)
 
 
@@ -66,8 +72,18 @@ def _index_open_run(
             return
         case _:
             return
-    if (previous := before.open_run) and previous.abort_requested:
+    if (previous := before.open_run) and (previous.abort_requested or previous.status == "failed"):
         batch.deletes.add(keys.signal(previous.owner, conversation_id))
+
+
+def _index_unsettled(batch: Batch, key: str, record: records.Record) -> None:
+    match record:
+        case records.RunStarted() | records.RunClaimed():
+            batch.puts[key] = encode(UnsettledRun(since=record.at, owner=record.owner))
+        case records.RunPaused() if record.status != "waiting":
+            batch.puts[key] = encode(UnsettledRun(since=record.at))
+        case records.RunPaused() | records.RunEnded():
+            batch.deletes.add(key)
 
 
 def _index_due(

@@ -1,5 +1,7 @@
 """The layout of keys. This is a storage format. With its last argument left out, each gives a prefix."""
 
+import math
+
 from agents_kit._ids import digest
 
 
@@ -54,6 +56,24 @@ def open_run(agent_id: str, *workspace_and_conversation: str) -> str:
 def due(agent_id: str, *workspace_conversation_and_item: str) -> str:
     """One for each queued prompt or decided run that a worker can take up."""
     return _path("due", agent_id, workspace_conversation_and_item, depth=3)
+
+
+def unsettled(agent_id: str, *workspace_and_conversation: str) -> str:
+    """One for each open run that does not wait for a decision: those that repair looks after."""
+    return _path("unsettled", agent_id, workspace_and_conversation, depth=2)
+
+
+def timer(agent_id: str, at: float | None = None, item: str = "") -> str:
+    """What routines have to do next, in order of time."""
+    return f"timer/{agent_id}/" if at is None else f"timer/{agent_id}/{math.ceil(at * 1000):015d}/{item}"
+
+
+def time_of_timer(key: str) -> float:
+    return int(key.split("/")[2]) / 1000
+
+
+def worker(worker_id: str = "") -> str:
+    return f"worker/{worker_id}"
 
 
 def signal(owner: str, conversation_id: str = "") -> str:

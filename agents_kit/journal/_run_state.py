@@ -74,6 +74,8 @@ class RunState:
     abort_requested: bool = False
     crashes: int = 0
     """How often the run lost its process since a tool last finished."""
+    faults: int = 0
+    """How often a fault stopped it since then."""
     turns: int = 0
     actions: int = 0
     """Replies and tool calls since the user last spoke."""
@@ -168,7 +170,7 @@ class RunState:
         if record.result.outcome_unknown:
             self.unknown_outcomes.append(call.call)
         else:
-            self.crashes = 0
+            self.crashes = self.faults = 0
         if record.end_run:
             self.answered, self.final_result = True, record.result
         if record.usage:
@@ -199,4 +201,5 @@ class RunState:
             self.crashes += self.status == "running"
             self.status, self.error, self.owner, self.lease = "running", None, record.owner, position
         else:
+            self.faults += record.status == "failed"
             self.status, self.error = record.status, record.error

@@ -6,7 +6,7 @@ from typing import Any
 
 from _kit_core.bounded import run_bounded
 from agents_kit.tools._context import ToolContext
-from agents_kit.tools._tool import Tool, ToolError, ToolResult, error_result
+from agents_kit.tools._tool import Tool, ToolError, ToolFault, ToolResult, error_result
 from providers_kit import Content, Text, ToolCall, ToolMessage
 
 MAX_RESULT_CHARACTERS = 8_000_000
@@ -22,11 +22,11 @@ class Unwind(BaseException):
 
 
 def unknown_outcome(cause: str) -> ToolResult:
-    return error_result(
+    text = (
         f"Tool outcome unknown: {cause}. It may or may not have had its effect, and was not run again. "
-        "Check before repeating it.",
-        outcome_unknown=True,
+        "Check before repeating it."
     )
+    return ToolFault(content=(Text(text=text),), outcome_unknown=True)
 
 
 async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
@@ -46,7 +46,7 @@ async def _guarded(tool: Tool, arguments: dict[str, Any], context: ToolContext) 
         return error_result(str(error))
     except (Exception, SystemExit) as error:
         logger.info("The tool %s raised %s.", tool.name, type(error).__name__)
-        return error_result(f"{type(error).__name__}: {error}")
+        return ToolFault(content=(Text(text=f"{type(error).__name__}: {error}"),))
     except BaseExceptionGroup as group:  # The tool asked a question from within a task group.
         unwinding: BaseException | None = group.subgroup(Unwind)
         while isinstance(unwinding, BaseExceptionGroup):

@@ -27,6 +27,12 @@ class ToolResult(Value):
     """Ends the run once this reply's other calls have finished, with this result as its output."""
 
 
+class ToolFault(ToolResult):
+    """The result of a tool that crashed, hung or lost its server, as against an error that it meant."""
+
+    is_error: bool = True
+
+
 def result_of(value: Any) -> ToolResult:
     """What a function returned, as a result: text and images as they are, and anything else as JSON."""
     if isinstance(value, ToolResult):

@@ -196,6 +196,8 @@ class ModelStep:
             changes["tool_choice"] = "none"
         elif context.has_cuts and run.setup.tools and READ_OUTPUT not in run.setup.tools:
             changes["tools"] = [*self._template.tools, self.read_output.spec]
+        if "tool_choice" not in changes:
+            changes["tools"] = run.core.tool_health.on_offer(changes.get("tools", self._template.tools))
         if hook := run.core.config.hooks.transform_context:
             messages = await run.core.threads.call(
                 hook, run.setup.hook_context(run.state.id), [*context.messages]

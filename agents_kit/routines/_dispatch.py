@@ -1,0 +1,181 @@
+"""The worker's duty of filling free slots: first with runs to repair, then with queued and decided ones."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+from _kit_core.errors import BusyError, ClosedError, KitError
+from agents_kit._core import Core
+from agents_kit._store import keys
+from agents_kit._store.documents import decode
+from agents_kit._store.indexes import DECIDED, UnsettledRun
+from agents_kit.routines._repair import RunRepair, examine, take_up
+from agents_kit.routines._scanning import PAGE, Cursor, SetAside
+from storage_kit import Entry
+
+_BUSY = 0.01
+_FULL = 0.025
+_IDLE = 0.5
+_SWEEP_INTERVAL = 1
+_CONTENTION_MEMORY = 30
+_SUSPECT_AFTER = 3
+"""The crashes in a row from which a run may be their cause."""
+
+
+class Dispatcher:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._due = Cursor(core.store, keys.due(core.id))
+        self._unsettled = Cursor(core.store, keys.unsettled(core.id))
+        self._aside = SetAside()
+        self._repairs: dict[Entry, RunRepair] = {}
+        """Those that wait for a slot."""
+        self._next_sweep = 0.0
+        self._contended_until = 0.0
+        self._suspect: str | None = None
+        self._pause = _BUSY
+
+    @property
+    def _room(self) -> int:
+        core = self._core
+        return max(0, core.config.prompt_limit - core.runs.seated) if core.lifecycle.accepting else 0
+
+    async def tick(self) -> float:
+        """Returns the seconds until the next look."""
+        if time.monotonic() >= self._next_sweep:
+            await self._sweep()
+            self._next_sweep = time.monotonic() + _SWEEP_INTERVAL
+        if not self._room:
+            return _FULL  # Waiting for a slot reads nothing.
+        tried = await self._start_repairs() or await self._start_due()
+        self._pause = _BUSY if tried else min(self._pause * 2, _IDLE)
+        return self._pause
+
+    async def _try(self, entry: Entry, attempt: Callable[[Entry], Awaitable[bool]]) -> None:
+        try:
+            if not await attempt(entry):
+                self._aside.add(entry)
+        except (BusyError, ClosedError):  # Another worker won, or this one has stopped taking work.
+            self._note_contention()
+            self._aside.add(entry)
+        except KitError as error:
+            self._aside.add(entry, error)
+
+    def _note_contention(self) -> None:
+        self._contended_until = time.monotonic() + _CONTENTION_MEMORY
+
+    async def _sweep(self) -> None:
+        page = [entry for entry in await self._unsettled.next_page() if entry not in self._aside]
+        if not page:
+            return
+        now, alive = await self._core.store.now(), dict[str, bool]()
+
+        async def look_at(entry: Entry) -> bool:
+            return await self._seems_well(entry, now, alive) or await self._examine(entry, now)
+
+        random.shuffle(page)
+        for entry in page:
+            if entry not in self._repairs and self._core.lifecycle.accepting:
+                await self._try(entry, look_at)
+
+    async def _seems_well(self, entry: Entry, now: float, alive: dict[str, bool]) -> bool:
+        """Judge by the index alone, so that a healthy run costs no read."""
+        core, run = self._core, decode(entry, UnsettledRun).value
+        if run.owner is None:
+            return False
+        if run.owner not in alive:
+            alive[run.owner] = await core.store.is_held(run.owner)
+        orphaned = run.owner == core.owner and _place(entry)[1] not in core.runs.active
+        if orphaned or not alive[run.owner]:
+            return False
+        timeout = core.config.repair.stall_timeout
+        if now - run.since <= timeout:
+            return True
+        # A long run is examined now and then, not at every sweep.
+        return random.random() > _SWEEP_INTERVAL / min(timeout / 10, 60)
+
+    async def _examine(self, entry: Entry, now: float) -> bool:
+        if not (repair := await examine(self._core, *_place(entry))):
+            return True
+        if repair.problem.kind == "stalled":
+            await repair.stop_stalled()
+        elif repair.is_hopeless:
+            await repair.carry_out()
+        elif (repair.problem.retry_at or now) <= now and len(self._repairs) < PAGE:
+            self._repairs[entry] = repair
+        return True
+
+    async def _start_repairs(self) -> bool:
+        chosen: list[Entry] = []
+        for entry, repair in self._repairs.items():
+            if len(chosen) < self._room and self._may_join(repair, chosen):
+                chosen.append(entry)
+        await asyncio.gather(*(self._try(entry, self._repair) for entry in chosen))
+        return bool(chosen)
+
+    def _may_join(self, repair: RunRepair, chosen: list[Entry]) -> bool:
+        """Suspects run one at a time, so that one which kills workers does not use up the others' tries."""
+        problem = repair.problem
+        if problem.kind != "lost_owner" or problem.failures < _SUSPECT_AFTER:
+            return True
+        if self._suspect in self._core.runs.active or any(_place(e)[1] == self._suspect for e in chosen):
+            return False
+        self._suspect = problem.conversation_id
+        return True
+
+    async def _repair(self, entry: Entry) -> bool:
+        return (await self._repairs.pop(entry).carry_out()).outcome != "skipped"
+
+    async def _start_due(self) -> bool:
+        firsts: dict[tuple[str, str], Entry] = {}
+        for entry in await self._due.next_page():
+            firsts.setdefault(_place(entry), entry)
+        if firsts and self._due.after:
+            self._pass(entry)
+        ready = await self._unblocked([entry for entry in firsts.values() if entry not in self._aside])
+        if not ready or not (room := self._room):
+            return False
+        # Alone, a worker goes round the conversations in order. Among others, it jumps about.
+        start = random.randrange(len(ready)) if time.monotonic() < self._contended_until else 0
+        chosen = (ready[start:] + ready[:start])[:room]
+        if len(chosen) < len(ready):
+            self._pass(chosen[-1])
+        await asyncio.gather(*(self._try(entry, self._start) for entry in chosen))
+        return True
+
+    def _pass(self, entry: Entry) -> None:
+        """Go on beyond the rest of a conversation's queue."""
+        self._due.after = keys.due(self._core.id, *_place(entry), "~")
+
+    async def _unblocked(self, entries: list[Entry]) -> list[Entry]:
+        """Drop the prompts that wait behind an open run. Both indexes have one order, so they are merged."""
+        core, ready = self._core, []
+        known_until, open_runs = "", set[str]()
+        for entry in entries:
+            key = keys.open_run(core.id, *_place(entry))
+            if key > known_until:
+                page = await core.store.scan(keys.open_run(core.id), after=key[:-1], limit=PAGE)
+                open_runs = {run.key for run in page}
+                known_until = page[-1].key if len(page) == PAGE else "~"
+            if key not in open_runs or entry.key.endswith(DECIDED):
+                ready.append(entry)
+        return ready
+
+    async def _start(self, entry: Entry) -> bool:
+        journal = await self._core.open_journal(*_place(entry))
+
+        def is_due() -> bool:
+            run = journal.state.open_run
+            return run is None or (run.status == "waiting" and entry.key.endswith(DECIDED))
+
+        if started := (await take_up(self._core, journal, is_due)).execution is not None:
+            return started
+        self._note_contention()
+        return False
+
+
+def _place(entry: Entry) -> tuple[str, str]:
+    """The workspace and conversation that an index key names."""
+    _, _, workspace_id, conversation_id, *_ = entry.key.split("/")
+    return workspace_id, conversation_id

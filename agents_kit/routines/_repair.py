@@ -1,0 +1,154 @@
+"""Finding runs that will not end by themselves, and resuming or ending them."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from _kit_core.errors import IntegrationError, LimitError, NotFoundError
+from agents_kit._core import Core
+from agents_kit._run_values import Failure
+from agents_kit._runs.admission import Admission
+from agents_kit._store import keys
+from agents_kit._store.documents import scan_all
+from agents_kit._store.journal import Journal
+from agents_kit.journal._records import Notified, Queued, Record, RunPaused, Withdrawn, decode_record
+from agents_kit.journal._run_state import RunState
+from agents_kit.journal._steps import closing_records
+from agents_kit.routines._repair_values import Problem, RepairResult
+from storage_kit import Batch
+
+_LONGEST_RETRY_DELAY = 3600
+_RECENT_RECORDS = 64
+
+
+async def take_up(core: Core, journal: Journal, only_if: Callable[[], bool]) -> Admission:
+    """Resume a conversation in a task of the agent's, so that cancelling the caller cannot orphan the run."""
+    admission = Admission(core, journal)
+    task = core.runs.spawn(admission.resume(needs_all_tools=True, only_if=only_if), "agents-kit admission")
+    await asyncio.shield(task)
+    return admission
+
+
+async def _diagnose(core: Core, journal: Journal, run: RunState, now: float) -> Problem | None:
+    if run.status == "waiting":
+        return None
+    problem = partial(
+        Problem, workspace_id=journal.info.workspace_id, conversation_id=journal.id, run_id=run.id
+    )
+    config = core.config.repair
+    if run.status == "failed" and run.error:
+        delay = min(config.retry_delay * 3 ** min(run.faults - 1, 32), _LONGEST_RETRY_DELAY)
+        retry_at = run.updated_at + delay if run.faults <= config.max_retries else None
+        return problem(kind="failed", detail=run.error.message, failures=run.faults, retry_at=retry_at)
+    if run.status != "running":
+        return problem(kind="interrupted", detail="Its agent shut down before it ended.")
+    if not await core.runs.is_live(journal, run):
+        return problem(kind="lost_owner", detail="Its process is gone.", failures=run.crashes + 1)
+    if run.pending or now - run.updated_at <= config.stall_timeout:
+        return None
+    if (idle := now - max(run.updated_at, await _last_progress(core, journal.id))) > config.stall_timeout:
+        return problem(
+            kind="stalled", detail=f"It has made no progress for {idle:.0f} s.", failures=run.faults
+        )
+    return None
+
+
+async def _last_progress(core: Core, conversation_id: str) -> float:
+    """When a run, or one that it delegated to, last stored anything. Others' messages to it do not count."""
+    latest = 0.0
+    for entry in await core.store.scan(keys.log(conversation_id), limit=_RECENT_RECORDS, reverse=True):
+        record = decode_record(conversation_id, int(entry.key.rpartition("/")[2]), entry.value).record
+        if not isinstance(record, Queued | Withdrawn) and not (
+            isinstance(record, Notified) and "routine" in record.data
+        ):
+            latest = record.at
+            break
+    async for entry in scan_all(core.store, keys.owned(conversation_id, "child")):
+        latest = max(latest, await _last_progress(core, entry.key.rpartition("/")[2]))
+    return latest
+
+
+class RunRepair:
+    """One repair of one run. Each step is dropped if someone else has moved the run since it was diagnosed."""
+
+    def __init__(self, core: Core, journal: Journal, problem: Problem) -> None:
+        self.problem = problem
+        self._core = core
+        self._journal = journal
+        self._seen = _mark(self._journal)
+
+    def _unmoved(self) -> RunState | None:
+        return self._journal.state.open_run if _mark(self._journal) == self._seen else None
+
+    @property
+    def is_hopeless(self) -> bool:
+        run = self._unmoved()
+        return (
+            run is not None and run.status == "failed" and run.faults > self._core.config.repair.max_retries
+        )
+
+    async def stop_stalled(self) -> None:
+        """Take the lease from a stalled run, which makes it a failed one. Its owner can then write nothing."""
+        error = IntegrationError(
+            f"The run was stopped. {self.problem.detail} Find what hangs, or raise stall_timeout."
+        )
+
+        async def plan(batch: Batch) -> list[Record]:
+            if not (run := self._unmoved()):
+                return []
+            batch.puts[keys.signal(run.owner, self._journal.id)] = b""
+            return [RunPaused(status="failed", error=Failure._of(error))]
+
+        if (run := self._unmoved()) and (execution := self._core.runs.execution_of(self._journal, run)):
+            execution.stop(error)
+            await execution.done.wait()
+        else:
+            await self._journal.append(plan)
+        if run and run.status == "failed":
+            self._seen = _mark(self._journal)
+
+    async def carry_out(self) -> RepairResult:
+        if self.problem.kind == "stalled":
+            await self.stop_stalled()
+        run = self._unmoved()
+        if self.is_hopeless:
+            await self._journal.append(self._give_up)
+        elif (await take_up(self._core, self._journal, lambda: bool(self._unmoved()))).execution:
+            return self._result("resumed")
+        if run and not run.is_open and run.error:
+            return self._result("ended", run.error.message)
+        return self._result("skipped", "The run has moved on meanwhile.")
+
+    async def _give_up(self, batch: Batch) -> list[Record]:
+        if not (run := self._unmoved()):
+            return []
+        assert run.error
+        cause = LimitError(
+            f"The run failed {run.faults} times in a row and was given up. {run.error.message}"
+        )
+        return closing_records(run, "abandoned", cause)
+
+    def _result(
+        self, outcome: Literal["resumed", "ended", "skipped"], detail: str | None = None
+    ) -> RepairResult:
+        return RepairResult(problem=self.problem, outcome=outcome, detail=detail)
+
+
+async def examine(core: Core, workspace_id: str, conversation_id: str) -> RunRepair | None:
+    """The repair that a conversation needs, if any."""
+    now = await core.store.now()
+    try:
+        journal = await core.open_journal(workspace_id, conversation_id)
+        run = (await journal.refresh()).open_run
+    except NotFoundError:  # It was deleted meanwhile.
+        return None
+    seen = _mark(journal)
+    problem = await _diagnose(core, journal, run, now) if run else None
+    return RunRepair(core, journal, problem) if problem and _mark(journal) == seen else None
+
+
+def _mark(journal: Journal) -> tuple[object, ...] | None:
+    """Changes whenever the open run moves."""
+    run = journal.state.open_run
+    return (run.id, run.lease, run.status, run.updated_at) if run else None

@@ -1,0 +1,57 @@
+"""Going through an index at a bounded cost, however large it is and whatever is stuck in it."""
+
+import logging
+import time
+from typing import NamedTuple
+
+from storage_kit import Entry, StateStoreBackend
+
+PAGE = 256
+_FIRST_WAIT = 1
+_LONGEST_WAIT = 600
+
+logger = logging.getLogger("agents_kit")
+
+
+class Cursor:
+    """Reads one page at a time, and starts again at the end."""
+
+    def __init__(self, store: StateStoreBackend, prefix: str) -> None:
+        self.after: str | None = None
+        self._store = store
+        self._prefix = prefix
+
+    async def next_page(self) -> list[Entry]:
+        page = await self._store.scan(self._prefix, after=self.after, limit=PAGE)
+        self.after = page[-1].key if len(page) == PAGE else None
+        return page
+
+
+class _Wait(NamedTuple):
+    revision: int
+    seconds: float
+    until: float
+
+
+class SetAside:
+    """The entries that this worker could do nothing with. Each waits longer every time, unless it changes."""
+
+    def __init__(self) -> None:
+        self._waits: dict[str, _Wait] = {}
+        self._next_pruning = 0.0
+
+    def __contains__(self, entry: Entry) -> bool:
+        wait = self._waits.get(entry.key)
+        return wait is not None and wait.revision == entry.revision and time.monotonic() < wait.until
+
+    def add(self, entry: Entry, error: Exception | None = None) -> None:
+        now, last = time.monotonic(), self._waits.get(entry.key)
+        seconds: float = _FIRST_WAIT
+        if last and last.revision == entry.revision:
+            seconds = min(last.seconds * 4, _LONGEST_WAIT)
+        elif error:
+            logger.warning("This worker sets %s aside for now: %s", entry.key, error)
+        self._waits[entry.key] = _Wait(entry.revision, seconds, now + seconds)
+        if now > self._next_pruning:
+            self._waits = {key: wait for key, wait in self._waits.items() if wait.until > now - _LONGEST_WAIT}
+            self._next_pruning = now + _LONGEST_WAIT

@@ -1,0 +1,89 @@
+"""What a routine does, and what came of it."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, PositiveFloat
+
+from _kit_core.values import Value
+from agents_kit._run_values import RunStatus
+from agents_kit._workspace_values import Name
+from agents_kit.routines._triggers import Positional, Trigger
+
+MAX_TEXT_CHARACTERS = 100_000
+
+
+def _checked_text(text: str) -> str:
+    if not text.strip() or len(text) > MAX_TEXT_CHARACTERS:
+        raise ValueError(f"give a text of 1 to {MAX_TEXT_CHARACTERS:,} characters that is not blank")
+    text.encode()  # A lone surrogate raises a ValueError here.
+    return text
+
+
+_Text = Annotated[str, AfterValidator(_checked_text)]
+
+
+class Prompt(Positional):
+    """Queue a prompt in the routine's conversation. `timeout` is the deadline of its run."""
+
+    text: _Text = Field(kw_only=False)
+    timeout: PositiveFloat | None = None
+    type: Literal["prompt"] = Field(default="prompt", repr=False)
+
+
+class SendMessage(Positional):
+    """Store a notification in the routine's conversation. No model is called."""
+
+    text: _Text = Field(kw_only=False)
+    type: Literal["send_message"] = Field(default="send_message", repr=False)
+
+
+class Heartbeat(Positional):
+    """Have the model go through a checklist, and notify only if something needs attention."""
+
+    checklist: _Text | None = Field(default=None, kw_only=False)
+    path: Name = "HEARTBEAT.md"
+    """The workspace file that is read each time, unless `checklist` is given."""
+    timeout: PositiveFloat | None = None
+    type: Literal["heartbeat"] = Field(default="heartbeat", repr=False)
+
+
+Action = Annotated[Prompt | SendMessage | Heartbeat, Field(discriminator="type")]
+Overlap = Literal["skip", "queue"]
+Missed = Literal["once", "skip"]
+Cause = Literal["schedule", "event", "manual"]
+
+
+class RoutineInfo(Value):
+    """A routine as it is stored. Times are seconds since the epoch."""
+
+    name: Name
+    trigger: Trigger
+    action: Action
+    conversation: Name
+    """The name of the conversation that gets its prompts or notifications."""
+    cooldown: float = Field(ge=0, allow_inf_nan=False)
+    overlap: Overlap
+    missed: Missed
+    paused: bool = False
+    next_at: float | None = None
+    last_fired_at: float | None = None
+    last_run_id: str | None = None
+    run_count: int = 0
+    """How often it was due, skipped times included."""
+
+
+class RoutineRun(Value):
+    """One time that a routine was due."""
+
+    routine: str
+    number: int
+    cause: Cause
+    due_at: float
+    fired_at: float
+    status: Literal[RunStatus, "queued", "sent", "skipped", "ok", "attention"]
+    """That of its run; or `sent` for a message, and `ok` or `attention` for a heartbeat's verdict."""
+    conversation_id: str | None = None
+    run_id: str | None = None
+    output: str | None = None
+    detail: str | None = None
+    """Why it was skipped or did not complete."""
