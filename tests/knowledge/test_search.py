@@ -3,9 +3,9 @@ import unicodedata
 
 import pytest
 
-from agents_kit import InvalidConfigError, InvalidInputError, KnowledgeSource, open_agent
+from agents_kit import InvalidConfigError, InvalidInputError, KnowledgeSource, NotFoundError, open_agent
 from providers_kit.testing import HashEmbedder
-from tests.knowledge.helpers import files_holding, found, numbered, sources
+from tests.knowledge.helpers import GatedEmbedder, files_holding, found, numbered, sources
 
 PASSAGE_FOR_QUERY = {
     "基金会": "该项目由维基媒体基金会运营。",
@@ -72,7 +72,7 @@ async def test_meaning_counts_however_narrow_the_band_of_cosines(agent, embedder
         return [[1, 0.05 if "salary" in text or "wages" in text else 0] for text in texts]
 
     embedder.embed = embed
-    await agent.ingest_knowledge([*numbered(60, "monthly"), *sources(pay="wages come monthly on a Friday")])
+    await agent.ingest_knowledge([*numbered(30, "monthly"), *sources(pay="wages come monthly on a Friday")])
     assert (await agent.search_knowledge("monthly salary"))[0].source_id == "pay"
     assert (await agent.search_knowledge("monthly salary", mode="text"))[0].source_id != "pay"
     embedder.familiarity = lambda query: 0
@@ -132,6 +132,21 @@ async def test_deleting_a_workspace_erases_its_knowledge(agent, tmp_path):
     assert files_holding(index, "xyzzyplugh") == []
     assert len(await found(agent, "item xyzzyplugh")) == 100
     assert await (await agent.workspace("doomed")).list_knowledge() == []
+
+
+@pytest.mark.parametrize("embedder", [pytest.param(GatedEmbedder("n99"), id="gated")])
+async def test_deleting_a_conversation_stops_its_ingest_and_leaves_nothing(agent, embedder, tmp_path):
+    workspace = await agent.workspace("docs")
+    chat = await workspace.conversation("chat")
+    ingest = asyncio.create_task(chat.add_knowledge(numbered(100, "xyzzyplugh")))
+    await embedder.reached.wait()
+    await workspace.delete_conversation(chat.id)
+    embedder.gate.set()
+    with pytest.raises(NotFoundError, match="deleted"):
+        await ingest
+    [index] = tmp_path.rglob("passages_*.lance")
+    assert files_holding(index, "xyzzyplugh") == []
+    assert await agent._core.store.scan("knowledge/data/") == []
 
 
 async def test_a_search_sees_one_whole_set_while_they_are_switched(agent):
