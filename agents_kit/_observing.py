@@ -9,13 +9,13 @@ from _kit_core.tasks import cancel_and_wait
 from _kit_core.threads import Threads
 from agents_kit.events import Event, Lagged, Observer, TextDelta, ThinkingDelta
 
-MAX_BACKLOG = 10_000
+MAX_BACKLOG = 20_000
 
 logger = logging.getLogger("agents_kit")
 
 
 class Subscription:
-    """One reader's backlog. When it is full, deltas are merged, and otherwise the oldest event is dropped."""
+    """One reader's backlog. Once it is half full deltas are merged, and once full the oldest event is dropped."""
 
     def __init__(self, on_close: Callable[["Subscription"], None] = lambda _: None) -> None:
         self._events: deque[Event] = deque()
@@ -25,12 +25,10 @@ class Subscription:
         self.closed = False
 
     def put(self, event: Event) -> None:
+        if len(self._events) >= MAX_BACKLOG // 2 and (merged := _merged(self._events[-1], event)):
+            self._events[-1] = merged
+            return
         if len(self._events) >= MAX_BACKLOG:
-            last = self._events[-1]
-            if isinstance(event, TextDelta | ThinkingDelta) and _continues(last, event):
-                assert isinstance(last, TextDelta | ThinkingDelta)
-                self._events[-1] = event.model_copy(update={"text": last.text + event.text})
-                return
             self._events.popleft()
             self._dropped += 1
         self._events.append(event)
@@ -54,8 +52,12 @@ class Subscription:
         self._wake.set()
 
 
-def _continues(last: Event, event: Event) -> bool:
-    return last.type == event.type and last.run_id == event.run_id
+def _merged(last: Event, event: Event) -> Event | None:
+    if isinstance(last, TextDelta | ThinkingDelta) and isinstance(event, type(last)):
+        return (
+            event.model_copy(update={"text": last.text + event.text}) if last.run_id == event.run_id else None
+        )
+    return None
 
 
 class Observers:

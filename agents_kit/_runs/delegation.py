@@ -62,7 +62,7 @@ async def delegate(host: CallHost, task: str, defaults: Defaults, tools: Mapping
 
 async def _child_of(host: CallHost, defaults: Defaults) -> Journal:
     parent = host.run
-    id, settings = f"conversation_{host.context().idempotency_key}", parent.setup.settings
+    id, settings = parent.state.child_of(host.call.call.id), parent.setup.settings
     with suppress(NotFoundError):
         return await parent.core.open_journal(parent.setup.workspace.id, id)
     inherited = Defaults(

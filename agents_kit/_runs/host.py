@@ -56,7 +56,7 @@ class CallHost:
             call_id=self.call.call.id,
             run_id=run.state.id,
             conversation_id=run.journal.id,
-            idempotency_key=digest(run.journal.id, str(run.state.reply_position), self.call.call.id),
+            idempotency_key=run.state.key_of(self.call.call.id),
             workspace=run.setup.workspace,
             context=run.setup.settings.context,
             _host=self,

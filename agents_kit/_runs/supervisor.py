@@ -15,6 +15,7 @@ from agents_kit._runs.admission import Admission
 from agents_kit._runs.execution import Execution, aborted
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal, Plan
+from agents_kit._telemetry import new_trace
 from agents_kit.journal._records import AbortRequested, Record, RunPaused
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._steps import closing_records
@@ -66,6 +67,7 @@ class Supervisor:
         return task
 
     def launch(self, run: Execution) -> None:
+        logger.debug("Run %s of %s is running.", run.state.id, run.journal.id)
         self.active[run.journal.id] = run
         self.seated += run.parent is None
         self._core.lifecycle.enter(run.interrupt)
@@ -81,6 +83,8 @@ class Supervisor:
             self.spawn(self._watch(), "agents-kit watcher")
 
     def _retire(self, run: Execution) -> None:
+        cause = f" ({type(run.error).__name__})" if run.error else ""  # Its message may quote a prompt.
+        logger.info("Run %s of %s: %s%s.", run.state.id, run.journal.id, run.state.status, cause)
         if self.active.get(run.journal.id) is run:
             del self.active[run.journal.id]
         self.seated -= run.parent is None
@@ -90,7 +94,8 @@ class Supervisor:
         run.done.set()
         goes_on = not run.state.is_open and run.state.status != "aborted" and self._core.lifecycle.accepting
         if goes_on and any(item.starts_run for item in run.journal.state.queue.values()):
-            self.spawn(self._start_queued(run.journal), "agents-kit queue")
+            with new_trace():
+                self.spawn(self._start_queued(run.journal), "agents-kit queue")
 
     async def _start_queued(self, journal: Journal) -> None:
         try:
@@ -174,6 +179,16 @@ class Supervisor:
             await journal.append(plan)
             if run.is_open:
                 await asyncio.sleep(POLL_INTERVAL / 2)
+        if journal.state.run and journal.state.run.id == run_id:
+            await self._abort_children(journal, journal.state.run)
+
+    async def _abort_children(self, journal: Journal, run: RunState) -> None:
+        """End the delegated runs that were resting, which no cancelled call could reach."""
+        for call_id in [id for id, call in run.calls.items() if call.idempotent]:
+            with suppress(NotFoundError):
+                child = await self._core.open_journal(journal.info.workspace_id, run.child_of(call_id))
+                if delegated := (await child.refresh()).open_run:
+                    await self.abort(child, delegated.id)
 
     async def close(self) -> None:
         if self._unreleased:

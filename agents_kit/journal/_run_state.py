@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from agents_kit._decisions import Decision, Interaction
+from agents_kit._ids import digest
 from agents_kit._run_values import Ending, Failure, RunStatus
 from agents_kit.journal._records import (
     AbortRequested,
@@ -120,6 +121,14 @@ class RunState:
     @property
     def pending(self) -> list[Interaction]:
         return [ask.interaction for ask in self.asks if ask.decision is None] if self.is_open else []
+
+    def key_of(self, call_id: str) -> str:
+        """The same for every try of a call of the latest reply, and for no other call."""
+        return digest(self.id, str(self.reply_position), call_id)
+
+    def child_of(self, call_id: str) -> str:
+        """The id of the conversation that carries out a call, if that call delegates."""
+        return f"conversation_{self.key_of(call_id)}"
 
     def apply(self, position: int, record: Record) -> None:
         """Fold one record in. One that names an unknown call or interaction raises `LookupError`."""
