@@ -15,7 +15,7 @@ logger = logging.getLogger("agents_kit")
 
 
 class Subscription:
-    """One reader's backlog. Once it is half full deltas are merged, and once full the oldest event is dropped."""
+    """One reader's backlog. At half full deltas are merged, and when full the oldest event is dropped."""
 
     def __init__(self, on_close: Callable[["Subscription"], None] = lambda _: None) -> None:
         self._events: deque[Event] = deque()

@@ -21,6 +21,7 @@ class RealOllama:
 def pytest_itemcollected(item):
     # The first set-up downloads gigabytes, which is no part of a test's own time.
     if "ollama" in getattr(item, "fixturenames", ()) and item.get_closest_marker("live"):
+        item.add_marker(pytest.mark.ollama)
         own = item.get_closest_marker("timeout")
         seconds = own.args[0] if own and own.args else 600
         item.add_marker(pytest.mark.timeout(seconds, func_only=True), append=False)
