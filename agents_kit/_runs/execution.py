@@ -20,6 +20,7 @@ from agents_kit._run_values import Ending, Failure
 from agents_kit._runs.setup import Setup
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal
+from agents_kit._telemetry import traced
 from agents_kit.events import Event
 from agents_kit.journal._records import Record, Replied, RunPaused, ToolFinished
 from agents_kit.journal._steps import closing_records
@@ -122,6 +123,7 @@ class Execution:
     def interrupt(self) -> None:
         self.stop(interrupted())
 
+    @traced("invoke_agent")
     async def run(self, slot: AbstractAsyncContextManager[Any]) -> None:
         """Drive the run until it rests, and store why if it stopped early. This does not raise."""
         self.core.lifecycle.mark_task()

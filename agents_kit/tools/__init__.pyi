@@ -5,6 +5,7 @@ from ._knowledge import knowledge_tool as knowledge_tool
 from ._memory import memory_tools as memory_tools
 from ._policy import Action as Action
 from ._policy import Rule as Rule
+from ._remote import remote_agent_tool as remote_agent_tool
 from ._selection import ToolSelection as ToolSelection
 from ._skills import skill_tools as skill_tools
 from ._tool import Tool as Tool

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from _kit_core.bounded import run_bounded
+from agents_kit._telemetry import traced
 from agents_kit.tools._context import ToolContext
 from agents_kit.tools._tool import Tool, ToolError, ToolFault, ToolResult, error_result
 from providers_kit import Content, Text, ToolCall, ToolMessage
@@ -29,6 +30,7 @@ def unknown_outcome(cause: str) -> ToolResult:
     return ToolFault(content=(Text(text=text),), outcome_unknown=True)
 
 
+@traced("execute_tool")
 async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
     """Run a tool to a result. If the caller is cancelled, so is the tool."""
     task = await run_bounded(

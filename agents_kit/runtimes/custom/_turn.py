@@ -11,6 +11,7 @@ from _kit_core.bounded import CANCEL_GRACE
 from _kit_core.errors import LimitError, ProtocolError, UnsupportedError
 from _kit_core.threads import Threads
 from agents_kit._ids import digest
+from agents_kit._telemetry import traced
 from agents_kit._workspace_values import Defaults, WorkspaceContext, WorkspaceInfo
 from agents_kit.journal._context import paired
 from agents_kit.tools._arguments import checked_arguments, tool_for
@@ -33,6 +34,7 @@ from providers_kit import (
 Listener = Callable[[StreamEvent], object]
 
 
+@traced("chat")
 async def ask_model(provider: ProviderBackend, request: ModelRequest, on_event: Listener) -> AssistantMessage:
     reply = None
     async with aclosing(provider.stream(request)) as stream:

@@ -1,0 +1,74 @@
+"""Getting an agent from `MODULE:FACTORY`. A mistake in it is told in one line."""
+
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+
+from _kit_core.errors import InvalidConfigError, KitError
+from agents_kit._handles.agent import Agent
+from agents_kit.tools._redaction import redact
+
+
+def load_factory(target: str) -> Callable[[], object]:
+    module_name, _, path = target.rpartition(":")
+    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    if not all(module_name.split(".")) or not path:
+        raise InvalidConfigError(f"{target!r} is not MODULE:FACTORY. For app.py, write app:make_agent.")
+    sys.path.insert(0, str(Path.cwd()))
+    with _in_one_line(f"Importing {module_name}"):
+        try:
+            found: object = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            if not f"{module_name}.".startswith(f"{error.name}."):
+                raise
+            raise InvalidConfigError(
+                f"There is no module {module_name!r}. Run this in the folder that holds it."
+            ) from None
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    if not callable(found):
+        if hasattr(found, "send") and hasattr(found, "close"):
+            found.close()  # Python would warn that `open_agent(...)` was never awaited.
+        raise InvalidConfigError(
+            f"{module_name} has no function {path!r}. Name one that returns open_agent(...)."
+        )
+    return found
+
+
+@asynccontextmanager
+async def agent_from(factory: Callable[[], object], target: str) -> AsyncIterator[Agent]:
+    async with AsyncExitStack() as stack:
+        with _in_one_line(f"Calling {target}"):
+            made = factory()
+            while inspect.isawaitable(made):
+                made = await made
+            if isinstance(made, AbstractAsyncContextManager) and not isinstance(made, Agent):
+                made = await stack.enter_async_context(made)
+        if not isinstance(made, Agent):
+            raise InvalidConfigError(
+                f"{target} returned {type(made).__name__}, not an agent. Return open_agent(...)."
+            )
+        yield await stack.enter_async_context(made)
+
+
+@contextmanager
+def _in_one_line(action: str) -> Iterator[None]:
+    try:
+        yield
+    except KitError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if _is_the_users(Path(frame.filename))]
+        place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+        cause = redact(f"{type(error).__name__}{place}: {error}", ())
+        raise InvalidConfigError(f"{action} raised {cause}") from None
+
+
+def _is_the_users(file: Path) -> bool:
+    is_installed = file.is_relative_to(sys.prefix) or file.is_relative_to(Path(__file__).parents[1])
+    return file.is_relative_to(Path.cwd()) and not is_installed

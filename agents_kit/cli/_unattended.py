@@ -1,0 +1,96 @@
+"""`agents-kit worker` and `agents-kit serve`: an agent that runs until it is told to stop."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from agents_kit import Agent
+
+_target = click.argument("target", metavar="MODULE:FACTORY")
+_capabilities = click.option(
+    "--capability",
+    "capabilities",
+    metavar="NAME",
+    multiple=True,
+    help="What other agents can discover this one by. Repeat it for several.",
+)
+_log_level = click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    show_default=True,
+)
+
+
+@click.command()
+@_target
+@_capabilities
+@_log_level
+def worker(target: str, capabilities: tuple[str, ...], log_level: str) -> None:
+    """Run an agent's routines, queued prompts and repairs.
+
+    FACTORY is a function in MODULE, sync or async, that returns an agent or open_agent(...).
+    SIGTERM or Ctrl-C lets running work finish; a second one leaves it for the next worker.
+    """
+    _run(target, log_level, lambda agent: agent.work(capabilities=capabilities))
+
+
+@click.command()
+@_target
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one."
+)
+@click.option("--token", help="What callers must send.  [default: $AGENTS_KIT_TOKEN, which ps does not show]")
+@click.option("--workspace", metavar="NAME", default="default", show_default=True, help="The one to serve.")
+@click.option("--address", metavar="URL", help="Where other agents reach this server, if not at its port.")
+@_capabilities
+@_log_level
+def serve(
+    target: str,
+    host: str,
+    port: int,
+    token: str | None,
+    workspace: str,
+    address: str | None,
+    capabilities: tuple[str, ...],
+    log_level: str,
+) -> None:
+    """Serve an agent over HTTP, and be its worker too.
+
+    MODULE:FACTORY and signals are as for `worker`.
+    """
+    from agents_kit import service
+
+    _run(
+        target,
+        log_level,
+        lambda agent: service.serve(
+            agent,
+            host=host,
+            port=port,
+            token=token,
+            workspace=workspace,
+            capabilities=capabilities,
+            address=address,
+        ),
+    )
+
+
+def _run(target: str, log_level: str, job: Callable[[Agent], Awaitable[None]]) -> None:
+    import asyncio
+    import logging
+
+    from agents_kit.cli._draining import run_until_signalled
+    from agents_kit.cli._factory import agent_from, load_factory
+
+    factory = load_factory(target)  # First, so that the module's own logging set-up stands.
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("agents_kit").setLevel(log_level.upper())
+    if log_level == "debug":
+        logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+    asyncio.run(run_until_signalled(agent_from(factory, target), job))

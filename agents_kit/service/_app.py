@@ -1,0 +1,191 @@
+"""The ASGI app and its routes."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, FastAPI, Header, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from sse_starlette import EventSourceResponse
+from starlette.exceptions import HTTPException
+
+from _kit_core.errors import InvalidConfigError, KitError, LimitError
+from _kit_core.tasks import finish
+from agents_kit._decisions import Interaction
+from agents_kit._handles.agent import Agent
+from agents_kit._handles.conversation import Conversation
+from agents_kit._handles.workspace import Workspace
+from agents_kit._lifecycle import AgentState
+from agents_kit._token import service_token
+from agents_kit._workspace_values import NewWorkspace
+from agents_kit.routines import RoutineRun, WorkerInfo
+from agents_kit.service import _inbox, _stream
+from agents_kit.service._errors import RefusalError, error_response
+from agents_kit.service._guard import Guard, fingerprint
+from agents_kit.service._values import (
+    ErrorBody,
+    Health,
+    IncomingDecision,
+    IncomingEvent,
+    IncomingMessage,
+    RunReport,
+    ServiceLimits,
+)
+from providers_kit import Message
+
+_HEALTH_TIMEOUT = 3
+_STALLED_READER_TIMEOUT = 30
+
+
+def create_app(
+    agent: Agent, *, token: str | None = None, workspace: str = "default", limits: ServiceLimits | None = None
+) -> FastAPI:
+    """An ASGI app for one workspace of an open agent. It needs no lifespan, so it can be mounted.
+
+    Args:
+        token: What callers must send as a bearer token. By default, `AGENTS_KIT_TOKEN`.
+        workspace: Its name. It is created on first use.
+    """
+    if not isinstance(agent, Agent):
+        raise InvalidConfigError(f"Expected an agent, not {type(agent).__name__}. Await open_agent() first.")
+    app = FastAPI(
+        title="agents-kit",
+        version=version("agents-kit"),
+        docs_url=None,  # These pages could not send the token, and would load scripts from elsewhere.
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"logs": False, "operation_spans": False},  # Its logs could quote a message.
+    )
+    app.state.agent, app.state.workspace = agent, NewWorkspace(name=workspace).name
+    app.add_middleware(Guard, agent._core, fingerprint(service_token(token)), limits or ServiceLimits())
+    for kind in (KitError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
+    app.include_router(_public)
+    app.include_router(_guarded)
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    return error_response(request.app.state.agent._core, error)
+
+
+async def _agent(request: Request) -> Agent:
+    agent: Agent = request.app.state.agent
+    return agent
+
+
+_Agent = Annotated[Agent, Depends(_agent)]
+
+
+async def _workspace(request: Request, agent: _Agent) -> Workspace:
+    return await agent.workspace(request.app.state.workspace)
+
+
+_Workspace = Annotated[Workspace, Depends(_workspace)]
+
+
+async def _conversation(workspace: _Workspace, conversation_id: str) -> Conversation:
+    return await workspace.get_conversation(conversation_id)
+
+
+_Conversation = Annotated[Conversation, Depends(_conversation)]
+_Key = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
+_Wait = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the run to rest.")]
+
+_public = APIRouter()
+# `Guard` checks the token. This dependency only puts the scheme in the OpenAPI document.
+_guarded = APIRouter(
+    dependencies=[Depends(HTTPBearer(auto_error=False))],
+    responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
+)
+
+
+@_public.get("/health", responses={503: {"model": Health}})
+async def health(agent: _Agent, response: Response) -> Health:
+    """Whether this server takes work and reaches its store."""
+    response.status_code = 503
+    if not agent._core.lifecycle.accepting:
+        return Health(status="suspended" if agent.state is AgentState.SUSPENDED else "draining")
+    try:
+        async with asyncio.timeout(_HEALTH_TIMEOUT):
+            await agent.info()
+    except (KitError, OSError):
+        return Health(status="store_unavailable")
+    response.status_code = 200
+    return Health(status="ok")
+
+
+@_guarded.post("/messages", responses={202: {"model": RunReport}})
+async def send_message(
+    message: IncomingMessage, workspace: _Workspace, response: Response, key: _Key = None, wait: _Wait = 0
+) -> RunReport:
+    """Store a message and run it in its turn. The status is 202 while it is queued or running."""
+    conversation, run_id = await finish(_inbox.deliver(workspace, message, key))
+    report = await _inbox.report(conversation, run_id, wait)
+    response.status_code = 202 if report.status in ("queued", "running") else 200
+    return report
+
+
+@_guarded.get("/conversations/{conversation_id}/runs/{run_id}")
+async def get_run(conversation: _Conversation, run_id: str, wait: _Wait = 0) -> RunReport:
+    """Where a run stands."""
+    return await _inbox.report(conversation, run_id, wait)
+
+
+@_guarded.get("/conversations/{conversation_id}/messages")
+async def get_history(conversation: _Conversation) -> list[Message]:
+    """Every message, oldest first."""
+    return await conversation.history()
+
+
+@_guarded.get(
+    "/conversations/{conversation_id}/events",
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}},
+)
+async def follow_events(
+    conversation: _Conversation,
+    last_event_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
+    run: Annotated[str | None, Query(description="Start where this run was queued.")] = None,
+) -> Response:
+    """The stored events, from the first or from beyond `Last-Event-ID`, and then new ones."""
+    cursor = await _stream.cursor_of(conversation, last_event_id, run)
+    return EventSourceResponse(
+        _stream.events_after(conversation, cursor), send_timeout=_STALLED_READER_TIMEOUT
+    )
+
+
+@_guarded.get("/decisions")
+async def list_pending(agent: _Agent, workspace: _Workspace) -> list[Interaction]:
+    """The approvals and questions that runs wait for."""
+    return [item for item in await agent.pending() if item.workspace_id == workspace.id]
+
+
+@_guarded.post("/conversations/{conversation_id}/decisions/{interaction_id}", status_code=204)
+async def decide(conversation: _Conversation, interaction_id: str, body: IncomingDecision) -> None:
+    """Record a decision, and let the run go on."""
+    deciding = conversation.resolve_notification(interaction_id, body.decision, by=body.by)
+    await finish(_inbox.move_on_after(deciding, conversation))
+
+
+@_guarded.post("/conversations/{conversation_id}/abort", status_code=204)
+async def abort(conversation: _Conversation) -> None:
+    """End the unfinished run, on whichever server it is. The next queued message then starts."""
+    await finish(_inbox.move_on_after(conversation.abort(), conversation))
+
+
+@_guarded.post("/events")
+async def emit_event(event: IncomingEvent, workspace: _Workspace, key: _Key = None) -> list[RoutineRun]:
+    """Fire the routines that wait for an event, and tell what came of each."""
+    await _inbox.bind_key(workspace, key, event)
+    try:
+        return await finish(workspace.emit_event(event.name, event.payload, idempotency_key=key))
+    except LimitError as error:  # The payload is too long, so trying again would not help.
+        raise RefusalError(413, error) from None
+
+
+@_guarded.get("/agents")
+async def discover(agent: _Agent, name: str | None = None, capability: str | None = None) -> list[WorkerInfo]:
+    """The workers that are registered in the agent's store."""
+    return await agent.discover(name=name, capability=capability)

@@ -1,0 +1,80 @@
+"""Running the app on a socket, beside the agent's worker."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import uvicorn
+
+from _kit_core.errors import InvalidConfigError
+from _kit_core.tasks import cancel_and_wait, finish
+from agents_kit._handles.agent import Agent
+from agents_kit.service._app import create_app
+from agents_kit.service._values import ServiceLimits
+
+_LAST_RESPONSES = 1
+"""Seconds that open requests get once the agent has no more to tell them."""
+
+logger = logging.getLogger("agents_kit.service")
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()  # Signals are the application's.
+
+
+async def serve(
+    agent: Agent,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    workspace: str = "default",
+    limits: ServiceLimits | None = None,
+    capabilities: Sequence[str] = (),
+    address: str | None = None,
+) -> None:
+    """Serve `create_app` and run `agent.work()`, until this is cancelled or the agent has shut down.
+
+    Args:
+        port: With 0 a free one is taken, which `agent.discover()` shows.
+        address: The URL that other agents should call, if it is not this host and port.
+    """
+    app = create_app(agent, token=token, workspace=workspace, limits=limits)
+    config = uvicorn.Config(
+        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_LAST_RESPONSES
+    )
+    server = _Server(config)
+    with await asyncio.to_thread(_listen, host, port) as listener:
+        url = _url_of(listener)
+        serving = asyncio.create_task(server.serve([listener]), name="agents-kit server")
+        working = asyncio.create_task(agent.work(capabilities=capabilities, address=address or url))
+        logger.info("Serving on %s", url)
+        try:
+            done, _ = await asyncio.wait([serving, working], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+            if agent._shutdown:  # Clients can follow and abort the runs that are draining.
+                await asyncio.wait([agent._shutdown])
+        finally:
+            server.should_exit = True
+            await finish(asyncio.gather(cancel_and_wait(working), serving))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError, TypeError) as error:
+        raise InvalidConfigError(f"Cannot listen on {host}:{port}: {error}. Choose another.") from None
+    # Connections inherit this. Without it a body waits some 40 ms for its head to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if host in ("0.0.0.0", "::"):
+        host = socket.gethostname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,75 @@
+"""The service's limits, and the JSON that it takes and gives."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt
+
+from _kit_core.values import Config, Value
+from agents_kit._decisions import Decision
+from agents_kit._run_values import Failure, PromptResponse, RunStatus
+from agents_kit._workspace_values import Name
+
+_Label = Annotated[str, Field(min_length=1, max_length=1000)]
+
+
+class ServiceLimits(Config):
+    """What the service refuses. The length of queues is the agent's `queue_limit`."""
+
+    max_body_bytes: PositiveInt = 1024 * 1024
+    max_depth: int = Field(default=32, ge=2, le=100)
+    """How deeply the arrays and objects of a body may nest."""
+    max_requests: PositiveInt = 1024
+    """The requests that may be open at once, streams included."""
+    body_timeout: PositiveFloat = 30
+    """Seconds in which a body must arrive."""
+
+
+class _Body(Value, defer_build=False):
+    """FastAPI warns about a body whose schema is built late."""
+
+
+class IncomingMessage(_Body):
+    """A message. Those with the same channel, user and thread share a conversation."""
+
+    text: str
+    channel: _Label = "http"
+    user: _Label
+    thread: _Label | None = None
+    context: dict[str, JsonValue] = Field(default_factory=dict)
+    """Handed to tools, hooks and policy rules, with `channel`, `user` and `thread` added."""
+
+
+class IncomingDecision(_Body):
+    """The answer to an approval or a question. `by` goes in the audit trail."""
+
+    decision: Decision
+    by: Name = "user"
+
+
+class IncomingEvent(_Body):
+    """An event for the routines that wait for its name."""
+
+    name: Name
+    payload: JsonValue = None
+
+
+class RunReport(Value):
+    """Where a run stands. `response` is set when it completed or waits, and `error` when it stopped."""
+
+    conversation_id: str
+    run_id: str
+    status: Literal["queued", RunStatus]
+    response: PromptResponse | None = None
+    error: Failure | None = None
+
+
+class Health(Value):
+    """Whether this server takes work."""
+
+    status: Literal["ok", "suspended", "draining", "store_unavailable"]
+
+
+class ErrorBody(Value):
+    """The body of every refusal."""
+
+    error: Failure

@@ -1,0 +1,234 @@
+"""The tool that hands a task to another agent, through that agent's service."""
+
+import asyncio
+import random
+import ssl
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from _kit_core.errors import AbortedError, InvalidConfigError
+from _kit_core.text import well_formed
+from _kit_core.values import Value
+from agents_kit._run_values import Failure
+from agents_kit._runs.host import CallHost
+from agents_kit._store import keys
+from agents_kit._telemetry import trace_headers
+from agents_kit._token import service_token
+from agents_kit.routines._registry import list_workers
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._declare import tool
+from agents_kit.tools._invoke import unknown_outcome
+from agents_kit.tools._redaction import redact
+from agents_kit.tools._tool import Tool, ToolError, ToolResult, error_result, result_of
+from providers_kit import Text
+from storage_kit import Batch
+
+if TYPE_CHECKING:
+    import httpx
+
+_WAIT = 10
+"""Seconds for which one request waits for the answer."""
+_PAUSE = 0.25
+_CONNECT_TIMEOUT = 3
+_DEPTH = "remote_depth"
+_UNFINISHED = ("queued", "running", "waiting", "interrupted")
+
+
+def remote_agent_tool(
+    name: str,
+    *,
+    agent: str | None = None,
+    capability: str | None = None,
+    description: str = "Hand a task to an agent that sees nothing of this conversation, and get its answer.",
+    token: str | None = None,
+    timeout: float = 600,
+    max_depth: int = 3,
+) -> Tool:
+    """A tool that runs a task on another agent of the same store, which a server has registered.
+
+    Args:
+        agent: The other agent's name.
+        capability: One that its server registered. Give this, `agent`, or both.
+        token: That of its service. By default, `AGENTS_KIT_TOKEN`.
+        timeout: Seconds after which the call is given up, with its outcome unknown.
+        max_depth: How many remote calls may be nested, this one included.
+    """
+    if not agent and not capability:
+        raise InvalidConfigError("A remote agent tool must know whom to call. Give agent= or capability=.")
+    secret = service_token(token)
+
+    async def hand_over(task: str, context: ToolContext) -> ToolResult:
+        host = context._host
+        if not isinstance(host, CallHost):
+            raise ToolError("Another agent can be called only from a conversation.")
+        if not task.strip():
+            raise ToolError("The task is blank. Describe it in full.")
+        if _depth_of(context) >= max_depth:
+            raise ToolError(f"Calls between agents are limited to a depth of {max_depth}. Do it yourself.")
+        async with await asyncio.to_thread(_client, secret) as client:
+            result = await _Call(host, client, agent, capability, task).result()
+        text = "".join(part.text for part in result.content if isinstance(part, Text))
+        return result.model_copy(update={"content": (Text(text=redact(text, [secret])),)})
+
+    return tool(
+        hand_over, name=name, description=description, idempotent=True, timeout=timeout, tags=["remote"]
+    )
+
+
+class _Answer(Value, extra="ignore"):
+    output: str
+    unknown_outcomes: list[dict[str, Any]]
+
+
+class _Reply(Value, extra="ignore"):
+    """What is needed of a run's report or of a refusal. A newer server may send more."""
+
+    conversation_id: str = ""
+    status: str | None = None
+    response: _Answer | None = None
+    error: Failure | None = None
+
+
+class _Call:
+    """One task. An agent's servers all know its key, so it may go to any, but to no second agent."""
+
+    def __init__(
+        self, host: CallHost, client: "httpx.AsyncClient", name: str | None, capability: str | None, task: str
+    ) -> None:
+        context = host.context()
+        self._host, self._core, self._client = host, host.run.core, client
+        self._name, self._capability = name, capability
+        self._key = context.idempotency_key
+        self._message = {
+            "channel": "agent",
+            "user": self._core.id,
+            "thread": self._key,
+            "text": well_formed(task),
+            "context": {_DEPTH: _depth_of(context) + 1},
+        }
+        self._pin = keys.owned(context.conversation_id, "remote", self._key)
+        self._agent_id: str | None = None
+        """The agent that may have the task."""
+        self._last: tuple[str, _Reply] | None = None
+        self._refusal = "no live server of it is registered"
+
+    async def result(self) -> ToolResult:
+        if pinned := await self._core.store.get(self._pin):
+            self._agent_id = pinned.value.decode()
+        try:
+            while True:
+                reply = await self._ask_any()
+                if reply and reply.status not in _UNFINISHED:
+                    return _result_of(reply)
+                if self._agent_id is None:
+                    wanted = self._name or self._capability
+                    return error_result(f"The task was not handed to {wanted}: {self._refusal}.")
+                if not reply or reply.status in ("waiting", "interrupted"):
+                    await asyncio.sleep(_PAUSE)
+        except asyncio.CancelledError:
+            if isinstance(self._host.run.error, AbortedError):
+                await self._abort()
+            raise
+
+    async def _ask_any(self) -> _Reply | None:
+        for agent_id, address in await self._servers():
+            if self._agent_id not in (None, agent_id):
+                continue
+            if is_first := self._agent_id is None:
+                await self._core.store.commit(Batch(puts={self._pin: agent_id.encode()}))
+                self._agent_id = agent_id
+            try:
+                if reply := await self._ask(address):
+                    return reply
+            except ToolError as refusal:
+                self._refusal = str(refusal)
+                if is_first:
+                    await self._core.store.commit(Batch(deletes={self._pin}))
+                    self._agent_id = None
+        return None
+
+    async def _servers(self) -> list[tuple[str, str]]:
+        """Healthy ones first, and otherwise in random order, which spreads the load."""
+        workers = await list_workers(self._core)
+        workers.sort(key=lambda worker: (worker.status == "degraded", random.random()))
+        servers = [
+            (worker.agent_id, worker.address.rstrip("/"))
+            for worker in workers
+            if worker.address and worker.status != "offline" and worker.agent_id != self._core.id
+            if self._name in (None, worker.name) and self._capability in (None, *worker.capabilities)
+        ]
+        if self._last and self._agent_id:  # One that drains has left the registry, but still answers.
+            servers.insert(0, (self._agent_id, self._last[0]))
+        return servers
+
+    async def _ask(self, address: str) -> _Reply | None:
+        """`None` if the server may have stored the task, and `ToolError` if it certainly has not."""
+        import httpx
+
+        try:
+            response = await self._client.post(
+                f"{address}/messages",
+                params={"wait": _WAIT if self._last else 0},  # The first reply says what there is to abort.
+                json=self._message,
+                headers={"Idempotency-Key": self._key, **trace_headers()},
+            )
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol, httpx.InvalidURL):
+            raise ToolError("its server cannot be reached") from None
+        except httpx.HTTPError:
+            return None
+        reply = _Reply()
+        with suppress(ValueError):  # A proxy may have answered.
+            reply = _Reply.model_validate_json(response.content)
+        if response.status_code == 410:
+            return reply.model_copy(update={"status": "aborted"})
+        is_busy = reply.status is None and reply.error is not None and reply.error.kind == "BusyError"
+        if response.is_client_error or response.is_redirect or is_busy:
+            cause = f" ({reply.error.message})" if reply.error else ""
+            raise ToolError(f"its server answered {response.status_code}{cause}")
+        if reply.status is None:
+            return None
+        if reply.status == "waiting" and not (self._last and self._last[1].status == "waiting"):
+            self._host.progress(f"The other agent waits for a decision in {reply.conversation_id}.")
+        self._last = address, reply
+        return reply
+
+    async def _abort(self) -> None:
+        if self._last:
+            address, reply = self._last
+            with suppress(Exception):  # This call's outcome is stored as unknown either way.
+                await self._client.post(f"{address}/conversations/{reply.conversation_id}/abort")
+
+
+def _result_of(reply: _Reply) -> ToolResult:
+    if answer := reply.response:
+        if not answer.unknown_outcomes:
+            return result_of(answer.output)
+        names = ", ".join(str(call.get("name")) for call in answer.unknown_outcomes)
+        note = f"[The outcome of these tools of the other agent is unknown: {names}.]"
+        return error_result(f"{answer.output}\n{note}", outcome_unknown=True)
+    cause = reply.error.message if reply.error else reply.status
+    if reply.status == "failed":
+        return unknown_outcome(f"the other agent stopped on a fault, and may yet go on ({cause})")
+    return error_result(f"The other agent did not finish: {cause}")
+
+
+def _depth_of(context: ToolContext) -> int:
+    depth = context.context.get(_DEPTH) if isinstance(context.context, dict) else None
+    return depth if isinstance(depth, int) else 0
+
+
+def _client(token: str) -> "httpx.AsyncClient":
+    import httpx
+
+    return httpx.AsyncClient(
+        headers={"Authorization": f"Bearer {token}"},
+        timeout=httpx.Timeout(2 * _WAIT, connect=_CONNECT_TIMEOUT),
+        verify=_tls_context(),
+        trust_env=False,  # A proxy from the environment would see the token.
+    )
+
+
+@cache
+def _tls_context() -> ssl.SSLContext:
+    return ssl.create_default_context()

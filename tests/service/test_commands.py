@@ -1,0 +1,130 @@
+import asyncio
+import os
+import signal
+import socket
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from agents_kit.cli import main
+from tests.service.helpers import TOKEN, client_for, events_of, path_of, say, send, until
+
+APP = """
+import asyncio, os
+from agents_kit import open_agent
+from providers_kit.testing import ScriptedModel
+
+async def answer(request):
+    open("asked", "w").close()
+    while not os.path.exists("go"):
+        await asyncio.sleep(0.01)
+    return "done"
+
+def make():
+    return open_agent("store", provider=ScriptedModel.from_function(answer), lifecycle_timeout=100)
+
+async def make_later():
+    return await make()
+
+def nothing():
+    pass
+
+def broken():
+    return {}["key"]
+
+opening = 3
+"""
+
+
+@pytest.fixture
+async def launch(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    processes = []
+
+    async def launch(*arguments):
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "agents_kit", *arguments),
+            cwd=tmp_path,
+            env={**os.environ, "AGENTS_KIT_TOKEN": TOKEN},
+            stderr=asyncio.subprocess.PIPE,
+        )
+        processes.append(process)
+        return process
+
+    yield launch
+    for process in processes:
+        if process.returncode is None:
+            process.kill()
+        await process.communicate()
+
+
+async def line_with(process, text):
+    async for line in process.stderr:
+        assert b"Traceback" not in line
+        if text in line.decode():
+            return line.decode()
+    raise AssertionError(f"The process ended without saying {text!r}.")
+
+
+async def test_sigterm_finishes_running_work_and_ends_open_streams(launch, tmp_path):
+    server = await launch("serve", "app:make", "--port", "0")
+    async with client_for((await line_with(server, "Serving on")).split()[-1]) as client:
+        report = await say(client, "hi", wait=0)
+        async with client.stream("GET", f"{path_of(report)}/events") as stream:
+            server.send_signal(signal.SIGTERM)
+            await line_with(server, "Stopping")
+            assert (await client.get("/health")).status_code == 503
+            assert (await send(client, "more")).status_code == 503
+            (tmp_path / "go").touch()
+            events = [event async for _, event in events_of(stream)]
+    assert events[-1]["response"]["output"] == "done"
+    _, log = await server.communicate()
+    assert (server.returncode, b"ERROR" in log) == (0, False), log
+
+
+async def test_a_second_signal_leaves_a_workers_run_resumable(launch, agent, tmp_path):
+    chat = await (await agent.workspace("w")).conversation("c")
+    await chat.enqueue("hi")
+    worker = await launch("worker", "app:make_later", "--capability", "billing")
+    await until(lambda: asyncio.to_thread((tmp_path / "asked").exists))
+    await until(lambda: agent.discover(capability="billing"))
+    worker.send_signal(signal.SIGTERM)
+    await line_with(worker, "Stopping")
+    worker.send_signal(signal.SIGINT)
+    _, log = await worker.communicate()
+    assert (worker.returncode, b"Traceback" in log) == (0, False), log
+    assert await agent.discover() == []
+    assert (await chat.resume()).output == "echo hi"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("worker served", "MODULE:FACTORY"),
+        ("worker .served:make", "MODULE:FACTORY"),
+        ("worker absent.module:make", "no module 'absent.module'"),
+        ("worker needy:make", "ModuleNotFoundError at needy.py:1"),
+        ("worker garbled:make", "SyntaxError"),
+        ("worker served:absent", "no function 'absent'"),
+        ("worker served:opening", "no function 'opening'"),
+        ("worker served:answer", "missing 1 required"),
+        ("worker served:nothing", "returned NoneType"),
+        ("worker served:broken", "KeyError at served.py:"),
+        ("serve served:make", "AGENTS_KIT_TOKEN"),
+        ("serve served.py:make --token t --port {taken}", "Cannot listen"),
+    ],
+)
+def test_a_mistake_is_told_in_one_line(command, cause, tmp_path, monkeypatch, caplog):
+    for name, text in {"served": APP, "needy": "import absent", "garbled": "def"}.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    caplog.set_level("WARNING", "agents_kit")  # Has the level that the command sets put back.
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "served", raising=False)
+    monkeypatch.delenv("AGENTS_KIT_TOKEN", raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = CliRunner().invoke(main, command.format(taken=taken.getsockname()[1]).split())
+    [line] = result.stderr.splitlines()
+    assert cause in line
+    assert result.exit_code == 2
