@@ -15,6 +15,8 @@ from agents_kit.routines._firing import Occasion, fire
 from agents_kit.routines._triggers import Event, Trigger
 from agents_kit.routines._values import MAX_TEXT_CHARACTERS, Action, Missed, Overlap, RoutineInfo, RoutineRun
 
+_MAX_NESTING = 64
+
 
 class EmittedEvent(Value):
     name: Name
@@ -94,8 +96,7 @@ class Scheduling(Handle):
             self._routines,
             EmittedEvent(name=name, payload=payload, idempotency_key=idempotency_key),
         )
-        if len(json.dumps(event.payload, ensure_ascii=False)) > MAX_TEXT_CHARACTERS:
-            raise LimitError(f"A payload may hold {MAX_TEXT_CHARACTERS:,} characters of JSON. Send less.")
+        _check_size(event.payload)
         self._core.lifecycle.admit()
         occasion = Occasion("event", event=name, payload=event.payload, idempotency_key=idempotency_key)
         runs = [await fire(book, routine, occasion) for routine in await book.listeners(name)]
@@ -111,3 +112,19 @@ class Scheduling(Handle):
             book.key("routine_run", digest(name)), limit=limit, reverse=True
         )
         return await book.with_outcomes([decode(entry, RoutineRun).value for entry in entries])
+
+
+def _check_size(payload: Any) -> None:
+    level = [payload]
+    for _ in range(_MAX_NESTING + 1):
+        level = [
+            inner
+            for value in level
+            if isinstance(value, dict | list)
+            for inner in (value.values() if isinstance(value, dict) else value)
+        ]
+    if level or len(json.dumps(payload, ensure_ascii=False)) > MAX_TEXT_CHARACTERS:
+        raise LimitError(
+            f"A payload may hold {MAX_TEXT_CHARACTERS:,} characters of JSON, "
+            f"nested {_MAX_NESTING} levels deep. Send less."
+        )

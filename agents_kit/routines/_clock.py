@@ -4,7 +4,7 @@ import asyncio
 import random
 from contextlib import suppress
 
-from _kit_core.errors import ConflictError, KitError, NotFoundError
+from _kit_core.errors import ConflictError, NotFoundError
 from agents_kit._core import Core
 from agents_kit._store import keys
 from agents_kit._store.documents import decode
@@ -67,7 +67,7 @@ class Clock:
                 if self._core.lifecycle.accepting:
                     with suppress(ConflictError):  # Another worker was first.
                         await self._act_on(entry)
-            except KitError as error:
+            except Exception as error:
                 self._aside.add(entry, error)
 
     async def _act_on(self, entry: Entry) -> None:

@@ -5,12 +5,13 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 
-from _kit_core.errors import BusyError, ClosedError, KitError
+from _kit_core.errors import BusyError, ClosedError
 from agents_kit._core import Core
+from agents_kit._runs.admission import Admission
 from agents_kit._store import keys
 from agents_kit._store.documents import decode
 from agents_kit._store.indexes import DECIDED, UnsettledRun
-from agents_kit.routines._repair import RunRepair, examine, take_up
+from agents_kit.routines._repair import RunRepair, examine
 from agents_kit.routines._scanning import PAGE, Cursor, SetAside
 from storage_kit import Entry
 
@@ -31,6 +32,8 @@ class Dispatcher:
         self._aside = SetAside()
         self._repairs: dict[Entry, RunRepair] = {}
         """Those that wait for a slot."""
+        self._not_before: dict[Entry, float] = {}
+        """When a long or a failed run is next worth reading."""
         self._next_sweep = 0.0
         self._contended_until = 0.0
         self._suspect: str | None = None
@@ -59,7 +62,7 @@ class Dispatcher:
         except (BusyError, ClosedError):  # Another worker won, or this one has stopped taking work.
             self._note_contention()
             self._aside.add(entry)
-        except KitError as error:
+        except Exception as error:
             self._aside.add(entry, error)
 
     def _note_contention(self) -> None:
@@ -70,6 +73,7 @@ class Dispatcher:
         if not page:
             return
         now, alive = await self._core.store.now(), dict[str, bool]()
+        self._not_before = {entry: at for entry, at in self._not_before.items() if at > now}
 
         async def look_at(entry: Entry) -> bool:
             return await self._seems_well(entry, now, alive) or await self._examine(entry, now)
@@ -83,26 +87,24 @@ class Dispatcher:
         """Judge by the index alone, so that a healthy run costs no read."""
         core, run = self._core, decode(entry, UnsettledRun).value
         if run.owner is None:
-            return False
+            return entry in self._not_before
         if run.owner not in alive:
             alive[run.owner] = await core.store.is_held(run.owner)
         orphaned = run.owner == core.owner and _place(entry)[1] not in core.runs.active
         if orphaned or not alive[run.owner]:
             return False
-        timeout = core.config.repair.stall_timeout
-        if now - run.since <= timeout:
-            return True
-        # A long run is examined now and then, not at every sweep.
-        return random.random() > _SWEEP_INTERVAL / min(timeout / 10, 60)
+        return now - run.since <= core.config.repair.stall_timeout or entry in self._not_before
 
     async def _examine(self, entry: Entry, now: float) -> bool:
         if not (repair := await examine(self._core, *_place(entry))):
-            return True
-        if repair.problem.kind == "stalled":
+            self._not_before[entry] = now + self._core.config.repair.stall_timeout / 20
+        elif repair.problem.kind == "stalled":
             await repair.stop_stalled()
         elif repair.is_hopeless:
             await repair.carry_out()
-        elif (repair.problem.retry_at or now) <= now and len(self._repairs) < PAGE:
+        elif (retry_at := repair.problem.retry_at) and retry_at > now:
+            self._not_before[entry] = retry_at
+        elif len(self._repairs) < PAGE:
             self._repairs[entry] = repair
         return True
 
@@ -169,10 +171,11 @@ class Dispatcher:
             run = journal.state.open_run
             return run is None or (run.status == "waiting" and entry.key.endswith(DECIDED))
 
-        if started := (await take_up(self._core, journal, is_due)).execution is not None:
-            return started
-        self._note_contention()
-        return False
+        admission = Admission(self._core, journal)
+        await admission.resume(needs_all_tools=True, only_if=is_due)
+        if admission.execution is None:
+            self._note_contention()
+        return admission.execution is not None
 
 
 def _place(entry: Entry) -> tuple[str, str]:

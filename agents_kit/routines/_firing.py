@@ -90,6 +90,8 @@ class _Firing:
         checks = isinstance(info.action, Heartbeat)
         journal = await self._book.conversation(checking_conversation(info) if checks else info.conversation)
         prepared = self._too_early_or_late() or await self._prepare(journal)
+        if checks and isinstance(prepared, RoutineRun):
+            journal = await self._book.conversation(info.conversation)
 
         async def plan(batch: Batch) -> list[Record]:
             nonlocal run
@@ -136,7 +138,7 @@ class _Firing:
         except Exception as error:  # The user's hook may raise anything.
             if occasion.cause != "schedule":
                 raise
-            await self._book.while_workspace_lasts()
+            await self._book.while_workspace_lasts()  # Raises if the store is at fault, which is retried.
             return self._outcome(status="failed", detail=well_formed(self._core.redact(repr(error))))
         message, settings = request._message(), request._settings()
         return Queued(
@@ -147,7 +149,10 @@ class _Firing:
         self, journal: Journal, prepared: Notified | Queued | RoutineRun
     ) -> tuple[RoutineRun, list[Record]]:
         if isinstance(prepared, RoutineRun):
-            return prepared, []
+            text, data = f"The routine could not start: {prepared.detail}", {"routine": prepared.routine}
+            return prepared, [
+                Notified(kind="error", text=text, data=data)
+            ] if prepared.status == "failed" else []
         if isinstance(prepared, Notified):
             return self._outcome(status="sent", conversation_id=journal.id), [prepared]
         if obstacle := self._obstacle(journal):

@@ -1,7 +1,5 @@
 """Finding runs that will not end by themselves, and resuming or ending them."""
 
-import asyncio
-from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -20,14 +18,6 @@ from storage_kit import Batch
 
 _LONGEST_RETRY_DELAY = 3600
 _RECENT_RECORDS = 64
-
-
-async def take_up(core: Core, journal: Journal, only_if: Callable[[], bool]) -> Admission:
-    """Resume a conversation in a task of the agent's, so that cancelling the caller cannot orphan the run."""
-    admission = Admission(core, journal)
-    task = core.runs.spawn(admission.resume(needs_all_tools=True, only_if=only_if), "agents-kit admission")
-    await asyncio.shield(task)
-    return admission
 
 
 async def _diagnose(core: Core, journal: Journal, run: RunState, now: float) -> Problem | None:
@@ -70,7 +60,7 @@ async def _last_progress(core: Core, conversation_id: str) -> float:
 
 
 class RunRepair:
-    """One repair of one run. Each step is dropped if someone else has moved the run since it was diagnosed."""
+    """One repair of one run. Each step is dropped if the run has moved since it was diagnosed."""
 
     def __init__(self, core: Core, journal: Journal, problem: Problem) -> None:
         self.problem = problem
@@ -89,7 +79,7 @@ class RunRepair:
         )
 
     async def stop_stalled(self) -> None:
-        """Take the lease from a stalled run, which makes it a failed one. Its owner can then write nothing."""
+        """Take the lease from a stalled run, which makes it a failed one. That fences its owner out."""
         error = IntegrationError(
             f"The run was stopped. {self.problem.detail} Find what hangs, or raise stall_timeout."
         )
@@ -114,8 +104,11 @@ class RunRepair:
         run = self._unmoved()
         if self.is_hopeless:
             await self._journal.append(self._give_up)
-        elif (await take_up(self._core, self._journal, lambda: bool(self._unmoved()))).execution:
-            return self._result("resumed")
+        else:
+            admission = Admission(self._core, self._journal)
+            await admission.resume(needs_all_tools=True, only_if=lambda: bool(self._unmoved()))
+            if admission.execution:
+                return self._result("resumed")
         if run and not run.is_open and run.error:
             return self._result("ended", run.error.message)
         return self._result("skipped", "The run has moved on meanwhile.")

@@ -4,11 +4,13 @@ import logging
 import time
 from typing import NamedTuple
 
+from _kit_core.errors import IntegrationError
 from storage_kit import Entry, StateStoreBackend
 
 PAGE = 256
 _FIRST_WAIT = 1
 _LONGEST_WAIT = 600
+_LONGEST_WAIT_FOR_A_SERVER = 60
 
 logger = logging.getLogger("agents_kit")
 
@@ -39,6 +41,7 @@ class SetAside:
     def __init__(self) -> None:
         self._waits: dict[str, _Wait] = {}
         self._next_pruning = 0.0
+        self._last_logged = ""
 
     def __contains__(self, entry: Entry) -> bool:
         wait = self._waits.get(entry.key)
@@ -48,9 +51,11 @@ class SetAside:
         now, last = time.monotonic(), self._waits.get(entry.key)
         seconds: float = _FIRST_WAIT
         if last and last.revision == entry.revision:
-            seconds = min(last.seconds * 4, _LONGEST_WAIT)
-        elif error:
-            logger.warning("This worker sets %s aside for now: %s", entry.key, error)
+            passing = isinstance(error, IntegrationError | OSError)
+            seconds = min(last.seconds * 4, _LONGEST_WAIT_FOR_A_SERVER if passing else _LONGEST_WAIT)
+        elif error and str(error) != self._last_logged:  # One cause can hold up thousands.
+            self._last_logged = str(error)
+            logger.warning("This worker sets %s aside for now: %r", entry.key, error)
         self._waits[entry.key] = _Wait(entry.revision, seconds, now + seconds)
         if now > self._next_pruning:
             self._waits = {key: wait for key, wait in self._waits.items() if wait.until > now - _LONGEST_WAIT}

@@ -47,7 +47,7 @@ class ToolHealth:
             )
 
     def note(self, name: str, result: ToolResult) -> list[Notified]:
-        """Count a result, and give the notification that it calls for. An error that the tool meant is neutral."""
+        """Count a result, and give any notification for it. An error that the tool meant is neutral."""
         if isinstance(result, ToolFault):
             return self._note_failure(name, result)
         if not result.is_error and (streak := self._streaks.pop(name, None)) and streak.pauses:

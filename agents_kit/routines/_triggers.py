@@ -81,7 +81,7 @@ Trigger = Annotated[Cron | Interval | Event, Field(discriminator="type")]
 
 
 def next_due(trigger: Trigger, now: float, previous: float | None = None) -> float | None:
-    """The first due time beyond `now`. An interval keeps in step with its `previous` one, so it never drifts."""
+    """The first due time beyond `now`. An interval keeps in step with its `previous` one."""
     start = now if previous is None else previous
     match trigger:
         case Cron():
