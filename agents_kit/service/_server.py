@@ -24,6 +24,14 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # Signals are the application's.
 
+    async def stop(self, serving: asyncio.Task[None]) -> None:
+        self.should_exit = True
+        await asyncio.wait([serving], timeout=_LAST_RESPONSES)
+        # A stalled client's request then ends as a disconnect. Cancelling it would log a traceback.
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await serving
+
 
 async def serve(
     agent: Agent,
@@ -44,7 +52,7 @@ async def serve(
     """
     app = create_app(agent, token=token, workspace=workspace, limits=limits)
     config = uvicorn.Config(
-        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_LAST_RESPONSES
+        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=3 * _LAST_RESPONSES
     )
     server = _Server(config)
     with await asyncio.to_thread(_listen, host, port) as listener:
@@ -58,8 +66,7 @@ async def serve(
             if agent._shutdown:  # Clients can follow and abort the runs that are draining.
                 await asyncio.wait([agent._shutdown])
         finally:
-            server.should_exit = True
-            await finish(asyncio.gather(cancel_and_wait(working), serving))
+            await finish(asyncio.gather(cancel_and_wait(working), server.stop(serving)))
 
 
 def _listen(host: str, port: int) -> socket.socket:

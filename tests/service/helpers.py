@@ -10,6 +10,9 @@ from providers_kit import ToolMessage
 from providers_kit.testing import ScriptedModel, call
 
 TOKEN = "open-sesame-token"
+STALLED_REQUEST = (
+    f"POST /messages HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9\r\n\r\n{{"
+).encode()
 
 
 def obedient_model():

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from agents_kit.cli import main
-from tests.service.helpers import TOKEN, client_for, events_of, path_of, say, send, until
+from tests.service.helpers import STALLED_REQUEST, TOKEN, client_for, events_of, path_of, say, send, until
 
 APP = """
 import asyncio, os
@@ -70,6 +70,8 @@ async def line_with(process, text):
 async def test_sigterm_finishes_running_work_and_ends_open_streams(launch, tmp_path):
     server = await launch("serve", "app:make", "--port", "0")
     async with client_for((await line_with(server, "Serving on")).split()[-1]) as client:
+        _, stalled = await asyncio.open_connection(client.base_url.host, client.base_url.port)
+        stalled.write(STALLED_REQUEST)
         report = await say(client, "hi", wait=0)
         async with client.stream("GET", f"{path_of(report)}/events") as stream:
             server.send_signal(signal.SIGTERM)
@@ -80,6 +82,7 @@ async def test_sigterm_finishes_running_work_and_ends_open_streams(launch, tmp_p
             events = [event async for _, event in events_of(stream)]
     assert events[-1]["response"]["output"] == "done"
     _, log = await server.communicate()
+    stalled.close()
     assert (server.returncode, b"ERROR" in log) == (0, False), log
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from agents_kit import InvalidConfigError
 from agents_kit.service import ServiceLimits, create_app
-from tests.service.helpers import TOKEN, path_of, say, send
+from tests.service.helpers import STALLED_REQUEST, TOKEN, path_of, say, send
 
 JSON = {"Content-Type": "application/json"}
 
@@ -100,8 +100,7 @@ async def test_slow_bodies_and_too_many_requests_are_refused(agent, mount):
     client = await mount(agent, limits=ServiceLimits(max_requests=1, body_timeout=0.2))
     report = await say(client, "hi")
     reader, writer = await asyncio.open_connection(client.base_url.host, client.base_url.port)
-    head = f"POST /agent/messages HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9"
-    writer.write(f"{head}\r\n\r\n{{".encode())
+    writer.write(STALLED_REQUEST.replace(b"/messages", b"/agent/messages"))
     assert (await reader.read()).startswith(b"HTTP/1.1 408")
     writer.close()
     async with client.stream("GET", f"{path_of(report)}/events"):
