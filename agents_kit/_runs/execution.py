@@ -167,8 +167,13 @@ class Execution:
         open_ids = {call.call.id for call in self.state.open_calls}
         records = [*self.notes, *(result for id, result in self.unsaved.items() if id in open_ids)]
         if (ending := _ending_of(error)) is None:
-            status = "interrupted" if isinstance(error, ClosedError) else "failed"
-            return [*records, RunPaused(status=status, error=Failure._of(error))]  # type: ignore[arg-type]
+            started = (call.call.id for call in self.state.open_calls if call.started)
+            paused = RunPaused(
+                status="interrupted" if isinstance(error, ClosedError) else "failed",
+                error=Failure._of(error),
+                unlaunched=tuple(id for id in started if id in self.unlaunched) or None,
+            )
+            return [*records, paused]
         if (text := "".join(self.partial_text)).strip() and not open_ids and not self.state.answered:
             model = self.setup.settings.model or ""
             partial = AssistantMessage(content=(Text(text=text),), model=model, stop_reason="incomplete")

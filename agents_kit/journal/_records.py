@@ -48,6 +48,8 @@ class RunPaused(_Record):
     type: Literal["run_paused"] = "run_paused"
     status: Pause
     error: Failure | None = None
+    unlaunched: tuple[str, ...] | None = None
+    """The calls that are stored as started, but certainly have not run."""
 
 
 class RunEnded(_Record):

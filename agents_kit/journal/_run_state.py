@@ -46,6 +46,8 @@ class CallState:
     started_at: float | None = None
     ended_at: float | None = None
     idempotent: bool = False
+    unlaunched: bool = False
+    """Whether its last owner stored the start, and then stopped before it ran the tool."""
     result: ToolMessage | None = None
 
     @property
@@ -168,7 +170,7 @@ class RunState:
 
     def _tool_started(self, record: ToolStarted) -> None:
         call = self.calls[record.call_id]
-        call.started_at, call.idempotent = record.at, record.idempotent
+        call.started_at, call.idempotent, call.unlaunched = record.at, record.idempotent, False
         if record.arguments is not None:
             call.call = call.call.model_copy(update={"arguments": record.arguments})
 
@@ -212,3 +214,6 @@ class RunState:
         else:
             self.faults += record.status == "failed"
             self.status, self.error = record.status, record.error
+            if isinstance(record, RunPaused):
+                for call_id in record.unlaunched or ():
+                    self.calls[call_id].unlaunched = True

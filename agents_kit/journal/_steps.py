@@ -81,7 +81,7 @@ def closing_records(
     for call in run.open_calls:
         if call.call.id in settled:
             continue
-        if call.started and call.call.id not in unlaunched:
+        if call.started and not call.unlaunched and call.call.id not in unlaunched:
             result = unknown_outcome(f"{ending} after the tool had started")
         else:
             result = error_result(f"The tool did not run: {ending}.")
