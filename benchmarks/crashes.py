@@ -1,0 +1,141 @@
+"""Kill and pause competing agents at random moments, and count what was lost or done twice.
+
+Usage: python benchmarks/crashes.py [sqlite | lance | postgresql://...] [--kills 500] [--trials 30]
+
+Each run makes three calls side by side: a plain one, an idempotent one and one that needs approval. Effects
+and acknowledgements go to a file outside the store. The exit status is 1 if any fault is counted.
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import os
+import random
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from crash_audit import audit
+from crash_workload import Site, compete, own_one_run, play
+
+from agents_kit import Agent, Allow, BusyError, Conversation
+
+WORKERS = 4
+KILLS_PER_ROUND = 20
+SHORT_LEASE = 0.3
+_LOCKED_OUT = 2
+"""Seconds after which a paused owner is taken to hold the store's write lock, and is woken."""
+
+# Workers are forked from a server that has done the imports, so that the kills hit work and not start-up.
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(["agents_kit._builder", "providers_kit.testing._scripted"])
+
+
+async def spawn(role: Any, *arguments: Any) -> BaseProcess:
+    """Start a worker, and wait until it is at work."""
+    ours, theirs = _processes.Pipe(duplex=False)
+    process = _processes.Process(target=play, args=(role, *arguments, theirs), daemon=True)
+    process.start()
+    theirs.close()
+    with ours:
+        await asyncio.to_thread(ours.recv)
+    return process
+
+
+def kill(process: BaseProcess) -> None:
+    process.kill()
+    process.join()
+
+
+async def kill_at_random(site: Site, kills: int) -> None:
+    workers = [await spawn(compete, site, 0) for _ in range(WORKERS)]
+    for number in range(kills):
+        await asyncio.sleep(random.uniform(0, 0.15))
+        victim = workers.pop(random.randrange(WORKERS))
+        assert victim.is_alive(), "A worker died by itself."
+        kill(victim)
+        workers.append(await spawn(compete, site, number // KILLS_PER_ROUND))
+    for worker in workers:
+        kill(worker)
+
+
+async def take_over(chat: Conversation) -> bool:
+    """Finish the open run as soon as its lease is free. False if its owner had finished it."""
+    while True:
+        try:
+            return await chat.resume() is not None
+        except BusyError:
+            await asyncio.sleep(0.005)
+
+
+async def time_takeovers(site: Site, agent: Agent, trials: int) -> list[float]:
+    """The seconds from a kill until another process has finished the run, under the default lease."""
+    workspace, seconds = await agent.workspace("shop"), []
+    while len(seconds) < trials:
+        chat = await workspace.new_conversation()
+        owner = await spawn(own_one_run, site, chat.id, 15)
+        killed = time.perf_counter()
+        owner.kill()
+        if await take_over(chat):
+            seconds.append(time.perf_counter() - killed)
+        owner.join()
+    return seconds
+
+
+async def pause_an_owner(site: Site, agent: Agent) -> str:
+    """Stop an owner in mid-run, take the run over, wake the owner, and say what came of it."""
+    chat = await (await agent.workspace("shop")).new_conversation()
+    owner = await spawn(own_one_run, site, chat.id, SHORT_LEASE)
+    assert owner.pid
+    async with await site.connect() as store:
+        await asyncio.sleep(random.uniform(0, 0.03))
+        if owner.is_alive():
+            os.kill(owner.pid, signal.SIGSTOP)
+        takeover = asyncio.create_task(take_over(chat))
+        try:
+            in_time, _ = await asyncio.wait([takeover], timeout=_LOCKED_OUT)
+            journal = await store.scan(f"log/{chat.id}/")
+        finally:
+            if owner.is_alive():
+                os.kill(owner.pid, signal.SIGCONT)
+        taken = await takeover
+        await asyncio.to_thread(owner.join)
+        assert journal and owner.exitcode == 0
+        if not in_time or not taken:
+            return "finished" if in_time else "locked"
+        return "fenced" if await store.scan(f"log/{chat.id}/") == journal else "wrote"
+
+
+async def main(site: Site, kills: int, trials: int) -> int:
+    pauses: Counter[str] = Counter()
+    async with site.agent(approver=lambda _: Allow()) as agent:
+        await kill_at_random(site, kills)
+        seconds = await time_takeovers(site, agent, trials)
+        while pauses["fenced"] + pauses["wrote"] < trials:
+            pauses[await pause_an_owner(site, agent)] += 1
+    async with site.agent() as agent:
+        counts, faults = await audit(site, agent)
+    counts |= {"owners paused and overtaken": trials, "pauses that held the write lock": pauses["locked"]}
+    faults["overtaken owners that wrote"] = pauses["wrote"]
+    for name, count in ({"kills": kills} | counts | faults).items():
+        print(f"{name}: {count}")
+    print(f"kill to finished run: median {statistics.median(seconds):.3f} s, longest {max(seconds):.3f} s")
+    for error in site.notes("error")[:5]:
+        print(error["error"], file=sys.stderr)
+    return int(any(faults.values()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("store", nargs="?", default="sqlite")
+    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--trials", type=int, default=30, help="timed takeovers, and as many pauses")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="crashes-") as folder:
+        sys.exit(asyncio.run(main(Site(options.store, Path(folder)), options.kills, options.trials)))
