@@ -1,0 +1,1 @@
+"""agents-kit beside its peers. Run `python -m benchmarks.peers --help`."""

@@ -1,0 +1,71 @@
+"""The results as Markdown."""
+
+from .field import ENTRANTS, OURS
+from .results import METRICS, SYNCS, number
+from .targets import large_size, usual_size
+
+BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
+
+
+def progress(figures):
+    """One line on a finished process."""
+    if "steps" not in figures:
+        return f"took {figures['process_seconds']:.1f} s"
+    cpu, loop = (figures[name] / figures["steps"] * 1000 for name in ("cpu_seconds", "loop_cpu_seconds"))
+    return f"{figures['ms_per_step']:7.2f} ms a step; CPU {cpu:.2f}, of which {loop:.2f} on the event loop"
+
+
+def table(head, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)) if rows else ""
+
+
+def figures_table(results):
+    columns = {metric.title: column for metric in METRICS if (column := results.column(metric))}
+    rows = [
+        [entrant.label, *(number(column[who]) if who in column else "" for column in columns.values())]
+        for who, entrant in ENTRANTS.items()
+        if any(who in column for column in columns.values())
+    ]
+    return table(["", *columns], rows)
+
+
+def targets_table(rows):
+    verdicts = [[*cells, "met" if met else "**missed**"] for *cells, met in rows]
+    return table(["Work", "Target", "Measured", "Result"], verdicts)
+
+
+def peer_wins(results):
+    """Every figure on which a peer beats us, whether or not it saves every step."""
+    peers = [who for who in results.samples if ENTRANTS[who].module not in ("kit", "floor")]
+    lines = []
+    for metric in METRICS:
+        column, sign = results.column(metric), -1 if metric.more_is_better else 1
+        if metric is SYNCS or OURS not in column:
+            continue
+        winners = [who for who in peers if who in column and sign * column[who] < sign * column[OURS]]
+        if named := "; ".join(f"{ENTRANTS[who].label} ({number(column[who])})" for who in winners):
+            lines.append(f"- {metric.title}: {named}. agents-kit has {number(column[OURS])}.")
+    return "\n".join(lines) or ("On none of these figures." if peers and OURS in results.samples else "")
+
+
+def tables(results):
+    sections = {
+        "Figures": figures_table(results),
+        "Targets": targets_table(usual_size(results)),
+        "At ten times the usual size": targets_table(large_size(results)),
+        "Where a peer wins": peer_wins(results),
+        "Failures": "\n".join(f"- {failure.splitlines()[0]}" for failure in results.failures),
+    }
+    heading = (
+        f"Medians of {results.rounds} {'round' if results.rounds == 1 else 'rounds'} on {results.machine}."
+    )
+    return (
+        "\n\n".join([heading, *(f"### {title}\n\n{text}" for title, text in sections.items() if text)]) + "\n"
+    )
+
+
+def rewrite(page, tables):
+    before, rest = page.read_text().split(BEGIN)
+    _, after = rest.split(END)
+    picture = "![Bar charts of the figures below](performance.svg)"
+    page.write_text(f"{before}{BEGIN}\n\n{picture}\n\n{tables}\n{END}{after}")
