@@ -56,7 +56,7 @@ async def main():
         report, first, embedding = await ingest(Path(scratch))
         print(f"first: {report}; {first:.1f} s, {first / embedding:.2f} times its embedding")
         report, second, _ = await ingest(Path(scratch))
-        print(f"second: {report}; {second:.2f} s, {second / first:.1%} of the first")
+        print(f"second: {report}; {second:.2f} s, {second / first:.1%} of the first", flush=True)
         await update_one_source(Path(scratch, "updates"))
 
 

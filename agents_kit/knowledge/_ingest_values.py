@@ -64,6 +64,11 @@ class IngestReport(Value):
         counts = ", ".join(f"{len(ids)} {outcome}" for outcome, ids in self)
         return "\n".join([counts, *(f"  {source_id}: {cause}" for source_id, cause in self.failed.items())])
 
+    def _repr_html_(self) -> str:
+        from agents_kit._display.values import report_html
+
+        return report_html(self)
+
 
 class IngestProgress(Value):
     """How far an ingest has come."""

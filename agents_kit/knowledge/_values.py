@@ -38,3 +38,8 @@ class KnowledgeHit(Value):
     scope: KnowledgeScope = "workspace"
     collection: str = "default"
     metadata: dict[str, Any] = Field(default_factory=dict)
+
+    def _repr_html_(self) -> str | None:
+        from agents_kit._display.values import list_html
+
+        return list_html([self])
