@@ -15,6 +15,7 @@ from ._decisions import Dismiss as Dismiss
 from ._decisions import Interaction as Interaction
 from ._decisions import RememberedApproval as RememberedApproval
 from ._decisions import Submit as Submit
+from ._display.stream import display_stream as display_stream
 from ._handles.agent import Agent as Agent
 from ._handles.conversation import Conversation as Conversation
 from ._handles.workspace import Workspace as Workspace

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from agents_kit._handles.agent import Agent
 from agents_kit._lifecycle import AgentState
 from agents_kit._shutdown import Closer, close_all
 from agents_kit.config import AgentConfig
-from agents_kit.runtimes.custom._runtime import CustomRuntime
+from agents_kit.runtimes._choice import make_runtime
 from agents_kit.tools._catalog import ToolSource, flatten, list_tools
 from agents_kit.tools._tool import Tool, ToolsetBackend
 from providers_kit import Embedder, ProviderBackend
@@ -82,6 +83,10 @@ class AgentBuilder:
         self._used = True
         try:
             core = await self._make_core()
+            if "IPython" in sys.modules:
+                from agents_kit._display.notebook import attach
+
+                await attach(core)
         except BaseException:
             await finish(self._unwind())
             raise
@@ -89,7 +94,7 @@ class AgentBuilder:
         return Agent(core, self._closers)
 
     async def _make_core(self) -> Core:
-        runtime = CustomRuntime(self._config.runtime, self._provider)
+        runtime = make_runtime(self._config, self._provider)
         if self._database and not self._embedder_chosen:
             from providers_kit import OnnxEmbedder
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from _kit_core.errors import KitError
@@ -25,6 +26,9 @@ from agents_kit.tools._redaction import redact
 from agents_kit.tools._tool import Tool, ToolsetBackend
 from providers_kit import Embedder
 from storage_kit import DatabaseBackend, StateStoreBackend
+
+if TYPE_CHECKING:
+    from agents_kit._display.notebook import Notebook
 
 logger = logging.getLogger("agents_kit")
 
@@ -63,6 +67,7 @@ class Core:
         self.resources = Resources()
         self.runs = Supervisor(self)
         self.tool_health = ToolHealth(self)
+        self.notebook: Notebook | None = None
         self._journals: WeakValueDictionary[str, Journal] = WeakValueDictionary()
         self._holding = False
         self._hold_lock = asyncio.Lock()
@@ -72,12 +77,16 @@ class Core:
         if journal is None:
             # The events of a delegated conversation reach observers through its parent.
             observed = self.config.observers and not stored.value.delegated_by
-            journal = Journal(self.store, self.id, stored, self.observers.publish if observed else None)
+            kind = self.notebook.journal_type if self.notebook else Journal
+            journal = kind(self.store, self.id, stored, self.observers.publish if observed else None)
             self._journals[journal.id] = journal
         return journal
 
     async def open_journal(self, workspace_id: str, conversation_id: str) -> Journal:
-        return self.journal_of(await load_conversation(self.store, workspace_id, conversation_id))
+        journal = self.journal_of(await load_conversation(self.store, workspace_id, conversation_id))
+        if self.notebook:
+            await self.notebook.preload(journal)
+        return journal
 
     async def hold(self) -> None:
         """Show other processes that this agent is alive, from its first work on."""

@@ -21,9 +21,11 @@ from agents_kit.config import (
     CustomLoopLimits,
     CustomToolApproval,
     RepairConfig,
+    RuntimeConfig,
 )
 from agents_kit.events import Observer
 from agents_kit.hooks import Hooks
+from agents_kit.runtimes._choice import provider_for, runtime_config
 from agents_kit.tools._catalog import ToolSource, flatten
 from agents_kit.tools._policy import Rule
 from agents_kit.tools._selection import ToolSelection
@@ -105,7 +107,7 @@ def open_agent(
     provider: ProviderBackend | None = None,
     embedder: Embedder | str | None = "default",
     knowledge: Location | LanceDatabaseConfig | DatabaseBackend | None = None,
-    runtime: str | CustomAgentConfig = "custom",
+    runtime: str | RuntimeConfig = "custom",
     **settings: Unpack[Settings],
 ) -> Opening:
     """Open the agent with this name, creating it the first time. This contacts no model and runs nothing.
@@ -118,6 +120,7 @@ def open_agent(
         provider: Replaces the providers that come from the environment.
         embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone.
         knowledge: Where the search index lives: a folder or an `s3://` URL. By default, beside the state.
+        runtime: `"custom"` for the kit's own loop, `"codex"`, `"opencode"`, or the config of one of them.
     """
 
     async def opening() -> Agent:
@@ -126,34 +129,36 @@ def open_agent(
         if skills:
             sources.append(skill_tools(skills))
         store_config = _store_config(location)
-        parts = provider or providers_kit.Provider.from_env(model=config.runtime.model), _embedder(embedder)
+        parts = provider_for(config, provider), _embedder(embedder)
         database = _database(knowledge, store_config)
         storage = AgentStorage(store := await StateStore.connect(store_config))
         builder = AgentBuilder(config, storage, partial(storage._get_or_create, name))
         builder._closers.append(Closer("state store", store.close))
         try:
-            builder.with_provider(parts[0]).with_embedder(parts[1]).with_toolset(sources)
+            if parts[0]:
+                builder.with_provider(parts[0])
+            builder.with_embedder(parts[1]).with_toolset(sources)
             if database:
                 builder.with_knowledge_database(database)
         except BaseException:
             await finish(builder._unwind())
             raise
-        return await builder.build()
+        agent = await builder.build()
+        if notebook := agent._core.notebook:
+            given = provider, embedder, knowledge, *sources
+            notebook.close_when_dropped(agent._core, agent._closers, given)
+        return agent
 
     return Opening(opening())
 
 
 def _config(
-    name: str, model: str | None, runtime: str | CustomAgentConfig, settings: dict[str, Any]
+    name: str, model: str | None, runtime: str | RuntimeConfig, settings: dict[str, Any]
 ) -> AgentConfig:
     own = {key: settings.pop(key) for key in list(settings) if key in CustomAgentConfig.model_fields}
     if model is not None:
         own["model"] = model
-    if isinstance(runtime, CustomAgentConfig):
-        own = {**dict(runtime), **own}
-    elif runtime != "custom":
-        raise InvalidConfigError(f'There is no runtime {runtime!r}. Use "custom".')
-    return AgentConfig(name=name, runtime=CustomAgentConfig(**own), **settings)
+    return AgentConfig(name=name, runtime=runtime_config(runtime, own), **settings)
 
 
 def _store_config(location: Location) -> _StoreConfig:

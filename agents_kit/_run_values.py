@@ -35,6 +35,11 @@ class PromptResponse(Value, Generic[T]):
     unknown_outcomes: list[ToolCall]
     """Calls that started but whose result is not known."""
 
+    def _repr_html_(self) -> str:
+        from agents_kit._display.values import response_html
+
+        return response_html(self)
+
 
 class Failure(Value):
     """An error as it is stored. `kind` is the name of its class."""

@@ -76,20 +76,25 @@ class Agent(Querying, Working):
         while True:
             self._require_open()
             if id := await find_id(self._core.store, self.id, request.name):
-                _require_same(await self.workspace_info(id), request)
-                return Workspace(self._core, id)
+                _require_same(info := await self.workspace_info(id), request)
+                return self._handle(info)
             with suppress(ConflictError):  # Someone else has just created it.
                 return await self.new_workspace(request)
 
     async def new_workspace(self, name: str | NewWorkspace, **fields: Unpack[WorkspaceFields]) -> Workspace:
         """Create a workspace at revision 1. A name that is taken raises `ConflictError`."""
         self._require_open()
-        return Workspace(
-            self._core, (await self._workspaces.create(request_of(NewWorkspace, name, fields, "name"))).id
-        )
+        return self._handle(await self._workspaces.create(request_of(NewWorkspace, name, fields, "name")))
 
     async def get_workspace(self, id: str) -> Workspace:
-        return Workspace(self._core, (await self.workspace_info(id)).id)
+        return self._handle(await self.workspace_info(id))
+
+    def _handle(self, info: WorkspaceInfo) -> Workspace:
+        workspace = Workspace(self._core, info.id)
+        workspace._last_seen = info
+        if self._core.notebook:
+            self._core.notebook.workspaces[info.id] = info
+        return workspace
 
     async def workspace_info(self, id: str) -> WorkspaceInfo:
         self._require_open()
@@ -122,6 +127,8 @@ class Agent(Querying, Working):
         self._require_open()
         info = await self._workspaces.update(request_of(UpdateWorkspaceRequest, id, fields, "id"))
         await self._core.resources.close(info.id)  # Background commands were confined by the old context.
+        if self._core.notebook:
+            self._core.notebook.workspaces[info.id] = info
         return info
 
     async def delete_workspace(

@@ -47,6 +47,16 @@ class Handle(KnowledgeMethods):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
 
+    def _repr_html_(self) -> str:
+        from agents_kit._display.handles import known_html
+
+        return known_html(self)
+
+    def _ipython_display_(self) -> None:
+        from agents_kit._display.updating import display_handle
+
+        display_handle(self)
+
     def _require_open(self) -> None:
         self._core.lifecycle.require_open()
         if self._closed:

@@ -36,6 +36,9 @@ class ConversationFields(DefaultsFields, total=False):
 class Workspace(Remembering, Scheduling):
     """Files, knowledge and conversations that belong together. It always sees the current revision."""
 
+    _last_seen: WorkspaceInfo | None = None
+    """For displays, which cannot wait for the store."""
+
     async def info(self) -> WorkspaceInfo:
         return (await self._stored()).value
 

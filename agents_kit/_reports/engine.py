@@ -37,9 +37,10 @@ class Query:
                 "temp_directory": "",
             }
         )
+        with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets, where there is no bar.
+            self._connection.execute("SET enable_progress_bar = false")
         self._connection.execute(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; "
-            "SET enable_external_access = false; SET lock_configuration = true"
+            "SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
         )
         with _kit_errors():
             self.views = self._views_named()

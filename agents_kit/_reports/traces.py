@@ -87,17 +87,22 @@ class Trace:
                 call.decisions.append(entry)
 
 
+def add_record(traces: list[Trace], placed: Placed) -> None:
+    conversation_id, position, record = placed
+    if isinstance(record, records.RunStarted):
+        traces.append(Trace(RunState(record, position, record.owner, position, record.at)))
+    try:
+        if traces:
+            traces[-1].add(position, record)
+    except LookupError:
+        raise damaged(conversation_id, position, "does not fit the records before it") from None
+
+
 async def traces_of(store: StateStoreBackend, path: Iterable[Placed]) -> list[Trace]:
     """The runs that start in these records. One whose process has died is marked as interrupted."""
     traces: list[Trace] = []
-    for count, (conversation_id, position, record) in enumerate(path, 1):
-        if isinstance(record, records.RunStarted):
-            traces.append(Trace(RunState(record, position, record.owner, position, record.at)))
-        try:
-            if traces:
-                traces[-1].add(position, record)
-        except LookupError:
-            raise damaged(conversation_id, position, "does not fit the records before it") from None
+    for count, placed in enumerate(path, 1):
+        add_record(traces, placed)
         if count % _RECORDS_PER_BREATH == 0:
             await asyncio.sleep(0)
     if traces and (run := traces[-1].run).status == "running" and not await store.is_held(run.owner):

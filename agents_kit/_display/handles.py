@@ -1,0 +1,116 @@
+"""Agents, workspaces and conversations.
+
+A display cannot wait for the store. So each has a `known` form, from what is in memory, and a `current` one.
+"""
+
+from collections.abc import Sequence
+
+from agents_kit._agent_storage import AgentStorage
+from agents_kit._conversation_values import ConversationInfo
+from agents_kit._core import Core
+from agents_kit._display import parts
+from agents_kit._display.html import MAX_ROWS, Html, badge, card, code, excerpt, moment, note, row, table
+from agents_kit._display.transcript import conversation_html, read_recent, traces_known
+from agents_kit._handles.base import ConversationHandle, Handle
+from agents_kit._reports import wording
+from agents_kit._reports.traces import traces_of
+from agents_kit._runs.recovery import open_runs
+from agents_kit._store import keys
+from agents_kit._store.documents import load_all, load_workspace
+from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit.tools._tool import Tool
+
+
+def known_html(handle: Handle, remark: str | None = None) -> Html:
+    core, closing = handle._core, note(remark)
+    notebook = core.notebook
+    if isinstance(handle, ConversationHandle):
+        journal = handle._journal
+        traces = traces_known(journal.state, getattr(journal, "recent", None))
+        return conversation_html(journal.info, traces, closing)
+    if not handle._ids:
+        return _agent(core, core.config.name, [*notebook.workspaces.values()] if notebook else [], closing)
+    info = (notebook and notebook.workspaces.get(handle.id)) or getattr(handle, "_last_seen", None)
+    if info is None:
+        return card("Workspace", handle.id, None, closing)
+    seen = (notebook.conversations if notebook else {}) | {id: j.info for id, j in core._journals.items()}
+    return _workspace(info, [item for item in seen.values() if item.workspace_id == info.id], {}, closing)
+
+
+async def current_html(handle: Handle) -> Html:
+    handle._require_open()
+    core = handle._core
+    if isinstance(handle, ConversationHandle):
+        await handle._state()
+        traces = await traces_of(core.store, await read_recent(core.store, handle._journal.head))
+        return conversation_html(handle._journal.info, traces, note(not traces and "No messages yet."))
+    sources = await core.knowledge.list_sources(handle.id, None)
+    passages = wording.count(sum(source.passages for source in sources), "passage")
+    knowledge = note(sources and f"Knowledge: {wording.count(len(sources), 'source')}, {passages}")
+    if not handle._ids:
+        name = (await AgentStorage(core.store).agent_info(core.id)).name
+        return _agent(
+            core, name, await load_all(core.store, keys.workspace(core.id), WorkspaceInfo), knowledge
+        )
+    info = (await load_workspace(core.store, core.id, handle.id)).value
+    conversations = await load_all(core.store, keys.conversation(info.id), ConversationInfo)
+    statuses: dict[str, str] = {
+        run.conversation_id: "interrupted"
+        if run.owner and not await core.store.is_held(run.owner)
+        else run.status
+        for run in await open_runs(core)
+        if run.workspace_id == info.id
+    }
+    return _workspace(info, conversations, statuses, knowledge)
+
+
+def _agent(core: Core, name: str | None, workspaces: Sequence[WorkspaceInfo], closing: Html) -> Html:
+    tools = [code(item.name if isinstance(item, Tool) else type(item).__name__) for item in core.tools]
+    rows = (
+        (item.name, item.revision, item.context.cwd and item.context.sandbox)
+        for item in workspaces[:MAX_ROWS]
+    )
+    return card(
+        "Agent",
+        name,
+        core.lifecycle.state,
+        row("Model:", code(model)) if (model := core.runtime.defaults.model) else None,
+        row("Tools:", *tools) if tools else None,
+        table(("Workspace", "Revision", "Sandbox"), rows),
+        parts.left_out(len(workspaces)),
+        closing,
+    )
+
+
+def _workspace(
+    info: WorkspaceInfo, conversations: Sequence[ConversationInfo], statuses: dict[str, str], closing: Html
+) -> Html:
+    context, defaults = info.context, info.defaults
+    names = {item.id: item.name for item in conversations}
+    own = [item for item in conversations if not item.delegated_by]
+    rows = (
+        (
+            item.name,
+            moment(item.created_at),
+            row(
+                item.title,
+                item.forked_from and f"forked from {names.get(item.forked_from, 'another')}",
+                badge(statuses[item.id]) if item.id in statuses else None,
+            ),
+        )
+        for item in own[:MAX_ROWS]
+    )
+    files = (
+        context.cwd
+        and f"{context.cwd.name}/ ({context.sandbox}, network {'on' if context.network else 'off'})"
+    )
+    return card(
+        "Workspace",
+        info.name,
+        f"revision {info.revision}",
+        note(files, defaults.model),
+        excerpt(defaults.instructions) if defaults.instructions else None,
+        table(("Conversation", "Created", ""), rows),
+        parts.left_out(len(own)),
+        closing,
+    )
