@@ -62,13 +62,12 @@ async def recover_run(core: "Core", entry: OpenRun) -> RecoveredRun | None:
         return RecoveredRun(
             run_id=run.id if run else None, status="skipped", detail=str(error), unknown_outcomes=[], **place
         )
+    status, detail = run.status, run.error.message if run.error else None
     if execution := admission.execution:
         await execution.done.wait()
         run = execution.state
+        status = "failed" if execution.holds_lease else run.status  # The store may have refused its end.
+        detail = str(execution.error) if execution.error and status != "completed" else None
     return RecoveredRun(
-        run_id=run.id,
-        status=run.status,
-        detail=run.error.message if run.error else None,
-        unknown_outcomes=run.unknown_outcomes,
-        **place,
+        run_id=run.id, status=status, detail=detail, unknown_outcomes=run.unknown_outcomes, **place
     )
