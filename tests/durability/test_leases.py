@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 
 from agents_kit import AbortedError, Allow, BusyError, ConflictError, tool
+from agents_kit._runs import supervisor
 from agents_kit.tools import delegate_tool
 from providers_kit import TextDelta
 from providers_kit.testing import ScriptedModel
@@ -39,7 +40,8 @@ async def block_the_loop(shop):
             time.sleep(0.01)
         return "done"
 
-    await (await shop.chat(tools=[block], lease_timeout=LEASE)).prompt("block")
+    with suppress(AbortedError):
+        await (await shop.chat(tools=[block], lease_timeout=LEASE)).prompt("block")
 
 
 @on_stores("sqlite", "postgres")
@@ -57,6 +59,20 @@ async def test_a_tool_that_outlasts_the_lease_and_blocks_the_event_loop_runs_onc
 
     assert await exit_code(owner) == 0
     assert (shop.effects["block"], await statuses_of(rival)) == (1, ["completed"])
+
+
+async def test_abort_ends_a_run_whose_owner_lives_but_does_not_answer(shop, monkeypatch):
+    monkeypatch.setattr(supervisor, "_ABORT_PATIENCE", 0.1)
+    owner = shop.spawn(block_the_loop)
+    await shop.reach("block")
+    chat = await shop.chat()
+
+    await chat.abort()
+    shop.note("go")
+
+    assert await exit_code(owner) == 0
+    assert await statuses_of(chat) == ["aborted"]
+    assert (await results_of(chat))["block"].outcome_unknown
 
 
 async def be_overtaken(shop):
