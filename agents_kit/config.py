@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
 from _kit_core.values import Config
 from agents_kit._decisions import Approver
@@ -16,10 +16,12 @@ from providers_kit import RequestOptions, ThinkingLevel
 
 __all__ = [
     "AgentConfig",
+    "CodexConfig",
     "CompactionConfig",
     "CustomAgentConfig",
     "CustomLoopLimits",
     "CustomToolApproval",
+    "OpenCodeConfig",
     "RepairConfig",
     "ToolSelection",
 ]
@@ -82,10 +84,49 @@ class RepairConfig(Config):
     """How long a tool is first withheld. It doubles each time that the tool fails again."""
 
 
+class _ProgramConfig(Config):
+    """A coding agent that runs as another program. It is started when first needed, unless `url` is set."""
+
+    model: Name | None = None
+    """`"provider/name"`. Without it the program's own login and default model apply."""
+    tool_approval: CustomToolApproval = CustomToolApproval.PER_TOOL
+    env: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
+    """Variables over this process's own, for the program and for the provider's address and key."""
+    settings: dict[str, JsonValue] = Field(default_factory=dict, repr=False, exclude=True)
+    """The program's own settings, laid over its configuration for this agent alone."""
+    request_timeout: PositiveFloat = 60
+    """Seconds that the program has to start, and to acknowledge a request."""
+    stall_timeout: PositiveFloat = 600
+    """The longest silence during a turn."""
+
+
+class CodexConfig(_ProgramConfig):
+    """Codex, through its app server."""
+
+    command: tuple[str, ...] = Field(default=("codex",), min_length=1)
+    url: str | None = Field(default=None, pattern=r"^(wss?|unix)://.", repr=False)
+    """A running app server to attach to, as `ws://HOST:PORT` or `unix://PATH`."""
+    token: str | None = Field(default=None, pattern=r"^[!-~]+$", repr=False, exclude=True)
+    reasoning_effort: ThinkingLevel | None = None
+
+
+class OpenCodeConfig(_ProgramConfig):
+    """OpenCode, through its server."""
+
+    command: tuple[str, ...] = Field(default=("opencode",), min_length=1)
+    url: str | None = Field(default=None, pattern=r"^https?://[^@]+$")
+    """A running server to attach to."""
+    username: str = "opencode"
+    password: str | None = Field(default=None, repr=False, exclude=True)
+
+
+RuntimeConfig = CustomAgentConfig | CodexConfig | OpenCodeConfig
+
+
 class AgentConfig(Config):
     """What every runtime shares."""
 
-    runtime: CustomAgentConfig = Field(default_factory=CustomAgentConfig)
+    runtime: RuntimeConfig = Field(default_factory=CustomAgentConfig)
     name: Name | None = None
     """Unique in a store. Without it a new agent is `"default"`, or goes by its id if that is taken."""
     instructions: str | None = None

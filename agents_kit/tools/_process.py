@@ -25,15 +25,15 @@ def supervised(command: Sequence[str]) -> list[str]:
 
 @asynccontextmanager
 async def running(
-    command: Sequence[str], *, env: Mapping[str, str], cwd: Path, stdin: bool
+    command: Sequence[str], *, env: Mapping[str, str], cwd: Path, stdin: bool, stderr: int = STDOUT
 ) -> AsyncIterator[Process]:
-    """Run a command, with stderr joined to stdout. Leaving the block ends its whole process tree."""
+    """Run a command, by default with stderr joined to stdout. Leaving the block ends its process tree."""
     starting = asyncio.ensure_future(
         asyncio.create_subprocess_exec(
             *supervised(command),
             stdin=PIPE if stdin else DEVNULL,
             stdout=PIPE,
-            stderr=STDOUT,
+            stderr=stderr,
             env=env,
             cwd=cwd,
             start_new_session=True,

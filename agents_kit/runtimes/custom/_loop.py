@@ -1,24 +1,36 @@
 """The one loop. Plain, streamed, resumed, delegated and scheduled runs all go through `Loop.run`."""
 
+from collections.abc import Mapping
+from typing import Protocol
+
 from _kit_core.errors import LimitError, ProtocolError
 from agents_kit._runs.calls import ToolCalls
 from agents_kit._runs.execution import Execution
 from agents_kit._schemas import MismatchError
 from agents_kit.config import CustomAgentConfig
-from agents_kit.journal._context import READ_OUTPUT
 from agents_kit.journal._records import Record, Replied, RunEnded, RunPaused, Said
 from agents_kit.journal._steps import CallModel, Deliver, Finish, RunTools, Step, Wait, next_step
 from agents_kit.journal._views import structured_output
-from agents_kit.runtimes.custom._model_step import ModelStep
+from agents_kit.tools._tool import Tool
 from providers_kit import AssistantMessage, Text, UserMessage
 
 
+class Replier(Protocol):
+    """Where replies come from: a model, or a program that has its own."""
+
+    answer_only: bool
+
+    async def next_reply(self) -> AssistantMessage | None:
+        """A reply to store, or `None` after storing something else."""
+
+
 class Loop:
-    def __init__(self, run: Execution, config: CustomAgentConfig, model: ModelStep) -> None:
+    def __init__(
+        self, run: Execution, config: CustomAgentConfig, model: Replier, tools: Mapping[str, Tool]
+    ) -> None:
         self._run = run
         self._config = config
         self._model = model
-        tools = {READ_OUTPUT: model.read_output, **run.setup.tools} if run.setup.tools else {}
         self._tools = ToolCalls(
             run, tools, config.tool_approval, config.loop_limits.max_parallel_tool_actions
         )

@@ -8,11 +8,10 @@ from agents_kit import events
 from agents_kit._decisions import Allow
 from agents_kit._runs.decisions import new_interaction
 from agents_kit._runs.execution import Execution
-from agents_kit._runs.setup import knowledge_scopes
+from agents_kit._runs.passages import add_passages
 from agents_kit.config import CustomAgentConfig
 from agents_kit.journal._context import READ_OUTPUT, Context, context_of, paired
-from agents_kit.journal._records import Asked, Compacted, Notified, Record, Retrieved, Ruled, Spent
-from agents_kit.knowledge._values import KnowledgePolicy
+from agents_kit.journal._records import Asked, Compacted, Notified, Record, Ruled, Spent
 from agents_kit.runtimes.custom._compaction import Compactor, Reason, with_queue
 from agents_kit.runtimes.custom._read_output import read_output_tool
 from agents_kit.runtimes.custom._request import model_verdict, native_schema, request_options, system_prompt
@@ -82,7 +81,7 @@ class ModelStep:
                 info.model_copy(update={"selector": self._template.model}),
                 True,
             )
-        await self._add_passages()
+        await add_passages(self._run, self._window.passages)
         request = await self._fitted_request()
         try:
             return await self._ask(request)
@@ -116,17 +115,6 @@ class ModelStep:
         elif verdict:
             await run.commit(Ruled(subject=model, effect="allow", by=verdict.by, reason=verdict.reason))
         return True
-
-    async def _add_passages(self) -> None:
-        run, settings = self._run, self._run.setup.settings
-        budget = self._window.passages if settings.knowledge_budget is None else settings.knowledge_budget
-        if not (query := run.state.unsearched) or not budget:
-            return
-        wanted = (settings.knowledge_policy or KnowledgePolicy.DEFAULT).scopes
-        visible = knowledge_scopes(run.core.id, run.setup.workspace.id, run.root.journal.id)
-        scopes = {scope: id for scope, id in visible.items() if scope in wanted}
-        if scopes and (hits := await run.core.knowledge.retrieve(scopes, query, budget_tokens=budget)):
-            await run.commit(Retrieved(hits=tuple(hits)))
 
     async def _fitted_request(self) -> ModelRequest:
         """Make room in the cheapest way that will do: drop old passages, summarise, cut results further."""

@@ -10,6 +10,7 @@ from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._workspace_values import Defaults
 from agents_kit.config import CustomAgentConfig
+from agents_kit.journal._context import READ_OUTPUT
 from agents_kit.journal._records import Record
 from agents_kit.runtimes._protocol import Feature
 from agents_kit.runtimes.custom._compaction import Compactor, count_turns, with_queue
@@ -58,7 +59,8 @@ class CustomRuntime:
 
     async def drive(self, run: Execution) -> None:
         model = ModelStep(run, self._config, self._provider, self._windows, self._model_of(run.setup))
-        await Loop(run, self._config, model).run()
+        tools = {READ_OUTPUT: model.read_output, **run.setup.tools} if run.setup.tools else {}
+        await Loop(run, self._config, model, tools).run()
 
     async def compact(
         self, core: "Core", journal: Journal, setup: Setup, instructions: str | None

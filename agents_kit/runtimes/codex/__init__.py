@@ -1,0 +1,1 @@
+"""Codex as a runtime, through the JSON-RPC of its app server."""

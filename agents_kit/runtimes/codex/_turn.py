@@ -1,0 +1,160 @@
+"""One turn of a Codex thread."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from _kit_core.errors import ContextOverflowError, ProtocolError
+from agents_kit.runtimes.codex._items import Item, as_arguments, call_of, result_in, usage_in
+from agents_kit.runtimes.codex._link import CodexLink, Message, RefusedError
+from agents_kit.runtimes.native._handover import data_url
+from agents_kit.runtimes.native._turn import Call, Ended, Turn
+from providers_kit import Content, Text, ThinkingDelta, ToolCall, ToolMessage
+
+_POLITE_REFUSALS: dict[str, Message] = {
+    "item/permissions/requestApproval": {"permissions": {}},
+    "item/tool/requestUserInput": {"answers": {}},
+    "mcpServer/elicitation/request": {"action": "decline"},
+}
+_WIDENINGS = ("additionalPermissions", "networkApprovalContext", "grantRoot")
+
+
+class CodexTurn(Turn):
+    longest_yield = 30
+    withholds_results = True
+    _link: CodexLink
+
+    def __init__(self, link: CodexLink, thread: str, stall_timeout: float, options: Message) -> None:
+        super().__init__(link, thread, stall_timeout)
+        self._options = options
+        self._id: str | None = None
+        self._announced: dict[str, ToolCall] = {}
+        self._total: object = None
+
+    async def begin(self, content: Sequence[Content]) -> None:
+        self._link.listeners[self.thread] = self.hear
+        parts = [
+            {"type": "text", "text": part.text}
+            if isinstance(part, Text)
+            else {"type": "image", "url": data_url(part)}
+            for part in content
+        ]
+        try:
+            await self._link.request("turn/start", threadId=self.thread, input=parts, **self._options)
+        except RefusedError:
+            self.ended = True
+            raise
+
+    async def allow(self, call: Call) -> None:
+        self._respond(call, decision="accept")
+
+    async def reply(self, call: Call, result: ToolMessage) -> None:
+        if not call.is_ours:
+            self._respond(call, decision="decline")
+            return
+        items = [
+            {"type": "inputText", "text": part.text}
+            if isinstance(part, Text)
+            else {"type": "inputImage", "imageUrl": data_url(part)}
+            for part in result.content
+        ]
+        self._respond(call, success=not result.is_error, contentItems=items)
+
+    def _respond(self, call: Call, **result: Any) -> None:
+        self._link.send(id=call.request, result=result)
+        call.request = None
+
+    async def _interrupt(self) -> None:
+        await self._until(lambda: self._id or self.ended)
+        with suppress(RefusedError):  # It has just ended.
+            await self._link.request("turn/interrupt", threadId=self.thread, turnId=self._id)
+        with suppress(RefusedError):  # An interrupt alone leaves commands running.
+            await self._link.request("thread/backgroundTerminals/clean", threadId=self.thread)
+
+    async def _release(self) -> None:
+        if self._link.listeners.get(self.thread) == self.hear:
+            del self._link.listeners[self.thread]
+            self._link.tell("thread/unsubscribe", threadId=self.thread)
+
+    def _read(self, message: Message) -> None:
+        method, params = message["method"], message["params"]
+        if "id" in message:
+            self._read_request(message)
+        elif method == "turn/started":
+            self._id = params["turn"]["id"]
+        elif method == "turn/completed":
+            self._end(self._ending(params["turn"]))
+        elif (
+            self._id and params.get("turnId") == self._id
+        ):  # A background command reports to an earlier turn.
+            self._read_progress(method, params)
+
+    def _read_progress(self, method: str, params: Message) -> None:
+        match method:
+            case "item/agentMessage/delta":
+                self._write(params["itemId"], params["delta"])
+            case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta":
+                self._steps.append(ThinkingDelta(text=params["delta"]))
+            case "item/started":
+                self._item_started(params["item"])
+            case "item/completed":
+                self._item_completed(params["item"])
+            case "thread/tokenUsage/updated" if params["tokenUsage"]["total"] != self._total:
+                self._total = params["tokenUsage"]["total"]
+                self._step_over(usage_in(params["tokenUsage"]["last"]))
+            case "error" if params["willRetry"]:
+                self._retry(params["error"].get("additionalDetails") or params["error"]["message"])
+
+    def _item_started(self, item: Item) -> None:
+        if (call := call_of(item)) is None:
+            return
+        self._announced[call.id] = call
+        known = self._calls.get(call.id)
+        # Any other item may yet ask for approval, so it is queued when it does, or when it is over.
+        if (item.get("processId") or item["type"] == "mcpToolCall") and (known is None or known.result):
+            self._open(Call(call))
+
+    def _item_completed(self, item: Item) -> None:
+        if item["type"] == "userMessage":
+            self.accepted = True
+        elif item["type"] == "agentMessage":
+            self._complete_text(item["id"], item["text"])
+        elif call := call_of(item):
+            self._close(call, result_in(item))
+
+    def _read_request(self, message: Message) -> None:
+        method, params = message["method"], message["params"]
+        if method == "item/tool/call":
+            given = params["arguments"]
+            malformed = None if isinstance(given, dict) else repr(given)
+            call = ToolCall(
+                id=params["callId"], name=params["tool"], arguments=as_arguments(given), malformed=malformed
+            )
+            self._open(Call(call, message["id"], is_ours=True))
+        elif method in ("item/commandExecution/requestApproval", "item/fileChange/requestApproval"):
+            self._open(Call(self._asked_for(method, params), message["id"]))
+        elif method in _POLITE_REFUSALS:
+            self._link.send(id=message["id"], result=_POLITE_REFUSALS[method])
+        else:
+            self._link.decline(message)
+            raise ProtocolError(
+                f"Codex made the unknown request {method!r:.80}. "
+                "Install the version that docs/runtimes.md names, then call resume()."
+            )
+
+    def _asked_for(self, method: str, params: Message) -> ToolCall:
+        """The call with all that approving it would grant."""
+        if method == "item/fileChange/requestApproval":
+            call, fields = self._announced[params["itemId"]], [*_WIDENINGS]
+        else:
+            call, fields = ToolCall(id=params["itemId"], name="bash"), ["command", "cwd", *_WIDENINGS]
+        given = {name: params[name] for name in fields if params.get(name) is not None}
+        return call.model_copy(update={"arguments": call.arguments | given})
+
+    def _ending(self, turn: Message) -> Ended:
+        if turn["status"] == "completed":
+            return Ended()
+        error = turn.get("error") or {"message": f"the turn was {turn['status']}."}
+        if error.get("codexErrorInfo") == "contextWindowExceeded":
+            return Ended(ContextOverflowError("Codex ran out of context window. Start a new conversation."))
+        return Ended(self._model_failed(error["message"]))

@@ -1,0 +1,1 @@
+"""What the runtimes over another program share. The journal is the truth, and a native thread follows it."""

@@ -1,0 +1,253 @@
+"""A program in the place of the loop's model.
+
+Its calls become replies of one call each, so that they pass the same gate as any other. Each tool of its own
+has a stand-in, which gives the approval if one was asked for and waits for the result.
+"""
+
+import json
+from typing import Any, Protocol, cast
+
+from _kit_core.errors import ProtocolError
+from agents_kit import events
+from agents_kit._decisions import Interaction
+from agents_kit._ids import new_id
+from agents_kit._runs.execution import Execution
+from agents_kit._runs.host import CallHost
+from agents_kit._runs.passages import add_passages
+from agents_kit._runs.setup import Setup
+from agents_kit._store import keys
+from agents_kit._store.documents import encode, load
+from agents_kit.journal._records import Notified, Record, Replied, Spent, ToolFinished, ToolStarted
+from agents_kit.runtimes.native._handover import Binding, turn_input, unseen
+from agents_kit.runtimes.native._link import understanding
+from agents_kit.runtimes.native._session import Session
+from agents_kit.runtimes.native._turn import Call, Ended, Turn
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._invoke import result_message, unknown_outcome
+from agents_kit.tools._tool import Tool, ToolResult, error_result
+from providers_kit import (
+    AssistantMessage,
+    Retrying,
+    Text,
+    TextDelta,
+    Thinking,
+    ThinkingDelta,
+    ToolCall,
+    ToolSpec,
+    Usage,
+)
+from storage_kit import Batch
+
+_PASSAGE_TOKENS = 3000
+
+
+class Program(Protocol):
+    name: str
+
+    def signature(self, setup: Setup) -> str:
+        """Stands for the settings that a thread cannot change."""
+
+    async def open_turn(self, setup: Setup, thread: str | None) -> Turn:
+        """A turn that has not begun: on `thread` if the program can go on with it, else on a new one."""
+
+    async def abandon(self, setup: Setup, thread: str) -> None:
+        """Stop a turn that a lost process may have left running in a server that outlived it."""
+
+
+class Relay:
+    def __init__(self, program: Program, run: Execution) -> None:
+        self.session: Session | None = None
+        self.answer_only = False
+        self.tools = dict(run.setup.tools)
+        self._program = program
+        self._run = run
+        self._key = keys.owned(run.journal.id, "thread")
+        self._thinking: list[str] = []
+        self._started = False
+        self._grant: Interaction | None = None
+        self._started_before = {state.call.id for state in run.state.open_calls if state.started}
+        for state in run.state.open_calls:
+            if state.call.name not in run.state.start.tools:
+                self._stand_in(state.call)
+
+    async def adopt(self, session: Session) -> None:
+        """Go on with the turn that this run left waiting, unless it or the conversation has moved on."""
+        self.session = session
+        stands = session.call_id in self._run.state.calls and not (session.turn.broken or session.turn.ended)
+        if not stands or await self._binding() != session.binding:
+            self.session = None
+            await session.turn.stop()
+
+    async def next_reply(self) -> AssistantMessage | None:
+        session = self.session or await self._begin()
+        await self._answer(session)
+        session.seen = self._run.journal.state.context[-1].position
+        self.tools.update(self._run.setup.tools)  # A stand-in may have had the name of one.
+        self._run.emit(events.TurnStart, model=session.turn.model)
+        step, usage = await self._listen(session.turn)
+        if isinstance(step, Ended):
+            await self._conclude(session, step, usage)
+            return None
+        if usage:
+            self._run.notes.append(Spent(usage=usage))
+        return await self._take_call(session, step)
+
+    async def end_turn(self) -> None:
+        """Stop the turn, and store how far its thread got if that is certain."""
+        session, self.session = self.session, None
+        if session is None:
+            return
+        await session.turn.stop()
+
+        async def plan(batch: Batch) -> list[Record]:
+            if await self._binding() == session.binding:
+                batch.puts[self._key] = encode(session.binding.model_copy(update={"seen": session.seen}))
+            return []
+
+        if session.turn.accepted and session.turn.ended:
+            await self._run.journal.append(plan, refresh=False)
+
+    async def _binding(self) -> Binding | None:
+        stored = await load(self._run.core.store, self._key, Binding)
+        return stored.value if stored else None
+
+    async def _begin(self) -> Session:
+        run, program = self._run, self._program
+        await add_passages(run, _PASSAGE_TOKENS)
+        state, signature, old = run.journal.state, program.signature(run.setup), await self._binding()
+        lost = old is not None and old.seen is None
+        if old and lost:
+            await program.abandon(run.setup, old.thread)
+        with understanding(program.name):
+            turn = await program.open_turn(
+                run.setup, old.thread if old and old.fits(signature, state) else None
+            )
+        seen = old.seen if old and old.thread == turn.thread else None
+        entries = unseen(state, seen)
+        content, left_out = turn_input(entries, after_loss=lost)
+        if (schema := run.setup.settings.output_schema) is not None:
+            content.append(
+                Text(text=f"\n\nAnswer with JSON alone, meeting this schema:\n{json.dumps(schema)}")
+            )
+        binding = Binding(thread=turn.thread, signature=signature, turn=new_id("turn"))
+        grant, self._grant = self._grant, None
+
+        async def plan(batch: Batch) -> list[Record]:
+            batch.puts[self._key] = encode(binding)
+            is_news = left_out or (seen is None and (old or len(entries) > 1))
+            return [self._handover_notice(turn, left_out)] if is_news else []
+
+        try:
+            await run.transact(plan)
+        except BaseException:
+            turn.ended = True
+            await turn.stop()
+            raise
+        self.session = Session(turn, binding, state.context[-1].position, grant=grant)
+        await turn.begin(content)
+        return self.session
+
+    def _handover_notice(self, turn: Turn, left_out: int) -> Notified:
+        text = f"{self._program.name} was given the earlier messages as a transcript."
+        if left_out:
+            text += f" The oldest {left_out} messages did not fit."
+        return Notified(kind="warning", text=text, data={"thread": turn.thread, "left_out": left_out})
+
+    async def _answer(self, session: Session) -> None:
+        """Tell the program what came of the call that it waits on."""
+        call, session.current = session.current, None
+        if call and call.request is not None:
+            result = self._run.state.calls[session.call_id].result
+            assert result
+            await session.turn.reply(call, result)
+
+    async def _listen(self, turn: Turn) -> tuple[Call | Ended, Usage | None]:
+        """Pass on what the model writes, up to its next call or its end."""
+        run, usage, settled = self._run, None, 0
+        self._started = False
+        while not isinstance(step := await turn.next_step(), Call | Ended):
+            if isinstance(step, Usage):
+                run.notes += [Spent(usage=usage)] if usage else []
+                usage, settled = step, len(run.partial_text)
+            elif isinstance(step, Retrying):
+                del run.partial_text[settled:]
+                self._thinking.clear()
+                run.emit(
+                    events.Retry, attempt=step.attempt, delay=step.delay, reason=run.core.redact(step.reason)
+                )
+            else:
+                self._pass_on(step)
+        return step, usage
+
+    def _pass_on(self, delta: TextDelta | ThinkingDelta) -> None:
+        self._start_message()
+        if isinstance(delta, TextDelta):
+            self._run.partial_text.append(delta.text)
+            self._run.emit(events.TextDelta, text=delta.text)
+        else:
+            self._thinking.append(delta.text)
+            self._run.emit(events.ThinkingDelta, text=delta.text)
+
+    def _start_message(self) -> None:
+        if not self._started:
+            self._started = True
+            self._run.emit(events.MessageStart)
+
+    def _message(self, turn: Turn, *calls: ToolCall, **fields: Any) -> AssistantMessage:
+        self._start_message()
+        thinking, text = "".join(self._thinking), "".join(self._run.partial_text)
+        self._thinking.clear()
+        parts = [part for part in (Thinking(text=thinking), Text(text=text)) if part.text]
+        return AssistantMessage(content=(*parts, *calls), model=turn.model, **fields)
+
+    async def _conclude(self, session: Session, ending: Ended, usage: Usage | None) -> None:
+        run = self._run
+        if ending.error or not "".join(run.partial_text).strip():
+            run.notes += [Spent(usage=usage)] if usage else []
+            raise ending.error or ProtocolError(
+                f"{self._program.name} ended its turn without an answer. Call resume() to try again."
+            )
+        reply = self._message(session.turn, usage=usage, stop_reason="length" if ending.cut_off else "stop")
+        await run.commit(Replied(message=reply))
+        run.partial_text.clear()
+        session.seen = run.state.reply_position
+        await self.end_turn()
+
+    async def _take_call(self, session: Session, step: Call) -> AssistantMessage | None:
+        run, call = self._run, step.call
+        if call.id in run.journal.state.call_ids:
+            call = call.model_copy(update={"id": new_id("call")})
+        session.current, session.call_id = step, call.id
+        reply = self._message(session.turn, call, stop_reason="tool_use")
+        if not step.is_ours:
+            self._stand_in(call)
+            session.spend_grant(step)
+        if step.request is not None and not step.allowed_by:
+            return reply  # The gate decides.
+        if refusal := step.refusal or (step.result if step.is_ours else None):
+            await run.commit(Replied(message=reply), ToolFinished(result=result_message(call, refusal)))
+        else:
+            start = ToolStarted(call_id=call.id, idempotent=True, allowed_by=step.allowed_by)
+            await run.commit(Replied(message=reply), start)
+            run.unlaunched.add(call.id)  # So the loop goes straight to the stand-in.
+        run.partial_text.clear()
+        return None
+
+    def _stand_in(self, call: ToolCall) -> None:
+        """Running it again only goes on waiting for the same result, which makes it idempotent."""
+        spec = ToolSpec(name=call.name, parameters={})
+        self.tools[call.name] = Tool(
+            spec=spec, run=self._see_through, check=bool, approval=True, idempotent=True
+        )
+
+    async def _see_through(self, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
+        if self.session:
+            return await self.session.outcome(cast(CallHost, context._host))
+        if context.call_id in self._started_before:
+            return unknown_outcome(f"its turn in {self._program.name} was lost after the tool had started")
+        approval = self._run.state.calls[context.call_id].approval
+        self._grant = approval.interaction if approval else None
+        return error_result(
+            "The call was approved but did not run, because its turn was lost while it waited. "
+            "Make the call again with exactly the same arguments, and it will run."
+        )

@@ -1,0 +1,1 @@
+"""OpenCode as a runtime, through the HTTP API of its server."""
