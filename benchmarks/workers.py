@@ -26,7 +26,8 @@ PATIENCE = 120
 
 class Fleet:
     def __init__(self, url: str, ledger: Path, size: int) -> None:
-        self._command = [sys.executable, Path(__file__).with_name("workers_workload.py"), url, ledger]
+        workload = Path(__file__).with_name("workers_workload.py")
+        self._command = [sys.executable, str(workload), url, str(ledger)]
         self._workers = [subprocess.Popen(self._command) for _ in range(size)]
         self.died = 0
         """Workers that ended without being told to."""

@@ -7,10 +7,11 @@ import asyncio
 import random
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from agents_kit import open_agent
+from agents_kit import Agent, IntegrationError, open_agent
 from providers_kit import ModelRequest
 from providers_kit.testing import ScriptedModel, call
 
@@ -23,6 +24,16 @@ async def answer(request: ModelRequest) -> Any:
     return call("charge", order=last.text) if last.role == "user" and last.text != "tick" else "done"
 
 
+async def open_when_up(url: str, charge: Callable[..., Any]) -> Agent:
+    """Opening fails at once while the server is away. In production, a supervisor starts the worker again."""
+    while True:
+        model = ScriptedModel.from_function(answer)
+        try:
+            return await open_agent(url, provider=model, tools=[charge], prompt_limit=SLOTS)
+        except IntegrationError:
+            await asyncio.sleep(0.2)
+
+
 async def work(url: str, ledger: Path) -> None:
     async def charge(order: str) -> str:
         """Charge an order. Doing so twice is the fault that the benchmark looks for."""
@@ -32,8 +43,7 @@ async def work(url: str, ledger: Path) -> None:
         await asyncio.sleep(random.uniform(0, 0.2))
         return "charged"
 
-    model = ScriptedModel.from_function(answer)
-    async with open_agent(url, provider=model, tools=[charge], prompt_limit=SLOTS) as agent:
+    async with await open_when_up(url, charge) as agent:
         working = asyncio.create_task(agent.work())
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, working.cancel)
         await asyncio.wait([working])

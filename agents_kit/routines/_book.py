@@ -28,6 +28,7 @@ class Timer(Value):
     at: float
     check: int | None = None
     """The number of a heartbeat run whose verdict is awaited. Without it the routine itself is due."""
+    run_id: str | None = None
 
     def key(self, agent_id: str) -> str:
         return keys.timer(agent_id, self.at, f"{self.workspace_id}/{self.routine}/{self.check or ''}")

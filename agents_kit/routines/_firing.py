@@ -197,8 +197,13 @@ class _Firing:
         if self.event_key:
             batch.puts[self.event_key] = encode(run)
         if run.run_id and isinstance(info.action, Heartbeat):
-            at = self._now + FIRST_LOOK
-            timer = Timer(workspace_id=book.workspace_id, routine=self._routine, at=at, check=run.number)
+            timer = Timer(
+                workspace_id=book.workspace_id,
+                routine=self._routine,
+                at=self._now + FIRST_LOOK,
+                check=run.number,
+                run_id=run.run_id,
+            )
             batch.puts[timer.key(self._core.id)] = encode(timer)
 
     def _outcome(self, **fields: Any) -> RoutineRun:

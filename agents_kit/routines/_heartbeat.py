@@ -58,7 +58,8 @@ async def conclude_check(book: RoutineBook, timer: Timer, claim: Batch, now: flo
     store = book.core.store
     routine = await book.find(timer.routine)
     stored = await load(store, book.run_key(timer.routine, timer.check), RoutineRun)
-    if routine is None or stored is None or stored.value.status != "queued":
+    # After a deletion, the number may belong to a new routine of the same name.
+    if not routine or not stored or stored.value.run_id != timer.run_id or stored.value.status != "queued":
         return await commit(store, claim)
     [run] = await book.with_outcomes([stored.value])
     if run.status in _UNFINISHED:

@@ -189,3 +189,25 @@ async def test_the_mcp_server_of_a_withheld_tool_is_restarted(node, tmp_path):
     await (await idle.shop.conversation("chat")).prompt("call hang")
     await until(lambda: len(starts.read_text().split()) == 2)
     assert [problem.tool for problem in await idle.agent.diagnose()] == ["hang"]
+
+
+async def test_runs_that_keep_losing_their_process_are_resumed_one_at_a_time(node, store):
+    async def nobody_lives(owner):
+        return False
+
+    store.is_held = nobody_lives
+    hanging = Door(idempotent=True)
+    first = await node(tools=[hanging.tool], work=False)
+    chats = [await first.shop.new_conversation() for _ in range(2)]
+    for chat in chats:
+        await chat.start("call hold")
+    for _ in range(2):
+        await (await node(tools=[hanging.tool], work=False)).agent.repair()
+    door = Door(idempotent=True)
+    worker = await node(tools=[door.tool])
+    await door.entered.wait()
+    await store.rounds("unsettled/")
+    assert [problem.failures for problem in await worker.agent.diagnose()] == [3]
+    door.opened.set()
+    for chat in chats:
+        await runs_reach(chat, "completed")
