@@ -27,6 +27,7 @@ async def whole_set(agent):
     return word, len(hits)
 
 
+@pytest.mark.timeout(600)  # Four processes each import LanceDB, which is slow on a loaded machine.
 async def test_processes_take_turns_and_a_killed_one_loses_little(agent, embedder, tmp_path):
     async with writers(4, tmp_path / "agent") as others:
         embedded = await asyncio.gather(*(other.ingest(50, "first") for other in others))
@@ -39,6 +40,7 @@ async def test_processes_take_turns_and_a_killed_one_loses_little(agent, embedde
         )
         while not racing.done():
             assert await whole_set(agent) in sizes.items()
+            await asyncio.wait([racing], timeout=0.02)
         assert await racing == [140, 150, 160, 170]
 
         before = await whole_set(agent)
