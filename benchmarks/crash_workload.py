@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import multiprocessing
 import os
 import random
 import secrets
@@ -114,12 +115,13 @@ async def advance(site: Site, chat: Conversation, *, begin: bool = True) -> None
 
 
 async def compete(site: Site, round: int, ready: Any) -> None:
-    """Work on the conversations of a round until killed."""
+    """Work on the conversations of a round until killed, or until the benchmark is."""
     async with site.agent() as agent:
         workspace = await agent.workspace("shop")
         chats = [await workspace.conversation(f"{round}-{number}") for number in range(CONTESTED)]
         ready.send(True)
-        while True:
+        driver = multiprocessing.parent_process()
+        while driver and driver.is_alive():
             try:
                 await advance(site, random.choice(chats))
             except (BusyError, ConflictError):

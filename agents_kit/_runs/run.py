@@ -52,7 +52,7 @@ class Run(Generic[T]):
                 return response
             self._core.lifecycle.require_open()
             run = await find_run(self._core, self._journal, self._id)
-            if execution := run and self._core.runs.execution_of(self._journal, run):
+            if execution := self._core.runs.execution_of(self._journal, run) if run else None:
                 continue
             if run and not await self._core.runs.is_live(self._journal, run):
                 # An owner that has just left may have stored the end first.
