@@ -17,11 +17,11 @@ SandboxMode = Literal["read_only", "workspace_write", "full_access"]
 MAX_NAME_LENGTH = 512
 
 
-def _checked_name(name: str) -> str:
-    if not name.strip() or len(name) > MAX_NAME_LENGTH:
-        raise ValueError(f"give a name of 1 to {MAX_NAME_LENGTH} characters that is not blank")
-    name.encode()  # A lone surrogate raises a ValueError here.
-    return name
+def checked_text(text: str, noun: str, longest: int) -> str:
+    if not text.strip() or len(text) > longest:
+        raise ValueError(f"give a {noun} of 1 to {longest:,} characters that is not blank")
+    text.encode()  # A lone surrogate raises a ValueError here.
+    return text
 
 
 def _absolute(path: Path) -> Path:
@@ -30,7 +30,7 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.expanduser().absolute()))
 
 
-Name = Annotated[str, AfterValidator(_checked_name)]
+Name = Annotated[str, AfterValidator(lambda name: checked_text(name, "name", MAX_NAME_LENGTH))]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 

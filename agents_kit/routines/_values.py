@@ -6,20 +6,11 @@ from pydantic import AfterValidator, Field, PositiveFloat
 
 from _kit_core.values import Value
 from agents_kit._run_values import RunStatus
-from agents_kit._workspace_values import Name
+from agents_kit._workspace_values import Name, checked_text
 from agents_kit.routines._triggers import Positional, Trigger
 
 MAX_TEXT_CHARACTERS = 100_000
-
-
-def _checked_text(text: str) -> str:
-    if not text.strip() or len(text) > MAX_TEXT_CHARACTERS:
-        raise ValueError(f"give a text of 1 to {MAX_TEXT_CHARACTERS:,} characters that is not blank")
-    text.encode()  # A lone surrogate raises a ValueError here.
-    return text
-
-
-_Text = Annotated[str, AfterValidator(_checked_text)]
+_Text = Annotated[str, AfterValidator(lambda text: checked_text(text, "text", MAX_TEXT_CHARACTERS))]
 
 
 class Prompt(Positional):
