@@ -9,7 +9,19 @@ from agents_kit._agent_storage import AgentStorage
 from agents_kit._conversation_values import ConversationInfo
 from agents_kit._core import Core
 from agents_kit._display import parts
-from agents_kit._display.html import MAX_ROWS, Html, badge, card, code, excerpt, moment, note, row, table
+from agents_kit._display.html import (
+    MAX_ROWS,
+    Html,
+    badge,
+    card,
+    code,
+    excerpt,
+    moment,
+    note,
+    row,
+    spaced,
+    table,
+)
 from agents_kit._display.transcript import conversation_html, read_recent, traces_known
 from agents_kit._handles.base import ConversationHandle, Handle
 from agents_kit._reports import wording
@@ -44,14 +56,11 @@ async def current_html(handle: Handle) -> Html:
         await handle._state()
         traces = await traces_of(core.store, await read_recent(core.store, handle._journal.head))
         return conversation_html(handle._journal.info, traces, note(not traces and "No messages yet."))
-    sources = await core.knowledge.list_sources(handle.id, None)
-    passages = wording.count(sum(source.passages for source in sources), "passage")
-    knowledge = note(sources and f"Knowledge: {wording.count(len(sources), 'source')}, {passages}")
+    # What the next lines of a cell are likeliest to change is read first.
     if not handle._ids:
+        workspaces = await load_all(core.store, keys.workspace(core.id), WorkspaceInfo)
         name = (await AgentStorage(core.store).agent_info(core.id)).name
-        return _agent(
-            core, name, await load_all(core.store, keys.workspace(core.id), WorkspaceInfo), knowledge
-        )
+        return _agent(core, name, workspaces, await _knowledge(handle))
     info = (await load_workspace(core.store, core.id, handle.id)).value
     conversations = await load_all(core.store, keys.conversation(info.id), ConversationInfo)
     statuses: dict[str, str] = {
@@ -61,13 +70,19 @@ async def current_html(handle: Handle) -> Html:
         for run in await open_runs(core)
         if run.workspace_id == info.id
     }
-    return _workspace(info, conversations, statuses, knowledge)
+    return _workspace(info, conversations, statuses, await _knowledge(handle))
+
+
+async def _knowledge(handle: Handle) -> Html:
+    sources = await handle._core.knowledge.list_sources(handle.id, None)
+    passages = wording.count(sum(source.passages for source in sources), "passage")
+    return note(sources and f"Knowledge: {wording.count(len(sources), 'source')}, {passages}")
 
 
 def _agent(core: Core, name: str | None, workspaces: Sequence[WorkspaceInfo], closing: Html) -> Html:
-    tools = [code(item.name if isinstance(item, Tool) else type(item).__name__) for item in core.tools]
+    tools = ", ".join(item.name if isinstance(item, Tool) else type(item).__name__ for item in core.tools)
     rows = (
-        (item.name, item.revision, item.context.cwd and item.context.sandbox)
+        (item.name, item.revision, item.context.sandbox if item.context.cwd else "none")
         for item in workspaces[:MAX_ROWS]
     )
     return card(
@@ -75,8 +90,8 @@ def _agent(core: Core, name: str | None, workspaces: Sequence[WorkspaceInfo], cl
         name,
         core.lifecycle.state,
         row("Model:", code(model)) if (model := core.runtime.defaults.model) else None,
-        row("Tools:", *tools) if tools else None,
-        table(("Workspace", "Revision", "Sandbox"), rows),
+        row("Tools:", code(tools)) if tools else None,
+        table(("Workspace", "Revision", "Files"), rows),
         parts.left_out(len(workspaces)),
         closing,
     )
@@ -92,7 +107,7 @@ def _workspace(
         (
             item.name,
             moment(item.created_at),
-            row(
+            spaced(
                 item.title,
                 item.forked_from and f"forked from {names.get(item.forked_from, 'another')}",
                 badge(statuses[item.id]) if item.id in statuses else None,

@@ -59,9 +59,12 @@ def card(kind: str, title: str | None, status: str | None, *parts: object) -> Ht
     return Html(f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{join(heading, *parts)}</div>')
 
 
+def spaced(*parts: object) -> Html:
+    return join(*(join(tag("span", "margin-right:.3em", part), " ") for part in parts if part))
+
+
 def row(*parts: object) -> Html:
-    spaced = (join(tag("span", "margin-right:.3em", part), " ") for part in parts if part)
-    return tag("div", "margin:.2em 0;overflow-wrap:anywhere", *spaced)
+    return tag("div", "margin:.2em 0;overflow-wrap:anywhere", spaced(*parts))
 
 
 def panel(tone: Tone, *parts: object) -> Html:

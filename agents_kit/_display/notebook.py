@@ -29,6 +29,8 @@ class RecallingJournal(Journal):
     """Keeps the records of its latest runs."""
 
     recent: list[Placed] | None = None
+    own_records = 0
+    """How many records this agent has appended."""
 
     async def _catch_up(self) -> None:
         await super()._catch_up()
@@ -36,6 +38,7 @@ class RecallingJournal(Journal):
             await self._recall()
 
     async def _apply(self, placed: Placed, *, own: bool) -> None:
+        self.own_records += own
         await super()._apply(placed, own=own)
         if isinstance(placed.record, Branched):
             await self._recall()

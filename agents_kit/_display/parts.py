@@ -51,7 +51,7 @@ def called(call: Call) -> Html:
         tone_of(call.status),
         row(signature(state.call.name, state.call.arguments), badge(call.status)),
         excerpt(state.result.text) if state.result else None,
-        note(*map(wording.describe_decision, call.decisions), call.seconds and f"{call.seconds:.3g} s"),
+        note(*wording.describe_rulings(call.decisions), call.seconds and f"{call.seconds:.3g} s"),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable
 from _kit_core.errors import InvalidInputError, KitError
 from _kit_core.extras import needs_extra
 from agents_kit import events
+from agents_kit._conversation_values import AuditEntry
 from agents_kit._display import parts
 from agents_kit._display.html import Html, badge, card, excerpt, join, note, panel, prose, row, tone_of
 from agents_kit._display.values import outcome
@@ -57,7 +58,7 @@ class _View:
         self._blocks: dict[object, Html] = {}
         """What is stored already, in order. A call's block is replaced as it goes on."""
         self._calls: dict[str, ToolCall] = {}
-        self._rulings: dict[str | None, list[str]] = {}
+        self._rulings: dict[str | None, list[AuditEntry]] = {}
         self._text = self._thinking = self._answer = ""
 
     def bundle(self) -> dict[str, str]:
@@ -86,7 +87,7 @@ class _View:
     def _take_of_call(self, event: events.Event) -> None:
         match event:
             case events.Audit(entry=entry):
-                self._rulings.setdefault(entry.call_id, []).append(wording.describe_decision(entry))
+                self._rulings.setdefault(entry.call_id, []).append(entry)
             case events.ToolStart(call=call):
                 self._calls[call.id] = call
                 self._show_call(call.id, "running")
@@ -112,12 +113,15 @@ class _View:
     def _status_of(self, result: ToolMessage) -> str:
         if result.outcome_unknown:
             return "outcome_unknown"
-        denied = any(text.startswith("denied") for text in self._rulings.get(result.call_id, ()))
+        denied = any(entry.decision in ("deny", "dismiss") for entry in self._rulings.get(result.call_id, ()))
         return "denied" if denied else "failed" if result.is_error else "completed"
 
     def _show_call(self, id: str, status: str, text: str = "") -> None:
         if call := self._calls.get(id):
             heading = row(parts.signature(call.name, call.arguments), badge(status))
             self._blocks[id] = panel(
-                tone_of(status), heading, excerpt(text), note(*self._rulings.get(id, ()))
+                tone_of(status),
+                heading,
+                excerpt(text),
+                note(*wording.describe_rulings(self._rulings.get(id, ()))),
             )

@@ -8,9 +8,9 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from _kit_core.errors import KitError
+from _kit_core.errors import ClosedError, KitError
 from agents_kit._display.handles import current_html, known_html
-from agents_kit._handles.base import Handle
+from agents_kit._handles.base import ConversationHandle, Handle
 
 
 def display_handle(handle: Handle) -> None:
@@ -22,15 +22,19 @@ def display_handle(handle: Handle) -> None:
     if live:
         # In an empty context the update goes out under whichever cell is running then. A program that
         # executes a notebook, unlike a browser, listens to no other.
-        contextvars.Context().run(handle._core.runs.spawn, _update(shell, output, handle, bundle), "display")
+        update = _update(shell, output, handle, bundle, _own_records(handle))
+        contextvars.Context().run(handle._core.runs.spawn, update, "display")
 
 
-async def _update(shell: Any, output: Any, handle: Handle, shown: dict[str, str]) -> None:
+async def _update(shell: Any, output: Any, handle: Handle, shown: dict[str, str], own_records: int) -> None:
     try:
         html = await current_html(handle)
+    except ClosedError:
+        return
     except KitError as error:
         html = known_html(handle, f"This may be out of date. {error}")
-    if html == shown["text/html"]:
+    # A cell that shows a conversation and then changes it means to show it as it was.
+    if html == shown["text/html"] or _own_records(handle) != own_records:
         return
 
     def send() -> None:
@@ -42,6 +46,10 @@ async def _update(shell: Any, output: Any, handle: Handle, shown: dict[str, str]
 
     send()
     shell.events.register("pre_run_cell", send_again)
+
+
+def _own_records(handle: Handle) -> int:
+    return getattr(handle._journal, "own_records", 0) if isinstance(handle, ConversationHandle) else 0
 
 
 def _loop_is_running() -> bool:

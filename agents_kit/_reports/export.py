@@ -51,8 +51,8 @@ def _run(trace: Trace, parser: MarkdownIt) -> Iterator[str]:
 def _call(call: Call) -> Iterator[str]:
     yield f"### Tool call: {call.status.replace('_', ' ')}"
     yield _fenced(wording.describe_call(call.state.call.name, call.state.call.arguments))
-    if call.decisions:
-        yield _list(map(wording.describe_decision, call.decisions))
+    if rulings := wording.describe_rulings(call.decisions):
+        yield _list(rulings)
     if call.state.result:
         yield _fenced(call.state.result.text)
 

@@ -46,7 +46,9 @@ class Call:
     @property
     def seconds(self) -> float | None:
         start, end = self.state.started_at, self.state.ended_at
-        return None if start is None or end is None else round(end - start, 3)
+        if start is None or end is None or self.status == "outcome_unknown":
+            return None
+        return round(end - start, 3)
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """Phrases that the Markdown export and the HTML displays share."""
 
 import json
+from collections.abc import Iterable
 
 from agents_kit._conversation_values import AuditEntry
 from agents_kit.knowledge._values import KnowledgeHit
@@ -27,6 +28,11 @@ def describe_usage(usage: Usage) -> str:
 def describe_decision(entry: AuditEntry) -> str:
     reason = f": {entry.reason}" if entry.reason and entry.decision != "escalate" else ""
     return f"{_VERBS[entry.decision]} {entry.by}{reason}"
+
+
+def describe_rulings(entries: Iterable[AuditEntry]) -> list[str]:
+    """The decisions on a call that a person or a rule made. The defaults go without saying."""
+    return [describe_decision(entry) for entry in entries if entry.by != "default"]
 
 
 def describe_source(hit: KnowledgeHit) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
@@ -158,6 +159,7 @@ def _find_files(source: str) -> tuple[Path, Path]:
 
 def _from_hub(model: str) -> tuple[Path, Path]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    warnings.filterwarnings("ignore", "IProgress not found")  # In Jupyter, tqdm asks for ipywidgets.
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     def fetch(file: str) -> Path:
