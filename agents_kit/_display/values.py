@@ -77,11 +77,10 @@ def list_html(items: Sequence[object]) -> Html | None:
 
 def report_html(report: IngestReport) -> Html:
     outcomes = [(badge(name), f"{len(ids):,}", excerpt(", ".join(ids))) for name, ids in report if ids]
-    failures = [
-        panel("bad", row(tag("b", "", id), cause)) for id, cause in [*report.failed.items()][:MAX_ROWS]
-    ]
+    troubles = [*(report.failed | report.warnings).items()]
+    failures = [panel("bad", row(tag("b", "", id), cause)) for id, cause in troubles[:MAX_ROWS]]
     summary = table(("Outcome", "Count", "Sources"), outcomes, numeric=[1]) or note("No sources.")
-    return card("Ingest", None, None, summary, *failures, parts.left_out(len(report.failed)))
+    return card("Ingest", None, None, summary, *failures, parts.left_out(len(troubles)))
 
 
 def arrow_html(result: "pyarrow.Table") -> Html:

@@ -42,6 +42,7 @@ class Ingest:
         self._stored: dict[str, SourceRecord] = {}
         self._unchanged: list[str] = []
         self._unreadable: dict[str, str] = {}
+        self._warnings: dict[str, str] = {}
         self._total = self._staged_sources = self._staged_passages = 0
 
     async def update(self, inputs: list[Input], *, replace: bool) -> IngestReport:
@@ -121,6 +122,8 @@ class Ingest:
         if not (prepared := prepare(document, record, self._embedding)).chunks:
             self._unreadable[source.source_id] = "It has no text. Leave it out, or give it some."
             return None
+        if document.warning:
+            self._warnings[source.source_id] = document.warning
         return prepared
 
     def _prepare_again(self, record: SourceRecord, text: bytes) -> Prepared:
@@ -142,6 +145,7 @@ class Ingest:
             unchanged=self._unchanged,
             removed=removed,
             failed=self._unreadable | failed,
+            warnings={id: warning for id, warning in self._warnings.items() if id not in failed},
         )
 
     def _advance(self, sources: int, passages: int) -> None:

@@ -59,10 +59,13 @@ class IngestReport(Value):
     removed: list[str] = Field(default_factory=list)
     failed: dict[str, str] = Field(default_factory=dict)
     """The cause for each source that was not taken. Its earlier version, if there is one, stays."""
+    warnings: dict[str, str] = Field(default_factory=dict)
+    """What was left out of a source that was added or updated, such as a PDF's scanned pages."""
 
     def __str__(self) -> str:
-        counts = ", ".join(f"{len(ids)} {outcome}" for outcome, ids in self)
-        return "\n".join([counts, *(f"  {source_id}: {cause}" for source_id, cause in self.failed.items())])
+        counts = ", ".join(f"{len(ids)} {outcome}" for outcome, ids in self if outcome != "warnings")
+        troubles = self.failed | self.warnings
+        return "\n".join([counts, *(f"  {source_id}: {cause}" for source_id, cause in troubles.items())])
 
     def _repr_html_(self) -> str:
         from agents_kit._display.values import report_html

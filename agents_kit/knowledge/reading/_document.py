@@ -28,3 +28,5 @@ class Document(Value):
 
     blocks: tuple[Block, ...]
     title: str | None = None
+    warning: str | None = None
+    """What part of the source could not be read."""

@@ -34,21 +34,31 @@ def read_pdf(data: bytes) -> Document:
     size = 0
     with _PDFIUM, closing(_open(data)) as pdf:
         title = pdf.get_metadata_value("Title").strip()
-        is_scan = True
+        scanned: list[int] = []
+        has_text = False
         for index in range(len(pdf)):
             with closing(pdf[index]) as page:
                 found = [*page_blocks(_words(page), f"page {index + 1}"), *_annotations(page, index + 1)]
                 characters = sum(len(block.text) for block in found)
-                is_scan = is_scan and (not characters or (characters < _STAMP_CHARACTERS and _is_image(page)))
+                if characters < _STAMP_CHARACTERS and _is_image(page):
+                    scanned.append(index + 1)
+                elif characters:
+                    has_text = True
             size += characters
             check_text_size(size)
             blocks += found
-    if is_scan:
+    if not has_text:
         raise UnsupportedError(
             "The PDF has no text: it is blank or a scan. Add a text layer with an OCR tool."
         )
     _check_legible(blocks)
-    return Document(blocks=tuple(blocks), title=None if _PLACEHOLDER_TITLE.search(title) else title or None)
+    title = "" if _PLACEHOLDER_TITLE.search(title) else title
+    return Document(blocks=tuple(blocks), title=title or None, warning=_unread(scanned))
+
+
+def _unread(scanned: list[int]) -> str | None:
+    pages = ", ".join(map(str, scanned[:20])) + (", ..." if len(scanned) > 20 else "")
+    return f"Scanned pages were not read ({pages}). Add a text layer with an OCR tool." if scanned else None
 
 
 def _open(data: bytes) -> Any:

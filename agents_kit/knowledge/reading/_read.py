@@ -119,7 +119,7 @@ def _finished(document: Document) -> Document:
         raise InvalidInputError("The file has no text. If its words are in pictures, use an OCR tool.")
     first_heading = blocks[0].text if blocks[0].kind == "heading" else ""
     title = " ".join(_normalised(document.title or first_heading).split())[:200]
-    return Document(blocks=blocks, title=title or None)
+    return Document(blocks=blocks, title=title or None, warning=document.warning)
 
 
 def _merged(blocks: Iterable[Block]) -> Iterator[Block]:

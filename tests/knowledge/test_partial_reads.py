@@ -1,0 +1,18 @@
+from agents_kit import KnowledgeSource, open_agent
+from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, drawn, pdf
+
+
+async def test_the_scanned_pages_of_a_pdf_with_text_are_reported(tmp_path):
+    page = drawn((72, 700, "Refunds take thirty days"))
+    sources = [
+        KnowledgeSource(source_id="mixed.pdf", data=pdf(page, FULL_PAGE_IMAGE, b"", FULL_PAGE_IMAGE)),
+        KnowledgeSource(source_id="whole.pdf", data=pdf(page, b"")),
+    ]
+    async with open_agent(tmp_path, embedder=None) as agent:
+        report = await agent.ingest_knowledge(sources)
+    assert (report.added, report.failed, list(report.warnings)) == (
+        ["mixed.pdf", "whole.pdf"],
+        {},
+        ["mixed.pdf"],
+    )
+    assert "mixed.pdf: Scanned pages were not read (2, 4)." in str(report)
