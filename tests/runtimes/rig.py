@@ -28,12 +28,24 @@ model_catalog_lookup = false
 OPENCODE_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE")
 
 
+def private_env(home, dead_end):
+    """Whatever a program might fetch by itself is sent to `dead_end`, a server that has none of it."""
+    return {
+        "HOME": str(home),
+        "CODEX_HOME": str(home / ".codex"),
+        **{f"XDG_{kind}_HOME": str(home / kind) for kind in ("CONFIG", "DATA", "CACHE", "STATE")},
+        **{f"OPENCODE_DISABLE_{name}": "1" for name in OPENCODE_OFF},
+        **dict.fromkeys(("HTTPS_PROXY", "https_proxy", "npm_config_registry"), dead_end),
+    }
+
+
 class Rig:
     """A step is a text, a list of (tool, arguments), a `Stall`, or an HTTP status."""
 
     def __init__(self, runtime, home):
         self.runtime, self.home = runtime, home
         self.steps, self.heard, self.keys = deque(), [], set()
+        self.defaults = {}
         self._ids = itertools.count()
 
     async def __aenter__(self):
@@ -53,16 +65,13 @@ class Rig:
 
     @property
     def env(self):
-        """Whatever a program might fetch by itself is sent to this server, which has none of it."""
-        return {
-            "HOME": str(self.home),
-            "CODEX_HOME": str(self.home / ".codex"),
-            **{f"XDG_{kind}_HOME": str(self.home / kind) for kind in ("CONFIG", "DATA", "CACHE", "STATE")},
-            **{f"OPENCODE_DISABLE_{name}": "1" for name in OPENCODE_OFF},
-            **dict.fromkeys(("HTTPS_PROXY", "https_proxy", "npm_config_registry"), self.url),
-            "OPENAI_BASE_URL": f"{self.url}/v1",
-            "OPENAI_API_KEY": KEY,
-        }
+        return private_env(self.home, self.url) | {"OPENAI_BASE_URL": f"{self.url}/v1", "OPENAI_API_KEY": KEY}
+
+    @property
+    def opencode_settings(self):
+        """What the user of an OpenCode would write to make this server its default model."""
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{self.url}/v1"}}
+        return {"provider": {"own": provider | {"models": {"own": {}}}}, "model": "own/own"}
 
     def config(self, **fields):
         kind = {"codex": CodexConfig, "opencode": OpenCodeConfig}[self.runtime]
@@ -70,7 +79,9 @@ class Rig:
 
     def open(self, location, **settings):
         if self.runtime != "custom":
-            return open_agent(location, **{"model": MODEL, "runtime": self.config(), **settings})
+            return open_agent(
+                location, **{"model": MODEL, "runtime": self.config(), **self.defaults, **settings}
+            )
         provider = Provider.from_config(
             ProviderConfig(kind=OpenAIConfig(base_url=f"{self.url}/v1", api_key=KEY))
         )

@@ -1,10 +1,37 @@
+import json
+import os
+import socket
+import subprocess
+
 import pytest
 
 from agents_kit.testing import RuntimeConformance
+from agents_kit.tools._process import supervised
+from tests.runtimes.rig import private_env
 
 LIVE = [pytest.param(name, marks=pytest.mark.live) for name in ("codex", "opencode")]
+# OpenCode takes seconds to start, so only these tests start their own. The others attach to one.
+OWN_OPENCODE = ("restart", "denied", "partial_text", "listed")
+
+
+@pytest.fixture(scope="module")
+def running_opencode(tmp_path_factory):
+    home = tmp_path_factory.mktemp("opencode")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        env = private_env(home, f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        env = os.environ | env | {"OPENCODE_SERVER_PASSWORD": "a-password"}
+        command = supervised(["opencode", "serve", "--port", "0"])
+        with subprocess.Popen(command, env=env, cwd=home, stdout=subprocess.PIPE, text=True) as process:
+            yield next(line for line in process.stdout if "listening on" in line).split()[-1]
+            process.terminate()
 
 
 @pytest.mark.parametrize("runtime", ["custom", *LIVE])
 class TestRuntime(RuntimeConformance):
-    pass
+    @pytest.fixture(autouse=True)
+    def attach(self, request, rig, tmp_path):
+        if rig.runtime == "opencode" and not any(word in request.node.name for word in OWN_OPENCODE):
+            (tmp_path / "opencode.json").write_text(json.dumps(rig.opencode_settings))
+            config = rig.config(url=request.getfixturevalue("running_opencode"), password="a-password")
+            rig.defaults = {"runtime": config, "model": None}

@@ -106,6 +106,15 @@ async def test_the_sandbox_holds_until_a_way_out_is_approved(rig, tmp_path):
 
 
 @codex
+async def test_a_workspace_without_roots_runs_no_command(rig, tmp_path):
+    rig.will_run("echo $((6 * 707))")
+    rig.will_say("Done.")
+    async with rig.open(tmp_path, embedder=None) as agent:
+        await (await chat_in(agent)).prompt("Work.")
+    assert "No execution environment" in rig.heard[1]
+
+
+@codex
 async def test_codex_is_attached_to_and_uses_its_own_default_model(rig, tmp_path):
     own = f'model = "own"\nmodel_provider = "own"\n{CODEX_TOML}[model_providers.own]\nname = "own"\n'
     (rig.home / ".codex/config.toml").write_text(f'{own}base_url = "{rig.url}/v1"\n')
@@ -118,7 +127,21 @@ async def test_codex_is_attached_to_and_uses_its_own_default_model(rig, tmp_path
             async with rig.open(tmp_path, runtime=config, model=None, embedder=None) as agent:
                 response = await (await chat_in(agent)).prompt("Hi.")
             assert (response.output, response.model) == (answer, "own")
+        rig.will_run("touch never")
+        rig.will_say("Third.")
+        settings = {"runtime": config, "model": None, "embedder": None}
+        async with (
+            rig.open(tmp_path / "new", **settings) as one,
+            rig.open(tmp_path / "new", **settings) as two,
+        ):
+            here, there = [
+                await chat_in(agent, tmp_path / "root", sandbox="full_access") for agent in (one, two)
+            ]
+            assert (await here.prompt("Work.")).status == "waiting"
+            await there.abort()
+            assert (await there.prompt("Go on.")).output == "Third."
         assert process.returncode is None
+    assert not (tmp_path / "root/never").exists()
     assert "First." in rig.heard[1]
 
 
@@ -136,12 +159,7 @@ async def test_codex_is_attached_to_over_a_unix_socket(rig, tmp_path):
 
 @opencode
 async def test_opencode_is_attached_to_and_both_sides_rules_hold(rig, tmp_path):
-    provider = {
-        "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{rig.url}/v1"},
-        "models": {"own": {}},
-    }
-    own = {"provider": {"own": provider}, "model": "own/own", "permission": {"bash": {"*theirs*": "deny"}}}
+    own = rig.opencode_settings | {"permission": {"bash": {"*theirs*": "deny"}}}
     env = {"OPENCODE_CONFIG_CONTENT": json.dumps(own), "OPENCODE_SERVER_PASSWORD": "a-password"}
     for name in ("theirs", "ours", "fine"):
         rig.will_run(f"touch {name}")

@@ -50,6 +50,7 @@ class CodexRuntime(NativeRuntime[CodexLink]):
             _instructions(setup),
             provider.get("name"),
             _is_online(setup.workspace.context),
+            _has_files(setup.workspace.context),
         ]
         return digest(self.name, json.dumps(fixed))
 
@@ -115,6 +116,7 @@ class CodexRuntime(NativeRuntime[CodexLink]):
         effort = setup.settings.reasoning_effort
         return {
             "cwd": _cwd(context),
+            "environments": None if _has_files(context) else [],
             "model": _model(setup),
             "sandboxPolicy": self._sandbox(context),
             "approvalPolicy": "never" if mode is CustomToolApproval.ALLOW else asking,
@@ -150,6 +152,10 @@ def _cwd(context: WorkspaceContext) -> str:
 
 def _model(setup: Setup) -> str | None:
     return setup.settings.model and setup.settings.model.split("/", 1)[-1]
+
+
+def _has_files(context: WorkspaceContext) -> bool:
+    return bool(context.roots) or context.sandbox == "full_access"
 
 
 def _is_online(context: WorkspaceContext) -> bool:
