@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TextIO
 
@@ -12,7 +13,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def write(text: str) -> None:
     """Write part of a result, at once."""
-    click.echo(_printable(text, sys.stdout), nl=False)
+    click.echo(_printable(text, sys.stdout), file=sys.stdout, nl=False)
 
 
 def line(text: str = "", *, style: str | None = None) -> None:
@@ -22,6 +23,49 @@ def line(text: str = "", *, style: str | None = None) -> None:
 
 def notice(text: str, *, style: str | None = "dim") -> None:
     _line(text, style, sys.stderr)
+
+
+def write_json(document: object) -> None:
+    """ASCII alone, so that it is safe in any terminal and any encoding."""
+    import json
+
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Columns that fit a terminal, or lines of tab-separated cells in a pipe."""
+    if not sys.stdout.isatty():
+        write("".join("\t".join(map(_one_line, row)) + "\n" for row in (headings, *rows)))
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def cell(text: str) -> Text:
+        return Text(_printable(_one_line(text), sys.stdout))
+
+    columns = (Column(cell(heading), overflow="fold") for heading in headings)
+    shown = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        shown.add_row(*map(cell, row))
+    Console().print(shown)
+
+
+def shortened(text: str, length: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def show_warnings() -> None:
+    """Turn the kit's logged warnings, which may quote a file, into notices."""
+    import logging
+
+    class Notices(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            notice(record.getMessage(), style="yellow")
+
+    logging.lastResort = Notices(logging.WARNING)
 
 
 def spinner(label: str) -> AbstractContextManager[object]:
@@ -35,6 +79,10 @@ def spinner(label: str) -> AbstractContextManager[object]:
 
     shown = Spinner("dots", Text(_printable(label, sys.stderr), style="dim"))
     return Live(shown, console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.replace("\t", " ").splitlines())
 
 
 def _line(text: str, style: str | None, stream: TextIO) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
 
-from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, KitError
+from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, KitError, NotFoundError
 
 SQLITE_FILE: Final = "state.sqlite3"
 LANCE_TABLE: Final = "state.lance"
@@ -49,6 +49,11 @@ def claim_folder(path: Path | str, marker: str | None) -> Path:
         f"The folder {folder} holds other files, such as {names[0]!r}. "
         "Name a new or empty folder for the store."
     )
+
+
+def require_store(path: Path | str) -> None:
+    if not any((Path(path).expanduser() / marker).exists() for marker in _KINDS):
+        raise NotFoundError(f"There is no store in {path}. Check the path.")
 
 
 def _is_litter(name: str) -> bool:

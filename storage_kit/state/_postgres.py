@@ -12,7 +12,7 @@ from functools import partial
 import psycopg
 from pydantic import SecretStr
 
-from _kit_core.errors import InvalidConfigError, KitError
+from _kit_core.errors import InvalidConfigError, KitError, NotFoundError
 from storage_kit.state._postgres_holds import PostgresHolds
 from storage_kit.state._postgres_link import Connection, Pool, server_time
 from storage_kit.state._rows import FORMAT_VERSION, Changes, Row, check_format, key_range
@@ -62,19 +62,19 @@ _FORGET = "DELETE FROM agents_kit_receipts WHERE connection = %s"
 
 
 class PostgresStateStore(StateStore):
-    def __init__(self, url: SecretStr | str) -> None:
+    def __init__(self, url: SecretStr | str, *, create: bool = True) -> None:
         self._pool = pool = Pool(url if isinstance(url, str) else url.get_secret_value())
         self._place = pool.place
         self._id = secrets.randbits(62)
         self._receipt = 0
         try:
             with closing(pool.connect()) as connection:
-                self._prepare(connection)
+                self._prepare(connection, create)
         except psycopg.Error as error:
             raise pool.explain(error) from None
         super().__init__(pool.place, None, PostgresHolds(pool, self._id), readers=3)
 
-    def _prepare(self, connection: Connection) -> None:
+    def _prepare(self, connection: Connection, create: bool) -> None:
         if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
             raise InvalidConfigError(
                 f"The database at {self._place} cannot hold all text. Create one with ENCODING 'UTF8'."
@@ -88,6 +88,8 @@ class PostgresStateStore(StateStore):
             raise InvalidConfigError(
                 f"The database at {self._place} has another program's {min(tables)}. Name another database."
             )
+        elif not create:
+            raise NotFoundError(f"The database at {self._place} holds no store. Check the URL.")
         else:
             connection.execute(_SCHEMA)
         connection.commit()

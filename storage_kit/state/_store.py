@@ -22,7 +22,7 @@ from storage_kit.state._config import (
     SqliteStateStoreConfig,
     StateStoreConfig,
 )
-from storage_kit.state._folder import disk_fault
+from storage_kit.state._folder import disk_fault, require_store
 from storage_kit.state._holds import Holds
 from storage_kit.state._protocol import Batch, Entry
 from storage_kit.state._rows import Changes, Row, key_range, unseal
@@ -51,9 +51,9 @@ class StateStore(ABC):
         self._closing: asyncio.Future[None] | None = None
 
     @staticmethod
-    async def connect(config: StateStoreConfig) -> "StateStore":
-        """Open the store that `config` names, and make it first if it is new."""
-        opening = asyncio.create_task(in_thread(partial(_open, config)))
+    async def connect(config: StateStoreConfig, *, create: bool = True) -> "StateStore":
+        """Open the store that `config` names. A new one is made first, or is a `NotFoundError`."""
+        opening = asyncio.create_task(in_thread(partial(_open, config, create)))
         try:
             return await finish(opening)
         except asyncio.CancelledError:
@@ -236,8 +236,10 @@ class StateStore(ABC):
             raise self._typed(error) from error
 
 
-def _open(config: StateStoreConfig) -> StateStore:
+def _open(config: StateStoreConfig, create: bool) -> StateStore:
     """Import only the store that is asked for: the others are slow to load, or not installed."""
+    if not create and (path := getattr(config, "path", None)):
+        require_store(path)
     if isinstance(config, SqliteStateStoreConfig):
         from storage_kit.state._sqlite import SqliteStateStore
 
@@ -250,7 +252,7 @@ def _open(config: StateStoreConfig) -> StateStore:
         with needs_extra("postgres", "A PostgreSQL store"):
             from storage_kit.state._postgres import PostgresStateStore
 
-        return PostgresStateStore(config.url)
+        return PostgresStateStore(config.url, create=create)
     raise InvalidConfigError(
         f"A {type(config).__name__} does not name a store. Pass a SqliteStateStoreConfig, "
         "LanceStateStoreConfig or PostgresStateStoreConfig."

@@ -5,9 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from agents_kit.cli import main
+from tests.cli.helpers import COMMAND, assert_error, hear_ctrl_c, run
 
 QUESTION = "How long do refunds take?"
 
@@ -23,15 +22,7 @@ def folder(tmp_path, machine, fake, monkeypatch):
 
 
 def ask(folder, question=QUESTION, *options):
-    arguments = ["ask", folder, question, "--embedder", "none", *options]
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-
-
-def assert_error(result, code, *words):
-    [error] = [line for line in result.stderr.splitlines() if not line.startswith("Files: ")]
-    assert (result.exit_code, result.stdout) == (code, "")
-    assert error.startswith("Error: ")
-    assert all(word in error for word in words), error
+    return run("ask", folder, question, "--embedder", "none", *options)
 
 
 def test_answers_with_sources_and_names_what_it_could_not_read(folder, fake):
@@ -134,11 +125,10 @@ def test_a_server_that_is_down(folder, machine, monkeypatch):
 def test_the_answer_streams_and_ctrl_c_ends_it_without_a_traceback(folder, fake):
     fake.answers = ["Nine<hang>"]
     with subprocess.Popen(
-        [sys.executable, "-m", "agents_kit", "ask", folder, QUESTION, "--embedder", "none"],
+        [*COMMAND, "ask", folder, QUESTION, "--embedder", "none"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        # A test run in the background of a shell hands down an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=hear_ctrl_c,
     ) as process:
         assert process.stdout.read(4) == b"Nine"
         process.send_signal(signal.SIGINT)
@@ -155,4 +145,4 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "--store" in result.stdout
     assert "click" in imported
-    assert not imported & {"asyncio", "httpx", "lancedb", "pydantic", "rich"}
+    assert not imported & {"asyncio", "httpx", "lancedb", "prompt_toolkit", "pydantic", "rich"}

@@ -1,0 +1,175 @@
+"""The checks of `doctor`. None creates or downloads anything."""
+
+import asyncio
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from importlib import metadata
+from typing import Literal, NamedTuple
+
+from packaging.requirements import Requirement
+
+from _kit_core.errors import KitError, NotFoundError
+from agents_kit import AgentStorage
+from agents_kit._reports.wording import count
+from agents_kit.cli._exits import for_the_shell
+from agents_kit.cli._opening import connect, database_of
+from agents_kit.cli._place import Place
+from agents_kit.knowledge._catalog import Catalog
+from agents_kit.tools.coding._sandbox import _try_out
+from providers_kit import Provider, TransportConfig
+from providers_kit._vendors import VENDORS, split_selector
+from storage_kit import StateStore
+
+_PACKAGE = "agents-kit"
+_BUNDLES = ("all", "test", "lint")
+_SERVER_SECONDS = 15
+_IMPATIENT = TransportConfig(max_retries=0, connect_timeout=5)
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "note", "fail"]
+    """A note is about something optional."""
+    detail: str
+    remedy: str | None = None
+
+
+async def all_checks(place: Place, model: str | None) -> AsyncIterator[Finding]:
+    for finding in await asyncio.to_thread(lambda: [*_installation(), _sandbox()]):
+        yield finding
+    async for finding in _store(place):
+        yield finding
+    async for finding in _models(model):
+        yield finding
+
+
+def _failure(check: str, error: Exception) -> Finding:
+    """An error's message ends with its remedy."""
+    cause, stop, remedy = for_the_shell(str(error)).rpartition(". ")
+    return Finding(check, "fail", f"{cause}.", remedy) if stop else Finding(check, "fail", remedy)
+
+
+def _installation() -> Iterator[Finding]:
+    package = metadata.distribution(_PACKAGE)
+    needs = [Requirement(text) for text in package.requires or ()]
+    core = [need for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    if lacking := _lacking(core):
+        yield Finding("installation", "fail", lacking, "In the agents-kit folder, run: pip install .")
+    else:
+        yield Finding(
+            "installation", "ok", f"agents-kit {package.version}, Python {platform.python_version()}"
+        )
+    for extra in package.metadata.get_all("Provides-Extra") or ():
+        if extra not in _BUNDLES:
+            own = [n for n in needs if n not in core and n.marker and n.marker.evaluate({"extra": extra})]
+            if lacking := _lacking(own):
+                remedy = f'If you need it, run in the agents-kit folder: pip install ".[{extra}]"'
+                yield Finding(f"extra {extra}", "note", lacking, remedy)
+            else:
+                yield Finding(f"extra {extra}", "ok", "installed")
+
+
+def _lacking(needs: list[Requirement]) -> str:
+    def is_met(need: Requirement) -> bool:
+        with suppress(metadata.PackageNotFoundError):
+            return need.specifier.contains(metadata.version(need.name), prereleases=True)
+        return False
+
+    names = [f"{need.name}{need.specifier}" for need in needs if not is_met(need)]
+    return f"needs {', '.join(names)}" if names else ""
+
+
+def _sandbox() -> Finding:
+    remedy = "Install bubblewrap (Linux: apt install bubblewrap) and allow user namespaces."
+    if not (program := shutil.which("bwrap")):
+        return Finding("sandbox", "note", "bubblewrap is missing, so bash runs only with full access", remedy)
+    try:
+        _try_out(program)
+    except (KitError, OSError, subprocess.TimeoutExpired) as error:
+        return Finding("sandbox", "note", _failure("sandbox", error).detail, remedy)
+    return Finding("sandbox", "ok", f"{program} confines commands")
+
+
+async def _store(place: Place) -> AsyncIterator[Finding]:
+    try:
+        async with await connect(place) as store:
+            records, agents = await _read_all(store), await AgentStorage(store).list_agents()
+            contents = f"{count(len(agents), 'agent')}, {count(records, 'record')}, all readable"
+            yield Finding("store", "ok", f"{store.folder or 'the database'} holds {contents}")
+            if finding := await _index(place, store):
+                yield finding
+    except (KitError, OSError) as error:
+        if isinstance(error, NotFoundError) and place.store is None:
+            remedy = "ask, chat or ingest makes one; --store names another."
+            yield Finding("store", "note", f"{place.root} has none yet", remedy)
+        else:
+            yield _failure("store", error)
+
+
+async def _read_all(store: StateStore) -> int:
+    """Reading a record checks its checksum."""
+    records, after = 0, None
+    while page := await store.scan("", after=after, limit=100):
+        records, after = records + len(page), page[-1].key
+    return records
+
+
+async def _index(place: Place, store: StateStore) -> Finding | None:
+    if not (heads := [head for head in await Catalog(store).heads() if head.passages]):
+        return None
+    if not (database := database_of(place, store)):
+        return Finding("index", "note", "its place is not known", "Name it with --knowledge.")
+    try:
+        with suppress(NotFoundError):
+            found = [head.index and await database.count(head.index.name, head.view) for head in heads]
+            if found == (stored := [head.passages for head in heads]):
+                return Finding("index", "ok", count(sum(stored), "passage"))
+    except KitError as error:
+        return _failure("index", error)
+    finally:
+        await database.close()
+    remedy = "If it lives elsewhere, name it with --knowledge. Otherwise run: agents-kit ingest --rebuild"
+    return Finding("index", "fail", "it is missing, or does not match the stored text", remedy)
+
+
+async def _models(model: str | None) -> AsyncIterator[Finding]:
+    if model not in (None, "local"):
+        yield await _server(f"model {model}", model, must_list=True)
+        return
+    # Two providers may share their variables.
+    vendors = {vendor.url_variables: name for name, vendor in reversed(VENDORS.items())}
+    for name in reversed(vendors.values()) if model is None else ["ollama"]:
+        if any(map(os.environ.get, VENDORS[name].url_variables)):
+            yield await _server(f"server {name}", f"{name}/any", must_list=False)
+        elif any(map(os.environ.get, VENDORS[name].key_variables)):
+            yield Finding(f"server {name}", "note", "a key is set", f"To try it, add --model {name}/NAME.")
+        elif name == "ollama":
+            detail = 'OLLAMA_HOST is not set; the model "local" finds or installs an Ollama when first used'
+            yield Finding("server ollama", "note", detail, "To try a running one, add --model ollama/NAME.")
+
+
+async def _server(check: str, model: str, *, must_list: bool) -> Finding:
+    try:
+        vendor, name = split_selector(model)
+        async with Provider.from_env(model=model, transport=_IMPATIENT) as provider:
+            async with asyncio.timeout(_SERVER_SECONDS):
+                offered = {info.selector: info for info in await provider.list_models()}
+    except KitError as error:
+        return _failure(check, error)
+    except TimeoutError:
+        return Finding(
+            check, "fail", f"no answer in {_SERVER_SECONDS} s", "Check the server and its address."
+        )
+    if not must_list:
+        return Finding(check, "ok", f"it offers {count(len(offered), 'model')}")
+    if not (info := offered.get(model) or offered.get(f"{model}:latest")):
+        choices = f"Choose from: {', '.join(list(offered)[:20]) or 'none'}."
+        remedy = f"Run: ollama pull {name}" if vendor == "ollama" else choices
+        return Finding(check, "fail", "its server answers, but does not list it", remedy)
+    if info.supports_tools is False:
+        return Finding(check, "note", "it cannot call tools", "For the coding tools, choose another model.")
+    return Finding(check, "ok", "its server offers it")

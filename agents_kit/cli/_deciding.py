@@ -1,0 +1,126 @@
+"""`agents-kit pending`, `approve` and `deny`. They record decisions, and run nothing."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from _kit_core.errors import InvalidInputError, NotFoundError
+from agents_kit.cli import _options
+from agents_kit.cli._output import line, notice, write_json
+from agents_kit.cli._place import Place
+
+if TYPE_CHECKING:
+    from agents_kit import Conversation, Decision, Interaction
+
+_id = click.argument("id")
+_by = click.option("--by", metavar="NAME", default="user", show_default=True, help="For the audit trail.")
+
+
+@click.command()
+@_options.store
+@_options.folder
+@_options.agent
+@_options.as_json
+@_options.at_place
+async def pending(place: Place, as_json: bool) -> None:
+    """List the approvals and questions that runs wait for."""
+    from agents_kit.cli._calls import details_of
+
+    found = [(item, names) async for item, names, _ in _waiting(place)]
+    if as_json:
+        write_json([item.model_dump(mode="json") | names for item, names in found])
+        return
+    if not found:
+        notice("Nothing waits for a decision.")
+    for number, (item, names) in enumerate(found):
+        if number:
+            line()
+        line(f"{item.id}  {item.kind} in {' / '.join(names.values())}", style="dim")
+        line(item.title, style="bold")
+        for detail in details_of(item):
+            line(detail)
+
+
+@click.command()
+@_id
+@_options.store
+@_options.folder
+@click.option(
+    "--remember",
+    type=click.Choice(["conversation", "workspace"]),
+    help="Also approve this tool's later calls there, with any arguments.",
+)
+@click.option("--answer", metavar="TEXT", help="The answer to a question: text, or JSON if it has a schema.")
+@_by
+@_options.at_place
+async def approve(
+    place: Place, id: str, remember: Literal["conversation", "workspace"] | None, answer: str | None, by: str
+) -> None:
+    """Approve a call, or answer a question.
+
+    This only records. The run goes on in its program, a worker or chat.
+    """
+    from agents_kit import Allow
+    from agents_kit.cli._calls import answer_to
+
+    def decision_on(item: Interaction) -> Decision:
+        if item.kind == "approval":
+            if answer is not None:
+                raise InvalidInputError(f"{id} is an approval, not a question. Leave out --answer.")
+            return Allow(remember=remember)
+        if answer is None or remember:
+            raise InvalidInputError(f"{id} is a question. Give --answer, without --remember.")
+        return answer_to(item, answer)
+
+    await _record(place, id, decision_on, by)
+
+
+@click.command()
+@_id
+@_options.store
+@_options.folder
+@click.option("--reason", metavar="TEXT", help="What the model is told.")
+@_by
+@_options.at_place
+async def deny(place: Place, id: str, reason: str | None, by: str) -> None:
+    """Refuse a call, or decline a question.
+
+    This only records. The run goes on in its program, a worker or chat.
+    """
+    from agents_kit import Deny
+
+    await _record(place, id, lambda _: Deny(reason=reason), by)
+
+
+async def _waiting(place: Place) -> AsyncGenerator[tuple[Interaction, dict[str, str], Conversation]]:
+    """Each interaction, with the names of where it waits, and its conversation."""
+    from agents_kit.cli._opening import connect, each_agent
+
+    async with await connect(place) as store, aclosing(each_agent(store, place)) as agents:
+        async for info, agent in agents:
+            for item in await agent.pending():
+                workspace = await agent.get_workspace(item.workspace_id)
+                chat = await workspace.get_conversation(item.conversation_id)
+                names = {
+                    "agent": info.name,
+                    "workspace": (await workspace.info()).name,
+                    "conversation": (await chat.info()).name,
+                }
+                yield item, names, chat
+
+
+async def _record(place: Place, id: str, decision_on: Callable[[Interaction], Decision], by: str) -> None:
+    async with aclosing(_waiting(place)) as waiting:
+        async for item, names, chat in waiting:
+            if item.id == id:
+                decision = decision_on(item)
+                await chat.resolve_notification(id, decision, by=by)
+                verb = {"allow": "Approved", "submit": "Answered"}.get(decision.type, "Denied")
+                line(f"{verb}: {item.title}")
+                notice(f"Nothing has run. It goes on when {names['conversation']} is resumed.")
+                return
+    raise NotFoundError(f"Nothing pending has the id {id!r:.80}; it may be decided. See agents-kit pending.")
