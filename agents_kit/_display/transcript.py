@@ -42,7 +42,8 @@ def traces_known(state: ConversationState, recent: list[Placed] | None) -> list[
         add_record(traces, placed)
     if recent is not None or state.run is None:
         return traces
-    trace, latest = Trace(state.run), {}
+    trace = Trace(state.run)
+    latest: dict[str, CallState] = {}
     for entry in state.context:
         trace.steps.append(Step(entry.position, 0, message := entry.message))
         if message.role == "tool" and message.call_id in latest:

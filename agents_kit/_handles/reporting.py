@@ -1,5 +1,6 @@
 """SQL over an agent's history, and a conversation as text. The code behind them loads on first use."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -35,11 +36,8 @@ class Exporting(ConversationHandle):
         if format not in ("jsonl", "markdown"):
             raise InvalidInputError(f'There is no export format {format!r:.80}. Use "jsonl" or "markdown".')
         await self._state()
-        core = self._core
-        path = await whole_path(core.store, self._journal.head)
-        text: str
+        store = self._core.store
+        path = await whole_path(store, self._journal.head)
         if format == "jsonl":
-            text = await core.threads.call(lambda: as_jsonl(messages_of(path)))
-        else:
-            text = await core.threads.call(as_markdown, self._journal.info, await traces_of(core.store, path))
-        return text
+            return await asyncio.to_thread(lambda: as_jsonl(messages_of(path)))
+        return await asyncio.to_thread(as_markdown, self._journal.info, await traces_of(store, path))

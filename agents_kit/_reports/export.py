@@ -42,7 +42,8 @@ def _run(trace: Trace, parser: MarkdownIt) -> Iterator[str]:
         yield _list(f"{entry.subject}: {wording.describe_decision(entry)}" for entry in decisions)
     if run.citations:
         yield from ("Sources:", _list(dict.fromkeys(map(wording.describe_source, run.citations))))
-    facts = (run.status.replace("_", " "), run.reply and run.reply.model, wording.describe_usage(run.usage))
+    model = run.reply.model if run.reply else None
+    facts = (run.status.replace("_", " "), model, wording.describe_usage(run.usage))
     yield f"*{_plain(' · '.join(filter(None, facts)))}*"
     if run.error:
         yield _plain(run.error.message)

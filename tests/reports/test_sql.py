@@ -148,6 +148,8 @@ async def test_an_aborted_tool_has_an_unknown_outcome(tmp_path):
         await started.wait()
         query = "SELECT r.status, t.status FROM runs r JOIN tool_calls t ON run_id = r.id"
         assert await rows(agent, query) == [("running", "started")]
+        await agent._core.release()  # As if its process had died.
+        assert await rows(agent, query) == [("interrupted", "started")]
         await chat.abort()
         with pytest.raises(AbortedError):
             await run.wait()
