@@ -120,14 +120,16 @@ class Shop(AsyncExitStack):
     async def race(self, count, role, *arguments):
         """Start processes that each call `line_up`, and return when all have ended well."""
         racers = [self.spawn(role, *arguments) for _ in range(count)]
-        await self.reach("ready", count)
+        while self.effects["ready"] < count:  # However long their imports take.
+            assert all(racer.is_alive() for racer in racers)
+            await asyncio.sleep(0.02)
         self.note("start")
         assert [await exit_code(racer) for racer in racers] == [0] * count
 
     async def line_up(self):
         self.note("ready")
         while not self.effects["start"]:
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(0.005)
 
 
 def _play(place, role, arguments):

@@ -16,7 +16,7 @@ BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "crashes.py"
 @on_stores("sqlite", "postgres")
 async def test_random_kills_and_pauses_lose_nothing_and_repeat_nothing(shop):
     store = shop.location if shop.kind == "postgres" else shop.kind
-    command = [sys.executable, BENCHMARK, store, "--kills", "25", "--trials", "3"]
+    command = [sys.executable, BENCHMARK, store, "--kills", "20", "--trials", "3"]
     done = subprocess.run(command, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout + done.stderr

@@ -218,7 +218,12 @@ async def update(shop, id):
         shop.note("lost", error.current_revision)
 
 
-@on_stores("sqlite", "lance", "postgres")
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "shop",  # Eight imports of LanceDB are too slow for the quick suite.
+    ["sqlite", *(pytest.param(kind, marks=pytest.mark.live) for kind in ("lance", "postgres"))],
+    indirect=True,
+)
 async def test_of_eight_processes_that_race_one_workspace_update_one_wins(shop):
     workspace = await (await shop.agent()).workspace("shop")
     await shop.race(8, update, workspace.id)

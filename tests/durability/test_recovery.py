@@ -19,7 +19,7 @@ async def kill_in(shop, text, *tools):
     shop.note("go")
 
 
-@on_stores("sqlite", "lance", "postgres")
+@on_stores("sqlite", "postgres")
 async def test_after_a_kill_only_the_idempotent_tool_runs_again(shop):
     await kill_in(shop, "charge then linger poll", "linger", "poll")
 

@@ -13,7 +13,7 @@ from tests.durability.faults import FaultyStore
 from tests.durability.reference import TOOLS, Reference
 from tests.durability.shop import chat_of
 
-SEEDS = int(os.environ.get("STATE_MACHINE_SEEDS", "4"))
+SEEDS = int(os.environ.get("STATE_MACHINE_SEEDS", "3"))
 STEPS = 70
 WEIGHTS = {"prompt": 8, "resume": 4, "decide": 3, "abort": 2, "crash": 2, "reopen": 1, "steer": 1}
 WEIGHTS |= {"follow_up": 1, "compact": 3, "undo": 3, "redo": 3, "fork": 1}

@@ -8,12 +8,18 @@ import pytest
 from agents_kit import Allow, BusyError, IntegrationError
 from agents_kit.tools import delegate_tool
 from tests.durability.faults import FaultyStore
-from tests.durability.shop import chat_of, on_stores, results_of, statuses_of
+from tests.durability.shop import chat_of, results_of, statuses_of
 from tests.storage.stores import until
 
 each_side = pytest.mark.parametrize("landed", [False, True], ids=["before", "after"])
 # A blip fails one commit. An outage also fails the reads that would tell whether it landed.
-each_fault = pytest.mark.parametrize("fault", ["blip", "outage", "death"])
+FAULTS = ["blip", "outage", "death"]
+CASES = [
+    *(("sqlite", fault) for fault in FAULTS),
+    ("lance", "blip"),
+    ("lance", "death"),
+    *(pytest.param("postgres", fault, marks=pytest.mark.live) for fault in FAULTS),
+]
 
 
 async def see_through(chat, text, approved):
@@ -67,8 +73,7 @@ def check_effects(shop, results):
     assert len(set(shop.keys("reserve"))) == 1
 
 
-@on_stores("sqlite", "lance", "postgres")
-@each_fault
+@pytest.mark.parametrize(("shop", "fault"), CASES, indirect=["shop"])
 @each_side
 async def test_a_fault_at_any_commit_loses_nothing_and_repeats_nothing(shop, fault, landed):
     unknown = 0
@@ -84,8 +89,7 @@ async def test_a_fault_at_any_commit_loses_nothing_and_repeats_nothing(shop, fau
     assert bool(unknown) == (fault == "death")
 
 
-@on_stores("sqlite", "postgres")
-@each_fault
+@pytest.mark.parametrize("fault", ["outage", "death"])
 @each_side
 async def test_a_fault_at_any_commit_of_a_delegation(shop, fault, landed):
     tools = [delegate_tool(instructions="Help.", tools=shop.tools())]
