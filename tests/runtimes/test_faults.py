@@ -145,6 +145,17 @@ async def test_a_follow_up_is_the_next_turn_of_the_run(rig, tmp_path):
     assert received(rig, "turn/start")[1]["input"] == [{"type": "text", "text": "And then?"}]
 
 
+@codex
+async def test_words_that_another_runtime_steers_in_are_not_lost(rig, tmp_path):
+    async with opened(rig, tmp_path) as agent, open_agent(tmp_path, embedder=None) as other:
+        chat = await chat_in(agent)
+        (pending,) = (await chat.prompt("ask")).pending
+        await (await chat_in(other)).steer("Turn left.")
+        await chat.resolve_notification(pending.id, Deny())
+        assert (await chat.resume()).output == "Fine."
+    assert received(rig, "turn/start")[1]["input"][-1]["text"] == "Turn left."
+
+
 SCRIPT = """
 import asyncio, sys
 from agents_kit import open_agent

@@ -64,7 +64,7 @@ class Link(ABC):
         except Exception as error:
             self._note(self.unreachable(error))
         finally:
-            self._note(ClosedError(f"{self.program} was shut down. Open the agent again and call resume()."))
+            self._note(self._shut_down())
 
     async def ready(self) -> None:
         await self.answer(self._ready, "start")
@@ -75,6 +75,9 @@ class Link(ABC):
         if not future.done():
             self.fail(self.too_slow(what))
             raise self.failure.result()
+
+    def _shut_down(self) -> ClosedError:
+        return ClosedError(f"{self.program} was shut down. Open the agent again and call resume().")
 
     def too_slow(self, what: str) -> DeadlineError:
         return DeadlineError(
@@ -99,7 +102,7 @@ class Link(ABC):
             self.failure.set_result(error)
 
     async def close(self) -> None:
-        self.fail(ClosedError(f"{self.program} was shut down. Open the agent again and call resume()."))
+        self.fail(self._shut_down())
         await finish(asyncio.wait([self._task]))
 
     @asynccontextmanager

@@ -79,6 +79,8 @@ class Relay:
             await session.turn.stop()
 
     async def next_reply(self) -> AssistantMessage | None:
+        if self._run.state.steered:  # By a process with another runtime. Only a new turn can carry the words.
+            await self.end_turn()
         session = self.session or await self._begin()
         await self._answer(session)
         session.seen = self._run.journal.state.context[-1].position
