@@ -51,7 +51,8 @@ async def ask(place: Place, question: str, model: str, new: bool, rebuild: bool,
         window = _small_window(budget, question)
     runtime = CustomAgentConfig(model=model, context_window=window)
     config = AgentConfig(runtime=runtime, instructions=_INSTRUCTIONS)
-    async with one_agent(place, config, create=True, provider=Provider.from_env(model=model)) as agent:
+    provider = Provider.from_env(model=model)
+    async with one_agent(place, config, create=True, indexing=True, provider=provider) as agent:
         workspace = await agent.workspace(name_for(place.root), root=place.root)
         if rebuild:
             await workspace.rebuild_knowledge()

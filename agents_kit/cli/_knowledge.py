@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from _kit_core.errors import InvalidConfigError, InvalidInputError, NotFoundError
+from _kit_core.errors import InvalidInputError, NotFoundError
 from agents_kit.cli import _options
 from agents_kit.cli._exits import FAILED
 from agents_kit.cli._output import line, notice, shortened, write_json
@@ -47,7 +47,7 @@ async def ingest(
 
     if whole_folder := len(paths) == 1 and paths[0].is_dir() and place.folder is None:
         place = place._replace(folder=paths[0])
-    async with one_agent(place, create=bool(paths)) as agent:
+    async with one_agent(place, create=bool(paths), indexing=True) as agent:
         if rebuild:
             report = await agent.rebuild_knowledge()
         if paths:
@@ -75,7 +75,7 @@ async def ingest(
 @_options.knowledge
 @_options.embedder
 @click.option("--collection", "collections", metavar="NAME", multiple=True, help="Search only these.")
-@click.option("--mode", type=click.Choice(["hybrid", "text", "vector"]), help="[default: hybrid]")
+@click.option("--mode", type=click.Choice(["hybrid", "text", "vector"]), default="hybrid", show_default=True)
 @click.option("--limit", type=click.IntRange(1, 1000), default=10, show_default=True)
 @_options.as_json
 @_options.at_place
@@ -84,27 +84,18 @@ async def search(
     query: str,
     conversation: str | None,
     collections: tuple[str, ...],
-    mode: Literal["hybrid", "text", "vector"] | None,
+    mode: Literal["hybrid", "text", "vector"],
     limit: int,
     as_json: bool,
 ) -> None:
     """Find the passages that best match a query."""
     if not query.strip():
         raise InvalidInputError("The query is blank. Give it in quotes.")
-    from functools import partial
-
     from agents_kit.cli._opening import one_agent
 
     async with one_agent(place) as agent:
         scope = await _scope(agent, place, conversation)
-        find = partial(scope.search_knowledge, query, limit, collection=collections or None)
-        try:
-            hits = await find(mode=mode or "hybrid")
-        except InvalidConfigError:
-            if mode or place.embedder:
-                raise
-            hits = await find(mode="text")
-            notice("The embedder that made this index is not at hand, so only words were matched.")
+        hits = await scope.search_knowledge(query, limit, mode=mode, collection=collections or None)
     if as_json:
         write_json([hit.model_dump(mode="json") for hit in hits])
     else:

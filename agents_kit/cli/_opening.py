@@ -1,11 +1,12 @@
 """Opening whatever store, agent and index a program has made. Only `create=True` makes anything."""
 
+import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import providers_kit
-from _kit_core.errors import NotFoundError
+from _kit_core.errors import InvalidConfigError, NotFoundError
 from agents_kit import Agent, AgentBuilder, AgentConfig, AgentInfo, AgentStorage
 from agents_kit._agent_storage import DEFAULT_NAME
 from agents_kit._open import _embedder, _store_config
@@ -48,16 +49,19 @@ async def one_agent(
     config: AgentConfig | None = None,
     *,
     create: bool = False,
+    indexing: bool = False,
     provider: ProviderBackend | None = None,
     tools: ToolSource = (),
 ) -> AsyncIterator[Agent]:
     """The agent that was named, or the obvious one, with the embedder that made its index."""
-    named = None if place.embedder is None else _embedder_named(place.embedder)
+    embedder = None if place.embedder is None else _embedder_named(place.embedder)
     async with await connect(place, create=create) as store:
         storage = AgentStorage(store)
         id = await _agent_id(storage, place.agent, create=create)
         builder = AgentBuilder.reopen(config or AgentConfig(), storage, id).with_toolset(tools)
-        builder.with_embedder(await _embedder_of_index(store, id) if place.embedder is None else named)
+        if place.embedder is None:
+            embedder = await _embedder_of_index(store, id, indexing=indexing)
+        builder.with_embedder(embedder)
         if provider:
             builder.with_provider(provider)
         if database := database_of(place, store):
@@ -73,7 +77,7 @@ def database_of(place: Place, store: StateStore) -> Database | None:
 
 
 def _holds_lance(path: str | Path) -> bool:
-    return (Path(path).expanduser() / LANCE_TABLE).exists()
+    return Path(os.path.expanduser(path), LANCE_TABLE).exists()  # noqa: PTH111 (Path raises on ~unknown)
 
 
 async def _agent_id(storage: AgentStorage, wanted: str | None, *, create: bool) -> str:
@@ -89,8 +93,8 @@ def _embedder_named(choice: str) -> Embedder | None:
     return None if choice.lower() == "none" else _embedder(choice)
 
 
-async def _embedder_of_index(store: StateStore, agent_id: str) -> Embedder | None:
-    """`None` also stands for an embedder of a program's own, which only that program can make."""
+async def _embedder_of_index(store: StateStore, agent_id: str, *, indexing: bool) -> Embedder | None:
+    """Without an embedder that is a program's own, its index can still be searched by words."""
     heads = [head for head in await Catalog(store).heads() if head.agent_id in (None, agent_id)]
     index = next((head.index for head in heads if head.passages and head.index), None)
     if index is None:
@@ -101,4 +105,11 @@ async def _embedder_of_index(store: StateStore, agent_id: str) -> Embedder | Non
         return providers_kit.OnnxEmbedder(
             model.removesuffix("#cls"), pooling="cls" if pooled_by_cls else "mean"
         )
-    return _embedder(index.embedder) if vendor in ("ollama", "openai") and model else None
+    if vendor in ("ollama", "openai") and model:
+        return _embedder(index.embedder)
+    if indexing and index.embedder:
+        raise InvalidConfigError(
+            f"The index was made with a program's own embedder, {index.embedder!r}. "
+            "Ingest from that program, or replace the index with --rebuild and --embedder."
+        )
+    return None

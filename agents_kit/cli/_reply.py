@@ -57,6 +57,9 @@ class ReplyView:
                 if not self._text:  # A run in another process sends no deltas.
                     self._write(message.text)
                 self.settle()
+            case events.QueueUpdate(change="delivered"):
+                self.settle()
+                notice("(The model now has your message.)")
             case events.ToolStart(call=call):
                 self.settle()
                 notice(call_summary(call), style="cyan")

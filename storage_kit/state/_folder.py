@@ -52,7 +52,8 @@ def claim_folder(path: Path | str, marker: str | None) -> Path:
 
 
 def require_store(path: Path | str) -> None:
-    if not any((Path(path).expanduser() / marker).exists() for marker in _KINDS):
+    folder = Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises on ~unknown)
+    if not any((folder / marker).exists() for marker in _KINDS):
         raise NotFoundError(f"There is no store in {path}. Check the path.")
 
 

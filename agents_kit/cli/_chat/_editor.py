@@ -32,6 +32,8 @@ from prompt_toolkit.layout import (
 )
 from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.output.vt100 import Vt100_Output
+from rich.console import Console
+from rich.text import Text
 
 from _kit_core.tasks import cancel_and_wait
 from agents_kit.cli._chat._keyboard import PROMPT
@@ -67,6 +69,8 @@ class Editor:
         )
         self._printed = _Printed(self._app.invalidate, sys.stdout.encoding)
         self._unfinished = ""
+        self._console = Console()
+        self._in_fence = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -158,6 +162,7 @@ class Editor:
 
     def _accept(self, buffer: Buffer) -> bool:
         if buffer.text.strip():
+            self._in_fence = False  # An aborted reply may have left one open.
             with self._printed.ahead_of_unfinished():
                 for number, text in enumerate(buffer.text.splitlines()):
                     line(f"{'  ' if number else self._prompt}{text}", style="bold")
@@ -167,11 +172,20 @@ class Editor:
     def _print_whole_lines(self) -> None:
         """The unfinished line is drawn with the prompt until it ends, so that streaming shows at once."""
         whole, unfinished = self._printed.take()
-        self._unfinished = unfinished.expandtabs()
         if whole:
             self._app.renderer.erase()
-            self._app.output.write_raw(whole)
+            for text in whole.split("\n")[:-1]:
+                self._app.output.write_raw(f"{self._wrapped(text)}\n")
+                self._in_fence ^= text.lstrip().startswith("```")
             self._app.output.flush()
+        self._unfinished = self._wrapped(unfinished).expandtabs()
+
+    def _wrapped(self, text: str) -> str:
+        """Prose breaks between words. Code, which may be copied, and our own styled lines stay whole."""
+        if self._in_fence or text[:1].isspace() or "\x1b" in text:
+            return text
+        rows = Text(text).wrap(self._console, self._app.output.get_size().columns - 1)
+        return "\n".join(row.plain for row in rows)
 
 
 class _Printed(io.StringIO):

@@ -11,7 +11,7 @@ from agents_kit.cli._output import notice, shortened
 Prompts = dict[str, Skill | PromptTemplate]
 
 COMMANDS = {
-    "undo": ("[chat]", "Take back the last prompt and its file edits; with `chat`, the files stay"),
+    "undo": ("[chat]", "Take back the last prompt and its edits (`chat` keeps them)"),
     "redo": ("[chat]", "Take back an undo"),
     "compact": ("[FOCUS]", "Summarise earlier turns, to make room"),
     "model": ("[M]", "Show or change the model"),

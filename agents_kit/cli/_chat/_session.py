@@ -48,6 +48,13 @@ class Session:
             self._fail(error)
         elif error:
             raise error
+        else:
+            return
+        self._leave_gap()
+
+    def _leave_gap(self) -> None:
+        if self._keyboard.is_person:
+            line()
 
     def _interrupt(self) -> bool:
         if not self._work or self._work.done():
@@ -66,6 +73,7 @@ class Session:
             case "interrupted" | "waiting":
                 notice("Going on with the unfinished run.")
                 await self._talk.resume()
+                self._leave_gap()
             case "failed":
                 notice("The last run failed. /resume tries it again.", style="yellow")
             case "running":
@@ -77,8 +85,8 @@ class Session:
             await self._obey(*meant)
         elif meant:
             await self._talk.say(meant)
-        if meant and self._keyboard.is_person:
-            line()
+        if meant:
+            self._leave_gap()
 
     async def _obey(self, name: str, argument: str) -> None:
         talk = self._talk
@@ -91,6 +99,7 @@ class Session:
                 await self._choose_model(argument)
             case "resume":
                 await talk.resume()
+                notice("No run is unfinished now.")
             case "abort":
                 await talk.abort()
                 notice("No run is unfinished now.")
@@ -113,7 +122,8 @@ class Session:
             cause = str(error).rpartition(". ")[0] or error
             raise ConflictError(f"{cause}. To leave the files as they are, type /{name} chat.") from None
         runs = before if name == "undo" else await chat.list_runs()
-        notice(f"{name.capitalize()}ne: {shortened(runs[-1].prompt, 60) if runs else 'a restore'}")
+        done = "Undone" if name == "undo" else "Redone"
+        notice(f'{done}: "{shortened(runs[-1].prompt, 60)}"' if runs else f"{done}.")
 
     async def _compact(self, focus: str) -> None:
         with self._keyboard.status("Summarising the conversation so far"):

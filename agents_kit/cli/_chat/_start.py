@@ -1,5 +1,6 @@
 """From the options of `chat` to a running session."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from agents_kit.cli._output import line, notice
 from agents_kit.cli._place import Place
 from agents_kit.config import AgentConfig, CustomAgentConfig, CustomToolApproval
 from agents_kit.tools import coding_tools, skill_tools
+from agents_kit.tools._catalog import ToolSource
 from providers_kit import Provider
 
 _INSTRUCTIONS = (
@@ -43,6 +45,8 @@ async def start(place: Place, options: Options) -> int:
     """Chat until the user leaves, and give the exit code."""
     if options.new and options.conversation:
         raise InvalidInputError("--new and --conversation exclude each other. Give one of them.")
+    if sys.stdin is None:
+        raise InvalidInputError("There is no input. Run chat in a terminal, or pipe lines to it.")
     skill_folders = [*options.skills, *_usual_folders(place.root, "skills")]
     prompts: Prompts = {**await load_skills(skill_folders)}
     for folder in reversed([*options.templates, *_usual_folders(place.root, "prompts")]):
@@ -50,7 +54,7 @@ async def start(place: Place, options: Options) -> int:
     approval = CustomToolApproval.INTERACTION if options.confirm else CustomToolApproval.PER_TOOL
     runtime = CustomAgentConfig(model="local", tool_approval=approval, steering_mode="all")
     config = AgentConfig(runtime=runtime, instructions=_INSTRUCTIONS)
-    tools = [] if options.no_tools else [*coding_tools(), skill_tools(skill_folders)]
+    tools: ToolSource = [] if options.no_tools else [coding_tools(), skill_tools(skill_folders)]
     provider = Provider.from_env(model=options.model)
     async with one_agent(place, config, create=True, provider=provider, tools=tools) as agent:
         workspace = await _workspace(agent, place, options)

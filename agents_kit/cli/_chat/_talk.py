@@ -158,9 +158,7 @@ class Talk:
         for detail in details_of(item):
             notice(detail, style=None)
         if item.kind == "approval":
-            notice(
-                "y: yes, a: always in this conversation, n: no. Other text refuses, and tells the model why."
-            )
+            notice("y: yes. a: always in this conversation. n: no. Or type what to do instead.")
         while True:
             try:
                 if text := self._for_the_run(await self.keyboard.read(_PROMPTS[item.kind])):
