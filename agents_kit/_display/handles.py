@@ -8,20 +8,8 @@ from collections.abc import Sequence
 from agents_kit._agent_storage import AgentStorage
 from agents_kit._conversation_values import ConversationInfo
 from agents_kit._core import Core
-from agents_kit._display import parts
-from agents_kit._display.html import (
-    MAX_ROWS,
-    Html,
-    badge,
-    card,
-    code,
-    excerpt,
-    moment,
-    note,
-    row,
-    spaced,
-    table,
-)
+from agents_kit._display import html, parts
+from agents_kit._display.html import MAX_ROWS, Html
 from agents_kit._display.transcript import conversation_html, read_recent, traces_known
 from agents_kit._handles.base import ConversationHandle, Handle
 from agents_kit._reports import wording
@@ -34,7 +22,7 @@ from agents_kit.tools._tool import Tool
 
 
 def known_html(handle: Handle, remark: str | None = None) -> Html:
-    core, closing = handle._core, note(remark)
+    core, closing = handle._core, html.note(remark)
     notebook = core.notebook
     if isinstance(handle, ConversationHandle):
         journal = handle._journal
@@ -44,7 +32,7 @@ def known_html(handle: Handle, remark: str | None = None) -> Html:
         return _agent(core, core.config.name, [*notebook.workspaces.values()] if notebook else [], closing)
     info = (notebook and notebook.workspaces.get(handle.id)) or getattr(handle, "_last_seen", None)
     if info is None:
-        return card("Workspace", handle.id, None, closing)
+        return html.card("Workspace", handle.id, None, closing)
     seen = (notebook.conversations if notebook else {}) | {id: j.info for id, j in core._journals.items()}
     return _workspace(info, [item for item in seen.values() if item.workspace_id == info.id], {}, closing)
 
@@ -55,7 +43,7 @@ async def current_html(handle: Handle) -> Html:
     if isinstance(handle, ConversationHandle):
         await handle._state()
         traces = await traces_of(core.store, await read_recent(core.store, handle._journal.head))
-        return conversation_html(handle._journal.info, traces, note(not traces and "No messages yet."))
+        return conversation_html(handle._journal.info, traces, html.note(not traces and "No messages yet."))
     # What the next lines of a cell are likeliest to change is read first.
     if not handle._ids:
         workspaces = await load_all(core.store, keys.workspace(core.id), WorkspaceInfo)
@@ -76,7 +64,7 @@ async def current_html(handle: Handle) -> Html:
 async def _knowledge(handle: Handle) -> Html:
     sources = await handle._core.knowledge.list_sources(handle.id, None)
     passages = wording.count(sum(source.passages for source in sources), "passage")
-    return note(sources and f"Knowledge: {wording.count(len(sources), 'source')}, {passages}")
+    return html.note(sources and f"Knowledge: {wording.count(len(sources), 'source')}, {passages}")
 
 
 def _agent(core: Core, name: str | None, workspaces: Sequence[WorkspaceInfo], closing: Html) -> Html:
@@ -85,13 +73,13 @@ def _agent(core: Core, name: str | None, workspaces: Sequence[WorkspaceInfo], cl
         (item.name, item.revision, item.context.sandbox if item.context.cwd else "none")
         for item in workspaces[:MAX_ROWS]
     )
-    return card(
+    return html.card(
         "Agent",
         name,
         core.lifecycle.state,
-        row("Model:", code(model)) if (model := core.runtime.defaults.model) else None,
-        row("Tools:", code(tools)) if tools else None,
-        table(("Workspace", "Revision", "Files"), rows),
+        html.row("Model:", html.code(model)) if (model := core.runtime.defaults.model) else None,
+        html.row("Tools:", html.code(tools)) if tools else None,
+        html.table(("Workspace", "Revision", "Files"), rows),
         parts.left_out(len(workspaces)),
         closing,
     )
@@ -106,11 +94,11 @@ def _workspace(
     rows = (
         (
             item.name,
-            moment(item.created_at),
-            spaced(
+            html.moment(item.created_at),
+            html.spaced(
                 item.title,
                 item.forked_from and f"forked from {names.get(item.forked_from, 'another')}",
-                badge(statuses[item.id]) if item.id in statuses else None,
+                html.badge(statuses[item.id]) if item.id in statuses else None,
             ),
         )
         for item in own[:MAX_ROWS]
@@ -119,13 +107,13 @@ def _workspace(
         context.cwd
         and f"{context.cwd.name}/ ({context.sandbox}, network {'on' if context.network else 'off'})"
     )
-    return card(
+    return html.card(
         "Workspace",
         info.name,
         f"revision {info.revision}",
-        note(files, defaults.model),
-        excerpt(defaults.instructions) if defaults.instructions else None,
-        table(("Conversation", "Created", ""), rows),
+        html.note(files, defaults.model),
+        html.excerpt(defaults.instructions) if defaults.instructions else None,
+        html.table(("Conversation", "Created", ""), rows),
         parts.left_out(len(own)),
         closing,
     )

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable
 
-from _kit_core.errors import InvalidInputError, KitError
+from _kit_core.errors import AbortedError, InvalidInputError, KitError
 from _kit_core.extras import needs_extra
 from agents_kit import events
 from agents_kit._conversation_values import AuditEntry
@@ -44,7 +44,7 @@ async def display_stream(stream: AsyncIterable[events.Event]) -> PromptResponse:
                 return event.response
         raise InvalidInputError("The stream ended without a response. Pass a new prompt_stream(...).")
     except (KitError, asyncio.CancelledError) as error:
-        view.status, view.remark = "failed" if isinstance(error, KitError) else "aborted", str(error)
+        view.stop(error)
         raise
     finally:
         if timer:
@@ -58,6 +58,7 @@ class _View:
         self._blocks: dict[object, Html] = {}
         """What is stored already, in order. A call's block is replaced as it goes on."""
         self._calls: dict[str, ToolCall] = {}
+        self._statuses: dict[str, str] = {}
         self._rulings: dict[str | None, list[AuditEntry]] = {}
         self._text = self._thinking = self._answer = ""
 
@@ -83,6 +84,12 @@ class _View:
                 self._ended(response)
             case _:
                 self._take_of_call(event)
+
+    def stop(self, error: BaseException) -> None:
+        is_abort = isinstance(error, AbortedError | asyncio.CancelledError)
+        self.status, self.remark = "aborted" if is_abort else "failed", str(error)
+        for id in [id for id, status in self._statuses.items() if status == "running"]:
+            self._show_call(id, "outcome_unknown")
 
     def _take_of_call(self, event: events.Event) -> None:
         match event:
@@ -118,6 +125,7 @@ class _View:
 
     def _show_call(self, id: str, status: str, text: str = "") -> None:
         if call := self._calls.get(id):
+            self._statuses[id] = status
             heading = row(parts.signature(call.name, call.arguments), badge(status))
             self._blocks[id] = panel(
                 tone_of(status),

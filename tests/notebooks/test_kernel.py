@@ -106,7 +106,8 @@ def test_the_first_program_runs_twice_with_top_level_await(kernel):
 )
 def test_an_interrupt_aborts_the_run_and_the_agent_goes_on(kernel, tmp_path, cell, step, kept):
     kernel.run(f"release.clear(); agent, _, chat = await open_chat({str(tmp_path)!r}, {step}, 'Still here.')")
-    kernel.run(cell, error="CancelledError")
+    shown = kernel.run(cell, error="CancelledError")
+    assert "display_stream" not in cell or kept in shown.rpartition("aborted")[2]
     assert "Still here." in kernel.run("release.set(); await chat.prompt('And now?')")
     assert kept in kernel.run("chat")
     assert re.search("aborted.*completed", kernel.run("await agent.sql('SELECT status FROM runs')"))
