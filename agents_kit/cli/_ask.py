@@ -11,7 +11,6 @@ from agents_kit.cli._knowledge import show_report
 from agents_kit.cli._place import Place, name_for
 
 _INSTRUCTIONS = "Answer the question briefly, from the passages. If they do not hold the answer, say so."
-_LOCAL_BUDGET = 600  # A CPU reads some 40 tokens a second.
 _WINDOW_STEP = 2048
 
 
@@ -29,7 +28,7 @@ _WINDOW_STEP = 2048
     "--budget",
     metavar="TOKENS",
     type=click.IntRange(min=0),
-    help=f"How much of the folder's text the model is given.  [default for local: {_LOCAL_BUDGET}]",
+    help=f"How much of the folder's text the model is given.  [default for local: {_options.LOCAL_BUDGET}]",
 )
 @_options.at_place
 async def ask(place: Place, question: str, model: str, new: bool, rebuild: bool, budget: int | None) -> None:
@@ -47,7 +46,7 @@ async def ask(place: Place, question: str, model: str, new: bool, rebuild: bool,
 
     window = None
     if model == "local":
-        budget = _LOCAL_BUDGET if budget is None else budget
+        budget = _options.LOCAL_BUDGET if budget is None else budget
         window = _small_window(budget, question)
     runtime = CustomAgentConfig(model=model, context_window=window)
     config = AgentConfig(runtime=runtime, instructions=_INSTRUCTIONS)

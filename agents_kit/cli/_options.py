@@ -10,6 +10,7 @@ import click
 from agents_kit.cli._output import show_warnings
 from agents_kit.cli._place import Place
 
+LOCAL_BUDGET = 600  # Tokens of passages. A CPU reads some 40 a second.
 MODEL_HELP = '"provider/model", such as ollama/qwen3, or "local", which sets up an Ollama and a model.'
 
 store = click.option(

@@ -13,6 +13,7 @@ from agents_kit.cli._calls import answer_to, details_of
 from agents_kit.cli._chat._keyboard import Keyboard
 from agents_kit.cli._chat._parsing import LeaveError, Prompts, parse, show_help
 from agents_kit.cli._exits import report
+from agents_kit.cli._options import LOCAL_BUDGET
 from agents_kit.cli._output import notice
 from agents_kit.cli._reply import ReplyView
 from agents_kit.tools import ToolSelection
@@ -50,7 +51,10 @@ class Talk:
         )
 
     async def say(self, text: str) -> None:
-        await self._see_through(partial(self.chat.prompt, text, tool_selection=await self._tool_selection()))
+        tools, budget = await self._tool_selection(), LOCAL_BUDGET if await self.model() == "local" else None
+        await self._see_through(
+            partial(self.chat.prompt, text, tool_selection=tools, knowledge_budget=budget)
+        )
 
     async def resume(self) -> None:
         await self._see_through(self._resumed)
