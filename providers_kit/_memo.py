@@ -1,9 +1,10 @@
 """Results remembered for as long as the frozen value that they came from lives."""
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Generic, TypeVar
+from itertools import takewhile
+from typing import Any, Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -28,10 +29,10 @@ class Memo(Generic[K, V]):
             self._results[key] = result
         return self._results[key]
 
-    def each(self, values: Iterable[K]) -> list[V]:
-        """The results for many values, without a Python call for those already known."""
-        known = self._results.get
-        return [known(id(value)) or self(value) for value in values]
+    def each(self, values: Sequence[K]) -> list[V]:
+        """The results for many values. Those of a known start, as a history has, cost no Python call."""
+        results: list[Any] = list(takewhile(bool, map(self._results.get, map(id, values))))
+        return results + [self(value) for value in values[len(results) :]]
 
     def _forget(self, key: int, _: object) -> None:
         self._results.pop(key, None)

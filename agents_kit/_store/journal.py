@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from weakref import WeakSet
+from weakref import ref
 
 from _kit_core.errors import ConflictError, IntegrationError, KitError
 from agents_kit._conversation_values import ConversationInfo, Place
@@ -41,7 +41,7 @@ class Journal:
         self._agent_id = agent_id
         self._lock = asyncio.Lock()
         self._loaded = False
-        self._subscriptions: WeakSet[Subscription] = WeakSet()
+        self._subscriptions: set[ref[Subscription]] = set()  # A `WeakSet` is too slow for every delta.
 
     @property
     def info(self) -> ConversationInfo:
@@ -61,15 +61,17 @@ class Journal:
 
     def subscribe(self) -> Subscription:
         """Collect events from now on, until the subscription is closed or dropped."""
-        subscription = Subscription(self._subscriptions.discard)
-        self._subscriptions.add(subscription)
+        subscriptions = self._subscriptions
+        subscription = Subscription(lambda closed: subscriptions.discard(ref(closed)))
+        subscriptions.add(ref(subscription, subscriptions.discard))
         return subscription
 
     def emit(self, event: Event, *, own: bool = True) -> None:
         if own and self.observer:
             self.observer(event)
-        for subscription in self._subscriptions:
-            subscription.put(event)
+        for reference in tuple(self._subscriptions):
+            if subscription := reference():
+                subscription.put(event)
 
     async def refresh(self) -> ConversationState:
         """Read what others have appended. A deleted conversation raises `NotFoundError`."""

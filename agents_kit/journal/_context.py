@@ -21,11 +21,10 @@ class Context(NamedTuple):
 def context_of(state: ConversationState, result_limit: int) -> Context:
     """The live context, with each tool result held to `result_limit` tokens."""
     entries = [state.preface, *state.context] if state.preface else state.context
-    fitted = [entry if entry.tokens <= result_limit else fit(entry, result_limit) for entry in entries]
-    messages = [entry.sent for entry in fitted]
-    if fitted == entries:
-        return Context(messages, state.tokens, has_cuts=False)
-    return Context(messages, sum(entry.tokens for entry in fitted), has_cuts=True)
+    if state.largest_result <= result_limit:
+        return Context([entry.sent for entry in entries], state.tokens, has_cuts=False)
+    fitted = [fit(entry, result_limit) for entry in entries]
+    return Context([entry.sent for entry in fitted], sum(entry.tokens for entry in fitted), has_cuts=True)
 
 
 def fit(entry: Entry, limit: int) -> Entry:

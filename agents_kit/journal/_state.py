@@ -56,6 +56,8 @@ class ConversationState:
     """The ids of the calls in `context`."""
     tokens: int = 0
     """The estimate of `preface` and `context`, with nothing cut."""
+    largest_result: int = 0
+    """The tokens of the largest tool result in `context`."""
 
     @property
     def open_run(self) -> RunState | None:
@@ -95,7 +97,6 @@ class ConversationState:
                 if message.usage:
                     self.uncounted_tokens = max(0, message.usage.input_tokens - self.tokens)
                 self._add(Entry(position, message))
-                self.call_ids.update(call.id for call in message.tool_calls)
             case ToolFinished() if self.run and not self.run.open_calls:
                 for call in self.run.calls.values():
                     assert call.result
@@ -110,6 +111,9 @@ class ConversationState:
     def _add(self, entry: Entry) -> None:
         self.context.append(entry)
         self.tokens += entry.tokens
+        if entry.message.role == "tool":
+            self.call_ids.add(entry.message.call_id)
+            self.largest_result = max(self.largest_result, entry.tokens)
 
     def _add_passages(self, record: Retrieved) -> None:
         entry = self.context.pop()
@@ -121,12 +125,11 @@ class ConversationState:
 
     def _compact(self, record: Compacted) -> None:
         self.compaction, self.preface = record, preface_of(record.result.summary, record.request)
-        self.context = kept_entries(self.context, record.keep_from, record.passages_from)
-        self.tokens = sum(entry.tokens for entry in self.context) + (
-            self.preface.tokens if self.preface else 0
-        )
-        self.call_ids = {entry.message.call_id for entry in self.context if entry.message.role == "tool"}
-        self.uncounted_tokens = 0
+        kept = kept_entries(self.context, record.keep_from, record.passages_from)
+        self.context, self.call_ids, self.largest_result, self.uncounted_tokens = [], set(), 0, 0
+        self.tokens = self.preface.tokens if self.preface else 0
+        for entry in kept:
+            self._add(entry)
 
 
 def kept_entries(context: Iterable[Entry], keep_from: int, passages_from: int) -> list[Entry]:

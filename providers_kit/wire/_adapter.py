@@ -3,7 +3,7 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -85,7 +85,7 @@ class Adapter(ABC, Generic[Encoded]):
             self._messages[request.model] = Memo(partial(self.encode_message, f"{self.name}/{request.model}"))
         return self._messages[request.model].each(request.messages)
 
-    def tools(self, tools: Iterable[ToolSpec]) -> bytes | None:
+    def tools(self, tools: Sequence[ToolSpec]) -> bytes | None:
         encoded = self._tools.each(tools)
         return array(encoded) if encoded else None
 

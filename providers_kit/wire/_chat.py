@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from _kit_core.errors import KitError
@@ -126,8 +128,11 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
 
     def _conversation(self, request: ModelRequest, system: str) -> bytes:
         items = [dumps({"role": "system", "content": system})] if system else []
+        history = self.history(request)
+        if not any(map(itemgetter(2), history)):
+            return array(chain(items, map(itemgetter(1), history)))
         waiting: list[bytes] = []  # Nothing may come between the results of one reply's calls.
-        for role, encoded, images in self.history(request):
+        for role, encoded, images in history:
             if waiting and role != "tool":
                 items += waiting
                 waiting = []
