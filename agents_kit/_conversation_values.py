@@ -8,6 +8,7 @@ from _kit_core.values import Value
 from agents_kit._decisions import Interaction
 from agents_kit._workspace_values import Defaults, Name
 from agents_kit.tools._context import NoticeKind
+from providers_kit import Usage
 
 
 class NewConversation(Defaults):
@@ -55,6 +56,8 @@ class CompactionResult(Value):
     compacted_turns: int
     summary: str
     tokens_saved: int
+    usage: Usage = Field(default_factory=Usage)
+    """What the summary cost."""
 
 
 class Notification(Value):

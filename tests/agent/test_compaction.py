@@ -110,7 +110,7 @@ async def test_compact_reports_what_it_did_and_a_failed_summary_loses_nothing(be
         await b.chat.compact()
     result = await b.chat.compact("Keep the names.")
     assert (result.original_turns, result.compacted_turns, result.summary) == (3, 1, "They talked.")
-    assert result.tokens_saved > 200
+    assert result.usage.input_tokens > result.tokens_saved > 200
     assert b.sent()[0].endswith("Keep the names.")
     assert [item.text for item in await (await bench()).chat.queued()] == ["kept"]
     await b.chat.resume()

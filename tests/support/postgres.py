@@ -57,6 +57,12 @@ class PostgresServer:
     def url(self, database="postgres"):
         return f"postgresql://kit:{self.password}@127.0.0.1:{self.port}/{database}"
 
+    def client(self, program, *arguments):
+        """What one of PostgreSQL's client programs prints."""
+        return subprocess.run(
+            [self._programs / program, *arguments], stdout=subprocess.PIPE, check=True
+        ).stdout
+
     def execute(self, sql, url=None):
         import psycopg
 

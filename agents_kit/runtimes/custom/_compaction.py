@@ -111,6 +111,7 @@ class Compactor:
             compacted_turns=count_turns(kept),
             summary=summary,
             tokens_saved=max(0, saved),
+            usage=self.usage,
         )
         return Compacted(result=result, keep_from=keep_from, passages_from=passages_from, request=request)
 

@@ -1,0 +1,72 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import providers_kit
+from providers_kit.testing import HashEmbedder
+from tests.providers.server import Server
+from tests.providers.vendors import Ollama, says
+from tests.release import examples
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SETS_GLOBALS = ROOT / "docs/observability.md"
+WITH_EXAMPLES = [page for page in PAGES if examples.EXAMPLE.search(page.read_text()) and page != SETS_GLOBALS]
+
+
+@pytest.fixture
+async def ollama_stand_in(tmp_path, monkeypatch):
+    """A reader's folder with a handbook, an Ollama on loopback, and an embedder that needs no download."""
+    server = Server(Ollama(), [says("Yes, within 30 days.")] * 20)
+    await server.start()
+    (tmp_path / "handbook").mkdir()
+    (tmp_path / "handbook/refunds.md").write_text("# Refunds\n\nAn order can be refunded for 30 days.\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    monkeypatch.setattr(providers_kit, "OnnxEmbedder", HashEmbedder)
+    yield server
+    await server.close()
+    assert server.violations == []
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+async def test_the_examples_of_a_page_run(page, ollama_stand_in):
+    await examples.run_page(page)
+
+
+def test_the_examples_that_set_up_logging_and_tracing_run():
+    subprocess.run([sys.executable, examples.__file__, SETS_GLOBALS], check=True)
+
+
+async def test_the_readme_example_continues_when_it_is_run_again(ollama_stand_in, capsys, monkeypatch):
+    await examples.run_page(ROOT / "README.md")
+    embedded, embed = [], HashEmbedder.embed
+    monkeypatch.setattr(
+        HashEmbedder, "embed", lambda self, texts: embedded.extend(texts) or embed(self, texts)
+    )
+    await examples.run_page(ROOT / "README.md")
+    assert capsys.readouterr().out == "Yes, within 30 days. ['refunds.md']\n" * 2
+    roles = [message["role"] for message in ollama_stand_in.bodies[-1]["messages"]]
+    assert roles[-3:] == ["user", "assistant", "user"]
+    assert embedded == ["Can order 1009 still be refunded?"]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    broken, listed = [], set()
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = (page.parent / path).resolve() if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+            if page == PAGES[0]:
+                listed.add(target)
+    assert broken == []
+    assert set(PAGES[1:]) <= listed
