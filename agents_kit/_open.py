@@ -13,6 +13,7 @@ from agents_kit._agent_storage import DEFAULT_NAME, AgentStorage
 from agents_kit._builder import AgentBuilder
 from agents_kit._decisions import Approver
 from agents_kit._handles.agent import Agent
+from agents_kit._hooks import Hooks
 from agents_kit._shutdown import Closer
 from agents_kit.config import (
     AgentConfig,
@@ -24,7 +25,6 @@ from agents_kit.config import (
     RuntimeConfig,
 )
 from agents_kit.events import Observer
-from agents_kit.hooks import Hooks
 from agents_kit.runtimes._choice import provider_for, runtime_config
 from agents_kit.tools._catalog import ToolSource, flatten
 from agents_kit.tools._policy import Rule
@@ -39,10 +39,10 @@ from storage_kit import (
     PostgresStateStoreConfig,
     SqliteStateStoreConfig,
     StateStore,
+    StateStoreConfig,
 )
 
 Location = str | os.PathLike[str]
-_StoreConfig = SqliteStateStoreConfig | LanceStateStoreConfig | PostgresStateStoreConfig
 
 
 class Settings(TypedDict, total=False):
@@ -161,7 +161,7 @@ def _config(
     return AgentConfig(name=name, runtime=runtime_config(runtime, own), **settings)
 
 
-def _store_config(location: Location) -> _StoreConfig:
+def _store_config(location: Location) -> StateStoreConfig:
     if not isinstance(location, str | os.PathLike):
         raise InvalidConfigError('The location must be a folder, ":memory:" or a postgresql:// URL.')
     text = os.fspath(location)
@@ -173,7 +173,7 @@ def _store_config(location: Location) -> _StoreConfig:
 
 
 def _database(
-    knowledge: Location | LanceDatabaseConfig | DatabaseBackend | None, store: _StoreConfig
+    knowledge: Location | LanceDatabaseConfig | DatabaseBackend | None, store: StateStoreConfig
 ) -> DatabaseBackend | None:
     if knowledge is None and isinstance(store, SqliteStateStoreConfig):
         knowledge = Path(store.path) / "knowledge"

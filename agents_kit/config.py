@@ -8,8 +8,8 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveIn
 
 from _kit_core.values import Config
 from agents_kit._decisions import Approver
+from agents_kit._hooks import Hooks
 from agents_kit._workspace_values import Name
-from agents_kit.hooks import Hooks
 from agents_kit.tools._policy import Rule
 from agents_kit.tools._selection import ToolSelection
 from providers_kit import RequestOptions, ThinkingLevel
@@ -23,6 +23,7 @@ __all__ = [
     "CustomToolApproval",
     "OpenCodeConfig",
     "RepairConfig",
+    "RuntimeConfig",
     "ToolSelection",
 ]
 

@@ -19,6 +19,35 @@ from agents_kit._run_values import Failure, PromptResponse, RunStatus
 from agents_kit._workspace_values import Defaults
 from providers_kit import Message, ToolCall, ToolMessage, Usage
 
+__all__ = [
+    "Audit",
+    "CompactionEnd",
+    "CompactionStart",
+    "ConfigUpdate",
+    "Delegated",
+    "Event",
+    "Lagged",
+    "MessageEnd",
+    "MessageStart",
+    "Notice",
+    "Observer",
+    "QueueUpdate",
+    "Retry",
+    "RunEnd",
+    "RunFailed",
+    "RunStart",
+    "TextDelta",
+    "ThinkingDelta",
+    "ToolEnd",
+    "ToolStart",
+    "ToolUpdate",
+    "TurnEnd",
+    "TurnStart",
+    "UsageUpdate",
+    "log_audit",
+    "parse_event",
+]
+
 
 class _Event(Value):
     conversation_id: str

@@ -8,6 +8,7 @@ from .database._protocol import PassageQuery as PassageQuery
 from .state._config import LanceStateStoreConfig as LanceStateStoreConfig
 from .state._config import PostgresStateStoreConfig as PostgresStateStoreConfig
 from .state._config import SqliteStateStoreConfig as SqliteStateStoreConfig
+from .state._config import StateStoreConfig as StateStoreConfig
 from .state._protocol import ABSENT as ABSENT
 from .state._protocol import Batch as Batch
 from .state._protocol import Entry as Entry

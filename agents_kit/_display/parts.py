@@ -18,10 +18,8 @@ from agents_kit._display.html import (
     row,
     table,
     tag,
-    tone_of,
 )
 from agents_kit._reports import wording
-from agents_kit._reports.traces import Call
 from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import AssistantMessage, Image, Thinking, UserMessage
 
@@ -43,16 +41,6 @@ def replied(message: AssistantMessage) -> Html:
 
 def reasoning(text: str) -> Html:
     return tag("div", "opacity:.7", folded("Reasoning", plain(text))) if text.strip() else Html()
-
-
-def called(call: Call) -> Html:
-    state = call.state
-    return panel(
-        tone_of(call.status),
-        row(signature(state.call.name, state.call.arguments), badge(call.status)),
-        excerpt(state.result.text) if state.result else None,
-        note(*wording.describe_rulings(call.decisions), call.seconds and f"{call.seconds:.3g} s"),
-    )
 
 
 def signature(name: str, arguments: dict[str, object]) -> Html:

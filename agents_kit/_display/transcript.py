@@ -4,7 +4,20 @@ from collections.abc import Sequence
 
 from agents_kit._conversation_values import CompactionResult, ConversationInfo, Place
 from agents_kit._display import parts
-from agents_kit._display.html import Html, badge, card, folded, join, note, plain, row, tag
+from agents_kit._display.html import (
+    Html,
+    badge,
+    card,
+    excerpt,
+    folded,
+    join,
+    note,
+    panel,
+    plain,
+    row,
+    tag,
+    tone_of,
+)
 from agents_kit._reports import wording
 from agents_kit._reports.traces import Call, Step, Trace, add_record
 from agents_kit._store.paths import read_back
@@ -78,8 +91,18 @@ def _step(trace: Trace, step: Step) -> Html:
     if item.role == "user":
         return parts.said(item)
     assert item.role == "assistant"
-    calls = (parts.called(trace.calls[step.position, call.id]) for call in item.tool_calls)
+    calls = (_called(trace.calls[step.position, call.id]) for call in item.tool_calls)
     return join(parts.replied(item), *calls)
+
+
+def _called(call: Call) -> Html:
+    state = call.state
+    return panel(
+        tone_of(call.status),
+        row(parts.signature(state.call.name, state.call.arguments), badge(call.status)),
+        excerpt(state.result.text) if state.result else None,
+        note(*wording.describe_rulings(call.decisions), call.seconds and f"{call.seconds:.3g} s"),
+    )
 
 
 def _ending(trace: Trace) -> Html:

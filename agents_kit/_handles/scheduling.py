@@ -13,7 +13,14 @@ from agents_kit._workspace_values import MAX_NAME_LENGTH, Name
 from agents_kit.routines._book import RoutineBook
 from agents_kit.routines._firing import Occasion, fire
 from agents_kit.routines._triggers import Event, Trigger
-from agents_kit.routines._values import MAX_TEXT_CHARACTERS, Action, Missed, Overlap, RoutineInfo, RoutineRun
+from agents_kit.routines._values import (
+    MAX_TEXT_CHARACTERS,
+    Missed,
+    Overlap,
+    RoutineAction,
+    RoutineInfo,
+    RoutineRun,
+)
 
 _MAX_NESTING = 64
 
@@ -35,7 +42,7 @@ class Scheduling(Handle):
         name: str,
         *,
         trigger: Trigger,
-        action: Action,
+        action: RoutineAction,
         conversation: str | None = None,
         cooldown: float = 0,
         overlap: Overlap | None = None,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, InvalidStateError, LimitError
 from _kit_core.tasks import finish
+from agents_kit._hooks import RunContext
 from agents_kit._ids import digest, new_id
 from agents_kit._prompt_values import PromptRequest, RunSettings
 from agents_kit._runs.execution import Execution, Parent, aborted
@@ -14,7 +15,6 @@ from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._store import keys
 from agents_kit._store.documents import load_workspace
 from agents_kit._store.journal import Journal, Plan
-from agents_kit.hooks import RunContext
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._steps import Wait, closing_records, next_step

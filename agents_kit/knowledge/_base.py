@@ -14,23 +14,22 @@ from _kit_core.pool import ThreadPool
 from _kit_core.tasks import finish
 from _kit_core.values import Value
 from agents_kit._ids import new_id
+from agents_kit.knowledge._catalog import Catalog, Head, IndexInfo, data_prefix, decode, heads_prefix
+from agents_kit.knowledge._draft import open_draft
+from agents_kit.knowledge._embedding import Embedding
+from agents_kit.knowledge._indexes import IndexKeeper, check_embedder
+from agents_kit.knowledge._ingest_values import IngestReport, KnowledgeSourceInfo, Label, Metadata
+from agents_kit.knowledge._passages import render_passage, render_passages
+from agents_kit.knowledge._progress import Progress, reporter
+from agents_kit.knowledge._search import Search, SearchRequest
+from agents_kit.knowledge._turns import Turns
+from agents_kit.knowledge._values import KnowledgeHit, KnowledgeScope
 from providers_kit import Embedder, estimate_tokens
 from storage_kit import Batch, DatabaseBackend, StateStoreBackend
 
-from ._catalog import Catalog, Head, IndexInfo, data_prefix, decode, heads_prefix
-from ._draft import open_draft
-from ._embedding import Embedding
-from ._indexes import IndexKeeper, check_embedder
-from ._ingest_values import IngestReport, KnowledgeSourceInfo, Label, Metadata
-from ._passages import render_passage, render_passages
-from ._progress import Progress, reporter
-from ._search import Search, SearchRequest
-from ._turns import Turns
-from ._values import KnowledgeHit, KnowledgeScope
-
 if TYPE_CHECKING:
-    from ._ingest import Ingest
-    from ._sources import Source
+    from agents_kit.knowledge._ingest import Ingest
+    from agents_kit.knowledge._sources import Source
 
 Scopes = Mapping[KnowledgeScope, str]
 _PASSAGES_PER_PROMPT = 6
@@ -96,7 +95,7 @@ class KnowledgeBase:
 
     async def read(self, scope_id: str, collection: str, source_id: str) -> str | None:
         """The stored text of a source, if there is one."""
-        from .reading import Document
+        from agents_kit.knowledge.reading import Document
 
         for head in await self._collections(scope_id, collection):
             for _ in range(8):  # The source may be replaced between the two reads.
@@ -116,7 +115,7 @@ class KnowledgeBase:
         self._required_keeper()
         await self._check_embedder(scopes)
         await self._import("._ingest")
-        from ._sources import find_inputs
+        from agents_kit.knowledge._sources import find_inputs
 
         inputs = await self._threads.run(
             find_inputs,
@@ -187,7 +186,7 @@ class KnowledgeBase:
     ) -> AsyncIterator["Ingest"]:
         keeper = self._required_keeper()
         await self._import("._ingest")
-        from ._ingest import Ingest
+        from agents_kit.knowledge._ingest import Ingest
 
         async with open_draft(self._catalog, keeper, self._turns, head, alive) as draft:
             with reporter(progress) as report:

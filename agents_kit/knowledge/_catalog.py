@@ -18,9 +18,8 @@ from pydantic import ValidationError
 from _kit_core.errors import InvalidStateError, UnsupportedError
 from _kit_core.values import Value
 from agents_kit._ids import digest
+from agents_kit.knowledge._values import KnowledgeScope
 from storage_kit import Entry, PartitionView, StateStoreBackend
-
-from ._values import KnowledgeScope
 
 V = TypeVar("V", bound=Value)
 

@@ -6,11 +6,19 @@ from typing import Any
 
 from _kit_core.errors import ConflictError, KitError, NotFoundError
 from _kit_core.tasks import finish
+from agents_kit.knowledge._catalog import (
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    Catalog,
+    Head,
+    IndexInfo,
+    SourceRecord,
+    decode,
+    encode,
+)
+from agents_kit.knowledge._indexes import IndexKeeper, index_must_exist
+from agents_kit.knowledge._turns import Turns
 from storage_kit import ABSENT, Batch, Passage
-
-from ._catalog import FORMAT_KEY, FORMAT_VERSION, Catalog, Head, IndexInfo, SourceRecord, decode, encode
-from ._indexes import IndexKeeper, index_must_exist
-from ._turns import Turns
 
 _WRITES_PER_UPKEEP = 64
 

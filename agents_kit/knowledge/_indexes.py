@@ -6,10 +6,17 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidStateError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._ids import new_id
+from agents_kit.knowledge._catalog import (
+    DATABASE_TURN_KEY,
+    INDEXES_KEY,
+    Catalog,
+    Head,
+    Indexes,
+    IndexInfo,
+    encode,
+)
+from agents_kit.knowledge._turns import Turns
 from storage_kit import Batch, DatabaseBackend, PartitionView
-
-from ._catalog import DATABASE_TURN_KEY, INDEXES_KEY, Catalog, Head, Indexes, IndexInfo, encode
-from ._turns import Turns
 
 
 def check_embedder(heads: Iterable[Head], embedder: str | None) -> None:

@@ -8,15 +8,14 @@ from collections.abc import Callable
 from _kit_core.errors import IntegrationError, InvalidStateError, KitError
 from _kit_core.pool import ThreadPool
 from _kit_core.tasks import cancel_and_wait
-
-from ._catalog import Catalog, IndexInfo, SourceRecord, decode
-from ._draft import Draft
-from ._embedding import Embedding
-from ._ingest_values import IngestProgress, IngestReport
-from ._prepare import Prepared, prepare
-from ._sources import Input
-from ._stage import Stager
-from .reading import Document
+from agents_kit.knowledge._catalog import Catalog, IndexInfo, SourceRecord, decode
+from agents_kit.knowledge._draft import Draft
+from agents_kit.knowledge._embedding import Embedding
+from agents_kit.knowledge._ingest_values import IngestProgress, IngestReport
+from agents_kit.knowledge._prepare import Prepared, prepare
+from agents_kit.knowledge._sources import Input
+from agents_kit.knowledge._stage import Stager
+from agents_kit.knowledge.reading import Document
 
 _READ_AHEAD_PASSAGES = 512
 _READ_AHEAD_SECONDS = 0.5

@@ -9,8 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBytes, model_
 
 from _kit_core.text import well_formed
 from _kit_core.values import Value
-
-from ._values import KnowledgeScope
+from agents_kit.knowledge._values import KnowledgeScope
 
 MAX_METADATA_BYTES = 16 * 1024
 

@@ -5,15 +5,14 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import InvalidInputError
-
-from ._base import IngestRequest, KnowledgeBase
-from ._ingest_values import IngestReport, KnowledgeSourceInfo
-from ._progress import Progress
-from ._search import SearchMode, SearchRequest
-from ._values import KnowledgeHit, KnowledgeScope
+from agents_kit.knowledge._base import IngestRequest, KnowledgeBase
+from agents_kit.knowledge._ingest_values import IngestReport, KnowledgeSourceInfo
+from agents_kit.knowledge._progress import Progress
+from agents_kit.knowledge._search import SearchMode, SearchRequest
+from agents_kit.knowledge._values import KnowledgeHit, KnowledgeScope
 
 if TYPE_CHECKING:
-    from ._sources import Source
+    from agents_kit.knowledge._sources import Source
 
 
 class KnowledgeMethods:

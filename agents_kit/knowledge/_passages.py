@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from ._values import KnowledgeHit
+from agents_kit.knowledge._values import KnowledgeHit
 
 _OUR_TAG = re.compile(r"[<＜](?=[\s/\u200b-\u200f]*passage)", re.IGNORECASE)
 # Local servers would read a chat template's own markers, such as <|im_start|>, as the start of a new turn.

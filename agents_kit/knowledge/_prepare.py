@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from agents_kit._ids import digest
-
-from ._catalog import SourceRecord, encode
-from ._chunking import Chunk, chunk_document
-from ._embedding import Embedding, shortened
-from .reading import Document
+from agents_kit.knowledge._catalog import SourceRecord, encode
+from agents_kit.knowledge._chunking import Chunk, chunk_document
+from agents_kit.knowledge._embedding import Embedding, shortened
+from agents_kit.knowledge.reading import Document
 
 _MAX_TITLE_CHARACTERS = 500
 _TEXT_PART_BYTES = 4 * 1024 * 1024

@@ -10,16 +10,15 @@ from pydantic import Field
 from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.text import well_formed
 from _kit_core.values import Value
+from agents_kit.knowledge._catalog import Catalog, Head, IndexInfo
+from agents_kit.knowledge._embedding import Embedding, shortened
+from agents_kit.knowledge._fusion import rank
+from agents_kit.knowledge._indexes import IndexKeeper, check_embedder, index_must_exist
+from agents_kit.knowledge._ingest_values import Metadata
+from agents_kit.knowledge._prepare import tags_of
+from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import estimate_tokens
 from storage_kit import PassageMatch, PassageQuery
-
-from ._catalog import Catalog, Head, IndexInfo
-from ._embedding import Embedding, shortened
-from ._fusion import rank
-from ._indexes import IndexKeeper, check_embedder, index_must_exist
-from ._ingest_values import Metadata
-from ._prepare import tags_of
-from ._values import KnowledgeHit
 
 SearchMode = Literal["hybrid", "text", "vector"]
 MAX_HITS = 1000

@@ -11,9 +11,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from _kit_core.errors import InvalidInputError, LimitError, NotFoundError
-
-from ._ingest_values import KnowledgeSource
-from .reading import MAX_FILE_BYTES, READER_VERSION, Document, read_document, walk_folder
+from agents_kit.knowledge._ingest_values import KnowledgeSource
+from agents_kit.knowledge.reading import MAX_FILE_BYTES, READER_VERSION, Document, read_document, walk_folder
 
 Source = str | os.PathLike[str] | KnowledgeSource
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)

@@ -7,12 +7,11 @@ from typing import NamedTuple
 from _kit_core.errors import ClosedError, KitError
 from _kit_core.tasks import finish
 from agents_kit._ids import digest
+from agents_kit.knowledge._catalog import SourceRecord
+from agents_kit.knowledge._draft import Draft
+from agents_kit.knowledge._embedding import Embedding
+from agents_kit.knowledge._prepare import Prepared
 from storage_kit import Passage
-
-from ._catalog import SourceRecord
-from ._draft import Draft
-from ._embedding import Embedding
-from ._prepare import Prepared
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 512
 _QUICK_BATCH_SECONDS = 0.5

@@ -4,8 +4,10 @@ from ._repair_values import RepairResult as RepairResult
 from ._triggers import Cron as Cron
 from ._triggers import Event as Event
 from ._triggers import Interval as Interval
+from ._triggers import Trigger as Trigger
 from ._values import Heartbeat as Heartbeat
 from ._values import Prompt as Prompt
+from ._values import RoutineAction as RoutineAction
 from ._values import RoutineInfo as RoutineInfo
 from ._values import RoutineRun as RoutineRun
 from ._values import SendMessage as SendMessage

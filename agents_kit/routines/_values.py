@@ -38,7 +38,7 @@ class Heartbeat(Positional):
     type: Literal["heartbeat"] = Field(default="heartbeat", repr=False)
 
 
-Action = Annotated[Prompt | SendMessage | Heartbeat, Field(discriminator="type")]
+RoutineAction = Annotated[Prompt | SendMessage | Heartbeat, Field(discriminator="type")]
 Overlap = Literal["skip", "queue"]
 Missed = Literal["once", "skip"]
 Cause = Literal["schedule", "event", "manual"]
@@ -49,7 +49,7 @@ class RoutineInfo(Value):
 
     name: Name
     trigger: Trigger
-    action: Action
+    action: RoutineAction
     conversation: Name
     """The name of the conversation that gets its prompts or notifications."""
     cooldown: float = Field(ge=0, allow_inf_nan=False)

@@ -12,7 +12,7 @@ from agents_kit._decisions import Allow, Deny
 from agents_kit._handles.conversation import Conversation
 from agents_kit._open import Opening
 from agents_kit.events import RunEnd, TextDelta
-from agents_kit.knowledge import KnowledgeSource
+from agents_kit.knowledge._ingest_values import KnowledgeSource
 from providers_kit import AssistantMessage, ToolMessage
 
 _PATIENCE = 60

@@ -6,10 +6,9 @@ from pydantic import Field
 
 from agents_kit.knowledge._passages import render_passages
 from agents_kit.knowledge._values import KnowledgePolicy
-
-from ._context import ToolContext
-from ._declare import tool
-from ._tool import Tool
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._declare import tool
+from agents_kit.tools._tool import Tool
 
 
 def knowledge_tool(policy: KnowledgePolicy = KnowledgePolicy.DEFAULT) -> Tool:

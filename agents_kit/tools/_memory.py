@@ -6,10 +6,9 @@ from pydantic import Field
 
 from agents_kit.knowledge._ingest_values import KnowledgeSource
 from agents_kit.knowledge._passages import render_passages
-
-from ._context import ToolContext
-from ._declare import tool
-from ._tool import Tool, ToolError
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._declare import tool
+from agents_kit.tools._tool import Tool, ToolError
 
 _COLLECTION = "notes"
 _Name = Annotated[str, Field(min_length=1, max_length=200)]

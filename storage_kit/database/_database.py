@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError, KitError, NotFoundError
 from _kit_core.pool import ThreadPool
-
-from ._config import LanceDatabaseConfig
-from ._protocol import PartitionView, Passage, PassageMatch, PassageQuery
+from storage_kit.database._config import LanceDatabaseConfig
+from storage_kit.database._protocol import PartitionView, Passage, PassageMatch, PassageQuery
 
 if TYPE_CHECKING:
-    from ._table import PassageTable
+    from storage_kit.database._table import PassageTable
 
 T = TypeVar("T")
 _TRIES = 4
@@ -48,7 +47,7 @@ class Database:
 
     async def create_index(self, index: str, *, dimension: int) -> None:
         async with self._connected() as connection:
-            from ._table import PassageTable
+            from storage_kit.database._table import PassageTable
 
             self._tables[index] = await PassageTable.create(connection, index, dimension)
 
@@ -101,7 +100,7 @@ class Database:
     ) -> T:
         """Compaction may delete the version that `work` is reading, so a failure is tried on a new handle."""
         async with self._connected() as connection:
-            from ._table import PassageTable
+            from storage_kit.database._table import PassageTable
 
             while True:
                 try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ._protocol import PartitionView
+from storage_kit.database._protocol import PartitionView
 
 
 def one_of(column: str, texts: Iterable[str]) -> str:

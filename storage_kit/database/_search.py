@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from lancedb.query import MatchQuery
 
-from ._filters import has_a_tag, in_view, one_of
-from ._protocol import Passage, PassageMatch, PassageQuery
-from ._terms import query_terms
+from storage_kit.database._filters import has_a_tag, in_view, one_of
+from storage_kit.database._protocol import Passage, PassageMatch, PassageQuery
+from storage_kit.database._terms import query_terms
 
 CLUSTER_ROWS = 512
 _CLUSTERS_TO_OPEN = 24

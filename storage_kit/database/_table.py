@@ -9,11 +9,10 @@ import pyarrow as pa
 from lancedb.index import FTS, BTree, IvfSq
 
 from _kit_core.errors import UnsupportedError
-
-from ._filters import in_view, one_of
-from ._protocol import PartitionView, Passage, PassageMatch, PassageQuery
-from ._search import CLUSTER_ROWS, TableSearch, record_of, vectors_of
-from ._terms import passage_terms
+from storage_kit.database._filters import in_view, one_of
+from storage_kit.database._protocol import PartitionView, Passage, PassageMatch, PassageQuery
+from storage_kit.database._search import CLUSTER_ROWS, TableSearch, record_of, vectors_of
+from storage_kit.database._terms import passage_terms
 
 FORMAT_VERSION = 1
 _FORMAT_KEY = b"agents_kit.format"

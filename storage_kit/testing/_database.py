@@ -4,8 +4,7 @@ from typing import Any
 
 from _kit_core.errors import ClosedError, NotFoundError
 from storage_kit.database._protocol import DatabaseBackend, PartitionView, Passage, PassageQuery
-
-from ._state import _raises
+from storage_kit.testing._state import _raises
 
 _INDEX = "conformance"
 _EAST, _NORTH, _NORTH_EAST = (1.0, 0.0), (0.0, 1.0), (0.6, 0.8)

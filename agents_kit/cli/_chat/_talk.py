@@ -16,7 +16,7 @@ from agents_kit.cli._exits import report
 from agents_kit.cli._options import LOCAL_BUDGET
 from agents_kit.cli._output import notice
 from agents_kit.cli._reply import ReplyView
-from agents_kit.tools import ToolSelection
+from agents_kit.config import ToolSelection
 from providers_kit import ProviderBackend
 
 _Work = Callable[[], Awaitable[PromptResponse | None]]

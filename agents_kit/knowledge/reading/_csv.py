@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from ._document import Block, Document
-from ._tables import table_blocks
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._tables import table_blocks
 
 _SEPARATORS = "\t;,|"  # In order of preference: a comma is also a decimal mark, and a bar a list's.
 _NO_SEPARATOR = "\x1f"

@@ -8,8 +8,8 @@ from docx.opc.package import OpcPackage
 from lxml import etree
 from lxml.etree import _Element as Element
 
-from ._document import Block, Document
-from ._tables import table_blocks
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._tables import table_blocks
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _PARAGRAPH, _TABLE, _ROW, _CELL, _TEXT_BOX = (_W + name for name in ("p", "tbl", "tr", "tc", "txbxContent"))

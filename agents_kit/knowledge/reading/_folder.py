@@ -7,8 +7,7 @@ from pathlib import Path
 
 from _kit_core.errors import LimitError
 from agents_kit._ignore import walk_files
-
-from ._limits import check_file_size
+from agents_kit.knowledge.reading._limits import check_file_size
 
 _OFFICE_LOCK_PREFIX = "~$"
 _HIDDEN_ON_WINDOWS = frozenset({"thumbs.db", "desktop.ini"})

@@ -7,9 +7,8 @@ from lxml import etree
 from lxml.etree import _Element as Element
 
 from _kit_core.errors import LimitError
-
-from ._document import Block, Document
-from ._tables import table_blocks
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._tables import table_blocks
 
 _NEVER_TEXT = (
     "title",

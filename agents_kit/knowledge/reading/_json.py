@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-from ._document import Block, Document
-from ._limits import check_text_size
-from ._notebook import is_notebook, notebook_document
-from ._tables import SEPARATOR
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._limits import check_text_size
+from agents_kit.knowledge.reading._notebook import is_notebook, notebook_document
+from agents_kit.knowledge.reading._tables import SEPARATOR
 
 _MAX_PATH_CHARACTERS = 100
 _LINES_FOR_OWN_PLACE = 10

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from markdown_it import MarkdownIt
 
-from ._document import Block, BlockKind, Document
+from agents_kit.knowledge.reading._document import Block, BlockKind, Document
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(?=[\w\"'-]+ *:)(.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 _TITLE = re.compile(r"^title: *[\"']?(\w.*?)[\"']?$", re.MULTILINE)

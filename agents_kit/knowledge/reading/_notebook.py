@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ._document import Block, Document
-from ._markdown import markdown_blocks
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._markdown import markdown_blocks
 
 
 def read_notebook(text: str) -> Document:

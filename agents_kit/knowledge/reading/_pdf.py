@@ -13,11 +13,10 @@ import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from _kit_core.errors import UnsupportedError
-
-from ._document import Block, Document
-from ._faults import encrypted
-from ._limits import check_text_size, check_unpacked_size
-from ._pdf_layout import LINE_END_HYPHEN, Word, page_blocks
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._faults import encrypted
+from agents_kit.knowledge.reading._limits import check_text_size, check_unpacked_size
+from agents_kit.knowledge.reading._pdf_layout import LINE_END_HYPHEN, Word, page_blocks
 
 # PDFium is not thread-safe, even across documents. Its objects are closed under the lock, never by the GC.
 _PDFIUM = threading.Lock()

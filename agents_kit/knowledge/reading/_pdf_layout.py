@@ -12,8 +12,8 @@ from itertools import pairwise
 from statistics import mean, median
 from typing import NamedTuple
 
-from ._document import Block
-from ._tables import table_blocks
+from agents_kit.knowledge.reading._document import Block
+from agents_kit.knowledge.reading._tables import table_blocks
 
 LINE_END_HYPHEN = "\x02"  # PDFium's mark for it.
 _CELL_GAP = 0.9  # In line heights, as are the other distances.

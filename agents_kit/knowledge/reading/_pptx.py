@@ -9,8 +9,8 @@ from lxml import etree
 from pptx import Presentation
 from pptx.shapes.group import GroupShape
 
-from ._document import Block, Document
-from ._tables import table_blocks
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._tables import table_blocks
 
 _A = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 

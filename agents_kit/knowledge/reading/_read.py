@@ -9,16 +9,21 @@ from itertools import groupby
 from _kit_core.errors import InvalidInputError, KitError, UnsupportedError
 from _kit_core.extras import needs_extra
 from _kit_core.text import well_formed
-
-from ._csv import read_csv
-from ._decoding import decode_text
-from ._document import Block, Document
-from ._faults import damaged
-from ._formats import BinaryFormat, TextFormat, binary_format, promised_format, text_format
-from ._json import read_json, read_json_lines
-from ._limits import check_file_size, check_text_size
-from ._markdown import read_markdown
-from ._notebook import read_notebook
+from agents_kit.knowledge.reading._csv import read_csv
+from agents_kit.knowledge.reading._decoding import decode_text
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._faults import damaged
+from agents_kit.knowledge.reading._formats import (
+    BinaryFormat,
+    TextFormat,
+    binary_format,
+    promised_format,
+    text_format,
+)
+from agents_kit.knowledge.reading._json import read_json, read_json_lines
+from agents_kit.knowledge.reading._limits import check_file_size, check_text_size
+from agents_kit.knowledge.reading._markdown import read_markdown
+from agents_kit.knowledge.reading._notebook import read_notebook
 
 READER_VERSION = 1
 """Raised whenever the same bytes would give other text or other chunks."""
@@ -83,20 +88,20 @@ def _decoded(data: bytes, name: str, encoding: str | None) -> str:
 def _read_binary(data: bytes, format_name: BinaryFormat) -> Document:
     match format_name:
         case "PDF":
-            from ._pdf import read_pdf as read
+            from agents_kit.knowledge.reading._pdf import read_pdf as read
         case "DOCX":
-            from ._docx import read_docx as read
+            from agents_kit.knowledge.reading._docx import read_docx as read
         case "PPTX":
-            from ._pptx import read_pptx as read
+            from agents_kit.knowledge.reading._pptx import read_pptx as read
         case "XLSX":
-            from ._xlsx import read_xlsx as read
+            from agents_kit.knowledge.reading._xlsx import read_xlsx as read
     return read(data)
 
 
 def _read_text(text: str, format_name: TextFormat) -> Document:
     match format_name:
         case "HTML":
-            from ._html import read_html
+            from agents_kit.knowledge.reading._html import read_html
 
             return read_html(text)
         case "Markdown":

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ._document import Block, BlockKind
-from ._limits import check_text_size
+from agents_kit.knowledge.reading._document import Block, BlockKind
+from agents_kit.knowledge.reading._limits import check_text_size
 
 SEPARATOR = " | "
 _MAX_HEADER_CHARACTERS = 240

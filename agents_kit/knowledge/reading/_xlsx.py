@@ -10,8 +10,8 @@ from typing import Any
 
 from openpyxl import load_workbook
 
-from ._document import Block, Document
-from ._tables import table_blocks
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._tables import table_blocks
 
 # It warns of features that it would lose on saving, and nothing is saved here.
 warnings.filterwarnings(

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Literal
 
 from _kit_core.errors import ContextOverflowError, KitError
 from agents_kit._conversation_values import CompactionResult
+from agents_kit._hooks import RunContext
 from agents_kit._run_values import Failure
 from agents_kit._store.journal import Journal
 from agents_kit.events import CompactionEnd, CompactionStart
-from agents_kit.hooks import RunContext
 from agents_kit.journal._context import clip, cut_point, fit
 from agents_kit.journal._records import Compacted
 from agents_kit.journal._state import ConversationState, Entry, kept_entries, preface_of

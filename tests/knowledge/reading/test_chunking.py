@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from agents_kit.errors import InvalidConfigError
+from agents_kit import InvalidConfigError
 from agents_kit.knowledge._chunking import chunk_document
 from agents_kit.knowledge.reading import Block, Document
 from tests.knowledge.reading.samples import chunks_of, count_tokens

@@ -1,6 +1,6 @@
 import pytest
 
-from agents_kit.errors import InvalidInputError
+from agents_kit import InvalidInputError
 from agents_kit.knowledge.reading import Document, read_document
 from tests.knowledge.reading.samples import text_of
 

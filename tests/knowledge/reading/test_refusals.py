@@ -7,7 +7,7 @@ import zipfile
 import docx
 import pytest
 
-from agents_kit.errors import InvalidConfigError, KitError, LimitError
+from agents_kit import InvalidConfigError, KitError, LimitError
 from agents_kit.knowledge.reading import MAX_FILE_BYTES, _limits, read_document
 from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, drawn, pdf, saved, text_of
 

@@ -1,4 +1,4 @@
-"""The errors of all three kits, under `KitError`."""
+"""The shared errors, brought inside the package because its lazy exports can name nothing outside it."""
 
 from _kit_core.errors import AbortedError as AbortedError
 from _kit_core.errors import BusyError as BusyError
