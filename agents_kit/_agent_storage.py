@@ -45,10 +45,8 @@ class AgentStorage:
     async def _create(self, name: str | None) -> str:
         id = new_id("agent")
         for candidate in [name] if name else [DEFAULT_NAME, id]:
-            key, info = (
-                keys.name(_NAMESPACE, candidate),
-                AgentInfo(id=id, name=candidate, created_at=time.time()),
-            )
+            key = keys.name(_NAMESPACE, candidate)
+            info = AgentInfo(id=id, name=candidate, created_at=time.time())
             with suppress(ConflictError):
                 await commit(
                     self._store,

@@ -15,7 +15,6 @@ from agents_kit.tools._selection import ToolSelection
 from providers_kit import RequestOptions, ThinkingLevel
 
 __all__ = [
-    "AgentConfig",
     "CodexConfig",
     "CompactionConfig",
     "CustomAgentConfig",

@@ -1,6 +1,7 @@
-"""Quick JSON that also survives lone surrogates."""
+"""JSON: quick encoding that survives lone surrogates, and merging."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -28,3 +29,12 @@ def loads(data: bytes | str) -> Any:
             return json.loads(data if isinstance(data, str) else data.decode(errors="replace"), strict=False)
         except RecursionError:
             raise ValueError("The JSON is nested too deeply.") from None
+
+
+def merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """`extra` laid over `base`. Objects that both have are merged in turn."""
+    result = dict(base)
+    for key, value in extra.items():
+        both_objects = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_objects else value
+    return result

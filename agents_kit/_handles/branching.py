@@ -63,10 +63,8 @@ class Branching(ConversationHandle):
         async def destination(here: Place) -> _Destination:
             async for conversation_id, position, record in read_back(self._core.store, self._journal.head):
                 if isinstance(record, RunStarted):
-                    return Place(conversation_id=conversation_id, position=position - 1), (
-                        *self._journal.state.redo,
-                        here,
-                    )
+                    before = Place(conversation_id=conversation_id, position=position - 1)
+                    return before, (*self._journal.state.redo, here)
             raise InvalidStateError("There is nothing to undo: the conversation has no prompt.")
 
         await self._branch(destination, files)

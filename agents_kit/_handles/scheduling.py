@@ -99,10 +99,8 @@ class Scheduling(Handle):
 
         A repeat with the same key fires only those that the first call did not reach.
         """
-        book, event = (
-            self._routines,
-            EmittedEvent(name=name, payload=payload, idempotency_key=idempotency_key),
-        )
+        book = self._routines
+        event = EmittedEvent(name=name, payload=payload, idempotency_key=idempotency_key)
         _check_size(event.payload)
         self._core.lifecycle.admit()
         occasion = Occasion("event", event=name, payload=event.payload, idempotency_key=idempotency_key)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from _kit_core.errors import IntegrationError, KitError, ProtocolError
+from _kit_core.text import first_line
 from providers_kit import Embedder, estimate_tokens
 
 _DEFAULT_MAX_TOKENS = 256
@@ -41,7 +42,7 @@ class Embedding:
         except KitError:
             raise
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+            cause = first_line(f"{type(error).__name__}: {error}")
             raise IntegrationError(
                 f"The embedder {self.name} failed ({cause}). Mend it and retry."
             ) from error

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from _kit_core.errors import InvalidInputError, LimitError, NotFoundError
+from _kit_core.errors import InvalidInputError, NotFoundError
 from agents_kit.knowledge._ingest_values import KnowledgeSource
-from agents_kit.knowledge.reading import MAX_FILE_BYTES, READER_VERSION, Document, read_document, walk_folder
+from agents_kit.knowledge.reading import READER_VERSION, Document, read_document, walk_folder
+from agents_kit.knowledge.reading._limits import check_file_size
 
 Source = str | os.PathLike[str] | KnowledgeSource
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
@@ -109,8 +110,7 @@ def _read_file(path: Path) -> bytes:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise InvalidInputError("It is not a regular file. Name a file or a folder.")
-        if status.st_size > MAX_FILE_BYTES:
-            raise LimitError(f"The file is too large: the limit is {MAX_FILE_BYTES >> 20} MiB. Split it.")
+        check_file_size(status.st_size)
         return path.read_bytes()
     except OSError as error:
         raise InvalidInputError(f"It cannot be read ({error.strerror}). Check its permissions.") from error

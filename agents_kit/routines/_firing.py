@@ -150,9 +150,8 @@ class _Firing:
     ) -> tuple[RoutineRun, list[Record]]:
         if isinstance(prepared, RoutineRun):
             text, data = f"The routine could not start: {prepared.detail}", {"routine": prepared.routine}
-            return prepared, [
-                Notified(kind="error", text=text, data=data)
-            ] if prepared.status == "failed" else []
+            failed = prepared.status == "failed"
+            return prepared, [Notified(kind="error", text=text, data=data)] if failed else []
         if isinstance(prepared, Notified):
             return self._outcome(status="sent", conversation_id=journal.id), [prepared]
         if obstacle := self._obstacle(journal):

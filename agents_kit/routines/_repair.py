@@ -49,9 +49,8 @@ async def _last_progress(core: Core, conversation_id: str) -> float:
     latest = 0.0
     for entry in await core.store.scan(keys.log(conversation_id), limit=_RECENT_RECORDS, reverse=True):
         record = decode_record(conversation_id, int(entry.key.rpartition("/")[2]), entry.value).record
-        if not isinstance(record, Queued | Withdrawn) and not (
-            isinstance(record, Notified) and "routine" in record.data
-        ):
+        from_routine = isinstance(record, Notified) and "routine" in record.data
+        if not from_routine and not isinstance(record, Queued | Withdrawn):
             latest = record.at
             break
     async for entry in scan_all(core.store, keys.owned(conversation_id, "child")):

@@ -2,12 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from _kit_core.errors import AbortedError, IntegrationError, KitError
+from _kit_core.conformance import raises
+from _kit_core.errors import AbortedError, IntegrationError
 from agents_kit._decisions import Allow, Deny
 from agents_kit._handles.conversation import Conversation
 from agents_kit._open import Opening
@@ -120,7 +121,7 @@ class RuntimeConformance:
         rig.will_stall("Half a thought")
         rig.will_say("Again.")
         async with _chat(rig, tmp_path) as chat:
-            with _raises(AbortedError):
+            with raises(AbortedError):
                 async for event in chat.prompt_stream("Think of quince."):
                     if isinstance(event, TextDelta):
                         await chat.abort()
@@ -159,7 +160,7 @@ class RuntimeConformance:
         rig.will_refuse()
         rig.will_say("Mended.")
         async with _chat(rig, tmp_path) as chat:
-            with _raises(IntegrationError):
+            with raises(IntegrationError):
                 await chat.prompt("Think of quince.")
             response = await chat.resume()
             assert response and response.output == "Mended."
@@ -219,12 +220,3 @@ async def _eventually(condition: Callable[[], object]) -> None:
     async with asyncio.timeout(_PATIENCE):
         while not condition():  # noqa: ASYNC110 (a file has no event to await)
             await asyncio.sleep(0.02)
-
-
-@contextmanager
-def _raises(kind: type[KitError]) -> Iterator[None]:
-    try:
-        yield
-    except kind:
-        return
-    raise AssertionError(f"{kind.__name__} was not raised")

@@ -11,7 +11,7 @@ from typing import Literal
 
 from _kit_core.errors import IntegrationError, InvalidConfigError
 from _kit_core.pool import ThreadPool
-from _kit_core.text import well_formed
+from _kit_core.text import first_line, well_formed
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -84,7 +84,7 @@ class OnnxEmbedder:
             return model.embed(texts, self.max_tokens, self._pooling)
         except Exception as error:
             raise IntegrationError(
-                f"The model {self._source} failed ({_first_line(error)}). "
+                f"The model {self._source} failed ({first_line(error)}). "
                 "Check that it is a sentence embedder, and that max_tokens is within its limit."
             ) from error
 
@@ -96,7 +96,7 @@ class OnnxEmbedder:
                     self._model = _Model(tokenizer, weights)
                 except Exception as error:
                     raise InvalidConfigError(
-                        f"The model {self._source} cannot be loaded ({_first_line(error)}). "
+                        f"The model {self._source} cannot be loaded ({first_line(error)}). "
                         f"Replace or delete its files in {tokenizer.parent}."
                     ) from error
             return self._model
@@ -179,7 +179,3 @@ def _from_hub(model: str) -> tuple[Path, Path]:
             f"The embedding model {model} could not be downloaded ({type(error).__name__}). Check its name "
             "and the network, or give OnnxEmbedder a folder, or pass embedder=None for text search alone."
         ) from error
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:200]

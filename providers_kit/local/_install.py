@@ -14,6 +14,7 @@ import httpx
 
 from _kit_core.errors import IntegrationError, NotFoundError
 from _kit_core.tasks import finish
+from _kit_core.text import first_line
 from providers_kit.local._child import Child
 from providers_kit.local._progress import Progress, ticking
 from providers_kit.local._sources import DownloadError, exclusive
@@ -150,5 +151,5 @@ def _unpack(archive: Path, folder: Path, stop: threading.Event) -> None:
             with tarfile.open(archive) as tar:
                 tar.extractall(folder, takewhile(lambda _: not stop.is_set(), tar), filter="data")
     except (tarfile.TarError, zipfile.BadZipFile, ZstdError, zlib.error, EOFError) as error:
-        cause = str(error).partition("\n")[0].rstrip(":")
+        cause = first_line(error).rstrip(":")
         raise IntegrationError(f"Ollama's release archive is damaged ({cause})") from error

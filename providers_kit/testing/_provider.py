@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
-from _kit_core.errors import ClosedError, ContextOverflowError, KitError
+from _kit_core.conformance import raises
+from _kit_core.errors import ClosedError, ContextOverflowError
 from providers_kit._events import Completed, Retrying, StreamEvent, TextDelta
 from providers_kit._messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, Usage, UserMessage
 from providers_kit._protocol import ProviderBackend
@@ -29,14 +30,6 @@ def _calls(*ids: str) -> AssistantMessage:
 def _results(reply: AssistantMessage) -> list[ToolMessage]:
     content = (Text(text="A greeting."),)
     return [ToolMessage(call_id=call.id, name=call.name, content=content) for call in reply.tool_calls]
-
-
-async def _raises(kind: type[KitError], call: Awaitable[object]) -> None:
-    try:
-        await call
-    except kind:
-        return
-    raise AssertionError(f"{kind.__name__} was not raised")
 
 
 class ProviderConformance:
@@ -120,7 +113,8 @@ class ProviderConformance:
         assert (await self._ask(await serve(_says("Fine.")), *history)).text == "Fine."
 
     async def test_overflow_is_typed(self, serve: Serve) -> None:
-        await _raises(ContextOverflowError, self._ask(await serve(ContextOverflowError("Too long."))))
+        with raises(ContextOverflowError):
+            await self._ask(await serve(ContextOverflowError("Too long.")))
 
     async def test_calls_at_once_do_not_mix(self, serve: Serve) -> None:
         texts = [f"Reply {number} of many words." for number in range(8)]
@@ -145,6 +139,9 @@ class ProviderConformance:
         provider = await serve(_says("Never."))
         await provider.close()
         await provider.close()
-        await _raises(ClosedError, self._ask(provider))
-        await _raises(ClosedError, provider.model_info(self.model))
-        await _raises(ClosedError, provider.list_models())
+        with raises(ClosedError):
+            await self._ask(provider)
+        with raises(ClosedError):
+            await provider.model_info(self.model)
+        with raises(ClosedError):
+            await provider.list_models()

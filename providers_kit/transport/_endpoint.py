@@ -193,13 +193,12 @@ class Endpoint:
             refused = error.errno == errno.ECONNREFUSED
             reason = "connection refused" if refused else error.strerror or "no answer"
             start = "Start it with `ollama serve`" if self._is_ollama else "Check that it is running"
+            is_local = self.url.hostname in _LOOPBACK
             return TransientError(
                 f"Cannot connect to {subject}: {self._quote(reason, options)}",
                 f"{start}, or correct {self._url_setting}.",
                 # Nothing is listening on this machine, and a long backoff would only delay saying so.
-                wait=min(_REFUSED_WAIT, self.pool.config.retry_delay)
-                if self.url.hostname in _LOOPBACK
-                else None,
+                wait=min(_REFUSED_WAIT, self.pool.config.retry_delay) if is_local else None,
             )
         if isinstance(error, aiohttp.SocketTimeoutError):
             cause = f"{subject} stalled for {self.pool.config.stall_timeout:g} s"

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,9 +11,9 @@ from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from _kit_core.errors import InvalidInputError, KitError
 from providers_kit._events import Completed, StreamEvent
-from providers_kit._json import dumps, loads
+from providers_kit._json import dumps, loads, merged
 from providers_kit._memo import Memo
-from providers_kit._messages import AssistantMessage, Image, Message
+from providers_kit._messages import AssistantMessage, Message
 from providers_kit._protocol import ModelInfo
 from providers_kit._request import ModelRequest, RequestOptions, ThinkingLevel, ToolSpec
 from providers_kit.transport._endpoint import Endpoint, run_hook
@@ -140,10 +140,6 @@ def array(items: Iterable[bytes]) -> bytes:
     return b"[%b]" % b",".join(filter(None, items))
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{image.data}"
-
-
 def safe_id(call_id: str) -> str:
     """A call id that every vendor accepts, whichever made it. The same id always gives the same one."""
     if 0 < len(call_id) <= 40 and not _UNSAFE.search(call_id):
@@ -157,7 +153,7 @@ def safe_name(tool_name: str) -> str:
 
 
 async def _serialize(payload: Payload, options: RequestOptions) -> bytes:
-    fields = _merged(payload, options.extra_body) if options.extra_body else payload
+    fields = merged(payload, options.extra_body) if options.extra_body else payload
     plain = dumps({key: value for key, value in fields.items() if not isinstance(value, bytes | None)})
     pieces = [plain[:-1]]
     for key, value in fields.items():
@@ -169,11 +165,3 @@ async def _serialize(payload: Payload, options: RequestOptions) -> bytes:
     document = loads(body)
     replacement = await run_hook(options.before_payload, document, "before_payload")
     return dumps(replacement if isinstance(replacement, dict) else document)
-
-
-def _merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    result = dict(base)
-    for key, value in extra.items():
-        both_objects = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        result[key] = _merged(base[key], value) if both_objects else value
-    return result

@@ -115,10 +115,8 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
 
     def _tool_fields(self, request: ModelRequest) -> Payload:
         if request.tools:
-            choice = {"auto": None, "none": {"type": "none"}, "required": {"type": "any"}}[
-                request.tool_choice
-            ]
-            return {"tools": self.tools(request.tools), "tool_choice": choice}
+            choices = {"auto": None, "none": {"type": "none"}, "required": {"type": "any"}}
+            return {"tools": self.tools(request.tools), "tool_choice": choices[request.tool_choice]}
         # A history with calls is refused unless tools are declared, so declare them and forbid their use.
         used = sorted(
             {safe_name(message.name) for message in request.messages if type(message) is ToolMessage}

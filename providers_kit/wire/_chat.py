@@ -9,10 +9,19 @@ from typing import Any
 from _kit_core.errors import KitError
 from providers_kit._config import DeepSeekConfig, GeminiConfig
 from providers_kit._json import dumps
-from providers_kit._messages import AssistantMessage, Content, Image, Message, Text, Thinking, ToolMessage
+from providers_kit._messages import (
+    AssistantMessage,
+    Content,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolMessage,
+    data_url,
+)
 from providers_kit._request import ModelRequest, ThinkingLevel, ToolSpec
 from providers_kit.transport._endpoint import Endpoint
-from providers_kit.wire._adapter import Adapter, Payload, array, data_url, safe_id, safe_name
+from providers_kit.wire._adapter import Adapter, Payload, array, safe_id, safe_name
 from providers_kit.wire._chat_reader import ChatReader
 from providers_kit.wire._reply import Reader
 from providers_kit.wire._schemas import as_object, inlined, openai_format, with_schema

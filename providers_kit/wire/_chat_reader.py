@@ -123,12 +123,12 @@ class ChatReader(Reader):
 
 def _usage(usage: dict[str, Any]) -> Usage:
     read = count(usage, "prompt_tokens")
+    cached = count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
     return Usage(
         input_tokens=read,
         # Gemini counts reasoning only in the total.
         output_tokens=max(count(usage, "completion_tokens"), count(usage, "total_tokens") - read),
-        cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens")
-        or count(usage, "prompt_cache_hit_tokens"),
+        cached_tokens=cached,
         cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
         reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
     )

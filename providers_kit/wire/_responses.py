@@ -14,11 +14,12 @@ from providers_kit._messages import (
     ToolCall,
     ToolMessage,
     Usage,
+    data_url,
 )
 from providers_kit._request import ModelRequest, ToolSpec
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
-from providers_kit.wire._adapter import Adapter, Payload, array, data_url, safe_id, safe_name
+from providers_kit.wire._adapter import Adapter, Payload, array, safe_id, safe_name
 from providers_kit.wire._reply import Call, Prose, Reader, count
 from providers_kit.wire._schemas import as_object, openai_format, with_schema
 
@@ -60,13 +61,12 @@ class ResponsesAdapter(Adapter[bytes]):
         options, schema = request.options, request.output_schema
         native = openai_format(schema) if schema else None
         is_grok = isinstance(self.endpoint.config, GrokConfig)
+        reasons = not request.model.startswith(_WITHOUT_REASONING)
         payload = {
             "model": request.model,
             "stream": True,
             "store": False,
-            "include": None
-            if request.model.startswith(_WITHOUT_REASONING)
-            else ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if reasons else None,
             "instructions": with_schema(request.system, None if native else schema) or None,
             "temperature": options.temperature,
             "max_output_tokens": options.max_output_tokens,

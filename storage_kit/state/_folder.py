@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, KitError, NotFoundError
+from _kit_core.text import first_line
 
 SQLITE_FILE: Final = "state.sqlite3"
 LANCE_TABLE: Final = "state.lance"
@@ -108,7 +109,3 @@ def disk_fault(place: str, code: int | None, cause: object) -> KitError:
     return IntegrationError(
         f"The store at {place} failed ({first_line(cause)}). Check its disk's free space and permissions."
     )
-
-
-def first_line(cause: object) -> str:
-    return str(cause).strip().partition("\n")[0][:300]

@@ -17,7 +17,8 @@ from typing import Any
 import lancedb
 
 from _kit_core.errors import InvalidConfigError, KitError
-from storage_kit.state._folder import LANCE_TABLE, claim_folder, disk_fault, first_line, locked, sync
+from _kit_core.text import first_line
+from storage_kit.state._folder import LANCE_TABLE, claim_folder, disk_fault, locked, sync
 from storage_kit.state._holds import FileHolds, MemoryHolds
 from storage_kit.state._lance_log import FORMAT_KEY, SCHEMA, View, decode, encode
 from storage_kit.state._protocol import Entry

@@ -14,7 +14,8 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, KitError
-from storage_kit.state._folder import LOCK_WAIT, busy, disk_fault, first_line
+from _kit_core.text import first_line
+from storage_kit.state._folder import LOCK_WAIT, busy, disk_fault
 from storage_kit.state._rows import damaged
 
 T = TypeVar("T")

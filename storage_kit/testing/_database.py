@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from _kit_core.conformance import raises
 from _kit_core.errors import ClosedError, NotFoundError
 from storage_kit.database._protocol import DatabaseBackend, PartitionView, Passage, PassageQuery
-from storage_kit.testing._state import _raises
 
 _INDEX = "conformance"
 _EAST, _NORTH, _NORTH_EAST = (1.0, 0.0), (0.0, 1.0), (0.6, 0.8)
@@ -83,11 +83,14 @@ class DatabaseConformance:
         assert await _found(database, text="?!") == []
 
     async def test_a_missing_index_and_a_closed_database_are_told(self, database: DatabaseBackend) -> None:
-        await _raises(NotFoundError, _found(database, text="apple"))
+        with raises(NotFoundError):
+            await _found(database, text="apple")
         await _fill(database, _passage("a"))
         await database.drop_index(_INDEX)
         await database.drop_index(_INDEX)
-        await _raises(NotFoundError, database.count(_INDEX, _ALL))
+        with raises(NotFoundError):
+            await database.count(_INDEX, _ALL)
         await database.close()
         await database.close()
-        await _raises(ClosedError, database.count(_INDEX, _ALL))
+        with raises(ClosedError):
+            await database.count(_INDEX, _ALL)

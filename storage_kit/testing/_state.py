@@ -5,21 +5,14 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from _kit_core.errors import ClosedError, ConflictError, InvalidInputError, KitError, LimitError
+from _kit_core.conformance import raises
+from _kit_core.errors import ClosedError, ConflictError, InvalidInputError, LimitError
 from storage_kit.state._protocol import ABSENT, MAX_KEY_BYTES, Batch, Entry, StateStoreBackend
 
 Connect: TypeAlias = Callable[[], Awaitable[StateStoreBackend]]
 
 _AWKWARD_KEYS = ["%", "_", "a", "A", "a b", "a'b", 'a"b', "a\\", "a\n", "a\x01", "a%c", "é", "e\u0301"]
 _AWKWARD_KEYS += ["NULL", "{}", "1", "\ud7ff", "\uffff", "😀", "\U0010ffff", "\U0010ffff" * 256]
-
-
-async def _raises(error: type[KitError], call: Awaitable[object]) -> None:
-    try:
-        await call
-    except error:
-        return
-    raise AssertionError(f"{error.__name__} was not raised")
 
 
 async def _wins(store: StateStoreBackend, batch: Batch) -> bool:
@@ -82,8 +75,10 @@ class StateStoreConformance:
         before = await store.scan("")
         for expects in ({"guard": ABSENT}, {"guard": first.revision + 1}, {"missing": first.revision}):
             expects["x"] = first.revision
-            await _raises(ConflictError, store.commit(Batch(expects, {"new": b""}, {"x"}, {"y/"})))
-            await _raises(ConflictError, store.commit(Batch(expects)))
+            with raises(ConflictError):
+                await store.commit(Batch(expects, {"new": b""}, {"x"}, {"y/"}))
+            with raises(ConflictError):
+                await store.commit(Batch(expects))
         await store.commit(Batch({"guard": first.revision, "missing": ABSENT}))
         assert await store.scan("") == before
 
@@ -142,10 +137,14 @@ class StateStoreConformance:
     async def test_bad_input_is_refused_whole(self, connect: Connect) -> None:
         store = await connect()
         for key in ("", "a\0b", "\ud800"):
-            await _raises(InvalidInputError, store.get(key))
-            await _raises(InvalidInputError, store.commit(Batch(puts={"good": b"", key: b""})))
-        await _raises(InvalidInputError, store.commit(Batch(puts={"good": b""}, clears={""})))
-        await _raises(LimitError, store.commit(Batch(puts={"é" * (MAX_KEY_BYTES // 2 + 1): b""})))
+            with raises(InvalidInputError):
+                await store.get(key)
+            with raises(InvalidInputError):
+                await store.commit(Batch(puts={"good": b"", key: b""}))
+        with raises(InvalidInputError):
+            await store.commit(Batch(puts={"good": b""}, clears={""}))
+        with raises(LimitError):
+            await store.commit(Batch(puts={"é" * (MAX_KEY_BYTES // 2 + 1): b""}))
         assert await store.scan("") == []
 
     async def test_a_hold_lasts_until_it_is_released(self, connect: Connect) -> None:
@@ -173,7 +172,8 @@ class StateStoreConformance:
         await asyncio.gather(store.close(), store.close(), *commits)
         reads = store.get("k"), store.scan(""), store.is_held("owner"), store.now()
         for call in (*reads, store.commit(Batch()), store.hold("owner", ttl=1), store.release("owner")):
-            await _raises(ClosedError, call)
+            with raises(ClosedError):
+                await call
         if other is not store:
             assert len(await other.scan("k")) == 10
             assert not await other.is_held("owner")

@@ -20,8 +20,6 @@ class FoundFile:
     source_id: str
     """The POSIX path under the folder. That of a subfolder which could not be listed ends in a slash."""
     path: Path
-    size: int = 0
-    mtime_ns: int = 0
     error: str | None = None
 
 
@@ -36,7 +34,7 @@ def walk_folder(folder: Path, *, skip: Sequence[Path] = ()) -> Iterator[FoundFil
             cause = f"It cannot be read ({status.strerror}). Check that it exists, and its permissions."
             yield FoundFile(source_id, path, error=cause)
         else:
-            yield FoundFile(source_id, path, status.st_size, status.st_mtime_ns, _size_fault(status.st_size))
+            yield FoundFile(source_id, path, _size_fault(status.st_size))
 
 
 def _size_fault(size: int) -> str | None:

@@ -7,9 +7,9 @@ from typing import Any
 from _kit_core.errors import ContextOverflowError, ProtocolError
 from agents_kit.runtimes.codex._items import Item, as_arguments, call_of, result_in, usage_in
 from agents_kit.runtimes.codex._link import CodexLink, Message, RefusedError
-from agents_kit.runtimes.native._handover import data_url
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
 from providers_kit import Content, Text, ThinkingDelta, ToolCall, ToolMessage
+from providers_kit._messages import data_url
 
 _POLITE_REFUSALS: dict[str, Message] = {
     "item/permissions/requestApproval": {"permissions": {}},
@@ -84,9 +84,7 @@ class CodexTurn(Turn):
             self._id = params["turn"]["id"]
         elif method == "turn/completed":
             self._end(self._ending(params["turn"]))
-        elif (
-            self._id and params.get("turnId") == self._id
-        ):  # A background command reports to an earlier turn.
+        elif self._id and params.get("turnId") == self._id:  # A background command has an earlier turn's.
             self._read_progress(method, params)
 
     def _read_progress(self, method: str, params: Message) -> None:

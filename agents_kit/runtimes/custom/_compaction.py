@@ -14,7 +14,7 @@ from agents_kit.events import CompactionEnd, CompactionStart
 from agents_kit.journal._context import clip, cut_point, fit
 from agents_kit.journal._records import Compacted
 from agents_kit.journal._state import ConversationState, Entry, kept_entries, preface_of
-from agents_kit.runtimes.custom._turn import ask_model, usable
+from agents_kit.runtimes.custom._reply import ask_model, usable
 from agents_kit.runtimes.custom._window import Window, Windows
 from providers_kit import (
     AssistantMessage,
@@ -103,14 +103,13 @@ class Compactor:
         keep_from = state.context[cut].position
         passages_from = state.open_run.position if state.open_run else state.head + 1
         kept = kept_entries(state.context, keep_from, passages_from)
-        saved = self._size([state.preface, *state.context]) - self._size(
-            [preface_of(summary, request), *kept]
-        )
+        before = self._size([state.preface, *state.context])
+        after = self._size([preface_of(summary, request), *kept])
         result = CompactionResult(
             original_turns=count_turns(state.context),
             compacted_turns=count_turns(kept),
             summary=summary,
-            tokens_saved=max(0, saved),
+            tokens_saved=max(0, before - after),
             usage=self.usage,
         )
         return Compacted(result=result, keep_from=keep_from, passages_from=passages_from, request=request)

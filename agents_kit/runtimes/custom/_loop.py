@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from _kit_core.errors import LimitError, ProtocolError
+from agents_kit._prompt_values import QueuedMessage
 from agents_kit._runs.calls import ToolCalls
 from agents_kit._runs.execution import Execution
 from agents_kit._schemas import MismatchError
@@ -48,23 +49,14 @@ class Loop:
                 case RunTools(calls):
                     await self._tools.settle(calls)
                 case Deliver(messages):
-                    mode = (
-                        self._config.steering_mode
-                        if messages[0].kind == "steer"
-                        else self._config.follow_up_mode
-                    )
-                    due = messages if mode == "all" else messages[:1]
-                    await self._conclude(
-                        step, *(Said(message=item.message, queued_id=item.id) for item in due)
-                    )
+                    await self._conclude(step, *self._deliveries(messages))
                 case Wait():
                     await self._tools.consultant.consult()
                     await self._conclude(step, RunPaused(status="waiting"))
                 case Finish():
                     objection = await self._output_fault() or await self._hook_objection()
-                    await self._conclude(
-                        step, _said(objection) if objection else RunEnded(status="completed")
-                    )
+                    outcome = _said(objection) if objection else RunEnded(status="completed")
+                    await self._conclude(step, outcome)
 
     def _next_step(self) -> Step:
         return next_step(self._run.journal.state, self._tools.sequential)
@@ -72,6 +64,11 @@ class Loop:
     async def _conclude(self, step: Step, *records: Record) -> None:
         """Store the outcome of a step, unless a message or decision that came meanwhile calls for another."""
         await self._run.commit(*records, only_if=lambda: self._next_step() == step)
+
+    def _deliveries(self, messages: list[QueuedMessage]) -> list[Said]:
+        mode = self._config.steering_mode if messages[0].kind == "steer" else self._config.follow_up_mode
+        due = messages if mode == "all" else messages[:1]
+        return [Said(message=item.message, queued_id=item.id) for item in due]
 
     async def _store_reply(self, reply: AssistantMessage) -> None:
         run = self._run

@@ -14,8 +14,8 @@ from agents_kit.journal._context import READ_OUTPUT, Context, context_of, paired
 from agents_kit.journal._records import Asked, Compacted, Notified, Record, Ruled, Spent
 from agents_kit.runtimes.custom._compaction import Compactor, Reason, with_queue
 from agents_kit.runtimes.custom._read_output import read_output_tool
+from agents_kit.runtimes.custom._reply import ask_model, usable
 from agents_kit.runtimes.custom._request import model_verdict, native_schema, request_options, system_prompt
-from agents_kit.runtimes.custom._turn import ask_model, usable
 from agents_kit.runtimes.custom._window import Window, Windows
 from providers_kit import (
     AssistantMessage,
@@ -77,10 +77,8 @@ class ModelStep:
             return None
         if not self._model_is_known:
             info = await self._provider.model_info(self._template.model)
-            self._model, self._model_is_known = (
-                info.model_copy(update={"selector": self._template.model}),
-                True,
-            )
+            self._model = info.model_copy(update={"selector": self._template.model})
+            self._model_is_known = True
         await add_passages(self._run, self._window.passages)
         request = await self._fitted_request()
         try:
@@ -191,9 +189,8 @@ class ModelStep:
                 hook, run.setup.hook_context(run.state.id), [*context.messages]
             )
             if messages is not None:
-                if not messages or not all(
-                    isinstance(m, UserMessage | AssistantMessage | ToolMessage) for m in messages
-                ):
+                kinds = UserMessage | AssistantMessage | ToolMessage
+                if not messages or not all(isinstance(message, kinds) for message in messages):
                     raise InvalidInputError(
                         "transform_context must return some messages, or None. Mend the hook."
                     )

@@ -1,19 +1,16 @@
-"""One model call, and one whole turn on a plain list of messages. Neither takes a handle or a store."""
+"""`run_turn`: one whole turn on a plain list of messages, with no handle and no store."""
 
-import secrets
-from collections.abc import Callable, Container
-from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from _kit_core.bounded import CANCEL_GRACE
-from _kit_core.errors import LimitError, ProtocolError, UnsupportedError
+from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Threads
 from agents_kit._ids import digest
-from agents_kit._telemetry import traced
 from agents_kit._workspace_values import Defaults, WorkspaceContext, WorkspaceInfo
 from agents_kit.journal._context import paired
+from agents_kit.runtimes.custom._reply import Listener, ask_model, usable
 from agents_kit.tools._arguments import checked_arguments, tool_for
 from agents_kit.tools._catalog import ToolSource, flatten, list_tools
 from agents_kit.tools._context import ToolContext
@@ -21,71 +18,12 @@ from agents_kit.tools._invoke import invoke, result_message
 from agents_kit.tools._redaction import redact
 from agents_kit.tools._tool import Tool, ToolError, error_result
 from providers_kit import (
-    AssistantMessage,
-    Completed,
     Message,
     ModelRequest,
     ProviderBackend,
-    StreamEvent,
     ToolCall,
     ToolMessage,
 )
-
-Listener = Callable[[StreamEvent], object]
-
-
-@traced("chat")
-async def ask_model(provider: ProviderBackend, request: ModelRequest, on_event: Listener) -> AssistantMessage:
-    reply = None
-    async with aclosing(provider.stream(request)) as stream:
-        async for event in stream:
-            if isinstance(event, Completed):
-                reply = event.message
-            else:
-                on_event(event)
-    if reply is None:
-        raise ProtocolError(
-            f"The stream of {request.model} ended without a reply. Call resume() to try again."
-        )
-    return reply
-
-
-def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[str] = ()) -> AssistantMessage:
-    """A reply that a conversation can go on from: not empty, with no cut-off call and no repeated call id."""
-    if reply.stop_reason in ("length", "content_filter") and reply.tool_calls:
-        content = tuple(part for part in reply.content if not isinstance(part, ToolCall))
-        reply = reply.model_copy(update={"content": content})
-    if reply.tool_calls:
-        return _with_unique_ids(reply, used_ids)
-    if reply.stop_reason == "length" and not reply.text.strip():
-        raise LimitError(
-            f"{request.model} reached its output limit before any text, as thinking or a long tool call can. "
-            "Raise max_output_tokens or lower reasoning_effort."
-        )
-    if not reply.text.strip():
-        cause = (
-            "had its reply withheld by a filter"
-            if reply.stop_reason == "content_filter"
-            else "gave an empty reply"
-        )
-        raise ProtocolError(f"{request.model} {cause}. Call resume() to try again, or reword the prompt.")
-    if request.tool_choice == "required":
-        raise ProtocolError(
-            f"{request.model} answered without the required tool call. Call resume() to try again."
-        )
-    return reply
-
-
-def _with_unique_ids(reply: AssistantMessage, used_ids: Container[str]) -> AssistantMessage:
-    seen = {""}
-    content = []
-    for part in reply.content:
-        if isinstance(part, ToolCall):
-            if part.id in seen or part.id in used_ids:
-                part = part.model_copy(update={"id": f"call_{secrets.token_hex(12)}"})
-            seen.add(part.id)
-        content.append(part)
-    return reply if tuple(content) == reply.content else reply.model_copy(update={"content": tuple(content)})
 
 
 async def run_turn(

@@ -58,10 +58,6 @@ def turn_input(entries: Sequence[Entry], *, after_loss: bool) -> tuple[list[Cont
     return content, len(lines) - len(kept)
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{image.data}"
-
-
 def _latest(lines: list[str]) -> list[str]:
     room = MAX_HISTORY_CHARACTERS
     for index in reversed(range(len(lines))):

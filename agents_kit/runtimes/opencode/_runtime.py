@@ -5,7 +5,6 @@ import os
 import secrets
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any
 
 from _kit_core.errors import InvalidConfigError, NotFoundError
 from agents_kit._ids import digest
@@ -15,6 +14,7 @@ from agents_kit.runtimes.native._runtime import NativeRuntime
 from agents_kit.runtimes.opencode._link import OpenCodeLink
 from agents_kit.runtimes.opencode._turn import Fields, OpenCodeTurn
 from providers_kit import ModelInfo
+from providers_kit._json import merged
 from providers_kit._vendors import config_from_env
 
 _OWN_IDS = {"openai-responses": "openai", "gemini": "google", "grok": "xai"}
@@ -126,7 +126,7 @@ class OpenCodeRuntime(NativeRuntime[OpenCodeLink]):
                 "OPENCODE_CONFIG_CONTENT is not a JSON object. Mend or unset it."
             ) from None
         ours = {"provider": providers, "share": "disabled", "experimental": {"continue_loop_on_deny": True}}
-        return _merged(_merged(inherited, ours), self._config.settings)
+        return merged(merged(inherited, ours), self._config.settings)
 
     def _provider(self, selector: str) -> tuple[str, Fields | None]:
         """OpenCode's id for a selector's provider, and an entry for it if its address is not the usual."""
@@ -168,8 +168,3 @@ def _unless_denied(rule: Fields, permission: str, action: str) -> Fields:
 
 def _directory(setup: Setup) -> str:
     return str(setup.workspace.context.cwd or os.sep)
-
-
-def _merged(base: Fields, over: dict[str, Any]) -> Fields:
-    both = {key for key in over if isinstance(base.get(key), dict) and isinstance(over[key], dict)}
-    return {**base, **over, **{key: _merged(base[key], over[key]) for key in both}}

@@ -8,11 +8,11 @@ from typing import Any
 
 from _kit_core.errors import ContextOverflowError, KitError, NotFoundError
 from _kit_core.tasks import cancel_and_wait
-from agents_kit.runtimes.native._handover import data_url
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
 from agents_kit.runtimes.opencode._link import OpenCodeLink
 from agents_kit.tools._tool import error_result, result_of
 from providers_kit import Content, Text, ThinkingDelta, ToolCall, ToolMessage, Usage
+from providers_kit._messages import data_url
 
 Fields = dict[str, Any]
 
@@ -85,9 +85,8 @@ class OpenCodeTurn(Turn):
             self.ended = True
             return
         if self._reader and not self._reader.done():
-            await self._until(
-                lambda: self.accepted or self.ended
-            )  # An earlier abort would find nothing to stop.
+            # An earlier abort would find nothing to stop.
+            await self._until(lambda: self.accepted or self.ended)
         await self._post(f"/session/{self.thread}/abort", {})
         self.ended = True
 

@@ -123,9 +123,8 @@ def _limit_memory(memory_mb: int) -> None:
 
 
 def _confined(connection: duckdb.DuckDBPyConnection, query: str) -> str:
-    if [statement.type for statement in connection.extract_statements(query)] != [
-        duckdb.StatementType.SELECT
-    ]:
+    kinds = [statement.type for statement in connection.extract_statements(query)]
+    if kinds != [duckdb.StatementType.SELECT]:
         raise InvalidInputError("This tool is read-only. Give exactly one SELECT, DESCRIBE or SUMMARIZE.")
     [(tree,)] = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     redirected = json.dumps(json.loads(tree, object_hook=_redirect))
