@@ -1,9 +1,10 @@
 """History, runs and responses, as views of the records."""
 
-import json
 import re
 from collections.abc import Iterable
 from typing import Any
+
+from pydantic_core import from_json
 
 from agents_kit._run_values import PromptResponse, RunInfo, ToolCallInfo
 from agents_kit._schemas import MismatchError, conform
@@ -99,6 +100,6 @@ def json_output(run: RunState) -> Any:
     text = run.output.strip()
     fenced = None if text.startswith(("{", "[", '"')) else _FENCED.search(text)
     try:
-        return json.loads(fenced[1] if fenced else text)
+        return from_json(fenced[1] if fenced else text, allow_inf_nan=False)
     except ValueError as error:
         raise MismatchError(f"it is not JSON ({error})") from None

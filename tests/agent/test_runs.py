@@ -196,6 +196,12 @@ async def test_an_output_type_may_be_a_schema_or_a_plain_type(bench):
     assert '"array"' in b.model.requests[-1].system
 
 
+@pytest.mark.parametrize("answer", ["[NaN]", '["\\ud800"]', "[" * 100_000], ids=["nan", "surrogate", "deep"])
+async def test_an_answer_that_json_cannot_carry_is_sent_back(bench, answer):
+    b = await bench(answer, "[1]", context_window=1_000_000)
+    assert (await b.chat.prompt("go", output_type={"type": "array"})).structured == [1]
+
+
 async def test_request_options_merge_and_headers_are_never_stored(bench, tmp_path):
     b = await bench(
         "ok", request_options=RequestOptions(temperature=1, max_output_tokens=9, headers={"a": "1"})
