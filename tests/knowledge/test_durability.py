@@ -27,6 +27,7 @@ async def whole_set(agent):
     return word, len(hits)
 
 
+@pytest.mark.live
 @pytest.mark.timeout(600)  # Four processes each import LanceDB, which is slow on a loaded machine.
 async def test_processes_take_turns_and_a_killed_one_loses_little(agent, embedder, tmp_path):
     async with writers(4, tmp_path / "agent") as others:
