@@ -69,7 +69,7 @@ class KnowledgeBase:
             return []
         chosen: dict[str, KnowledgeHit] = {}
         hits = await self.search(scopes, SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT))
-        # A passage that is the best by words alone, or by meaning alone, just passes this bar.
+        # The best passage by meaning alone, or by trusted words alone, just passes this bar.
         for hit in (hit for hit in hits if hit.score >= hits[0].score / 2):
             cost = estimate_tokens(render_passage(hit) if chosen else render_passages([hit])) + 1
             if cost <= budget_tokens and hit.text not in chosen:

@@ -12,22 +12,25 @@ from storage_kit import PassageMatch
 _DEVIATIONS = 6  # About the range of a bell curve.
 _NEIGHBOUR_SHARE = 0.8
 _FLUENT = 2 / 3  # Even in a model's own language, names and jargon are spelled out.
-_LEAST_VECTOR_WEIGHT = 0.1
+_LEAST_WEIGHT = 0.1
 
 
 def rank(
-    matches: Sequence[PassageMatch], depth: int, familiarity: float = 1
+    matches: Sequence[PassageMatch], depth: int, familiarity: float = 1, trust: float = 1
 ) -> list[tuple[float, PassageMatch]]:
     """Score from 0 to 1, best first, the matches of a search that took `depth` passages from each side.
 
-    Vectors count for less when the embedder has little `familiarity` with the query.
+    Vectors count for less when the embedder has little `familiarity` with the query, and words when there is
+    little `trust` that they match by more than chance.
     """
     sides = [side for side in (_text_side(matches, depth), _vector_side(matches)) if side]
     if len(sides) < 2:
         return _best_first(zip(sides[0], matches, strict=True)) if sides else []
     text, vector = (_with_neighbours(side, matches) for side in sides)
-    weight = min(1, max(familiarity / _FLUENT, _LEAST_VECTOR_WEIGHT))
-    scores = [(a + weight * b) / (1 + weight) for a, b in zip(text, vector, strict=True)]
+    vector_weight = min(1, max(familiarity / _FLUENT, _LEAST_WEIGHT))
+    text_weight = max(trust, 1 - vector_weight, _LEAST_WEIGHT)
+    share = text_weight / (text_weight + vector_weight)
+    scores = [b + share * (a - b) for a, b in zip(text, vector, strict=True)]
     ranked = _best_first(zip(scores, matches, strict=True))
     return _best_first(_discount_neighbours(ranked))
 

@@ -16,6 +16,7 @@ from agents_kit.knowledge._fusion import rank
 from agents_kit.knowledge._indexes import IndexKeeper, check_embedder, index_must_exist
 from agents_kit.knowledge._ingest_values import Metadata
 from agents_kit.knowledge._prepare import tags_of
+from agents_kit.knowledge._trust import trust_in_words
 from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import estimate_tokens
 from storage_kit import PassageMatch, PassageQuery
@@ -23,6 +24,7 @@ from storage_kit import PassageMatch, PassageQuery
 SearchMode = Literal["hybrid", "text", "vector"]
 MAX_HITS = 1000
 _DEPTH = 50
+_PASSAGES_FOR_TRUST = 5
 _MAX_QUERY_TOKENS = 2000
 
 
@@ -111,12 +113,26 @@ class Search:
 
     def _ranked(self, matches: list[PassageMatch], heads: list[Head]) -> list[KnowledgeHit]:
         owners = {head.partition: head for head in heads}
-        best = rank(matches, self._depth, self._familiarity)[: self._request.limit]
+        best = rank(matches, self._depth, self._familiarity, self._trust(matches))[: self._request.limit]
         return [_hit(match, score, owners[match.partition]) for score, match in best]
+
+    def _trust(self, matches: list[PassageMatch]) -> float:
+        by_text = sorted((m for m in matches if m.text_score), key=lambda match: -(match.text_score or 0))
+        if self._vector is None or not by_text:
+            return 1
+        if by_text[0] is max(matches, key=lambda match: match.similarity or 0):
+            return 1  # Both sides chose it, which is no chance.
+        passages = map(_searched_text, by_text[:_PASSAGES_FOR_TRUST])
+        return trust_in_words(self._query_text(_MAX_QUERY_TOKENS), passages, self._embedding.count_tokens)
 
 
 def _replacements(heads: list[Head]) -> set[tuple[str, int]]:
     return {(head.partition, head.retired_at) for head in heads}
+
+
+def _searched_text(match: PassageMatch) -> str:
+    *fields, _metadata = json.loads(match.payload)
+    return " ".join(filter(None, fields))
 
 
 def _hit(match: PassageMatch, score: float, head: Head) -> KnowledgeHit:

@@ -20,8 +20,9 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+")
 _INFLECTED = re.compile(f"[\u0370-\u058f\u10a0-\u10ff]{{{_STEM_LETTERS},}}")
 _ARABIC_ARTICLE = re.compile(r"\b(?:[وفبك]?ال|لل)(?=\w\w)")
 _COMMON = re.compile(
-    r"\b(?:a|an|and|are|as|at|be|but|by|did|do|does|for|from|how|if|in|into|is|it|of|on|or|that|the|their"
-    r"|then|there|these|they|this|to|was|were|what|when|where|which|who|why|with)\b"
+    r"\b(?:a|an|and|are|as|at|be|but|by|can|could|did|do|does|for|from|how|i|if|in|into|is|it|me|my|of|on"
+    r"|or|our|should|that|the|their|then|there|these|they|this|to|was|we|were|what|when|where|which|who|why"
+    r"|with|would|you|your)\b"
 )
 _WORD = re.compile(rf"[^\s{re.escape(string.punctuation)}]+")
 _LETTER = re.compile(r"[^\W_]")

@@ -79,6 +79,40 @@ async def test_meaning_counts_however_narrow_the_band_of_cosines(agent, embedder
     assert (await agent.search_knowledge("monthly salary"))[0].source_id != "pay"
 
 
+@pytest.mark.parametrize(
+    ("query", "first"),
+    [
+        ("How much vacation can I take?", "leave"),
+        ("I can't get my vacation days, can I?", "leave"),
+        ("Take trains on vacation trips?", "travel"),
+        ("My vacation request ended with E-417 last night", "code"),
+        ("Does Dana know about my vacation plans?", "name"),
+        ("should my vacation plans go into tempus", "jargon"),
+        ("Zählt der Zug als vacation?", "german"),
+    ],
+)
+async def test_words_outvote_meaning_only_when_their_match_is_more_than_chance(agent, embedder, query, first):
+    async def embed(texts):
+        return [[1.0, float("vacation" in text or "annual" in text)] for text in texts]
+
+    embedder.embed = embed
+    embedder.count_tokens = lambda text: len(text.split()) + text.count("tempus")
+    await agent.ingest_knowledge(
+        sources(
+            leave="Staff have five weeks of annual leave.",
+            travel="Take the train for short trips.",
+            chatter="I can get my coat.",
+            code="E-417 is a locked account.",
+            name="Dana runs the front desk.",
+            jargon="Hours are logged in Tempus.",
+            german="Nimm den Zug.",
+        )
+    )
+    assert (await agent.search_knowledge(query, mode="vector"))[0].source_id == "leave"
+    assert (await agent.search_knowledge(query, mode="text"))[0].source_id != "leave"
+    assert (await agent.search_knowledge(query))[0].source_id == first
+
+
 async def test_without_an_embedder_search_is_by_text():
     async with open_agent(":memory:", embedder=None) as agent:
         await agent.ingest_knowledge(sources(a="needle", b="hay"))
