@@ -128,8 +128,8 @@ def open_agent(
         config, sources = _config(name, model, runtime, {**settings}), flatten(tools)
         if skills:
             sources.append(skill_tools(skills))
-        store_config = _store_config(location)
-        parts = provider_for(config, provider), _embedder(embedder)
+        store_config = store_config_of(location)
+        parts = provider_for(config, provider), embedder_of(embedder)
         database = _database(knowledge, store_config)
         storage = AgentStorage(store := await StateStore.connect(store_config))
         builder = AgentBuilder(config, storage, partial(storage._get_or_create, name))
@@ -161,7 +161,7 @@ def _config(
     return AgentConfig(name=name, runtime=runtime_config(runtime, own), **settings)
 
 
-def _store_config(location: Location) -> StateStoreConfig:
+def store_config_of(location: Location) -> StateStoreConfig:
     if not isinstance(location, str | os.PathLike):
         raise InvalidConfigError('The location must be a folder, ":memory:" or a postgresql:// URL.')
     text = os.fspath(location)
@@ -184,7 +184,7 @@ def _database(
     return Database.from_config(knowledge) if isinstance(knowledge, LanceDatabaseConfig) else knowledge
 
 
-def _embedder(embedder: Embedder | str | None) -> Embedder | None:
+def embedder_of(embedder: Embedder | str | None) -> Embedder | None:
     if not isinstance(embedder, str):
         return embedder
     vendor, _, model = embedder.partition("/")

@@ -12,7 +12,7 @@ from agents_kit.journal._run_state import CallState
 from agents_kit.tools._arguments import checked_arguments, tool_for
 from agents_kit.tools._invoke import result_message
 from agents_kit.tools._policy import Action, Verdict, judge
-from agents_kit.tools._tool import Tool, ToolError, error_result
+from agents_kit.tools._tool import Tool, ToolError, error_result, needs_approval
 from providers_kit import ToolCall
 
 _BY_DEFAULT = "default"
@@ -88,7 +88,7 @@ class Gate:
         decision, arguments = state.approval.decision, state.approval.interaction.arguments
         if not isinstance(decision, Allow):
             reason = decision.reason if isinstance(decision, Deny) else None
-            return [self._refusal(state.call, _denied("the user", reason))]
+            return [self._refusal(state.call, denied("the user", reason))]
         if (verdict := self._verdict(tool, arguments)).effect == "deny":  # Policy may have changed since.
             return self._denial(state.call, arguments, verdict)
         return [_start(tool, state.call, arguments, None)]
@@ -109,7 +109,7 @@ class Gate:
         if self._mode is CustomToolApproval.DENY:
             return Verdict("deny", _BY_DEFAULT, "this agent runs no tools")
         if self._mode is CustomToolApproval.PER_TOOL:
-            asks = tool.approval(setup.workspace) if callable(tool.approval) else tool.approval
+            asks = needs_approval(tool, setup.workspace)
         else:
             asks = self._mode is CustomToolApproval.INTERACTION
         return Verdict("escalate" if asks else "allow", _BY_DEFAULT)
@@ -123,7 +123,7 @@ class Gate:
             by=verdict.by,
             reason=verdict.reason,
         )
-        return [ruling, self._refusal(call, _denied("policy", verdict.reason))]
+        return [ruling, self._refusal(call, denied("policy", verdict.reason))]
 
     def _refusal(self, call: ToolCall, message: str) -> ToolFinished:
         return ToolFinished(result=result_message(call, error_result(message), self._run.core.redact))
@@ -134,5 +134,5 @@ def _start(tool: Tool, call: ToolCall, arguments: dict[str, Any], allowed_by: st
     return ToolStarted(call_id=call.id, idempotent=tool.idempotent, arguments=changed, allowed_by=allowed_by)
 
 
-def _denied(by: str, reason: str | None) -> str:
+def denied(by: str, reason: str | None) -> str:
     return f"The call was denied by {by} and did not run" + (f": {reason}" if reason else ".")

@@ -19,7 +19,7 @@ from agents_kit.cli._exits import for_the_shell
 from agents_kit.cli._opening import connect, database_of
 from agents_kit.cli._place import Place
 from agents_kit.knowledge._catalog import Catalog
-from agents_kit.tools.coding._sandbox import _try_out
+from agents_kit.tools.coding._sandbox import try_out
 from providers_kit import Provider, TransportConfig
 from providers_kit._vendors import VENDORS, split_selector
 from storage_kit import StateStore
@@ -88,7 +88,7 @@ def _sandbox() -> Finding:
     if not (program := shutil.which("bwrap")):
         return Finding("sandbox", "note", "bubblewrap is missing, so bash runs only with full access", remedy)
     try:
-        _try_out(program)
+        try_out(program)
     except (KitError, OSError, subprocess.TimeoutExpired) as error:
         return Finding("sandbox", "note", _failure("sandbox", error).detail, remedy)
     return Finding("sandbox", "ok", f"{program} confines commands")

@@ -9,7 +9,7 @@ import providers_kit
 from _kit_core.errors import InvalidConfigError, NotFoundError
 from agents_kit import Agent, AgentBuilder, AgentConfig, AgentInfo, AgentStorage
 from agents_kit._agent_storage import DEFAULT_NAME
-from agents_kit._open import _embedder, _store_config
+from agents_kit._open import embedder_of, store_config_of
 from agents_kit.cli._choosing import choose, matching
 from agents_kit.cli._place import Place
 from agents_kit.knowledge._catalog import Catalog
@@ -20,7 +20,7 @@ from storage_kit.state._folder import LANCE_TABLE
 
 
 async def connect(place: Place, *, create: bool = False) -> StateStore:
-    config = _store_config(place.location)
+    config = store_config_of(place.location)
     if (path := getattr(config, "path", None)) and _holds_lance(path):
         config = LanceStateStoreConfig.directory(path)
     try:
@@ -90,7 +90,7 @@ async def _agent_id(storage: AgentStorage, wanted: str | None, *, create: bool) 
 
 
 def _embedder_named(choice: str) -> Embedder | None:
-    return None if choice.lower() == "none" else _embedder(choice)
+    return None if choice.lower() == "none" else embedder_of(choice)
 
 
 async def _embedder_of_index(store: StateStore, agent_id: str, *, indexing: bool) -> Embedder | None:
@@ -98,7 +98,7 @@ async def _embedder_of_index(store: StateStore, agent_id: str, *, indexing: bool
     heads = [head for head in await Catalog(store).heads() if head.agent_id in (None, agent_id)]
     index = next((head.index for head in heads if head.passages and head.index), None)
     if index is None:
-        return _embedder("default")
+        return embedder_of("default")
     vendor, _, model = (index.embedder or "").partition("/")
     if vendor == "onnx":
         pooled_by_cls = model.endswith("#cls")
@@ -106,7 +106,7 @@ async def _embedder_of_index(store: StateStore, agent_id: str, *, indexing: bool
             model.removesuffix("#cls"), pooling="cls" if pooled_by_cls else "mean"
         )
     if vendor in ("ollama", "openai") and model:
-        return _embedder(index.embedder)
+        return embedder_of(index.embedder)
     if indexing and index.embedder:
         raise InvalidConfigError(
             f"The index was made with a program's own embedder, {index.embedder!r}. "

@@ -82,6 +82,10 @@ class Tool:
         return self.spec.name
 
 
+def needs_approval(tool: Tool, workspace: WorkspaceInfo) -> bool:
+    return tool.approval(workspace) if callable(tool.approval) else tool.approval
+
+
 @runtime_checkable
 class ToolsetBackend(Protocol):
     """A source of tools that has something to start and stop. Making one does no I/O."""

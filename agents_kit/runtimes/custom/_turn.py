@@ -16,7 +16,7 @@ from agents_kit.tools._catalog import ToolSource, flatten, list_tools
 from agents_kit.tools._context import ToolContext
 from agents_kit.tools._invoke import invoke, result_message
 from agents_kit.tools._redaction import redact
-from agents_kit.tools._tool import Tool, ToolError, error_result
+from agents_kit.tools._tool import Tool, ToolError, error_result, needs_approval
 from providers_kit import (
     Message,
     ModelRequest,
@@ -63,7 +63,7 @@ async def _run_call(tools: dict[str, Tool], call: ToolCall, host: "_BareHost") -
     )
     try:
         tool = tool_for(tools, call)
-        if tool.approval(workspace) if callable(tool.approval) else tool.approval:
+        if needs_approval(tool, workspace):
             raise ToolError(
                 f"{tool.name} needs approval, which only a conversation can ask for. It did not run."
             )

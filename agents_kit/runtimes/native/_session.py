@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from _kit_core.errors import KitError
 from agents_kit._decisions import Allow, Deny, Interaction
 from agents_kit._runs.decisions import is_remembered
+from agents_kit._runs.gate import denied
 from agents_kit._runs.host import CallHost
 from agents_kit.runtimes.native._handover import Binding
 from agents_kit.runtimes.native._turn import Call, Turn
@@ -70,8 +71,8 @@ class Session:
             if isinstance(decision, Allow):
                 await self._allow(step, f"approval {host.call.questions[key].interaction.id}")
             else:
-                reason = f": {decision.reason}" if isinstance(decision, Deny) and decision.reason else "."
-                step.refusal = error_result(f"The call was denied by the user and did not run{reason}")
+                reason = decision.reason if isinstance(decision, Deny) else None
+                step.refusal = error_result(denied("the user", reason))
                 await self.turn.reply(step, result_message(step.call, step.refusal))
 
     async def _allow(self, step: Call, by: str) -> None:

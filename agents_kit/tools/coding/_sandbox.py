@@ -71,12 +71,12 @@ def _bubblewrap(reach: Reach) -> str:
     program = shutil.which("bwrap", path=os.pathsep.join(trusted))
     if program is None:
         raise UnsupportedError(f"bash has no sandbox, so it ran nothing. {_REMEDY}")
-    _try_out(program)
+    try_out(program)
     return program
 
 
 @cache
-def _try_out(program: str) -> None:
+def try_out(program: str) -> None:
     mounts = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
     command = [program, *_ISOLATION, *mounts, "/bin/sh", "-c", ":"]
     trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=30)
