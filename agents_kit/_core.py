@@ -9,7 +9,6 @@ from weakref import WeakValueDictionary
 
 from _kit_core.errors import KitError
 from _kit_core.threads import Threads
-from agents_kit._conversation_values import ConversationInfo
 from agents_kit._ids import new_id
 from agents_kit._lifecycle import Lifecycle
 from agents_kit._observing import Observers
@@ -18,6 +17,7 @@ from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.documents import Stored, load_conversation
 from agents_kit._store.erasing import Trash
 from agents_kit._store.journal import Journal
+from agents_kit._values.conversations import ConversationInfo
 from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
 from agents_kit.routines._tool_health import ToolHealth

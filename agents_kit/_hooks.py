@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from _kit_core.values import Config
-from agents_kit._decisions import Deny
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.decisions import Deny
+from agents_kit._values.workspaces import WorkspaceInfo
 from providers_kit import AssistantMessage, Message, ToolCall, ToolMessage
 
 _T = TypeVar("_T")

@@ -11,10 +11,10 @@ from _kit_core.errors import InvalidConfigError
 from _kit_core.tasks import finish
 from agents_kit._agent_storage import DEFAULT_NAME, AgentStorage
 from agents_kit._builder import AgentBuilder
-from agents_kit._decisions import Approver
 from agents_kit._handles.agent import Agent
 from agents_kit._hooks import Hooks
 from agents_kit._shutdown import Closer
+from agents_kit._values.decisions import Approver
 from agents_kit.config import (
     AgentConfig,
     CompactionConfig,

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from agents_kit._agent_storage import AgentInfo
-from agents_kit._conversation_values import ConversationInfo, FileRead, NewConversation, Notification
-from agents_kit._decisions import Decision
-from agents_kit._prompt_values import PromptRequest
-from agents_kit._run_values import PromptResponse
-from agents_kit._workspace_values import (
+from agents_kit._values.conversations import ConversationInfo, FileRead, NewConversation, Notification
+from agents_kit._values.decisions import Decision
+from agents_kit._values.prompts import PromptRequest
+from agents_kit._values.runs import PromptResponse
+from agents_kit._values.workspaces import (
     DeleteWorkspaceRequest,
     NewWorkspace,
     UpdateWorkspaceRequest,

@@ -13,10 +13,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.values import Value, describe_faults
-from agents_kit._conversation_values import AuditEntry, CompactionResult, Notification
-from agents_kit._prompt_values import QueuedMessage
-from agents_kit._run_values import Failure, PromptResponse, RunStatus
-from agents_kit._workspace_values import Defaults
+from agents_kit._values.conversations import AuditEntry, CompactionResult, Notification
+from agents_kit._values.prompts import QueuedMessage
+from agents_kit._values.runs import Failure, PromptResponse, RunStatus
+from agents_kit._values.workspaces import Defaults
 from providers_kit import Message, ToolCall, ToolMessage, Usage
 
 __all__ = [

@@ -6,7 +6,6 @@ A display cannot wait for the store. So each has a `known` form, from what is in
 from collections.abc import Sequence
 
 from agents_kit._agent_storage import AgentStorage
-from agents_kit._conversation_values import ConversationInfo
 from agents_kit._core import Core
 from agents_kit._display import html, parts
 from agents_kit._display.html import MAX_ROWS, Html
@@ -17,7 +16,8 @@ from agents_kit._reports.traces import traces_of
 from agents_kit._runs.recovery import open_runs
 from agents_kit._store import keys
 from agents_kit._store.documents import load_all, load_workspace
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.tools._tool import Tool
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 from _kit_core.errors import KitError
-from agents_kit._conversation_values import ConversationInfo
 from agents_kit._core import Core
 from agents_kit._display.html import MAX_ROWS
 from agents_kit._display.transcript import read_recent, trim_recent
@@ -19,7 +18,8 @@ from agents_kit._shutdown import Closer, close_all
 from agents_kit._store import keys
 from agents_kit._store.documents import load_all
 from agents_kit._store.journal import Journal
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.journal._records import Branched, Placed, RunStarted
 
 _closing: set[asyncio.Task[object]] = set()

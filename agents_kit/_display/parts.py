@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from agents_kit._decisions import Interaction
 from agents_kit._display.html import (
     MAX_ROWS,
     Html,
@@ -20,6 +19,7 @@ from agents_kit._display.html import (
     tag,
 )
 from agents_kit._reports import wording
+from agents_kit._values.decisions import Interaction
 from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import AssistantMessage, Image, Thinking, UserMessage
 

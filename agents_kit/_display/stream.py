@@ -6,12 +6,12 @@ from collections.abc import AsyncIterable
 from _kit_core.errors import AbortedError, InvalidInputError, KitError
 from _kit_core.extras import needs_extra
 from agents_kit import events
-from agents_kit._conversation_values import AuditEntry
 from agents_kit._display import parts
 from agents_kit._display.html import Html, badge, card, excerpt, join, note, panel, prose, row, tone_of
 from agents_kit._display.values import outcome
 from agents_kit._reports import wording
-from agents_kit._run_values import PromptResponse
+from agents_kit._values.conversations import AuditEntry
+from agents_kit._values.runs import PromptResponse
 from providers_kit import AssistantMessage, ToolCall, ToolMessage
 
 _REDRAW_SECONDS = 0.1

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from agents_kit._conversation_values import CompactionResult, ConversationInfo, Place
 from agents_kit._display import parts
 from agents_kit._display.html import (
     Html,
@@ -21,6 +20,7 @@ from agents_kit._display.html import (
 from agents_kit._reports import wording
 from agents_kit._reports.traces import Call, Step, Trace, add_record
 from agents_kit._store.paths import read_back
+from agents_kit._values.conversations import CompactionResult, ConversationInfo, Place
 from agents_kit.journal._records import Placed, RunStarted
 from agents_kit.journal._run_state import CallState, RunState
 from agents_kit.journal._state import ConversationState

@@ -6,7 +6,6 @@ from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from agents_kit._decisions import Interaction
 from agents_kit._display import parts
 from agents_kit._display.html import (
     MAX_ROWS,
@@ -24,7 +23,8 @@ from agents_kit._display.html import (
     tag,
 )
 from agents_kit._reports import wording
-from agents_kit._run_values import PromptResponse
+from agents_kit._values.decisions import Interaction
+from agents_kit._values.runs import PromptResponse
 from agents_kit.knowledge._ingest_values import IngestReport
 from agents_kit.knowledge._values import KnowledgeHit
 

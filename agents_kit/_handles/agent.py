@@ -9,20 +9,20 @@ from _kit_core.errors import ConflictError, InvalidStateError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._agent_storage import AgentInfo, AgentStorage
 from agents_kit._core import Core
-from agents_kit._decisions import Interaction
 from agents_kit._handles.base import request_of
 from agents_kit._handles.reporting import Querying
 from agents_kit._handles.working import Working
 from agents_kit._handles.workspace import Workspace
 from agents_kit._lifecycle import AgentState
-from agents_kit._prompt_values import DefaultsFields
-from agents_kit._run_values import RecoveredRun
 from agents_kit._runs.recovery import open_runs, recover
 from agents_kit._shutdown import Closer, ShutdownReport, shut_down
 from agents_kit._store import keys
 from agents_kit._store.documents import find_id, load_all, load_workspace
 from agents_kit._store.workspaces import Workspaces
-from agents_kit._workspace_values import (
+from agents_kit._values.decisions import Interaction
+from agents_kit._values.prompts import DefaultsFields
+from agents_kit._values.runs import RecoveredRun
+from agents_kit._values.workspaces import (
     Defaults,
     DeleteWorkspaceRequest,
     NewWorkspace,

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from _kit_core.errors import InvalidStateError, NotFoundError
-from agents_kit._conversation_values import Checkpoint, Place
 from agents_kit._handles.base import ConversationHandle
 from agents_kit._ids import digest, new_id
 from agents_kit._runs.admission import make_way
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load, load_all, load_workspace
 from agents_kit._store.paths import read_back, whole_path
+from agents_kit._values.conversations import Checkpoint, Place
 from agents_kit.journal._file_changes import Content, file_moves
 from agents_kit.journal._records import Branched, Record, RunStarted
 from agents_kit.tools._files import FileRevert, revert_files

@@ -6,27 +6,27 @@ import time
 from pathlib import Path
 from typing import Unpack
 
-from agents_kit._conversation_values import (
-    Checkpoint,
-    CompactionResult,
-    ConversationInfo,
-    FileRead,
-    NewConversation,
-)
 from agents_kit._handles.branching import Branching
 from agents_kit._handles.deciding import Deciding
 from agents_kit._handles.following import Following
 from agents_kit._handles.prompting import Prompting
 from agents_kit._handles.reporting import Exporting
 from agents_kit._ids import new_id
-from agents_kit._prompt_values import DefaultsFields, RunSettings
-from agents_kit._run_values import RunInfo
 from agents_kit._runs.admission import require_rest
 from agents_kit._runs.setup import make_setup
 from agents_kit._store.creating import add_conversation, add_fork_link, name_taken
 from agents_kit._store.documents import encode, find_id, load_workspace
 from agents_kit._store.paths import whole_path
-from agents_kit._workspace_values import Defaults, WorkspaceContext
+from agents_kit._values.conversations import (
+    Checkpoint,
+    CompactionResult,
+    ConversationInfo,
+    FileRead,
+    NewConversation,
+)
+from agents_kit._values.prompts import DefaultsFields, RunSettings
+from agents_kit._values.runs import RunInfo
+from agents_kit._values.workspaces import Defaults, WorkspaceContext
 from agents_kit.journal._records import Configured, Record
 from agents_kit.journal._views import messages_of, runs_of
 from agents_kit.tools._catalog import list_tools

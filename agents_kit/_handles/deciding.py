@@ -1,12 +1,12 @@
 """A conversation's pending decisions, remembered approvals and audit trail."""
 
 from _kit_core.errors import NotFoundError
-from agents_kit._conversation_values import AuditEntry
-from agents_kit._decisions import Decision, Interaction, RememberedApproval
 from agents_kit._handles.base import ConversationHandle, Handle
 from agents_kit._runs.decisions import decide, grant_key
 from agents_kit._store.documents import load_all
 from agents_kit._store.paths import replay
+from agents_kit._values.conversations import AuditEntry
+from agents_kit._values.decisions import Decision, Interaction, RememberedApproval
 from agents_kit.journal._announce import audit_entry_of
 from storage_kit import Batch
 

@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 
 from _kit_core.errors import ClosedError, InvalidInputError
-from agents_kit._conversation_values import Notification
 from agents_kit._handles.base import ConversationHandle
 from agents_kit._observing import Subscription
 from agents_kit._runs.supervisor import POLL_INTERVAL
 from agents_kit._store.paths import read_forward, replay
+from agents_kit._values.conversations import Notification
 from agents_kit.events import Event
 from agents_kit.journal._announce import events_of, notification_of
 

@@ -9,11 +9,11 @@ from _kit_core.errors import InvalidInputError, KitError, LimitError, NotFoundEr
 from _kit_core.tasks import finish
 from agents_kit._handles.base import ConversationHandle, request_of
 from agents_kit._ids import new_id
-from agents_kit._prompt_values import PromptFields, PromptRequest, QueuedMessage
-from agents_kit._run_values import PromptResponse, T
 from agents_kit._runs.admission import Admission, is_known, run_id_of, screened
 from agents_kit._runs.execution import aborted
 from agents_kit._runs.run import Run, find_run
+from agents_kit._values.prompts import PromptFields, PromptRequest, QueuedMessage
+from agents_kit._values.runs import PromptResponse, T
 from agents_kit.events import Event, RunEnd
 from agents_kit.journal._records import Queued, Record, Withdrawn
 from storage_kit import Batch

@@ -7,9 +7,9 @@ from _kit_core.errors import InvalidInputError, LimitError, NotFoundError
 from _kit_core.values import Value
 from agents_kit._handles.base import Handle
 from agents_kit._ids import digest
-from agents_kit._prompt_values import Json
 from agents_kit._store.documents import decode
-from agents_kit._workspace_values import MAX_NAME_LENGTH, Name
+from agents_kit._values.prompts import Json
+from agents_kit._values.workspaces import MAX_NAME_LENGTH, Name
 from agents_kit.routines._book import RoutineBook
 from agents_kit.routines._firing import Occasion, fire
 from agents_kit.routines._triggers import Event, Trigger

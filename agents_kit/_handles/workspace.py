@@ -6,20 +6,20 @@ from typing import Unpack
 
 from _kit_core.errors import ConflictError
 from _kit_core.tasks import finish
-from agents_kit._conversation_values import ConversationInfo, NewConversation
 from agents_kit._handles.base import request_of
 from agents_kit._handles.conversation import Conversation
 from agents_kit._handles.deciding import Remembering
 from agents_kit._handles.scheduling import Scheduling
 from agents_kit._ids import new_id
-from agents_kit._prompt_values import DefaultsFields
 from agents_kit._runs.admission import require_rest
 from agents_kit._store import keys
 from agents_kit._store.creating import add_conversation, name_taken
 from agents_kit._store.documents import Stored, find_id, load_all, load_conversation, load_workspace
 from agents_kit._store.erasing import discard_conversation
 from agents_kit._store.journal import Journal, commit
-from agents_kit._workspace_values import Defaults, WorkspaceInfo
+from agents_kit._values.conversations import ConversationInfo, NewConversation
+from agents_kit._values.prompts import DefaultsFields
+from agents_kit._values.workspaces import Defaults, WorkspaceInfo
 from agents_kit.journal._records import Record
 from agents_kit.tools._catalog import list_tools
 from providers_kit import ToolSpec

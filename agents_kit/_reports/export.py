@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from markdown_it import MarkdownIt
 
-from agents_kit._conversation_values import CompactionResult, ConversationInfo
 from agents_kit._reports import wording
 from agents_kit._reports.traces import Call, Trace
+from agents_kit._values.conversations import CompactionResult, ConversationInfo
 from providers_kit import Image, Message
 
 # JSON allows these unescaped, but `str.splitlines` and many editors break lines at them.

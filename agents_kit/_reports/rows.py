@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import InvalidStateError
-from agents_kit._conversation_values import CompactionResult, ConversationInfo
 from agents_kit._reports.traces import Trace, traces_of
 from agents_kit._store import keys
 from agents_kit._store.documents import load_all
 from agents_kit._store.paths import read_forward, whole_path
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.conversations import CompactionResult, ConversationInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.journal._records import Branched, Placed
 from providers_kit import Usage
 from storage_kit import StateStoreBackend

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agents_kit._conversation_values import AuditEntry, CompactionResult
+from agents_kit._values.conversations import AuditEntry, CompactionResult
 from agents_kit.journal import _records as records
 from agents_kit.journal._announce import audit_entry_of
 from agents_kit.journal._records import Placed, damaged

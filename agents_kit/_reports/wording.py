@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from agents_kit._conversation_values import AuditEntry
+from agents_kit._values.conversations import AuditEntry
 from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import Usage
 

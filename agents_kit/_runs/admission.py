@@ -9,12 +9,12 @@ from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, In
 from _kit_core.tasks import finish
 from agents_kit._hooks import RunContext
 from agents_kit._ids import digest, new_id
-from agents_kit._prompt_values import PromptRequest, RunSettings
 from agents_kit._runs.execution import Execution, Parent, aborted
 from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._store import keys
 from agents_kit._store.documents import load_workspace
 from agents_kit._store.journal import Journal, Plan
+from agents_kit._values.prompts import PromptRequest, RunSettings
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._steps import Wait, closing_records, next_step

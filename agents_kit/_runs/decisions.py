@@ -6,12 +6,20 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
-from agents_kit._decisions import Allow, Decision, Deny, Dismiss, Interaction, RememberedApproval, Submit
 from agents_kit._ids import checked_id, digest, new_id
 from agents_kit._schemas import MismatchError, conform
 from agents_kit._store import keys
 from agents_kit._store.documents import encode
 from agents_kit._store.journal import Journal
+from agents_kit._values.decisions import (
+    Allow,
+    Decision,
+    Deny,
+    Dismiss,
+    Interaction,
+    RememberedApproval,
+    Submit,
+)
 from agents_kit.journal._records import Decided, Record
 from storage_kit import Batch
 

@@ -14,10 +14,6 @@ from _kit_core.errors import (
     LimitError,
     NotFoundError,
 )
-from agents_kit._conversation_values import ConversationInfo
-from agents_kit._decisions import Allow
-from agents_kit._prompt_values import PromptRequest
-from agents_kit._run_values import PromptResponse
 from agents_kit._runs.admission import Admission
 from agents_kit._runs.decisions import decide
 from agents_kit._runs.execution import Execution, Parent, aborted, interrupted
@@ -25,7 +21,11 @@ from agents_kit._runs.host import CallHost
 from agents_kit._runs.run import Run
 from agents_kit._store.creating import add_conversation
 from agents_kit._store.journal import Journal
-from agents_kit._workspace_values import Defaults
+from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.decisions import Allow
+from agents_kit._values.prompts import PromptRequest
+from agents_kit._values.runs import PromptResponse
+from agents_kit._values.workspaces import Defaults
 from agents_kit.events import Delegated
 from agents_kit.journal._records import Record
 from agents_kit.tools._invoke import Unwind

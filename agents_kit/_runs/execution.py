@@ -16,11 +16,11 @@ from _kit_core.errors import (
     LimitError,
 )
 from _kit_core.tasks import finish
-from agents_kit._run_values import Ending, Failure
 from agents_kit._runs.setup import Setup
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal
 from agents_kit._telemetry import traced
+from agents_kit._values.runs import Ending, Failure
 from agents_kit.events import Event
 from agents_kit.journal._records import Record, Replied, RunPaused, ToolFinished
 from agents_kit.journal._steps import closing_records

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agents_kit._decisions import Allow, Deny
 from agents_kit._runs.decisions import is_remembered, new_interaction
 from agents_kit._runs.execution import Execution
+from agents_kit._values.decisions import Allow, Deny
 from agents_kit.config import CustomToolApproval
 from agents_kit.journal._records import Asked, Record, Ruled, ToolFinished, ToolStarted
 from agents_kit.journal._run_state import CallState

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from _kit_core.errors import KitError
 from _kit_core.text import well_formed
 from _kit_core.threads import Threads
-from agents_kit._decisions import Decision, Submit
 from agents_kit._ids import digest
 from agents_kit._runs.decisions import Consultant, new_interaction
 from agents_kit._runs.execution import Execution
 from agents_kit._schemas import MismatchError, conform, schema_of
 from agents_kit._store import keys
+from agents_kit._values.decisions import Decision, Submit
 from agents_kit.events import ToolUpdate
 from agents_kit.journal._records import Asked, FileChanged, Notified, Record
 from agents_kit.journal._run_state import CallState

@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from _kit_core.errors import BusyError, ConflictError, KitError, NotFoundError
-from agents_kit._run_values import RecoveredRun
 from agents_kit._runs.admission import Admission
 from agents_kit._store import keys
 from agents_kit._store.documents import load_all
 from agents_kit._store.indexes import OpenRun
+from agents_kit._values.runs import RecoveredRun
 
 if TYPE_CHECKING:
     from agents_kit._core import Core

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from _kit_core.errors import AbortedError, InvalidInputError, NotFoundError
 from agents_kit._ids import checked_id
-from agents_kit._run_values import PromptResponse, T
 from agents_kit._runs.execution import Execution, interrupted
 from agents_kit._runs.supervisor import POLL_INTERVAL
 from agents_kit._schemas import MismatchError
 from agents_kit._store import keys, paths
 from agents_kit._store.journal import Journal
+from agents_kit._values.runs import PromptResponse, T
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._views import response_of, structured_output
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from agents_kit._conversation_values import ConversationInfo
 from agents_kit._hooks import RunContext
-from agents_kit._prompt_values import RunSettings
-from agents_kit._workspace_values import Defaults, WorkspaceInfo
+from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.prompts import RunSettings
+from agents_kit._values.workspaces import Defaults, WorkspaceInfo
 from agents_kit.knowledge._values import KnowledgeScope
 from agents_kit.tools._catalog import select
 from agents_kit.tools._selection import ToolSelection

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from _kit_core.errors import BusyError, IntegrationError, KitError, NotFoundError
 from _kit_core.tasks import cancel_and_wait
 from agents_kit._lifecycle import STOP_GRACE
-from agents_kit._run_values import Failure
 from agents_kit._runs.admission import Admission
 from agents_kit._runs.execution import Execution, aborted
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import new_trace
+from agents_kit._values.runs import Failure
 from agents_kit.journal._records import AbortRequested, Record, RunPaused
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._steps import closing_records

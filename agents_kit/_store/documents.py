@@ -7,10 +7,10 @@ from pydantic import ValidationError
 
 from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
 from _kit_core.values import Value, describe_faults
-from agents_kit._conversation_values import ConversationInfo
 from agents_kit._ids import checked_id
 from agents_kit._store import keys
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 from storage_kit import Entry, StateStoreBackend
 
 V = TypeVar("V", bound=Value)

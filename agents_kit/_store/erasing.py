@@ -7,9 +7,9 @@ from pydantic import Field
 
 from _kit_core.errors import ConflictError
 from _kit_core.values import Value
-from agents_kit._conversation_values import ConversationInfo
 from agents_kit._store import keys
 from agents_kit._store.documents import decode, encode, load, scan_all
+from agents_kit._values.conversations import ConversationInfo
 from storage_kit import ABSENT, Batch, StateStoreBackend
 
 

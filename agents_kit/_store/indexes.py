@@ -1,10 +1,10 @@
 """The keys that find things in journals. Each changes in the same commit as the record that it follows."""
 
 from _kit_core.values import Value
-from agents_kit._conversation_values import ConversationInfo
-from agents_kit._run_values import RunStatus
 from agents_kit._store import keys
 from agents_kit._store.documents import encode
+from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.runs import RunStatus
 from agents_kit.journal import _records as records
 from agents_kit.journal._records import Placed
 from agents_kit.journal._state import ConversationState

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from weakref import ref
 
 from _kit_core.errors import ConflictError, IntegrationError, KitError
-from agents_kit._conversation_values import ConversationInfo, Place
 from agents_kit._observing import Subscription
 from agents_kit._store import keys, paths
 from agents_kit._store.documents import Stored, load_conversation
 from agents_kit._store.indexes import index_record
+from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.events import Event
 from agents_kit.journal._announce import events_of
 from agents_kit.journal._records import Placed, Record, encode_record

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from agents_kit._conversation_values import Place
 from agents_kit._store import keys
 from agents_kit._store.documents import PAGE, scan_all
+from agents_kit._values.conversations import Place
 from agents_kit.journal._records import Branched, Compacted, Placed, RunStarted, damaged, decode_record
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._state import ConversationState, fold

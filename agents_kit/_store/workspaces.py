@@ -8,7 +8,7 @@ from agents_kit._store import keys
 from agents_kit._store.documents import Stored, decode, encode, load_conversation, load_workspace, scan_all
 from agents_kit._store.indexes import OpenRun
 from agents_kit._store.journal import commit
-from agents_kit._workspace_values import (
+from agents_kit._values.workspaces import (
     Defaults,
     NewWorkspace,
     UpdateWorkspaceRequest,

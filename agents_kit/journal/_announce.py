@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from agents_kit import events
-from agents_kit._conversation_values import AuditEntry, Notification
-from agents_kit._decisions import Interaction
+from agents_kit._values.conversations import AuditEntry, Notification
+from agents_kit._values.decisions import Interaction
 from agents_kit.journal import _records as records
 from agents_kit.journal._records import Placed, Record
 from agents_kit.journal._run_state import RunState

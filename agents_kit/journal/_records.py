@@ -8,11 +8,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from _kit_core.errors import InvalidInputError, InvalidStateError
 from _kit_core.values import Value, describe_faults
-from agents_kit._conversation_values import CompactionResult, Place
-from agents_kit._decisions import Decision, Interaction
-from agents_kit._prompt_values import QueuedMessage, RunSettings
-from agents_kit._run_values import Ending, Failure, Pause
-from agents_kit._workspace_values import Defaults
+from agents_kit._values.conversations import CompactionResult, Place
+from agents_kit._values.decisions import Decision, Interaction
+from agents_kit._values.prompts import QueuedMessage, RunSettings
+from agents_kit._values.runs import Ending, Failure, Pause
+from agents_kit._values.workspaces import Defaults
 from agents_kit.knowledge._values import KnowledgeHit
 from agents_kit.tools._context import NoticeKind
 from providers_kit import AssistantMessage, ToolCall, ToolMessage, Usage, UserMessage

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import get_args
 
-from agents_kit._decisions import Decision, Interaction
 from agents_kit._ids import digest
-from agents_kit._run_values import Ending, Failure, RunStatus
+from agents_kit._values.decisions import Decision, Interaction
+from agents_kit._values.runs import Ending, Failure, RunStatus
 from agents_kit.journal._records import (
     AbortRequested,
     Asked,

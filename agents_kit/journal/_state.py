@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from agents_kit._conversation_values import Place
-from agents_kit._prompt_values import QueuedMessage
+from agents_kit._values.conversations import Place
+from agents_kit._values.prompts import QueuedMessage
 from agents_kit.journal._records import (
     Branched,
     Compacted,

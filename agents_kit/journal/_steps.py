@@ -4,8 +4,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from _kit_core.errors import KitError
-from agents_kit._prompt_values import QueuedMessage
-from agents_kit._run_values import Ending, Failure
+from agents_kit._values.prompts import QueuedMessage
+from agents_kit._values.runs import Ending, Failure
 from agents_kit.journal._records import Record, RunEnded, ToolFinished
 from agents_kit.journal._run_state import CallState, RunState
 from agents_kit.journal._state import ConversationState

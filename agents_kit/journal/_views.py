@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from agents_kit._run_values import PromptResponse, RunInfo, ToolCallInfo
 from agents_kit._schemas import MismatchError, conform
+from agents_kit._values.runs import PromptResponse, RunInfo, ToolCallInfo
 from agents_kit.journal._records import Placed, Replied, RunStarted
 from agents_kit.journal._run_state import CallState, RunState
 from agents_kit.journal._state import ConversationState

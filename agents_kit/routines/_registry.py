@@ -13,7 +13,7 @@ from agents_kit._core import Core
 from agents_kit._ids import new_id
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load_all
-from agents_kit._workspace_values import Name
+from agents_kit._values.workspaces import Name
 from storage_kit import Batch
 
 _BEATS_PER_LEASE = 3

@@ -5,11 +5,11 @@ from typing import Literal
 
 from _kit_core.errors import IntegrationError, LimitError, NotFoundError
 from agents_kit._core import Core
-from agents_kit._run_values import Failure
 from agents_kit._runs.admission import Admission
 from agents_kit._store import keys
 from agents_kit._store.documents import scan_all
 from agents_kit._store.journal import Journal
+from agents_kit._values.runs import Failure
 from agents_kit.journal._records import Notified, Queued, Record, RunPaused, Withdrawn, decode_record
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._steps import closing_records

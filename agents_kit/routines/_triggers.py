@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, model_validator
 
 from _kit_core.values import Value
-from agents_kit._workspace_values import Name
+from agents_kit._values.workspaces import Name
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, PositiveFloat
 
 from _kit_core.values import Value
-from agents_kit._run_values import RunStatus
-from agents_kit._workspace_values import Name, checked_text
+from agents_kit._values.runs import RunStatus
+from agents_kit._values.workspaces import Name, checked_text
 from agents_kit.routines._triggers import Positional, Trigger
 
 MAX_TEXT_CHARACTERS = 100_000

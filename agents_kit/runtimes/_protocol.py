@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from agents_kit._conversation_values import CompactionResult
-from agents_kit._workspace_values import Defaults
+from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.workspaces import Defaults
 from providers_kit import ModelInfo
 
 if TYPE_CHECKING:

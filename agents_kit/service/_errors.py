@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from _kit_core import errors
 from agents_kit._core import Core
-from agents_kit._run_values import Failure
+from agents_kit._values.runs import Failure
 from agents_kit.service._values import ErrorBody
 
 _LONGEST_MESSAGE = 1000

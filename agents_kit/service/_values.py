@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt
 
 from _kit_core.values import Config, Value
-from agents_kit._decisions import Decision
-from agents_kit._run_values import Failure, PromptResponse, RunStatus
-from agents_kit._workspace_values import Name
+from agents_kit._values.decisions import Decision
+from agents_kit._values.runs import Failure, PromptResponse, RunStatus
+from agents_kit._values.workspaces import Name
 
 _Label = Annotated[str, Field(min_length=1, max_length=1000)]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
 
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from _kit_core.errors import InvalidConfigError
 from _kit_core.values import describe_faults
 from agents_kit._schemas import MismatchError
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.tools._context import ToolContext
 from agents_kit.tools._tool import Tool, ToolResult, result_of
 from providers_kit import ToolSpec

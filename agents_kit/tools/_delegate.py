@@ -6,7 +6,7 @@ from typing import Any
 from _kit_core.errors import InvalidConfigError
 from agents_kit._runs.delegation import delegate, depth_of
 from agents_kit._runs.host import CallHost
-from agents_kit._workspace_values import Defaults
+from agents_kit._values.workspaces import Defaults
 from agents_kit.tools._catalog import flatten, list_tools
 from agents_kit.tools._context import ToolContext
 from agents_kit.tools._declare import tool

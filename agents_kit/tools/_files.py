@@ -21,7 +21,7 @@ from _kit_core.errors import ConflictError, IntegrationError, InvalidInputError,
 from agents_kit.tools._reach import Reach
 
 if TYPE_CHECKING:
-    from agents_kit._workspace_values import WorkspaceContext
+    from agents_kit._values.workspaces import WorkspaceContext
 
 MAX_FILE_BYTES = 64 * 2**20
 """The largest file that is read whole."""

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import model_validator
 
 from _kit_core.values import Config
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 
 Effect = Literal["allow", "deny", "escalate"]
 

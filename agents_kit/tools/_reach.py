@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from _kit_core.errors import InvalidConfigError, InvalidInputError
 
 if TYPE_CHECKING:  # Worker processes import this module, and start faster without pydantic.
-    from agents_kit._workspace_values import WorkspaceContext, WorkspaceRoot
+    from agents_kit._values.workspaces import WorkspaceContext, WorkspaceRoot
 
 Access = Literal["read_only", "read_write", "private"]
 

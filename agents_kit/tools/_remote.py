@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from _kit_core.errors import AbortedError, InvalidConfigError
 from _kit_core.text import well_formed
 from _kit_core.values import Value
-from agents_kit._run_values import Failure
 from agents_kit._runs.host import CallHost
 from agents_kit._store import keys
 from agents_kit._telemetry import trace_headers
 from agents_kit._token import service_token
+from agents_kit._values.runs import Failure
 from agents_kit.routines._registry import list_workers
 from agents_kit.tools._context import ToolContext
 from agents_kit.tools._declare import tool

@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 from pydantic_core import to_json
 
 from _kit_core.values import Value
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.tools._context import ToolContext
 from providers_kit import Content, Image, Text, ToolSpec
 

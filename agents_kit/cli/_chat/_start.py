@@ -6,7 +6,7 @@ from pathlib import Path
 
 from _kit_core.errors import InvalidInputError
 from agents_kit import Agent, Conversation, Workspace, load_skills, load_templates
-from agents_kit._workspace_values import SandboxMode
+from agents_kit._values.workspaces import SandboxMode
 from agents_kit.cli._chat._keyboard import open_keyboard
 from agents_kit.cli._chat._parsing import COMMANDS, Prompts
 from agents_kit.cli._chat._session import Session

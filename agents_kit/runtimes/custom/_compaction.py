@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from _kit_core.errors import ContextOverflowError, KitError
-from agents_kit._conversation_values import CompactionResult
 from agents_kit._hooks import RunContext
-from agents_kit._run_values import Failure
 from agents_kit._store.journal import Journal
+from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.runs import Failure
 from agents_kit.events import CompactionEnd, CompactionStart
 from agents_kit.journal._context import clip, cut_point, fit
 from agents_kit.journal._records import Compacted

@@ -5,10 +5,10 @@ from typing import Any
 
 from _kit_core.errors import AbortedError, ContextOverflowError, InvalidInputError, KitError
 from agents_kit import events
-from agents_kit._decisions import Allow
 from agents_kit._runs.decisions import new_interaction
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.passages import add_passages
+from agents_kit._values.decisions import Allow
 from agents_kit.config import CustomAgentConfig
 from agents_kit.journal._context import READ_OUTPUT, Context, context_of, paired
 from agents_kit.journal._records import Asked, Compacted, Notified, Record, Ruled, Spent

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from _kit_core.errors import AbortedError, ConflictError, InvalidConfigError
-from agents_kit._conversation_values import CompactionResult
 from agents_kit._runs.admission import require_rest
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
-from agents_kit._workspace_values import Defaults
+from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.workspaces import Defaults
 from agents_kit.config import CustomAgentConfig
 from agents_kit.journal._context import READ_OUTPUT
 from agents_kit.journal._records import Record

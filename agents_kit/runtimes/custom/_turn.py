@@ -8,7 +8,7 @@ from _kit_core.bounded import CANCEL_GRACE
 from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Threads
 from agents_kit._ids import digest
-from agents_kit._workspace_values import Defaults, WorkspaceContext, WorkspaceInfo
+from agents_kit._values.workspaces import Defaults, WorkspaceContext, WorkspaceInfo
 from agents_kit.journal._context import paired
 from agents_kit.runtimes.custom._reply import Listener, ask_model, usable
 from agents_kit.tools._arguments import checked_arguments, tool_for

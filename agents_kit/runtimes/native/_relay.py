@@ -9,7 +9,6 @@ from typing import Any, Protocol, cast
 
 from _kit_core.errors import ProtocolError
 from agents_kit import events
-from agents_kit._decisions import Interaction
 from agents_kit._ids import new_id
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.host import CallHost
@@ -17,6 +16,7 @@ from agents_kit._runs.passages import add_passages
 from agents_kit._runs.setup import Setup
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load
+from agents_kit._values.decisions import Interaction
 from agents_kit.journal._records import Notified, Record, Replied, Spent, ToolFinished, ToolStarted
 from agents_kit.runtimes.native._handover import Binding, turn_input, unseen
 from agents_kit.runtimes.native._link import understanding

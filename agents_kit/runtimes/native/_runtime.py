@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, ClassVar, Generic, NoReturn, TypeVar
 
 from _kit_core.errors import ClosedError, InvalidConfigError, KitError, UnsupportedError
 from _kit_core.tasks import cancel_and_wait, finish
-from agents_kit._conversation_values import CompactionResult
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
-from agents_kit._workspace_values import Defaults
+from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.workspaces import Defaults
 from agents_kit.config import (
     AgentConfig,
     CodexConfig,

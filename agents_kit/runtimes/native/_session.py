@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from _kit_core.errors import KitError
-from agents_kit._decisions import Allow, Deny, Interaction
 from agents_kit._runs.decisions import is_remembered
 from agents_kit._runs.gate import denied
 from agents_kit._runs.host import CallHost
+from agents_kit._values.decisions import Allow, Deny, Interaction
 from agents_kit.runtimes.native._handover import Binding
 from agents_kit.runtimes.native._turn import Call, Turn
 from agents_kit.tools._invoke import result_message, unknown_outcome

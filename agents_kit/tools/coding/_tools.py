@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agents_kit._workspace_values import WorkspaceInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.tools._builtin import check_seconds
 from agents_kit.tools._declare import tool
 from agents_kit.tools._tool import Tool

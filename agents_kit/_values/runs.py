@@ -6,7 +6,7 @@ from typing_extensions import TypeVar
 
 from _kit_core import errors
 from _kit_core.values import Value
-from agents_kit._decisions import Interaction
+from agents_kit._values.decisions import Interaction
 from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import StopReason, ToolCall, ToolMessage, Usage
 

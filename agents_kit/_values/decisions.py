@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from _kit_core.values import Value
-from agents_kit._prompt_values import Json
+from agents_kit._values.prompts import Json
 
 
 class Allow(Value):

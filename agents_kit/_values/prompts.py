@@ -8,7 +8,7 @@ from pydantic import AfterValidator, JsonValue, NonNegativeInt, PositiveFloat, P
 
 from _kit_core.values import Value
 from agents_kit._schemas import schema_of
-from agents_kit._workspace_values import Defaults
+from agents_kit._values.workspaces import Defaults
 from agents_kit.knowledge._values import KnowledgePolicy
 from agents_kit.tools._selection import ToolSelection
 from providers_kit import Image, RequestOptions, Text, ThinkingLevel, UserMessage

@@ -5,8 +5,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from _kit_core.values import Value
-from agents_kit._decisions import Interaction
-from agents_kit._workspace_values import Defaults, Name
+from agents_kit._values.decisions import Interaction
+from agents_kit._values.workspaces import Defaults, Name
 from agents_kit.tools._context import NoticeKind
 from providers_kit import Usage
 
