@@ -10,13 +10,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from . import report
-from .chart import chart
-from .environments import CACHE, HERE, ROOT, compile_checkout, python_of
-from .field import ENTRANTS, MEASURES, OURS, WORKLOADS
-from .results import Results, describe_machine
-from .runner import measure
-from .server import BenchmarkError
+from benchmarks.peers import report
+from benchmarks.peers.chart import chart
+from benchmarks.peers.environments import CACHE, HERE, ROOT, compile_checkout, python_of
+from benchmarks.peers.field import ENTRANTS, MEASURES, OURS, WORKLOADS
+from benchmarks.peers.results import Results, describe_machine
+from benchmarks.peers.runner import measure
+from benchmarks.peers.server import BenchmarkError
 
 ROUNDS = 3
 

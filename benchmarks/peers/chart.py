@@ -2,8 +2,8 @@
 
 from html import escape
 
-from .field import ENTRANTS, OURS
-from .results import MEMORY, START, STEPS_200, THROUGHPUT, number
+from benchmarks.peers.field import ENTRANTS, OURS
+from benchmarks.peers.results import MEMORY, START, STEPS_200, THROUGHPUT, number
 
 PANELS = (STEPS_200, THROUGHPUT, START, MEMORY)
 WIDTH, LABEL, BAR, ROW, TITLE = 440, 185, 190, 20, 34

@@ -1,8 +1,8 @@
 """The results as Markdown."""
 
-from .field import ENTRANTS, OURS
-from .results import METRICS, SYNCS, number
-from .targets import large_size, usual_size
+from benchmarks.peers.field import ENTRANTS, OURS
+from benchmarks.peers.results import METRICS, SYNCS, number
+from benchmarks.peers.targets import large_size, usual_size
 
 BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from .environments import CACHE
-from .field import ENTRANTS
+from benchmarks.peers.environments import CACHE
+from benchmarks.peers.field import ENTRANTS
 
 
 @dataclass(frozen=True)

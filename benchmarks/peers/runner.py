@@ -11,8 +11,8 @@ from asyncio.subprocess import PIPE
 from contextlib import suppress
 from pathlib import Path
 
-from .environments import CACHE, ROOT, python_of
-from .server import BenchmarkError, serve
+from benchmarks.peers.environments import CACHE, ROOT, python_of
+from benchmarks.peers.server import BenchmarkError, serve
 
 TIMEOUT_SECONDS = 900
 NO_TELEMETRY = {

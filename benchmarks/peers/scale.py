@@ -8,12 +8,11 @@ from unittest.mock import patch
 
 from agents_kit import open_agent
 from agents_kit.events import TextDelta
+from benchmarks.peers.entrants.kit import open_kit
+from benchmarks.peers.job import WORD, make_tool, prompt
+from benchmarks.peers.worker import memory_mb, timed
 from providers_kit.testing import ScriptedModel
 from storage_kit import StateStore
-
-from .entrants.kit import open_kit
-from .job import WORD, make_tool, prompt
-from .worker import memory_mb, timed
 
 AT_ONCE = 50
 PAGE = 100

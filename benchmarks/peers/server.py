@@ -10,7 +10,7 @@ import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from .job import MODEL, WORD, result_of
+from benchmarks.peers.job import MODEL, WORD, result_of
 
 SCRIPT = re.compile(rb"script:([\w-]+):(\d+):(\d+):([01])")
 LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")

@@ -1,7 +1,7 @@
 """The targets. Each function yields `(work, target, measured, met)` for what the run has measured."""
 
-from .field import ENTRANTS, FLOOR, OURS
-from .results import DISK, MEMORY, START, STEPS_20, STEPS_200, THROUGHPUT, number
+from benchmarks.peers.field import ENTRANTS, FLOOR, OURS
+from benchmarks.peers.results import DISK, MEMORY, START, STEPS_20, STEPS_200, THROUGHPUT, number
 
 
 def against_best(results, metric):

@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 from importlib import import_module
 
-from .job import WORD, Job, make_tool, prompt
+from benchmarks.peers.job import WORD, Job, make_tool, prompt
 
 
 def memory_mb(field):

@@ -4,8 +4,8 @@ from agno.agent import Agent
 from agno.db.sqlite import SqliteDb
 from agno.models.openai import OpenAIChat
 
-from ..job import MODEL
-from ._client import http_client
+from benchmarks.peers.entrants._client import http_client
+from benchmarks.peers.job import MODEL
 
 
 @asynccontextmanager

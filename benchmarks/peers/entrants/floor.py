@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 import httpx
 
-from ..job import MODEL
+from benchmarks.peers.job import MODEL
 
 PARAMETERS = {"type": "object", "properties": {"number": {"type": "integer"}}, "required": ["number"]}
 

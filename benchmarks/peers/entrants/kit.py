@@ -2,8 +2,7 @@ from contextlib import asynccontextmanager
 
 from agents_kit import open_agent
 from agents_kit.config import CustomLoopLimits
-
-from ..job import LIMIT, MODEL
+from benchmarks.peers.job import LIMIT, MODEL
 
 
 def open_kit(folder, tool):

@@ -7,8 +7,8 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph.message import _messages_delta_reducer  # The name that its documentation gives.
 
-from ..job import LIMIT, MODEL
-from ._client import http_client
+from benchmarks.peers.entrants._client import http_client
+from benchmarks.peers.job import LIMIT, MODEL
 
 
 class DeltaState(AgentState):

@@ -3,8 +3,8 @@ from contextlib import asynccontextmanager, closing
 from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool
 from openai import AsyncOpenAI
 
-from ..job import LIMIT, MODEL
-from ._client import http_client
+from benchmarks.peers.entrants._client import http_client
+from benchmarks.peers.job import LIMIT, MODEL
 
 
 @asynccontextmanager

@@ -6,8 +6,8 @@ from pydantic_ai.durable_exec.dbos import DBOSDurability
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from ..job import LIMIT, MODEL
-from ._client import http_client
+from benchmarks.peers.entrants._client import http_client
+from benchmarks.peers.job import LIMIT, MODEL
 
 
 @asynccontextmanager
