@@ -30,9 +30,25 @@ class Value(BaseModel):
             try:
                 self.__pydantic_validator__.validate_python(fields, self_instance=self)
             except ValidationError as error:
-                raise self._error(f"Invalid {type(self).__name__}: {describe_faults(error)}.") from None
+                known = type(self).model_fields
+                remedy = "" if fields.keys() <= known.keys() else f" It takes: {', '.join(known)}."
+                raise self._error(
+                    f"Invalid {type(self).__name__}: {describe_faults(error)}.{remedy}"
+                ) from None
 
         # Tells pydantic that nested and JSON validation need not come through this method.
+        __init__.__pydantic_base_init__ = True
+
+
+class Positional(Value):
+    """A value whose first field, apart from its `type`, may be given without its name."""
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, first: Any = ..., /, **fields: Any) -> None:
+            name = next(name for name in type(self).model_fields if name != "type")
+            super().__init__(**({} if first is ... else {name: first}), **fields)
+
         __init__.__pydantic_base_init__ = True
 
 

@@ -62,7 +62,7 @@ class Settings(TypedDict, total=False):
     observers: Sequence[Observer]
     tool_selection: ToolSelection
     loop_limits: CustomLoopLimits
-    tool_approval: CustomToolApproval
+    tool_approval: CustomToolApproval | Literal["per_tool", "interaction", "allow", "deny"]
     reasoning_effort: ThinkingLevel | None
     context_window: int | None
     compaction: CompactionConfig
@@ -102,7 +102,7 @@ def open_agent(
     *,
     model: str | None = None,
     name: str = DEFAULT_NAME,
-    tools: ToolSource = (),
+    tools: ToolSource | None = None,
     skills: Location | Sequence[Location] = (),
     provider: ProviderBackend | None = None,
     embedder: Embedder | str | None = "default",
@@ -125,7 +125,7 @@ def open_agent(
 
     async def opening() -> Agent:
         # Whatever can be refused is refused before a store is created.
-        config, sources = _config(name, model, runtime, {**settings}), flatten(tools)
+        config, sources = _config(name, model, runtime, {**settings}), flatten(() if tools is None else tools)
         if skills:
             sources.append(skill_tools(skills))
         store_config = store_config_of(location)
@@ -156,6 +156,15 @@ def _config(
     name: str, model: str | None, runtime: str | RuntimeConfig, settings: dict[str, Any]
 ) -> AgentConfig:
     own = {key: settings.pop(key) for key in list(settings) if key in CustomAgentConfig.model_fields}
+    for key in ("policy", "observers"):
+        if isinstance(single := settings.get(key), Rule) or callable(single):
+            settings[key] = [single]
+    if unknown := sorted(settings.keys() - Settings.__annotations__.keys()):
+        in_options = unknown[0] in RequestOptions.model_fields
+        remedy = (
+            f"Pass request_options=RequestOptions({unknown[0]}=...)." if in_options else "See docs/agents.md."
+        )
+        raise InvalidConfigError(f"open_agent has no argument {unknown[0]!r}. {remedy}")
     if model is not None:
         own["model"] = model
     return AgentConfig(name=name, runtime=runtime_config(runtime, own), **settings)

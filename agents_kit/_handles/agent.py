@@ -116,8 +116,8 @@ class Agent(Querying, Working):
         self._require_open()
         request = request_of(UpdateWorkspaceRequest, id, fields, "id")
         stored = await self._workspaces.at_revision(request.id, request.expected_revision)
-        await self._workspaces.plan_update(Batch(), stored.value, request)
-        busy = await self._workspaces.work_in_progress(request.id)
+        new = await self._workspaces.plan_update(Batch(), stored.value, request)
+        busy = await self._workspaces.work_in_progress(stored.value, new)
         return WorkspaceUpdateReadiness.BUSY if busy else WorkspaceUpdateReadiness.READY
 
     async def update_workspace(

@@ -19,7 +19,6 @@ from agents_kit.journal._records import Queued, Record, Withdrawn
 from storage_kit import Batch
 
 Prompt = str | PromptRequest
-_Schema = dict[str, Any]
 
 
 class Prompting(ConversationHandle):
@@ -29,7 +28,7 @@ class Prompting(ConversationHandle):
     ) -> "PromptResponse[T]": ...
     @overload
     async def prompt(
-        self, text: Prompt, *, output_type: _Schema | None = None, **fields: Unpack[PromptFields]
+        self, text: Prompt, *, output_type: object = None, **fields: Unpack[PromptFields]
     ) -> PromptResponse: ...
     async def prompt(self, text: Prompt, **fields: Any) -> PromptResponse:
         """Run a prompt until it completes or waits for a decision. Cancelling this call aborts the run."""
@@ -71,7 +70,7 @@ class Prompting(ConversationHandle):
     ) -> Run[T]: ...
     @overload
     async def start(
-        self, text: Prompt, *, output_type: _Schema | None = None, **fields: Unpack[PromptFields]
+        self, text: Prompt, *, output_type: object = None, **fields: Unpack[PromptFields]
     ) -> Run: ...
     async def start(self, text: Prompt, **fields: Any) -> Run:
         """Store a prompt and return its run, which the agent carries on with."""

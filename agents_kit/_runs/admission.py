@@ -43,6 +43,11 @@ async def is_known(core: "Core", journal: Journal, run_id: str) -> bool:
 async def require_rest(core: "Core", journal: Journal) -> RunState | None:
     """Raise `BusyError` if the conversation runs or waits. Returns the open run that nobody executes."""
     run = journal.state.open_run
+    if run and run.status == "waiting" and not run.pending:
+        raise BusyError(
+            f"The conversation {journal.info.name!r} has a decided run that is not finished. "
+            "Call resume(); or queue a message with follow_up(); or abort()."
+        )
     if run and run.status == "waiting":
         raise BusyError(
             f"The conversation {journal.info.name!r} waits for a decision. See pending(), then "

@@ -63,7 +63,7 @@ def _check_fit(interaction: Interaction, decision: object) -> None:
     fitting = Allow if interaction.kind == "approval" else Submit
     if not isinstance(decision, fitting | Deny | Dismiss):
         raise InvalidInputError(
-            f"{type(decision).__name__} does not settle this {interaction.kind}. "
+            f"{decision!r:.80} does not settle this {interaction.kind}. "
             f"Give {fitting.__name__}(...), Deny(...) or Dismiss()."
         )
     if isinstance(decision, Submit) and interaction.response_schema:

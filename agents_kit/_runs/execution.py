@@ -70,6 +70,7 @@ class Execution:
         self.notes: list[Record] = []
         """Progress that rides along with the next commit."""
         self._lease = self.state.lease
+        self._overdue: DeadlineError | None = None
         self._driver: asyncio.Task[Any] | None = None
 
     @property
@@ -166,7 +167,7 @@ class Execution:
         error = aborted() if self.state.abort_requested else self.error or interrupted()
         open_ids = {call.call.id for call in self.state.open_calls}
         records = [*self.notes, *(result for id, result in self.unsaved.items() if id in open_ids)]
-        if (ending := _ending_of(error)) is None:
+        if (ending := self._ending_of(error)) is None:
             started = (call.call.id for call in self.state.open_calls if call.started)
             paused = RunPaused(
                 status="interrupted" if isinstance(error, ClosedError) else "failed",
@@ -198,21 +199,17 @@ class Execution:
 
     def _time_out(self) -> None:
         seconds = self.setup.settings.timeout
-        self.stop(
-            _RunDeadlineError(f"The run passed its deadline of {seconds:g} s. Give it a longer timeout.")
+        self._overdue = DeadlineError(
+            f"The run passed its deadline of {seconds:g} s. Give it a longer timeout."
         )
+        self.stop(self._overdue)
 
-
-class _RunDeadlineError(DeadlineError):
-    """The run's own deadline, which ends it. That of a single request is a fault that can be retried."""
-
-
-def _ending_of(error: KitError) -> Ending | None:
-    if isinstance(error, AbortedError):
-        return "aborted"
-    if isinstance(error, _RunDeadlineError):
-        return "timed_out"
-    return "limit_reached" if isinstance(error, LimitError) else None
+    def _ending_of(self, error: KitError) -> Ending | None:
+        if isinstance(error, AbortedError):
+            return "aborted"
+        if error is self._overdue:  # The deadline of a single request is a fault that can be retried.
+            return "timed_out"
+        return "limit_reached" if isinstance(error, LimitError) else None
 
 
 def _as_kit_error(error: BaseException) -> KitError:

@@ -75,11 +75,13 @@ class Workspaces:
             )
         return stored
 
-    async def work_in_progress(self, id: str) -> str | None:
-        """What keeps a workspace busy. Work whose process has died does not."""
+    async def work_in_progress(self, old: WorkspaceInfo, new: WorkspaceInfo | None) -> str | None:
+        """What keeps a workspace from changing to `new`, or from being deleted. Dead processes do not."""
+        id = old.id
         async for entry in scan_all(self._store, keys.open_run(self._agent_id, id)):
             run = decode(entry, OpenRun).value
-            if run.status == "waiting":
+            # With other roots or another sandbox, an approved call would not be the one that was shown.
+            if run.status == "waiting" and (new is None or new.context != old.context):
                 return f"{run.conversation_id} waits for a decision"
             if run.owner and await self._store.is_held(run.owner):
                 return f"{run.conversation_id} is running a prompt"
@@ -106,30 +108,34 @@ class Workspaces:
 
     async def update(self, request: UpdateWorkspaceRequest) -> WorkspaceInfo:
         while True:
-            batch, old = await self._while_idle(request.id, request.expected_revision)
-            new = await self.plan_update(batch, old, request)
+            stored, batch = await self.at_revision(request.id, request.expected_revision), Batch()
+            new = await self.plan_update(batch, stored.value, request)
+            await self._require_idle(batch, stored, new)
             with suppress(ConflictError):  # The next round finds out what changed.
                 await commit(self._store, batch)
                 return new
 
     async def discard(self, id: str, expected_revision: int) -> None:
         while True:
-            batch, old = await self._while_idle(id, expected_revision)
-            batch.deletes |= {keys.workspace(self._agent_id, id), keys.name(self._agent_id, old.name)}
+            stored, batch = await self.at_revision(id, expected_revision), Batch()
+            await self._require_idle(batch, stored, None)
+            batch.deletes |= {stored.key, keys.name(self._agent_id, stored.value.name)}
             batch.puts[keys.trash(self._agent_id, id)] = id.encode()
             with suppress(ConflictError):
                 return await commit(self._store, batch)
 
-    async def _while_idle(self, id: str, expected_revision: int) -> tuple[Batch, WorkspaceInfo]:
-        """A batch that lands only if the workspace is still at that revision and no work has started."""
-        stored = await self.at_revision(id, expected_revision)
-        activity = await self._store.get(keys.activity(id))
-        if work := await self.work_in_progress(id):
-            raise BusyError(
-                f"The workspace {stored.value.name!r} is busy: {work}. Wait for that, or abort it."
-            )
-        expects = {**stored.expectation, keys.activity(id): activity.revision if activity else ABSENT}
-        return Batch(expects=expects), stored.value
+    async def _require_idle(
+        self, batch: Batch, stored: Stored[WorkspaceInfo], new: WorkspaceInfo | None
+    ) -> None:
+        """Make a batch land only if the workspace is still at this revision and no work has started."""
+        old = stored.value
+        activity = await self._store.get(keys.activity(old.id))
+        if work := await self.work_in_progress(old, new):
+            raise BusyError(f"The workspace {old.name!r} is busy: {work}. Wait for that, or abort it.")
+        batch.expects |= {
+            **stored.expectation,
+            keys.activity(old.id): activity.revision if activity else ABSENT,
+        }
 
 
 def _name_taken(name: str) -> ConflictError:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from _kit_core.values import Value
+from _kit_core.values import Positional, Value
 from agents_kit._values.prompts import Json
 
 
@@ -16,14 +16,14 @@ class Allow(Value):
     remember: Literal["conversation", "workspace"] | None = None
 
 
-class Deny(Value):
+class Deny(Positional):
     """Refuses a call. The model is told the reason."""
 
     type: Literal["deny"] = "deny"
     reason: str | None = None
 
 
-class Submit(Value):
+class Submit(Positional):
     """Answers a question."""
 
     type: Literal["submit"] = "submit"

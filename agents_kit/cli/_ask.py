@@ -55,12 +55,7 @@ async def ask(place: Place, question: str, model: str, new: bool, rebuild: bool,
         workspace = await agent.workspace(name_for(place.root), root=place.root)
         if rebuild:
             await workspace.rebuild_knowledge()
-        report = await workspace.ingest_knowledge(place.root)
-        show_report(report)
-        if not (report.added or report.updated or report.unchanged):
-            raise InvalidInputError(
-                f"No file in {place.root} could be read. Mend the causes above, or name another folder."
-            )
+        show_report(await workspace.ingest_knowledge(place.root))
         chat = await numbered_conversation(workspace, "ask", new=new)
         await show_reply(chat.prompt_stream(question, knowledge_budget=budget))
 

@@ -102,4 +102,6 @@ def json_output(run: RunState) -> Any:
     try:
         return from_json(fenced[1] if fenced else text, allow_inf_nan=False)
     except ValueError as error:
+        if (run.start.settings.output_schema or {}).get("type") == "string":
+            return text  # Models leave the quotes off a bare string.
         raise MismatchError(f"it is not JSON ({error})") from None

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from _kit_core.errors import IntegrationError, InvalidStateError, KitError
+from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError
 from _kit_core.pool import ThreadPool
 from _kit_core.tasks import cancel_and_wait
 from agents_kit.knowledge._catalog import Catalog, IndexInfo, SourceRecord, decode
@@ -49,12 +49,24 @@ class Ingest:
         self._total = len(inputs)
         self._stored = await self._catalog.sources(self.draft.head, None if replace else source_ids)
         await self._stage(deque(inputs))
+        self._refuse_barren_folders(inputs)
         # A subfolder that could not be listed keeps its files.
         unlisted = tuple(
             source.source_id for source in inputs if source.error and source.source_id[-1] == "/"
         )
         gone = [name for name in self._stored if name not in source_ids and not name.startswith(unlisted)]
         return await self._publish(sorted(gone))
+
+    def _refuse_barren_folders(self, inputs: list[Input]) -> None:
+        """A folder with no file that is or was readable is a wrong path, and must not empty a collection."""
+        barren = self._unreadable.keys() - self._stored.keys()
+        fertile = {source.folder for source in inputs if source.source_id not in barren}
+        for source in inputs:
+            if source.folder and source.folder not in fertile:
+                raise InvalidInputError(
+                    f"No file in {source.folder} could be read, so nothing was changed. Check the path. "
+                    f"{source.source_id}: {self._unreadable[source.source_id]}"
+                )
 
     async def remove(self, source_ids: list[str]) -> IngestReport:
         self._stored = await self._catalog.sources(self.draft.head, source_ids)

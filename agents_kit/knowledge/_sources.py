@@ -30,6 +30,8 @@ class Input:
     media_type: str | None = None
     encoding: str | None = None
     error: str | None = None
+    folder: Path | None = None
+    """The folder in whose walk it was found."""
 
     def read(self) -> bytes:
         if self.error:
@@ -88,7 +90,10 @@ def _inputs_of(source: object, skip: Sequence[Path]) -> Iterator[Input]:
         name = os.fsencode(path.name).decode("utf-8", "backslashreplace")
         yield Input(source_id=name, content=path, metadata={})
     elif files := list(walk_folder(path, skip=skip)):
-        yield from (Input(source_id=f.source_id, content=f.path, error=f.error, metadata={}) for f in files)
+        for file in files:
+            yield Input(
+                source_id=file.source_id, content=file.path, error=file.error, metadata={}, folder=path
+            )
     else:
         raise InvalidInputError(
             f"The folder {path} has no files to read (hidden and ignored ones are skipped). "

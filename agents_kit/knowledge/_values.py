@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from _kit_core.values import Value
 
@@ -16,6 +16,13 @@ class KnowledgePolicy(Value):
 
     DEFAULT: ClassVar["KnowledgePolicy"]
     DISABLED: ClassVar["KnowledgePolicy"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return (
+            {"default": {}, "disabled": {"scopes": ()}}.get(value, value) if isinstance(value, str) else value
+        )
 
     @classmethod
     def only(cls, *scopes: KnowledgeScope) -> Self:

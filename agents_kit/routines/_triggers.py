@@ -2,13 +2,13 @@
 
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, model_validator
 
-from _kit_core.values import Value
+from _kit_core.values import Positional
 from agents_kit._values.workspaces import Name
 
 _SHORTHANDS = {
@@ -19,18 +19,6 @@ _SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
 }
 _CENTURY = 100 * 365 * 86_400
-
-
-class Positional(Value):
-    """A value whose first field may be given without its name."""
-
-    if not TYPE_CHECKING:
-
-        def __init__(self, first: Any = ..., /, **fields: Any) -> None:
-            named = {} if first is ... else {next(iter(type(self).model_fields)): first}
-            super().__init__(**named, **fields)
-
-        __init__.__pydantic_base_init__ = True
 
 
 class Cron(Positional):

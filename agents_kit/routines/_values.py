@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat
 
-from _kit_core.values import Value
+from _kit_core.values import Positional, Value
 from agents_kit._values.runs import RunStatus
 from agents_kit._values.workspaces import Name, checked_text
-from agents_kit.routines._triggers import Positional, Trigger
+from agents_kit.routines._triggers import Trigger
 
 MAX_TEXT_CHARACTERS = 100_000
 _Text = Annotated[str, AfterValidator(lambda text: checked_text(text, "text", MAX_TEXT_CHARACTERS))]

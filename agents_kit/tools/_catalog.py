@@ -15,6 +15,9 @@ def flatten(source: ToolSource) -> list[Tool | ToolsetBackend]:
     if isinstance(source, Tool | ToolsetBackend):
         return [source]
     if callable(source):
+        name = getattr(source, "__name__", "")
+        if getattr(source, "__module__", "").startswith("agents_kit.") and name.endswith(("_tool", "_tools")):
+            raise InvalidConfigError(f"{name} makes tools, and is not one. Call it: {name}(...).")
         return [tool(source)]
     if isinstance(source, Iterable) and not isinstance(source, str | bytes):
         return [item for inner in source for item in flatten(inner)]

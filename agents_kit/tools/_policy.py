@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple, Self
@@ -34,7 +34,7 @@ class Rule(Config):
     tool: str | None = None
     """A name, or a pattern such as `github_*`."""
     model: str | None = None
-    tags: frozenset[str] = frozenset()
+    tags: Set[str] = frozenset()
     when: Callable[[Action], bool] | None = None
     """A quick, plain function. If it raises, the call is denied."""
     reason: str | None = None

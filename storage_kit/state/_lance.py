@@ -34,28 +34,32 @@ class LanceStateStore(StateStore):
         self._place = str(folder or ":memory:")
         self._view = View()
         self._table_lock = threading.Lock()
+        # Lance's blocking API would leave a thread behind. Whoever holds the lock drives this loop instead.
+        self._loop = asyncio.new_event_loop()
+        self._run = self._loop.run_until_complete
         self._version = self._sequence = self._appends = 0
         self._max_appends = _MIN_APPENDS
         self._holds_deleted_text = False
         try:
             with self._exclusive():
-                self._table = self._open_table()
+                self._table = self._run(self._open_table())
                 self._catch_up()
         except Exception as error:
+            self._close_loop()
             raise self._typed(error) from error
         super().__init__(self._place, folder, FileHolds(folder) if folder else MemoryHolds())
 
-    def _open_table(self) -> Any:
+    async def _open_table(self) -> Any:
         # The default caches would keep gigabytes of versions that are never read again.
         session = lancedb.Session(index_cache_size_bytes=1 << 20, metadata_cache_size_bytes=4 << 20)
-        database = lancedb.connect(self._folder or "memory://", session=session)
+        database = await lancedb.connect_async(self._folder or "memory://", session=session)
         name = Path(LANCE_TABLE).stem
         if not self._folder or not any(self._folder.glob(f"{LANCE_TABLE}/_versions/*.manifest")):
             if self._folder and any(self._folder.glob(f"{LANCE_TABLE}/data/*")):
                 raise damaged(self._place, "its table has no manifest")
-            return database.create_table(name, schema=SCHEMA)
-        table = database.open_table(name)
-        version = (table.schema.metadata or {}).get(FORMAT_KEY)
+            return await database.create_table(name, schema=SCHEMA)
+        table = await database.open_table(name)
+        version = ((await table.schema()).metadata or {}).get(FORMAT_KEY)
         if version is None:
             raise InvalidConfigError(
                 f"{self._place} holds another program's table. Name a new or empty folder for the store."
@@ -70,11 +74,11 @@ class LanceStateStore(StateStore):
         if not self._folder:
             return
         with self._table_lock:
-            self._table.checkout_latest()
-            version = self._table.version
+            self._run(self._table.checkout_latest())
+            version = self._run(self._table.version())
             if version == self._version:
                 return
-            unseen = self._table.search().where(f"sequence > {self._sequence}").limit(None).to_arrow()
+            unseen = self._run(self._table.query().where(f"sequence > {self._sequence}").to_arrow())
             for sequence, changes in decode(unseen):
                 self._replay(sequence, changes)
             self._version = version
@@ -110,7 +114,7 @@ class LanceStateStore(StateStore):
             if not changes:
                 return
             with self._table_lock:
-                self._version = self._table.add(encode(self._sequence + 1, changes)).version
+                self._version = self._run(self._table.add(encode(self._sequence + 1, changes))).version
                 self._replay(self._sequence + 1, changes)
             self._holds_deleted_text |= bool(changes.clears or changes.deletes)
             if self._appends >= self._max_appends or (changes.clears and self._folder):
@@ -121,14 +125,16 @@ class LanceStateStore(StateStore):
         """Replace the log by one commit that clears everything and puts the live rows."""
         with self._table_lock:
             rows = encode(self._sequence + 1, Changes(clears={""}, puts=self._view.copy()))
-            self._version = self._table.add(rows, mode="overwrite").version
+            self._version = self._run(self._table.add(rows, mode="overwrite")).version
             self._sequence += 1
             self._appends = 0
             # Appends slow as they pile up, and rewrites as the store grows. This balances the two.
             self._max_appends = max(_MIN_APPENDS, math.isqrt(rows.nbytes // 1000))
             self._sync_newest()
             # Zero would draw a warning about concurrent readers, which retry here.
-            self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), delete_unverified=True)
+            self._run(
+                self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), delete_unverified=True)
+            )
             self._holds_deleted_text = False
 
     def _sync_newest(self) -> None:
@@ -146,11 +152,19 @@ class LanceStateStore(StateStore):
         yield from self._view.copy().values()
 
     def _disconnect(self) -> None:
-        if self._folder and self._holds_deleted_text:
-            with self._exclusive():
-                self._catch_up()
-                self._compact()
-        self._table, self._view = None, View()
+        try:
+            if self._folder and self._holds_deleted_text:
+                with self._exclusive():
+                    self._catch_up()
+                    self._compact()
+        finally:
+            with self._table_lock:
+                self._table, self._view = None, View()
+                self._close_loop()
+
+    def _close_loop(self) -> None:
+        self._run(self._loop.shutdown_default_executor())
+        self._loop.close()
 
     def _explain(self, error: Exception) -> KitError:
         code = re.search(r"os error (\d+)", str(error))

@@ -46,7 +46,7 @@ async def test_two_calls_are_decided_in_reverse_elsewhere_and_only_the_approved_
 
     clerk = await bench()
     assert await clerk.agent.pending() == await clerk.chat.pending() == waiting.pending
-    await clerk.chat.resolve_notification(waiting.pending[1].id, Deny(reason="too much"))
+    await clerk.chat.resolve_notification(waiting.pending[1].id, Deny("too much"))
     assert (await first.chat.resume()).pending == waiting.pending[:1]
     await clerk.chat.resolve_notification(waiting.pending[0].id, Allow(), by="lee")
     with pytest.raises(ConflictError):

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from agents_kit import (
@@ -15,6 +17,7 @@ from agents_kit import (
     open_agent,
 )
 from agents_kit.config import CustomAgentConfig, CustomLoopLimits, CustomToolApproval, ToolSelection
+from agents_kit.tools import coding_tools
 from providers_kit import OllamaConfig, Provider, ProviderConfig, TransportConfig
 from providers_kit.testing import ScriptedModel
 from storage_kit import LanceStateStoreConfig, SqliteStateStoreConfig, StateStore
@@ -56,6 +59,15 @@ async def test_the_builder_makes_an_agent_on_memory_without_a_server():
         assert (await agent.info()).id == agent.id
         await agent.shutdown()
         assert agent.state == "terminated"
+
+
+async def test_an_agent_in_memory_leaves_no_thread():
+    before = set(threading.enumerate())
+    async with open_agent(":memory:", provider=ScriptedModel("hi"), tools=None) as agent:
+        await (await (await agent.workspace("w")).conversation("c")).prompt(
+            "hello", knowledge_policy="disabled"
+        )
+    assert set(threading.enumerate()) <= before
 
 
 async def test_a_second_opening_continues_with_other_settings(bench):
@@ -126,6 +138,8 @@ async def test_a_model_needs_a_provider_and_tools_need_unique_names(storage):
         {"embedder": "word2vec"},
         {"runtime": "other"},
         {"tools": ["add"]},
+        {"tools": [coding_tools]},
+        {"temperature": 0},
         {"name": " "},
     ],
 )

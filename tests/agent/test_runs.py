@@ -1,4 +1,5 @@
 import asyncio
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -189,11 +190,12 @@ async def test_output_retries_are_bounded_and_resume_takes_the_type_again(bench)
 
 
 async def test_an_output_type_may_be_a_schema_or_a_plain_type(bench):
-    b = await bench('{"n": "x"}', '{"n": 1}', "[1, 2]")
+    b = await bench('{"n": "x"}', '{"n": 1}', "[1, 2]", "late")
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
     assert (await b.chat.prompt("go", output_type=schema)).structured == {"n": 1}
     assert (await b.chat.prompt("go", output_type=list[int])).structured == [1, 2]
     assert '"array"' in b.model.requests[-1].system
+    assert (await b.chat.prompt("go", output_type=Literal["late", "early"])).structured == "late"
 
 
 @pytest.mark.parametrize("answer", ["[NaN]", '["\\ud800"]', "[" * 100_000], ids=["nan", "surrogate", "deep"])

@@ -15,7 +15,7 @@ from agents_kit import (
     WorkspaceRoot,
 )
 from providers_kit.testing import call
-from tests.agent.helpers import Door
+from tests.agent.helpers import Door, ledger_tool
 
 
 async def test_get_or_create_writes_nothing_and_refuses_a_difference(bench, tmp_path):
@@ -85,6 +85,15 @@ async def test_a_run_in_any_agent_makes_a_workspace_busy(bench):
     door.opened.set()
     await run.wait()
     assert (await other.agent.update_workspace(**target)).revision == 2
+
+
+async def test_a_waiting_run_blocks_only_what_would_change_its_approval(bench):
+    agent, workspace, chat, _ = await bench(call("pay", to="a"), tools=[ledger_tool([], approval=True)])
+    await chat.prompt("go")
+    assert await agent.check_workspace_update(workspace.id, expected_revision=1, network=True) == "busy"
+    with pytest.raises(BusyError, match="waits for a decision"):
+        await agent.delete_workspace(workspace.id, expected_revision=1)
+    assert (await agent.update_workspace(workspace.id, expected_revision=1, instructions="new")).revision == 2
 
 
 async def test_deleting_a_workspace_erases_its_text(bench, tmp_path):

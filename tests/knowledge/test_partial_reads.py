@@ -1,4 +1,6 @@
-from agents_kit import KnowledgeSource, open_agent
+import pytest
+
+from agents_kit import InvalidInputError, KnowledgeSource, open_agent
 from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, drawn, pdf
 
 
@@ -16,3 +18,14 @@ async def test_the_scanned_pages_of_a_pdf_with_text_are_reported(tmp_path):
         ["mixed.pdf"],
     )
     assert "mixed.pdf: Scanned pages were not read (2, 4)." in str(report)
+
+
+async def test_a_folder_with_nothing_readable_does_not_empty_a_collection(tmp_path):
+    (wrong := tmp_path / "photos").mkdir()
+    (wrong / "photo.jpg").write_bytes(b"\xff\xd8\xff\xe0" + bytes(100))
+    (wrong / "empty.txt").touch()
+    async with open_agent(tmp_path / "store", embedder=None) as agent:
+        await agent.ingest_knowledge(KnowledgeSource(source_id="a.md", text="Refunds take thirty days."))
+        with pytest.raises(InvalidInputError, match="nothing was changed"):
+            await agent.ingest_knowledge(wrong)
+        assert [hit.source_id for hit in await agent.search_knowledge("refunds")] == ["a.md"]

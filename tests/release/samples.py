@@ -1,4 +1,4 @@
-"""Sample stores that hold every kind of record. `python -m tests.release.samples 2` writes those of format 2."""
+"""Stores that hold every kind of record. `python -m tests.release.samples 2` writes those of format 2."""
 
 import asyncio
 import json
