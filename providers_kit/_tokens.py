@@ -14,14 +14,14 @@ _PROSE = (string.ascii_letters + " ").encode()
 
 
 def estimate_tokens(thing: str | Message | ToolSpec | ModelRequest) -> int:
-    """Guess a token count, erring high. Each message and tool is measured once."""
+    """Guess a token count, erring high. The messages and tools of requests are measured only once."""
     if isinstance(thing, str):
         return _text_tokens(thing)
     if isinstance(thing, ModelRequest):
         schema = json.dumps(dict(thing.output_schema)) if thing.output_schema else ""
         fixed = _text_tokens(thing.system) + _text_tokens(schema)
         return fixed + sum(_measured.each(thing.tools)) + sum(_measured.each(thing.messages))
-    return _measured(thing)
+    return _measure(thing)
 
 
 def _text_tokens(text: str) -> int:

@@ -12,6 +12,8 @@ from storage_kit import Batch
 
 DECIDED = "decided"
 """The item of a `due` key that stands for a waiting run which got a decision."""
+_UNINDEXED = frozenset({records.Replied, records.ToolStarted, records.ToolFinished})
+"""The records of a plain step, which need not pass through the matches below."""
 
 
 class OpenRun(Value):
@@ -29,6 +31,8 @@ class UnsettledRun(Value):
 def index_record(
     batch: Batch, agent_id: str, info: ConversationInfo, before: ConversationState, placed: Placed
 ) -> None:
+    if type(placed.record) in _UNINDEXED:
+        return
     _index_positions(batch, placed)
     if info.delegated_by is None:  # A delegated run is reached only through its parent.
         _index_open_run(batch, (agent_id, info.workspace_id, info.id), before, placed.record)

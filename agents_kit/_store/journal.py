@@ -32,6 +32,7 @@ class Journal:
         stored: Stored[ConversationInfo],
         observer: Callable[[Event], None] | None,
     ) -> None:
+        self.id = stored.value.id
         self.stored = stored
         self.state = ConversationState()
         self.observer = observer
@@ -46,10 +47,6 @@ class Journal:
     @property
     def info(self) -> ConversationInfo:
         return self.stored.value
-
-    @property
-    def id(self) -> str:
-        return self.stored.value.id
 
     @property
     def head(self) -> Place:

@@ -1,14 +1,12 @@
 """From a document to what is stored and embedded for it. Everything here blocks."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from agents_kit._ids import digest
 from agents_kit.knowledge._catalog import SourceRecord, encode
 from agents_kit.knowledge._chunking import Chunk, chunk_document
 from agents_kit.knowledge._embedding import Embedding, shortened
+from agents_kit.knowledge._tags import tags_of
 from agents_kit.knowledge.reading import Document
 
 _MAX_TITLE_CHARACTERS = 500
@@ -53,16 +51,3 @@ def prepare(document: Document, record: SourceRecord, embedding: Embedding) -> P
     return Prepared(
         record, parts, chunks, context, [tag for tags in tags_of(record.metadata) for tag in tags]
     )
-
-
-def tags_of(metadata: Mapping[str, Any]) -> list[list[str]]:
-    """For each key, a tag for its value, or for each item of a list."""
-    return [
-        [_tag(key, item) for item in (value if isinstance(value, list) else [value])]
-        for key, value in metadata.items()
-    ]
-
-
-def _tag(key: str, value: Any) -> str:
-    whole = isinstance(value, float) and value.is_integer()
-    return digest(key, json.dumps(int(value) if whole else value, sort_keys=True))

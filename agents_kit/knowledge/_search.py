@@ -15,7 +15,7 @@ from agents_kit.knowledge._embedding import Embedding, shortened
 from agents_kit.knowledge._fusion import rank
 from agents_kit.knowledge._indexes import IndexKeeper, check_embedder, index_must_exist
 from agents_kit.knowledge._ingest_values import Metadata
-from agents_kit.knowledge._prepare import tags_of
+from agents_kit.knowledge._tags import tags_of
 from agents_kit.knowledge._trust import trust_in_words
 from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import estimate_tokens

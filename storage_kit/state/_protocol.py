@@ -1,6 +1,7 @@
 """The one storage primitive: read a key, list a range, and commit a conditional batch."""
 
-import secrets
+import os
+import random
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol, runtime_checkable
 
@@ -9,6 +10,10 @@ ABSENT: Final = 0
 
 MAX_KEY_BYTES: Final = 1024
 MAX_VALUE_BYTES: Final = 64 * 1024 * 1024
+
+# Seeded by the system, and private, so that a program's `random.seed` cannot make revisions repeat.
+_revisions = random.Random()
+os.register_at_fork(after_in_child=_revisions.seed)
 
 
 class Entry(NamedTuple):
@@ -33,7 +38,7 @@ class Batch:
     deletes: set[str] = field(default_factory=set)
     clears: set[str] = field(default_factory=set)
     """Prefixes, not empty, under which every key is deleted."""
-    revision: int = field(default_factory=lambda: secrets.randbits(62) + 1)
+    revision: int = field(default_factory=lambda: _revisions.getrandbits(62) + 1)
 
 
 @runtime_checkable

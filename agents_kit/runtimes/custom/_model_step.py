@@ -116,9 +116,11 @@ class ModelStep:
 
     async def _fitted_request(self) -> ModelRequest:
         """Make room in the cheapest way that will do: drop old passages, summarise, cut results further."""
-        limit = self._window.result_limit
-        context = self._context(limit)
-        if not self._fits(context, self._window.usable) and self._window.config.enabled:
+        window = self._window
+        context = self._context(limit := window.result_limit)
+        if self._fits(context, window.usable):
+            return await self._request(context)
+        if window.config.enabled:
             await self._make_room(limit)
             context = self._context(limit)
         while not self._fits(context, self._window.usable) and limit > _SMALLEST_RESULT:
