@@ -189,6 +189,15 @@ async def test_a_tool_gets_the_context_and_a_key_of_its_own_even_if_call_ids_rep
     assert len({c.idempotency_key for c in seen}) == len({c.call_id for c in seen}) == 3
 
 
+@pytest.mark.parametrize(("tags", "named"), [([], False), (["read"], True)])
+async def test_the_system_prompt_names_the_folders_only_for_tools_that_use_files(
+    bench, tmp_path, tags, named
+):
+    b = await bench("ok", tools=[tool(add, tags=tags)])
+    await (await (await b.agent.workspace("files", root=tmp_path)).conversation("c")).prompt("go")
+    assert (str(tmp_path) in b.model.requests[0].system) == named
+
+
 async def test_every_tool_selection(bench):
     ledger = []
     steps = [

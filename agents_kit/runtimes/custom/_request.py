@@ -7,12 +7,15 @@ from agents_kit._runs.setup import Setup
 from agents_kit.tools._policy import Action, Rule, Verdict, judge
 from providers_kit import RequestOptions
 
+_FILE_TAGS = frozenset({"read", "write", "shell", "mcp"})
+
 
 def system_prompt(setup: Setup) -> str:
     """Instructions, the workspace, what tools such as skills add, and the form of the answer."""
     sections = [setup.settings.instructions]
     context = setup.workspace.context
-    if context.cwd and setup.tools:
+    # Paths are of no use to other tools, and have led a small model to repeat a call.
+    if context.cwd and any(tool.tags & _FILE_TAGS for tool in setup.tools.values()):
         read_only = context.sandbox == "read_only"
         roots = (
             f"{root.path} (read-only)" if read_only or root.access == "read_only" else str(root.path)
