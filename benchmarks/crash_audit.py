@@ -21,8 +21,11 @@ async def audit(site: Site, agent: Agent) -> tuple[dict[str, int], dict[str, int
     calls = {item.call.id: item for run in runs.values() for item in run.tool_calls}
     acknowledged = _acknowledged(site, runs, calls, approvals)
     effects, errors = site.notes("effect"), site.notes("error")
+    # A run may be begun and killed between a worker's `resume` and its `start`, which then closes that run.
+    superseded = [run for run in runs.values() if run.error and "went on without it" in run.error.message]
     counts = {
         "runs": len(runs),
+        "runs closed by the next prompt": len(superseded),
         "model requests": len(site.notes("request")),
         "effects": len(effects),
         "acknowledged records": len(acknowledged),
@@ -36,7 +39,7 @@ async def audit(site: Site, agent: Agent) -> tuple[dict[str, int], dict[str, int
         "invalid requests": sum(error["invalid"] for error in errors),
         "results that misreport their effect": _misreported(effects, calls),
         "refunds without exactly one approval": sum(approvals[call] != 1 for call in refunds),
-        "runs left unfinished": sum(run.status != "completed" for run in runs.values()),
+        "runs left unfinished": sum(run.status != "completed" for run in runs.values()) - len(superseded),
         "unexpected errors": len(errors),
     }
     return counts, faults

@@ -20,6 +20,7 @@ from agents_kit import (
     AgentStorage,
     Allow,
     BusyError,
+    ClosedError,
     ConflictError,
     Conversation,
     ToolContext,
@@ -124,7 +125,7 @@ async def compete(site: Site, round: int, ready: Any) -> None:
         while driver and driver.is_alive():
             try:
                 await advance(site, random.choice(chats))
-            except (BusyError, ConflictError):
+            except (BusyError, ClosedError, ConflictError):  # Another has the run, or had it and was killed.
                 await asyncio.sleep(0.005)
             except Exception as error:
                 site.note("error", error=repr(error), invalid=isinstance(error.__cause__, AssertionError))
