@@ -47,7 +47,8 @@ class Prompting(ConversationHandle):
         admission, request = self._admission(), _request(text, output_type, fields)
         subscription = self._journal.subscribe()
         try:
-            run = await self._admit(admission, admission.start(request))
+            await admission.start(request)
+            run = self._run_of(admission)
             assert run
             waiter = self._core.runs.spawn(_quietly(run), "stream")
             waiter.add_done_callback(lambda _: subscription.close())
@@ -75,7 +76,8 @@ class Prompting(ConversationHandle):
     async def start(self, text: Prompt, **fields: Any) -> Run:
         """Store a prompt and return its run, which the agent carries on with."""
         admission, request = self._admission(), request_of(PromptRequest, text, fields, "text")
-        run = await self._admit(admission, admission.start(request))
+        await admission.start(request)
+        run = self._run_of(admission)
         assert run
         return run
 
@@ -145,8 +147,7 @@ class Prompting(ConversationHandle):
         self._require_open()
         return Admission(self._core, self._journal, output_type)
 
-    async def _admit(self, admission: Admission, attempt: Coroutine[Any, Any, None]) -> Run | None:
-        await attempt
+    def _run_of(self, admission: Admission) -> Run | None:
         if admission.run_id is None:
             return None
         return Run(self._core, self._journal, admission.run_id, admission.output_type, admission.execution)
@@ -155,7 +156,8 @@ class Prompting(ConversationHandle):
         self, admission: Admission, attempt: Coroutine[Any, Any, None]
     ) -> PromptResponse | None:
         try:
-            run = await self._admit(admission, attempt)
+            await attempt
+            run = self._run_of(admission)
             return await run.wait() if run else None
         except asyncio.CancelledError:
             await finish(_abort_own(admission))
