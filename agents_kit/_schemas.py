@@ -1,6 +1,7 @@
 """Checking JSON against a type or a JSON Schema, for outputs, answers and tool arguments."""
 
 import json
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -25,8 +26,13 @@ def schema_of(shape: Any) -> dict[str, Any]:
             ) from error
     import jsonschema
 
+    from agents_kit._schema_patterns import is_pattern
+
+    dialect = _validator_class(shape)
+    formats = jsonschema.FormatChecker(())
+    formats.checkers = {**dialect.FORMAT_CHECKER.checkers, "regex": (is_pattern, ())}
     try:
-        _validator_class(shape).check_schema(shape)
+        dialect.check_schema(shape, format_checker=formats)
     except jsonschema.SchemaError as error:
         raise InvalidInputError(f"The JSON Schema is not valid: {error.message}. Correct it.") from error
     return shape
@@ -54,10 +60,14 @@ def _schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
+    from agents_kit._schema_patterns import UnreadablePatternError, with_patterns
+
     # An empty registry keeps a `$ref` to a URL from being fetched.
-    validator = _validator_class(schema)(schema, registry=Registry())
+    validator = with_patterns(_validator_class(schema))(schema, registry=Registry())
+    faults: list[Any] = []
     try:
-        faults = list(islice(validator.iter_errors(value), 8))
+        with suppress(UnreadablePatternError):  # Only the faults that were found before it are certain.
+            faults.extend(islice(validator.iter_errors(value), 8))
     except Unresolvable as error:
         return [f"the schema refers to {error.ref}, which is not part of it"]
     return [f"{'.'.join(map(str, fault.path)) or 'value'}: {fault.message:.300}" for fault in faults]
