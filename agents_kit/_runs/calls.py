@@ -53,7 +53,7 @@ class ToolCalls:
             if call_id not in run.unlaunched:
                 records = [self._restart(state)] if state.started else await self._gate.clear(state)
                 starts = isinstance(records[-1], ToolStarted)
-                if starts and (state.unlaunched or not state.started):
+                if starts and (state.unlaunched or state.suspended or not state.started):
                     run.unlaunched.add(call_id)
                 await run.commit(*records)
                 if not starts:
@@ -64,7 +64,7 @@ class ToolCalls:
     def _restart(self, state: CallState) -> ToolStarted | ToolFinished:
         """A call that ran and has no result runs again only if it was, and is, declared idempotent."""
         tool = self._tools.get(state.call.name)
-        if tool and state.unlaunched:
+        if tool and (state.unlaunched or state.suspended):
             return ToolStarted(call_id=state.call.id, idempotent=tool.idempotent)
         if state.idempotent and tool and tool.idempotent:
             return ToolStarted(call_id=state.call.id, idempotent=True)

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from _kit_core.errors import KitError
 from _kit_core.text import well_formed
@@ -18,7 +18,7 @@ from agents_kit._store import keys
 from agents_kit._values.decisions import Decision, Submit
 from agents_kit.events import ToolUpdate
 from agents_kit.journal._records import Asked, FileChanged, Notified, Record
-from agents_kit.journal._run_state import CallState
+from agents_kit.journal._run_state import SUSPENDS, CallState
 from agents_kit.tools._context import NoticeKind, R, ToolContext
 from agents_kit.tools._invoke import Unwind
 from agents_kit.tools._tool import ToolError
@@ -156,15 +156,7 @@ class CallHost:
         run, asks = self.run, self.call.questions
         if not self.call.idempotent and (run.parent or not run.core.config.approver):
             raise self._cannot_wait()
-        await run.commit(
-            *(
-                Asked(
-                    interaction=new_interaction(run, call_id=self.call.call.id, **fields), by="tool", key=key
-                )
-                for key, fields in wanted.items()
-                if key not in asks
-            )
-        )
+        await run.commit(*(self._asked(key, fields) for key, fields in wanted.items() if key not in asks))
         try:
             await self._consultant.consult()
         except Exception as error:
@@ -173,6 +165,22 @@ class CallHost:
         if len(decisions) < len(wanted):
             raise Unwind if self.call.idempotent else self._cannot_wait()
         return decisions
+
+    async def suspend(self, wanted: Mapping[str, dict[str, Any]]) -> NoReturn:
+        await self.run.commit(*(self._asked(SUSPENDS + key, fields) for key, fields in wanted.items()))
+        raise Unwind
+
+    @property
+    def resumed_with(self) -> dict[str, Decision]:
+        return {
+            key.removeprefix(SUSPENDS): ask.decision
+            for key, ask in self.call.questions.items()
+            if key.startswith(SUSPENDS) and ask.decision
+        }
+
+    def _asked(self, key: str, fields: dict[str, Any]) -> Asked:
+        interaction = new_interaction(self.run, call_id=self.call.call.id, **fields)
+        return Asked(interaction=interaction, by="tool", key=key)
 
     def _cannot_wait(self) -> ToolError:
         return ToolError(

@@ -26,6 +26,8 @@ from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import AssistantMessage, ToolCall, ToolMessage, Usage
 
 _ENDINGS = frozenset(get_args(Ending))
+SUSPENDS = "suspends:"
+"""Starts the key of a question at which a tool has stopped, and from which it can go on."""
 
 
 @dataclass(slots=True)
@@ -48,6 +50,8 @@ class CallState:
     idempotent: bool = False
     unlaunched: bool = False
     """Whether its last owner stored the start, and then stopped before it ran the tool."""
+    suspended: bool = False
+    """Whether the tool stopped at questions, so that its next start continues it and repeats nothing."""
     result: ToolMessage | None = None
 
     @property
@@ -61,7 +65,8 @@ class CallState:
     @property
     def blocked(self) -> bool:
         """Whether it needs a decision. A tool that cannot run again has no use for an answer."""
-        return (self.idempotent or not self.started) and any(ask.decision is None for ask in self.asks)
+        can_wait = self.idempotent or self.suspended or not self.started
+        return can_wait and any(ask.decision is None for ask in self.asks)
 
 
 @dataclass(slots=True)
@@ -171,6 +176,7 @@ class RunState:
     def _tool_started(self, record: ToolStarted) -> None:
         call = self.calls[record.call_id]
         call.started_at, call.idempotent, call.unlaunched = record.at, record.idempotent, False
+        call.suspended = False
         if record.arguments is not None:
             call.call = call.call.model_copy(update={"arguments": record.arguments})
 
@@ -201,7 +207,9 @@ class RunState:
         elif record.key is None:
             self.calls[record.interaction.call_id].approval = Ask(record.interaction)
         else:
-            self.calls[record.interaction.call_id].questions[record.key] = Ask(record.interaction)
+            call = self.calls[record.interaction.call_id]
+            call.questions[record.key] = Ask(record.interaction)
+            call.suspended = record.key.startswith(SUSPENDS)
 
     def _changed_hands(
         self, position: int, record: RunClaimed | RunPaused | RunEnded | AbortRequested
