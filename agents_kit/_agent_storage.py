@@ -9,6 +9,7 @@ from agents_kit._ids import checked_id, new_id
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, find_id, load, load_all
 from agents_kit._store.journal import commit
+from agents_kit._store.watched import WatchedStore
 from storage_kit import ABSENT, Batch, StateStoreBackend
 
 DEFAULT_NAME = "default"
@@ -31,7 +32,8 @@ class AgentStorage:
             raise InvalidConfigError(
                 f"A {type(store).__name__} is not a state store. Await StateStore.connect(config)."
             )
-        self._store = store
+        self._backend = store
+        self._store = WatchedStore(store)
 
     async def list_agents(self) -> list[AgentInfo]:
         """Ordered by id, which is oldest first."""

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from enum import StrEnum
 
+from _kit_core.deadlines import Deadline
 from _kit_core.errors import BusyError, ClosedError, InvalidStateError
 
 STOP_GRACE = 1.5
@@ -40,9 +41,10 @@ class Lifecycle:
         self.sealed = False
         """Set once work is settled and the backends begin to close."""
         self.retiring = asyncio.Event()
+        self.deadline = Deadline()
+        """Shutdown's, which holds for every call to the store."""
         self._stoppers: set[Callable[[], None]] = set()
         self._idle = asyncio.Event()
-        self._hurried = False
 
     @property
     def accepting(self) -> bool:
@@ -113,7 +115,7 @@ class Lifecycle:
 
     def hurry(self) -> None:
         """Make `drain` return without waiting for the deadline."""
-        self._hurried = True
+        self.deadline.expire()
         self._idle.set()
 
     async def drain(self, timeout: float) -> None:
@@ -129,6 +131,6 @@ class Lifecycle:
     async def _wait_until_idle(self, timeout: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while self._stoppers and (self.sealed or not self._hurried):
+                while self._stoppers and (self.sealed or not self.deadline.passed):
                     self._idle.clear()
                     await self._idle.wait()

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from _kit_core.bounded import CANCEL_GRACE, run_bounded
+from _kit_core.deadlines import Deadline, NoAnswerError
 from _kit_core.errors import DeadlineError, IntegrationError
 from _kit_core.values import Value
 from agents_kit._core import Core
@@ -34,6 +35,7 @@ class Closer(NamedTuple):
 async def shut_down(core: Core, backends: Sequence[Closer]) -> ShutdownReport:
     loop, timeout = asyncio.get_running_loop(), core.config.lifecycle_timeout
     deadline = loop.time() + timeout
+    timer = loop.call_at(deadline, core.lifecycle.deadline.expire)
     await core.lifecycle.drain(timeout)
     interrupted = tuple(id for id, run in core.runs.active.items() if run.parent is None)
     await core.lifecycle.stop_the_rest()
@@ -42,6 +44,14 @@ async def shut_down(core: Core, backends: Sequence[Closer]) -> ShutdownReport:
     async def end_threads() -> None:
         stuck.extend(await core.threads.close(CANCEL_GRACE))
 
+    async def release_lease() -> None:
+        try:
+            with Deadline() as no_wait:
+                no_wait.expire()
+                await core.release()
+        except NoAnswerError:
+            logger.warning("The state store did not answer at shutdown, so the lease is left to lapse.")
+
     own = [
         Closer("runs", core.runs.close),
         Closer("background commands", core.resources.close),
@@ -49,9 +59,11 @@ async def shut_down(core: Core, backends: Sequence[Closer]) -> ShutdownReport:
         Closer("threads", end_threads),
         Closer("knowledge", core.knowledge.close),
         Closer("runtime", core.runtime.close),
-        Closer("lease", core.release),
+        Closer("lease", release_lease),
     ]
     failures = await close_all([*own, *reversed(backends)], deadline)
+    timer.cancel()
+    core.lifecycle.deadline.expire()
     core.lifecycle.move_to(AgentState.TERMINATED)
     if stuck:
         logger.warning("Still running after shutdown, on daemon threads: %s.", ", ".join(stuck))

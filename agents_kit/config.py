@@ -138,6 +138,8 @@ class AgentConfig(Config):
     prompt_timeout: PositiveFloat | None = None
     lease_timeout: PositiveFloat = 15
     """Seconds after which the runs of a process that is paused or cut off may be taken over."""
+    store_timeout: PositiveFloat = 60
+    """Seconds after which a call to the state store that has no answer counts as a fault."""
     max_recoveries: NonNegativeInt = 5
     """The crashes in a row after which a run is given up."""
     repair: RepairConfig = Field(default_factory=RepairConfig)

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
 from functools import partial
+from threading import Event
 
 import psycopg
 from pydantic import SecretStr
@@ -62,13 +63,14 @@ _FORGET = "DELETE FROM agents_kit_receipts WHERE connection = %s"
 
 
 class PostgresStateStore(StateStore):
-    def __init__(self, url: SecretStr | str, *, create: bool = True) -> None:
-        self._pool = pool = Pool(url if isinstance(url, str) else url.get_secret_value())
+    def __init__(self, url: SecretStr | str, *, create: bool = True, given_up: Event | None = None) -> None:
+        """Setting `given_up` ends the wait for a server that does not answer."""
+        self._pool = pool = Pool(url if isinstance(url, str) else url.get_secret_value(), given_up or Event())
         self._place = pool.place
         self._id = secrets.randbits(62)
         self._receipt = 0
         try:
-            with closing(pool.connect()) as connection:
+            with closing(pool.connect(briefly=True)) as connection:
                 self._prepare(connection, create)
         except psycopg.Error as error:
             raise pool.explain(error) from None

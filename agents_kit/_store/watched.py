@@ -1,0 +1,138 @@
+"""Any state store, with a deadline on each call. A call that passes it is a store fault like any other."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from _kit_core.bounded import run_bounded
+from _kit_core.deadlines import Deadline, NoAnswerError
+from storage_kit import Batch, Entry, StateStore, StateStoreBackend
+
+T = TypeVar("T")
+
+_GRACE = 1.5
+"""Seconds that a call gets once its caller's deadline has passed."""
+_AFTER_SILENCE = 5.0
+"""Seconds that a call gets while the store is known to be silent, so that waits do not add up."""
+_TICK = 0.1
+
+
+@dataclass(slots=True, eq=False)
+class _Wait:
+    timeout: asyncio.Timeout
+    deadline: Deadline | None
+    is_call: bool
+    seconds: float = 0.0
+    """Counted in ticks, so that a paused process or a blocked loop is not taken for a silent store."""
+
+
+class WatchedStore:
+    """A `StateStoreBackend`. One timer looks at all calls, which costs less than a timer for each."""
+
+    def __init__(
+        self, store: StateStoreBackend, timeout: float = 60, shutdown: Deadline | None = None
+    ) -> None:
+        self.backend = store
+        self._timeout = timeout
+        self._shutdown = shutdown or Deadline()
+        self._heeds_cancellation = isinstance(store, StateStore)
+        self._waits: WeakKeyDictionary[asyncio.AbstractEventLoop, set[_Wait]] = WeakKeyDictionary()
+        """Of each loop on which the timer runs."""
+        self._silent_until = 0.0
+
+    async def get(self, key: str) -> Entry | None:
+        return await self.call(self.backend.get(key))
+
+    async def scan(self, prefix: str, **options: Any) -> list[Entry]:
+        return await self.call(self.backend.scan(prefix, **options))
+
+    async def commit(self, batch: Batch) -> None:
+        await self.call(self.backend.commit(batch))
+
+    async def hold(self, owner: str, *, ttl: float) -> None:
+        await self.call(self.backend.hold(owner, ttl=ttl))
+
+    async def release(self, owner: str) -> None:
+        await self.call(self.backend.release(owner))
+
+    async def is_held(self, owner: str) -> bool:
+        return await self.call(self.backend.is_held(owner))
+
+    async def now(self) -> float:
+        return await self.call(self.backend.now())
+
+    async def close(self) -> None:
+        await self.call(self.backend.close())
+
+    async def call(self, call: Awaitable[T]) -> T:
+        """Await a call to the backend, or raise `NoAnswerError`."""
+        result = await self._watch(call if self._heeds_cancellation else _abandonable(call), is_call=True)
+        self._silent_until = 0.0
+        return result
+
+    @asynccontextmanager
+    async def behind(self, lock: asyncio.Lock) -> AsyncIterator[None]:
+        """Hold a lock whose holder may be waiting for the store with more patience than the caller has."""
+        await self._watch(lock.acquire(), is_call=False)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    async def _watch(self, work: Awaitable[T], *, is_call: bool) -> T:
+        wait = _Wait(asyncio.timeout(None), Deadline.current(), is_call)
+        if (waits := self._waits.get(loop := asyncio.get_running_loop())) is None:
+            waits = self._waits[loop] = set()
+            loop.call_later(_TICK, self._tick, loop)
+        try:
+            async with wait.timeout:
+                waits.add(wait)
+                try:
+                    return await work
+                finally:
+                    waits.discard(wait)
+        except TimeoutError:
+            if not wait.timeout.expired():
+                raise
+            raise NoAnswerError(
+                "The state store did not answer in time. Check that it is reachable, then try again."
+            ) from None
+
+    def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
+        waits = self._waits[loop]
+        for wait in waits:
+            wait.seconds += _TICK
+        silence = max((wait.seconds for wait in waits if wait.is_call), default=0.0)
+        for wait in list(waits):
+            if self._is_overdue(wait, min(wait.seconds, silence), loop.time()):
+                waits.discard(wait)
+                wait.timeout.reschedule(0)
+        if waits:
+            loop.call_later(_TICK, self._tick, loop)
+        else:
+            del self._waits[loop]
+
+    def _is_overdue(self, wait: _Wait, seconds: float, now: float) -> bool:
+        deadline = self._shutdown.overrun() or (wait.deadline and wait.deadline.overrun())
+        if deadline and seconds > (_TICK if deadline.spent else _GRACE):
+            deadline.spent = True
+            return True
+        if wait.is_call and seconds > self._timeout:
+            self._silent_until = now + self._timeout
+            return True
+        return seconds > (_AFTER_SILENCE if now < self._silent_until else math.inf)
+
+
+async def _abandonable(call: Awaitable[T]) -> T:
+    """Someone else's store may ignore its cancellation, so the call gets a task that can be left behind."""
+
+    async def awaited() -> T:
+        return await call
+
+    task = await run_bounded(awaited(), timeout=None, name="call to the state store")
+    assert task
+    return task.result()
