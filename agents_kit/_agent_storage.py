@@ -32,15 +32,15 @@ class AgentStorage:
             raise InvalidConfigError(
                 f"A {type(store).__name__} is not a state store. Await StateStore.connect(config)."
             )
-        self._backend = store
-        self._store = WatchedStore(store)
+        self._store = store
+        self._watched = WatchedStore(store)
 
     async def list_agents(self) -> list[AgentInfo]:
         """Ordered by id, which is oldest first."""
-        return await load_all(self._store, keys.agent(), AgentInfo)
+        return await load_all(self._watched, keys.agent(), AgentInfo)
 
     async def agent_info(self, id: str) -> AgentInfo:
-        if stored := await load(self._store, keys.agent(checked_id("agent", id)), AgentInfo):
+        if stored := await load(self._watched, keys.agent(checked_id("agent", id)), AgentInfo):
             return stored.value
         raise NotFoundError(f"This store has no agent {id}. See list_agents().")
 
@@ -51,14 +51,14 @@ class AgentStorage:
             info = AgentInfo(id=id, name=candidate, created_at=time.time())
             with suppress(ConflictError):
                 await commit(
-                    self._store,
+                    self._watched,
                     Batch(expects={key: ABSENT}, puts={key: id.encode(), keys.agent(id): encode(info)}),
                 )
                 return id
         raise ConflictError(f"An agent is already named {name!r}. Reopen it, or choose another name.")
 
     async def _get_or_create(self, name: str) -> str:
-        while not (id := await find_id(self._store, _NAMESPACE, name)):
+        while not (id := await find_id(self._watched, _NAMESPACE, name)):
             with suppress(ConflictError):  # Someone else has just created it.
                 return await self._create(name)
         return id
