@@ -1,5 +1,6 @@
 """Values stored as JSON under one key."""
 
+import logging
 from collections.abc import AsyncIterator
 from typing import Generic, NamedTuple, TypeVar
 
@@ -15,6 +16,8 @@ from storage_kit import Entry, StateStoreBackend
 
 V = TypeVar("V", bound=Value)
 PAGE = 256
+
+logger = logging.getLogger("agents_kit")
 
 
 class Stored(NamedTuple, Generic[V]):
@@ -78,6 +81,21 @@ async def load_all(
     if limit is None:
         return [decode(entry, kind).value async for entry in scan_all(store, prefix, after=start)]
     return [decode(entry, kind).value for entry in await store.scan(prefix, after=start, limit=limit)]
+
+
+async def load_readable(store: StateStoreBackend, prefix: str, kind: type[V]) -> list[V]:
+    """The values under a prefix. One that is damaged is reported, and does not hide the others."""
+    values = []
+    async for entry in scan_all(store, prefix):
+        try:
+            values.append(decode(entry, kind).value)
+        except InvalidStateError as error:
+            report_damage(entry.key.rpartition("/")[2], error)
+    return values
+
+
+def report_damage(id: str, error: InvalidStateError) -> None:
+    logger.warning("%s is damaged and was left out. %s", id, error)
 
 
 async def find_id(store: StateStoreBackend, parent_id: str, name: str) -> str | None:
