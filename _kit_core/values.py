@@ -1,10 +1,42 @@
 """The base of every public value: frozen, strict about unknown fields, and failing with a kit error."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from _kit_core.errors import InvalidConfigError, InvalidInputError, KitError
+
+Held = TypeVar("Held")
+Given = TypeVar("Given")
+StrPath = str | os.PathLike[str]
+
+if TYPE_CHECKING:
+
+    class Coerced(Generic[Held, Given]):
+        """A field that is given as one type and read as another, such as `Coerced[Path, StrPath]`.
+
+        Type checkers take a constructor's parameter from `__set__`. At run time this is just `Held`.
+        """
+
+        def __get__(self, instance: object, owner: object = None) -> Held: ...
+        def __set__(self, instance: object, value: Given) -> None: ...
+
+    Items = Coerced[tuple[Held, ...], Sequence[Held]]
+    """A tuple that may be given as a list."""
+else:
+
+    class Coerced:
+        def __class_getitem__(cls, types):
+            return types[0]
+
+    Items = tuple[Held, ...]
+
+
+def default(value: object) -> Any:
+    """The default of a `Coerced` field, which type checkers would otherwise expect to be a descriptor."""
+    return value
 
 
 def describe_faults(error: ValidationError) -> str:

@@ -1,11 +1,12 @@
 """Messages in one neutral form. This is also how history is stored, so fields are only ever added."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
 from _kit_core.text import well_formed
-from _kit_core.values import Value
+from _kit_core.values import Items, Value, default
+from providers_kit._image_data import read_image_data
 
 StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete"]
 """Why a reply ended. `incomplete` marks the partial text of a reply that was aborted."""
@@ -21,11 +22,35 @@ class Text(Value):
 
 
 class Image(Value):
-    """An image, in base64."""
+    """An image, kept in base64. It may be given as bytes or as a `data:` URL too.
+
+    `media_type` can be left out for PNG, JPEG, GIF and WebP.
+    """
 
     type: Literal["image"] = "image"
     data: str = Field(repr=False)
     media_type: str
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            data: str | bytes | bytearray | memoryview,
+            media_type: str | None = None,
+            type: Literal["image"] = "image",
+        ) -> None: ...
+
+    else:
+        # Not a validator, since stores hold images from before this check, and those must still be read.
+        def __init__(self, /, **fields: Any) -> None:
+            if "data" in fields:
+                fields["data"], found = read_image_data(fields["data"])
+                if found and not fields.get("media_type"):
+                    fields["media_type"] = found
+            super().__init__(**fields)
+
+        __init__.__pydantic_base_init__ = True
 
 
 class Thinking(Value):
@@ -69,7 +94,7 @@ AssistantContent = Annotated[Text | Thinking | ToolCall, Field(discriminator="ty
 
 
 class _Message(Value):
-    content: tuple[Any, ...] = ()
+    content: Items[Any]
 
     @property
     def text(self) -> str:
@@ -81,14 +106,14 @@ class UserMessage(_Message):
     """What the user said."""
 
     role: Literal["user"] = "user"
-    content: tuple[Content, ...]
+    content: Items[Content]
 
 
 class AssistantMessage(_Message):
     """A model's reply. `model` is `provider/name` of the model that made it."""
 
     role: Literal["assistant"] = "assistant"
-    content: tuple[AssistantContent, ...] = ()
+    content: Items[AssistantContent] = default(())
     model: str = ""
     stop_reason: StopReason = "stop"
     usage: Usage | None = None
@@ -107,7 +132,7 @@ class ToolMessage(_Message):
     """The one result of a tool call. With `outcome_unknown` the tool started, and may have had its effect."""
 
     role: Literal["tool"] = "tool"
-    content: tuple[Content, ...] = ()
+    content: Items[Content] = default(())
     call_id: str
     name: str
     is_error: bool = False

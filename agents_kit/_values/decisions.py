@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from _kit_core.values import Positional, Value
+from _kit_core.values import Coerced, Positional, Value, default
 from agents_kit._values.prompts import Json
 
 
@@ -20,14 +20,14 @@ class Deny(Positional):
     """Refuses a call. The model is told the reason."""
 
     type: Literal["deny"] = "deny"
-    reason: str | None = None
+    reason: str | None = Field(default=None, kw_only=False)
 
 
 class Submit(Positional):
     """Answers a question."""
 
     type: Literal["submit"] = "submit"
-    content: Json = None
+    content: Coerced[Json, object] = Field(default=default(None), kw_only=False)
 
 
 class Dismiss(Value):

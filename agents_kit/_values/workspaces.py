@@ -1,6 +1,7 @@
 """What a workspace is: a name, a context, defaults and a revision."""
 
 import os
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, PositiveInt, model_validator
 
 from _kit_core.text import well_formed
-from _kit_core.values import Value
+from _kit_core.values import Coerced, StrPath, Value, default
 from agents_kit.knowledge._values import KnowledgePolicy
 from agents_kit.tools._selection import ToolSelection
 from providers_kit import ThinkingLevel
@@ -37,15 +38,15 @@ AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 class WorkspaceRoot(Value):
     """A folder that the workspace's tools can reach. Where roots nest, the innermost one decides."""
 
-    path: AbsolutePath
+    path: Coerced[AbsolutePath, StrPath]
     access: Literal["read_only", "read_write"] = "read_write"
 
 
 class WorkspaceContext(Value):
     """Where a workspace's tools work, and what they may do. A root may be given as a plain path."""
 
-    roots: tuple[WorkspaceRoot, ...] = ()
-    cwd: AbsolutePath | None = None
+    roots: Coerced[tuple[WorkspaceRoot, ...], Sequence[WorkspaceRoot | StrPath]] = default(())
+    cwd: Coerced[AbsolutePath | None, StrPath | None] = default(None)
     """Where relative paths start: the first root, unless it is given."""
     sandbox: SandboxMode = "workspace_write"
     network: bool = False
@@ -101,7 +102,7 @@ class _WorkspaceChange(Defaults):
 
     context: WorkspaceContext | None = None
     defaults: Defaults | None = None
-    root: AbsolutePath | None = None
+    root: Coerced[AbsolutePath | None, StrPath | None] = default(None)
     sandbox: SandboxMode | None = None
     network: bool | None = None
 

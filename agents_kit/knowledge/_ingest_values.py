@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBytes, model_validator
 
 from _kit_core.text import well_formed
-from _kit_core.values import Value
+from _kit_core.values import Coerced, StrPath, Value, default
 from agents_kit.knowledge._values import KnowledgeScope
 
 MAX_METADATA_BYTES = 16 * 1024
@@ -36,7 +36,7 @@ class KnowledgeSource(Value):
     """Unique in its collection. For `data` without a `media_type`, its suffix tells the format."""
     text: Text | None = Field(default=None, repr=False)
     data: StrictBytes | None = Field(default=None, repr=False)
-    path: Path | None = None
+    path: Coerced[Path | None, StrPath | None] = default(None)
     title: Annotated[Text, Field(max_length=4096)] | None = None
     media_type: str | None = None
     encoding: str | None = None

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from _kit_core.values import Value
+from _kit_core.values import Items, Value, default
 
 KnowledgeScope = Literal["conversation", "workspace", "agent", "shared"]
 
@@ -12,7 +12,7 @@ KnowledgeScope = Literal["conversation", "workspace", "agent", "shared"]
 class KnowledgePolicy(Value):
     """The scopes whose passages are added to a prompt."""
 
-    scopes: tuple[KnowledgeScope, ...] = ("conversation", "workspace", "agent", "shared")
+    scopes: Items[KnowledgeScope] = default(("conversation", "workspace", "agent", "shared"))
 
     DEFAULT: ClassVar["KnowledgePolicy"]
     DISABLED: ClassVar["KnowledgePolicy"]

@@ -1,4 +1,4 @@
-"""Conformance suites for the protocols of `agents_kit`."""
+"""A context for testing a tool, and conformance suites for the protocols of `agents_kit`."""
 
 import lazy_loader
 

@@ -1,3 +1,4 @@
 from ._runtime import RuntimeConformance as RuntimeConformance
 from ._runtime import RuntimeRig as RuntimeRig
+from ._tool_context import ScriptedToolContext as ScriptedToolContext
 from ._toolset import ToolsetConformance as ToolsetConformance

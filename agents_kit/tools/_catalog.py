@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from _kit_core.errors import InvalidConfigError, InvalidInputError
-from agents_kit.tools._declare import tool
+from agents_kit.tools._declare import MethodTool, tool
+from agents_kit.tools._parameters import unbound_method
 from agents_kit.tools._selection import ToolSelection
 from agents_kit.tools._tool import Tool, ToolsetBackend
 
@@ -12,18 +13,20 @@ ToolSource = Tool | ToolsetBackend | Callable[..., Any] | Iterable["ToolSource"]
 
 
 def flatten(source: ToolSource) -> list[Tool | ToolsetBackend]:
+    if isinstance(source, MethodTool):
+        raise unbound_method(source.name)
     if isinstance(source, Tool | ToolsetBackend):
         return [source]
     if callable(source):
         name = getattr(source, "__name__", "")
         if getattr(source, "__module__", "").startswith("agents_kit.") and name.endswith(("_tool", "_tools")):
             raise InvalidConfigError(f"{name} makes tools, and is not one. Call it: {name}(...).")
-        return [tool(source)]
+        return flatten(tool(source))
     if isinstance(source, Iterable) and not isinstance(source, str | bytes):
         return [item for inner in source for item in flatten(inner)]
-    raise InvalidConfigError(
-        f"{source!r:.80} is not a tool. Give a function, a Tool, a toolset or a list of them."
-    )
+    # The repr of another object may show a credential.
+    what = f"{source!r:.80}" if isinstance(source, str | int | None) else f"A {type(source).__name__}"
+    raise InvalidConfigError(f"{what} is not a tool. Give a function, a Tool, a toolset or a list of them.")
 
 
 async def list_tools(sources: Sequence[Tool | ToolsetBackend]) -> dict[str, Tool]:
@@ -31,7 +34,9 @@ async def list_tools(sources: Sequence[Tool | ToolsetBackend]) -> dict[str, Tool
     for source in sources:
         for item in [source] if isinstance(source, Tool) else await source.list_tools():
             if tools.setdefault(item.name, item) is not item:
-                raise InvalidConfigError(f"Two tools are named {item.name!r}. Rename or prefix one of them.")
+                raise InvalidConfigError(
+                    f"Two tools are named {item.name!r}. Rename or prefix one, as with tool(it, name=...)."
+                )
     return tools
 
 

@@ -3,24 +3,25 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
-
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_json
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
 from _kit_core.errors import InvalidConfigError
-from _kit_core.values import describe_faults
-from agents_kit._schemas import MismatchError
 from agents_kit._values.workspaces import WorkspaceInfo
+from agents_kit.tools._annotations import Scope
+from agents_kit.tools._callables import Layers
 from agents_kit.tools._context import ToolContext
+from agents_kit.tools._docstrings import split_docstring, without_parameters
+from agents_kit.tools._json import is_slow_to_write
+from agents_kit.tools._parameters import Parameters
 from agents_kit.tools._tool import Tool, ToolResult, result_of
 from providers_kit import ToolSpec
 
 P = ParamSpec("P")
+Rest = ParamSpec("Rest")
 R = TypeVar("R")
+Owner = TypeVar("Owner")
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -36,12 +37,55 @@ class _Options(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionTool(Tool, Generic[P, R]):
-    """A tool that can still be called as the function it was made from."""
+    """A tool that can still be called as the function it was made from, and binds as a method does."""
 
-    function: Callable[P, R]
+    function: Callable[P, R] = field(repr=False)  # A partial's repr shows what it binds.
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    @overload
+    def __get__(
+        self: "FunctionTool[Concatenate[type[Owner], Rest], R]", instance: object, owner: type[Owner], /
+    ) -> "FunctionTool[Rest, R]": ...
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: "FunctionTool[Concatenate[Owner, Rest], R]", instance: Owner, owner: type, /
+    ) -> "FunctionTool[Rest, R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type, /) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any:
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodTool(FunctionTool[P, R]):
+    """A method as its class declares it. Each instance gets a tool of its own, with the same schema."""
+
+    parameters: Parameters = field(repr=False)
+
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any:
+        if instance is None and not isinstance(self.function, classmethod):
+            return self
+        method = self.function.__get__(instance, owner)
+        fields = _fields_of(self)
+        fields["run"] = _Runner(self.name, method, self.parameters)
+        return FunctionTool(function=method, **fields)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Runner:
+    name: str
+    function: Callable[..., Any]
+    parameters: Parameters
+
+    async def __call__(self, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
+        call = partial(context._host.threads.call, label=self.name)
+        value = await call(self.parameters.bind(self.function, arguments, context))
+        result: ToolResult = await call(result_of, value) if is_slow_to_write(value) else result_of(value)
+        return result
 
 
 @overload
@@ -49,7 +93,10 @@ def tool(function: Callable[P, R], /, **options: Unpack[_Options]) -> FunctionTo
 @overload
 def tool(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Options]) -> Any:
-    """Make a tool of a sync or async function, from its signature and docstring.
+    """Make a tool of a sync or async function, method or callable object, from its signature and docstring.
+
+    What a `functools.partial` binds is hidden from the model, which cannot change it. A tool that is made
+    from another tool keeps the options that are not given anew.
 
     Args:
         approval: Ask before each call.
@@ -60,42 +107,50 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     """
     if function is None:
         return partial(tool, **options)
-    name = options.get("name") or getattr(getattr(function, "func", function), "__name__", "")
-    _check_declaration(function, name, options)
-    description, parameter_docs = _read_docstring(function)
-    signature = _Signature(function, name, parameter_docs)
-
-    async def run(arguments: dict[str, Any], context: ToolContext) -> ToolResult:
-        bound = signature.bind(arguments, context)
-        return result_of(await context._host.threads.call(bound, label=name))
-
-    tags = options.get("tags", ())
-    return FunctionTool(
-        function=function,
-        spec=ToolSpec(
-            name=name, description=options.get("description", description), parameters=signature.schema
-        ),
-        run=run,
-        check=signature.validate,
-        approval=options.get("approval", False),
-        idempotent=options.get("idempotent", False),
-        timeout=options.get("timeout"),
-        sequential=options.get("sequential", False),
-        tags=frozenset([tags] if isinstance(tags, str) else tags),
+    layers = Layers.of(function)
+    name = options.get("name") or (layers.tool or layers).name
+    _check_declaration(layers, name, options)
+    description, parameters = _describe(layers, name)
+    spec = ToolSpec(
+        name=name, description=options.get("description", description), parameters=parameters.schema
     )
+    fields = (_fields_of(layers.tool) if layers.tool else {}) | _settings(options)
+    fields |= {"spec": spec, "run": _Runner(name, function, parameters), "check": parameters.validate}
+    if layers.awaits_receiver(name):
+        return MethodTool(function=function, parameters=parameters, **fields)
+    return FunctionTool(function=function, **fields)
 
 
-def _check_declaration(function: object, name: str, options: _Options) -> None:
+def _fields_of(source: Tool) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in Tool.__dataclass_fields__}
+
+
+def _settings(options: _Options) -> dict[str, Any]:
+    settings = {key: value for key, value in options.items() if key not in ("name", "description")}
+    if (tags := options.get("tags")) is not None:
+        settings["tags"] = frozenset([tags] if isinstance(tags, str) else tags)
+    return settings
+
+
+def _describe(layers: Layers, name: str) -> tuple[str, Parameters]:
+    remaining, fixed = layers.parameters(name)
+    parts = [split_docstring(text) for text in layers.docstrings]
+    documented = {key: text for _, entries in parts for key, text in entries.items()}
+    description = layers.tool.spec.description if layers.tool else "\n\n".join(text for text, _ in parts)
+    parameters = Parameters(name, remaining, Scope(layers.core), documented)
+    return without_parameters(description, fixed), parameters
+
+
+def _check_declaration(layers: Layers, name: str, options: _Options) -> None:
     if unknown := options.keys() - _Options.__annotations__:
         raise InvalidConfigError(
             f"@tool has no option {min(unknown)!r}. Use {', '.join(_Options.__annotations__)}."
         )
-    if (
-        not callable(function)
-        or inspect.isgeneratorfunction(function)
-        or inspect.isasyncgenfunction(function)
-    ):
-        raise InvalidConfigError(f"{function!r} cannot be a tool. Give a function that returns its result.")
+    # A decorator may gather what a generator yields, so only the function that is called counts.
+    called = next(filter(inspect.isfunction, layers.items), layers.core)
+    if not callable(layers.core) or inspect.isgeneratorfunction(called) or inspect.isasyncgenfunction(called):
+        what = name or f"A {type(layers.core).__name__}"
+        raise InvalidConfigError(f"{what} cannot be a tool. Give a function that returns its result.")
     if not _NAME.fullmatch(name):
         raise InvalidConfigError(
             f"Models do not accept {name!r} as a tool's name. "
@@ -103,76 +158,3 @@ def _check_declaration(function: object, name: str, options: _Options) -> None:
         )
     if (timeout := options.get("timeout")) is not None and not timeout > 0:
         raise InvalidConfigError(f"The timeout of {name} is {timeout}. Give seconds above 0, or None.")
-
-
-def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    text = inspect.getdoc(getattr(function, "func", function)) or ""
-    if "\n" not in text:
-        return text, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(text)
-    documented = {item.arg_name: item.description for item in parsed.params if item.description}
-    return ((parsed.description or "").strip() if documented else text), documented
-
-
-class _Untitled(GenerateJsonSchema):
-    """Titles repeat the field names, and would be paid for in every request."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-class _Signature:
-    """A function's parameters as a pydantic model. Its fields are numbered, so any name is allowed."""
-
-    def __init__(self, function: Callable[..., Any], name: str, docs: dict[str, str]) -> None:
-        self._function = function
-        try:
-            self._parameters = list(inspect.signature(function, eval_str=True).parameters.values())
-            self._contexts = {item.name for item in self._parameters if _is_context(item.annotation)}
-            fields: dict[str, Any] = {
-                f"p{index}": _field(name, item, docs.get(item.name))
-                for index, item in enumerate(self._parameters)
-                if item.name not in self._contexts
-            }
-            self._model: type[BaseModel] = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
-        except (NameError, PydanticUserError, ValueError) as error:
-            raise InvalidConfigError(
-                f"The parameters of {name} cannot be described to a model: {str(error).splitlines()[0]} "
-                "Use JSON types or pydantic models that are defined at module level."
-            ) from error
-        del self.schema["title"]
-
-    def validate(self, arguments: dict[str, Any]) -> BaseModel:
-        try:
-            return self._model.model_validate_json(to_json(arguments))
-        except ValidationError as error:
-            raise MismatchError(describe_faults(error)) from None
-
-    def bind(self, arguments: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
-        values = self.validate(arguments).__dict__
-        positional, keywords = [], {}
-        for index, item in enumerate(self._parameters):
-            value = context if item.name in self._contexts else values[f"p{index}"]
-            if item.kind is item.POSITIONAL_ONLY:
-                positional.append(value)
-            else:
-                keywords[item.name] = value
-        return partial(self._function, *positional, **keywords)
-
-
-def _is_context(annotation: Any) -> bool:
-    return annotation is ToolContext or ToolContext in get_args(annotation)
-
-
-def _field(name: str, parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
-    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-        raise InvalidConfigError(f"{name} takes {parameter}, which no schema describes. Name each parameter.")
-    untyped = parameter.annotation is parameter.empty
-    if untyped and parameter.name == "self":
-        raise InvalidConfigError(f"{name} is a method. Make the tool from an instance: tool(thing.{name}).")
-    details: dict[str, Any] = {"description": description} if description else {}
-    annotation = Annotated[Any if untyped else parameter.annotation, Field(alias=parameter.name, **details)]  # type: ignore[valid-type]
-    return annotation, ... if parameter.default is parameter.empty else parameter.default

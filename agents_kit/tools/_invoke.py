@@ -7,10 +7,8 @@ from typing import Any
 from _kit_core.bounded import run_bounded
 from agents_kit._telemetry import traced
 from agents_kit.tools._context import ToolContext
-from agents_kit.tools._tool import Tool, ToolError, ToolFault, ToolResult, error_result
+from agents_kit.tools._tool import MAX_RESULT_CHARACTERS, Tool, ToolError, ToolFault, ToolResult, error_result
 from providers_kit import Content, Text, ToolCall, ToolMessage
-
-MAX_RESULT_CHARACTERS = 8_000_000
 
 logger = logging.getLogger("agents_kit")
 
@@ -38,22 +36,43 @@ async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext) ->
     )
     if task is None:
         return unknown_outcome(f"it timed out after {tool.timeout:g} s")
-    return unknown_outcome("it was cancelled") if task.cancelled() else task.result()
+    if task.cancelled():
+        return unknown_outcome("it was cancelled")
+    # A `GeneratorExit` from a future that the tool awaits passes by every handler.
+    return _failure(tool, error) if (error := task.exception()) else task.result()
 
 
 async def _guarded(tool: Tool, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
     try:
         return await tool.run(arguments, context)
-    except ToolError as error:
-        return error_result(str(error))
-    except (Exception, SystemExit) as error:
-        logger.info("The tool %s raised %s.", tool.name, type(error).__name__)
-        return ToolFault(content=(Text(text=f"{type(error).__name__}: {error}"),))
-    except BaseExceptionGroup as group:  # The tool asked a question from within a task group.
-        unwinding: BaseException | None = group.subgroup(Unwind)
-        while isinstance(unwinding, BaseExceptionGroup):
-            unwinding = unwinding.exceptions[0]
-        raise unwinding or group from None
+    except SystemExit as error:  # If it left the task, asyncio would stop the loop.
+        return _failure(tool, error)
+
+
+def _failure(tool: Tool, error: BaseException) -> ToolResult:
+    """What the model is told of an exception. Only a question to the user and Ctrl-C pass through."""
+    causes = _leaves(error)
+    for kind in (KeyboardInterrupt, Unwind):
+        if passing := next((cause for cause in causes if isinstance(cause, kind)), None):
+            raise passing
+    if all(isinstance(cause, ToolError) for cause in causes):
+        return error_result("\n".join(map(_message, causes)))
+    logger.info("The tool %s raised %s.", tool.name, type(error).__name__)
+    lines = [f"{type(item).__name__}: {_message(item)}" for item in [error, *causes]]
+    return ToolFault(content=(Text(text="\n".join(dict.fromkeys(lines))),))
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # Its own `__str__` is broken.
+        return ""
 
 
 def result_message(call: ToolCall, result: ToolResult, redact: Callable[[str], str] = str) -> ToolMessage:

@@ -1,18 +1,18 @@
 """Which tools a run may use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from _kit_core.values import Value
+from _kit_core.values import Coerced, Value, default
 
 
 class ToolSelection(Value):
     """The tools on offer, and whether the model must call one before it answers."""
 
     mode: Literal["auto", "none", "required"] = "auto"
-    names: tuple[str, ...] | None = None
+    names: Coerced[tuple[str, ...] | None, Sequence[str] | None] = default(None)
 
     AUTO: ClassVar["ToolSelection"]
     NONE: ClassVar["ToolSelection"]

@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from pydantic_core import to_json
-
-from _kit_core.values import Value
+from _kit_core.values import Items, Value, default
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.tools._context import ToolContext
+from agents_kit.tools._json import json_text
 from providers_kit import Content, Image, Text, ToolSpec
+
+MAX_RESULT_CHARACTERS = 8_000_000
 
 
 class ToolError(Exception):
@@ -19,7 +20,7 @@ class ToolError(Exception):
 class ToolResult(Value):
     """What a tool returns when text, an image or a JSON value does not say enough."""
 
-    content: tuple[Content, ...] = ()
+    content: Items[Content] = default(())
     is_error: bool = False
     outcome_unknown: bool = False
     """The tool lost sight of its effect, as when a connection drops during a remote call."""
@@ -53,8 +54,8 @@ def _text(value: Any) -> Text:
     if isinstance(value, str):
         return Text(text=value)
     try:
-        return Text(text=to_json(value, fallback=str).decode())
-    except ValueError:  # The tool has had its effect, so even an odd value is better than an error.
+        return Text(text=json_text(value, MAX_RESULT_CHARACTERS))
+    except Exception:  # The tool has had its effect, so even an odd value is better than an error.
         return Text(text=repr(value))
 
 

@@ -1,11 +1,8 @@
 """`run_turn`: one whole turn on a plain list of messages, with no handle and no store."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 from _kit_core.bounded import CANCEL_GRACE
-from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Threads
 from agents_kit._ids import digest
 from agents_kit._values.workspaces import Defaults, WorkspaceContext, WorkspaceInfo
@@ -14,8 +11,8 @@ from agents_kit.runtimes.custom._reply import Listener, ask_model, usable
 from agents_kit.tools._arguments import checked_arguments, tool_for
 from agents_kit.tools._catalog import ToolSource, flatten, list_tools
 from agents_kit.tools._context import ToolContext
+from agents_kit.tools._detached import DetachedHost
 from agents_kit.tools._invoke import invoke, result_message
-from agents_kit.tools._redaction import redact
 from agents_kit.tools._tool import Tool, ToolError, error_result, needs_approval
 from providers_kit import (
     Message,
@@ -43,14 +40,14 @@ async def run_turn(
     request = replace(request, messages=messages, tools=[tool.spec for tool in offered.values()])
     used_ids = {message.call_id for message in messages if isinstance(message, ToolMessage)}
     reply = usable(await ask_model(provider, request, on_event), request, used_ids)
-    host = _BareHost(Threads())
+    host = DetachedHost(Threads(), "Prompt one instead of run_turn().")
     try:
         return [reply, *[await _run_call(offered, call, host) for call in reply.tool_calls]]
     finally:
         await host.threads.close(CANCEL_GRACE)
 
 
-async def _run_call(tools: dict[str, Tool], call: ToolCall, host: "_BareHost") -> ToolMessage:
+async def _run_call(tools: dict[str, Tool], call: ToolCall, host: DetachedHost) -> ToolMessage:
     workspace = WorkspaceInfo(id="", name="none", context=WorkspaceContext(), defaults=Defaults(), revision=0)
     context = ToolContext(
         call_id=call.id,
@@ -71,22 +68,3 @@ async def _run_call(tools: dict[str, Tool], call: ToolCall, host: "_BareHost") -
     except ToolError as error:
         result = error_result(str(error))
     return result_message(call, result, host.redact)
-
-
-@dataclass
-class _BareHost:
-    """The host of a tool that runs outside any conversation."""
-
-    threads: Threads
-    private_paths: tuple[Path, ...] = ()
-
-    def progress(self, text: str) -> None:
-        """Nobody listens."""
-
-    def redact(self, text: str) -> str:
-        return redact(text, ())
-
-    def __getattr__(self, name: str) -> Any:
-        raise UnsupportedError(
-            f"A tool can use `{name}` only in a conversation. Prompt one instead of run_turn()."
-        )
