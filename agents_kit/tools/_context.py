@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, TypeVar, overload
 
 from agents_kit._values.workspaces import WorkspaceInfo
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
     from _kit_core.threads import Threads
     from agents_kit._handles.conversation import Conversation
     from agents_kit._handles.workspace import Workspace
+    from agents_kit._values.decisions import Decision
 
 T = TypeVar("T")
 NoticeKind = Literal["message", "progress", "file_changed", "process", "warning", "error"]
@@ -46,6 +47,17 @@ class ToolHost(Protocol):
     async def notify(self, kind: NoticeKind, text: str, data: dict[str, Any]) -> None: ...
 
     async def ask(self, question: str, schema: Any) -> Any: ...
+
+    async def interact(self, wanted: "Mapping[str, dict[str, Any]]") -> "dict[str, Decision]":
+        """As `ask`, for several interactions, each given by its fields under a key."""
+
+    async def suspend(self, wanted: "Mapping[str, dict[str, Any]]") -> NoReturn:
+        """Leave the tool at interactions with new keys. Once all are decided it is started one more time,
+        idempotent or not, and must then go on from `resumed_with` without repeating anything."""
+
+    @property
+    def resumed_with(self) -> "dict[str, Decision]":
+        """The decisions on everything that this call was suspended at, oldest first."""
 
     def redact(self, text: str) -> str:
         """Hide credentials. The run does so for every result, but a tool that cuts text must do it first."""

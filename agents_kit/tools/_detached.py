@@ -1,6 +1,6 @@
 """What stands in for a conversation, for a tool that runs outside one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ class DetachedHost:
     threads: Threads
     remedy: str
     private_paths: tuple[Path, ...] = ()
+    resumed_with: dict[str, Any] = field(default_factory=dict)
 
     def progress(self, text: str) -> None:
         """Nobody listens."""

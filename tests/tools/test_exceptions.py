@@ -1,6 +1,8 @@
 import asyncio
 from functools import partial
 
+import pytest
+
 from agents_kit import ToolError, open_agent, tool
 from providers_kit.testing import ScriptedModel, call
 
