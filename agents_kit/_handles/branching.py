@@ -8,10 +8,10 @@ from pathlib import Path
 from _kit_core.errors import InvalidStateError, NotFoundError
 from agents_kit._handles.base import ConversationHandle
 from agents_kit._ids import digest, new_id
-from agents_kit._runs.admission import make_way
+from agents_kit._runs.admission import abandon_run
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load, load_all, load_workspace
-from agents_kit._store.paths import read_back, whole_path
+from agents_kit._store.paths import last_said, read_back, redo_at, whole_path
 from agents_kit._values.conversations import Checkpoint, Place
 from agents_kit.journal._file_changes import Content, file_moves
 from agents_kit.journal._records import Branched, Record, RunStarted
@@ -19,7 +19,10 @@ from agents_kit.tools._files import FileRevert, revert_files
 from storage_kit import Batch
 
 _Destination = tuple[Place, tuple[Place, ...]]
-"""Where to go, and the places that `redo` can then go to, the next one last."""
+"""Where to go, and the places that `redo` can then go to, the next one last.
+
+One place is enough, since the state at that place names the one before it.
+"""
 
 
 class Branching(ConversationHandle):
@@ -53,7 +56,7 @@ class Branching(ConversationHandle):
         """Go to a checkpoint, given by itself, its name or its id. `redo` comes back."""
 
         async def destination(here: Place) -> _Destination:
-            return await self._place_of(checkpoint), (*self._journal.state.redo, here)
+            return await self._place_of(checkpoint), (here,)
 
         await self._branch(destination, files)
 
@@ -64,7 +67,7 @@ class Branching(ConversationHandle):
             async for conversation_id, position, record in read_back(self._core.store, self._journal.head):
                 if isinstance(record, RunStarted):
                     before = Place(conversation_id=conversation_id, position=position - 1)
-                    return before, (*self._journal.state.redo, here)
+                    return before, (here,)
             raise InvalidStateError("There is nothing to undo: the conversation has no prompt.")
 
         await self._branch(destination, files)
@@ -77,15 +80,16 @@ class Branching(ConversationHandle):
                 raise InvalidStateError(
                     "There is nothing to redo: no undo or restore came since the last prompt."
                 )
-            return redo[-1], redo[:-1]
+            return redo[-1], (await redo_at(self._core.store, redo[-1]) if len(redo) == 1 else redo[:-1])
 
         await self._branch(destination, files)
 
     async def _branch(self, destination: Callable[[Place], Awaitable[_Destination]], files: bool) -> None:
         async def plan(batch: Batch) -> list[Record]:
-            closing = await make_way(self._core, self._journal)
+            closing = await abandon_run(self._core, self._journal, batch)
             state = self._journal.state
             to, redo = await destination(Place(conversation_id=self.id, position=state.head + len(closing)))
+            to = await last_said(self._core.store, to)
             if files:
                 await self._move_files(to)
             return [*closing, Branched(to=to, redo=redo, queue=tuple(state.queue.values()))]
@@ -93,6 +97,7 @@ class Branching(ConversationHandle):
         self._require_open()
         self._core.runtime.require("branch")
         await self._journal.append(plan)
+        self._core.runs.decided.pop(self._journal, None)
 
     async def _move_files(self, to: Place) -> None:
         """Files move before the record lands. Moving them again does no harm, so a retry mends a crash."""

@@ -40,7 +40,8 @@ class Deciding(ConversationHandle, Remembering):
     async def resolve_notification(self, id: str, decision: Decision, *, by: str = "user") -> None:
         """Record a decision, for `resume` or a worker to act on. `by` goes in the audit trail."""
         self._require_open()
-        await decide(self._core, self._journal, id, decision, by)
+        decided = await decide(self._core, self._journal, id, decision, by)
+        self._core.runs.decided[self._journal] = decided.run_id
 
     async def audit(self) -> list[AuditEntry]:
         """Every decision that was made in this conversation, oldest first. Undo removes none."""

@@ -1,17 +1,18 @@
 """Starting, resuming, steering and stopping the runs of a conversation."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Coroutine
 from contextlib import suppress
 from typing import Any, Literal, Unpack, overload
 
-from _kit_core.errors import InvalidInputError, KitError, LimitError, NotFoundError
+from _kit_core.errors import ClosedError, InvalidInputError, KitError, LimitError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._handles.base import ConversationHandle, request_of
 from agents_kit._ids import new_id
-from agents_kit._runs.admission import Admission, is_known, run_id_of, screened
+from agents_kit._runs.admission import Admission, is_known, mark_keyed, run_id_of, screened
 from agents_kit._runs.execution import aborted
 from agents_kit._runs.run import Run, find_run
+from agents_kit._store.workers import has_worker
 from agents_kit._values.prompts import PromptFields, PromptRequest, QueuedMessage
 from agents_kit._values.runs import PromptResponse, T
 from agents_kit.events import Event, RunEnd
@@ -31,7 +32,11 @@ class Prompting(ConversationHandle):
         self, text: Prompt, *, output_type: object = None, **fields: Unpack[PromptFields]
     ) -> PromptResponse: ...
     async def prompt(self, text: Prompt, **fields: Any) -> PromptResponse:
-        """Run a prompt until it completes or waits for a decision. Cancelling this call aborts the run."""
+        """Run a prompt until it completes or waits for a decision.
+
+        Cancelling this call aborts the run. With an `idempotency_key` it only interrupts it, and a repeat of
+        the key goes on.
+        """
         admission, request = self._admission(), request_of(PromptRequest, text, fields, "text")
         response = await self._see_through(admission, admission.start(request))
         assert response
@@ -42,7 +47,7 @@ class Prompting(ConversationHandle):
     ) -> AsyncGenerator[Event, None]:
         """Run a prompt and yield its events, ending with `RunEnd` or raising what `prompt` would.
 
-        Cancelling the wait for an event aborts the run. Leaving the stream does not.
+        Cancelling the wait for an event stops the run as it does for `prompt`. Leaving the stream does not.
         """
         admission, request = self._admission(), _request(text, output_type, fields)
         subscription = self._journal.subscribe()
@@ -50,7 +55,7 @@ class Prompting(ConversationHandle):
             await admission.start(request)
             run = self._run_of(admission)
             assert run
-            waiter = self._core.runs.spawn(_quietly(run), "stream")
+            waiter = self._core.runs.spawn(_quietly(self._outcome(admission)), "stream")
             waiter.add_done_callback(lambda _: subscription.close())
             while event := await subscription.get():
                 if event.run_id == run.id and not isinstance(event, RunEnd):
@@ -60,7 +65,7 @@ class Prompting(ConversationHandle):
                 raise outcome
             yield RunEnd(conversation_id=self.id, run_id=run.id, response=outcome)
         except asyncio.CancelledError:
-            await finish(_abort_own(admission))
+            await finish(_stop_own(admission))
             raise
         finally:
             subscription.close()
@@ -88,20 +93,30 @@ class Prompting(ConversationHandle):
     async def get_run(self, id: str, *, output_type: Any = None) -> Run:
         """Attach to a run or a queued prompt, in any process. This starts nothing."""
         self._require_open()
-        await find_run(self._core, self._journal, id)
+        run = await find_run(self._core, self._journal, id)
+        if run is None or run.is_open:
+            self._core.runs.output_types.remember(id, output_type)
         return Run(self._core, self._journal, id, output_type)
 
+    # `| Any` stands for None, as in typeshed: a caller who has just decided knows that there is a run.
     @overload
-    async def resume(self, *, output_type: type[T]) -> "PromptResponse[T] | None": ...
+    async def resume(self, *, output_type: type[T]) -> "PromptResponse[T] | Any": ...
     @overload
-    async def resume(self) -> PromptResponse | None: ...
+    async def resume(self) -> PromptResponse | Any: ...
     async def resume(self, *, output_type: Any = None) -> PromptResponse | None:
-        """Go on with the unfinished run, or else the next queued prompt. `None` if there is neither."""
+        """Go on with the unfinished run, or else the next queued prompt. `None` if there is neither.
+
+        After `resolve_notification` this gives the outcome of the decided run, even if a worker was quicker.
+        """
+        decided = self._core.runs.decided.get(self._journal)
         admission = self._admission(output_type)
+        if decided and await has_worker(self._core.store, self._core.id):
+            return await self._see_through(admission, admission.rejoin(decided))
         return await self._see_through(admission, admission.resume())
 
     async def abort(self) -> None:
         """End the unfinished run, in whichever process it is, and withdraw what is pending."""
+        self._core.runs.decided.pop(self._journal, None)
         if run := (await self._state()).open_run:
             await self._core.runs.abort(self._journal, run.id)
         await self._core.resources.close(self.id)
@@ -124,7 +139,8 @@ class Prompting(ConversationHandle):
         id = run_id_of(self._journal, request)
         request = await screened(self._core, self._journal, id, request)
         item = QueuedMessage(id=id, kind="prompt", message=request._message(), settings=request._settings())
-        return await self._queue(item)
+        self._core.runs.output_types.remember(id, request.output_type)
+        return await self._queue(item, keyed=request.idempotency_key is not None)
 
     async def queued(self) -> list[QueuedMessage]:
         """The messages that wait for their turn, oldest first."""
@@ -142,9 +158,11 @@ class Prompting(ConversationHandle):
 
         self._require_open()
         await self._journal.append(plan)
+        self._core.runs.output_types.forget(id)
 
     def _admission(self, output_type: Any = None) -> Admission:
         self._require_open()
+        self._core.runs.decided.pop(self._journal, None)
         return Admission(self._core, self._journal, output_type)
 
     def _run_of(self, admission: Admission) -> Run | None:
@@ -157,11 +175,22 @@ class Prompting(ConversationHandle):
     ) -> PromptResponse | None:
         try:
             await attempt
-            run = self._run_of(admission)
-            return await run.wait() if run else None
+            return await self._outcome(admission) if admission.run_id else None
         except asyncio.CancelledError:
-            await finish(_abort_own(admission))
+            await finish(_stop_own(admission))
             raise
+
+    async def _outcome(self, admission: Admission) -> PromptResponse:
+        """Wait for the run. A repeat of a key takes it over from a caller that is cancelled or dies."""
+        while True:
+            run = self._run_of(admission)
+            assert run
+            try:
+                return await run.wait()
+            except ClosedError:
+                if admission.execution or not admission.keyed or not self._core.lifecycle.accepting:
+                    raise
+            await admission.rejoin(run.id)
 
     def _admit_message(self) -> None:
         self._require_open()
@@ -178,7 +207,7 @@ class Prompting(ConversationHandle):
             QueuedMessage(id=new_id("run"), kind=kind, message=PromptRequest(text=text)._message())
         )
 
-    async def _queue(self, item: QueuedMessage) -> str:
+    async def _queue(self, item: QueuedMessage, *, keyed: bool = False) -> str:
         async def plan(batch: Batch) -> list[Record]:
             state, limit = self._journal.state, self._core.config.queue_limit
             if await is_known(self._core, self._journal, item.id):
@@ -187,6 +216,8 @@ class Prompting(ConversationHandle):
                 raise LimitError(
                     f"This conversation has {limit} queued messages. Withdraw some, or raise queue_limit."
                 )
+            if keyed:
+                mark_keyed(batch, self._journal, item.id)
             return [
                 Queued(
                     item=item.model_copy(update={"starts_run": item.kind == "prompt" or not state.open_run})
@@ -202,16 +233,21 @@ def _request(text: Prompt, output_type: Any, fields: PromptFields) -> PromptRequ
     return request_of(PromptRequest, text, {**fields, **typed}, "text")
 
 
-async def _quietly(run: Run) -> PromptResponse | KitError:
+async def _quietly(outcome: Awaitable[PromptResponse]) -> PromptResponse | KitError:
     try:
-        return await run.wait()
+        return await outcome
     except KitError as error:
         return error
 
 
-async def _abort_own(admission: Admission) -> None:
-    """Abort the run if this caller started it. One that it only attached to goes on."""
-    if execution := admission.execution:
+async def _stop_own(admission: Admission) -> None:
+    """Stop the run if this caller started it. One that it only attached to goes on."""
+    if (execution := admission.execution) and admission.keyed:
+        execution.stop(
+            ClosedError("The caller was cancelled before the run ended. Repeat its key, or call resume().")
+        )
+        await execution.done.wait()
+    elif execution:
         execution.stop(aborted())
         await execution.done.wait()
         with suppress(Exception):  # The caller is owed its cancellation, not another error.

@@ -5,16 +5,25 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, InvalidStateError, LimitError
+from _kit_core.errors import (
+    BusyError,
+    IntegrationError,
+    InvalidConfigError,
+    InvalidStateError,
+    KitError,
+    LimitError,
+)
 from _kit_core.tasks import finish
 from agents_kit._hooks import RunContext
 from agents_kit._ids import digest, new_id
+from agents_kit._runs.children import close_children, setbacks_of
 from agents_kit._runs.execution import Execution, Parent, aborted
 from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._store import keys
 from agents_kit._store.documents import load_workspace
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._values.prompts import PromptRequest, RunSettings
+from agents_kit._values.runs import Ending
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._steps import Wait, closing_records, next_step
@@ -40,10 +49,15 @@ async def is_known(core: "Core", journal: Journal, run_id: str) -> bool:
     return False
 
 
+def mark_keyed(batch: Batch, journal: Journal, run_id: str) -> None:
+    """Note that a run has an idempotency key, for whoever takes it up without that key."""
+    batch.puts[keys.owned(journal.id, "keyed", run_id)] = b""
+
+
 async def require_rest(core: "Core", journal: Journal) -> RunState | None:
     """Raise `BusyError` if the conversation runs or waits. Returns the open run that nobody executes."""
     run = journal.state.open_run
-    if run and run.status == "waiting" and not run.pending:
+    if run and run.is_decided:
         raise BusyError(
             f"The conversation {journal.info.name!r} has a decided run that is not finished. "
             "Call resume(); or queue a message with follow_up(); or abort()."
@@ -58,12 +72,26 @@ async def require_rest(core: "Core", journal: Journal) -> RunState | None:
     return run
 
 
-async def make_way(core: "Core", journal: Journal) -> list[Record]:
+async def end_run(
+    core: "Core", journal: Journal, batch: Batch, status: Ending, cause: KitError
+) -> list[Record]:
+    """The records that end the open run from outside. The runs that it delegated to end in the same batch."""
+    run = journal.state.open_run
+    assert run
+    records = closing_records(run, status, cause)
+    return await close_children(core.store, journal.info.workspace_id, batch, run, records)
+
+
+async def abandon_run(core: "Core", journal: Journal, batch: Batch) -> list[Record]:
     """The records that close an interrupted or failed run without running anything."""
-    if run := await require_rest(core, journal):
+    if await require_rest(core, journal):
         cause = InvalidStateError("The run was left unfinished, and the conversation went on without it.")
-        return closing_records(run, "abandoned", cause)
+        return await end_run(core, journal, batch, "abandoned", cause)
     return []
+
+
+async def make_way(core: "Core", journal: Journal) -> list[Record]:
+    return await abandon_run(core, journal, Batch())
 
 
 async def screened(core: "Core", journal: Journal, run_id: str, request: PromptRequest) -> PromptRequest:
@@ -97,29 +125,46 @@ class Admission:
     """A delegated run's own tools."""
     run_id: str | None = None
     execution: Execution | None = None
+    keyed: bool = False
+    """Whether the run has an idempotency key, so that its caller can come back for it."""
     _setup: Setup | None = None
 
     async def start(self, request: PromptRequest) -> None:
         """Start a run. A repeated key gives the first run, and takes it up if it rests."""
         self.output_type = request.output_type
         run_id = self.run_id = run_id_of(self.journal, request)
+        self.keyed = request.idempotency_key is not None
         self.core.lifecycle.admit()
-        repeated = request.idempotency_key is not None and await is_known(self.core, self.journal, run_id)
+        repeated = self.keyed and await is_known(self.core, self.journal, run_id)
         if not repeated and not self.parent:
             request = await screened(self.core, self.journal, run_id, request)
         settings, message = request._settings(), request._message()
 
         async def plan(batch: Batch) -> Sequence[Record]:
-            if request.idempotency_key is None or not await is_known(self.core, self.journal, run_id):
-                closing = await make_way(self.core, self.journal)
-                return [*closing, await self._started(batch, run_id, message, settings)]
-            run = self.journal.state.open_run
-            if run is None:
-                return await self._start_queued(batch, run_id)
-            resting = run.id == run_id and not await self.core.runs.is_live(self.journal, run)
-            return await self._claim(batch, run) if resting else []
+            if self.keyed and await is_known(self.core, self.journal, run_id):
+                return await self._rejoin(batch, run_id)
+            if self.keyed:
+                mark_keyed(batch, self.journal, run_id)
+            closing = await abandon_run(self.core, self.journal, batch)
+            return [*closing, await self._started(batch, run_id, message, settings)]
 
         await self._admit(plan)
+
+    async def rejoin(self, run_id: str) -> None:
+        """Take up a known run if it rests. If another has it, or it has ended, only name it."""
+        self.run_id = run_id
+        await self._admit(lambda batch: self._rejoin(batch, run_id))
+
+    async def _rejoin(self, batch: Batch, run_id: str) -> list[Record]:
+        run = self.journal.state.open_run
+        if run is None:
+            return await self._start_queued(batch, run_id)
+        if run.id != run_id:
+            return []
+        # Whoever holds the parent's lease may take the child, whose last owner that lease has fenced out.
+        runs = self.core.runs
+        taken = runs.execution_of(self.journal, run) if self.parent else await runs.is_live(self.journal, run)
+        return [] if taken else await self._claim(batch, run)
 
     async def resume(
         self, *, needs_all_tools: bool = False, only_if: Callable[[], bool] | None = None
@@ -159,6 +204,8 @@ class Admission:
     async def _commit_and_launch(self, plan: Plan) -> None:
         async def fresh_plan(batch: Batch) -> Sequence[Record]:
             self._setup = None
+            if self.parent:
+                await self.parent.run.extend_fence(batch)
             return await plan(batch)
 
         try:
@@ -169,12 +216,14 @@ class Admission:
             raise
         if self._setup:
             self.execution = Execution(self.core, self.journal, self._setup, self.output_type, self.parent)
+            self.core.runs.output_types.remember(self.execution.state.id, self.output_type)
             self.core.runs.launch(self.execution)
 
     async def _start_queued(self, batch: Batch, only: str | None = None) -> list[Record]:
         for item in self.journal.state.queue.values():
             if item.starts_run and only in (None, item.id):
                 self.run_id = item.id
+                await self._look_up_key(item.id)
                 return [
                     await self._started(batch, item.id, item.message, item.settings or RunSettings(), item.id)
                 ]
@@ -200,19 +249,26 @@ class Admission:
 
     async def _claim(self, batch: Batch, run: RunState) -> list[Record]:
         if run.abort_requested:
-            return closing_records(run, "aborted", aborted())
-        if run.status == "running" and run.crashes >= self.core.config.max_recoveries:
+            return await end_run(self.core, self.journal, batch, "aborted", aborted())
+        crashes = (await setbacks_of(self.core.store, run)).crashes
+        if run.status == "running" and crashes >= self.core.config.max_recoveries:
             cause = LimitError(
-                f"The run lost its process {run.crashes + 1} times in a row and was given up. "
+                f"The run lost its process {crashes + 1} times in a row and was given up. "
                 "Find what kills it, then send the prompt again."
             )
-            return closing_records(run, "abandoned", cause)
+            return await end_run(self.core, self.journal, batch, "abandoned", cause)
         undecided = run.status == "waiting" and isinstance(next_step(self.journal.state, ()), Wait)
         if undecided and (self.parent or not self.core.config.approver):
             return []
         self._require_tools(run, [call.call.name for call in run.open_calls])
         await self._prepare(batch, run.start.settings)
+        await self._look_up_key(run.id)
         return [RunClaimed(owner=self.core.owner)]
+
+    async def _look_up_key(self, run_id: str) -> None:
+        self.keyed = self.keyed or bool(
+            await self.core.store.get(keys.owned(self.journal.id, "keyed", run_id))
+        )
 
     def _require_tools(self, run: RunState, names: Sequence[str]) -> None:
         if missing := [name for name in names if name in run.start.tools and name not in (self.tools or {})]:

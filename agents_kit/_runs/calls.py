@@ -50,16 +50,17 @@ class ToolCalls:
     async def _settle(self, state: CallState) -> None:
         run, call_id = self._run, state.call.id
         async with self._slots:
+            retried = state.started and call_id not in run.unlaunched
             if call_id not in run.unlaunched:
                 records = [self._restart(state)] if state.started else await self._gate.clear(state)
                 starts = isinstance(records[-1], ToolStarted)
                 if starts and (state.unlaunched or state.suspended or not state.started):
                     run.unlaunched.add(call_id)
-                await run.commit(*records)
+                await (run.finish_delegating if retried and not starts else run.commit)(*records)
                 if not starts:
                     return
             run.unlaunched.discard(call_id)
-            await self._execute(self._tools[state.call.name], state)
+            await self._execute(self._tools[state.call.name], state, retried=retried)
 
     def _restart(self, state: CallState) -> ToolStarted | ToolFinished:
         """A call that ran and has no result runs again only if it was, and is, declared idempotent."""
@@ -71,7 +72,7 @@ class ToolCalls:
         result = unknown_outcome("the run was interrupted after the tool had started")
         return ToolFinished(result=result_message(state.call, result))
 
-    async def _execute(self, tool: Tool, state: CallState) -> None:
+    async def _execute(self, tool: Tool, state: CallState, *, retried: bool) -> None:
         run, call = self._run, state.call
         host = CallHost(run, state, self.consultant)
         try:
@@ -90,13 +91,9 @@ class ToolCalls:
             run.unsaved[call.id] = ToolFinished(result=result_message(call, withheld))
             result = await self._after_tool(call, result)
         message = result_message(call, result, run.core.redact)
-        finished = run.unsaved[call.id] = ToolFinished(
-            result=message,
-            end_run=result.end_run or None,
-            usage=host.usage,
-            unknown_outcomes=host.unknown_outcomes or None,
-        )
-        await run.commit(finished)
+        finished = run.unsaved[call.id] = ToolFinished(result=message, end_run=result.end_run or None)
+        # An earlier try may have left a child, even if this one failed before it got that far.
+        await (run.finish_delegating if host.delegated or retried else run.commit)(finished)
         del run.unsaved[call.id]
 
     async def _after_tool(self, call: ToolCall, result: ToolResult) -> ToolResult:

@@ -38,11 +38,15 @@ def new_interaction(run: "Execution", **fields: Any) -> Interaction:
     )
 
 
-async def decide(core: "Core", journal: Journal, interaction_id: str, decision: Decision, by: str) -> None:
+async def decide(
+    core: "Core", journal: Journal, interaction_id: str, decision: Decision, by: str
+) -> Interaction:
     """Record a decision. Of any number that race, one lands and the others get `ConflictError`."""
     asked_key = keys.owned(journal.id, "asked", checked_id("interaction", interaction_id))
+    interaction = None
 
     async def plan(batch: Batch) -> list[Record]:
+        nonlocal interaction
         pending = journal.state.run.pending if journal.state.run else []
         interaction = next((item for item in pending if item.id == interaction_id), None)
         if interaction is None:
@@ -57,6 +61,8 @@ async def decide(core: "Core", journal: Journal, interaction_id: str, decision: 
         return [Decided(interaction_id=interaction_id, decision=decision, by=by)]
 
     await journal.append(plan)
+    assert interaction
+    return interaction
 
 
 def _check_fit(interaction: Interaction, decision: object) -> None:

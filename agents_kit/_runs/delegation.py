@@ -5,20 +5,14 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from _kit_core.errors import (
-    AbortedError,
-    ClosedError,
-    ConflictError,
-    DeadlineError,
-    KitError,
-    LimitError,
-    NotFoundError,
-)
+from _kit_core.errors import AbortedError, ConflictError, DeadlineError, KitError, LimitError, NotFoundError
 from agents_kit._runs.admission import Admission
+from agents_kit._runs.children import task_of
 from agents_kit._runs.decisions import decide
 from agents_kit._runs.execution import Execution, Parent, aborted, interrupted
 from agents_kit._runs.host import CallHost
 from agents_kit._runs.run import Run
+from agents_kit._store import keys
 from agents_kit._store.creating import add_conversation
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import ConversationInfo
@@ -28,9 +22,9 @@ from agents_kit._values.runs import PromptResponse
 from agents_kit._values.workspaces import Defaults
 from agents_kit.events import Delegated
 from agents_kit.journal._records import Record
-from agents_kit.tools._invoke import Unwind
+from agents_kit.tools._invoke import Unwind, unknown_outcome
 from agents_kit.tools._selection import ToolSelection
-from agents_kit.tools._tool import Tool, ToolError
+from agents_kit.tools._tool import Tool, ToolError, ToolResult
 from storage_kit import Batch
 
 _MIRRORED = {"kind", "title", "tool", "arguments", "response_schema"}
@@ -40,9 +34,12 @@ def depth_of(run: Execution) -> int:
     return depth_of(run.parent.run) + 1 if run.parent else 0
 
 
-async def delegate(host: CallHost, task: str, defaults: Defaults, tools: Mapping[str, Tool]) -> str:
+async def delegate(
+    host: CallHost, task: str, defaults: Defaults, tools: Mapping[str, Tool]
+) -> str | ToolResult:
     """Run a task to its answer. Called again after a crash or a wait, it finds the same child and goes on."""
-    parent = host.run
+    parent, child = host.run, None
+    host.delegated = True
     try:
         child = await _child_of(host, defaults)
         child.observer = lambda event: parent.emit(Delegated, call_id=host.call.call.id, event=event)
@@ -51,19 +48,33 @@ async def delegate(host: CallHost, task: str, defaults: Defaults, tools: Mapping
                 await _relay_decisions(host, child, response)
         finally:
             child.observer = None
-            if run := child.state.run:
-                host.usage, host.unknown_outcomes = run.usage, tuple(run.unknown_outcomes)
     except (AbortedError, DeadlineError, LimitError) as error:
-        raise ToolError(f"The delegated task did not finish: {error}") from None
-    except KitError as error:  # The parent stops too, and resuming it resumes the child.
-        raise Unwind(error) from None
+        raise _unfinished(error) from None
+    except KitError as error:
+        with suppress(KitError):  # The store may be what failed.
+            if isinstance(error, NotFoundError) and await _is_gone(host):
+                return unknown_outcome("the conversation that carried out the task was deleted")
+            if child and (run := await task_of(parent.core.store, child.id)) and run.status == "abandoned":
+                raise _unfinished(error) from None
+        raise Unwind(error) from None  # The parent stops too, and resuming it resumes the child.
     return response.output
 
 
+def _unfinished(cause: KitError) -> ToolError:
+    return ToolError(f"The delegated task did not finish: {cause}")
+
+
+async def _is_gone(host: CallHost) -> bool:
+    parent = host.run
+    key = keys.conversation(parent.setup.workspace.id, parent.state.child_of(host.call.call.id))
+    return await parent.core.store.get(key) is None
+
+
 async def _child_of(host: CallHost, defaults: Defaults) -> Journal:
+    """The call's child, which is created only once. If it was deleted since, this raises `NotFoundError`."""
     parent = host.run
     id, settings = parent.state.child_of(host.call.call.id), parent.setup.settings
-    with suppress(NotFoundError):
+    if await parent.core.store.get(keys.owned(parent.journal.id, "child", id)):
         return await parent.core.open_journal(parent.setup.workspace.id, id)
     inherited = Defaults(
         model=settings.model,
@@ -106,8 +117,8 @@ async def _run_child(host: CallHost, child: Journal, task: str, tools: Mapping[s
         return await Run(parent.core, child, admission.run_id, execution=admission.execution).wait()
     except asyncio.CancelledError:
         if execution := admission.execution:
-            resumable = isinstance(parent.error, ClosedError | ConflictError)
-            execution.stop(interrupted() if resumable else aborted())
+            # If only this call was cancelled, the child is closed with the call's result.
+            execution.stop(aborted() if parent.is_ending else interrupted())
             await execution.done.wait()
         raise
 

@@ -16,15 +16,16 @@ from _kit_core.errors import (
     LimitError,
 )
 from _kit_core.tasks import finish
+from agents_kit._runs.children import close_children
+from agents_kit._runs.last_words import partial_reply, storable
 from agents_kit._runs.setup import Setup
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal
 from agents_kit._telemetry import traced
-from agents_kit._values.runs import Ending, Failure
+from agents_kit._values.runs import Ending
 from agents_kit.events import Event
-from agents_kit.journal._records import Record, Replied, RunPaused, ToolFinished
-from agents_kit.journal._steps import closing_records
-from providers_kit import AssistantMessage, Text
+from agents_kit.journal._records import Record, RunPaused, ToolFinished
+from agents_kit.journal._steps import closing_records, failure_of
 from storage_kit import ABSENT, Batch
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Execution:
         self.core = core
         self.journal = journal
         self.setup = setup
-        self.output_type = output_type
+        self._output_type = output_type
         self.parent = parent
         self.state = journal.state.run
         self.error: KitError | None = None
@@ -76,6 +77,16 @@ class Execution:
     @property
     def root(self) -> "Execution":
         return self.parent.run.root if self.parent else self
+
+    @property
+    def output_type(self) -> Any:
+        """The caller's, or else the one that this agent was given for the run before."""
+        return self.core.runs.output_types.of(self.state) if self._output_type is None else self._output_type
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether it was stopped for good, and not so that it can be resumed."""
+        return self.error is not None and self._ending_of(self.error) is not None
 
     @property
     def holds_lease(self) -> bool:
@@ -102,17 +113,26 @@ class Execution:
             if self.error or not self.holds_lease:
                 raise self.error or self._overtaken()
             if self.parent:
-                await self.root._extend_fence(batch)
+                await self.parent.run.extend_fence(batch)
             return [*notes, *await plan(batch)]
 
         await self.journal.append(fenced, refresh=False)
 
-    async def _extend_fence(self, batch: Batch) -> None:
-        """Make a delegated run's batch conditional on this lease too, since a takeover begins here."""
+    async def finish_delegating(self, *records: Record) -> None:
+        """Commit the outcome of a call that may have a child, whose run must not outlast it."""
+        await self.transact(lambda batch: self._closing_children(batch, records))
+
+    async def _closing_children(self, batch: Batch, records: Sequence[Record]) -> list[Record]:
+        return await close_children(self.core.store, self.setup.workspace.id, batch, self.state, records)
+
+    async def extend_fence(self, batch: Batch) -> None:
+        """Make a delegated run's batch conditional on this lease too, and on those above it."""
         head = (await self.journal.refresh()).head
         if not self.holds_lease:
             raise self._overtaken()
         batch.expects[keys.log(self.journal.id, head + 1)] = ABSENT
+        if self.parent:
+            await self.parent.run.extend_fence(batch)
 
     def stop(self, error: KitError) -> None:
         """Stop at the next await. The first cause counts."""
@@ -164,6 +184,9 @@ class Execution:
         """The plan that stores how the run stopped, which frees its lease."""
         if not self.holds_lease:
             return []
+        return storable(await self._closing_children(batch, self._how_it_stopped()))
+
+    def _how_it_stopped(self) -> list[Record]:
         error = aborted() if self.state.abort_requested else self.error or interrupted()
         open_ids = {call.call.id for call in self.state.open_calls}
         records = [*self.notes, *(result for id, result in self.unsaved.items() if id in open_ids)]
@@ -171,14 +194,12 @@ class Execution:
             started = (call.call.id for call in self.state.open_calls if call.started)
             paused = RunPaused(
                 status="interrupted" if isinstance(error, ClosedError) else "failed",
-                error=Failure._of(error),
+                error=failure_of(error),
                 unlaunched=tuple(id for id in started if id in self.unlaunched) or None,
             )
             return [*records, paused]
-        if (text := "".join(self.partial_text)).strip() and not open_ids and not self.state.answered:
-            model = self.setup.settings.model or ""
-            partial = AssistantMessage(content=(Text(text=text),), model=model, stop_reason="incomplete")
-            records.append(Replied(message=partial))
+        if not open_ids and not self.state.answered:
+            records += partial_reply(self.partial_text, self.setup.settings.model or "")
         return records + closing_records(
             self.state, ending, error, settled=self.unsaved, unlaunched=self.unlaunched
         )

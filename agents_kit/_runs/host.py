@@ -22,7 +22,6 @@ from agents_kit.journal._run_state import SUSPENDS, CallState
 from agents_kit.tools._context import NoticeKind, R, ToolContext
 from agents_kit.tools._invoke import Unwind
 from agents_kit.tools._tool import ToolError
-from providers_kit import ToolCall, Usage
 from storage_kit import Batch
 
 if TYPE_CHECKING:
@@ -40,10 +39,8 @@ class CallHost:
     def __init__(self, run: Execution, call: CallState, consultant: Consultant) -> None:
         self.run = run
         self.call = call
-        self.usage: Usage | None = None
-        """Tokens that the tool itself used."""
-        self.unknown_outcomes: tuple[ToolCall, ...] = ()
-        """Those of the run that the tool delegated to."""
+        self.delegated = False
+        """Whether this try of the call has handed it to a child conversation."""
         self._consultant = consultant
         self._loop = asyncio.get_running_loop()
         self._questions_asked = 0

@@ -10,6 +10,7 @@ from agents_kit._runs.supervisor import POLL_INTERVAL
 from agents_kit._schemas import MismatchError
 from agents_kit._store import keys, paths
 from agents_kit._store.journal import Journal
+from agents_kit._store.workers import has_worker
 from agents_kit._values.runs import PromptResponse, T
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._views import response_of, structured_output
@@ -43,7 +44,10 @@ class Run(Generic[T]):
         return f"<Run {self._id}>"
 
     async def wait(self) -> "PromptResponse[T]":
-        """The response once the run completes or waits for a decision, or the error that stopped it."""
+        """The response once the run completes or waits for a decision, or the error that stopped it.
+
+        A run that has all its decisions is waited for if a worker is there to take it up.
+        """
         execution = self._execution
         if execution and execution.done.is_set() and not self._has_last_word(execution):
             execution = None
@@ -54,28 +58,38 @@ class Run(Generic[T]):
             run = await find_run(self._core, self._journal, self._id)
             if execution := self._core.runs.execution_of(self._journal, run) if run else None:
                 continue
-            if run and not await self._core.runs.is_live(self._journal, run):
+            if run and await self._rests(run):
                 # An owner that has just left may have stored the end first.
                 run = await find_run(self._core, self._journal, self._id) if run.status == "running" else run
-                if run and not await self._core.runs.is_live(self._journal, run):
+                if run and await self._rests(run):
                     return self._response(run)
             await asyncio.sleep(POLL_INTERVAL)
+
+    async def _rests(self, run: RunState) -> bool:
+        core = self._core
+        if run.is_decided and not self._journal.info.delegated_by and await has_worker(core.store, core.id):
+            return False
+        return not await core.runs.is_live(self._journal, run)
 
     def _has_last_word(self, execution: Execution) -> bool:
         """Whether the store can tell no more than this execution, which has ended."""
         return not execution.state.is_open or execution.holds_lease or self._core.lifecycle.sealed
 
     async def _outcome_of(self, execution: Execution) -> "PromptResponse[T] | None":
-        """`None` if the run came to wait, and someone has already resumed it."""
+        """`None` if the run came to wait, and someone has already decided or resumed it."""
         await execution.done.wait()
         status = execution.state.status
         if execution.error and status not in ("completed", "waiting"):
             raise execution.error
-        if status == "running" and not execution.holds_lease:
+        if execution.state.is_decided or (status == "running" and not execution.holds_lease):
             return None
         return self._response(execution.state)
 
     def _response(self, run: RunState) -> "PromptResponse[T]":
+        if not run.is_open:
+            self._core.runs.output_types.forget(run.id)
+            if self._core.runs.decided.get(self._journal) == run.id:
+                del self._core.runs.decided[self._journal]
         if run.status not in ("completed", "waiting"):
             raise run.error._as_error() if run.error else interrupted()
         try:

@@ -6,19 +6,20 @@ import time
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from _kit_core.errors import BusyError, IntegrationError, KitError, NotFoundError
 from _kit_core.tasks import cancel_and_wait
 from agents_kit._lifecycle import STOP_GRACE
-from agents_kit._runs.admission import Admission
+from agents_kit._runs.admission import Admission, end_run
 from agents_kit._runs.execution import Execution, aborted
+from agents_kit._runs.output_types import OutputTypes
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import new_trace
 from agents_kit._values.runs import Failure
 from agents_kit.journal._records import AbortRequested, Record, RunPaused
 from agents_kit.journal._run_state import RunState
-from agents_kit.journal._steps import closing_records
 from storage_kit import Batch
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ class Supervisor:
         """By conversation id."""
         self.seated = 0
         """The runs that have a slot, wait for one, or are being admitted."""
+        self.output_types = OutputTypes()
+        self.decided: WeakKeyDictionary[Journal, str] = WeakKeyDictionary()
+        """The runs that were decided through this agent, until their outcome is handed to someone here."""
         self._core = core
         self._slots = asyncio.Semaphore(core.config.prompt_limit)
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -91,6 +95,8 @@ class Supervisor:
         self._core.lifecycle.leave(run.interrupt)
         if run.holds_lease:
             self._unreleased[run.journal] = run.last_records
+        if not run.state.is_open:
+            self.output_types.forget(run.state.id)
         run.done.set()
         goes_on = not run.state.is_open and run.state.status != "aborted" and self._core.lifecycle.accepting
         if goes_on and any(item.starts_run for item in run.journal.state.queue.values()):
@@ -135,6 +141,8 @@ class Supervisor:
 
     async def free_lease(self, journal: Journal) -> None:
         """Store what a store fault held back, such as a tool's result, before the run changes hands."""
+        for child in [other for other in self._unreleased if other.info.delegated_by == journal.id]:
+            await self.free_lease(child)
         if plan := self._unreleased.get(journal):
             with suppress(NotFoundError):  # The conversation was deleted.
                 await journal.append(plan)
@@ -168,7 +176,7 @@ class Supervisor:
                 return []
             if time.monotonic() < patience and await self.is_live(journal, run):
                 return [] if run.abort_requested else [AbortRequested()]
-            return closing_records(run, "aborted", aborted())
+            return await end_run(self._core, journal, batch, "aborted", aborted())
 
         while (run := journal.state.open_run) and run.id == run_id:
             if execution := self.execution_of(journal, run):
@@ -179,16 +187,7 @@ class Supervisor:
             await journal.append(plan)
             if run.is_open:
                 await asyncio.sleep(POLL_INTERVAL / 2)
-        if journal.state.run and journal.state.run.id == run_id:
-            await self._abort_children(journal, journal.state.run)
-
-    async def _abort_children(self, journal: Journal, run: RunState) -> None:
-        """End the delegated runs that were resting, which no cancelled call could reach."""
-        for call_id in [id for id, call in run.calls.items() if call.idempotent]:
-            with suppress(NotFoundError):
-                child = await self._core.open_journal(journal.info.workspace_id, run.child_of(call_id))
-                if delegated := (await child.refresh()).open_run:
-                    await self.abort(child, delegated.id)
+        self.output_types.forget(run_id)
 
     async def close(self) -> None:
         if self._unreleased:

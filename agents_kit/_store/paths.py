@@ -5,10 +5,23 @@ from collections.abc import AsyncIterator
 from agents_kit._store import keys
 from agents_kit._store.documents import PAGE, scan_all
 from agents_kit._values.conversations import Place
-from agents_kit.journal._records import Branched, Compacted, Placed, RunStarted, damaged, decode_record
+from agents_kit.journal._records import (
+    Branched,
+    Compacted,
+    Configured,
+    Placed,
+    Queued,
+    RunStarted,
+    Withdrawn,
+    damaged,
+    decode_record,
+)
 from agents_kit.journal._run_state import RunState
 from agents_kit.journal._state import ConversationState, fold
 from storage_kit import Entry, StateStoreBackend
+
+_FIRST_PAGE = 16
+"""A walk back often ends or jumps within a few records, so its pages start small."""
 
 
 async def read_forward(store: StateStoreBackend, conversation_id: str, after: int) -> AsyncIterator[Placed]:
@@ -26,9 +39,11 @@ async def read_forward(store: StateStoreBackend, conversation_id: str, after: in
 async def read_back(store: StateStoreBackend, place: Place) -> AsyncIterator[Placed]:
     """The records that lead to a place, newest first."""
     conversation_id, position = place.conversation_id, place.position
+    limit = _FIRST_PAGE
     while position > 0:
         above = keys.log(conversation_id, position + 1)
-        page = await store.scan(keys.log(conversation_id), after=above, limit=PAGE, reverse=True)
+        page = await store.scan(keys.log(conversation_id), after=above, limit=limit, reverse=True)
+        limit = min(limit * 4, PAGE)
         if not page:
             raise damaged(conversation_id, position, "is missing")
         for entry in page:
@@ -38,8 +53,25 @@ async def read_back(store: StateStoreBackend, place: Place) -> AsyncIterator[Pla
             yield placed
             if isinstance(placed.record, Branched):
                 conversation_id, position = placed.record.to.conversation_id, placed.record.to.position
+                limit = _FIRST_PAGE
                 break
             position -= 1
+
+
+async def last_said(store: StateStoreBackend, place: Place) -> Place:
+    """The earliest place with the same history. Pointing there keeps branches from forming a chain."""
+    async for conversation_id, position, record in read_back(store, place):
+        if not isinstance(record, Branched | Queued | Withdrawn | Configured):
+            return Place(conversation_id=conversation_id, position=position)
+    return Place(conversation_id=place.conversation_id, position=0)
+
+
+async def redo_at(store: StateStoreBackend, place: Place) -> tuple[Place, ...]:
+    """Where `redo` could go when the conversation stood at a place."""
+    async for _, _, record in read_back(store, place):
+        if isinstance(record, Branched | RunStarted):
+            return record.redo if isinstance(record, Branched) else ()
+    return ()
 
 
 async def last_position(store: StateStoreBackend, conversation_id: str) -> int:
@@ -75,7 +107,10 @@ async def advance(store: StateStoreBackend, state: ConversationState, placed: Pl
 async def replay(
     store: StateStoreBackend, conversation_id: str, after: int, until: int
 ) -> AsyncIterator[tuple[Placed, ConversationState]]:
-    """Each of a conversation's own records in a range, with the state that it led to."""
+    """Each of a conversation's own records in a range, with a state that holds the run it belongs to.
+
+    No run is open across a branch, so the history behind one is not read, and the context is not whole.
+    """
     state = None
     async for placed in read_forward(store, conversation_id, after):
         if placed.position > until:
@@ -83,7 +118,9 @@ async def replay(
         if state is None:
             before = 0 if _begins_fork(placed) else after
             state = await state_at(store, Place(conversation_id=conversation_id, position=before))
-        state = await advance(store, state, placed)
+        if isinstance(placed.record, Branched):
+            state = ConversationState()
+        state.apply(placed)
         yield placed, state
 
 

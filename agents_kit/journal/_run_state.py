@@ -80,10 +80,12 @@ class RunState:
     status: RunStatus = "running"
     error: Failure | None = None
     abort_requested: bool = False
-    crashes: int = 0
-    """How often the run lost its process since a tool last finished."""
-    faults: int = 0
-    """How often a fault stopped it since then."""
+    progressed_at: float = 0
+    """When a tool last finished."""
+    crashed_at: tuple[float, ...] = ()
+    """When, since then, the run was taken up after it had lost its process."""
+    failed_at: tuple[float, ...] = ()
+    """When, since then, a fault stopped it."""
     turns: int = 0
     actions: int = 0
     """Replies and tool calls since the user last spoke."""
@@ -110,6 +112,15 @@ class RunState:
     @property
     def is_open(self) -> bool:
         return self.status not in _ENDINGS
+
+    @property
+    def crashes(self) -> int:
+        return len(self.crashed_at)
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether it has every decision that it waited for, and only needs to be taken up."""
+        return self.status == "waiting" and not self.pending
 
     @property
     def output(self) -> str:
@@ -187,7 +198,7 @@ class RunState:
         if record.result.outcome_unknown:
             self.unknown_outcomes.append(call.call)
         else:
-            self.crashes = self.faults = 0
+            self.progressed_at, self.crashed_at, self.failed_at = record.at, (), ()
         if record.end_run:
             self.answered, self.final_result = True, record.result
         if record.usage:
@@ -217,10 +228,12 @@ class RunState:
         if isinstance(record, AbortRequested):
             self.abort_requested = True
         elif isinstance(record, RunClaimed):
-            self.crashes += self.status == "running"
+            if self.status == "running":
+                self.crashed_at += (record.at,)
             self.status, self.error, self.owner, self.lease = "running", None, record.owner, position
         else:
-            self.faults += record.status == "failed"
+            if record.status == "failed":
+                self.failed_at += (record.at,)
             self.status, self.error = record.status, record.error
             if isinstance(record, RunPaused):
                 for call_id in record.unlaunched or ():

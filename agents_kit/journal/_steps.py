@@ -12,6 +12,8 @@ from agents_kit.journal._state import ConversationState
 from agents_kit.tools._invoke import result_message, unknown_outcome
 from agents_kit.tools._tool import error_result
 
+_MAX_ERROR_CHARACTERS = 100_000
+
 
 @dataclass(frozen=True)
 class CallModel:
@@ -86,4 +88,10 @@ def closing_records(
         else:
             result = error_result(f"The tool did not run: {ending}.")
         records.append(ToolFinished(result=result_message(call.call, result)))
-    return [*records, RunEnded(status=status, error=Failure._of(error))]
+    return [*records, RunEnded(status=status, error=failure_of(error))]
+
+
+def failure_of(error: KitError) -> Failure:
+    """An error as a record can hold it, however much of an outside reply it quotes."""
+    failure = Failure._of(error)
+    return failure.model_copy(update={"message": failure.message[:_MAX_ERROR_CHARACTERS]})

@@ -2,44 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, cast
-
-from pydantic import Field
+from typing import cast
 
 from _kit_core.errors import InvalidInputError
-from _kit_core.values import Value
 from agents_kit._agent_storage import AgentStorage
 from agents_kit._core import Core
 from agents_kit._ids import new_id
 from agents_kit._store import keys
-from agents_kit._store.documents import encode, load_all
-from agents_kit._values.workspaces import Name
+from agents_kit._store.documents import encode
+from agents_kit._store.workers import Beat, read_workers
+from agents_kit._store.workers import WorkerInfo as WorkerInfo
 from storage_kit import Batch
 
 _BEATS_PER_LEASE = 3
-_DEGRADED_AFTER = 2
-_OFFLINE_AFTER = 9
-"""Both count missed beats."""
 _FORGOTTEN_AFTER = 3600
 _CREDENTIALS = re.compile(r"[^/]*//[^/]*@")
-
-
-class WorkerInfo(Value):
-    """One call of `Agent.work`, in any process. `name` is its agent's."""
-
-    id: str
-    agent_id: str
-    name: str
-    capabilities: tuple[Name, ...] = Field(default=(), max_length=256)
-    address: Name | None = None
-    status: Literal["online", "degraded", "offline"]
-    last_seen: float
-
-
-class _Beat(Value):
-    worker: WorkerInfo
-    owner: str
-    interval: float
 
 
 class Registration:
@@ -67,7 +44,7 @@ class Registration:
             "last_seen": await core.store.now(),
         }
         self._worker = self._worker.model_copy(update=changes)
-        beat = _Beat(worker=self._worker, owner=core.owner, interval=interval)
+        beat = Beat(worker=self._worker, owner=core.owner, interval=interval)
         await core.store.commit(Batch(puts={keys.worker(self._worker.id): encode(beat)}))
         return interval
 
@@ -77,15 +54,7 @@ class Registration:
 
 async def list_workers(core: Core) -> list[WorkerInfo]:
     """The healthiest first."""
-    beats, now = await load_all(core.store, keys.worker(), _Beat), await core.store.now()
-    workers = []
-    for beat in beats:
-        missed, status = (now - beat.worker.last_seen) / beat.interval, beat.worker.status
-        if missed > _OFFLINE_AFTER or not await core.store.is_held(beat.owner):
-            status = "offline"
-        elif missed > _DEGRADED_AFTER:
-            status = "degraded"
-        workers.append(beat.worker.model_copy(update={"status": status}))
+    workers = [worker async for worker in read_workers(core.store)]
     return sorted(workers, key=lambda worker: ("online", "degraded", "offline").index(worker.status))
 
 

@@ -5,14 +5,14 @@ from typing import Literal
 
 from _kit_core.errors import IntegrationError, LimitError, NotFoundError
 from agents_kit._core import Core
-from agents_kit._runs.admission import Admission
+from agents_kit._runs.admission import Admission, end_run
+from agents_kit._runs.children import setbacks_of
 from agents_kit._store import keys
 from agents_kit._store.documents import scan_all
 from agents_kit._store.journal import Journal
 from agents_kit._values.runs import Failure
 from agents_kit.journal._records import Notified, Queued, Record, RunPaused, Withdrawn, decode_record
 from agents_kit.journal._run_state import RunState
-from agents_kit.journal._steps import closing_records
 from agents_kit.routines._repair_values import Problem, RepairResult
 from storage_kit import Batch
 
@@ -28,19 +28,20 @@ async def _diagnose(core: Core, journal: Journal, run: RunState, now: float) -> 
     )
     config = core.config.repair
     if run.status == "failed" and run.error:
-        delay = min(config.retry_delay * 3 ** min(run.faults - 1, 32), _LONGEST_RETRY_DELAY)
-        retry_at = run.updated_at + delay if run.faults <= config.max_retries else None
-        return problem(kind="failed", detail=run.error.message, failures=run.faults, retry_at=retry_at)
+        faults = max(1, (await setbacks_of(core.store, run)).faults)
+        delay = min(config.retry_delay * 3 ** min(faults - 1, 32), _LONGEST_RETRY_DELAY)
+        retry_at = run.updated_at + delay if faults <= config.max_retries else None
+        return problem(kind="failed", detail=run.error.message, failures=faults, retry_at=retry_at)
     if run.status != "running":
         return problem(kind="interrupted", detail="Its agent shut down before it ended.")
     if not await core.runs.is_live(journal, run):
-        return problem(kind="lost_owner", detail="Its process is gone.", failures=run.crashes + 1)
+        crashes = (await setbacks_of(core.store, run)).crashes
+        return problem(kind="lost_owner", detail="Its process is gone.", failures=crashes + 1)
     if run.pending or now - run.updated_at <= config.stall_timeout:
         return None
     if (idle := now - max(run.updated_at, await _last_progress(core, journal.id))) > config.stall_timeout:
-        return problem(
-            kind="stalled", detail=f"It has made no progress for {idle:.0f} s.", failures=run.faults
-        )
+        faults = (await setbacks_of(core.store, run)).faults
+        return problem(kind="stalled", detail=f"It has made no progress for {idle:.0f} s.", failures=faults)
     return None
 
 
@@ -66,6 +67,7 @@ class RunRepair:
         self._core = core
         self._journal = journal
         self._seen = _mark(self._journal)
+        self._faults = problem.failures + (problem.kind == "stalled")  # Stopping it will be one more.
 
     def _unmoved(self) -> RunState | None:
         return self._journal.state.open_run if _mark(self._journal) == self._seen else None
@@ -74,7 +76,7 @@ class RunRepair:
     def is_hopeless(self) -> bool:
         run = self._unmoved()
         return (
-            run is not None and run.status == "failed" and run.faults > self._core.config.repair.max_retries
+            run is not None and run.status == "failed" and self._faults > self._core.config.repair.max_retries
         )
 
     async def stop_stalled(self) -> None:
@@ -117,9 +119,9 @@ class RunRepair:
             return []
         assert run.error
         cause = LimitError(
-            f"The run failed {run.faults} times in a row and was given up. {run.error.message}"
+            f"The run failed {self._faults} times in a row and was given up. {run.error.message}"
         )
-        return closing_records(run, "abandoned", cause)
+        return await end_run(self._core, self._journal, batch, "abandoned", cause)
 
     def _result(
         self, outcome: Literal["resumed", "ended", "skipped"], detail: str | None = None

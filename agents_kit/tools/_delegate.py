@@ -10,7 +10,7 @@ from agents_kit._values.workspaces import Defaults
 from agents_kit.tools._catalog import flatten, list_tools
 from agents_kit.tools._context import ToolContext
 from agents_kit.tools._declare import tool
-from agents_kit.tools._tool import Tool, ToolError
+from agents_kit.tools._tool import Tool, ToolError, ToolResult
 
 
 def delegate_tool(
@@ -40,7 +40,7 @@ def delegate_tool(
         Defaults(instructions=instructions, model=model) if model else Defaults(instructions=instructions)
     )
 
-    async def hand_over(task: str, context: ToolContext) -> str:
+    async def hand_over(task: str, context: ToolContext) -> str | ToolResult:
         host = context._host
         if not isinstance(host, CallHost):
             raise ToolError("A task can be delegated only from a conversation.")

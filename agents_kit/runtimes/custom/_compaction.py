@@ -67,12 +67,13 @@ class Compactor:
             return None
         previous = state.compaction
         return self._record(
-            0, previous.result.summary if previous else "", previous.request if previous else None
+            state, 0, previous.result.summary if previous else "", previous.request if previous else None
         )
 
     async def compact(self, reason: Reason, instructions: str | None = None) -> Compacted | None:
         """The record of a new summary, or `None` if there is nothing old enough."""
-        state = self.journal.state
+        # The conversation may move while the summary is written. Whoever stores the record checks for that.
+        state = replace(self.journal.state, context=list(self.journal.state.context))
         if not (cut := self._cut(state, eager=reason != "threshold")):
             return None
         older = [entry.message for entry in state.context[:cut]]
@@ -86,7 +87,7 @@ class Compactor:
         run = state.open_run
         inside_run = run is not None and run.position < state.context[cut].position
         request = clip(run.start.message.text, self.window.keep // 2) if run and inside_run else None
-        return self._record(cut, summary, request)
+        return self._record(state, cut, summary, request)
 
     def _cut(self, state: ConversationState, *, eager: bool) -> int:
         """Prefer to cut before a user message. An eager cut keeps at most the latest exchange."""
@@ -98,8 +99,7 @@ class Compactor:
             return cut_point(context, 0, window.result_limit)
         return cut
 
-    def _record(self, cut: int, summary: str, request: str | None) -> Compacted:
-        state = self.journal.state
+    def _record(self, state: ConversationState, cut: int, summary: str, request: str | None) -> Compacted:
         keep_from = state.context[cut].position
         passages_from = state.open_run.position if state.open_run else state.head + 1
         kept = kept_entries(state.context, keep_from, passages_from)

@@ -2,14 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from _kit_core.errors import AbortedError, ConflictError, InvalidConfigError
+from _kit_core.errors import AbortedError, ConflictError, InvalidConfigError, KitError
 from agents_kit._runs.admission import require_rest
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.runs import Failure
 from agents_kit._values.workspaces import Defaults
 from agents_kit.config import CustomAgentConfig
+from agents_kit.events import CompactionEnd
 from agents_kit.journal._context import READ_OUTPUT
 from agents_kit.journal._records import Record
 from agents_kit.runtimes._protocol import Feature
@@ -86,10 +88,14 @@ class CustomRuntime:
         async def plan(batch: Batch) -> list[Record]:
             await require_rest(core, journal)
             if journal.state.context != before:
-                raise ConflictError("The conversation went on while it was summarised. Call compact() again.")
+                raise ConflictError("The conversation changed while it was summarised. Call compact() again.")
             return [with_queue(record, journal.state)]
 
-        await journal.append(plan)
+        try:
+            await journal.append(plan)
+        except KitError as error:
+            journal.emit(CompactionEnd(conversation_id=journal.id, error=Failure._of(error)))
+            raise
         return record.result
 
     async def list_models(self) -> list[ModelInfo]:
