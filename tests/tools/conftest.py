@@ -42,3 +42,12 @@ async def drive(root):
 @pytest.fixture
 async def coder(drive):
     return await drive()
+
+
+@pytest.fixture
+async def shops(tmp_path):
+    """Real MCP servers. Name it before `drive`, so that they outlive the agents."""
+    from tests.tools.mcp_hosting import open_shops
+
+    async with open_shops(tmp_path / "effects") as shops:
+        yield shops

@@ -1,106 +1,182 @@
-"""Requests to an MCP server, and what their answers and failures mean."""
+"""One call of an MCP tool, through every round of questions to its result."""
 
-import json
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-import httpx2
 from mcp import Client, MCPError, types
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, UrlElicitationRequiredError
 
-from _kit_core.errors import ProtocolError
+from _kit_core.errors import KitError
 from agents_kit.tools._context import ToolContext
-from agents_kit.tools._tool import ToolResult
-from providers_kit import Content, Image, Text
+from agents_kit.tools._invoke import unknown_outcome
+from agents_kit.tools._tool import ToolError, ToolResult, error_result
+from agents_kit.tools.mcp import _faults
+from agents_kit.tools.mcp._connection import Connection, list_all
+from agents_kit.tools.mcp._http import Exchange
+from agents_kit.tools.mcp._questions import Asker, Round
+from agents_kit.tools.mcp._results import tool_result
+from agents_kit.tools.mcp._server import Server
+from providers_kit import Text
 
-MAX_PAGES = 1000
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_PROXY_FAULT = "Server returned an error response"
-"""The SDK's stand-in for an HTTP error that is not the server's own answer, such as a gateway's timeout."""
-
-
-async def list_all(client: Client) -> list[types.Tool]:
-    if client.server_capabilities.tools is None:
-        return []
-    tools: dict[str, types.Tool] = {}
-    cursor = None
-    for _ in range(MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools |= {tool.name: tool for tool in page.tools}
-        if not (cursor := page.next_cursor):
-            return list(tools.values())
-    raise ProtocolError(f"its tool list does not end after {MAX_PAGES} pages")
+_MAX_ROUNDS = 20
+_POLL_SECONDS = 0.25
+"""The pause after a round in which the server asked nothing, and only said to come back."""
+_PART_WAY = "The call stopped part of the way, and whatever it did before that stands."
+_Connect = Callable[[], Awaitable[tuple[Connection, Client]]]
+_Answer = types.CallToolResult | types.InputRequiredResult | UrlElicitationRequiredError
 
 
-async def call(
-    client: Client, name: str, arguments: dict[str, Any], ctx: ToolContext, redact: Callable[[str], str]
-) -> ToolResult:
-    async def report(progress: float, total: float | None, message: str | None) -> None:
-        ctx.progress(
-            ctx._host.redact(redact(message or f"{progress:g}" + (f" of {total:g}" if total else "")))
-        )
-
-    answer = await client.call_tool(name, arguments, progress_callback=report)
-    parts = [_content(block) for block in answer.content]
-    if answer.structured_content is not None and not _is_repeated(answer.structured_content, parts):
-        parts.append(Text(text=json.dumps(answer.structured_content, ensure_ascii=False)))
-    content = [Text(text=redact(part.text)) if isinstance(part, Text) else part for part in parts]
-    return ToolResult(content=tuple(content) or (Text(text="[No output.]"),), is_error=answer.is_error)
+class _RequestError(Exception):
+    def __init__(self, result: ToolResult, *, is_own: bool = False) -> None:
+        self.result = result
+        self.is_own = is_own
+        """Whether the error is the server's own answer."""
 
 
-def is_session_lost(error: Exception) -> bool:
-    """The server turned the request away unread, because it has restarted since we connected."""
-    return isinstance(error, SessionNotFoundError)
+class Call:
+    """A request is sent again only if the server did not handle it, or if the tool is read-only."""
+
+    def __init__(
+        self,
+        server: Server,
+        name: str,
+        arguments: dict[str, Any],
+        ctx: ToolContext,
+        asker: Asker,
+        *,
+        read_only: bool,
+    ) -> None:
+        self._server = server
+        self._name = name
+        self._arguments = arguments
+        self._ctx = ctx
+        self._asker = asker
+        self._read_only = read_only
+        self._round, self._answers = asker.resumed()
+
+    async def run(self, connect: _Connect) -> ToolResult:
+        try:
+            result = await self._run_or_start_over(connect)
+        except _RequestError as error:
+            result = error.result
+        notes = [Text(text=note) for note in dict.fromkeys(self._asker.unasked)]
+        return result.model_copy(update={"content": (*result.content, *notes)})
+
+    async def _run_or_start_over(self, connect: _Connect) -> ToolResult:
+        resumed = self._round
+        try:
+            return await self._run_rounds(connect)
+        except _RequestError as error:
+            # While the user thought, the state may have expired, or ended with the server's process.
+            if not (error.is_own and self._read_only and resumed.state and self._round is resumed):
+                raise
+        self._asker.start_over()
+        self._round, self._answers = Round(number=resumed.number), {}
+        return await self._run_rounds(connect)
+
+    async def _run_rounds(self, connect: _Connect) -> ToolResult:
+        while True:
+            if self._round.was_refused:
+                self._check_may_repeat()
+            answer = await self._request(connect)
+            if isinstance(answer, types.CallToolResult):
+                return tool_result(answer, self._server.redact)
+            if self._round.number >= _MAX_ROUNDS:
+                return unknown_outcome(f"{self._server.label} had not finished after {_MAX_ROUNDS} rounds")
+            self._round, questions = self._next_round(answer)
+            self._answers = await self._asker.between_requests(self._round, questions)
+            if not questions:
+                await asyncio.sleep(_POLL_SECONDS)
+
+    def _next_round(
+        self, answer: types.InputRequiredResult | UrlElicitationRequiredError
+    ) -> tuple[Round, dict[str, types.ElicitRequestParams]]:
+        number = self._round.number + 1
+        if isinstance(answer, UrlElicitationRequiredError):
+            links = enumerate(answer.elicitations)
+            return Round(number=number, was_refused=True), {str(index): link for index, link in links}
+        questions = {}
+        for name, request in (answer.input_requests or {}).items():
+            if not isinstance(request, types.ElicitRequest):
+                raise ToolError(f"{self._server.label} needs {request.method}, which is not supported.")
+            questions[name] = request.params
+        return Round(number=number, state=answer.request_state), questions
+
+    def _check_may_repeat(self) -> None:
+        """The call ended in an error that sent the user to a link. It may have had an effect before that."""
+        if any(answer.action != "accept" for answer in self._answers.values()):
+            raise ToolError("The call failed: it needs a step in the browser, which the user declined.")
+        if not self._read_only:
+            raise ToolError(
+                "The call failed for lack of a step in the browser, which the user has now taken. "
+                "It was not sent again. Call the tool again to go on."
+            )
+        self._answers = {}
+
+    async def _request(self, connect: _Connect, *, may_reconnect: bool = True) -> _Answer:
+        try:
+            connection, client = await connect()
+        except KitError as error:
+            raise _RequestError(error_result(f"{error} {self._not_run('was not sent')}")) from None
+        exchange = Exchange()
+        try:
+            return await connection.questions.serve(self._asker, partial(self._send, client, exchange))
+        except Exception as error:
+            if may_reconnect and _faults.is_session_lost(error, exchange):
+                await connection.close()
+                return await self._request(connect, may_reconnect=False)
+            if isinstance(error, ConnectionClosedError) and not self._server.url:
+                await connection.close()
+            raise self._classify(error, exchange, connection) from None
+
+    async def _send(self, client: Client, exchange: Exchange, *, may_relist: bool = True) -> _Answer:
+        try:
+            with exchange.watched():
+                return await client.session.call_tool(
+                    self._name,
+                    self._arguments,
+                    progress_callback=self._report,
+                    input_responses={**self._answers} or None,
+                    request_state=self._round.state,
+                    allow_input_required=True,
+                )
+        except MCPError as error:
+            if error.code == types.URL_ELICITATION_REQUIRED and (links := _links(error)):
+                return links
+            if not (may_relist and error.code == types.HEADER_MISMATCH and exchange.status == 400):
+                raise
+        with Exchange().watched():
+            await list_all(client)  # From the list, the SDK learns which arguments go in headers too.
+        return await self._send(client, exchange, may_relist=False)
+
+    async def _report(self, progress: float, total: float | None, message: str | None) -> None:
+        text = message or f"{progress:g}" + (f" of {total:g}" if total else "")
+        self._ctx.progress(self._ctx._host.redact(self._server.redact(text)))
+
+    def _classify(self, error: Exception, exchange: Exchange, connection: Connection) -> _RequestError:
+        cause = _faults.describe(error, exchange)
+        if _faults.was_turned_away(exchange):
+            sentences = [connection.explain("refused the call", cause), self._not_run("did not run")]
+        elif _faults.was_never_sent(error, exchange):
+            sentences = [connection.explain("is unreachable", cause), self._not_run("was not sent")]
+        elif _faults.is_own_error(error, exchange):
+            earlier = f" {_PART_WAY}" if self._round.number else ""
+            return _RequestError(error_result(self._server.redact(str(error)) + earlier), is_own=True)
+        else:
+            explained = connection.explain("gave no usable answer", cause)
+            return _RequestError(unknown_outcome(explained.removesuffix(".")))
+        text = " ".join([*sentences, _faults.remedy(error, exchange)]).strip()
+        return _RequestError(error_result(text), is_own=exchange.status == 400)
+
+    def _not_run(self, fate: str) -> str:
+        return _PART_WAY if self._round.number else f"The call {fate}."
 
 
-def is_disconnection(error: Exception) -> bool:
-    return isinstance(error, ConnectionClosedError)
-
-
-def was_never_sent(error: Exception) -> bool:
-    cause = error.__cause__
-    unsent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout
-    return isinstance(cause, unsent) and cause.request.method == "POST"  # A GET resumes a call under way.
-
-
-def is_refusal(error: Exception) -> bool:
-    """Whether the server itself answered with an error, as opposed to an answer that was lost or garbled."""
-    lost = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
-    return isinstance(error, MCPError) and error.code not in lost and error.message != _PROXY_FAULT
-
-
-def _content(block: types.ContentBlock) -> Content:
-    match block:
-        case types.TextContent():
-            return Text(text=block.text)
-        case types.ImageContent():
-            return _binary(block.data, block.mime_type)
-        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return Text(text=resource.text)
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
-            return _binary(blob.blob, blob.mime_type)
-        case types.ResourceLink():
-            return Text(text=f"[Resource {block.name}: {block.uri}]")
-        case _:
-            return Text(text=f"[Content of type {block.type} cannot be shown.]")
-
-
-def _binary(data: str, media_type: str | None) -> Content:
-    if media_type in _IMAGE_TYPES:
-        return Image(data=data, media_type=media_type)
-    return Text(text=f"[Data of type {media_type or 'unknown'} cannot be shown.]")
-
-
-def _is_repeated(structured: Any, parts: list[Content]) -> bool:
-    """Servers are told to give a structured result as text too, and the model needs it only once."""
-    texts = [part.text for part in parts if isinstance(part, Text)]
-    values = [_parsed(text) for text in texts]
-    forms = [*texts, *values, texts, values]
-    return any(structured in (form, {"result": form}) for form in forms) and bool(texts)
-
-
-def _parsed(text: str) -> Any:
+def _links(error: MCPError) -> UrlElicitationRequiredError | None:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+        links = UrlElicitationRequiredError.from_error(error.error)
+    except (ValueError, TypeError, AttributeError):
+        return None
+    return links if links.elicitations else None

@@ -2,23 +2,32 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
-import httpx2
 from mcp import Client, StdioServerParameters, stdio_client, types
-from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError
 
-from _kit_core.errors import IntegrationError
+from _kit_core.errors import IntegrationError, ProtocolError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit.tools._process import supervised
+from agents_kit.tools.mcp._faults import describe, is_session_lost, remedy
+from agents_kit.tools.mcp._http import Exchange, http_transport
+from agents_kit.tools.mcp._login import Login
+from agents_kit.tools.mcp._routing import QuestionRouter
 from agents_kit.tools.mcp._server import Server
 
 _POLITE_SECONDS = 1.0
 """How long a server has to end by itself."""
 _CLOSE_SECONDS = 3.0
 _STDERR_BYTES = 2**15
+_MAX_PAGES = 1000
+_SUBSCRIBE_SECONDS = 2.0
+"""How long a new connection waits for its subscription to changes, before it is used without."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+"""Seconds between tries to subscribe."""
 
 
 class _Stderr(asyncio.Protocol):
@@ -50,11 +59,14 @@ class Connection:
 
     def __init__(self, server: Server) -> None:
         self.tools_changed = False
+        self.session_lost = False
+        self.questions = QuestionRouter()
         self._server = server
+        self._login = Login(server)
         self._stderr = _Stderr()
         self._client: Client | None = None
         self._failure: BaseException | None = None
-        self._http_status: int | None = None
+        self._handshake = Exchange()
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
         self._owner = asyncio.create_task(self._hold(), name="MCP connection")
@@ -66,21 +78,35 @@ class Connection:
     async def client(self, timeout: float) -> Client:
         """Wait until the server has answered the handshake."""
         try:
-            await asyncio.wait_for(self._settled.wait(), timeout)
+            async with self._login.timeout(timeout):
+                await self._settled.wait()
         except TimeoutError:
             self._failure = TimeoutError(f"no answer within {timeout:g} s")
         if self._client is None:
             failure = self._failure
             await self.close()
-            cause = f"HTTP {self._http_status}" if self._http_status else failure
-            raise IntegrationError(self.explain("could not be reached", cause) + " Check that it runs.")
+            raise IntegrationError(self._report("could not be reached", failure, self._handshake))
         return self._client
 
-    def explain(self, event: str, cause: object) -> str:
+    async def list_tools(self, timeout: float) -> list[types.Tool]:
+        client = await self.client(timeout)
+        with Exchange().watched() as exchange:
+            try:
+                async with self._login.timeout(timeout):
+                    return await list_all(client)
+            except Exception as error:
+                if is_session_lost(error, exchange):
+                    self.session_lost = True
+                    await self.close()
+                raise IntegrationError(self._report("did not list its tools", error, exchange)) from None
+
+    def _report(self, event: str, error: BaseException | None, exchange: Exchange) -> str:
+        advice = remedy(error, exchange) or "Check that it runs."
+        return f"{self.explain(event, describe(error, exchange))} {advice}"
+
+    def explain(self, event: str, cause: str) -> str:
         """One line on what went wrong, with the server's last words."""
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        reason = self._server.redact(str(cause or "closed") or type(cause).__name__)
+        reason = self._server.redact(cause)[:1500]
         stderr = self._server.redact(self._stderr.tail.decode(errors="replace"))[-1500:].strip()
         ending = f" Its stderr ends: {stderr}" if stderr else ""
         return " ".join(f"{self._server.label} {event} ({reason}).{ending}".split())
@@ -98,22 +124,58 @@ class Connection:
         await cancel_and_wait(self._owner)
 
     async def _hold(self) -> None:
-        transport = self._http() if self._server.url else self._stdio()
+        transport = http_transport(self._server, self._login.auth) if self._server.url else self._stdio()
         try:
-            # A result that breaks its own output schema still tells the model what happened.
-            async with Client(
-                transport, message_handler=self._on_message, cache=None, validate_tool_results=False
-            ) as self._client:
-                self._settled.set()
-                try:
-                    await self._closing.wait()
-                except asyncio.CancelledError:  # The program is exiting, and should not wait for the server.
-                    self._stderr.hang_up()
-                    raise
+            client = Client(
+                transport,
+                message_handler=self._on_message,
+                elicitation_callback=self.questions.answer,
+                cache=None,
+                # A result that breaks its own output schema still tells the model what happened.
+                validate_tool_results=False,
+            )
+            with self._handshake.watched():
+                async with client:
+                    await self._stay_open(client)
         except Exception as error:
             self._failure = error
         finally:
             self._settled.set()
+
+    async def _stay_open(self, client: Client) -> None:
+        tried = asyncio.Event()
+        listener = asyncio.create_task(self._listen(client, tried), name="MCP subscription")
+        try:
+            self._client = client
+            with suppress(TimeoutError):
+                await asyncio.wait_for(tried.wait(), _SUBSCRIBE_SECONDS)
+            self._settled.set()
+            await self._closing.wait()
+        except asyncio.CancelledError:  # The program is exiting, and should not wait for the server.
+            self._stderr.hang_up()
+            raise
+        finally:
+            await cancel_and_wait(listener)
+
+    async def _listen(self, client: Client, tried: asyncio.Event) -> None:
+        """From protocol 2026-07-28 on, changes are announced only on a subscription, which can be lost."""
+        tools, pause = client.server_capabilities.tools, _FIRST_PAUSE
+        while tools and tools.list_changed:
+            began = time.monotonic()
+            try:
+                with Exchange(in_background=True).watched():
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self.tools_changed = True  # Nothing that was missed is announced again.
+                        tried.set()
+                        async for _ in changes:
+                            self.tools_changed = True
+            except ListenNotSupportedError:
+                break
+            except Exception:  # The next request meets the same fault, and reports it.
+                tried.set()
+            pause = _FIRST_PAUSE if time.monotonic() - began > _LONGEST_PAUSE else 2 * pause
+            await asyncio.sleep(pause := min(pause, _LONGEST_PAUSE))
+        tried.set()
 
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
@@ -130,23 +192,19 @@ class Connection:
                 streams = await stack.enter_async_context(stdio_client(launch, errlog))
             yield streams
 
-    @asynccontextmanager
-    async def _http(self) -> AsyncIterator[Any]:
-        async def note_status(response: httpx2.Response) -> None:
-            self._http_status = response.status_code if response.is_error else None
-
-        http = await asyncio.to_thread(  # Loading certificates blocks.
-            httpx2.AsyncClient,
-            headers=self._server.headers,
-            timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"response": [note_status]},
-        )
-        transport = streamable_http_client(
-            self._server.url, http_client=http, keep_open_on_network_error=True
-        )
-        async with http, transport as streams:
-            yield streams
-
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self.tools_changed = True
+
+
+async def list_all(client: Client) -> list[types.Tool]:
+    if client.server_capabilities.tools is None:
+        return []
+    tools: dict[str, types.Tool] = {}
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        if not (cursor := page.next_cursor):
+            return list(tools.values())
+    raise ProtocolError(f"its tool list does not end after {_MAX_PAGES} pages")

@@ -9,24 +9,26 @@ import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError, KitError
+from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError
 from _kit_core.extras import needs_extra
+from _kit_core.text import well_formed
 from agents_kit.tools._builtin import check_seconds
 from agents_kit.tools._context import ToolContext
-from agents_kit.tools._invoke import unknown_outcome
-from agents_kit.tools._tool import Tool, ToolError, ToolResult
+from agents_kit.tools._tool import Tool, ToolResult
 from agents_kit.tools.mcp._server import Server, StrPath, locate
 from providers_kit import ToolSpec
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp import Client, types
 
     from agents_kit.tools.mcp._connection import Connection
 
 _LIST_SECONDS = 60
 """How long a tool list is trusted, since not every server announces changes."""
+_MAX_INSTRUCTION_CHARACTERS = 8000
 
 
 def mcp_tools(
@@ -38,6 +40,7 @@ def mcp_tools(
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
     headers: Mapping[str, str] | None = None,
+    auth: Literal["oauth"] | httpx2.Auth | None = None,
     timeout: float = 300,
     connect_timeout: float = 60,
 ) -> McpToolset:
@@ -51,6 +54,8 @@ def mcp_tools(
         env: Variables for a command, which inherits little more than HOME and PATH.
         cwd: The folder in which a command starts.
         headers: HTTP headers for a URL.
+        auth: For a URL. "oauth" logs in through the browser when the server asks, and keeps the login for
+            later processes. It may also be an object from `mcp.client.oauth`.
         timeout: Seconds after which a call is given up, with its outcome unknown.
         connect_timeout: Seconds for the server to start, and to list its tools.
     """
@@ -59,7 +64,7 @@ def mcp_tools(
     if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
         raise InvalidConfigError(f"Models do not accept {prefix!r}. Use up to 32 letters, digits, _ and -.")
     return McpToolset(
-        locate(server, env or {}, cwd, headers or {}),
+        locate(server, env or {}, cwd, headers or {}, auth),
         prefix=prefix if prefix[-1:] in ("", "_", "-") else f"{prefix}_",
         include=[include] if isinstance(include, str) else include,
         approval=approval,
@@ -100,7 +105,9 @@ class McpToolset:
             if connection.tools_changed or time.monotonic() >= self._trusted_until:
                 connection.tools_changed = False
                 if (listed := await self._list()) != self._listed:
-                    self._tools, self._listed = self._declare_all(listed), listed
+                    # Instructions change only with the tools, which end the vendor's cached prefix anyway.
+                    instructions = self._instructions((await self._connect())[1])
+                    self._tools, self._listed = self._declare_all(listed, instructions), listed
                 self._trusted_until = time.monotonic() + _LIST_SECONDS
             return self._tools
 
@@ -108,6 +115,7 @@ class McpToolset:
         """End the connection, and a server that we started, and connect anew. Calls under way are lost."""
         if self._connection:
             await self._connection.close()
+        self._listed = None
         await self.list_tools()
 
     async def close(self) -> None:
@@ -131,76 +139,71 @@ class McpToolset:
         connection = self._connection
         return connection, await connection.client(self._connect_timeout)
 
-    async def _list(self, *, may_reconnect: bool = True) -> list[types.Tool]:
-        from agents_kit.tools.mcp import _calls
-
-        connection, client = await self._connect()
+    async def _list(self) -> list[types.Tool]:
+        connection, _ = await self._connect()
         try:
-            return await asyncio.wait_for(_calls.list_all(client), self._connect_timeout)
-        except Exception as error:
-            if may_reconnect and _calls.is_session_lost(error):
-                await connection.close()
-                return await self._list(may_reconnect=False)
-            cause = connection.explain("did not list its tools", error)
-            raise IntegrationError(f"{cause} Check that it works.") from None
+            return await connection.list_tools(self._connect_timeout)
+        except IntegrationError:
+            if not connection.session_lost:
+                raise
+        connection, _ = await self._connect()
+        return await connection.list_tools(self._connect_timeout)
 
     async def _call(
-        self, name: str, arguments: dict[str, Any], ctx: ToolContext, *, may_reconnect: bool = True
+        self, listed: types.Tool, name: str, arguments: dict[str, Any], ctx: ToolContext
     ) -> ToolResult:
-        from agents_kit.tools.mcp import _calls
+        from agents_kit.tools.mcp._calls import Call
+        from agents_kit.tools.mcp._questions import Asker
 
-        try:
-            connection, client = await self._connect()
-        except KitError as error:
-            raise ToolError(f"{error} The call was not sent.") from None
-        try:
-            return await _calls.call(client, name, arguments, ctx, self._server.redact)
-        except Exception as error:
-            if may_reconnect and _calls.is_session_lost(error):
-                await connection.close()
-                return await self._call(name, arguments, ctx, may_reconnect=False)
-            if _calls.was_never_sent(error):
-                raise ToolError(
-                    connection.explain("is unreachable, so the call was not sent", error)
-                ) from None
-            if _calls.is_refusal(error):
-                raise ToolError(self._server.redact(str(error))) from None
-            if _calls.is_disconnection(error) and not self._server.url:
-                await connection.close()
-            return unknown_outcome(connection.explain("gave no usable answer", error).removesuffix("."))
+        asker = Asker(self._server, name, arguments, ctx)
+        call = Call(self._server, listed.name, arguments, ctx, asker, read_only=_is_read_only(listed))
+        return await call.run(self._connect)
 
-    def _declare_all(self, listed: list[types.Tool]) -> Sequence[Tool]:
+    def _instructions(self, client: Client) -> str:
+        if not (text := self._server.redact_if_secret(client.instructions or "").strip()):
+            return ""
+        if len(text) > _MAX_INSTRUCTION_CHARACTERS:
+            text = f"{text[:_MAX_INSTRUCTION_CHARACTERS]}\n[The rest is cut.]"
+        name = f" {client.server_info.name!r:.80}" if client.server_info else ""
+        prefixed = f", whose names here start with {self._prefix}" if self._prefix else ""
+        return well_formed(f"The MCP server{name} says this about its tools{prefixed}:\n{text}")
+
+    def _declare_all(self, listed: list[types.Tool], instructions: str) -> Sequence[Tool]:
         names = [each.name for each in listed]
         if missing := set(self._include or ()).difference(names):
             raise InvalidConfigError(
                 f"{self._server.label} has no tool {min(missing)!r}. Include some of: {', '.join(names)}."
             )
         return tuple(
-            self._declare(each, _portable_name(self._prefix, each.name, names))
+            self._declare(each, _portable_name(self._prefix, each.name, names), instructions)
             for each in listed
             if self._include is None or each.name in self._include
         )
 
-    def _declare(self, listed: types.Tool, name: str) -> Tool:
-        read_only = bool(listed.annotations and listed.annotations.read_only_hint)
+    def _declare(self, listed: types.Tool, name: str, instructions: str) -> Tool:
+        read_only = _is_read_only(listed)
         return Tool(
             spec=ToolSpec(
                 name=name,
-                description=listed.description or listed.title or "",
+                description=self._server.redact_if_secret(listed.description or listed.title or ""),
                 parameters={"type": "object", "properties": {}, **listed.input_schema},
             ),
-            run=partial(self._call, listed.name),
+            run=partial(self._call, listed, name),
             approval=not read_only if self._approval is None else self._approval,
             idempotent=read_only,
             timeout=self._timeout,
             tags=frozenset(["mcp", "read"] if read_only else ["mcp"]),
+            instructions=instructions,
         )
+
+
+def _is_read_only(listed: types.Tool) -> bool:
+    return bool(listed.annotations and listed.annotations.read_only_hint)
 
 
 def _load_sdk() -> None:
     with needs_extra("mcp", "mcp_tools"):
-        for module in ("_calls", "_connection"):
-            importlib.import_module(f"{__package__}.{module}")
+        importlib.import_module(f"{__package__}._calls")
 
 
 def _portable_name(prefix: str, name: str, names: list[str]) -> str:

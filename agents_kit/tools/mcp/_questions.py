@@ -1,0 +1,152 @@
+"""A server's elicitations as questions to the user, and the user's decisions as its answers."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Literal, NoReturn
+
+from mcp import types
+from pydantic import ValidationError
+
+from _kit_core.text import well_formed
+from _kit_core.values import Value
+from agents_kit._ids import digest
+from agents_kit._values.decisions import Decision, Deny, Submit
+from agents_kit.tools._context import ToolContext
+from agents_kit.tools._invoke import Unwind
+from agents_kit.tools._tool import ToolError
+from agents_kit.tools.mcp._server import Server
+
+_MAX_MESSAGE_CHARACTERS = 20_000
+
+
+class Round(Value):
+    """Where a call stands between two requests."""
+
+    number: int = 0
+    state: str | None = None
+    """The server's `requestState`."""
+    was_refused: bool = False
+    """Whether the questions came with an error, so that there is nothing to continue."""
+
+
+class _Checkpoint(Value):
+    """A question at which a call is suspended. It is stored as the question's key."""
+
+    round: Round
+    name: str
+    mode: Literal["form", "url"]
+    digest: str
+
+
+class Asker:
+    """Puts the questions of one call to the user."""
+
+    def __init__(self, server: Server, tool: str, arguments: dict[str, Any], ctx: ToolContext) -> None:
+        self.conversation_id = ctx.conversation_id
+        self.unasked: list[str] = []
+        """For the model: the questions that were cancelled without the user's answer, and why."""
+        self._server = server
+        self._call = {"tool": tool, "arguments": arguments}
+        self._host = ctx._host
+        self._times_asked: Counter[str] = Counter()
+        self._decided = [
+            (_Checkpoint.model_validate_json(key), decision)
+            for key, decision in self._host.resumed_with.items()
+        ]
+        self._reusable: dict[str, Decision] = {}
+
+    def resumed(self) -> tuple[Round, dict[str, types.ElicitResult]]:
+        """The round at which the call was last suspended, with its answers; or else the first."""
+        last = self._decided[-1][0].round if self._decided else Round()
+        answers = {at.name: _answer(at.mode, decision) for at, decision in self._decided if at.round == last}
+        return last, answers
+
+    def start_over(self) -> None:
+        """The server has forgotten the call, and the user need not repeat what they have said."""
+        self._reusable = {at.digest: decision for at, decision in self._decided}
+
+    async def between_requests(
+        self, round: Round, questions: Mapping[str, types.ElicitRequestParams]
+    ) -> dict[str, types.ElicitResult]:
+        """Answer from earlier decisions, or else suspend the call, which no server is working on now."""
+        digests = {name: _digest(question) for name, question in questions.items()}
+        if not self._reusable.keys() >= set(digests.values()):
+            await self._suspend(round, questions)
+        answers = {
+            name: _answer(question.mode, self._reusable[digests[name]])
+            for name, question in questions.items()
+        }
+        for used in digests.values():
+            self._reusable.pop(used, None)
+        return answers
+
+    async def _suspend(self, round: Round, questions: Mapping[str, types.ElicitRequestParams]) -> NoReturn:
+        wanted = {}
+        for name, question in questions.items():
+            at = _Checkpoint(round=round, name=name, mode=question.mode, digest=_digest(question))
+            wanted[at.model_dump_json()] = self._interaction(question) | self._call
+        await self._host.suspend(wanted)
+
+    async def during_request(self, question: types.ElicitRequestParams, is_ours: bool) -> types.ElicitResult:
+        """Ask while the server holds the call open, as servers before 2026-07-28 do.
+
+        Unless `is_ours`, the question may be that of another call of this conversation. It then shows no
+        call's arguments, and cannot wait for this call to run again.
+        """
+        self._times_asked[asked := _digest(question)] += 1
+        key = digest(asked, str(self._times_asked[asked]))
+        try:
+            fields = self._interaction(question) | (self._call if is_ours else {})
+        except ToolError as error:
+            return self.cancel(question, str(error))
+        try:
+            return _answer(question.mode, (await self._host.interact({key: fields}))[key])
+        except _UnfitAnswerError as error:
+            return self.cancel(question, str(error))
+        except ToolError:
+            return self.cancel(question, "This server needs an approver to answer while the call is open.")
+        except Unwind as unwind:
+            if is_ours or unwind.error:
+                raise
+            return self.cancel(question, "It came during several calls. Make them one at a time.")
+
+    def cancel(self, question: types.ElicitRequestParams, reason: str) -> types.ElicitResult:
+        message = self._server.redact(question.message)[:500]
+        self.unasked.append(f"[The server's question {message!r} was cancelled unanswered. {reason}]")
+        return types.ElicitResult(action="cancel")
+
+    def _interaction(self, question: types.ElicitRequestParams) -> dict[str, Any]:
+        title = self._host.redact(self._server.redact(question.message))[:_MAX_MESSAGE_CHARACTERS]
+        if isinstance(question, types.ElicitRequestFormParams):
+            schema = question.requested_schema
+            return {"kind": "question", "title": well_formed(title), "response_schema": schema}
+        if not question.url.lower().startswith(("https://", "http://")):
+            raise ToolError(
+                f"{self._server.label} sent a link that is not a web address, so it is not shown."
+            )
+        link = self._server.redact_if_secret(question.url)
+        return {
+            "kind": "question",
+            "title": well_formed(f"{title}\nOpen {link} and answer when you are done."),
+        }
+
+
+class _UnfitAnswerError(ToolError):
+    pass
+
+
+def _answer(mode: str, decision: Decision) -> types.ElicitResult:
+    if not isinstance(decision, Submit):
+        return types.ElicitResult(action="decline" if isinstance(decision, Deny) else "cancel")
+    try:
+        return types.ElicitResult(action="accept", content=decision.content if mode == "form" else None)
+    except ValidationError:
+        raise _UnfitAnswerError(
+            "The user's answer was not sent: a form takes only texts, numbers, booleans and lists of texts."
+        ) from None
+
+
+def _digest(question: types.ElicitRequestParams) -> str:
+    asked = question.model_dump(mode="json", include={"message", "requested_schema", "url"})
+    return digest(json.dumps(asked, sort_keys=True))
