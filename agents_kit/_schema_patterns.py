@@ -33,7 +33,7 @@ def with_patterns(base: Any) -> Any:
 
     def additional(validator: Any, allowed: Any, value: Any, schema: dict[str, Any]) -> _Faults:
         if isinstance(value, dict) and (patterns := schema.get("patternProperties")):
-            matched = {name: {} for name in value if any(_matches(each, name) for each in patterns)}
+            matched = {name: True for name in value if any(_matches(each, name) for each in patterns)}
             schema = {"properties": {**matched, **schema.get("properties", {})}}
         yield from base.VALIDATORS["additionalProperties"](validator, allowed, value, schema)
 
@@ -44,7 +44,8 @@ def with_patterns(base: Any) -> Any:
     def evolve(validator: Any, **changes: Any) -> Any:
         """A subschema that names its `$schema` is given jsonschema's own class, so change that back."""
         evolved = base_evolve(validator, **changes)
-        if (kind := type(evolved)) is extended:
+        kind: Any = type(evolved)
+        if kind is extended:
             return evolved
         fields = {field.alias: getattr(evolved, field.name) for field in attrs.fields(kind) if field.init}
         return with_patterns(kind)(**fields)

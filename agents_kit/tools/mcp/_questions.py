@@ -139,8 +139,9 @@ class _UnfitAnswerError(ToolError):
 def _answer(mode: str, decision: Decision) -> types.ElicitResult:
     if not isinstance(decision, Submit):
         return types.ElicitResult(action="decline" if isinstance(decision, Deny) else "cancel")
+    content: Any = decision.content if mode == "form" else None
     try:
-        return types.ElicitResult(action="accept", content=decision.content if mode == "form" else None)
+        return types.ElicitResult(action="accept", content=content)
     except ValidationError:
         raise _UnfitAnswerError(
             "The user's answer was not sent: a form takes only texts, numbers, booleans and lists of texts."
