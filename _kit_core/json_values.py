@@ -1,13 +1,51 @@
 """Which free-form values can be stored as JSON, read back the same, and held in memory."""
 
+import json
 import math
 import sys
 from typing import Any
 
+from pydantic import ValidationError, ValidationInfo
+
+from _kit_core.errors import InvalidInputError
+from _kit_core.text import first_line
+from _kit_core.values import describe_faults
+
 MAX_DEPTH = 190
 """With the record around it, a value stays within the 200 levels that pydantic's parser reads."""
 MAX_VALUES = 100_000
+MAX_ARGUMENT_VALUES = 2_000_000
+"""More than a model can write in one reply."""
 _TOO_LARGE: int = 10 ** (sys.int_info.default_max_str_digits - 1)
+
+_STORED = object()
+
+
+def read_stored(validator: Any, data: bytes) -> Any:
+    """Validate stored JSON with a pydantic validator. It may be older than the limits, so none applies."""
+    try:
+        return validator.validate_json(data, context=_STORED)
+    except ValidationError as refusal:
+        if not any("recursion limit" in fault["msg"] for fault in refusal.errors(include_input=False)):
+            raise
+        try:
+            deep = json.loads(data)
+        except (ValueError, RecursionError):
+            raise refusal from None
+    return validator.validate_python(deep, context=_STORED)
+
+
+def is_stored(info: ValidationInfo) -> bool:
+    """Whether a field's validator is called by `read_stored`."""
+    return info.context is _STORED
+
+
+def unstorable(value: object, error: ValueError) -> InvalidInputError:
+    cause = describe_faults(error) if isinstance(error, ValidationError) else first_line(error)
+    return InvalidInputError(
+        f"A {type(value).__name__} cannot be stored and read back ({cause:.200}). "
+        "Use only JSON values and valid text."
+    )
 
 
 def check_json(

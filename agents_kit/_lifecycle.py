@@ -1,6 +1,7 @@
 """An agent's states, the work that it has admitted, and how that work is settled."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
@@ -45,6 +46,12 @@ class Lifecycle:
         """Shutdown's, which holds for every call to the store."""
         self._stoppers: set[Callable[[], None]] = set()
         self._idle = asyncio.Event()
+        self._pid = os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child's copy, whose threads, locks and programs are the parent's."""
+        return self._pid != os.getpid()
 
     @property
     def accepting(self) -> bool:
@@ -60,6 +67,11 @@ class Lifecycle:
             self.retiring.set()
 
     def require_open(self) -> None:
+        if self.inherited:
+            raise ClosedError(
+                "This agent was opened before a fork, and belongs to the parent process. "
+                'Start processes with multiprocessing\'s "spawn" method, and open an agent in each.'
+            )
         if self.sealed:
             raise ClosedError("The agent was shut down. Open it again to go on.")
 

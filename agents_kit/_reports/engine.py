@@ -86,6 +86,8 @@ def _array(rows: list[dict[str, Any]], name: str, kind: str) -> pa.Array:
     values = [row.get(name) for row in rows]
     if kind == "time":
         values = [None if seconds is None else round(seconds * 1e6) for seconds in values]
+    elif kind == "integer":  # A provider may report any number of tokens.
+        values = [None if number is None or abs(number) >= 2**63 else number for number in values]
     return pa.array(values, _TYPES[kind])
 
 

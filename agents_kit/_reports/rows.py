@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from _kit_core.errors import InvalidStateError
 from agents_kit._reports.traces import Trace, traces_of
 from agents_kit._store import keys
-from agents_kit._store.documents import load_all
+from agents_kit._store.documents import load_readable, report_damage
 from agents_kit._store.paths import read_forward, whole_path
 from agents_kit._values.conversations import CompactionResult, ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
@@ -20,17 +20,21 @@ if TYPE_CHECKING:
     from agents_kit._core import Core
 
 Row = dict[str, Any]
+Damage = dict[str, InvalidStateError]
+"""By the id of the workspace or conversation."""
 
 
-async def read_rows(core: "Core", views: Collection[str]) -> dict[str, list[Row]]:
-    """Read only as much of the store as these views need."""
+async def read_rows(core: "Core", views: Collection[str], damaged: Damage) -> dict[str, list[Row]]:
+    """Read only as much of the store as these views need. What cannot be read is noted in `damaged`."""
     store = core.store
     rows: dict[str, list[Row]] = {view: [] for view in views}
-    workspaces = await load_all(store, keys.workspace(core.id), WorkspaceInfo) if views else []
+    workspaces = await load_readable(store, keys.workspace(core.id), WorkspaceInfo, damaged) if views else []
     conversations = [
         conversation
         for workspace in (workspaces if rows.keys() - {"workspaces"} else [])
-        for conversation in await load_all(store, keys.conversation(workspace.id), ConversationInfo)
+        for conversation in await load_readable(
+            store, keys.conversation(workspace.id), ConversationInfo, damaged
+        )
     ]
     if "workspaces" in rows:
         rows["workspaces"] = list(map(_workspace, workspaces))
@@ -39,7 +43,7 @@ async def read_rows(core: "Core", views: Collection[str]) -> dict[str, list[Row]
     if "sources" in rows:
         rows["sources"] = [row async for row in _sources(core, workspaces, conversations)]
     if of_runs := rows.keys() & _OF_RUNS.keys():
-        async for shared, trace in _runs(store, conversations):
+        async for shared, trace in _runs(store, conversations, damaged):
             for view in of_runs:
                 rows[view] += (shared | row for row in _OF_RUNS[view](trace))
     return rows
@@ -62,7 +66,7 @@ async def _sources(
 
 
 async def _runs(
-    store: StateStoreBackend, conversations: list[ConversationInfo]
+    store: StateStoreBackend, conversations: list[ConversationInfo], damaged: Damage
 ) -> AsyncIterator[tuple[Row, Trace]]:
     """Each run once. One that a deleted conversation left to its forks goes with the oldest of them."""
     existing = {info.id for info in conversations}
@@ -77,10 +81,11 @@ async def _runs(
                 inherited.update(item[:2] for item in left)
                 own, live = left + own, live | {item.position for item in left}
             traces = await traces_of(store, own)
-        except InvalidStateError:
+        except InvalidStateError as error:
             if await store.get(keys.conversation(info.workspace_id, info.id)):
-                raise
-            continue  # It was erased while it was being read.
+                damaged[info.id] = error  # Otherwise it was erased while it was being read.
+                report_damage(info.id, error)
+            continue
         for trace in traces:
             yield _place(info) | {"run_id": trace.run.id, "undone": trace.run.position not in live}, trace
             await asyncio.sleep(0)

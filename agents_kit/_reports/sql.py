@@ -1,13 +1,14 @@
 """`agent.sql`: reads the views that a query names, and runs it off the event loop."""
 
 import asyncio
+import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.tasks import finish
 from _kit_core.text import well_formed
-from agents_kit._reports.rows import read_rows
+from agents_kit._reports.rows import Damage, read_rows
 
 if TYPE_CHECKING:
     import pyarrow
@@ -23,13 +24,19 @@ async def run_sql(core: "Core", text: str, parameters: object) -> "pyarrow.Table
         raise InvalidInputError("Give the parameters as a list for ? and $1, or as a dict for $name.")
     async with core.lifecycle.work(reading=True):
         query: Query = await finish(core.threads.call(_prepare, well_formed(text), parameters))
-        rows = await read_rows(core, query.views)
+        damaged: Damage = {}
+        rows = await read_rows(core, query.views, damaged)
         running = asyncio.ensure_future(core.threads.call(query.run, rows))
         try:
-            return await asyncio.shield(running)
+            table: pyarrow.Table = await asyncio.shield(running)
         except asyncio.CancelledError:
             await finish(_interrupt(query, running))
             raise
+    if not damaged:
+        return table
+    return table.replace_schema_metadata(
+        {"damaged": json.dumps({id: str(error) for id, error in damaged.items()})}
+    )
 
 
 def _prepare(text: str, parameters: object) -> "Query":

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
+from _kit_core.json_values import read_stored, unstorable
 from _kit_core.values import Value, describe_faults
 from agents_kit._ids import checked_id
 from agents_kit._store import keys
@@ -33,16 +34,16 @@ class Stored(NamedTuple, Generic[V]):
 
 def encode(value: Value) -> bytes:
     try:
-        return value.model_dump_json(exclude_none=True).encode()
+        data = value.model_dump_json(exclude_none=True).encode()
+        read_stored(type(value).__pydantic_validator__, data)
     except ValueError as error:
-        raise InvalidInputError(
-            f"A {type(value).__name__} cannot be stored ({error}). Use valid text."
-        ) from error
+        raise unstorable(value, error) from None
+    return data
 
 
 def decode(entry: Entry, kind: type[V]) -> Stored[V]:
     try:
-        return Stored(entry.key, kind.model_validate_json(entry.value), entry.revision)
+        return Stored(entry.key, read_stored(kind.__pydantic_validator__, entry.value), entry.revision)
     except ValidationError as error:
         raise InvalidStateError(
             f"The value at {entry.key} cannot be read ({describe_faults(error):.200}). "
@@ -83,14 +84,18 @@ async def load_all(
     return [decode(entry, kind).value for entry in await store.scan(prefix, after=start, limit=limit)]
 
 
-async def load_readable(store: StateStoreBackend, prefix: str, kind: type[V]) -> list[V]:
-    """The values under a prefix. One that is damaged is reported, and does not hide the others."""
+async def load_readable(
+    store: StateStoreBackend, prefix: str, kind: type[V], damaged: dict[str, InvalidStateError] | None = None
+) -> list[V]:
+    """The values under a prefix. One that is damaged is logged, noted in `damaged` and left out."""
     values = []
     async for entry in scan_all(store, prefix):
         try:
             values.append(decode(entry, kind).value)
         except InvalidStateError as error:
-            report_damage(entry.key.rpartition("/")[2], error)
+            report_damage(id := entry.key.rpartition("/")[2], error)
+            if damaged is not None:
+                damaged[id] = error
     return values
 
 

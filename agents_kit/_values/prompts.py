@@ -1,11 +1,27 @@
 """What a prompt is given."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import AfterValidator, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    JsonValue,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
 
+from _kit_core.errors import InvalidInputError
+from _kit_core.json_values import check_json, is_stored
 from _kit_core.values import Value
 from agents_kit._schemas import schema_of
 from agents_kit._values.workspaces import Defaults
@@ -14,20 +30,45 @@ from agents_kit.tools._selection import ToolSelection
 from providers_kit import Image, RequestOptions, Text, ThinkingLevel, UserMessage
 
 MAX_PROMPT_CHARACTERS = 8_000_000
+_LONGEST_UNPACKED = 4096
 
 
-def _storable(value: JsonValue) -> JsonValue:
-    json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # NaN and lone surrogates raise.
-    return value
+def _storable(value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    if is_stored(info):
+        return value
+    check_json(value)  # First, since validating makes a copy.
+    return validate(value)
 
 
-Json = Annotated[JsonValue, AfterValidator(_storable)]
+Json = Annotated[JsonValue, WrapValidator(_storable)]
+Seconds = Annotated[
+    PositiveFloat,
+    PlainSerializer(lambda seconds: "inf" if seconds == math.inf else seconds, when_used="json"),
+]
+"""A timeout. JSON has no infinity, so that is stored as text."""
+
+
+class _Packed(str):
+    """A value as its JSON text, which takes as little as a twentieth of the memory."""
+
+    __slots__ = ()
+
+
+def _pack(value: Any) -> Any:
+    if not isinstance(value, dict | list):
+        return value
+    text = json.dumps(value, separators=(",", ":"))
+    return _Packed(text) if len(text) > _LONGEST_UNPACKED else value
+
+
+def _unpack(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, _Packed) else value
 
 
 class _RunOptions(Defaults):
     context: Json = None
     """Stored with the run, and handed to its tools, hooks and policy rules."""
-    timeout: PositiveFloat | None = None
+    timeout: Seconds | None = None
     """Seconds until the run ends with `DeadlineError`. It starts anew when the run is resumed."""
     token_budget: PositiveInt | None = None
     """The input and output tokens that the run may use in all."""
@@ -39,7 +80,14 @@ class _RunOptions(Defaults):
 class RunSettings(_RunOptions):
     """A prompt's own settings, as they are stored. What it leaves open is looked up when the run goes on."""
 
+    context: Annotated[Json, AfterValidator(_pack), PlainSerializer(_unpack)] = None
     output_schema: dict[str, Any] | None = None
+
+
+# Queued and waiting prompts keep their settings in memory, so a large context is unpacked only for its user.
+RunSettings.context = property(  # type: ignore[assignment]
+    lambda settings: _unpack(settings.__dict__["context"])
+)
 
 
 class PromptRequest(_RunOptions):
@@ -51,6 +99,25 @@ class PromptRequest(_RunOptions):
     """A repeat in the same conversation gives the first run, not a second."""
     output_type: Any = None
     """A pydantic model, another type that pydantic can validate, or a JSON Schema."""
+
+    @field_validator("output_type")
+    @classmethod
+    def _check_schema(cls, shape: Any) -> Any:
+        if isinstance(shape, dict):
+            check_json(shape)
+        return shape
+
+    @field_validator("request_options")
+    @classmethod
+    def _as_stored(cls, options: RequestOptions | None) -> RequestOptions | None:
+        """Keys that are numbers, as in `logit_bias`, become the text that they are sent as."""
+        if options is None:
+            return None
+        check_json(options.extra_body, exact=False)
+        body = to_jsonable_python(options.extra_body)
+        check_json(body)
+        check_json(options.temperature)
+        return options.model_copy(update={"extra_body": body})
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
@@ -65,7 +132,12 @@ class PromptRequest(_RunOptions):
         return UserMessage(content=(*text, *self.images))
 
     def _settings(self) -> RunSettings:
-        schema = None if self.output_type is None else schema_of(self.output_type)
+        try:
+            schema = None if self.output_type is None else schema_of(self.output_type)
+            check_json(schema, exact=False)  # A type's defaults and bounds may be infinite.
+        except (ValueError, RecursionError) as error:
+            cause = "it nests too deeply; flatten it" if isinstance(error, RecursionError) else error
+            raise InvalidInputError(f"Invalid output_type: {cause}.") from None
         return RunSettings(
             output_schema=schema, **{name: getattr(self, name) for name in _RunOptions.model_fields}
         )

@@ -4,9 +4,11 @@ import time
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_validator
+from pydantic_core import to_jsonable_python
 
-from _kit_core.errors import InvalidInputError, InvalidStateError
+from _kit_core.errors import InvalidStateError
+from _kit_core.json_values import check_json, is_stored, read_stored, unstorable
 from _kit_core.values import Value, describe_faults
 from agents_kit._values.conversations import CompactionResult, Place
 from agents_kit._values.decisions import Decision, Interaction
@@ -113,6 +115,13 @@ class Asked(_Record):
     by: str
     key: str | None = None
 
+    @field_validator("interaction")
+    @classmethod
+    def _check_schema(cls, interaction: Interaction, info: ValidationInfo) -> Interaction:
+        if not is_stored(info):
+            check_json(interaction.response_schema, exact=False)
+        return interaction
+
 
 class Decided(_Record):
     type: Literal["decided"] = "decided"
@@ -154,6 +163,16 @@ class Notified(_Record):
     kind: NoticeKind
     text: str
     data: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("data")
+    @classmethod
+    def _as_it_reads_back(cls, data: dict[str, Any], info: ValidationInfo) -> Any:
+        """A date, a tuple or a model becomes its JSON now, so that every reader sees the same."""
+        if is_stored(info):
+            return data
+        check_json(data)
+        check_json(plain := to_jsonable_python(data))
+        return plain
 
 
 class Queued(_Record):
@@ -219,6 +238,10 @@ Record = Annotated[
 ]
 
 
+_CHECKED_WHEN_MADE = frozenset({Replied, ToolStarted, ToolFinished})
+"""The records of a plain step, which is not slowed by reading them back."""
+
+
 class Placed(NamedTuple):
     """A record and where it is. Positions rise along any path, also from a parent into its fork."""
 
@@ -228,15 +251,19 @@ class Placed(NamedTuple):
 
 
 def encode_record(record: Record) -> bytes:
+    """Refuses a record that could not be read back, which would cost the whole conversation."""
     try:
-        return record.model_dump_json(exclude_none=True).encode()
+        data = record.model_dump_json(exclude_none=True).encode()
+        if type(record) not in _CHECKED_WHEN_MADE:
+            read_stored(_adapter(), data)
     except ValueError as error:
-        raise InvalidInputError(f"A value cannot be stored ({error}). Use only JSON values.") from error
+        raise unstorable(record, error) from None
+    return data
 
 
 def decode_record(conversation_id: str, position: int, data: bytes) -> Placed:
     try:
-        return Placed(conversation_id, position, _adapter().validate_json(data))
+        return Placed(conversation_id, position, read_stored(_adapter(), data))
     except ValidationError as error:
         raise damaged(conversation_id, position, f"cannot be read ({describe_faults(error):.200})") from None
 
