@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Coroutine
 from contextlib import suppress
 from typing import Any, Literal, Unpack, overload
 
+from _kit_core.deadlines import Deadline
 from _kit_core.errors import ClosedError, InvalidInputError, KitError, LimitError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._handles.base import ConversationHandle, request_of
@@ -20,6 +21,8 @@ from agents_kit.journal._records import Queued, Record, Withdrawn
 from storage_kit import Batch
 
 Prompt = str | PromptRequest
+_ABORT_DEADLINE = 5
+"""Seconds after which `abort` no longer waits for a silent store."""
 
 
 class Prompting(ConversationHandle):
@@ -117,9 +120,15 @@ class Prompting(ConversationHandle):
     async def abort(self) -> None:
         """End the unfinished run, in whichever process it is, and withdraw what is pending."""
         self._core.runs.decided.pop(self._journal, None)
-        if run := (await self._state()).open_run:
-            await self._core.runs.abort(self._journal, run.id)
-        await self._core.resources.close(self.id)
+        self._require_open()
+        try:
+            with Deadline(_ABORT_DEADLINE):
+                # A run of this process is stopped before the store is asked, which may not answer.
+                is_here = self.id in self._core.runs.active
+                if run := (is_here and self._journal.state.open_run) or (await self._state()).open_run:
+                    await self._core.runs.abort(self._journal, run.id)
+        finally:
+            await self._core.resources.close(self.id)
 
     async def steer(self, text: str) -> str:
         """Queue a message for after the current tools, before the next model call. Returns its id."""

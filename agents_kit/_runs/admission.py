@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from _kit_core.deadlines import Deadline
 from _kit_core.errors import (
     BusyError,
     IntegrationError,
@@ -131,6 +132,10 @@ class Admission:
 
     async def start(self, request: PromptRequest) -> None:
         """Start a run. A repeated key gives the first run, and takes it up if it rests."""
+        with Deadline(request.timeout or self.core.config.prompt_timeout):
+            await self._start(request)
+
+    async def _start(self, request: PromptRequest) -> None:
         self.output_type = request.output_type
         run_id = self.run_id = run_id_of(self.journal, request)
         self.keyed = request.idempotency_key is not None

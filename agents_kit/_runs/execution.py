@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from _kit_core.deadlines import Deadline
 from _kit_core.errors import (
     AbortedError,
     ClosedError,
@@ -73,6 +74,8 @@ class Execution:
         self._lease = self.state.lease
         self._overdue: DeadlineError | None = None
         self._driver: asyncio.Task[Any] | None = None
+        self._deadline = Deadline()
+        """Passes when the run is stopped, so that storing its end does not wait for a silent store."""
 
     @property
     def root(self) -> "Execution":
@@ -136,6 +139,7 @@ class Execution:
 
     def stop(self, error: KitError) -> None:
         """Stop at the next await. The first cause counts."""
+        self._deadline.expire()
         if self.error is None and not self.done.is_set():
             self.error = error
             if self._driver:
@@ -155,7 +159,9 @@ class Execution:
             await self._drive(slot)
         except (Exception, asyncio.CancelledError) as error:
             self.error = self.error or _as_kit_error(error)
-            with suppress(asyncio.CancelledError):
+            if isinstance(error, asyncio.CancelledError):
+                self._deadline.expire()
+            with suppress(asyncio.CancelledError), self._deadline:
                 await finish(self.core.runs.spawn(self._release(), f"end of {self.state.id}"))
         finally:
             if timer:

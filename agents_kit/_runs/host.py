@@ -13,14 +13,15 @@ from _kit_core.threads import Threads
 from agents_kit._ids import digest
 from agents_kit._runs.decisions import Consultant, new_interaction
 from agents_kit._runs.execution import Execution
-from agents_kit._schemas import MismatchError, conform, schema_of
+from agents_kit._schemas import schema_of
 from agents_kit._store import keys
-from agents_kit._values.decisions import Decision, Submit
+from agents_kit._values.decisions import Decision
 from agents_kit.events import ToolUpdate
 from agents_kit.journal._records import Asked, FileChanged, Notified, Record
 from agents_kit.journal._run_state import SUSPENDS, CallState
 from agents_kit.tools._context import NoticeKind, R, ToolContext
 from agents_kit.tools._invoke import Unwind
+from agents_kit.tools._questions import answer_of
 from agents_kit.tools._tool import ToolError
 from storage_kit import Batch
 
@@ -141,12 +142,7 @@ class CallHost:
         key = digest(str(self._questions_asked), question)
         fields = {"kind": "question", "title": question, "tool": call.name, "arguments": call.arguments}
         decision = (await self.interact({key: {**fields, "response_schema": schema_of(schema)}}))[key]
-        if not isinstance(decision, Submit):
-            raise ToolError(f"The user declined to answer: {question}")
-        try:
-            return conform(decision.content, schema)
-        except MismatchError as error:
-            raise ToolError(f"The user's answer to {question!r} was not accepted: {error}") from None
+        return answer_of(question, schema, decision)
 
     async def interact(self, wanted: Mapping[str, dict[str, Any]]) -> dict[str, Decision]:
         """The decisions on some interactions, by key. Until all are made, the tool unwinds to wait."""
