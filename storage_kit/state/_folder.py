@@ -11,6 +11,7 @@ from typing import Final
 
 from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, KitError, NotFoundError
 from _kit_core.text import first_line
+from storage_kit.state._forks import close_lock, open_for_locking
 
 SQLITE_FILE: Final = "state.sqlite3"
 LANCE_TABLE: Final = "state.lance"
@@ -63,19 +64,19 @@ def _is_litter(name: str) -> bool:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Exclude other connections. The lock is on the folder itself, and ends if the process dies."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def locked(path: Path, wait: float = LOCK_WAIT) -> Iterator[None]:
+    """Exclude other connections. The lock is on the folder or file itself, and ends if the process dies."""
+    descriptor = open_for_locking(path, os.O_RDONLY)
     try:
-        deadline = time.monotonic() + LOCK_WAIT
+        deadline = time.monotonic() + wait
         while not try_lock(descriptor, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
-                raise busy(str(folder))
+                raise busy(str(path))
             time.sleep(0.001)
         yield
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
-        os.close(descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that is just starting may share the descriptor.
+        close_lock(descriptor)
 
 
 def try_lock(descriptor: int, mode: int) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from storage_kit.state._folder import try_lock
+from storage_kit.state._forks import close_lock, open_for_locking
 from storage_kit.state._threads import Heartbeat
 
 _UNFINISHED_AGE = 3600
@@ -81,7 +82,7 @@ class FileHolds:
         if self._heartbeat:
             self._heartbeat.stop()
             shutil.rmtree(self._own, ignore_errors=True)
-            os.close(self._pulse)
+            close_lock(self._pulse)
 
     def _start(self) -> Heartbeat:
         self._sweep()
@@ -89,7 +90,7 @@ class FileHolds:
         self._own.mkdir(exist_ok=True)
         # The pulse gets its name once it is locked, so that no sweep takes it for a dead one.
         draft = self._own / "draft"
-        self._pulse = os.open(draft, os.O_CREAT | os.O_WRONLY, 0o666)
+        self._pulse = open_for_locking(draft, os.O_CREAT | os.O_WRONLY)
         fcntl.flock(self._pulse, fcntl.LOCK_EX)
         draft.replace(self._own / "pulse")
         return Heartbeat(self._beat)
@@ -116,5 +117,8 @@ def _file_name(owner: str) -> str:
 
 
 def _is_locked(pulse: Path) -> bool:
-    with pulse.open("rb") as file:
-        return not try_lock(file.fileno(), fcntl.LOCK_SH)
+    descriptor = open_for_locking(pulse, os.O_RDONLY)
+    try:
+        return not try_lock(descriptor, fcntl.LOCK_SH)
+    finally:
+        close_lock(descriptor)

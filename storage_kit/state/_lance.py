@@ -121,6 +121,12 @@ class LanceStateStore(StateStore):
                 with suppress(Exception):  # The commit has landed. A later one compacts instead.
                     self._compact()
 
+    def _wipe(self) -> None:
+        if self._folder and self._holds_deleted_text:
+            with self._exclusive():
+                self._catch_up()
+                self._compact()
+
     def _compact(self) -> None:
         """Replace the log by one commit that clears everything and puts the live rows."""
         with self._table_lock:
@@ -153,10 +159,7 @@ class LanceStateStore(StateStore):
 
     def _disconnect(self) -> None:
         try:
-            if self._folder and self._holds_deleted_text:
-                with self._exclusive():
-                    self._catch_up()
-                    self._compact()
+            self._wipe()
         finally:
             with self._table_lock:
                 self._table, self._view = None, View()

@@ -16,6 +16,14 @@ Row: TypeAlias = tuple[str, bytes, int, int]
 _ABOVE_ANY_KEY: Final = "\U0010ffff" * (MAX_KEY_BYTES // 4 + 1)
 
 
+class DamagedRecordError(InvalidStateError):
+    """One record cannot be read. It can still be deleted, by its `key`."""
+
+    def __init__(self, message: str, *, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 def check_format(version: int, place: str) -> None:
     if version > FORMAT_VERSION:
         raise UnsupportedError(
@@ -35,7 +43,7 @@ def seal(key: str, value: bytes, revision: int) -> Row:
 def unseal(row: Row, place: str) -> Entry:
     key, value, revision, _ = row
     if not isinstance(key, str) or not isinstance(value, bytes) or seal(key, value, revision) != row:
-        raise damaged(place, f"the record {key!r} fails its checksum")
+        raise DamagedRecordError(str(damaged(place, f"the record {key!r} fails its checksum")), key=key)
     return Entry(key, value, revision)
 
 

@@ -4,13 +4,14 @@ import errno
 import os
 import sqlite3
 from collections.abc import Generator, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Final
 
 from _kit_core.errors import InvalidConfigError, KitError
 from storage_kit.state._folder import LOCK_WAIT, SQLITE_FILE, busy, claim_folder, disk_fault, locked, sync
+from storage_kit.state._forks import Connection
 from storage_kit.state._protocol import Entry
 from storage_kit.state._rows import FORMAT_VERSION, Row, check_format, damaged, seal
 
@@ -28,12 +29,15 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+# On macOS only a full sync gets past the drive's cache. Checkpoints are made in `_sqlite_log`.
 _SETTINGS: Final = """
 PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA checkpoint_fullfsync = ON;
 PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA cell_size_check = ON;
-PRAGMA wal_autocheckpoint = 100;
+PRAGMA wal_autocheckpoint = 0;
 PRAGMA journal_size_limit = 1048576;
 """
 SELECT_ROWS: Final = """
@@ -42,25 +46,26 @@ FROM entries
 """
 
 
-def connect(file: Path) -> sqlite3.Connection:
+def connect(file: Path, *, alone: bool = False) -> sqlite3.Connection:
+    """A connection that is `alone` shuts others out, and so needs no disk space to share the log's index."""
     # SQLite cannot make a log in a read-only folder. If none was left, the file alone is the whole store.
     frozen = not os.access(file.parent, os.W_OK) and file.exists() and not Path(f"{file}-wal").exists()
     uri = file.as_uri() + ("?mode=ro&immutable=1" if frozen else "")
     connection = sqlite3.connect(
-        uri, uri=True, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False
+        uri, uri=True, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=Connection
     )
     try:
-        connection.executescript(_SETTINGS)
+        connection.executescript(("PRAGMA locking_mode = EXCLUSIVE;" if alone else "") + _SETTINGS)
     except sqlite3.Error:
         connection.close()
         raise
     return connection
 
 
-def open_store(folder: Path) -> sqlite3.Connection:
+def open_store(folder: Path, *, alone: bool = False) -> sqlite3.Connection:
     """Connect to the folder's store after checking its format, or making it if there is none."""
     with locked(folder):
-        connection = connect(folder / SQLITE_FILE)
+        connection = connect(folder / SQLITE_FILE, alone=alone)
         try:
             _prepare(connection, folder)
         except BaseException:
@@ -116,6 +121,18 @@ def write_copy(path: Path | str, entries: Generator[Entry, None, None]) -> None:
             draft.unlink()
 
 
+def lacks_space(error: Exception) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0)
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+def _is_full(folder: str) -> bool:
+    with suppress(OSError):
+        disk = os.statvfs(folder)
+        return bool(disk.f_blocks and not disk.f_bavail) or bool(disk.f_files and not disk.f_favail)
+    return False
+
+
 def explain(error: Exception, place: str) -> KitError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
@@ -124,8 +141,10 @@ def explain(error: Exception, place: str) -> KitError:
         return damaged(place, "a key is not valid text")
     if code == sqlite3.SQLITE_BUSY:
         return busy(place)
-    if code == sqlite3.SQLITE_FULL:
+    if lacks_space(error):
         return disk_fault(place, errno.ENOSPC, error)
     if code == sqlite3.SQLITE_READONLY or (code == sqlite3.SQLITE_CANTOPEN and not os.access(place, os.W_OK)):
         return disk_fault(place, errno.EROFS, error)
+    if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR) and _is_full(place):
+        return disk_fault(place, errno.ENOSPC, error)
     return disk_fault(place, getattr(error, "errno", None), error)

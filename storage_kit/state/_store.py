@@ -23,6 +23,7 @@ from storage_kit.state._config import (
     StateStoreConfig,
 )
 from storage_kit.state._folder import disk_fault, require_store
+from storage_kit.state._forks import SPAWN_INSTEAD
 from storage_kit.state._holds import Holds
 from storage_kit.state._protocol import Batch, Entry
 from storage_kit.state._rows import Changes, Row, key_range, unseal
@@ -42,7 +43,7 @@ class StateStore(ABC):
         self._place = place
         self._folder = folder
         self._holds = holds
-        self._writer = Workers("state-writer", self._serve_commits, group_size=512)
+        self._writer = Workers("state-writer", self._serve_writes, group_size=512)
         self._readers = Workers("state-reader", self._serve_calls, group_size=32 // readers, count=readers)
         self._applying = threading.Lock()
         """Held from when the writer picks the batches to apply until their outcome is final."""
@@ -115,6 +116,11 @@ class StateStore(ABC):
         self._check_open()
         return time.time()
 
+    async def wipe(self) -> None:
+        """Remove from the store's files what this connection has deleted, or raise what prevents that."""
+        self._check_open()
+        await self._writer.submit(None)
+
     async def backup(self, folder: Path | str) -> None:
         """Copy the state, as of one moment, into a new or empty folder, as a SQLite store."""
         from storage_kit.state._sqlite_file import write_copy
@@ -169,11 +175,14 @@ class StateStore(ABC):
     def _explain(self, error: Exception) -> KitError:
         """Turn an error of the engine into one of ours."""
 
+    def _wipe(self) -> None:  # noqa: B027 (a server's files are not ours to wipe)
+        """Remove what is left of deleted rows."""
+
     def _check_open(self) -> None:
         if self._closing is not None:
             raise ClosedError(f"The store at {self._place} is closed. Connect again.")
         if self._pid != os.getpid():  # A forked child has none of the threads.
-            raise ClosedError(f"The store at {self._place} was opened before a fork. Connect after forking.")
+            raise ClosedError(f"The store at {self._place} was opened before a fork. {SPAWN_INSTEAD}")
 
     def _call(self, work: Callable[[], T]) -> asyncio.Future[T]:
         self._check_open()
@@ -195,6 +204,17 @@ class StateStore(ABC):
                 job.outcome = job.request()
             except Exception as error:
                 job.outcome = self._typed(error)
+
+    def _serve_writes(self, jobs: list[Job[Any]]) -> None:
+        """A job without a batch asks for a wipe, and one wipe serves all who wait together."""
+        if commits := [job for job in jobs if job.request is not None]:
+            self._serve_commits(commits)
+        if wipes := [job for job in jobs if job.request is None]:
+            try:
+                self._wipe()
+            except Exception as error:
+                for job in wipes:
+                    job.outcome = self._typed(error)
 
     def _serve_commits(self, jobs: list[Job[Batch]]) -> None:
         deciding = False

@@ -1,0 +1,74 @@
+"""The pages of a SQLite file and of its log, as sqlite.org/fileformat2.html lays them out.
+
+When SQLite moves rows between pages it leaves their bytes in the unallocated middle of a page, where
+`secure_delete` never reaches. SQL can only clear that by rewriting the whole file.
+"""
+
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_LOG_HEADER, _FRAME_HEADER = 32, 24
+_TREE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
+"""The size of a b-tree page's header, by its first byte."""
+_MAX_PAGES = 1 << 25
+"""Other pages start with a page number, whose first byte is then below those of b-tree pages."""
+_PAGES_PER_READ = 256
+
+
+def pages_in_log(log: Path) -> set[int]:
+    """The numbers of the pages that a log has frames of, including stale frames."""
+    pages: set[int] = set()
+    with log.open("rb") as file:
+        frame_size = _FRAME_HEADER + int.from_bytes(file.read(_LOG_HEADER)[8:12])
+        while frames := file.read(frame_size * _PAGES_PER_READ):
+            pages.update(int.from_bytes(frames[at : at + 4]) for at in range(0, len(frames), frame_size))
+    return pages
+
+
+class Pages:
+    """A database file that is fully checkpointed, and that nobody else writes meanwhile."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        header = os.pread(descriptor, 100, 0)
+        size = int.from_bytes(header[16:18])
+        self._size = 65536 if size == 1 else size
+        self._count = os.fstat(descriptor).st_size // self._size
+        has_pointer_maps = any(header[52:56])
+        self.recognisable = self._count < _MAX_PAGES and not has_pointer_maps
+        """Whether a page's first byte tells its kind."""
+
+    def scrub(self, numbers: Iterable[int] | None) -> None:
+        """Zero the unallocated space of these pages, or of all. SQLite gives those bytes no meaning."""
+        wanted = range(self._count + 1) if numbers is None else sorted(numbers)
+        # The first page has only the schema.
+        for first, count in _spans(number for number in wanted if 1 < number <= self._count):
+            offset = (first - 1) * self._size
+            data = os.pread(self._descriptor, count * self._size, offset)
+            for page in range(0, len(data), self._size):
+                start, end = self._unallocated(data, page)
+                if data[start:end] != (zeros := bytes(end - start)):
+                    os.pwrite(self._descriptor, zeros, offset + start)
+
+    def _unallocated(self, data: bytes, page: int) -> tuple[int, int]:
+        """From the end of the cell pointers to the first cell."""
+        if header := _TREE_HEADERS.get(data[page]):
+            cells, content = struct.unpack_from(">HH", data, page + 3)
+            start, end = header + 2 * cells, content or 65536
+            if start <= end <= self._size:
+                return page + start, page + end
+        return page, page
+
+
+def _spans(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Rising numbers as runs, each a first number and a count."""
+    first = count = 0
+    for number in numbers:
+        if count and (number != first + count or count == _PAGES_PER_READ):
+            yield first, count
+            count = 0
+        first, count = first if count else number, count + 1
+    if count:
+        yield first, count
