@@ -6,6 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
+from _kit_core.deadlines import Deadline
 from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.tasks import finish
 from agents_kit._agent_storage import AgentStorage
@@ -19,6 +20,9 @@ from agents_kit.tools._catalog import ToolSource, flatten, list_tools
 from agents_kit.tools._tool import Tool, ToolsetBackend
 from providers_kit import Embedder, ProviderBackend
 from storage_kit import DatabaseBackend
+
+_SHORTEST_OPENING = 5.0
+"""Seconds that the store gets to open the agent, however short `lifecycle_timeout` is."""
 
 logger = logging.getLogger("agents_kit")
 
@@ -100,8 +104,10 @@ class AgentBuilder:
 
             self.with_embedder(OnnxEmbedder())
         await list_tools(self._tools)
+        with Deadline(max(self._config.lifecycle_timeout, _SHORTEST_OPENING)):
+            id = await self._identify()  # Last, so that a failed build stores no agent.
         return Core(
-            id=await self._identify(),  # Last, so that a failed build stores no agent.
+            id=id,
             config=self._config,
             store=self._storage._store,
             runtime=runtime,

@@ -17,6 +17,7 @@ from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.documents import Stored, load_conversation
 from agents_kit._store.erasing import Trash
 from agents_kit._store.journal import Journal
+from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
@@ -47,7 +48,8 @@ class Core:
     ) -> None:
         self.id = id
         self.config = config
-        self.store = store
+        self.lifecycle = Lifecycle()
+        self.store = WatchedStore(store, config.store_timeout, self.lifecycle.deadline)
         self.runtime = runtime
         self.tools = tools
         self.owner = new_id("owner")
@@ -55,13 +57,12 @@ class Core:
         folders = (getattr(backend, "folder", None) for backend in (store, database))
         self.private_paths: tuple[Path, ...] = tuple(folder for folder in folders if folder)
         self.knowledge = KnowledgeBase(
-            store=store,
+            store=self.store,
             database=database,
             embedder=embedder,
             owner=self.owner,
             private_paths=self.private_paths,
         )
-        self.lifecycle = Lifecycle()
         self.threads = Threads()
         self.observers = Observers(config.observers, self.threads)
         self.resources = Resources()
@@ -91,7 +92,7 @@ class Core:
     async def hold(self) -> None:
         """Show other processes that this agent is alive, from its first work on."""
         if not self._holding:
-            async with self._hold_lock:
+            async with self.store.behind(self._hold_lock):
                 if not self._holding:
                     await self.store.hold(self.owner, ttl=self.config.lease_timeout)
                     self._holding = True

@@ -54,6 +54,7 @@ class Settings(TypedDict, total=False):
     queue_limit: int
     prompt_timeout: float | None
     lease_timeout: float
+    store_timeout: float
     max_recoveries: int
     repair: RepairConfig
     policy: Sequence[Rule]

@@ -7,7 +7,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -54,10 +54,14 @@ class StateStore(ABC):
     @staticmethod
     async def connect(config: StateStoreConfig, *, create: bool = True) -> "StateStore":
         """Open the store that `config` names. A new one is made first, or is a `NotFoundError`."""
-        opening = asyncio.create_task(in_thread(partial(_open, config, create)))
+        given_up = threading.Event()
+        opening = asyncio.create_task(in_thread(partial(_open, config, create, given_up)))
         try:
-            return await finish(opening)
+            return await asyncio.shield(opening)
         except asyncio.CancelledError:
+            given_up.set()
+            with suppress(asyncio.CancelledError):
+                await finish(asyncio.wait([opening]))
             if not opening.cancelled() and opening.exception() is None:
                 await opening.result().close()
             raise
@@ -256,7 +260,7 @@ class StateStore(ABC):
             raise self._typed(error) from error
 
 
-def _open(config: StateStoreConfig, create: bool) -> StateStore:
+def _open(config: StateStoreConfig, create: bool, given_up: threading.Event) -> StateStore:
     """Import only the store that is asked for: the others are slow to load, or not installed."""
     if not create and (path := getattr(config, "path", None)):
         require_store(path)
@@ -272,7 +276,7 @@ def _open(config: StateStoreConfig, create: bool) -> StateStore:
         with needs_extra("postgres", "A PostgreSQL store"):
             from storage_kit.state._postgres import PostgresStateStore
 
-        return PostgresStateStore(config.url, create=create)
+        return PostgresStateStore(config.url, create=create, given_up=given_up)
     raise InvalidConfigError(
         f"A {type(config).__name__} does not name a store. Pass a SqliteStateStoreConfig, "
         "LanceStateStoreConfig or PostgresStateStoreConfig."
