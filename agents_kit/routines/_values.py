@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, PositiveFloat
+from pydantic import AfterValidator, Field
 
 from _kit_core.values import Positional, Value
+from agents_kit._values.prompts import Seconds
 from agents_kit._values.runs import RunStatus
 from agents_kit._values.workspaces import Name, checked_text
 from agents_kit.routines._triggers import Trigger
@@ -17,7 +18,7 @@ class Prompt(Positional):
     """Queue a prompt in the routine's conversation. `timeout` is the deadline of its run."""
 
     text: _Text = Field(kw_only=False)
-    timeout: PositiveFloat | None = None
+    timeout: Seconds | None = None
     type: Literal["prompt"] = Field(default="prompt", repr=False)
 
 
@@ -34,7 +35,7 @@ class Heartbeat(Positional):
     checklist: _Text | None = Field(default=None, kw_only=False)
     path: Name = "HEARTBEAT.md"
     """The workspace file that is read each time, unless `checklist` is given."""
-    timeout: PositiveFloat | None = None
+    timeout: Seconds | None = None
     type: Literal["heartbeat"] = Field(default="heartbeat", repr=False)
 
 
