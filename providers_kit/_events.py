@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from providers_kit._messages import AssistantMessage
+from providers_kit._messages import AssistantMessage, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,8 @@ class Retrying:
     delay: float
     reason: str
     fallback: str | None = None
+    usage: Usage | None = None
+    """What the attempt cost, if it gave a whole reply that could not be used."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,8 @@ class ModelInfo(Value):
     supports_tools: bool | None = None
     supports_thinking: bool | None = None
     supports_images: bool | None = None
+    caches_prompts: bool | None = None
+    """Whether a change to the start of a conversation costs its prompt cache, or its earlier thinking."""
 
 
 @runtime_checkable

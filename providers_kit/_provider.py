@@ -22,8 +22,7 @@ from providers_kit._request import ModelRequest
 from providers_kit._routing import ByVendor, OneServer
 from providers_kit.transport._faults import TransientError
 from providers_kit.transport._pool import Pool
-from providers_kit.transport._retry import delay_after, with_retries
-from providers_kit.wire._adapter import SHAPE_ERRORS
+from providers_kit.transport._retry import delay_after
 
 _WORTH_A_FALLBACK = (IntegrationError, ProtocolError, NotFoundError, UnsupportedError, InvalidConfigError)
 
@@ -56,18 +55,16 @@ class Provider:
         attempt = 1
         while True:
             self._pool.check_open()
-            adapter = None
             try:
-                adapter, model = await self._routes.find(request.model)
-                async with aclosing(adapter.attempt(replace(request, model=model))) as events:
+                server, model = await self._routes.find(request.model)
+                async with aclosing(server.attempt(replace(request, model=model))) as events:
                     async for event in events:
                         yield event
                 return
             except _WORTH_A_FALLBACK as error:
-                if adapter and attempt == 1 and adapter.adapt_to(error, model, request.thinking):
-                    retry = Retrying(attempt, 0, str(error))
-                elif isinstance(error, TransientError) and attempt <= self._pool.config.max_retries:
-                    retry = Retrying(attempt, delay_after(attempt, error, self._pool.config), error.cause)
+                if isinstance(error, TransientError) and attempt <= self._pool.config.max_retries:
+                    delay = delay_after(attempt, error, self._pool.config)
+                    retry = Retrying(attempt, delay, error.cause, usage=error.usage)
                 elif fallbacks:
                     # The window that was planned for belongs to the model that failed.
                     request = replace(request, model=fallbacks.pop(0), context_window=None)
@@ -83,17 +80,13 @@ class Provider:
     async def model_info(self, model: str) -> ModelInfo:
         """What is known about a model. A server that is down or lacks it is reported by `stream`."""
         self._pool.check_open()
-        adapter, name = await self._routes.find(model)
-        return (await adapter.model_info(name)).model_copy(update={"selector": model})
+        server, name = await self._routes.find(model)
+        return (await server.model_info(name)).model_copy(update={"selector": model})
 
     async def list_models(self) -> list[ModelInfo]:
         self._pool.check_open()
-        adapter, prefix = await self._routes.listed()
-        try:
-            models = await with_retries(adapter.list_models, self._pool.config)
-        except SHAPE_ERRORS:
-            raise ProtocolError(str(adapter.endpoint.nonsense("it is not a list of models"))) from None
-        models.sort(key=lambda info: info.selector)
+        server, prefix = await self._routes.listed()
+        models = sorted(await server.list_models(), key=lambda info: info.selector)
         return [info.model_copy(update={"selector": prefix + info.selector}) for info in models]
 
     def secrets(self) -> frozenset[str]:

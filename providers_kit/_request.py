@@ -11,6 +11,9 @@ from providers_kit._messages import Message
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+MAX_REPLY_CHARACTERS = 4_000_000
+"""Of text, thinking and arguments together. That is several times what any model can write in one reply."""
+
 
 class ToolSpec(Value):
     """A tool as a model sees it. `parameters` is a JSON Schema of an object."""

@@ -20,6 +20,7 @@ _MIN_SPLIT_CHARACTERS = 64  # A server that refuses less than this is not refusi
 class _RemoteEmbedder(ABC):
     _vendor: ClassVar[str]
     _path: ClassVar[str]
+    _fields: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class _RemoteEmbedder(ABC):
         return [[value / length for value in total]]
 
     async def _request(self, texts: list[str]) -> list[list[float]]:
-        body = {"model": self._model, "input": texts}
+        body = {"model": self._model, "input": texts, **self._fields}
         answer = await with_retries(
             partial(self._endpoint.json, self._path, body, model=self._model), self._pool.config
         )
@@ -105,6 +106,7 @@ class OllamaEmbedder(_RemoteEmbedder):
 
     _vendor = "ollama"
     _path = "/api/embed"
+    _fields: ClassVar = {"truncate": False}  # Otherwise it embeds only the start of a long text, in silence.
 
     def _vectors_in(self, answer: Any) -> list[Any]:
         return list(answer["embeddings"])

@@ -1,4 +1,4 @@
-"""Requests to one server. Every failure leaves here as a `KitError` with no credential in it."""
+"""Requests to one server, and its failures as errors with no credential in them."""
 
 import asyncio
 import errno
@@ -10,7 +10,7 @@ from io import BytesIO
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, ProtocolError
+from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, LimitError, ProtocolError
 from _kit_core.text import well_formed
 from providers_kit._config import AnthropicConfig, OllamaConfig, ServerConfig
 from providers_kit._json import dumps, loads
@@ -24,6 +24,7 @@ from providers_kit.transport._retry import retry_after
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
+MAX_BODY_BYTES = 256 * 1024 * 1024
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _MAX_ERROR_BYTES = 64 * 1024
 _MAX_QUOTE = 400
@@ -52,15 +53,18 @@ class Endpoint:
             path = path.removesuffix("/api").removesuffix("/v1")
         self.url = url._replace(netloc=url.netloc.rpartition("@")[2], path=path)
         self._root = f"{url.scheme}://{self.url.netloc}{path}"
+        self.is_local = url.hostname in _LOOPBACK
+        usual = urlsplit(type(config).model_fields["base_url"].default)
+        self.is_vendors_own = usual.hostname == url.hostname and not self._is_ollama
         vendor = VENDORS.get(config.name)
         self._key_setting = f"{vendor.key_variables[0]} (or api_key)" if vendor else "api_key"
         self._url_setting = f"{vendor.url_variables[0]} (or base_url)" if vendor else "base_url"
 
     @asynccontextmanager
     async def open(
-        self, path: str, body: bytes | None, *, model: str, options: RequestOptions
+        self, path: str, body: bytes | None, options: RequestOptions
     ) -> "AsyncIterator[ClientResponse]":
-        """POST the body, or GET without one. Faults in the block are converted too."""
+        """POST the body, or GET without one. A `ReportedError` is the caller's to `explain`."""
         await self.pool.session()
         import aiohttp
 
@@ -72,8 +76,6 @@ class Endpoint:
                 raise await _reported(response)
             yield response
             await _drain(response)
-        except ReportedError as error:
-            raise self._refusal(error, model, options) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             self.pool.check_open()
             # The cause is dropped, since its repr holds the request's headers.
@@ -87,10 +89,17 @@ class Endpoint:
         self, path: str, body: Any = None, *, model: str = "", timeout: float | None = None
     ) -> Any:
         data = None if body is None else dumps(body)
-        async with self.open(path, data, model=model, options=RequestOptions(timeout=timeout)) as response:
-            content = await response.read()
+        options, content = RequestOptions(timeout=timeout), bytearray()
         try:
-            return loads(content)
+            async with self.open(path, data, options) as response:
+                while chunk := await response.content.readany():
+                    content += chunk
+                    if len(content) > MAX_BODY_BYTES:
+                        raise self.endless(f"{MAX_BODY_BYTES >> 20} MiB")
+        except ReportedError as error:
+            raise self.explain(error, model, options) from None
+        try:
+            return loads(bytes(content))
         except ValueError:
             raise self.nonsense("the body is not JSON") from None
 
@@ -99,17 +108,22 @@ class Endpoint:
         cause = f"{self._subject()} sent a broken reply: {what}"
         return TransientError(cause, f"Check that {self._url_setting} names this API.", final=ProtocolError)
 
+    def endless(self, limit: str) -> LimitError:
+        return LimitError(
+            f"{self._subject()} sent a reply of more than {limit}, which was cut off. "
+            "Set max_output_tokens, or use another model."
+        )
+
     @cached_property
     def _proxy(self) -> str | None:
         # Like Ollama's own client, never look for this machine's Ollama through a proxy.
-        return None if self._is_ollama and self.url.hostname in _LOOPBACK else self.pool.proxy_for(self.url)
+        return None if self._is_ollama and self.is_local else self.pool.proxy_for(self.url)
 
     @cached_property
     def _lacks_key(self) -> bool:
         """Whether this is the vendor's own service, which would refuse the request after receiving it."""
         config = self.config
-        hosted = urlsplit(type(config).model_fields["base_url"].default).hostname == self.url.hostname
-        return hosted and not (self._is_ollama or config.api_key or config.token_source or config.headers)
+        return self.is_vendors_own and not (config.api_key or config.token_source or config.headers)
 
     async def _send_authorized(
         self, path: str, body: bytes | None, options: RequestOptions
@@ -170,7 +184,7 @@ class Endpoint:
         line = " ".join(self.credentials.redact(text, options.headers).split())
         return "".join(filter(str.isprintable, well_formed(line[:_MAX_QUOTE]))).rstrip(".")
 
-    def _refusal(self, error: ReportedError, model: str, options: RequestOptions) -> KitError:
+    def explain(self, error: ReportedError, model: str, options: RequestOptions) -> KitError:
         verb = "failed in mid-reply" if error.in_stream else f"answered {error.status}"
         about = f" for the model {model!r}" if model else ""
         check = f"Check the model's name and {self._url_setting}."
@@ -193,12 +207,11 @@ class Endpoint:
             refused = error.errno == errno.ECONNREFUSED
             reason = "connection refused" if refused else error.strerror or "no answer"
             start = "Start it with `ollama serve`" if self._is_ollama else "Check that it is running"
-            is_local = self.url.hostname in _LOOPBACK
             return TransientError(
                 f"Cannot connect to {subject}: {self._quote(reason, options)}",
                 f"{start}, or correct {self._url_setting}.",
                 # Nothing is listening on this machine, and a long backoff would only delay saying so.
-                wait=min(_REFUSED_WAIT, self.pool.config.retry_delay) if is_local else None,
+                wait=min(_REFUSED_WAIT, self.pool.config.retry_delay) if self.is_local else None,
             )
         if isinstance(error, aiohttp.SocketTimeoutError):
             cause = f"{subject} stalled for {self.pool.config.stall_timeout:g} s"
@@ -238,7 +251,8 @@ async def _reported(response: "ClientResponse") -> ReportedError:
         body = loads(content)
     except ValueError:
         body = content.decode(errors="replace")
-    return ReportedError(body, response.status, retry_after(response.headers))
+    advice = {"true": True, "false": False}.get(response.headers.get("x-should-retry", ""))
+    return ReportedError(body, response.status, retry_after(response.headers), should_retry=advice)
 
 
 async def _drain(response: "ClientResponse") -> None:

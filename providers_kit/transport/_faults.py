@@ -11,6 +11,7 @@ from _kit_core.errors import (
     NotFoundError,
     UnsupportedError,
 )
+from providers_kit._messages import Usage
 
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits|funds)|exceeded your current quota|credit balance"
@@ -28,6 +29,7 @@ _OVERFLOW = (
 _WINDOW = (
     r"maximum (?:context|prompt|model) length (?:is|of) \(?(\d+)|> (\d+) maximum|\d+ \+ \d+ > (\d+)"
     r"|tokens allowed \((\d+)|n_ctx\W+(\d+)|context (?:size|length|window) (?:\(|of (?:only )?)(\d+)"
+    r"|configured limit of (\d+)"
 )
 _UNSUPPORTED = {
     r"n[o']t support (tools|function)|tool (use|calling) is not supported|enable-auto-tool-choice": (
@@ -39,13 +41,16 @@ _UNSUPPORTED = {
 }
 _STATUS_OF_KIND = {
     "invalid_request_error": 400,
-    "invalid_prompt": 400,
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
 }
+# The codes of requests that would fail again, such as `bio_policy`, `invalid_prompt` and `image_too_large`.
+_FINAL_CODE = r"policy|violation|content_filter|image|^invalid_|^unsupported_|_mismatch$"
+# Local servers answer 500 to some requests that they can never take.
+_MISFILED = r"image input is not supported|image: unknown format|failed to (decode|load) image|must alternate"
 
 
 class TransientError(IntegrationError):
@@ -58,10 +63,12 @@ class TransientError(IntegrationError):
         *,
         wait: float | None = None,
         final: type[KitError] = IntegrationError,
+        usage: Usage | None = None,
     ) -> None:
         super().__init__(f"{cause}. {remedy}")
         self.cause = cause
         self.wait = wait
+        self.usage = usage
         self._final = final
 
     def after(self, attempts: int) -> KitError:
@@ -72,16 +79,35 @@ class TransientError(IntegrationError):
 class ReportedError(Exception):
     """A failure as the server put it, in an error response or, with no status, inside a stream."""
 
-    def __init__(self, body: Any, status: int | None = None, wait: float | None = None) -> None:
+    def __init__(
+        self,
+        body: Any,
+        status: int | None = None,
+        wait: float | None = None,
+        *,
+        should_retry: bool | None = None,
+    ) -> None:
         super().__init__()
         self.body = body
         self.status = status or _implied_status(body)
+        if self.status == 500 and re.search(_MISFILED, self.words.lower()):
+            self.status = 400
         self.in_stream = status is None
-        self.wait = wait
+        self.wait = _retry_delay(body) if wait is None else wait
+        self._should_retry = should_retry
 
     @property
     def words(self) -> str:
         return _message(self.body)
+
+    @property
+    def details(self) -> str:
+        """The words, with the fields that name the cause and what a gateway quotes from behind it."""
+        error = _error_object(self.body)
+        quoted = error["metadata"].get("raw") if isinstance(error.get("metadata"), dict) else None
+        return " ".join(str(it) for it in (self.words, error.get("param"), error.get("code"), quoted) if it)[
+            :4000
+        ]
 
     def classify(self, cause: str, *, key_remedy: str, missing_remedy: str) -> KitError:
         """The typed error for this failure. `cause` already quotes the server, without credentials."""
@@ -98,8 +124,11 @@ class ReportedError(Exception):
         for pattern, remedy in _UNSUPPORTED.items():
             if re.search(pattern, text):
                 return UnsupportedError(f"{cause}. {remedy}")
-        if status in (408, 409, 429) or status >= 500:
+        passing = status in (408, 409, 429) or status >= 500
+        if self._should_retry or (passing and self._should_retry is None):
             return TransientError(cause, wait=self.wait)
+        if passing:
+            return IntegrationError(f"{cause}. The server says that the same request would fail again.")
         if status == 404 or re.search(r"model_not_found|model not (exist|found)", text):
             return NotFoundError(f"{cause}. {missing_remedy}")
         if status < 400:
@@ -117,13 +146,25 @@ def _message(body: Any) -> str:
     return str(body)
 
 
+def _error_object(body: Any) -> dict[str, Any]:
+    body = body[0] if isinstance(body, list) and body else body
+    error = body.get("error") if isinstance(body, dict) else None
+    return error if isinstance(error, dict) else body if isinstance(body, dict) else {}
+
+
+def _retry_delay(body: Any) -> float | None:
+    """The wait in Google's `RetryInfo`, which comes in the body and not as a header."""
+    found = re.search(r"retry_?[dD]elay\W+(\d{1,9}(?:\.\d+)?)s", str(_error_object(body).get("details")))
+    return float(found[1]) if found else None
+
+
 def _implied_status(body: Any) -> int:
     """The status that an error inside a stream would have had. One of unknown kind is the server's fault."""
-    error = body.get("error", body) if isinstance(body, dict) else None
-    for key in ("code", "status", "type"):
-        value = error.get(key) if isinstance(error, dict) else None
+    for value in map(_error_object(body).get, ("code", "status", "type")):
         if isinstance(value, int) and 400 <= value < 600:
             return value
         if isinstance(value, str) and value in _STATUS_OF_KIND:
             return _STATUS_OF_KIND[value]
+        if isinstance(value, str) and re.search(_FINAL_CODE, value):
+            return 400
     return 500

@@ -1,24 +1,25 @@
 """One attempt at a model call, in any wire format."""
 
+import asyncio
 import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar, get_args
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from _kit_core.errors import InvalidInputError, KitError
+from _kit_core.errors import ClosedError, InvalidInputError, KitError
 from providers_kit._events import Completed, StreamEvent
 from providers_kit._json import dumps, loads, merged
 from providers_kit._memo import Memo
 from providers_kit._messages import AssistantMessage, Message
 from providers_kit._protocol import ModelInfo
-from providers_kit._request import ModelRequest, RequestOptions, ThinkingLevel, ToolSpec
-from providers_kit.transport._endpoint import Endpoint, run_hook
+from providers_kit._request import MAX_REPLY_CHARACTERS, ModelRequest, RequestOptions, ToolSpec
+from providers_kit.models._profile import Lack, Profile, Report
+from providers_kit.transport._endpoint import MAX_BODY_BYTES, Endpoint, run_hook
 from providers_kit.transport._frames import FrameDecoder
-from providers_kit.wire._reply import Reader
+from providers_kit.wire._reply import Reader, count
 
 Encoded = TypeVar("Encoded")
 Payload = dict[str, Any]
@@ -27,19 +28,32 @@ Payload = dict[str, Any]
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, InvalidInputError)
 """What reading JSON of an unexpected shape raises."""
 
-_LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
+_DESCRIBE_SECONDS = 5
+_WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
+_MAX_PARTS = 4096
+_MEASURE_EVERY = 1024 * 1024
 _UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+class Prepared(NamedTuple):
+    payload: Payload
+    reader: Reader
+    options: RequestOptions | None = None
+    """The request's options, if the format adds a header to them."""
 
 
 class Adapter(ABC, Generic[Encoded]):
     """A wire format. Each message and tool is encoded once, and a request joins the bytes."""
 
     path: ClassVar[str]
+    lacks: ClassVar[tuple[Lack, ...]] = ()
+    """What no model takes in this format."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.name = endpoint.config.name
-        self._nearest_levels: dict[tuple[str, ThinkingLevel | None], ThinkingLevel] = {}
+        self._listed: dict[str, Report] | None = None
+        self._listing = asyncio.Lock()
         self._messages: dict[str, Memo[Message, Encoded]] = {}
         self._tools: Memo[ToolSpec, bytes] = Memo(lambda tool: dumps(self.encode_tool(tool)))
 
@@ -51,34 +65,48 @@ class Adapter(ABC, Generic[Encoded]):
     def encode_tool(self, tool: ToolSpec) -> dict[str, Any]: ...
 
     @abstractmethod
-    async def prepare(self, request: ModelRequest) -> tuple[Payload, Reader]:
-        """The body to send, and the reader of its reply."""
+    async def prepare(self, request: ModelRequest, profile: Profile) -> Prepared:
+        """What to send, for a request that already fits the profile in all that is common to the formats."""
 
-    async def model_info(self, model: str) -> ModelInfo:
-        return ModelInfo(selector=model)
+    @property
+    def listing_tells(self) -> bool:
+        """Whether the list of models is worth a request before the first reply.
 
-    async def list_models(self) -> list[ModelInfo]:
+        The hosted vendors' lists hold only names, and a server on this machine names its window on overflow.
+        """
+        return not (self.endpoint.is_vendors_own or self.endpoint.is_local)
+
+    async def describe(self, model: str) -> Report | None:
+        """What the server says about a model. It is asked once, and its faults are left to the model call."""
+        if self._listed is None:
+            async with self._listing:
+                if self._listed is None:
+                    self._listed = await self._reports_by_name() if self.listing_tells else {}
+        return self._listed.get(model)
+
+    async def list_models(self) -> list[Report]:
         listing = await self.endpoint.json("/models")
         return [
-            ModelInfo(
-                selector=entry["id"].removeprefix("models/"),
-                display_name=entry.get("display_name"),
-                context_window=entry.get("max_model_len") or entry.get("context_length"),
+            Report(
+                ModelInfo(
+                    selector=entry["id"].removeprefix("models/"),
+                    display_name=entry.get("display_name"),
+                    context_window=next(filter(None, (count(entry, key) for key in _WINDOW_FIELDS)), None),
+                )
             )
             for entry in (listing if isinstance(listing, list) else listing["data"] or ())
         ]
 
-    def adapt_to(self, refusal: KitError, model: str, thinking: ThinkingLevel | None) -> bool:
-        """Whether this refusal taught the adapter to ask in a way that the server takes."""
-        # Which thinking levels a model has differs from one release to the next, but refusals list them.
-        listed = re.search(r"supported (?:values|levels)(.*)", str(refusal).lower())
-        words = set(re.findall(r"[a-z]+", listed[1].replace("none", "off"))) if listed else set()
-        offered = [level for level in _LEVELS if level in words and level != "off"]
-        if thinking is None or thinking in words or not offered:
-            return False
-        nearest = min(offered, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(thinking)))
-        self._nearest_levels[model, thinking] = nearest
-        return True
+    async def _reports_by_name(self) -> dict[str, Report]:
+        try:
+            async with asyncio.timeout(_DESCRIBE_SECONDS):
+                reports = await self.list_models()
+        except ClosedError:
+            raise
+        except (KitError, TimeoutError, *SHAPE_ERRORS):
+            return {}
+        by_name = {report.info.selector: report for report in reports}
+        return {re.sub(r"-\d{8}$", "", name): report for name, report in by_name.items()} | by_name
 
     def history(self, request: ModelRequest) -> list[Encoded]:
         if request.model not in self._messages:
@@ -89,19 +117,18 @@ class Adapter(ABC, Generic[Encoded]):
         encoded = self._tools.each(tools)
         return array(encoded) if encoded else None
 
-    async def attempt(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
-        if nearest := self._nearest_levels.get((request.model, request.thinking)):
-            request = replace(request, thinking=nearest)
-        payload, reader = await self.prepare(request)
+    async def attempt(self, request: ModelRequest, profile: Profile) -> AsyncGenerator[StreamEvent, None]:
+        """A refusal leaves here as the server's own `ReportedError`."""
+        payload, reader, options = await self.prepare(request, profile)
         body = await _serialize(payload, request.options)
-        frames = FrameDecoder()
-        async with self.endpoint.open(
-            self.path, body, model=request.model, options=request.options
-        ) as response:
+        frames, received = FrameDecoder(), 0
+        async with self.endpoint.open(self.path, body, options or request.options) as response:
             ended = False
             while not (ended or reader.done):
                 chunk = await response.content.readany()
-                ended = not chunk
+                ended, received = not chunk, received + len(chunk)
+                if received % _MEASURE_EVERY < len(chunk) or len(reader.parts) > _MAX_PARTS:
+                    self._check_size(reader, received)
                 try:
                     self._read(chunk, frames, reader)
                 except Exception:
@@ -116,6 +143,14 @@ class Adapter(ABC, Generic[Encoded]):
             yield delta
         yield Completed(message)
 
+    def _check_size(self, reader: Reader, received: int) -> None:
+        if received > MAX_BODY_BYTES:
+            raise self.endpoint.endless(f"{MAX_BODY_BYTES >> 20} MiB")
+        if len(reader.parts) > _MAX_PARTS:
+            raise self.endpoint.endless(f"{_MAX_PARTS:,} parts")
+        if reader.size() > MAX_REPLY_CHARACTERS:
+            raise self.endpoint.endless(f"{MAX_REPLY_CHARACTERS:,} characters")
+
     def _read(self, chunk: bytes, frames: FrameDecoder, reader: Reader) -> None:
         try:
             for frame in frames.feed(chunk):
@@ -129,7 +164,7 @@ class Adapter(ABC, Generic[Encoded]):
     def _finish(self, reader: Reader) -> AssistantMessage:
         what = "a part has an unexpected shape"
         with suppress(*SHAPE_ERRORS):
-            if reader.is_whole():
+            if reader.unfinished or reader.is_whole():
                 return reader.finish(f"{self.name}/{reader.request.model}")
             what = "it ended before it was complete"
         raise self.endpoint.nonsense(what)

@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import re
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -12,7 +11,6 @@ from providers_kit._messages import (
     AssistantMessage,
     Image,
     Message,
-    StopReason,
     Text,
     Thinking,
     ToolCall,
@@ -21,26 +19,22 @@ from providers_kit._messages import (
     UserMessage,
 )
 from providers_kit._protocol import ModelInfo
-from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._request import ModelRequest, RequestOptions, ToolSpec
+from providers_kit._schemas import as_object, closed, with_schema
+from providers_kit.models._profile import Lack, Profile, Report
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
-from providers_kit.wire._adapter import Adapter, Payload, array, safe_id, safe_name
+from providers_kit.wire._adapter import Adapter, Payload, Prepared, array, safe_id, safe_name
 from providers_kit.wire._reply import Call, Prose, Reader, count
-from providers_kit.wire._schemas import as_object, closed, with_schema
 
 _REDACTED = "redacted:"
 _CACHED = b',"cache_control":{"type":"ephemeral"}}'
 _BLANK = dumps({"type": "text", "text": "(empty)"})
-_CLAUDE_WINDOW = 200_000
 _ANSWER_TOKENS = 8192
+_ADAPTIVE_TOKENS = 32_000
+_OFF_TYPES = ("disabled", "between_tools")
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 20_480, "max": 23_552}
-_BEFORE_ADAPTIVE = re.compile(r"claude-(3|[a-z]+-4(-[015])?(-\d{8}|-latest|@|$))")
-_BEFORE_SCHEMAS = re.compile(r"claude-(3|[a-z]+-4(-[01])?(-\d{8}|-latest|@|$))")
-_STOP_REASONS: dict[str, StopReason] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-}
 
 
 class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
@@ -68,17 +62,20 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
             "input_schema": as_object(tool.parameters),
         }
 
-    async def prepare(self, request: ModelRequest) -> tuple[Payload, Reader]:
+    async def prepare(self, request: ModelRequest, profile: Profile) -> Prepared:
         options, schema = request.options, request.output_schema
-        native = closed(schema) if schema and not _BEFORE_SCHEMAS.search(request.model) else None
+        native = closed(schema) if schema and profile.takes("output_format") else None
         system = with_schema(request.system, None if native else schema)
-        limit, thinking, effort = self._thinking(request)
+        limit, thinking, effort = self._thinking(request, profile)
         output = {"effort": effort, "format": native and {"type": "json_schema", "schema": native}}
-        is_thinking = thinking is not None and thinking["type"] != "disabled"
+        is_thinking = thinking is not None and thinking["type"] in ("adaptive", "enabled")
+        if skips_blocks := _needs_drop_block(profile) and (is_thinking or thinking is None):
+            binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+            thinking = (thinking or {"type": "adaptive"}) | binding  # Such models think by default.
         payload = {
             "model": request.model,
             "stream": True,
-            "max_tokens": limit,
+            "max_tokens": min(limit, profile.max_output or limit),
             "thinking": thinking,
             "output_config": {key: value for key, value in output.items() if value} or None,
             "temperature": None if is_thinking else options.temperature,
@@ -87,21 +84,31 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
             "system": array([_cached(dumps({"type": "text", "text": system}))]) if system.strip() else None,
             "messages": self._conversation(request),
         }
-        return payload, _AnthropicReader(request)
+        return Prepared(
+            payload, _AnthropicReader(request), self._with_beta(options) if skips_blocks else None
+        )
 
-    async def model_info(self, model: str) -> ModelInfo:
-        return ModelInfo(selector=model, context_window=_CLAUDE_WINDOW if "claude" in model else None)
+    @property
+    def listing_tells(self) -> bool:
+        return True
 
-    async def list_models(self) -> list[ModelInfo]:
-        models: dict[str, ModelInfo] = {}
+    async def list_models(self) -> list[Report]:
+        models: dict[str, Report] = {}
         after = ""
         while True:
             page = await self.endpoint.json(f"/v1/models?limit=1000{after}")
-            fresh = {entry["id"]: _model(entry) for entry in page["data"] or () if entry["id"] not in models}
+            fresh = {entry["id"]: _report(entry) for entry in page["data"] or () if entry["id"] not in models}
             models |= fresh
             if not (fresh and page.get("has_more")):
                 return list(models.values())
             after = f"&after_id={quote(page['last_id'])}"
+
+    def _with_beta(self, options: RequestOptions) -> RequestOptions:
+        given = {
+            name.lower(): value for name, value in (self.endpoint.config.headers | options.headers).items()
+        }
+        betas = ",".join(filter(None, (given.get("anthropic-beta"), _BINDING_BETA)))
+        return options.model_copy(update={"headers": options.headers | {"anthropic-beta": betas}})
 
     def _conversation(self, request: ModelRequest) -> bytes:
         blocks = list(filter(itemgetter(1), self.history(request)))
@@ -124,18 +131,23 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
         stubs = [ToolSpec(name=name, description="No longer available.", parameters={}) for name in used]
         return {"tools": self.tools(stubs), "tool_choice": {"type": "none"} if stubs else None}
 
-    def _thinking(self, request: ModelRequest) -> tuple[int, dict[str, Any] | None, str | None]:
+    def _thinking(
+        self, request: ModelRequest, profile: Profile
+    ) -> tuple[int, dict[str, Any] | None, str | None]:
         """The output limit, the thinking setting and the effort."""
-        model, level, limit = request.model, request.thinking, request.options.max_output_tokens
-        adaptive = "claude" in model and not _BEFORE_ADAPTIVE.search(model)
-        usual = 32_000 if adaptive else 4096 if re.search(r"claude-3-[a-z]", model) else _ANSWER_TOKENS
+        level, limit = request.thinking, request.options.max_output_tokens
+        adaptive = profile.takes("thinking_type", "adaptive") or not profile.takes("thinking_type", "enabled")
+        usual = _ADAPTIVE_TOKENS if adaptive else _ANSWER_TOKENS
         if level is None:
             return limit or usual, None, None
         if level == "off" or (request.tools and request.tool_choice == "required"):
-            return limit or usual, {"type": "disabled"}, None
+            off = next((kind for kind in _OFF_TYPES if profile.takes("thinking_type", kind)), None)
+            return limit or usual, {"type": off} if off else None, None
         if adaptive:
-            effort = {"minimal": "low", "xhigh": "high" if "-4-6" in model else "xhigh"}.get(level, level)
-            return limit or usual, {"type": "adaptive", "display": "summarized"}, effort
+            display = {"display": "summarized"} if profile.takes("summary") else {}
+            return limit or usual, {"type": "adaptive", **display}, "low" if level == "minimal" else level
+        if not limit and profile.max_output and profile.max_output < _BUDGETS[level] + _ANSWER_TOKENS:
+            limit = profile.max_output
         # A budget must leave room for the answer, and cannot be switched on in the middle of a turn.
         budget = min(_BUDGETS[level], max(limit * 3 // 4, 1024)) if limit else _BUDGETS[level]
         if (limit and limit <= budget) or self._turn_began_without_thinking(request):
@@ -173,14 +185,15 @@ class _AnthropicReader(Reader):
             case "message_start":
                 self._count(frame["message"].get("usage"))
             case "message_delta":
-                self._stop(frame["delta"].get("stop_reason"))
+                if reason := frame["delta"].get("stop_reason"):
+                    self.stop(reason)
                 self._count(frame.get("usage"))
             case "message_stop":
                 self.done = True
             case "message":  # The server ignored `stream`.
                 for block in frame["content"]:
                     self._start(block)
-                self._stop(frame.get("stop_reason") or "end_turn")
+                self.stop(frame.get("stop_reason") or "end_turn")
                 self._count(frame.get("usage"))
                 self.done = True
             case _ if "error" in frame:
@@ -215,10 +228,6 @@ class _AnthropicReader(Reader):
         elif part and (signature := delta.get("signature")):
             part.signature = (part.signature or "") + signature
 
-    def _stop(self, reason: str | None) -> None:
-        if reason:
-            self.stop_reason = _STOP_REASONS.get(reason, "stop")
-
     def _count(self, usage: dict[str, Any] | None) -> None:
         if not usage:
             return
@@ -232,6 +241,10 @@ class _AnthropicReader(Reader):
             cache_write_tokens=written,
             reasoning_tokens=count(self._counts, "output_tokens_details", "thinking_tokens"),
         )
+
+
+def _needs_drop_block(profile: Profile) -> bool:
+    return not profile.takes("rebound_thinking") and profile.takes("drop_block")
 
 
 def _cached(blocks: bytes) -> bytes:
@@ -261,12 +274,28 @@ def _block(part: Text | Image | Thinking | ToolCall, *, own: bool) -> dict[str, 
     return {"type": "thinking", "thinking": part.text, "signature": part.signature}
 
 
-def _model(entry: dict[str, Any]) -> ModelInfo:
-    capabilities = entry.get("capabilities") or {}
-    return ModelInfo(
+def _report(entry: dict[str, Any]) -> Report:
+    def has(*path: str) -> bool | None:
+        node = entry.get("capabilities")
+        for key in (*path, "supported"):
+            node = node.get(key) if isinstance(node, dict) else None
+        return node if isinstance(node, bool) else None
+
+    takes: dict[Lack, bool | None] = {"output_format": has("structured_outputs"), "level": has("thinking")}
+    for kind in ("adaptive", "enabled", *_OFF_TYPES):
+        takes["thinking_type", kind] = has("thinking", "types", kind)
+    if takes["thinking_type", "disabled"] is False:
+        takes["level", "off"] = takes["level", "minimal"] = takes["thinking_type", "between_tools"]
+    if takes["thinking_type", "adaptive"]:  # A budget can be of any size, whatever efforts there are.
+        takes |= {
+            ("level", level): has("effort", level) for level in ("low", "medium", "high", "xhigh", "max")
+        }
+    info = ModelInfo(
         selector=entry["id"],
         display_name=entry.get("display_name"),
-        context_window=entry.get("max_input_tokens") or None,
-        supports_thinking=capabilities.get("thinking", {}).get("supported"),
-        supports_images=capabilities.get("image_input", {}).get("supported"),
+        context_window=count(entry, "max_input_tokens") or None,
+        supports_thinking=has("thinking"),
+        supports_images=has("image_input"),
     )
+    told = {lack: taken for lack, taken in takes.items() if taken is not None}
+    return Report(info, told, count(entry, "max_tokens") or None)

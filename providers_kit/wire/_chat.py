@@ -1,12 +1,10 @@
 """Requests in OpenAI's chat completions format, and the dialects of those who borrow it."""
 
-import re
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from _kit_core.errors import KitError
 from providers_kit._config import DeepSeekConfig, GeminiConfig
 from providers_kit._json import dumps
 from providers_kit._messages import (
@@ -19,16 +17,15 @@ from providers_kit._messages import (
     ToolMessage,
     data_url,
 )
-from providers_kit._request import ModelRequest, ThinkingLevel, ToolSpec
+from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._schemas import as_object, inlined, openai_format, with_schema
+from providers_kit.models._profile import Profile
 from providers_kit.transport._endpoint import Endpoint
-from providers_kit.wire._adapter import Adapter, Payload, array, safe_id, safe_name
+from providers_kit.wire._adapter import Adapter, Payload, Prepared, array, safe_id, safe_name
 from providers_kit.wire._chat_reader import ChatReader
-from providers_kit.wire._reply import Reader
-from providers_kit.wire._schemas import as_object, inlined, openai_format, with_schema
 
 # Gemini refuses a call that has no signature, and documents this one for calls that it did not make.
 _FOREIGN_SIGNATURE = "skip_thought_signature_validator"
-_REASONING_MODEL = re.compile(r"gpt-([5-9]|\d\d\b(?!-turbo))|o\d")
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,6 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self._dialect = _dialect_of(endpoint)
-        self._asks_for_usage = True
 
     def encode_message(self, selector: str, message: Message) -> tuple[str, bytes, bytes]:
         if isinstance(message, AssistantMessage):
@@ -100,33 +96,29 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
         function = {"name": tool.name, "description": tool.description, "parameters": parameters}
         return {"type": "function", "function": function}
 
-    async def prepare(self, request: ModelRequest) -> tuple[Payload, Reader]:
+    async def prepare(self, request: ModelRequest, profile: Profile) -> Prepared:
         dialect, options, level = self._dialect, request.options, request.thinking
         response_format, system = self._output_format(request)
-        is_openai = dialect is _OPENAI or _REASONING_MODEL.match(request.model)
+        is_openai = dialect is _OPENAI or not profile.takes("max_tokens")
+        role = "system" if profile.takes("system_role") else "user"
+        head = [dumps({"role": role, "content": system})] if system else []
         payload: Payload = {
             "model": request.model,
             "stream": True,
-            "stream_options": {"include_usage": True} if self._asks_for_usage else None,
+            "stream_options": {"include_usage": True} if profile.takes("stream_options") else None,
             "temperature": options.temperature,
             "max_completion_tokens" if is_openai else "max_tokens": options.max_output_tokens,
             "reasoning_effort": level and dialect.efforts.get(level, level),
             "response_format": response_format,
             "tool_choice": request.tool_choice if request.tools and request.tool_choice != "auto" else None,
             "tools": self.tools(request.tools),
-            "messages": self._conversation(request, system),
+            "messages": self._conversation(request, head),
         }
         if dialect.openai_fields:
             payload |= {"metadata": options.metadata or None, "prompt_cache_key": options.cache_key}
         if dialect.switches_thinking and level:
             payload["thinking"] = {"type": "disabled" if level == "off" else "enabled"}
-        return payload, ChatReader(request, recover_calls=not dialect.hosted)
-
-    def adapt_to(self, refusal: KitError, model: str, thinking: ThinkingLevel | None) -> bool:
-        if "stream_options" not in str(refusal):
-            return super().adapt_to(refusal, model, thinking)
-        self._asks_for_usage = False
-        return True
+        return Prepared(payload, ChatReader(request, recover_calls=not dialect.hosted))
 
     def _output_format(self, request: ModelRequest) -> tuple[dict[str, Any] | None, str]:
         schema = request.output_schema
@@ -135,8 +127,7 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
             return {"type": "json_schema", "json_schema": native}, request.system
         return native and {"type": "json_object"}, with_schema(request.system, schema)
 
-    def _conversation(self, request: ModelRequest, system: str) -> bytes:
-        items = [dumps({"role": "system", "content": system})] if system else []
+    def _conversation(self, request: ModelRequest, items: list[bytes]) -> bytes:
         history = self.history(request)
         if not any(map(itemgetter(2), history)):
             return array(chain(items, map(itemgetter(1), history)))

@@ -3,20 +3,12 @@
 from typing import Any
 
 from providers_kit._events import TextDelta, ThinkingDelta
-from providers_kit._messages import AssistantMessage, StopReason, Usage
+from providers_kit._messages import AssistantMessage, Usage
 from providers_kit._request import ModelRequest
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import DONE, Frame
 from providers_kit.wire._arguments import is_whole_json
 from providers_kit.wire._reply import Call, Reader, count
-
-_STOP_REASONS: dict[str, StopReason] = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "content_filter",
-}
-_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 class ChatReader(Reader):
@@ -62,17 +54,20 @@ class ChatReader(Reader):
             for whole in message.get("tool_calls") or ():
                 self._add_fragment(self._new_call(None), whole)
             self.stop_reason = "stop"
-        if reason := choice.get("finish_reason"):
-            if reason in _FAILURES:
-                raise ReportedError(choice.get("error") or f"it stopped with the reason {reason!r}")
-            self.stop_reason = _STOP_REASONS.get(reason.lower()) or self.stop_reason or "stop"
+        if choice.get("error"):
+            raise ReportedError(choice["error"])
+        if (reason := choice.get("finish_reason")) and reason != "null":  # Some servers spell "none yet" so.
+            self.stop(reason)
 
     def _read_prose(self, delta: dict[str, Any]) -> None:
         if thinking := delta.get("reasoning_content") or delta.get("reasoning"):
             self.write(ThinkingDelta, thinking)
-        if content := delta.get("content"):
-            text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-            self.write(TextDelta, text)
+        content = delta.get("content") or ()
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            if thought := part.get("thinking"):  # Mistral's, a list of texts in turn.
+                self.write(ThinkingDelta, _text_of(thought))
+            elif text := part.get("text"):
+                self.write(TextDelta, text)
         if refusal := delta.get("refusal"):
             self.write(TextDelta, refusal)
             self._refused = True
@@ -119,6 +114,10 @@ class ChatReader(Reader):
             call.whole = arguments
         if extra := fragment.get("extra_content"):
             call.signature = extra.get("google", {}).get("thought_signature") or call.signature
+
+
+def _text_of(content: str | list[dict[str, Any]]) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
 def _usage(usage: dict[str, Any]) -> Usage:

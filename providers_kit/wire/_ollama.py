@@ -3,20 +3,21 @@
 import re
 from typing import Any, NamedTuple
 
-from _kit_core.errors import ClosedError, ContextOverflowError, KitError, UnsupportedError
+from _kit_core.errors import ClosedError, ContextOverflowError, KitError
 from providers_kit._config import OllamaConfig
 from providers_kit._events import TextDelta, ThinkingDelta
 from providers_kit._json import dumps
-from providers_kit._messages import AssistantMessage, Image, Message, ToolMessage, Usage
+from providers_kit._messages import AssistantMessage, Image, Message, Thinking, ToolMessage, Usage
 from providers_kit._protocol import ModelInfo
 from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._schemas import as_object, inlined, with_schema
 from providers_kit._tokens import estimate_tokens
+from providers_kit.models._profile import Profile, Report, profile_of
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
-from providers_kit.wire._adapter import SHAPE_ERRORS, Adapter, Payload, array
+from providers_kit.wire._adapter import SHAPE_ERRORS, Adapter, Prepared, array
 from providers_kit.wire._reply import Call, Reader, count
-from providers_kit.wire._schemas import as_object, inlined, with_schema
 
 _DEFAULT_WINDOW = 16_384  # Memory grows with the window, and a model's maximum rarely fits a laptop.
 _SHOW_SECONDS = 10
@@ -37,6 +38,7 @@ class _Card(NamedTuple):
 
 class OllamaAdapter(Adapter[bytes]):
     path = "/api/chat"
+    lacks = ("forced_choice",)
 
     def __init__(self, endpoint: Endpoint, config: OllamaConfig) -> None:
         super().__init__(endpoint)
@@ -51,6 +53,9 @@ class OllamaAdapter(Adapter[bytes]):
                     {"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
                     for call in calls
                 ]
+                thoughts = "".join(part.text for part in message.content if isinstance(part, Thinking))
+                if thoughts and message.model == selector:  # It goes on from there once it has the results.
+                    fields["thinking"] = thoughts
             return dumps(fields) if calls or message.text else b""
         if images := [part.data for part in message.content if isinstance(part, Image)]:
             fields["images"] = images
@@ -63,9 +68,7 @@ class OllamaAdapter(Adapter[bytes]):
         function = {"name": tool.name, "description": tool.description, "parameters": parameters}
         return {"type": "function", "function": function}
 
-    async def prepare(self, request: ModelRequest) -> tuple[Payload, Reader]:
-        if request.tool_choice == "required":
-            raise UnsupportedError("Ollama cannot force a tool call. Use tool_choice='auto'.")
+    async def prepare(self, request: ModelRequest, profile: Profile) -> Prepared:
         card = await self._card(request.model)
         options = request.options
         window = self._window(card, count(options.extra_body, "options", "num_ctx") or request.context_window)
@@ -88,28 +91,27 @@ class OllamaAdapter(Adapter[bytes]):
             "shift": False,
             "options": {name: value for name, value in settings.items() if value is not None},
             "keep_alive": self._config.keep_alive,
-            "think": _think(request, card),
+            "think": _think(request, profile, card),
             "format": inlined(request.output_schema) if request.output_schema and not tools else None,
             "tools": tools,
             "messages": array([head, *self.history(request)]),
         }
-        return payload, _OllamaReader(request, window, size)
+        return Prepared(payload, _OllamaReader(request, window, size))
 
-    async def model_info(self, model: str) -> ModelInfo:
+    async def describe(self, model: str) -> Report:
         card = await self._card(model)
-        return ModelInfo(
+        info = ModelInfo(
             selector=model,
             context_window=self._window(card, None),
             supports_tools=card.has("tools"),
             supports_thinking=card.has("thinking"),
             supports_images=card.has("vision"),
         )
+        return Report(info)
 
-    async def list_models(self) -> list[ModelInfo]:
+    async def list_models(self) -> list[Report]:
         listing = await self.endpoint.json("/api/tags")
-        return [
-            await self.model_info(entry.get("name") or entry["model"]) for entry in listing["models"] or ()
-        ]
+        return [await self.describe(entry.get("name") or entry["model"]) for entry in listing["models"] or ()]
 
     def _window(self, card: _Card, asked: int | None) -> int:
         window = asked or self._config.num_ctx or card.preferred or _DEFAULT_WINDOW
@@ -161,7 +163,7 @@ class _OllamaReader(Reader):
                 f"Ollama cut the prompt to {read} tokens to fit", self.request.model, self._window
             )
         self.done = True
-        self.stop_reason = "length" if frame.get("done_reason") == "length" else "stop"
+        self.stop(frame.get("done_reason") or "stop")
         if read or "eval_count" in frame:
             self.usage = Usage(
                 input_tokens=read,
@@ -176,10 +178,10 @@ def _overflow(cause: str, model: str, window: int) -> ContextOverflowError:
     )
 
 
-def _think(request: ModelRequest, card: _Card) -> bool | str | None:
+def _think(request: ModelRequest, profile: Profile, card: _Card) -> bool | str | None:
     if request.thinking is None:
         return None
-    if card.family == "gptoss" or "gpt-oss" in request.model:  # It takes levels, and cannot stop thinking.
+    if not (profile.takes("think_switch") and profile_of(card.family).takes("think_switch")):
         return "low" if request.thinking == "off" else _EFFORTS.get(request.thinking, "high")
     return request.thinking != "off"
 

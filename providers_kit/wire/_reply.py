@@ -1,16 +1,30 @@
 """Gathers the pieces of a streamed reply into one message that is safe to store and act on."""
 
+import re
 import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
+from _kit_core.errors import ProtocolError
 from _kit_core.text import well_formed
 from providers_kit._events import TextDelta, ThinkingDelta
 from providers_kit._messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, ToolMessage, Usage
 from providers_kit._request import ModelRequest
+from providers_kit.transport._faults import TransientError
 from providers_kit.transport._frames import Frame
 from providers_kit.wire._arguments import as_written, calls_in_text, opens_call, read_arguments
+
+# The words of all vendors. Gemini adds a detail, as in "content_filter: RECITATION".
+_STOP_REASONS: dict[StopReason, str] = {
+    "stop": r"stop(_sequence|_word|ped)?|end(_turn)?|eos(_token)?|completed?|(tool|function)_(use|calls?)",
+    "length": r"(model_)?length|max_(output_)?tokens|model_context_window_exceeded",
+    "content_filter": r"content_filter|refusal|safety|recitation|prohibited_content|blocklist|spii|sensitive",
+}
+_WORTH_A_RETRY = (
+    r"error|abort|network_error|insufficient_system_resource"
+    r"|schema_enforcement_failed|function_call_filter|malformed_function_call|unexpected_tool_call"
+)
 
 
 @dataclass(slots=True)
@@ -47,6 +61,8 @@ class Reader(ABC):
         """Deltas that the caller has yet to pass on and clear."""
         self.parts: list[Prose | Call] = []
         self.stop_reason: StopReason | None = None
+        self.unfinished: str | None = None
+        """The reason, if the reply stopped for one that is not known to leave it usable."""
         self.usage: Usage | None = None
         self.done = False
         """Whether the last frame was read."""
@@ -62,6 +78,19 @@ class Reader(ABC):
     def is_whole(self) -> bool:
         """Whether the reply was complete when the body ended."""
         return self.done
+
+    def size(self) -> int:
+        """The characters that are held so far."""
+        return sum(sum(map(len, part.pieces)) + len(part.signature or "") for part in self.parts)
+
+    def stop(self, reason: str) -> None:
+        """Note why the reply ended. A later "stop" does not take back a worse reason."""
+        word = reason.partition(":")[0].strip().lower()
+        known = next((it for it, pattern in _STOP_REASONS.items() if re.fullmatch(pattern, word)), None)
+        if known is None:
+            self.unfinished = reason
+        elif known != "stop" or self.stop_reason is None:
+            self.stop_reason = known
 
     def write(self, delta: type[TextDelta] | type[ThinkingDelta], text: str) -> None:
         """Add to the last part if it is of this kind, else to a new one."""
@@ -85,6 +114,8 @@ class Reader(ABC):
 
     def finish(self, selector: str) -> AssistantMessage:
         """The whole message. This may add last deltas."""
+        if self.unfinished:
+            raise _unusable(selector, self.unfinished, self.usage)
         if self._held and not self._recover_calls():
             self._release()
         taken: set[str] = set()
@@ -129,6 +160,13 @@ def count(fields: Any, *path: str) -> int:
     for key in path:
         fields = fields.get(key) if isinstance(fields, dict) else None
     return int(fields) if isinstance(fields, int | float) and 0 < fields < 2**53 else 0
+
+
+def _unusable(selector: str, reason: str, usage: Usage | None) -> Exception:
+    cause = f"{selector} did not finish its reply: it stopped with the reason {reason!r:.100}"
+    if re.match(rf"({_WORTH_A_RETRY})\b", reason.lower()):
+        return TransientError(cause, "Try again, or use another model.", usage=usage)
+    return ProtocolError(f"{cause}. Try again, or use another model.")
 
 
 def _prose(part: Prose) -> Text | Thinking | None:

@@ -17,14 +17,14 @@ from providers_kit._messages import (
     data_url,
 )
 from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._schemas import as_object, openai_format, with_schema
+from providers_kit.models._profile import Profile
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
-from providers_kit.wire._adapter import Adapter, Payload, array, safe_id, safe_name
+from providers_kit.wire._adapter import Adapter, Prepared, array, safe_id, safe_name
 from providers_kit.wire._reply import Call, Prose, Reader, count
-from providers_kit.wire._schemas import as_object, openai_format, with_schema
 
 _GROK_EFFORTS = {"off": "none", "minimal": "low", "xhigh": "high", "max": "high"}
-_WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-")
 _ITEM_TYPES = {TextDelta: "message", ThinkingDelta: "reasoning"}
 _DELTAS: dict[str, type[TextDelta] | type[ThinkingDelta]] = {
     "response.output_text.delta": TextDelta,
@@ -57,28 +57,27 @@ class ResponsesAdapter(Adapter[bytes]):
             "strict": False,  # Left out, the server makes every optional argument required.
         }
 
-    async def prepare(self, request: ModelRequest) -> tuple[Payload, Reader]:
+    async def prepare(self, request: ModelRequest, profile: Profile) -> Prepared:
         options, schema = request.options, request.output_schema
         native = openai_format(schema) if schema else None
         is_grok = isinstance(self.endpoint.config, GrokConfig)
-        reasons = not request.model.startswith(_WITHOUT_REASONING)
         payload = {
             "model": request.model,
             "stream": True,
             "store": False,
-            "include": ["reasoning.encrypted_content"] if reasons else None,
+            "include": ["reasoning.encrypted_content"] if profile.takes("encrypted_reasoning") else None,
             "instructions": with_schema(request.system, None if native else schema) or None,
             "temperature": options.temperature,
             "max_output_tokens": options.max_output_tokens,
             "metadata": None if is_grok else options.metadata or None,
             "prompt_cache_key": options.cache_key,
-            "reasoning": _reasoning(request, is_grok=is_grok),
+            "reasoning": _reasoning(request, profile, is_grok=is_grok),
             "text": native and {"format": {"type": "json_schema", **native}},
             "tool_choice": request.tool_choice if request.tools and request.tool_choice != "auto" else None,
             "tools": self.tools(request.tools),
             "input": array(self.history(request)),
         }
-        return payload, _ResponsesReader(request)
+        return Prepared(payload, _ResponsesReader(request))
 
 
 class _ResponsesReader(Reader):
@@ -158,7 +157,9 @@ class _ResponsesReader(Reader):
         self._read_output(response.get("output") or ())
         if status == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
-            self.stop_reason = "content_filter" if reason == "content_filter" else "length"
+            self.stop(reason or "length")
+        elif status not in ("completed", None):
+            self.unfinished = status
         if usage := response.get("usage"):
             self.usage = Usage(
                 input_tokens=count(usage, "input_tokens"),
@@ -214,10 +215,11 @@ def _part(part: Content) -> dict[str, Any]:
     return {"type": "input_text", "text": part.text}
 
 
-def _reasoning(request: ModelRequest, *, is_grok: bool) -> dict[str, str] | None:
-    level = request.thinking
-    if level is None or (level == "off" and request.model.startswith(_WITHOUT_REASONING)):
+def _reasoning(request: ModelRequest, profile: Profile, *, is_grok: bool) -> dict[str, str] | None:
+    if (level := request.thinking) is None:
         return None
     if is_grok:
         return {"effort": _GROK_EFFORTS.get(level, level)}
-    return {"effort": "none"} if level == "off" else {"effort": level, "summary": "auto"}
+    if level == "off":
+        return {"effort": "none"}
+    return {"effort": level, "summary": "auto"} if profile.takes("summary") else {"effort": level}

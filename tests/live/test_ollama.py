@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from agents_kit import open_agent
+from agents_kit import Allow, open_agent, tool
+from providers_kit import RequestOptions
 from tests.support.ollama import SOURCES
 
 pytestmark = pytest.mark.live
@@ -60,6 +61,31 @@ async def test_the_model_calls_a_tool_and_uses_its_result(model, tmp_path):
         reply = await chat.prompt("How many bolts are in stock?")
     assert "bolt" in asked[0].lower()
     assert "7351" in reply.output.replace(",", "")
+
+
+async def test_the_readme_agent_goes_on_after_a_compaction(model, tmp_path):
+    refunds = []
+
+    @tool(approval=True)
+    def refund(order_id: str) -> str:
+        """Refund an order."""
+        refunds.append(order_id)
+        return f"Refunded order {order_id}."
+
+    (tmp_path / "refunds.md").write_text("Any order can be refunded for 30 days.")
+    options = RequestOptions(temperature=0, max_output_tokens=48)
+    async with open_agent(tmp_path / "store", model=model, tools=[refund], request_options=options) as agent:
+        handbook = await agent.workspace("handbook")
+        await handbook.ingest_knowledge(tmp_path / "refunds.md")
+        chat = await handbook.conversation("ticket-42")
+        reply = await chat.prompt("Refund order 1009.", tool_selection="required")
+        while reply.pending:
+            await chat.resolve_notification(reply.pending[0].id, Allow())
+            reply = await chat.resume()
+        assert (refunds[0], reply.citations[0].source_id) == ("1009", "refunds.md")
+        await chat.prompt("Thanks.", tool_selection="none")
+        assert (await chat.compact()).summary
+        assert (await chat.prompt("Say goodbye.", tool_selection="none")).output
 
 
 async def test_a_new_process_answers_from_text_ingested_before(model, office, tmp_path):

@@ -1,10 +1,11 @@
+import logging
 import os
 
 import pytest
 
 from providers_kit import Provider, ProviderConfig, TransportConfig
 
-pytest.register_assert_rewrite("tests.providers.vendors")
+pytest.register_assert_rewrite("tests.providers.vendors", "tests.providers.hosted")
 
 from tests.providers.server import Server  # noqa: E402
 from tests.providers.vendors import VENDORS  # noqa: E402
@@ -19,6 +20,12 @@ def bare_env(monkeypatch):
         ):
             monkeypatch.delenv(name)
     return monkeypatch
+
+
+@pytest.fixture
+def told(caplog):
+    """Gives the warnings that the user has had so far."""
+    return lambda: [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
 
 
 @pytest.fixture(params=VENDORS, ids=lambda vendor: type(vendor).__name__)

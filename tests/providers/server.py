@@ -35,6 +35,8 @@ class Server:
         self.steps = deque(steps)
         self.routes = dict(vendor.routes)
         self.seen = []
+        self.answered = []
+        self.refused = []
         self.violations = []
         self.connections = 0
         self.hung_up = asyncio.Event()
@@ -80,8 +82,12 @@ class Server:
             route = self.routes[seen.path]
             return route(seen) if callable(route) else Raw(route)
         try:
-            assert seen.path.partition("?")[0].endswith(self.vendor.path), f"no route {seen.path}"
-            self.vendor.check(seen)
+            wire = self.vendor.wire_for(seen)
+            assert seen.path.partition("?")[0].endswith(wire.path), f"no route {seen.path}"
+            wire.check(seen)
+            if refusal := self.vendor.refusal(seen):
+                self.refused.append(refusal)
+                return Raw({"error": {"type": "invalid_request_error", "message": refusal}}, 400)
             step = self.steps.popleft()
         except (AssertionError, LookupError, TypeError) as violation:
             self.violations.append(violation)
@@ -89,8 +95,9 @@ class Server:
         if callable(step):
             step = await step(seen)
         if isinstance(step, Exception):
-            return Raw(self.vendor.overflow, 400)
-        return step if isinstance(step, Raw) else Raw(self.vendor.render(step))
+            return Raw(wire.overflow, 400)
+        self.answered.append(seen)
+        return step if isinstance(step, Raw) else Raw(wire.render(self.vendor.signed(step, seen)))
 
     async def _write(self, writer, answer):
         body = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()

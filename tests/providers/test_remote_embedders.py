@@ -33,6 +33,9 @@ async def test_texts_are_batched_retried_and_kept_in_order(embedding):
     embedder, server = embedding(lambda texts: faults.pop() if faults else [[int(text), 1] for text in texts])
     assert await embedder.embed([str(number) for number in range(6)]) == [[number, 1] for number in range(6)]
     assert [len(seen.body["input"]) for seen in server.seen] == [4, 4, 2]
+    assert {seen.body.get("truncate") for seen in server.seen} == {
+        False if "/api/" in server.seen[0].path else None
+    }
     assert await embedder.embed([]) == []
     await embedder.close()
     with pytest.raises(ClosedError):

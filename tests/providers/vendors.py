@@ -61,7 +61,20 @@ def check_pairs(steps):
     assert not unanswered
 
 
-class Ollama:
+class Wire:
+    """`check` holds what no client may ever do, and `refusal` the rules of single models."""
+
+    def wire_for(self, seen):
+        return self
+
+    def refusal(self, seen):
+        return None
+
+    def signed(self, reply, seen):
+        return reply
+
+
+class Ollama(Wire):
     config, base, path = OllamaConfig, "", "/api/chat"
     overflow: ClassVar = {"error": "the input length exceeds the context length"}
     routes: ClassVar = {
@@ -100,7 +113,7 @@ class Ollama:
         return ndjson(*({"message": message, "done": False} for message in messages), last)
 
 
-class Chat:
+class Chat(Wire):
     config, base, path = OpenAIConfig, "/v1", "/chat/completions"
     overflow: ClassVar = {"error": {"message": "This model's maximum context length is 8192 tokens."}}
     routes: ClassVar = {"/v1/models": MODELS}
@@ -146,7 +159,7 @@ class Chat:
         return sse(*chunks, "[DONE]")
 
 
-class Responses:
+class Responses(Wire):
     config, base, path = OpenAIResponsesConfig, "/v1", "/responses"
     overflow: ClassVar = {"error": {"code": "context_length_exceeded", "message": "Your input is too large."}}
     routes: ClassVar = {"/v1/models": MODELS}
@@ -195,7 +208,7 @@ class Responses:
         return sse(*events, {"type": f"response.{status}", "response": response})
 
 
-class Anthropic:
+class Anthropic(Wire):
     config, base, path = AnthropicConfig, "", "/v1/messages"
     overflow: ClassVar = {"error": {"message": "prompt is too long: 210,000 tokens > 200,000 maximum"}}
     routes: ClassVar = {"/v1/models?limit=1000": MODELS}

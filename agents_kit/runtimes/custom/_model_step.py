@@ -1,5 +1,6 @@
 """Getting a run's next reply: passages, policy, a request that fits, and the stream."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +28,7 @@ from providers_kit import (
     TextDelta,
     ThinkingDelta,
     ToolMessage,
+    ToolSpec,
     Usage,
     UserMessage,
     estimate_tokens,
@@ -178,14 +180,15 @@ class ModelStep:
         run = self._run
         changes: dict[str, Any] = {"messages": context.messages}
         selection = run.setup.settings.tool_selection
-        if selection and selection.mode == "required" and not run.state.has_called:
+        required = selection is not None and selection.mode == "required"
+        if required and not run.state.has_called:
             changes["tool_choice"] = "required"
-        elif self.answer_only and run.setup.tools:
-            changes["tool_choice"] = "none"
-        elif context.has_cuts and run.setup.tools and READ_OUTPUT not in run.setup.tools:
-            changes["tools"] = [*self._template.tools, self.read_output.spec]
-        if "tool_choice" not in changes:
-            changes["tools"] = run.core.tool_health.on_offer(changes.get("tools", self._template.tools))
+        else:
+            # To add it only at the first cut would cost such a model its cache and its earlier thinking.
+            from_the_start = bool(self._model.caches_prompts) and not required
+            changes["tools"] = self._tools(with_read_output=context.has_cuts or from_the_start)
+            if self.answer_only and changes["tools"]:
+                changes["tool_choice"] = "none"
         if hook := run.core.config.hooks.transform_context:
             messages = await run.core.threads.call(
                 hook, run.setup.hook_context(run.state.id), [*context.messages]
@@ -199,12 +202,18 @@ class ModelStep:
                 changes["messages"] = paired(messages)
         return replace(self._template, **changes)
 
+    def _tools(self, *, with_read_output: bool) -> Sequence[ToolSpec]:
+        tools = self._template.tools
+        if with_read_output and tools and READ_OUTPUT not in self._run.setup.tools:
+            tools = [*tools, self.read_output.spec]
+        return self._run.core.tool_health.on_offer(tools)
+
     async def _ask(self, request: ModelRequest) -> AssistantMessage:
         run = self._run
         run.emit(events.TurnStart, model=request.model)
         self._message_started = False
         try:
-            reply = await ask_model(self._provider, request, self._on_event)
+            reply = await ask_model(self._provider, request, self._on_event, run.setup.settings.token_budget)
         except Exception:
             run.partial_text.clear()
             raise
@@ -231,6 +240,7 @@ class ModelStep:
             run.emit(events.ThinkingDelta, text=event.text)
         elif isinstance(event, Retrying):
             run.partial_text.clear()
+            self._note_usage(event.usage)
             run.emit(
                 events.Retry,
                 attempt=event.attempt,

@@ -11,22 +11,37 @@ from providers_kit import (
     Completed,
     ModelRequest,
     ProviderBackend,
+    Retrying,
     StreamEvent,
     ToolCall,
 )
+from providers_kit._request import MAX_REPLY_CHARACTERS
 
 Listener = Callable[[StreamEvent], object]
+_MOST_CHARACTERS_PER_TOKEN = 16
 
 
 @traced("chat")
-async def ask_model(provider: ProviderBackend, request: ModelRequest, on_event: Listener) -> AssistantMessage:
-    reply = None
+async def ask_model(
+    provider: ProviderBackend, request: ModelRequest, on_event: Listener, token_budget: int | None = None
+) -> AssistantMessage:
+    """The provider counts tokens only at the end, so a stream that cannot fit the budget is cut by length."""
+    most, limit = MAX_REPLY_CHARACTERS, f"{MAX_REPLY_CHARACTERS:,} characters"
+    if token_budget and (affordable := max(token_budget, 1000) * _MOST_CHARACTERS_PER_TOKEN) < most:
+        most, limit = affordable, f"token_budget={token_budget}"
+    reply, size = None, 0
     async with aclosing(provider.stream(request)) as stream:
         async for event in stream:
             if isinstance(event, Completed):
                 reply = event.message
-            else:
-                on_event(event)
+                continue
+            size = 0 if isinstance(event, Retrying) else size + (len(event.text) or 1)
+            if size > most:
+                raise LimitError(
+                    f"The reply of {request.model} passed the limit of {limit}, and was cut off. "
+                    "Set max_output_tokens, or ask for less at a time."
+                )
+            on_event(event)
     if reply is None:
         raise ProtocolError(
             f"The stream of {request.model} ended without a reply. Call resume() to try again."
@@ -36,7 +51,7 @@ async def ask_model(provider: ProviderBackend, request: ModelRequest, on_event: 
 
 def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[str] = ()) -> AssistantMessage:
     """A reply that a conversation can go on from: not empty, with no cut-off call and no repeated call id."""
-    if reply.stop_reason in ("length", "content_filter") and reply.tool_calls:
+    if reply.stop_reason not in ("stop", "tool_use") and reply.tool_calls:
         content = tuple(part for part in reply.content if not isinstance(part, ToolCall))
         reply = reply.model_copy(update={"content": content})
     if reply.tool_calls:

@@ -12,11 +12,14 @@ _MAX_EXPANSIONS = 2000  # Inlining can grow exponentially.
 _MAPS = ("properties", "patternProperties")
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SINGLES = ("items", "additionalProperties", "not")
+_COMBINERS = ("allOf", "anyOf", "oneOf")
 _STRUCTURE = ("type", "properties", "required", "items", "anyOf", "enum", "description", "title")
 
 
 def as_object(schema: Mapping[str, Any]) -> Schema:
-    """A tool's parameters with the two keys that servers insist on."""
+    """A tool's parameters as the plain object that servers insist on. The caller validates the rest."""
+    if "$ref" in schema or any(key in schema for key in _COMBINERS):
+        schema = _flattened(inlined(schema))
     return {"type": "object", "properties": {}, **schema}
 
 
@@ -86,6 +89,30 @@ def with_schema(system: str, schema: Mapping[str, Any] | None) -> str:
         return system
     ask = f"Give your final answer as JSON only, matching this JSON Schema: {dumps(dict(schema)).decode()}"
     return f"{system}\n\n{ask}" if system else ask
+
+
+def _flattened(node: Schema) -> Schema:
+    """An object with the properties of all its branches, and the choice between them in words."""
+    result = {key: value for key, value in node.items() if key not in _COMBINERS}
+    own = dict(node.get("properties") or {})
+    forms: dict[str, list[Schema]] = {}
+    required, words = list(node.get("required") or ()), [node.get("description") or ""]
+    for key in _COMBINERS:
+        branches = [_flattened(branch) for branch in node.get(key) or ()]
+        for name, form in (item for branch in branches for item in branch["properties"].items()):
+            if form not in forms.setdefault(name, []):
+                forms[name].append(form)
+        demands = [branch.get("required", []) for branch in branches]
+        shared = all if key != "allOf" else any
+        required += [name for names in demands for name in names if shared(name in it for it in demands)]
+        if key == "allOf":
+            words += [branch.get("description") or "" for branch in branches]
+        elif branches:
+            words.append(f"The arguments must match one of these: {dumps(node[key]).decode()}")
+    merged = {name: found[0] if len(found) == 1 else {"anyOf": found} for name, found in forms.items()}
+    result |= {"type": "object", "properties": merged | own}
+    extras = {"required": list(dict.fromkeys(required)), "description": " ".join(filter(None, words))}
+    return result | {key: value for key, value in extras.items() if value}
 
 
 def _map_children(node: Schema, change: Callable[[Any], Schema]) -> Schema:

@@ -1,0 +1,172 @@
+"""One server: what its models take, and one attempt at a call in the nearest form that works."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from _kit_core.errors import ContextOverflowError, KitError, ProtocolError, UnsupportedError
+from providers_kit._config import AnthropicConfig, OllamaConfig, OpenAIConfig, ServerConfig
+from providers_kit._events import Completed, Retrying, StreamEvent
+from providers_kit._protocol import ModelInfo
+from providers_kit._request import ModelRequest
+from providers_kit.models._catalogue import catalogued_window
+from providers_kit.models._fitting import Fitted, demand_for_call, fit
+from providers_kit.models._profile import Profile, profile_of
+from providers_kit.transport._endpoint import Endpoint
+from providers_kit.transport._faults import ReportedError
+from providers_kit.transport._pool import Pool
+from providers_kit.transport._retry import with_retries
+from providers_kit.wire._adapter import SHAPE_ERRORS, Adapter
+
+_MAX_LESSONS = 16
+_MAX_REMINDERS = 2
+
+logger = logging.getLogger("agents_kit.providers")
+
+
+class Server:
+    def __init__(self, config: ServerConfig, pool: Pool) -> None:
+        self.name = config.name
+        self.endpoint = Endpoint(config, pool)
+        self._adapter = _adapter_for(self.endpoint)
+        self._detour: Adapter[Any] | None = None
+        self._profiles: dict[str, Profile] = {}
+        self._learned: dict[str, Profile] = {}
+        self._windows: dict[str, int | None] = {}
+        self._told: set[tuple[str, str]] = set()
+
+    async def model_info(self, model: str) -> ModelInfo:
+        report = await self._adapter.describe(model)
+        profile = profile_of(model, report).joined(self._learned.get(model, Profile()))
+        self._profiles[model] = profile
+        return await self._completed(report.info if report else ModelInfo(selector=model), model)
+
+    async def list_models(self) -> list[ModelInfo]:
+        try:
+            reports = await with_retries(self._adapter.list_models, self.endpoint.pool.config)
+        except SHAPE_ERRORS:
+            raise ProtocolError(str(self.endpoint.nonsense("it is not a list of models"))) from None
+        return [await self._completed(report.info, report.info.selector) for report in reports]
+
+    async def attempt(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        """Ask until the model has nothing more to teach. A fault that may pass is the caller's to retry."""
+        known = profile = self._profile(request.model)
+        lessons = 0
+        while True:
+            fitted = await fit(
+                request, profile.without(*self._adapter.lacks) if self._adapter.lacks else profile
+            )
+            try:
+                async with aclosing(self._ask(fitted)) as events:
+                    async for event in events:
+                        if isinstance(event, Completed):
+                            self._remember(fitted, is_new=profile is not known)
+                        yield event
+                return
+            except ReportedError as reported:
+                error = self.endpoint.explain(reported, request.model, request.options)
+                lesson = (
+                    await self._lesson(reported, error, request, fitted) if lessons < _MAX_LESSONS else None
+                )
+                if lesson is None:
+                    raise error from None
+            profile, lessons = lesson, lessons + 1
+            yield Retrying(lessons, 0, str(error))
+
+    async def _ask(self, fitted: Fitted) -> AsyncGenerator[StreamEvent, None]:
+        """Send the request, and remind a model that cannot be forced of the call that it owes."""
+        adapter, request = self._responses() if fitted.over_responses else self._adapter, fitted.request
+        for attempt in range(1, _MAX_REMINDERS + 2):
+            reply = None
+            async with aclosing(adapter.attempt(request, fitted.profile)) as events:
+                async for event in events:
+                    if (
+                        fitted.must_call
+                        and isinstance(event, Completed)
+                        and event.message.stop_reason == "stop"
+                    ):
+                        reply = event.message
+                    else:
+                        yield event
+            if reply is None:
+                return
+            self._remember(fitted, is_new=True)
+            fault = f"{reply.model} answered without the required tool call"
+            if attempt > _MAX_REMINDERS:
+                raise ProtocolError(f"{fault}, {attempt} times. Try again, or use a stronger model.")
+            yield Retrying(attempt, 0, fault, usage=reply.usage)
+            request = replace(request, messages=[*request.messages, reply, demand_for_call(request)])
+
+    async def _lesson(
+        self, reported: ReportedError, error: KitError, request: ModelRequest, fitted: Fitted
+    ) -> Profile | None:
+        from providers_kit.models._lessons import Refusal, lesson_of
+
+        refused = reported.status in (400, 404, 405, 422) or isinstance(error, UnsupportedError)
+        if not refused or isinstance(error, ContextOverflowError):
+            return None
+        # A model's name may hold a word such as "thinking" or "vision".
+        words = re.sub(rf"(?<!\w){re.escape(request.model.lower())}(?!\w)", "it", reported.details.lower())
+        over_chat = isinstance(self.endpoint.config, OpenAIConfig) and not fitted.over_responses
+        return await lesson_of(Refusal(reported.status, words, request, fitted, over_chat))
+
+    def _remember(self, fitted: Fitted, *, is_new: bool) -> None:
+        """A lesson counts only once it has led to a reply, since a refusal can be misread."""
+        model = fitted.request.model
+        if is_new:
+            self._learned[model] = self._profiles[model] = self._profile(model).joined(fitted.profile)
+        for note in fitted.notes:
+            if (model, note) not in self._told:
+                self._told.add((model, note))
+                logger.warning("%s/%s %s.", self.name, model, note)
+
+    def _profile(self, model: str) -> Profile:
+        if model not in self._profiles:
+            self._profiles[model] = profile_of(model)
+        return self._profiles[model]
+
+    async def _completed(self, info: ModelInfo, model: str) -> ModelInfo:
+        """Fill in what the server did not say, from the catalogue and then from the model's family."""
+        if isinstance(self.endpoint.config, OllamaConfig):
+            return info
+        profile = self._profile(model)
+        # The catalogue takes time and memory to load, and knows nothing of a model served on this machine.
+        if (
+            not info.context_window
+            and model not in self._windows
+            and (profile.vendor or not self.endpoint.is_local)
+        ):
+            address = self.endpoint.url.geturl()
+            self._windows[model] = await asyncio.to_thread(catalogued_window, model, address, profile.vendor)
+        window = info.context_window or self._windows.get(model) or profile.window
+        return info.model_copy(
+            update={"context_window": window, "caches_prompts": bool(profile.vendor) or None}
+        )
+
+    def _responses(self) -> Adapter[Any]:
+        from providers_kit.wire._responses import ResponsesAdapter
+
+        self._detour = self._detour or ResponsesAdapter(self.endpoint)
+        return self._detour
+
+
+def _adapter_for(endpoint: Endpoint) -> Adapter[Any]:
+    if isinstance(endpoint.config, OllamaConfig):
+        from providers_kit.wire._ollama import OllamaAdapter
+
+        return OllamaAdapter(endpoint, endpoint.config)
+    if isinstance(endpoint.config, OpenAIConfig):
+        from providers_kit.wire._chat import ChatAdapter
+
+        return ChatAdapter(endpoint)
+    if isinstance(endpoint.config, AnthropicConfig):
+        from providers_kit.wire._anthropic import AnthropicAdapter
+
+        return AnthropicAdapter(endpoint)
+    from providers_kit.wire._responses import ResponsesAdapter
+
+    return ResponsesAdapter(endpoint)

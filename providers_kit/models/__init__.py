@@ -1,0 +1,1 @@
+"""What each model takes, how refusals add to that, and the nearest request that it allows. No HTTP."""

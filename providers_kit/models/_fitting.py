@@ -1,0 +1,132 @@
+"""The nearest request that a model takes, with a note on each thing that the user would notice."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
+
+from providers_kit._json import dumps
+from providers_kit._messages import Text, UserMessage
+from providers_kit._request import ModelRequest, ThinkingLevel
+from providers_kit._schemas import with_schema
+from providers_kit.models._history import merge_roles, without_refused
+from providers_kit.models._images import fit_images, has_images
+from providers_kit.models._profile import Profile
+
+LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
+
+
+@dataclass
+class Fitted:
+    request: ModelRequest
+    profile: Profile
+    over_responses: bool = False
+    """Whether a chat completions server is to be asked over its Responses API."""
+    must_call: bool = False
+    """Whether the kit has to see to a required tool call, since the model cannot be forced."""
+    notes: list[str] = field(default_factory=list)
+
+    def change(self, note: str | None, **fields: Any) -> None:
+        self.request = replace(self.request, **fields)
+        if note:
+            self.notes.append(note)
+
+    def change_options(self, note: str, **fields: Any) -> None:
+        self.change(note, options=self.request.options.model_copy(update=fields))
+
+
+async def fit(request: ModelRequest, profile: Profile) -> Fitted:
+    fitted = Fitted(request, profile)
+    await _fit_history(fitted)
+    for step in (_fit_level, _fit_wire_format, _fit_options, _fit_schema, _fit_choice):
+        step(fitted)
+    if not profile.takes("repeated_roles"):
+        fitted.change(None, messages=merge_roles(fitted.request.messages))
+    return fitted
+
+
+def thinking_mode(request: ModelRequest) -> str:
+    """Several things are refused only while a model thinks, which some do by default."""
+    return "default" if request.thinking is None else "off" if request.thinking == "off" else "on"
+
+
+def schema_digest(schema: Mapping[str, Any]) -> str:
+    return hashlib.sha256(dumps(dict(schema))).hexdigest()
+
+
+def demand_for_call(request: ModelRequest) -> UserMessage:
+    names = ", ".join(tool.name for tool in request.tools)
+    return UserMessage(
+        content=(Text(text=f"Do not answer yet. You must first call one of these tools: {names}."),)
+    )
+
+
+async def _fit_history(fitted: Fitted) -> None:
+    if has_images(fitted.request.messages):
+        messages, notes = await fit_images(fitted.request.messages, fitted.profile)
+        fitted.change(None, messages=messages)
+        fitted.notes += notes
+    if fitted.profile.refused_parts:
+        messages, notes = without_refused(fitted.request.messages, fitted.profile.refused_parts)
+        fitted.change(None, messages=messages)
+        fitted.notes += notes
+
+
+def _fit_level(fitted: Fitted) -> None:
+    asked, profile = fitted.request.thinking, fitted.profile
+    if asked is None or profile.takes("level", asked):
+        return
+    at, high = LEVELS.index(asked), LEVELS.index("high")
+    offered = [
+        index for index, level in enumerate(LEVELS) if level != "off" and profile.takes("level", level)
+    ]
+    if offered:
+        nearest = LEVELS[min(offered, key=lambda index: (abs(index - at), abs(index - high)))]
+        fitted.change(f"does not take the thinking level {asked!r}, so it gets {nearest!r}", thinking=nearest)
+    else:
+        fitted.change(None if asked == "off" else "takes no thinking level, so none is sent", thinking=None)
+
+
+def _fit_wire_format(fitted: Fitted) -> None:
+    request, profile = fitted.request, fitted.profile
+    if profile.takes("chat") and (not request.tools or profile.takes("chat_tools", thinking_mode(request))):
+        return
+    if profile.takes("responses"):
+        fitted.over_responses = True
+        fitted.notes.append("does not take this request over chat completions, so it goes over Responses")
+    else:
+        fitted.change("takes tools at this address only without thinking, so that is off", thinking="off")
+
+
+def _fit_options(fitted: Fitted) -> None:
+    options, profile = fitted.request.options, fitted.profile
+    if options.temperature is not None and not profile.takes("temperature", thinking_mode(fitted.request)):
+        fitted.change_options("does not take a temperature, so none is sent", temperature=None)
+    if options.metadata and not profile.takes("metadata"):
+        fitted.change_options("does not take metadata, so none is sent", metadata={})
+    if options.cache_key and not profile.takes("cache_key"):
+        fitted.change_options("does not take a cache key, so none is sent", cache_key=None)
+    if (most := profile.max_output) and (options.max_output_tokens or 0) > most:
+        fitted.change_options(f"writes at most {most} tokens, so that is its limit", max_output_tokens=most)
+    if not profile.takes("summary"):
+        fitted.notes.append("does not give summaries of its reasoning, so none is asked for")
+
+
+def _fit_schema(fitted: Fitted) -> None:
+    request, profile = fitted.request, fitted.profile
+    if (schema := request.output_schema) is None:
+        return
+    if not profile.takes("schema", schema_digest(schema)) or (
+        request.tools and not profile.takes("schema", "tools")
+    ):
+        note = "cannot enforce this output schema, so it is asked for in words and checked afterwards"
+        fitted.change(note, output_schema=None, system=with_schema(request.system, schema))
+
+
+def _fit_choice(fitted: Fitted) -> None:
+    request = fitted.request
+    forced = request.tools and request.tool_choice == "required"
+    if forced and not fitted.profile.takes("forced_choice", thinking_mode(request)):
+        note = "cannot be forced to call a tool, so the call is asked for in words and checked afterwards"
+        fitted.change(note, tool_choice="auto", messages=[*request.messages, demand_for_call(request)])
+        fitted.must_call = True
