@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from _kit_core.values import Config, Value
+from _kit_core.values import Config, Items, Value, default
 from providers_kit._messages import Message
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -41,7 +41,7 @@ class RequestOptions(Config):
     cache_key: str | None = None
     """Sends related requests to the same prompt cache, where the vendor has such a key."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
-    fallback_models: tuple[str, ...] = ()
+    fallback_models: Items[str] = default(())
     """Tried in order when a model still fails after its retries."""
     headers: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
     before_payload: Callable[[dict[str, Any]], Awaitable[Any] | dict[str, Any] | None] | None = Field(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import platformdirs
 from pydantic import Field, field_validator, model_validator
 
-from _kit_core.values import Config
+from _kit_core.values import Coerced, Config, Items, StrPath, default
 
 ProgramSource = Literal["running", "path", "conda", "archive"]
 ModelSource = Literal["installed", "library", "huggingface"]
@@ -24,15 +24,17 @@ _VARIABLES = {
 class LocalConfig(Config):
     """Where the Ollama program and its model come from. A field left out is read from its variable."""
 
-    program_sources: tuple[ProgramSource, ...] = ("running", "path", "conda", "archive")
+    program_sources: Items[ProgramSource] = default(("running", "path", "conda", "archive"))
     """Tried in order. `AGENTS_KIT_LOCAL_PROGRAM_SOURCES`, with commas between."""
-    model_sources: tuple[ModelSource, ...] = ("installed", "library", "huggingface")
+    model_sources: Items[ModelSource] = default(("installed", "library", "huggingface"))
     """Tried in order. `AGENTS_KIT_LOCAL_MODEL_SOURCES`, with commas between."""
     library_model: str = Field(default="qwen3:4b-instruct", min_length=1)
     """What to pull from Ollama's library. `AGENTS_KIT_LOCAL_LIBRARY_MODEL`."""
     archive_url: str | None = Field(default=None, pattern=r"^https?://", repr=False)
     """A mirror's address of the release archive for this system. `AGENTS_KIT_LOCAL_ARCHIVE_URL`."""
-    cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("agents-kit", appauthor=False))
+    cache: Coerced[Path, StrPath] = Field(
+        default_factory=lambda: default(platformdirs.user_cache_path("agents-kit", appauthor=False))
+    )
     """The folder for what is downloaded. `AGENTS_KIT_CACHE`."""
 
     @model_validator(mode="before")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container
 from contextlib import aclosing
 
 from _kit_core.errors import LimitError, ProtocolError
+from _kit_core.json_values import MAX_ARGUMENT_VALUES, check_json
 from agents_kit._telemetry import traced
 from providers_kit import (
     AssistantMessage,
@@ -83,5 +84,15 @@ def _with_unique_ids(reply: AssistantMessage, used_ids: Container[str]) -> Assis
             if part.id in seen or part.id in used_ids:
                 part = part.model_copy(update={"id": f"call_{secrets.token_hex(12)}"})
             seen.add(part.id)
+            part = _storable(part)
         content.append(part)
     return reply if tuple(content) == reply.content else reply.model_copy(update={"content": tuple(content)})
+
+
+def _storable(call: ToolCall) -> ToolCall:
+    """Arguments that would not read back the same count as malformed, so the model is asked for others."""
+    try:
+        check_json(call.arguments, max_values=MAX_ARGUMENT_VALUES)
+    except ValueError as error:
+        return call.model_copy(update={"arguments": {}, "malformed": f"(Left out: {error}.)"})
+    return call
