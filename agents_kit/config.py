@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
-from _kit_core.values import Config
+from _kit_core.values import Config, Items, default
 from agents_kit._hooks import Hooks
 from agents_kit._values.decisions import Approver
 from agents_kit._values.workspaces import Name
@@ -103,7 +103,7 @@ class _ProgramConfig(Config):
 class CodexConfig(_ProgramConfig):
     """Codex, through its app server."""
 
-    command: tuple[str, ...] = Field(default=("codex",), min_length=1)
+    command: Items[str] = Field(default=default(("codex",)), min_length=1)
     url: str | None = Field(default=None, pattern=r"^(wss?|unix)://.", repr=False)
     """A running app server to attach to, as `ws://HOST:PORT` or `unix://PATH`."""
     token: str | None = Field(default=None, pattern=r"^[!-~]+$", repr=False, exclude=True)
@@ -113,7 +113,7 @@ class CodexConfig(_ProgramConfig):
 class OpenCodeConfig(_ProgramConfig):
     """OpenCode, through its server."""
 
-    command: tuple[str, ...] = Field(default=("opencode",), min_length=1)
+    command: Items[str] = Field(default=default(("opencode",)), min_length=1)
     url: str | None = Field(default=None, pattern=r"^https?://[^@]+$")
     """A running server to attach to."""
     username: str = "opencode"
@@ -143,8 +143,8 @@ class AgentConfig(Config):
     max_recoveries: NonNegativeInt = 5
     """The crashes in a row after which a run is given up."""
     repair: RepairConfig = Field(default_factory=RepairConfig)
-    policy: tuple[Rule, ...] = ()
+    policy: Items[Rule] = default(())
     approver: Approver | None = None
     hooks: Hooks = Field(default_factory=Hooks)
-    observers: tuple[Callable[[Any], object], ...] = ()
+    observers: Items[Callable[[Any], object]] = default(())
     """Each is an `agents_kit.events.Observer`."""

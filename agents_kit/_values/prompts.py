@@ -22,7 +22,7 @@ from pydantic_core import to_jsonable_python
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.json_values import check_json, is_stored
-from _kit_core.values import Value
+from _kit_core.values import Coerced, Items, Value, default
 from agents_kit._schemas import schema_of
 from agents_kit._values.workspaces import Defaults
 from agents_kit.knowledge._values import KnowledgePolicy
@@ -66,7 +66,7 @@ def _unpack(value: Any) -> Any:
 
 
 class _RunOptions(Defaults):
-    context: Json = None
+    context: Coerced[Json, object] = default(None)
     """Stored with the run, and handed to its tools, hooks and policy rules."""
     timeout: Seconds | None = None
     """Seconds until the run ends with `DeadlineError`. It starts anew when the run is resumed."""
@@ -94,7 +94,7 @@ class PromptRequest(_RunOptions):
     """The request of `prompt`, `prompt_stream`, `start` and `enqueue`."""
 
     text: str
-    images: tuple[Image, ...] = ()
+    images: Items[Image] = default(())
     idempotency_key: str | None = None
     """A repeat in the same conversation gives the first run, not a second."""
     output_type: Any = None

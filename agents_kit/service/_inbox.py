@@ -11,7 +11,7 @@ from _kit_core.values import Value
 from agents_kit._handles.conversation import Conversation
 from agents_kit._handles.workspace import Workspace
 from agents_kit._ids import digest
-from agents_kit._runs.admission import Admission, is_known, make_way, run_id_of
+from agents_kit._runs.admission import Admission, abandon_run, is_known, run_id_of
 from agents_kit._runs.run import find_run
 from agents_kit._store import keys
 from agents_kit._store.journal import commit
@@ -76,7 +76,7 @@ async def _pass_failed_run(conversation: Conversation, run_id: str) -> None:
         return run is not None and run.status == "failed" and run.id != run_id
 
     async def plan(batch: Batch) -> Sequence[Record]:
-        return await make_way(core, journal) if is_blocked() else ()
+        return await abandon_run(core, journal, batch) if is_blocked() else ()
 
     if is_blocked():
         await journal.append(plan)
