@@ -21,6 +21,10 @@ _TOO_LARGE: int = 10 ** (sys.int_info.default_max_str_digits - 1)
 _STORED = object()
 
 
+class TooManyValuesError(ValueError):
+    """Each value takes up to a hundred bytes in memory, however few it takes as text."""
+
+
 def read_stored(validator: Any, data: bytes) -> Any:
     """Validate stored JSON with a pydantic validator. It may be older than the limits, so none applies."""
     try:
@@ -65,7 +69,7 @@ def check_json(
             if depth == max_depth:
                 raise ValueError(f"it nests deeper than {max_depth} levels; flatten it")
             if (count := count + len(item)) > max_values:
-                raise ValueError(f"it holds over {max_values:,} values; pass a reference to the data")
+                raise TooManyValuesError(f"it holds over {max_values:,} values; pass a reference to the data")
             if isinstance(item, dict):
                 _check_keys(item, exact)
             below += item.values() if isinstance(item, dict) else item

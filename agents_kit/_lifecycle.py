@@ -2,13 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from enum import StrEnum
+from typing import TypeVar
 
 from _kit_core.deadlines import Deadline
 from _kit_core.errors import BusyError, ClosedError, InvalidStateError
+from _kit_core.loops import LoopTurns, PerLoop
+
+T = TypeVar("T")
 
 STOP_GRACE = 1.5
 """Seconds for work that was stopped at the deadline to store where it got to."""
@@ -41,12 +45,24 @@ class Lifecycle:
         self.state = AgentState.INIT
         self.sealed = False
         """Set once work is settled and the backends begin to close."""
-        self.retiring = asyncio.Event()
+        self._retiring = PerLoop(asyncio.Event)
         self.deadline = Deadline()
         """Shutdown's, which holds for every call to the store."""
         self._stoppers: set[Callable[[], None]] = set()
-        self._idle = asyncio.Event()
+        self._idle = PerLoop(asyncio.Event)
         self._pid = os.getpid()
+        self._turns = LoopTurns(lambda: bool(self._stoppers), lambda: _working_for.get() is self)
+
+    def in_turn(self, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Make a call of the user's, whichever event loop it comes from."""
+        return call() if self.state is AgentState.TERMINATED or self.inherited else self._turns.run(call)
+
+    @property
+    def retiring(self) -> asyncio.Event:
+        event = self._retiring.get()
+        if self.state in (AgentState.RETIRING, AgentState.TERMINATED):
+            event.set()
+        return event
 
     @property
     def inherited(self) -> bool:
@@ -97,7 +113,7 @@ class Lifecycle:
     def leave(self, stop: Callable[[], None]) -> None:
         self._stoppers.discard(stop)
         if not self._stoppers:
-            self._idle.set()
+            self._idle.get().set()
 
     @asynccontextmanager
     async def work(self, *, reading: bool = False) -> AsyncIterator[None]:
@@ -128,7 +144,7 @@ class Lifecycle:
     def hurry(self) -> None:
         """Make `drain` return without waiting for the deadline."""
         self.deadline.expire()
-        self._idle.set()
+        self._idle.get().set()
 
     async def drain(self, timeout: float) -> None:
         """Wait for admitted work, and refuse everything from then on."""
@@ -144,5 +160,5 @@ class Lifecycle:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self._stoppers and (self.sealed or not self.deadline.passed):
-                    self._idle.clear()
-                    await self._idle.wait()
+                    self._idle.get().clear()
+                    await self._idle.get().wait()

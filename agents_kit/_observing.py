@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from _kit_core.tasks import cancel_and_wait
 from _kit_core.threads import Threads
@@ -20,7 +21,7 @@ class Subscription:
     def __init__(self, on_close: Callable[["Subscription"], None] = lambda _: None) -> None:
         self._events: deque[Event] = deque()
         self._dropped = 0
-        self._wake = asyncio.Event()
+        self._waiter: asyncio.Future[None] | None = None
         self._on_close = on_close
         self.closed = False
 
@@ -32,15 +33,15 @@ class Subscription:
             self._events.popleft()
             self._dropped += 1
         self._events.append(event)
-        self._wake.set()
+        self._wake()
 
     async def get(self) -> Event | None:
         """The next event, or `None` once the subscription is closed and read to its end."""
         while not self._events:
             if self.closed:
                 return None
-            self._wake.clear()
-            await self._wake.wait()
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
         if self._dropped:
             dropped, self._dropped = self._dropped, 0
             return Lagged(conversation_id=self._events[0].conversation_id, dropped=dropped)
@@ -49,7 +50,16 @@ class Subscription:
     def close(self) -> None:
         self.closed = True
         self._on_close(self)
-        self._wake.set()
+        self._wake()
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is None or waiter.done():
+            return
+        if (loop := waiter.get_loop()) is asyncio.get_running_loop():
+            waiter.set_result(None)
+        elif not loop.is_closed():
+            loop.call_soon_threadsafe(lambda: waiter.done() or waiter.set_result(None))
 
 
 def _merged(last: Event, event: Event) -> Event | None:
@@ -70,10 +80,19 @@ class Observers:
         self._closed = False
 
     def publish(self, event: Event) -> None:
-        if not self._tasks and not self._closed:
-            self._tasks = [asyncio.create_task(self._feed(*pair), name="observer") for pair in self._backlogs]
+        if not self._closed:
+            self._feed_on_this_loop()
         for _, backlog in self._backlogs:
             backlog.put(event)
+
+    def _feed_on_this_loop(self) -> None:
+        """The tasks end with their loop, and the agent may go on in another."""
+        if self._tasks and self._tasks[0].get_loop() is asyncio.get_running_loop():
+            return
+        for task in self._tasks:
+            with suppress(RuntimeError):  # Its loop has closed.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+        self._tasks = [asyncio.create_task(self._feed(*pair), name="observer") for pair in self._backlogs]
 
     async def _feed(self, observer: Observer, backlog: Subscription) -> None:
         while event := await backlog.get():
@@ -88,5 +107,6 @@ class Observers:
         for _, backlog in self._backlogs:
             backlog.close()
         if self._tasks:
+            self._feed_on_this_loop()
             await asyncio.wait(self._tasks, timeout=grace)
             await cancel_and_wait(*self._tasks)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from _kit_core.errors import ClosedError, InvalidInputError, KitError
 from _kit_core.tasks import finish
 from _kit_core.values import Value
+from agents_kit._any_loop import on_any_loop
 from agents_kit._core import Core
 from agents_kit._ids import new_id
 from agents_kit._runs.setup import knowledge_scopes
@@ -30,7 +31,11 @@ def request_of(kind: type[V], request: object, fields: Mapping[str, Any], shorth
     raise InvalidInputError(f"Expected text or a {kind.__name__}, not {type(request).__name__}.")
 
 
+@on_any_loop
 class Handle(KnowledgeMethods):
+    def __init_subclass__(cls) -> None:
+        on_any_loop(cls)
+
     def __init__(self, core: Core, *ids: str, parent: "Handle | None" = None) -> None:
         self._core = core
         self._ids = ids

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from weakref import ref
 
 from _kit_core.errors import ConflictError, IntegrationError, KitError
+from _kit_core.loops import PerLoop
 from agents_kit._observing import Subscription
 from agents_kit._store import keys, paths
 from agents_kit._store.documents import Stored, load_conversation
@@ -40,7 +41,7 @@ class Journal:
         self.on_catch_up: Callable[[], None] | None = None
         self._store = store
         self._agent_id = agent_id
-        self._lock = asyncio.Lock()
+        self._lock = PerLoop(asyncio.Lock)
         self._loaded = False
         self._subscriptions: set[ref[Subscription]] = set()  # A `WeakSet` is too slow for every delta.
 
@@ -72,7 +73,7 @@ class Journal:
 
     async def refresh(self) -> ConversationState:
         """Read what others have appended. A deleted conversation raises `NotFoundError`."""
-        async with self._lock:
+        async with self._lock.get():
             await self._catch_up()
         return self.state
 
@@ -81,7 +82,7 @@ class Journal:
 
         That condition is the fence: whoever was overtaken learns so here, before anything is written.
         """
-        async with self._lock:
+        async with self._lock.get():
             for conflicts in range(_MAX_CONFLICTS):
                 if refresh or conflicts:
                     await self._catch_up()

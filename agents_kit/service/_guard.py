@@ -3,22 +3,52 @@
 import asyncio
 import hashlib
 import hmac
-import math
-from typing import Any
 
 from pydantic_core import from_json
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from _kit_core.errors import BusyError, DeadlineError, InvalidInputError, LimitError
+from _kit_core.json_values import TooManyValuesError, check_json
 from agents_kit._core import Core
 from agents_kit.service._errors import RefusalError, error_response
 from agents_kit.service._values import ServiceLimits
+
+# A body is held as bytes, as parsed JSON, and as the values that are made from that.
+_MEMORY_PER_BYTE = 5
+_MEMORY_PER_VALUE = 300
+_LIGHT = 64 * 1024
+_PART = 64 * 1024
 
 
 def fingerprint(token: str) -> bytes:
     """Digests have one length, so comparing them does not give away even the token's."""
     return hashlib.sha256(token.encode()).digest()
+
+
+class _Exchange:
+    """One request and its response, with the memory that they take."""
+
+    def __init__(self, send: Send, patience: float) -> None:
+        self.started = False
+        self.memory = 0
+        self._send = send
+        self._patience = patience
+
+    async def send(self, message: Message) -> None:
+        """In parts, so that the request stays open, and counted, until its client has read the response."""
+        self.started = True
+        body = message.get("body", b"")
+        try:
+            for start in range(0, len(body) or 1, _PART):
+                part = {**message, "body": body[start : start + _PART]} if body else message
+                if start + _PART < len(body):
+                    part["more_body"] = True
+                async with asyncio.timeout(self._patience):
+                    await self._send(part)
+        except TimeoutError:
+            raise ClientDisconnect from None
 
 
 class Guard:
@@ -28,43 +58,53 @@ class Guard:
         self._fingerprint = token_fingerprint
         self._limits = limits
         self._open_requests = 0
+        self._memory = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        started = False
-
-        async def watched_send(message: Message) -> None:
-            nonlocal started
-            started = True
-            await send(message)
-
+        exchange = _Exchange(send, self._limits.body_timeout)
         try:
-            await self._handle(Request(scope, receive), watched_send)
+            await self._handle(Request(scope, receive), exchange)
         except ClientDisconnect:
             return
         except Exception as error:
-            if started:
+            if exchange.started:
                 raise
             await error_response(self._core, error)(scope, receive, send)
 
-    async def _handle(self, request: Request, send: Send) -> None:
+    async def _handle(self, request: Request, exchange: _Exchange) -> None:
         scope = request.scope
         if scope["path"].removeprefix(scope.get("root_path", "")) == "/health":
-            await self._app(scope, request.receive, send)
+            await self._app(scope, request.receive, exchange.send)
             return
         self._check_token(request)
         if self._open_requests >= self._limits.max_requests:
             raise BusyError(f"{self._open_requests} requests are open. Try again, or raise max_requests.")
+
+        async def send(message: Message) -> None:
+            # Only reading may be refused this late, since anything else has had its effect.
+            if request.method == "GET" and message["type"] == "http.response.start":
+                self._reserve(exchange, int(Headers(raw=message["headers"]).get("content-length", 0)))
+            await exchange.send(message)
+
         self._open_requests += 1
         try:
-            if body := await self._read_body(request):
+            if body := await self._read_body(request, exchange):
                 _check_media_type(request)
-                _check_json(body, self._limits.max_depth)
+                self._reserve(exchange, _MEMORY_PER_VALUE * _count_values(body, self._limits.max_depth))
             await self._app(scope, _replaying(body, request.receive), send)
         finally:
             self._open_requests -= 1
+            self._memory -= exchange.memory
+
+    def _reserve(self, exchange: _Exchange, size: int) -> None:
+        """A light request always has room, and so has one that is alone, so that trying again can help."""
+        exchange.memory += size
+        self._memory += size
+        if self._memory > self._limits.max_memory_bytes and _LIGHT < exchange.memory < self._memory - _LIGHT:
+            raise BusyError("Too many large requests are open. Try again, or raise max_memory_bytes.")
 
     def _check_token(self, request: Request) -> None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -73,7 +113,7 @@ class Guard:
             cause = InvalidInputError("The token is missing or wrong. Send Authorization: Bearer TOKEN.")
             raise RefusalError(401, cause, {"WWW-Authenticate": "Bearer"})
 
-    async def _read_body(self, request: Request) -> bytes:
+    async def _read_body(self, request: Request, exchange: _Exchange) -> bytes:
         declared = request.headers.get("content-length", "")
         if declared.isdecimal():
             self._check_size(float(declared))  # `int` refuses very long numbers.
@@ -83,6 +123,7 @@ class Guard:
                 async for chunk in request.stream():
                     body += chunk
                     self._check_size(len(body))
+                    self._reserve(exchange, _MEMORY_PER_BYTE * len(chunk))
         except TimeoutError:
             cause = DeadlineError(f"The body took over {self._limits.body_timeout:g} s. Send it again.")
             raise RefusalError(408, cause, {"Connection": "close"}) from None
@@ -100,24 +141,14 @@ def _check_media_type(request: Request) -> None:
         )
 
 
-def _check_json(body: bytes, max_depth: int) -> None:
+def _count_values(body: bytes, max_depth: int) -> int:
     """Unlike the standard library's, this parser refuses NaN, lone surrogates and runaway nesting."""
     try:
-        level: list[Any] = [from_json(body, allow_inf_nan=False)]
+        return check_json(from_json(body, allow_inf_nan=False), max_depth=max_depth)
+    except TooManyValuesError as error:
+        raise RefusalError(413, LimitError(f"The body is too large: {error}.")) from None
     except ValueError as error:
-        raise _malformed(f"is not valid JSON ({error})") from None
-    for _ in range(max_depth + 1):
-        if any(type(value) is float and not math.isfinite(value) for value in level):
-            raise _malformed("holds a number that is out of range")
-        containers = [value for value in level if type(value) in (dict, list)]
-        if not containers:
-            return
-        level = [item for value in containers for item in (value.values() if type(value) is dict else value)]
-    raise _malformed(f"nests deeper than {max_depth} levels")
-
-
-def _malformed(fault: str) -> RefusalError:
-    return RefusalError(400, InvalidInputError(f"The body {fault}. Correct it."))
+        raise RefusalError(400, InvalidInputError(f"The body is not usable JSON: {error}.")) from None
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

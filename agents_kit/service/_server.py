@@ -12,6 +12,7 @@ from _kit_core.errors import InvalidConfigError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._handles.agent import Agent
 from agents_kit.service._app import create_app
+from agents_kit.service._connection import protocol_with
 from agents_kit.service._values import ServiceLimits
 
 _LAST_RESPONSES = 1
@@ -52,7 +53,12 @@ async def serve(
     """
     app = create_app(agent, token=token, workspace=workspace, limits=limits)
     config = uvicorn.Config(
-        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=3 * _LAST_RESPONSES
+        app,
+        http=protocol_with(limits or ServiceLimits()),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        timeout_graceful_shutdown=3 * _LAST_RESPONSES,
     )
     server = _Server(config)
     with await asyncio.to_thread(_listen, host, port) as listener:
