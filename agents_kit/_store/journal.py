@@ -10,6 +10,7 @@ from agents_kit._observing import Subscription
 from agents_kit._store import keys, paths
 from agents_kit._store.documents import Stored, load_conversation
 from agents_kit._store.indexes import index_record
+from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.events import Event
 from agents_kit.journal._announce import events_of
@@ -28,7 +29,7 @@ class Journal:
 
     def __init__(
         self,
-        store: StateStoreBackend,
+        store: WatchedStore,
         agent_id: str,
         stored: Stored[ConversationInfo],
         observer: Callable[[Event], None] | None,
@@ -73,7 +74,7 @@ class Journal:
 
     async def refresh(self) -> ConversationState:
         """Read what others have appended. A deleted conversation raises `NotFoundError`."""
-        async with self._lock.get():
+        async with self._store.behind(self._lock.get()):
             await self._catch_up()
         return self.state
 
@@ -82,7 +83,7 @@ class Journal:
 
         That condition is the fence: whoever was overtaken learns so here, before anything is written.
         """
-        async with self._lock.get():
+        async with self._store.behind(self._lock.get()):
             for conflicts in range(_MAX_CONFLICTS):
                 if refresh or conflicts:
                     await self._catch_up()
