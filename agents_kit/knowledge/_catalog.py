@@ -11,11 +11,12 @@ knowledge/data/SCOPE/COLLECTION/texts/GEN/SOURCE/N    extracted text, in parts
 
 import asyncio
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
 from _kit_core.errors import InvalidStateError, UnsupportedError
+from _kit_core.json_values import read_stored
 from _kit_core.values import Value
 from agents_kit._ids import digest
 from agents_kit.knowledge._values import KnowledgeScope
@@ -113,7 +114,7 @@ def encode(value: Value) -> bytes:
 
 def decode(kind: type[V], key: str, data: bytes) -> V:
     try:
-        return kind.model_validate_json(data)
+        return cast(V, read_stored(kind.__pydantic_validator__, data))
     except ValidationError as error:
         raise InvalidStateError(f"The record {key} is damaged. Restore the store from a backup.") from error
 

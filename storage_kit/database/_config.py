@@ -1,13 +1,14 @@
 """Where a LanceDB database lives."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator
 
-from _kit_core.values import Config
+from _kit_core.values import Coerced, Config, default
 
 _SCHEMES = ("memory", "s3", "gs", "az")
 
@@ -16,7 +17,7 @@ class LanceDatabaseConfig(Config):
     """A folder, `memory://`, or an object store URL such as `s3://bucket/prefix`."""
 
     uri: str
-    storage_options: dict[str, SecretStr] = Field(default_factory=dict)
+    storage_options: Coerced[dict[str, SecretStr], Mapping[str, str | SecretStr]] = Field(default=default({}))
     """Lance's settings for the object store, such as `aws_endpoint` and `aws_access_key_id`."""
 
     @classmethod
