@@ -91,10 +91,6 @@ async def abandon_run(core: "Core", journal: Journal, batch: Batch) -> list[Reco
     return []
 
 
-async def make_way(core: "Core", journal: Journal) -> list[Record]:
-    return await abandon_run(core, journal, Batch())
-
-
 async def screened(core: "Core", journal: Journal, run_id: str, request: PromptRequest) -> PromptRequest:
     """The request after the `before_run` hook."""
     if hook := core.config.hooks.before_run:

@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING, Any, Generic
 
 from _kit_core.errors import AbortedError, InvalidInputError, NotFoundError
+from agents_kit._any_loop import on_any_loop
 from agents_kit._ids import checked_id
 from agents_kit._runs.execution import Execution, interrupted
 from agents_kit._runs.supervisor import POLL_INTERVAL
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from agents_kit._core import Core
 
 
+@on_any_loop
 class Run(Generic[T]):
     """A run that the agent owns. Dropping this handle, or cancelling `wait`, does not stop it."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from _kit_core.errors import BusyError, IntegrationError, KitError, NotFoundError
+from _kit_core.loops import PerLoop
 from _kit_core.tasks import cancel_and_wait
 from agents_kit._lifecycle import STOP_GRACE
 from agents_kit._runs.admission import Admission, end_run
@@ -42,11 +43,11 @@ class Supervisor:
         self.decided: WeakKeyDictionary[Journal, str] = WeakKeyDictionary()
         """The runs that were decided through this agent, until their outcome is handed to someone here."""
         self._core = core
-        self._slots = asyncio.Semaphore(core.config.prompt_limit)
+        self._slots = PerLoop(lambda: asyncio.Semaphore(core.config.prompt_limit))
         self._tasks: set[asyncio.Task[Any]] = set()
         self._unreleased: dict[Journal, Plan] = {}
         """The leases that a store fault left held, each with the plan that gives it up."""
-        self._watching = False
+        self._watcher: asyncio.Task[None] | None = None
 
     @contextmanager
     def seat(self) -> Iterator[None]:
@@ -77,14 +78,15 @@ class Supervisor:
         self._core.lifecycle.enter(run.interrupt)
         if self._core.lifecycle.sealed:
             run.interrupt()
-        task = self.spawn(run.run(nullcontext() if run.parent else self._slots), run.state.id)
+        task = self.spawn(run.run(nullcontext() if run.parent else self._slots.get()), run.state.id)
         task.add_done_callback(lambda _: self._retire(run))
         self._keep_watch()
 
     def _keep_watch(self) -> None:
-        if not self._watching and not self._core.lifecycle.sealed:
-            self._watching = True
-            self.spawn(self._watch(), "agents-kit watcher")
+        watcher = self._watcher
+        is_watching = watcher and not watcher.done() and watcher.get_loop() is asyncio.get_running_loop()
+        if not is_watching and not self._core.lifecycle.sealed:
+            self._watcher = self.spawn(self._watch(), "agents-kit watcher")
 
     def _retire(self, run: Execution) -> None:
         cause = f" ({type(run.error).__name__})" if run.error else ""  # Its message may quote a prompt.
@@ -106,19 +108,18 @@ class Supervisor:
     async def _start_queued(self, journal: Journal) -> None:
         try:
             if self._core.lifecycle.accepting:
-                await Admission(self._core, journal).resume()
+                await self._core.lifecycle.in_turn(Admission(self._core, journal).resume)
         except KitError as error:
             logger.info("The next prompt of %s stays queued: %s", journal.id, error)
 
     async def _watch(self) -> None:
         """Pass on aborts from other processes, and free the leases that a store fault left held."""
-        try:
-            while self.active or self._unreleased:
-                await asyncio.sleep(POLL_INTERVAL)
-                with suppress(Exception):  # The runs themselves report a failing store.
-                    await self._look_around()
-        finally:
-            self._watching = False
+        while self.active or self._unreleased:
+            await asyncio.sleep(POLL_INTERVAL)
+            if self._watcher is not asyncio.current_task():
+                return  # Another event loop has the agent now.
+            with suppress(Exception):  # The runs themselves report a failing store.
+                await self._look_around()
 
     async def _look_around(self) -> None:
         await self._free_leases()
@@ -192,4 +193,5 @@ class Supervisor:
     async def close(self) -> None:
         if self._unreleased:
             await asyncio.wait([self.spawn(self._free_leases(), "agents-kit leases")], timeout=STOP_GRACE)
-        await cancel_and_wait(*self._tasks)
+        loop = asyncio.get_running_loop()  # What an earlier loop left behind ends with that loop.
+        await cancel_and_wait(*(task for task in list(self._tasks) if task.get_loop() is loop))
