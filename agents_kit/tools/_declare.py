@@ -44,15 +44,16 @@ class FunctionTool(Tool, Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
+    # With `self` typed as a FunctionTool, mypy would not look at the first parameter's type.
     @overload
-    def __get__(
-        self: "FunctionTool[Concatenate[type[Owner], Rest], R]", instance: object, owner: type[Owner], /
+    def __get__(  # type: ignore[misc]
+        self: Callable[Concatenate[type[Owner], Rest], R], instance: object, owner: type[Owner], /
     ) -> "FunctionTool[Rest, R]": ...
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
     @overload
     def __get__(
-        self: "FunctionTool[Concatenate[Owner, Rest], R]", instance: Owner, owner: type, /
+        self: Callable[Concatenate[Owner, Rest], R], instance: Owner, owner: type, /
     ) -> "FunctionTool[Rest, R]": ...
     @overload
     def __get__(self, instance: object, owner: type, /) -> Self: ...
