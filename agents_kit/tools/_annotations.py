@@ -78,14 +78,22 @@ def _names_given(statement: ast.stmt) -> list[str]:
 
 def is_context(annotation: Any) -> bool:
     """Whether it is `ToolContext`: plain, optional, annotated or behind a `type` alias."""
-    annotation = getattr(annotation, "__value__", annotation)
+    annotation = _unaliased(annotation)
     if get_origin(annotation) in (Annotated, Union, UnionType):
         return any(map(is_context, get_args(annotation)))
     return annotation is ToolContext
 
 
+def _unaliased(annotation: Any) -> Any:
+    try:
+        return getattr(annotation, "__value__", annotation)
+    except NameError as error:  # A `type` statement is evaluated only now.
+        return ToolContext if error.name == "ToolContext" else annotation
+
+
 def note_of(annotation: Any) -> str:
     """The plain text in `Annotated[int, "In cents"]`, also where that is one side of a union."""
+    annotation = _unaliased(annotation)
     if get_origin(annotation) is Annotated:
         inner, *metadata = get_args(annotation)
         return " ".join(item for item in metadata if isinstance(item, str)) or note_of(inner)

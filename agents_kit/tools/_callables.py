@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial, partialmethod
 from typing import Any
 
@@ -62,11 +62,13 @@ class Layers:
             return not isinstance(self.items[1], staticmethod)
         if any(inspect.ismethod(item) or isinstance(item, partial | staticmethod) for item in self.items):
             return False
-        first = next(iter(_signature(self.core, name).parameters.values()), None)
-        scope = getattr(self.core, "__qualname__", "").rpartition(".")[0]
-        if first is None or not scope or scope.endswith("<locals>"):
+        scope = self.core.__qualname__.rpartition(".")[0] if inspect.isfunction(self.core) else ""
+        if not scope or scope.endswith("<locals>"):
             return False
-        return first.name == "self" or (first.name == "cls" and first.annotation is first.empty)
+        first = list(_signature(self.core, name).parameters.values())[:1]
+        return any(
+            item.name == "self" or (item.name, item.annotation) == ("cls", item.empty) for item in first
+        )
 
     def parameters(self, name: str) -> tuple[list[inspect.Parameter], set[str]]:
         """The parameters that are still open, and the names of those that a partial has fixed."""
@@ -81,7 +83,9 @@ class Layers:
             raise InvalidConfigError(f"What is bound does not fit {name}: {error}. Correct it.") from None
         fixed = {*given, *_bound(self.items)[1]}
         remaining = [item for item in signature.parameters.values() if item.name not in fixed]
-        if not any(isinstance(item, partial | partialmethod) for item in self.items):
+        # With nothing but `*args, **kwargs`, a decorator has hidden the real parameters.
+        opaque = tuple(item.kind for item in signature.parameters.values()) == _VARIADIC
+        if opaque or not any(isinstance(item, partial | partialmethod) for item in self.items):
             _refuse_variadics(signature, name)
             return remaining, set()
         # `*args` and `**kwargs` stay shut, since they would let a caller replace what is bound.
@@ -123,7 +127,7 @@ def _is_callable_object(item: Any) -> bool:
 
 def _states_signature(item: Any) -> bool:
     passes_on = inspect.ismethod(item) or isinstance(item, partial)
-    return not passes_on and isinstance(getattr(item, "__dict__", {}).get("__signature__"), inspect.Signature)
+    return not passes_on and isinstance(getattr(item, "__signature__", None), inspect.Signature)
 
 
 def _bound(layers: list[Any]) -> tuple[int, set[str]]:
@@ -149,10 +153,13 @@ def _signature(function: Any, name: str) -> inspect.Signature:
 def _docstring(item: Any) -> str:
     if isinstance(item, Tool | partial | partialmethod):  # Not the docstring of these classes.
         return inspect.cleandoc(vars(item).get("__doc__") or "")
+    if inspect.ismethod(item) and not inspect.isfunction(item.__func__):
+        return ""
+    kind = item if inspect.isclass(item) else type(item)
+    if is_dataclass(kind) and (item.__doc__ or "").startswith(f"{kind.__name__}("):
+        return ""  # A dataclass without a docstring is given its signature as one, defaults and all.
     if _is_callable_object(item):
-        text = inspect.cleandoc(item.__doc__ or "")
-        # A dataclass without a docstring is given its signature as one, defaults and all.
-        return "" if text.startswith(f"{type(item).__name__}(") else text
+        return inspect.cleandoc(item.__doc__ or "")
     if hasattr(item, "__wrapped__") and item.__doc__ == item.__wrapped__.__doc__:
         return ""  # A copy, perhaps of the docstring of `partial` itself.
     text = inspect.getdoc(item) or ""

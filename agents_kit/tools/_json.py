@@ -3,20 +3,22 @@
 import dataclasses
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, MappingView
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import from_json, to_json, to_jsonable_python
 
+from _kit_core.text import well_formed
 from agents_kit.tools._tables import Rows, converter_for
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_COLLECTIONS = (list, tuple, set, frozenset, deque)
+_COLLECTIONS = (list, tuple, set, frozenset, deque, MappingView)
 _QUICK_ITEMS = 5_000
-_CELLS_PER_SLICE = 5_000
+_CELLS_PER_SLICE = 20_000
+_MIN_ROWS_PER_SLICE = 32  # Each slice costs something for every column.
 _STRING_OR_CONSTANT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|NaN|-?Infinity')
 _CONSTANTS = {"NaN": "null", "Infinity": '"Infinity"', "-Infinity": '"-Infinity"'}
 
@@ -37,14 +39,14 @@ def is_slow_to_write(value: Any) -> bool:
 
 
 def _members(value: Any) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return value.values()
     return value if isinstance(value, _COLLECTIONS) else _fields(value).values()
 
 
 def _fields(value: Any) -> dict[str, Any]:
     if isinstance(value, BaseModel):
-        return dict(value)
+        return vars(value) | (value.model_extra or {})
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return {}
@@ -74,16 +76,17 @@ class _Reader:
         self._room = room
 
     def foreign(self, value: Any) -> Any:
-        return self.plain(value) if converter_for(value) else str(value)
+        known = converter_for(value) or isinstance(value, Mapping | MappingView)
+        return self.plain(value) if known else str(value)
 
     def plain(self, value: Any) -> Any:
         if type(value) in _SCALARS:
-            return value
+            return well_formed(value) if isinstance(value, str) else value
         if convert := converter_for(value):
-            if (value := convert(value)) is None or converter_for(value):
-                return value  # A subclass of one of Python's types, such as a Timestamp.
-            return self._read(value) if isinstance(value, Rows) else self.plain(value)
-        if isinstance(value, dict):
+            if (converted := convert(value)) is value:  # A Timestamp, say, is a datetime already.
+                return value
+            return self._read(converted) if isinstance(converted, Rows) else self.plain(converted)
+        if isinstance(value, Mapping):
             return {self.plain(key) if _is_key(key) else str(key): self.plain(v) for key, v in value.items()}
         if isinstance(value, _COLLECTIONS):
             return [self.plain(item) for item in value]
@@ -101,16 +104,20 @@ class _Reader:
     def _read(self, rows: Rows) -> Any:
         """A slice at a time, which lets other threads run and leaves unread what would be cut anyway."""
         read: list[Any] = []
-        step = max(1, _CELLS_PER_SLICE // max(1, rows.width))
-        while len(read) < rows.count and self._room >= 0:
-            room = self._room
-            part = self.plain(rows.slice(len(read), len(read) + step))
-            self._room = room - len(to_json(part, fallback=str).decode())
-            read += part
-        note = f"[{rows.count - len(read):,} more rows were cut.]"
+        step = max(_MIN_ROWS_PER_SLICE, _CELLS_PER_SLICE // max(1, rows.width))
+        done = 0
+        while done < rows.count and self._room >= 0:
+            room = self._room  # Arrays in the cells take from it too, and must not count twice.
+            part = self.plain(rows.slice(done, done + step))
+            done += step
+            text = to_json(dict(part) if rows.labelled else part, fallback=str).decode()
+            self._room = room - len(text)
+            # Writing the whole holds the GIL, and is quickest once times and the like are text.
+            read += from_json(text).items() if rows.labelled else from_json(text)
+        note = f"[{rows.count - done:,} more rows were cut.]"
         if rows.labelled:
-            return self.plain(dict(read)) | ({"...": note} if len(read) < rows.count else {})
-        return [*read, note] if len(read) < rows.count else read
+            return dict(read) | ({"...": note} if done < rows.count else {})
+        return [*read, note] if done < rows.count else read
 
 
 def _is_key(key: Any) -> bool:

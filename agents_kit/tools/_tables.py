@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
+_NARROW = 1000
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -35,16 +37,19 @@ def _numpy(np: Any, value: Any) -> Any:
     if value.ndim == 1:
         return Rows(len(value), lambda start, stop: _numpy_items(np, value[start:stop]))
     grid = np.asarray(value) if isinstance(value, np.matrix) else value  # A matrix's rows are matrices.
-    return Rows(len(grid), lambda start, stop: list(grid[start:stop]), grid[:1].size)
+    width = grid[:1].size
+    at_once = grid.dtype.kind in "biufUO" and width <= _NARROW  # Wider rows are `Rows` in their turn.
+    read = partial(_numpy_items, np) if at_once else list
+    return Rows(len(grid), lambda start, stop: read(grid[start:stop]), width)
 
 
 def _numpy_items(np: Any, array: Any) -> list[Any]:
-    """The items of one dimension, where `tolist` alone would change their meaning."""
+    """As `tolist`, except where that would change the meaning of the items."""
     kind = array.dtype.kind
     if names := array.dtype.names:
         return _records(names, [list(array[name]) for name in names])
     if kind == "f" and array.itemsize != 8:  # A float32 of 0.1 is not 0.10000000149011612.
-        return [text and float(text) for text in array.astype(str).tolist()]
+        array = array.astype(str).astype(float)
     if kind == "M" or (kind == "m" and np.datetime_data(array.dtype)[0] in ("Y", "M")):
         return [None if text == "NaT" else text for text in array.astype(str).tolist()]
     if kind == "c":

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import threading
+from dataclasses import make_dataclass
 from functools import partial, partialmethod, update_wrapper
 
 import pytest
@@ -160,6 +161,11 @@ def test_what_is_bound_needs_no_schema():
     assert tool(partial(count, None, db=None)).spec.parameters["required"] == ["table"]
 
 
+def test_a_dataclass_does_not_show_what_is_bound_in_its_generated_docstring():
+    login = make_dataclass("Login", [("user", str), ("password", str)])
+    assert "password" not in repr(tool(partial(login, password=SECRET)))
+
+
 def test_a_partial_may_have_a_name_and_a_docstring_of_its_own():
     bound = partial(orders, **BOUND)
     assert (tool(bound).name, tool(Shop().of_a_partial).name) == ("orders", "orders")
@@ -176,6 +182,7 @@ def stream(password):
     [
         partial(orders, password=SECRET, region="eu"),
         partial(orders, "acme", SECRET, "open", "more"),
+        update_wrapper(partial(lambda *args, **kwargs: None, password=SECRET), orders),
         partial(stream, password=SECRET),
         partial(lambda password: None, password=SECRET),
         partialmethod(Shop.orders, password=SECRET),

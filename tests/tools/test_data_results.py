@@ -14,7 +14,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from pydantic import BaseModel, field_serializer
+from pydantic import BaseModel, RootModel, field_serializer
 
 from providers_kit import Image
 from tests.tools.calling import results_of
@@ -42,6 +42,11 @@ class Rounded(BaseModel):
 class Totals:
     count: Any
     last: Any = None
+
+
+class Names(RootModel[list[str]]):
+    def __iter__(self):
+        return iter(self.root)
 
 
 class OwnFrame(pd.DataFrame):
@@ -100,6 +105,10 @@ CASES = {
     "times": (np.array(["2026-01-02", "NaT"], "datetime64[ns]"), ["2026-01-02T00:00:00.000000000", None]),
     "durations": (np.array([10**9], "timedelta64[ns]"), ["PT1S"]),
     "structured": (np.array([(1, "a")], dtype=[("n", int), ("s", "U1")]), [{"n": 1, "s": "a"}]),
+    "wide grid": (np.full((2, 1500), 0.1, "float32"), [[0.1] * 1500] * 2),
+    "view": ({"a": np.int8(1)}.values(), [1]),
+    "broken text": (pd.Series(["half \ud83d"], dtype=object), ["half \ufffd"]),
+    "iterable model": (Names(["ann"]), ["ann"]),
     "keys": ({np.int64(1): np.int64(2)}, {"1": 2}),
     "arrow": (pa.table(COLUMNS), ROWS),
     "arrow batch": (pa.record_batch(COLUMNS), ROWS),

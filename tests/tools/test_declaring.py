@@ -1,5 +1,6 @@
 """Methods, callable objects, docstrings and annotations."""
 
+import inspect
 import threading
 from dataclasses import dataclass
 from typing import Annotated
@@ -140,6 +141,16 @@ class Whisper(Shout):
 async def test_a_callable_object_is_described_by_its_docstrings(thing, description, expected):
     assert (tool(thing).name, tool(thing).spec.description) == (type(thing).__name__, description)
     assert [result.text for result in await results_of(thing, {"word": "Hi"})] == [expected]
+
+
+async def test_an_object_may_state_its_own_signature():
+    class Forward:
+        __signature__ = inspect.signature(Shout())
+
+        def __call__(self, **arguments):
+            return arguments
+
+    assert [result.text for result in await results_of(Forward(), {"word": "Hi"})] == ['{"word":"Hi"}']
 
 
 # Each is a docstring's list of parameters, and what follows it.
