@@ -30,6 +30,7 @@ from ._protocols import ConversationBackend as ConversationBackend
 from ._protocols import WorkspaceBackend as WorkspaceBackend
 from ._runs.run import Run as Run
 from ._shutdown import ShutdownReport as ShutdownReport
+from ._store.erasing import ErasureReport as ErasureReport
 from ._templates import PromptTemplate as PromptTemplate
 from ._templates import load_templates as load_templates
 from ._values.conversations import AuditEntry as AuditEntry

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from _kit_core.errors import KitError
 from _kit_core.threads import Threads
 from agents_kit._ids import new_id
 from agents_kit._lifecycle import Lifecycle
@@ -15,7 +15,7 @@ from agents_kit._observing import Observers
 from agents_kit._resources import Resources
 from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.documents import Stored, load_conversation
-from agents_kit._store.erasing import Trash
+from agents_kit._store.erasing import ErasureReport, Trash
 from agents_kit._store.journal import Journal
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo
@@ -54,10 +54,11 @@ class Core:
         self.tools = tools
         self.owner = new_id("owner")
         """The name under which this open agent holds leases."""
-        folders = (getattr(backend, "folder", None) for backend in (store, database))
+        folders = [getattr(backend, "folder", None) for backend in (self.store.backend, database)]
         self.private_paths: tuple[Path, ...] = tuple(folder for folder in folders if folder)
         self.knowledge = KnowledgeBase(
             store=self.store,
+            store_folder=folders[0],
             database=database,
             embedder=embedder,
             owner=self.owner,
@@ -104,9 +105,11 @@ class Core:
     def redact(self, text: str) -> str:
         return redact(text, self.runtime.secrets())
 
-    async def empty_trash(self) -> None:
-        """Erase what was deleted. The deletion stands even if this fails, and a later call finishes it."""
-        try:
-            await Trash(self.store, self.id, self.knowledge.drop).empty()
-        except KitError as error:
-            logger.warning("Deleted data is not erased yet; recover() will try again. %s", error)
+    async def empty_trash(self, only: str | None = None) -> ErasureReport:
+        """Erase what was deleted. The deletion stands even if this fails, and `recover` finishes it."""
+        report = await Trash(self.store, self.id, self.knowledge.eraser).empty(only)
+        for cause, count in Counter(report.left.values()).items():
+            logger.warning(
+                "Deleted data is not erased yet (%d left); recover() will try again. %s", count, cause
+            )
+        return report

@@ -17,7 +17,8 @@ from agents_kit._lifecycle import AgentState
 from agents_kit._runs.recovery import open_runs, recover
 from agents_kit._shutdown import Closer, ShutdownReport, shut_down
 from agents_kit._store import keys
-from agents_kit._store.documents import find_id, load_all, load_workspace
+from agents_kit._store.documents import find_id, load_all, load_workspace, report_damage
+from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.workspaces import Workspaces
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.prompts import DefaultsFields
@@ -133,14 +134,14 @@ class Agent(Querying, Working):
 
     async def delete_workspace(
         self, id: str | DeleteWorkspaceRequest, *, expected_revision: int | None = None
-    ) -> None:
+    ) -> ErasureReport:
         """Delete an idle workspace with its conversations and knowledge. The files in its roots stay."""
         self._require_open()
         fields = {} if expected_revision is None else {"expected_revision": expected_revision}
         request = request_of(DeleteWorkspaceRequest, id, fields, "id")
         await self._workspaces.discard(request.id, request.expected_revision)
         await self._core.resources.close(request.id)
-        await finish(self._core.empty_trash())
+        return await finish(self._core.empty_trash(request.id))
 
     async def list_models(self) -> list[ModelInfo]:
         """The models that a prompt can select, ordered by selector."""
@@ -152,10 +153,14 @@ class Agent(Querying, Working):
         self._require_open()
         found: list[Interaction] = []
         for entry in await open_runs(self._core):
-            with suppress(NotFoundError):  # It was deleted meanwhile.
+            try:
                 journal = await self._core.open_journal(entry.workspace_id, entry.conversation_id)
                 run = (await journal.refresh()).run
                 found += run.pending if run else []
+            except NotFoundError:
+                continue  # It was deleted meanwhile.
+            except InvalidStateError as error:
+                report_damage(entry.conversation_id, error)
         return found
 
     async def recover(self) -> list[RecoveredRun]:
@@ -181,6 +186,8 @@ class Agent(Querying, Working):
         What outlasts the deadline can be resumed. A second call waits for the first. Cancelling it skips the
         rest of the wait, and still closes everything.
         """
+        if self._core.lifecycle.inherited:
+            return ShutdownReport()  # Its runs, programs and connections are the parent process's to end.
         if self._shutdown is None:
             self._core.lifecycle.move_to(AgentState.RETIRING)
             self._shutdown = asyncio.create_task(

@@ -11,16 +11,15 @@ from agents_kit._handles.conversation import Conversation
 from agents_kit._handles.deciding import Remembering
 from agents_kit._handles.scheduling import Scheduling
 from agents_kit._ids import new_id
-from agents_kit._runs.admission import require_rest
+from agents_kit._runs.deleting import move_to_trash
 from agents_kit._store import keys
 from agents_kit._store.creating import add_conversation, name_taken
 from agents_kit._store.documents import Stored, find_id, load_all, load_conversation, load_workspace
-from agents_kit._store.erasing import discard_conversation
+from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.journal import Journal, commit
 from agents_kit._values.conversations import ConversationInfo, NewConversation
 from agents_kit._values.prompts import DefaultsFields
 from agents_kit._values.workspaces import Defaults, WorkspaceInfo
-from agents_kit.journal._records import Record
 from agents_kit.tools._catalog import list_tools
 from providers_kit import ToolSpec
 from storage_kit import Batch
@@ -91,20 +90,12 @@ class Workspace(Remembering, Scheduling):
             self._core.store, keys.conversation(self.id), ConversationInfo, after=after, limit=limit
         )
 
-    async def delete_conversation(self, id: str) -> None:
+    async def delete_conversation(self, id: str) -> ErasureReport:
         """Delete a conversation that neither runs nor waits, with its knowledge. Its forks live on."""
         self._require_open()
-        core = self._core
-        journal = await core.open_journal(self.id, id)
-
-        async def plan(batch: Batch) -> list[Record]:
-            await require_rest(core, journal)
-            discard_conversation(batch, core.id, journal.info)
-            return []
-
-        await journal.append(plan)
-        await core.resources.close(id)
-        await finish(core.empty_trash())
+        await move_to_trash(self._core, self.id, id)
+        await self._core.resources.close(id)
+        return await finish(self._core.empty_trash(id))
 
     async def list_tools(self) -> list[ToolSpec]:
         """The tools that a prompt here can select from."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from _kit_core.errors import BusyError, ConflictError, KitError, NotFoundError
 from agents_kit._runs.admission import Admission
 from agents_kit._store import keys
-from agents_kit._store.documents import load_all
+from agents_kit._store.documents import load_readable
 from agents_kit._store.indexes import OpenRun
 from agents_kit._values.runs import RecoveredRun
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 async def open_runs(core: "Core") -> list[OpenRun]:
-    return await load_all(core.store, keys.open_run(core.id), OpenRun)
+    return await load_readable(core.store, keys.open_run(core.id), OpenRun)
 
 
 async def recover(core: "Core") -> list[RecoveredRun]:

@@ -3,7 +3,7 @@
 from _kit_core.errors import ConflictError
 from agents_kit._store import keys
 from agents_kit._store.documents import Stored, encode
-from agents_kit._store.erasing import Lineage, load_lineage
+from agents_kit._store.lineage import Lineage, load_lineage
 from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.journal._records import Branched, encode_record
 from storage_kit import ABSENT, Batch, StateStoreBackend

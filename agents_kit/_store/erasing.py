@@ -1,107 +1,174 @@
 """Erasing what was deleted. Deleting only moves a thing to the trash, so a crash leaves no half of it."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol
 
-from pydantic import Field
-
-from _kit_core.errors import ConflictError
+from _kit_core.errors import BusyError, ConflictError, InvalidStateError, KitError
 from _kit_core.values import Value
 from agents_kit._store import keys
-from agents_kit._store.documents import decode, encode, load, scan_all
+from agents_kit._store.documents import load
+from agents_kit._store.indexes import OpenRun
+from agents_kit._store.journal import commit
+from agents_kit._store.lineage import Lineage, Pruning, clear_journal
+from agents_kit._store.salvaging import scan_past_damage
+from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo
-from storage_kit import ABSENT, Batch, StateStoreBackend
+from storage_kit import ABSENT, Batch, StateStore, StateStoreBackend
+
+_CONVERSATIONS_PER_COMMIT = 1000
 
 
-class Lineage(Value):
-    """Which forks read a conversation's records and up to where, and whose records it reads itself."""
+class ErasureReport(Value):
+    """What a deletion could not erase yet. The deletion stands, and `recover` finishes the erasure."""
 
-    parent: str | None = None
-    forks: dict[str, int] = Field(default_factory=dict)
-    deleted: bool = False
-
-
-async def load_lineage(store: StateStoreBackend, conversation_id: str, batch: Batch) -> Lineage:
-    """Read a lineage, and make the batch conditional on it."""
-    stored = await load(store, keys.lineage(conversation_id), Lineage)
-    batch.expects[keys.lineage(conversation_id)] = stored.revision if stored else ABSENT
-    return stored.value if stored else Lineage()
+    left: dict[str, str]
+    """For each workspace or conversation whose text may still be in some file, the cause and the remedy."""
 
 
-def discard_conversation(batch: Batch, agent_id: str, info: ConversationInfo) -> None:
-    address = agent_id, info.workspace_id, info.id
+class Knowledge(Protocol):
+    async def plan_drop(self, batch: Batch, scope_id: str, item_id: str) -> None:
+        """Add the removal of a scope's text to a batch, with a note under `item_id` for its passages."""
+
+    async def erase_dropped(self, item_ids: list[str]) -> dict[str, str]:
+        """Erase the passages noted under these ids. Returns why those of some are left."""
+
+
+async def discard_conversation(
+    store: StateStoreBackend, batch: Batch, address: tuple[str, str, str], name: str | None
+) -> None:
+    """Add moving a conversation to the trash to a batch. The name of a damaged one is searched for."""
+    agent_id, workspace_id, id = address
+    batch.deletes |= {keys.conversation(workspace_id, id), keys.open_run(*address), keys.unsettled(*address)}
     batch.deletes |= {
-        keys.conversation(info.workspace_id, info.id),
-        keys.name(info.workspace_id, info.name),
-        keys.open_run(*address),
-        keys.unsettled(*address),
+        keys.due(*address, item) async for item, _ in scan_past_damage(store, keys.due(*address))
     }
-    batch.clears.add(keys.due(*address))
-    batch.puts[keys.trash(agent_id, info.id)] = info.workspace_id.encode()
+    if name is not None:
+        batch.deletes.add(keys.name(workspace_id, name))
+    else:
+        names = scan_past_damage(store, prefix := keys.names(workspace_id))
+        batch.deletes |= {prefix + digest async for digest, holder in names if holder == id.encode()}
+    batch.puts[keys.trash(agent_id, id)] = workspace_id.encode()
+
+
+async def discard_damaged(store: StateStoreBackend, address: tuple[str, str, str]) -> None:
+    """Discard a conversation whose journal cannot say whether it runs. The index of open runs can."""
+    _, workspace_id, id = address
+    name = None
+    with suppress(InvalidStateError):
+        if stored := await load(store, keys.conversation(workspace_id, id), ConversationInfo):
+            name = stored.value.name
+    while True:
+        batch = Batch()
+        with suppress(InvalidStateError):
+            run = await load(store, keys.open_run(*address), OpenRun)
+            if run and run.value.owner and await store.is_held(run.value.owner):
+                raise BusyError(f"The conversation {id} is running a prompt. Wait for it, or abort it.")
+            batch.expects[keys.open_run(*address)] = run.revision if run else ABSENT
+        await discard_conversation(store, batch, address, name)
+        with suppress(ConflictError):
+            return await commit(store, batch)
 
 
 class Trash:
-    def __init__(
-        self, store: StateStoreBackend, agent_id: str, drop_knowledge: Callable[[str], Awaitable[None]]
-    ) -> None:
+    """One emptying. Every step can be repeated, by any number of processes.
+
+    An item leaves the trash only when its text has left the store's files and the index.
+    """
+
+    def __init__(self, store: WatchedStore, agent_id: str, knowledge: Knowledge) -> None:
         self._store = store
         self._agent_id = agent_id
-        self._drop_knowledge = drop_knowledge
+        self._knowledge = knowledge
+        self._items: list[tuple[str, str]] = []
+        """Ids, each with its workspace's. Erasing a conversation adds its delegated children."""
+        self._left: dict[str, str] = {}
 
-    async def empty(self) -> None:
-        """Erase all that is in the trash. Every step can be repeated, by any number of processes."""
-        while entries := await self._store.scan(keys.trash(self._agent_id)):
-            for entry in entries:
-                await self._erase(entry.key.rpartition("/")[2], workspace_id=entry.value.decode())
+    async def empty(self, only: str | None = None) -> ErasureReport:
+        """Erase one workspace or conversation with all that it holds, or everything."""
+        with self._noting_faults(only or self._agent_id):
+            await self._list(only)
+        for id, workspace_id in self._items:
+            with self._noting_faults(id):
+                await (self._clear_workspace(id) if id == workspace_id else self._clear(id, workspace_id))
+        if ids := [id for id, _ in self._items]:
+            with self._noting_faults(*ids):
+                self._left = await self._knowledge.erase_dropped(ids) | self._left
+            with self._noting_faults(*ids):
+                await self._finish([id for id in ids if id not in self._left])
+        return ErasureReport(left=self._left)
 
-    async def _erase(self, item_id: str, *, workspace_id: str) -> None:
-        if item_id == workspace_id:
-            await self._discard_conversations(workspace_id)
-        else:
-            await self._discard_children(workspace_id, item_id)
-            await self._release(item_id)
-        await self._drop_knowledge(item_id)
-        await self._store.commit(
-            Batch(clears={keys.belongings(item_id)}, deletes={keys.trash(self._agent_id, item_id)})
-        )
+    @contextmanager
+    def _noting_faults(self, *ids: str) -> Iterator[None]:
+        try:
+            yield
+        except (KitError, OSError) as error:
+            self._left = dict.fromkeys(ids, str(error)) | self._left
 
-    async def _discard_conversations(self, workspace_id: str) -> None:
-        while entries := await self._store.scan(keys.conversation(workspace_id), limit=100):
-            batch = Batch()
-            for entry in entries:
-                discard_conversation(batch, self._agent_id, decode(entry, ConversationInfo).value)
-            await self._store.commit(batch)
+    async def _list(self, only: str | None) -> None:
+        own = only if only and not only.startswith("workspace_") else ""
+        async for rest, value in scan_past_damage(self._store, keys.trash(self._agent_id, own)):
+            id = own + rest
+            if value is None:
+                self._left[id] = "Its entry in the trash is damaged. Restore the store from a backup."
+            elif only in (None, id, value.decode()):
+                self._items.append((id, value.decode()))
 
-    async def _discard_children(self, workspace_id: str, parent_id: str) -> None:
-        async for entry in scan_all(self._store, keys.owned(parent_id, "child")):
-            key = keys.conversation(workspace_id, entry.key.rpartition("/")[2])
-            if child := await load(self._store, key, ConversationInfo):
-                batch = Batch()
-                discard_conversation(batch, self._agent_id, child.value)
-                await self._store.commit(batch)
+    async def _finish(self, ids: list[str]) -> None:
+        if isinstance(backend := self._store.backend, StateStore):
+            await self._store.call(backend.wipe())
+        if ids:
+            await self._store.commit(Batch(deletes={keys.trash(self._agent_id, id) for id in ids}))
 
-    async def _release(self, conversation_id: str, gone_fork: str | None = None) -> None:
-        """Note that a conversation, or one of its forks, is gone, and erase the records that nobody needs."""
+    async def _clear(self, id: str, workspace_id: str) -> None:
         while True:
-            batch = Batch()
-            lineage = await load_lineage(self._store, conversation_id, batch)
-            if gone_fork and gone_fork not in lineage.forks:
-                return None
-            forks = {fork: position for fork, position in lineage.forks.items() if fork != gone_fork}
-            lineage = Lineage(parent=lineage.parent, forks=forks, deleted=lineage.deleted or not gone_fork)
-            await self._plan_release(batch, conversation_id, lineage)
-            with suppress(ConflictError):
-                return await self._store.commit(batch)
+            batch = Batch(clears={keys.belongings(id)})
+            await Pruning(self._store, batch).delete(id)
+            children = await self._discard_children(batch, id, workspace_id)
+            with self._noting_faults(id):
+                await self._knowledge.plan_drop(batch, id, id)
+            with suppress(ConflictError):  # A relative was forked or deleted meanwhile.
+                await self._store.commit(batch)
+                self._items += [(child, workspace_id) for child in children]
+                return
 
-    async def _plan_release(self, batch: Batch, conversation_id: str, lineage: Lineage) -> None:
-        if lineage.deleted and not lineage.forks:
-            if lineage.parent:
-                await self._release(lineage.parent, gone_fork=conversation_id)
-            batch.clears |= {keys.log(conversation_id), keys.blob(conversation_id)}
-            batch.deletes.add(keys.lineage(conversation_id))
-            return
-        batch.puts[keys.lineage(conversation_id)] = encode(lineage)
-        if lineage.deleted:
-            needed = keys.log(conversation_id, max(lineage.forks.values()))
-            unneeded = scan_all(self._store, keys.log(conversation_id), after=needed)
-            batch.deletes |= {entry.key async for entry in unneeded}
+    async def _discard_children(self, batch: Batch, id: str, workspace_id: str) -> list[str]:
+        children = [child async for child, _ in scan_past_damage(self._store, keys.owned(id, "child"))]
+        for child in children:  # Each is named by its id.
+            await discard_conversation(self._store, batch, (self._agent_id, workspace_id, child), child)
+        return children
+
+    async def _clear_workspace(self, id: str) -> None:
+        """Forks stay in their workspace, so nothing has to be kept for any."""
+        indexes = (keys.open_run, keys.unsettled, keys.due)
+        batch = Batch(
+            clears={keys.belongings(id), keys.names(id), *(key(self._agent_id, id) for key in indexes)}
+        )
+        with self._noting_faults(id):
+            await self._knowledge.plan_drop(batch, id, id)
+        cleared: set[str] = set()
+        count = 0
+        async for conversation_id, _ in scan_past_damage(self._store, keys.conversation(id)):
+            await self._plan_member(batch, id, conversation_id, cleared)
+            if (count := count + 1) % _CONVERSATIONS_PER_COMMIT == 0:
+                await self._store.commit(batch)
+                batch = Batch()
+        await self._store.commit(batch)
+
+    async def _plan_member(self, batch: Batch, workspace_id: str, id: str, cleared: set[str]) -> None:
+        batch.deletes.add(keys.conversation(workspace_id, id))
+        batch.clears |= {keys.belongings(id), keys.log(id), keys.blob(id)}
+        try:
+            await self._plan_ancestors(batch, id, cleared)
+            await self._knowledge.plan_drop(batch, id, workspace_id)
+        except InvalidStateError as error:  # It stays in the trash by itself, so that the others can go.
+            batch.puts[keys.trash(self._agent_id, id)] = workspace_id.encode()
+            self._left[id] = str(error)
+
+    async def _plan_ancestors(self, batch: Batch, id: str | None, cleared: set[str]) -> None:
+        """Only a lineage leads to the ancestors that were deleted before."""
+        while id and id not in cleared:
+            lineage = await load(self._store, keys.lineage(id), Lineage)
+            clear_journal(batch, id)
+            cleared.add(id)
+            id = lineage.value.parent if lineage else None

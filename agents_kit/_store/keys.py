@@ -19,7 +19,11 @@ def conversation(workspace_id: str, conversation_id: str = "") -> str:
 
 def name(parent_id: str, text: str) -> str:
     """Holds the id that a name stands for. The parent of an agent is `store`."""
-    return f"name/{parent_id}/{digest(text)}"
+    return names(parent_id) + digest(text)
+
+
+def names(parent_id: str) -> str:
+    return f"name/{parent_id}/"
 
 
 def log(conversation_id: str, position: int | None = None) -> str:

@@ -11,21 +11,22 @@ from pydantic import Field
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.pool import ThreadPool
-from _kit_core.tasks import finish
 from _kit_core.values import Value
 from agents_kit._ids import new_id
-from agents_kit.knowledge._catalog import Catalog, Head, IndexInfo, data_prefix, decode, heads_prefix
+from agents_kit.knowledge._catalog import Catalog, Head, IndexInfo, decode
 from agents_kit.knowledge._draft import open_draft
 from agents_kit.knowledge._embedding import Embedding
+from agents_kit.knowledge._erasing import Eraser
 from agents_kit.knowledge._indexes import IndexKeeper, check_embedder
 from agents_kit.knowledge._ingest_values import IngestReport, KnowledgeSourceInfo, Label, Metadata
 from agents_kit.knowledge._passages import render_passage, render_passages
+from agents_kit.knowledge._places import Places
 from agents_kit.knowledge._progress import Progress, reporter
 from agents_kit.knowledge._search import Search, SearchRequest
 from agents_kit.knowledge._turns import Turns
 from agents_kit.knowledge._values import KnowledgeHit, KnowledgeScope
 from providers_kit import Embedder, estimate_tokens
-from storage_kit import Batch, DatabaseBackend, StateStoreBackend
+from storage_kit import DatabaseBackend, StateStoreBackend
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._ingest import Ingest
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 
 Scopes = Mapping[KnowledgeScope, str]
 _PASSAGES_PER_PROMPT = 6
-_ERASE_HOLD_SECONDS = 30
 
 
 class IngestRequest(Value):
@@ -51,6 +51,7 @@ class KnowledgeBase:
         self,
         *,
         store: StateStoreBackend,
+        store_folder: Path | None,
         database: DatabaseBackend | None,
         embedder: Embedder | None,
         owner: str,
@@ -59,7 +60,9 @@ class KnowledgeBase:
         self._catalog = Catalog(store)
         self._embedding = Embedding(embedder)
         self._turns = Turns(store, owner)
-        self._keeper = None if database is None else IndexKeeper(self._catalog, database, self._turns)
+        self._places = places = Places(store, store_folder, database)
+        self._keeper = None if database is None else IndexKeeper(self._catalog, database, places, self._turns)
+        self.eraser = Eraser(self._catalog, places)
         self._private_paths = private_paths
         self._threads = ThreadPool(4, "knowledge")
 
@@ -149,6 +152,7 @@ class KnowledgeBase:
         """Move every collection of the agent, and the shared ones, to a new index."""
         keeper = self._required_keeper()
         if not (heads := await self._heads_of_agent(scopes)):
+            await keeper.forget_lost()
             return IngestReport()
         [vector] = await self._embedding.embed(["test"], None)
         index = await keeper.start_rebuild(self._embedding.name, len(vector))
@@ -156,23 +160,9 @@ class KnowledgeBase:
         await keeper.finish_rebuild(index, heads)
         return IngestReport(updated=updated)
 
-    async def drop(self, scope_id: str) -> None:
-        """Erase a scope. Its records go last, so calling again finishes an interrupted erasure."""
-        if not (heads := await self._catalog.heads([scope_id])):
-            return
-        store = self._catalog.store
-        if self._keeper is not None:
-            owner = new_id("eraser")
-            try:
-                await store.hold(owner, ttl=_ERASE_HOLD_SECONDS)
-                keeper = IndexKeeper(self._catalog, self._keeper.database, Turns(store, owner))
-                await keeper.erase([head.partition for head in heads])
-            finally:
-                await finish(store.release(owner))
-        await store.commit(Batch(clears={heads_prefix(scope_id), data_prefix(scope_id)}))
-
     async def close(self) -> None:
         await self._threads.close()
+        await self._places.close()
 
     async def _move(self, head: Head, index: IndexInfo, progress: Progress) -> list[str]:
         async with self._changing(head, {}, progress) as ingest:

@@ -2,6 +2,8 @@
 
 knowledge/format                                      absent until something is ingested
 knowledge/indexes                                     the indexes in the database, oldest first
+knowledge/places/INDEX                                the database that has the index
+knowledge/erasing/ITEM/PARTITION                      passages of something deleted, and their index
 knowledge/turn                                        who may write to the database
 knowledge/heads/SCOPE/COLLECTION                      what searches see
 knowledge/data/SCOPE/COLLECTION/turn                  who may change the collection
@@ -108,6 +110,14 @@ def data_prefix(scope_id: str) -> str:
     return f"knowledge/data/{scope_id}/"
 
 
+def place_key(index: str) -> str:
+    return f"knowledge/places/{index}"
+
+
+def erasing_prefix(item_id: str) -> str:
+    return f"knowledge/erasing/{item_id}/"
+
+
 def encode(value: Value) -> bytes:
     return value.model_dump_json().encode()
 
@@ -139,7 +149,7 @@ class Catalog:
         if not await self.in_use():
             return []
         prefixes = ["knowledge/heads/"] if scope_ids is None else map(heads_prefix, scope_ids)
-        scopes = await asyncio.gather(*map(self._scan, prefixes))
+        scopes = await asyncio.gather(*map(self.scan, prefixes))
         return [decode(Head, entry.key, entry.value) for entries in scopes for entry in entries]
 
     async def indexes(self) -> Indexes:
@@ -152,7 +162,7 @@ class Catalog:
         if keys is not None and len(keys) <= 64:
             entries = [entry for key in keys if (entry := await self.store.get(key))]
         else:
-            entries = [e for e in await self._scan(f"{head.prefix}sources/") if keys is None or e.key in keys]
+            entries = [e for e in await self.scan(f"{head.prefix}sources/") if keys is None or e.key in keys]
         sources = {}
         for count, entry in enumerate(entries, 1):
             source = decode(SourceRecord, entry.key, entry.value)
@@ -166,7 +176,7 @@ class Catalog:
         parts = [await self.store.get(key) for key in head.text_keys(source)]
         return b"".join(part.value for part in parts if part) if all(parts) else None
 
-    async def _scan(self, prefix: str) -> list[Entry]:
+    async def scan(self, prefix: str) -> list[Entry]:
         entries = page = await self.store.scan(prefix, limit=_PAGE)
         while len(page) == _PAGE:
             page = await self.store.scan(prefix, after=page[-1].key, limit=_PAGE)

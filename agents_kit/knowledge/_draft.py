@@ -18,7 +18,7 @@ from agents_kit.knowledge._catalog import (
 )
 from agents_kit.knowledge._indexes import IndexKeeper, index_must_exist
 from agents_kit.knowledge._turns import Turns
-from storage_kit import ABSENT, Batch, Passage
+from storage_kit import ABSENT, Batch, DatabaseBackend, Passage
 
 _WRITES_PER_UPKEEP = 64
 
@@ -57,7 +57,7 @@ class Draft:
         if not (embedder and self._has_history and (index := await self.target_index(embedder))):
             return {}
         with index_must_exist():
-            return await self._keeper.database.vectors(index.name, self.head.partition, digests)
+            return await (await self._database(index)).vectors(index.name, self.head.partition, digests)
 
     async def choose_index(self, embedder: str | None, dimension: int) -> IndexInfo:
         self.index = self.index or await self._keeper.newest_or_new(embedder, dimension)
@@ -71,9 +71,10 @@ class Draft:
         self._writes += 1
         async with self._writing():
             with index_must_exist():
-                await finish(self._keeper.database.add(index.name, passages))
+                database = await self._database(index)
+                await finish(database.add(index.name, passages))
                 if self._writes % _WRITES_PER_UPKEEP == 0:
-                    await self._keeper.database.maintain(index.name)
+                    await database.maintain(index.name)
 
     async def publish(
         self, *, new: Sequence[SourceRecord], old: Sequence[SourceRecord], failed: Sequence[SourceRecord]
@@ -108,8 +109,9 @@ class Draft:
         if self.index and self._writes and self.head.generation != self.generation:
             async with self._keeper.writing():
                 mine = range(self.generation, self.generation + 1)
-                await self._keeper.database.delete(self.index.name, self.head.partition, generations=mine)
-                await self._keeper.database.maintain(self.index.name, erase=erase)
+                database = await self._database(self.index)
+                await database.delete(self.index.name, self.head.partition, generations=mine)
+                await database.maintain(self.index.name, erase=erase)
 
     async def _delete_abandoned(self) -> None:
         """Publishing shows every earlier generation, so those that were never published must go first."""
@@ -119,19 +121,22 @@ class Draft:
         if self.index and (abandoned := range(first, self.generation)):
             async with self._writing():
                 with index_must_exist():
-                    await self._keeper.database.delete(
-                        self.index.name, self.head.partition, generations=abandoned
-                    )
+                    database = await self._database(self.index)
+                    await database.delete(self.index.name, self.head.partition, generations=abandoned)
 
     async def _tidy(self) -> None:
         head = self.head
         if head.index is None:
             return
         async with self._writing():
+            database = await self._database(head.index)
             if head.retired:
-                await self._keeper.database.delete(head.index.name, head.partition, groups=head.retired)
+                await database.delete(head.index.name, head.partition, groups=head.retired)
                 await self._commit(Batch(), retired=(), last_attempt=head.last_attempt)
-            await self._keeper.database.maintain(head.index.name)
+            await database.maintain(head.index.name)
+
+    async def _database(self, index: IndexInfo) -> DatabaseBackend:
+        return await self._keeper.database_of(index, [self.head])
 
     @asynccontextmanager
     async def _writing(self) -> AsyncIterator[None]:

@@ -1,9 +1,10 @@
 """The indexes in the database: which embedder each belongs to, and whose turn it is to write."""
 
+import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
-from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidStateError, NotFoundError
+from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidStateError, KitError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._ids import new_id
 from agents_kit.knowledge._catalog import (
@@ -14,9 +15,14 @@ from agents_kit.knowledge._catalog import (
     Indexes,
     IndexInfo,
     encode,
+    place_key,
 )
+from agents_kit.knowledge._erasing import erase_partitions
+from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.knowledge._turns import Turns
 from storage_kit import Batch, DatabaseBackend, PartitionView
+
+logger = logging.getLogger("agents_kit")
 
 
 def check_embedder(heads: Iterable[Head], embedder: str | None) -> None:
@@ -44,17 +50,26 @@ def index_must_exist() -> Iterator[None]:
 
 
 class IndexKeeper:
-    def __init__(self, catalog: Catalog, database: DatabaseBackend, turns: Turns) -> None:
-        self.database = database
+    def __init__(self, catalog: Catalog, database: DatabaseBackend, places: Places, turns: Turns) -> None:
+        self._database = database
+        self._places = places
+        self._here: set[str] = set()
         self._catalog = catalog
         self._turns = turns
         self._whole: set[tuple[str, str]] = set()
 
-    async def check_whole(self, index: IndexInfo, heads: Iterable[Head]) -> None:
+    async def database_of(self, index: IndexInfo, heads: Iterable[Head]) -> DatabaseBackend:
+        """The agent's own, except that shared knowledge lies with whichever agent indexed it."""
+        if not await self._is_here(index) and all(head.scope == "shared" for head in heads):
+            with suppress(OutOfReachError):
+                return await self._places.find(index.name) or self._database
+        return self._database
+
+    async def check_whole(self, database: DatabaseBackend, index: IndexInfo, heads: Iterable[Head]) -> None:
         """Lance does not sync, so after a power cut an index may lack passages. Each is counted once."""
         for head in heads:
             if (index.name, head.partition) not in self._whole:
-                if await self.database.count(index.name, head.view) != head.passages:
+                if await database.count(index.name, head.view) != head.passages:
                     raise InvalidStateError(
                         f"The knowledge index does not match the collection {head.name!r}. "
                         "Call rebuild_knowledge() to make it again from the stored text."
@@ -68,57 +83,98 @@ class IndexKeeper:
             yield turn
 
     async def newest(self, embedder: str | None) -> IndexInfo | None:
-        known = (await self._catalog.indexes()).known
-        return next((index for index in reversed(known) if index.embedder == embedder), None)
+        """Of those in the agent's own database. Another agent of the store may keep its own elsewhere."""
+        for index in reversed((await self._catalog.indexes()).known):
+            if index.embedder == embedder and await self._is_here(index):
+                return index
+        return None
+
+    async def _is_here(self, index: IndexInfo) -> bool:
+        if index.name not in self._here and await self._places.is_here(index.name):
+            self._here.add(index.name)
+            with suppress(KitError):  # A store that cannot be written can still be searched.
+                await self._places.note_here(index.name)
+        return index.name in self._here
 
     async def newest_or_new(self, embedder: str | None, dimension: int) -> IndexInfo:
         async with self.writing() as turn:
+            self._here.clear()  # Erasure may have dropped a damaged one.
             return await self.newest(embedder) or await finish(self._create(embedder, dimension, turn))
 
     async def start_rebuild(self, embedder: str | None, dimension: int) -> IndexInfo:
         """A new index, or the one that an interrupted rebuild left, with the vectors that it paid for."""
         async with self.writing() as turn:
-            index = await self.newest(embedder)
             rebuilding = (await self._catalog.indexes()).rebuilding
-            if index and (index.name, index.dimension) == (rebuilding, dimension):
-                with suppress(NotFoundError, IntegrationError):
-                    await self.database.count(index.name, PartitionView("", 0))
+            with suppress(NotFoundError, IntegrationError):
+                index = await self.newest(embedder)
+                if index and (index.name, index.dimension) == (rebuilding, dimension):
+                    await self._database.count(index.name, PartitionView("", 0))
                     return index
             return await finish(self._create(embedder, dimension, turn, rebuilding=True))
 
-    async def finish_rebuild(self, index: IndexInfo, moved: Iterable[Head]) -> None:
+    async def finish_rebuild(self, index: IndexInfo, moved: list[Head]) -> None:
         """Drop the indexes that the collections have left, or clear them out of those still in use."""
         async with self.writing() as turn:
-            used = {index.name, *(head.index.name for head in await self._catalog.heads() if head.index)}
+            used = await self._used()
             known = (await self._catalog.indexes()).known
-            for old in known:
-                if old.name not in used:
-                    await self.database.drop_index(old.name)
-                elif old != index:
-                    with suppress(IntegrationError):  # A damaged index is for its other users to rebuild.
-                        await self._erase(old, [head.partition for head in moved])
-            await self._save(Indexes(known=tuple(kept for kept in known if kept.name in used)), turn)
+            kept = [old for old in known if old == index or await self._leave(old, moved, old.name in used)]
+            await self._save(Indexes(known=tuple(kept)), turn)
 
-    async def erase(self, partitions: list[str]) -> None:
-        async with self.writing():
-            for index in (await self._catalog.indexes()).known:
-                await self._erase(index, partitions)
+    async def forget_lost(self) -> None:
+        """Give up the unused indexes that are out of reach, which would keep erasure waiting for ever."""
+        if indexes := (await self._catalog.indexes()).known:
+            async with self.writing() as turn:
+                used, lost = await self._used(), set()
+                for index in indexes:
+                    if index.name not in used and not await self._is_within_reach(index):
+                        lost.add(index)
+                if lost:
+                    old = await self._catalog.indexes()
+                    known = tuple(index for index in old.known if index not in lost)
+                    await self._save(Indexes(known=known, rebuilding=old.rebuilding), turn)
 
-    async def _erase(self, index: IndexInfo, partitions: list[str]) -> None:
-        with suppress(NotFoundError):
-            for partition in partitions:
-                await self.database.delete(index.name, partition)
-            await self.database.maintain(index.name, erase=True)
+    async def _used(self) -> set[str]:
+        return {head.index.name for head in await self._catalog.heads() if head.index}
+
+    async def _is_within_reach(self, index: IndexInfo) -> bool:
+        try:
+            await self._places.find(index.name)
+        except OutOfReachError:
+            logger.warning("The knowledge index %s is out of reach. If it exists, remove it.", index.name)
+            return False
+        return True
+
+    async def _leave(self, old: IndexInfo, moved: list[Head], is_used: bool) -> bool:
+        """Take the collections that were moved out of an index, and say whether it stays."""
+        if not is_used and not await self._is_within_reach(old):
+            await self._database.drop_index(old.name)  # Half of it may be here.
+            return False
+        were_in_it = any(head.index == old for head in moved)
+        if is_used:
+            with suppress(IntegrationError, OutOfReachError):  # That is for its other users to mend.
+                if (database := await self._places.find(old.name)) is self._database or were_in_it:
+                    await erase_partitions(database or self._database, old.name, [h.partition for h in moved])
+            return True
+        database = await self._places.find(old.name) or self._database
+        if database is not self._database and not were_in_it:  # Another agent may be filling it.
+            return True
+        await database.drop_index(old.name)
+        return False
 
     async def _create(
         self, embedder: str | None, dimension: int, turn: dict[str, int], *, rebuilding: bool = False
     ) -> IndexInfo:
         index = IndexInfo(name=new_id("passages"), embedder=embedder, dimension=dimension)
-        await self.database.create_index(index.name, dimension=dimension)
+        await self._database.create_index(index.name, dimension=dimension)
+        await self._places.note_here(index.name)
         old = await self._catalog.indexes()
         unfinished = index.name if rebuilding else old.rebuilding
         await self._save(Indexes(known=(*old.known, index), rebuilding=unfinished), turn)
         return index
 
     async def _save(self, indexes: Indexes, turn: dict[str, int]) -> None:
-        await self._catalog.store.commit(Batch(expects=turn, puts={INDEXES_KEY: encode(indexes)}))
+        gone = set((await self._catalog.indexes()).known) - set(indexes.known)
+        places = {place_key(index.name) for index in gone}
+        await self._catalog.store.commit(
+            Batch(expects=turn, puts={INDEXES_KEY: encode(indexes)}, deletes=places)
+        )

@@ -92,8 +92,9 @@ class Search:
                 tags=tags_of(request.metadata),
             )
             with index_must_exist():
-                await keeper.check_whole(index, members)
-                matches += await keeper.database.search(index.name, query)
+                database = await keeper.database_of(index, members)
+                await keeper.check_whole(database, index, members)
+                matches += await database.search(index.name, query)
         return matches
 
     async def _query_vector(self, index: IndexInfo, heads: list[Head]) -> Sequence[float] | None:

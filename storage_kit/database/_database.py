@@ -1,8 +1,10 @@
 """The knowledge database that comes with the kit, on LanceDB."""
 
 import ctypes
+import errno
 import importlib
 import os
+import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
@@ -23,6 +25,10 @@ _TRIES = 4
 _CACHE_BYTES = 256 * 1024 * 1024
 
 
+class DamagedIndexError(IntegrationError):
+    """The files of an index can be opened, but are not whole."""
+
+
 class Database:
     """A `DatabaseBackend`. It connects, and imports LanceDB, on first use."""
 
@@ -40,6 +46,10 @@ class Database:
     @classmethod
     def from_config(cls, config: LanceDatabaseConfig) -> Self:
         return cls(config)
+
+    @property
+    def uri(self) -> str:
+        return self._config.uri
 
     @property
     def folder(self) -> Path | None:
@@ -70,7 +80,7 @@ class Database:
         groups: Collection[str] | None = None,
         generations: range | None = None,
     ) -> None:
-        await self._use(index, lambda table: table.delete(partition, groups, generations))
+        await self._change(index, lambda table: table.delete(partition, groups, generations))
 
     async def count(self, index: str, view: PartitionView) -> int:
         return await self._use(index, lambda table: table.count(view))
@@ -84,7 +94,7 @@ class Database:
         return await self._use(index, lambda table: table.search(query))
 
     async def maintain(self, index: str, *, erase: bool = False) -> None:
-        if await self._use(index, lambda table: table.maintain(erase)):
+        if await self._change(index, lambda table: table.maintain(erase)):
             await self._threads.run(_return_freed_memory)
 
     async def close(self) -> None:
@@ -94,6 +104,23 @@ class Database:
         if connection := self._connection:
             self._connection = None
             connection.close()
+
+    async def _change(self, index: str, work: Callable[["PassageTable"], Awaitable[T]]) -> T:
+        try:
+            return await self._use(index, work)
+        except IntegrationError as error:
+            if self.folder and await self._is_damaged(index):
+                raise DamagedIndexError(str(error)) from error.__cause__
+            raise
+
+    async def _is_damaged(self, index: str) -> bool:
+        """Whether it cannot be read, for another cause than the system's refusal."""
+        try:
+            await self._use(index, lambda table: table.read_through(), tries=1)
+        except IntegrationError as error:
+            codes = re.findall(r"os error (\d+)", str(error.__cause__ or error))
+            return all(int(code) == errno.ENOENT for code in codes)
+        return False
 
     async def _use(
         self, index: str, work: Callable[["PassageTable"], Awaitable[T]], tries: int = _TRIES

@@ -94,6 +94,14 @@ class PassageTable:
     async def search(self, query: PassageQuery) -> list[PassageMatch]:
         return await TableSearch(self._table, query).run()
 
+    async def read_through(self) -> None:
+        """Read every row, and use every index, so that any damage raises."""
+        vector = None
+        async for rows in await self._table.query().to_batches():
+            if len(rows) and "vector" in self._schema.names:
+                vector = rows["vector"][0].as_py()
+        await self.search(PassageQuery(views=[PartitionView("", 0)], limit=1, text="any", vector=vector))
+
     async def maintain(self, erase: bool) -> bool:
         """Do the upkeep that is due, and say whether there was any."""
         indexes = {index.name: index for index in await self._table.list_indices()}
@@ -113,7 +121,7 @@ class PassageTable:
         if recluster:
             await self._index_vectors(rows)
         if erase or recluster:
-            await self._compact(deleted_share=0.1)
+            await self._compact(deleted_share=0.1, with_orphans=erase)
         return True
 
     async def _has_many_versions(self) -> bool:
@@ -122,8 +130,11 @@ class PassageTable:
             self._oldest_version = min(version["version"] for version in await self._table.list_versions())
         return newest - self._oldest_version > _MAX_VERSIONS
 
-    async def _compact(self, deleted_share: float) -> None:
-        """Old versions go at once: writers take turns, and a reader that loses its version tries again."""
+    async def _compact(self, deleted_share: float, *, with_orphans: bool = False) -> None:
+        """Old versions go at once: writers take turns, and a reader that loses its version tries again.
+
+        Orphans are the files of a write that was killed before its commit.
+        """
         options = {
             "target_rows_per_fragment": _FRAGMENT_ROWS,
             "materialize_deletions_threshold": deleted_share,
@@ -131,7 +142,11 @@ class PassageTable:
             "batch_size": 1024,
             "io_buffer_size": 32 * 1024 * 1024,
         }
-        await self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), compaction_options=options)
+        await self._table.optimize(
+            cleanup_older_than=timedelta(milliseconds=1),
+            delete_unverified=with_orphans,
+            compaction_options=options,
+        )
 
     async def _index_terms(self) -> None:
         config = FTS(

@@ -1,0 +1,161 @@
+"""Which forks read a conversation's records, and cutting a deleted one's down to what they can reach."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from pydantic import Field
+
+from _kit_core.errors import InvalidStateError
+from _kit_core.values import Value
+from agents_kit._store import keys
+from agents_kit._store.documents import encode, load
+from agents_kit._store.salvaging import scan_past_damage
+from agents_kit._values.conversations import Place
+from agents_kit.journal import _records as records
+from agents_kit.journal._records import Record, decode_record, encode_record
+from storage_kit import ABSENT, Batch, StateStoreBackend
+
+_BLOBS_PER_PAGE = 8
+
+
+class Lineage(Value):
+    """Which forks read a conversation's records and up to where, and whose records it reads itself."""
+
+    parent: str | None = None
+    forks: dict[str, int] = Field(default_factory=dict)
+    deleted: bool = False
+
+
+async def load_lineage(store: StateStoreBackend, conversation_id: str, batch: Batch) -> Lineage:
+    """Read a lineage, and make the batch conditional on it."""
+    stored = await load(store, keys.lineage(conversation_id), Lineage)
+    batch.expects[keys.lineage(conversation_id)] = stored.revision if stored else ABSENT
+    return stored.value if stored else Lineage()
+
+
+def clear_journal(batch: Batch, conversation_id: str) -> None:
+    batch.clears |= {keys.log(conversation_id), keys.blob(conversation_id)}
+    batch.deletes.add(keys.lineage(conversation_id))
+    batch.puts.pop(keys.lineage(conversation_id), None)
+
+
+class Pruning:
+    """Plans, in one batch, what a deletion takes from a conversation and from its deleted ancestors.
+
+    A living fork reaches the path back from the place where it began, and nothing else of its ancestors.
+    """
+
+    def __init__(self, store: StateStoreBackend, batch: Batch) -> None:
+        self._store = store
+        self._batch = batch
+        self._lineages: dict[str, Lineage] = {}
+        self._exits: dict[str, set[Place]] = {}
+        """For a deleted conversation, the places in its ancestors that living forks reach through it."""
+
+    async def delete(self, conversation_id: str) -> None:
+        await self._change(conversation_id, deleted=True)
+        id: str | None = conversation_id
+        while id and (lineage := await self._lineage(id)).deleted:
+            if not lineage.forks:
+                await self._remove(id, lineage.parent)
+            elif await self._prune(id):
+                return
+            id = lineage.parent
+
+    async def _remove(self, id: str, parent: str | None) -> None:
+        clear_journal(self._batch, id)
+        if parent and id in (forks := (await self._lineage(parent)).forks):
+            await self._change(parent, forks={fork: at for fork, at in forks.items() if fork != id})
+
+    async def _prune(self, id: str) -> bool:
+        """Keep what is reached. True if that needs as much of the ancestors as the whole journal did."""
+        for descendant in reversed(await self._deleted_descendants(id)):
+            await self._follow(descendant, await self._journal(descendant))
+        journal = await self._journal(id)
+        kept = await self._follow(id, journal)
+        self._batch.deletes |= {keys.log(id, position) for position in journal.keys() - kept}
+        for position in kept:
+            if (record := journal[position]) and (bare := _as_forks_see(record)) != record:
+                self._batch.puts[keys.log(id, position)] = encode_record(bare)
+        await self._prune_blobs(id, [journal[position] for position in kept])
+        return await self._origin(id) in self._exits[id]
+
+    async def _prune_blobs(self, id: str, kept: list[Record | None]) -> None:
+        if not all(kept):  # An unreadable record may name any of them.
+            return
+        changes = (record for record in kept if isinstance(record, records.FileChanged))
+        needed = {digest for change in changes for digest in (change.before, change.after)}
+        async for digest, _ in scan_past_damage(self._store, keys.blob(id), page=_BLOBS_PER_PAGE):
+            if digest not in needed:
+                self._batch.deletes.add(keys.blob(id, digest))
+
+    async def _deleted_descendants(self, id: str) -> list[str]:
+        """Those between a conversation and living forks that are yet to be followed, parents first."""
+        found = [id]
+        for parent in found:
+            for fork in (await self._lineage(parent)).forks:
+                if fork not in self._exits and (await self._lineage(fork)).deleted:
+                    found.append(fork)
+        return found[1:]
+
+    async def _follow(self, id: str, journal: dict[int, Record | None]) -> set[int]:
+        """The positions that living forks reach. The exits of the deleted forks must be known."""
+        places = list(self._entrances(id))
+        kept: set[int] = set()
+        exits = self._exits[id] = set()
+        while places:
+            place = places.pop()
+            if place.conversation_id != id:
+                exits.add(place)
+                continue
+            position = place.position
+            while position in journal and position not in kept:
+                kept.add(position)
+                if isinstance(record := journal[position], records.Branched):
+                    places.append(record.to)
+                    break
+                position -= 1
+        if unreadable := [position for position in kept if journal[position] is None]:
+            # It may point anywhere before it, and a newer version may be able to read it.
+            kept |= set(range(max(unreadable))) & journal.keys()
+            exits.update(filter(None, [await self._origin(id)]))
+        return kept
+
+    def _entrances(self, id: str) -> Iterable[Place]:
+        for fork, position in self._lineages[id].forks.items():
+            yield from self._exits.get(fork, [Place(conversation_id=id, position=position)])
+
+    async def _origin(self, id: str) -> Place | None:
+        parent = (await self._lineage(id)).parent
+        if parent and (position := (await self._lineage(parent)).forks.get(id)) is not None:
+            return Place(conversation_id=parent, position=position)
+        return None
+
+    async def _journal(self, id: str) -> dict[int, Record | None]:
+        journal: dict[int, Record | None] = {}
+        async for name, data in scan_past_damage(self._store, keys.log(id)):
+            journal[position := int(name)] = None
+            with suppress(InvalidStateError):
+                journal[position] = decode_record(id, position, data or b"").record
+        return journal
+
+    async def _lineage(self, id: str) -> Lineage:
+        if id not in self._lineages:
+            self._lineages[id] = await load_lineage(self._store, id, self._batch)
+        return self._lineages[id]
+
+    async def _change(self, id: str, **fields: object) -> None:
+        self._lineages[id] = lineage = (await self._lineage(id)).model_copy(update=fields)
+        self._batch.puts[keys.lineage(id)] = encode(lineage)
+
+
+def _as_forks_see(record: Record) -> Record:
+    """A fork inherits the history, but not the queue, the places to redo, notifications or old defaults."""
+    match record:
+        case records.Queued() | records.Notified() | records.Configured():
+            return records.Withdrawn(at=record.at, queued_id="erased")  # It only holds the position.
+        case records.Branched():
+            return record.model_copy(update={"queue": (), "redo": ()})
+        case records.Compacted():
+            return record.model_copy(update={"queue": ()})
+    return record

@@ -1,0 +1,112 @@
+"""Where each index lies. A store can serve several databases, and a process is given at most one."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from _kit_core.errors import IntegrationError, InvalidConfigError, NotFoundError
+from _kit_core.values import Value
+from agents_kit.knowledge._catalog import decode, encode, place_key
+from storage_kit import (
+    Batch,
+    Database,
+    DatabaseBackend,
+    LanceDatabaseConfig,
+    PartitionView,
+    StateStoreBackend,
+)
+
+_MEMORY = "memory://"
+
+
+class IndexPlace(Value):
+    """It never holds credentials or other settings. A program's own kind of database has no `uri`."""
+
+    uri: str | None = None
+    """A URL or a folder. One inside the store's folder is relative, since it is moved and copied with it."""
+    store: str | None = None
+    """For an index outside, the store's folder, so that a copy of the store leaves that index alone."""
+
+
+class OutOfReachError(InvalidConfigError):
+    """An index may exist, but not where this process can get at it."""
+
+
+class Places:
+    def __init__(self, store: StateStoreBackend, folder: Path | None, own: DatabaseBackend | None) -> None:
+        self.own = own
+        self._store = store
+        self._folder = folder
+        self._others: dict[Path, Database] = {}
+        self._noted: set[str] = set()
+
+    async def is_here(self, index: str) -> bool:
+        """Whether the agent's own database has an index, whole or not."""
+        if self.own is None:
+            return False
+        try:
+            await self.own.count(index, PartitionView("", 0))
+        except NotFoundError:
+            return False
+        except IntegrationError:
+            folder = self.own.folder
+            if not (folder and await asyncio.to_thread(any, folder.glob(f"{index}.*"))):
+                raise
+        return True
+
+    async def note_here(self, index: str) -> None:
+        """The last release noted no places, and an index may have been moved."""
+        if index not in self._noted:
+            place = await asyncio.to_thread(self._own_place)
+            if await self._place_of(index) != place:
+                await self._store.commit(Batch(puts={place_key(index): encode(place)}))
+            self._noted.add(index)
+
+    async def find(self, index: str) -> DatabaseBackend | None:
+        """The database that has an index, or had it last. `None` for one in another process's memory."""
+        if await self.is_here(index):
+            return self.own
+        place = await self._place_of(index)
+        if place and place.uri == _MEMORY:
+            return None
+        if place and place.uri and self.own and place == await asyncio.to_thread(self._own_place):
+            return self.own
+        if place and (folder := await asyncio.to_thread(self._local_folder, place)):
+            if folder not in self._others:
+                self._others[folder] = Database(LanceDatabaseConfig.directory(folder))
+            return self._others[folder]
+        where = f" at {place.uri}" if place and place.uri else ""
+        raise OutOfReachError(
+            f"The knowledge index{where} is out of reach. Open the agent with its knowledge= and call "
+            "recover(), or call rebuild_knowledge() if that index is gone."
+        )
+
+    async def close(self) -> None:
+        while self._others:
+            await self._others.popitem()[1].close()
+
+    async def _place_of(self, index: str) -> IndexPlace | None:
+        entry = await self._store.get(place_key(index))
+        return decode(IndexPlace, entry.key, entry.value) if entry else None
+
+    def _own_place(self) -> IndexPlace:
+        if not isinstance(self.own, Database):
+            return IndexPlace()
+        if not self.own.folder:
+            return IndexPlace(uri=self.own.uri)
+        folder = self.own.folder.resolve()
+        if self._folder and folder.is_relative_to(self._folder):
+            return IndexPlace(uri=str(folder.relative_to(self._folder)))
+        return IndexPlace(uri=str(folder), store=self._folder and str(self._folder))
+
+    def _local_folder(self, place: IndexPlace) -> Path | None:
+        """An object store is not tried: without its settings, the request could go to the wrong server."""
+        if not place.uri or "://" in place.uri:
+            return None
+        folder = Path(place.uri)
+        if not folder.is_absolute():
+            return self._folder and self._folder / folder
+        with suppress(OSError):  # A missing folder may be on another machine, or on a disk that is away.
+            if place.store == (self._folder and str(self._folder)) and folder.is_dir():
+                return folder
+        return None
