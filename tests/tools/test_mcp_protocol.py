@@ -111,7 +111,7 @@ async def test_calls_side_by_side_each_get_their_own_status(shops, drive, era):
     driver = await drive([mcp_tools(gateway.url, approval=False)])
     gateway.faults = [Response(status_code=502), Response(status_code=429)]
     results = await driver.use_all(call("order"), call("order"), call("order"))
-    fates = {(each.outcome_unknown, "502" in each.text, "429" in each.text) for each in results}
+    fates = {(each.outcome_unknown, "HTTP 502" in each.text, "HTTP 429" in each.text) for each in results}
     assert fates == {(True, True, False), (False, False, True), (False, False, False)}
 
 
