@@ -181,6 +181,16 @@ async def test_servers_close_in_opening_order_from_another_task():
     assert asyncio.all_tasks() == before
 
 
+def test_a_toolset_serves_one_event_loop_after_another():
+    toolset = mcp_tools(LEGACY)
+
+    async def list_twice():
+        return await asyncio.gather(toolset.list_tools(), toolset.list_tools())
+
+    assert asyncio.run(list_twice()) == asyncio.run(list_twice())
+    asyncio.run(toolset.close())
+
+
 @pytest.mark.parametrize(
     ("server", "options"),
     [("", {}), ([], {}), ("http://", {}), ("x", {"prefix": "a b"}), ("x", {"headers": {"a": "b"}})],

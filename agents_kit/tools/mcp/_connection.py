@@ -73,7 +73,8 @@ class Connection:
 
     @property
     def is_usable(self) -> bool:
-        return not (self._closing.is_set() or self._stderr.ended.is_set() or self._owner.done())
+        has_ended = self._closing.is_set() or self._stderr.ended.is_set() or self._owner.done()
+        return not has_ended and self._owner.get_loop() is asyncio.get_running_loop()
 
     async def client(self, timeout: float) -> Client:
         """Wait until the server has answered the handshake."""
@@ -112,6 +113,10 @@ class Connection:
         return " ".join(f"{self._server.label} {event} ({reason}).{ending}".split())
 
     async def close(self) -> None:
+        if (loop := self._owner.get_loop()) is not asyncio.get_running_loop():
+            with suppress(RuntimeError):  # That loop has closed, and ended the connection as it did.
+                loop.call_soon_threadsafe(self._owner.cancel)
+            return
         self._closing.set()
         await finish(self._end())
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError
 from _kit_core.extras import needs_extra
+from _kit_core.loops import PerLoop
 from _kit_core.text import well_formed
 from agents_kit.tools._builtin import check_seconds
 from agents_kit.tools._context import ToolContext
@@ -94,13 +95,13 @@ class McpToolset:
         self._connect_timeout = connect_timeout
         self._connection: Connection | None = None
         self._closed = False
-        self._listing = asyncio.Lock()
+        self._listing = PerLoop(asyncio.Lock)
         self._listed: list[types.Tool] | None = None
         self._tools: Sequence[Tool] = ()
         self._trusted_until = 0.0
 
     async def list_tools(self) -> Sequence[Tool]:
-        async with self._listing:
+        async with self._listing.get():
             connection, _ = await self._connect()
             if connection.tools_changed or time.monotonic() >= self._trusted_until:
                 connection.tools_changed = False
