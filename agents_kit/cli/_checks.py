@@ -15,10 +15,13 @@ from packaging.requirements import Requirement
 from _kit_core.errors import KitError, NotFoundError
 from agents_kit import AgentStorage
 from agents_kit._reports.wording import count
+from agents_kit._store import keys
+from agents_kit._store.documents import scan_all
 from agents_kit.cli._exits import for_the_shell
 from agents_kit.cli._opening import connect, database_of
 from agents_kit.cli._place import Place
-from agents_kit.knowledge._catalog import Catalog
+from agents_kit.knowledge._catalog import Catalog, Head
+from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.tools.coding._sandbox import try_out
 from providers_kit import Provider, TransportConfig
 from providers_kit._vendors import VENDORS, split_selector
@@ -102,6 +105,8 @@ async def _store(place: Place) -> AsyncIterator[Finding]:
             yield Finding("store", "ok", f"{store.folder or 'the database'} holds {contents}")
             if finding := await _index(place, store):
                 yield finding
+            if finding := await _erasure(store):
+                yield finding
     except (KitError, OSError) as error:
         if isinstance(error, NotFoundError) and place.store is None:
             remedy = "ask, chat or ingest makes one; --store names another."
@@ -121,19 +126,41 @@ async def _read_all(store: StateStore) -> int:
 async def _index(place: Place, store: StateStore) -> Finding | None:
     if not (heads := [head for head in await Catalog(store).heads() if head.passages]):
         return None
-    if not (database := database_of(place, store)):
-        return Finding("index", "note", "its place is not known", "Name it with --knowledge.")
+    places = Places(store, store.folder, own := database_of(place, store))
+
+    async def count_of(head: Head) -> int | None:
+        if head.index and (database := own if place.knowledge else await places.find(head.index.name)):
+            return await database.count(head.index.name, head.view)
+        return None
+
     try:
         with suppress(NotFoundError):
-            found = [head.index and await database.count(head.index.name, head.view) for head in heads]
-            if found == (stored := [head.passages for head in heads]):
+            if [await count_of(head) for head in heads] == (stored := [head.passages for head in heads]):
                 return Finding("index", "ok", count(sum(stored), "passage"))
+    except OutOfReachError:
+        if not own:
+            return Finding("index", "note", "it is out of reach from here", "Name it with --knowledge.")
     except KitError as error:
         return _failure("index", error)
     finally:
-        await database.close()
+        await places.close()
+        if own:
+            await own.close()
     remedy = "If it lives elsewhere, name it with --knowledge. Otherwise run: agents-kit ingest --rebuild"
     return Finding("index", "fail", "it is missing, or does not match the stored text", remedy)
+
+
+async def _erasure(store: StateStore) -> Finding | None:
+    prefixes = [keys.trash(agent.id) for agent in await AgentStorage(store).list_agents()]
+    ids = [entry.key.removeprefix(prefix) for prefix in prefixes async for entry in scan_all(store, prefix)]
+    if not ids:
+        return None
+    remedy = (
+        "Open the agent with its knowledge= and call recover(), or run its worker. Either logs what is stuck."
+    )
+    return Finding(
+        "erasure", "fail", f"{count(len(ids), 'deletion')} not erased yet, such as {ids[0]}", remedy
+    )
 
 
 async def _models(model: str | None) -> AsyncIterator[Finding]:
