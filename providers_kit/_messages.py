@@ -29,7 +29,7 @@ class Image(Value):
 
     type: Literal["image"] = "image"
     data: str = Field(repr=False)
-    media_type: str
+    media_type: Annotated[str, AfterValidator(well_formed)]
 
     if TYPE_CHECKING:
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBytes, model_validator
 
+from _kit_core.json_values import check_json
 from _kit_core.text import well_formed
 from _kit_core.values import Coerced, StrPath, Value, default
 from agents_kit.knowledge._values import KnowledgeScope
@@ -21,7 +22,8 @@ def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"give only JSON values ({error})") from None
     if len(text.encode()) > MAX_METADATA_BYTES:
         raise ValueError(f"give at most {MAX_METADATA_BYTES // 1024} KiB")
-    return dict(json.loads(text))
+    check_json(plain := dict(json.loads(text)))
+    return plain
 
 
 Text = Annotated[str, BeforeValidator(lambda text: well_formed(text) if isinstance(text, str) else text)]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from _kit_core.json_values import MAX_ARGUMENT_VALUES, check_json
 from agents_kit._schemas import MismatchError, conform
 from agents_kit.tools._tool import Tool, ToolError
 from providers_kit import ToolCall
@@ -35,6 +36,7 @@ def checked_arguments(tool: Tool, call: ToolCall) -> dict[str, Any]:
     schema = tool.spec.parameters
     try:
         arguments: dict[str, Any] = _coerce(call.arguments, schema, schema)
+        _check_storable(arguments)
         if tool.check:
             tool.check(arguments)
         else:
@@ -45,6 +47,14 @@ def checked_arguments(tool: Tool, call: ToolCall) -> dict[str, Any]:
         cause = error if isinstance(error, MismatchError) else repr(error)
         raise ToolError(f"Invalid arguments for {tool.name}: {cause}. Correct them and call again.") from None
     return arguments
+
+
+def _check_storable(arguments: dict[str, Any]) -> None:
+    """They may come from a hook, or from JSON within a text, and a resumed run must get the same ones."""
+    try:
+        check_json(arguments, max_values=MAX_ARGUMENT_VALUES)
+    except ValueError as error:
+        raise MismatchError(str(error)) from None
 
 
 def _coerce(value: Any, schema: Any, root: _Schema) -> Any:

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, MappingView
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -15,7 +15,7 @@ from _kit_core.text import well_formed
 from agents_kit.tools._tables import Rows, converter_for
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_COLLECTIONS = (list, tuple, set, frozenset, deque, MappingView)
+_COLLECTIONS = (list, tuple, set, frozenset, deque, KeysView, ValuesView, ItemsView)
 _QUICK_ITEMS = 5_000
 _CELLS_PER_SLICE = 20_000
 _MIN_ROWS_PER_SLICE = 32  # Each slice costs something for every column.
@@ -76,7 +76,7 @@ class _Reader:
         self._room = room
 
     def foreign(self, value: Any) -> Any:
-        known = converter_for(value) or isinstance(value, Mapping | MappingView)
+        known = converter_for(value) or isinstance(value, (Mapping, *_COLLECTIONS))
         return self.plain(value) if known else str(value)
 
     def plain(self, value: Any) -> Any:

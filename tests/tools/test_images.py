@@ -38,7 +38,7 @@ def test_an_image_is_kept_as_plain_base64(data):
         ("photos/hunter2.png", "not base64.*read_bytes"),
         (Path("hunter2"), "a path.*read_bytes"),
         ("some text", "not base64"),
-        ("café", "not base64"),
+        ("café \ud83d", "not base64"),
         (str(PNG), "not base64"),
         ("data:image/svg+xml,<svg/>", "not base64"),
         ("", "empty"),
@@ -56,6 +56,10 @@ def test_an_unknown_format_needs_its_media_type():
     assert Image(data=b"BM\xff", media_type="image/bmp").data == "Qk3/"
     with pytest.raises(InvalidInputError, match="media_type"):
         Image(data=b"BM\xff")
+
+
+def test_an_image_can_always_be_stored():
+    assert "image/\ufffd" in Image(data=PNG, media_type="image/\ud83d").model_dump_json()
 
 
 async def test_a_store_that_holds_an_unchecked_image_still_opens(tmp_path):
