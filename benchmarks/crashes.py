@@ -2,8 +2,9 @@
 
 Usage: python benchmarks/crashes.py [sqlite | lance | postgresql://...] [--kills 500] [--trials 30]
 
-Each run makes three calls side by side: a plain one, an idempotent one and one that needs approval. Effects
-and acknowledgements go to a file outside the store. The exit status is 1 if any fault is counted.
+Each order takes three calls side by side: a plain one, an idempotent one and one that needs approval. Half are
+delegated, one or two levels down. In between, the workers undo, compact, fork, abort and delete. Effects and
+acknowledgements go to a file outside the store. The exit status is 1 if any fault is counted.
 """
 
 import argparse
@@ -17,17 +18,22 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
 from crash_audit import audit
-from crash_workload import Site, compete, own_one_run, play
+from crash_roles import compete, own_one_run, play
+from crash_workload import Site
 
 from agents_kit import Agent, Allow, BusyError, Conversation
 
 WORKERS = 4
 KILLS_PER_ROUND = 20
+KILLS_PER_AGENT = 250
+"""Each lot has an agent of its own, so that a kill costs the same however many there are."""
 SHORT_LEASE = 0.3
 _LOCKED_OUT = 2
 """Seconds after which a paused owner is taken to hold the store's write lock, and is woken."""
@@ -112,23 +118,49 @@ async def pause_an_owner(site: Site, agent: Agent) -> str:
         return "fenced" if await store.scan(f"log/{chat.id}/") == journal else "wrote"
 
 
-async def main(site: Site, kills: int, trials: int) -> int:
+async def pause_owners(site: Site, agent: Agent, trials: int) -> Counter[str]:
     pauses: Counter[str] = Counter()
-    async with site.agent(approver=lambda _: Allow()) as agent:
-        await kill_at_random(site, kills)
+    while pauses["fenced"] + pauses["wrote"] < trials:
+        pauses[await pause_an_owner(site, agent)] += 1
+    return pauses
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.faults: Counter[str] = Counter()
+
+    @asynccontextmanager
+    async def site(self, store: str) -> AsyncIterator[tuple[Site, Agent]]:
+        """A new agent, which is audited afterwards."""
+        with tempfile.TemporaryDirectory(prefix="crashes-") as folder:
+            site = Site(store, Path(folder))
+            async with site.agent(approver=lambda _: Allow()) as agent:
+                yield site, agent
+            async with site.agent() as agent:
+                counts, faults = await audit(site, agent)
+            self.counts.update(counts)
+            self.faults.update(faults)
+            for error in site.notes()["error"][:5]:
+                print(error["error"], file=sys.stderr)
+
+
+async def main(store: str, kills: int, trials: int) -> int:
+    tally = Tally()
+    for done in range(0, kills, KILLS_PER_AGENT):
+        async with tally.site(store) as (site, _):
+            await kill_at_random(site, min(KILLS_PER_AGENT, kills - done))
+    async with tally.site(store) as (site, agent):
         seconds = await time_takeovers(site, agent, trials)
-        while pauses["fenced"] + pauses["wrote"] < trials:
-            pauses[await pause_an_owner(site, agent)] += 1
-    async with site.agent() as agent:
-        counts, faults = await audit(site, agent)
-    counts |= {"owners paused and overtaken": trials, "pauses that held the write lock": pauses["locked"]}
-    faults["overtaken owners that wrote"] = pauses["wrote"]
-    for name, count in ({"kills": kills} | counts | faults).items():
+        pauses = await pause_owners(site, agent, trials)
+    tally.counts.update(
+        {"owners paused and overtaken": trials, "pauses that held the write lock": pauses["locked"]}
+    )
+    tally.faults["overtaken owners that wrote"] = pauses["wrote"]
+    for name, count in {"kills": kills, **tally.counts, **tally.faults}.items():
         print(f"{name}: {count}")
     print(f"kill to finished run: median {statistics.median(seconds):.3f} s, longest {max(seconds):.3f} s")
-    for error in site.notes("error")[:5]:
-        print(error["error"], file=sys.stderr)
-    return int(any(faults.values()))
+    return int(any(tally.faults.values()))
 
 
 if __name__ == "__main__":
@@ -137,5 +169,4 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--trials", type=int, default=30, help="timed takeovers, and as many pauses")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="crashes-") as folder:
-        sys.exit(asyncio.run(main(Site(options.store, Path(folder)), options.kills, options.trials)))
+    sys.exit(asyncio.run(main(options.store, options.kills, options.trials)))
