@@ -2,9 +2,9 @@
 
 Usage: python benchmarks/crashes.py [sqlite | lance | postgresql://...] [--kills 500] [--trials 30]
 
-Each order takes three calls side by side: a plain one, an idempotent one and one that needs approval. Half are
-delegated, one or two levels down. In between, the workers undo, compact, fork, abort and delete. Effects and
-acknowledgements go to a file outside the store. The exit status is 1 if any fault is counted.
+Each order takes three calls side by side: a plain one, an idempotent one and one that needs approval. Half
+are delegated, one or two levels down. In between, the workers undo, compact, fork, abort and delete. Effects
+and acknowledgements go to a file outside the store. The exit status is 1 if any fault is counted.
 """
 
 import argparse
@@ -40,7 +40,14 @@ _LOCKED_OUT = 2
 
 # Workers are forked from a server that has done the imports, so that the kills hit work and not start-up.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["agents_kit._builder", "providers_kit.testing._scripted"])
+_processes.set_forkserver_preload(
+    [
+        "agents_kit._builder",
+        "agents_kit.tools._delegate",
+        "providers_kit.testing._scripted",
+        "storage_kit.state._sqlite",
+    ]
+)
 
 
 async def spawn(role: Any, *arguments: Any) -> BaseProcess:
@@ -62,7 +69,7 @@ def kill(process: BaseProcess) -> None:
 async def kill_at_random(site: Site, kills: int) -> None:
     workers = [await spawn(compete, site, 0) for _ in range(WORKERS)]
     for number in range(kills):
-        await asyncio.sleep(random.uniform(0, 0.15))
+        await asyncio.sleep(random.uniform(0, 0.05))
         victim = workers.pop(random.randrange(WORKERS))
         assert victim.is_alive(), "A worker died by itself."
         kill(victim)

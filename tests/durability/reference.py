@@ -1,15 +1,21 @@
 """What a conversation should hold, worked out on plain lists. A message is a role and a label."""
 
+import re
 from dataclasses import dataclass, field
 
 from agents_kit import BusyError, InvalidStateError
 
 TOOLS = ("charge", "refund", "linger")
+PLANTED = re.compile(r"(?:said|private)-\d{3}")
+"""Each user's text ends in a `said` word of its own, and a helper alone writes the matching `private` one."""
 
 
 @dataclass
 class Reference:
-    """The model calls the tool that the user's first word names, stalls at `stall`, and otherwise answers."""
+    """The model calls the tool that the user's first word names, stalls at `stall`, and otherwise answers.
+
+    After `delegate` the rest goes to a helper, which does the same.
+    """
 
     history: list = field(default_factory=list)
     starts: list = field(default_factory=list)
@@ -22,6 +28,11 @@ class Reference:
     call: str | None = None
     decision: bool | None = None
     steered: bool = False
+    task: list = field(default_factory=list)
+    """The words of the delegated prompt in progress."""
+    task_started: bool = False
+    planted: list = field(default_factory=lambda: [set()])
+    """The planted words that each conversation may hold, oldest conversation first. The last is in use."""
 
     def prompt(self, text):
         self._require_rest()
@@ -50,17 +61,30 @@ class Reference:
 
     @property
     def pending(self):
-        return self.call == "refund" and self.decision is None
+        return self._action == "refund" and self.decision is None
+
+    @property
+    def open_tasks(self):
+        return self.task.count("delegate") if self.call == "delegate" else 0
+
+    @property
+    def _action(self):
+        """The open call, or what the innermost helper does for it."""
+        return self.task[-2] if self.call == "delegate" else self.call
 
     def decide(self, allow):
         if self.pending:
             self.decision = allow
 
     def steer(self, text):
-        self.queue.append(("steer", text, self.status == "idle"))
+        self._queue("steer", text)
 
     def follow_up(self, text):
-        self.queue.append(("follow_up", text, self.status == "idle"))
+        self._queue("follow_up", text)
+
+    def _queue(self, kind, text):
+        self.planted[-1].add(text.split()[-1])
+        self.queue.append((kind, text, self.status == "idle"))
 
     def compact(self):
         self._require_rest()
@@ -84,6 +108,22 @@ class Reference:
         if self.status != "idle":
             self.history, self.starts = self.history[: self.starts[-1]], self.starts[:-1]
         self.status, self.call, self.queue, self.undone = "idle", None, [], []
+        self.planted.append(self.in_history)
+
+    @property
+    def in_history(self):
+        return {word for _, text in self.history for word in PLANTED.findall(text)}
+
+    def delete_earlier(self, choice):
+        """Delete one of the conversations that were left behind."""
+        if earlier := len(self.planted) - 1:
+            del self.planted[choice % earlier]
+
+    def delete(self):
+        """Delete the conversation in use, and go on in an empty one."""
+        self._require_rest()
+        self.history, self.starts, self.planted[-1] = [], [], set()
+        self.status, self.call, self.queue, self.undone = "idle", None, [], []
 
     def _require_rest(self):
         if self.status in ("running", "waiting"):
@@ -91,7 +131,7 @@ class Reference:
 
     def _close(self):
         if self.call:
-            self._result("unknown" if self.call == "linger" else "error")
+            self._result("unknown" if self.call in ("linger", "delegate") else "error")
         self.status = "idle"
 
     def _result(self, label):
@@ -99,6 +139,7 @@ class Reference:
         self.call = None
 
     def _begin(self, text):
+        self.planted[-1].add(text.split()[-1])
         self.starts.append(len(self.history))
         self.history.append(("user", text))
         self.undone, self.steered = [], False
@@ -126,6 +167,8 @@ class Reference:
     def _settle_call(self):
         if self.pending:
             self.status = "waiting"
+        elif self.call == "delegate":
+            self._settle_task()
         elif self.call == "linger":
             self._result("unknown")
         elif self.call == "refund" and not self.decision:
@@ -133,6 +176,15 @@ class Reference:
         else:
             self.effects.append(self.call)
             self._result(f"{self.call} done")
+
+    def _settle_task(self):
+        action, again, self.task_started = self._action, self.task_started, True
+        if action in TOOLS and not again and (action != "refund" or self.decision):
+            self.effects.append(action)
+        if action == "stall" or (action == "linger" and not again):
+            self.status = "running"
+        else:
+            self._result("answer")
 
     def _ask_model(self):
         self.requests.append(list(self.history))
@@ -142,6 +194,10 @@ class Reference:
             self.status = "running"
         if word == "linger":
             self.effects.append(word)
+        if word == "delegate":
+            self.task, self.task_started = text.split(), False
+            self.planted[-1].add(self.task[-1].replace("said", "private"))
         if word != "stall":
-            self.call, self.decision, self.steered = word if word in TOOLS else None, None, False
+            self.call = word if word in (*TOOLS, "delegate") else None
+            self.decision, self.steered = None, False
             self.history.append(("assistant", self.call or "answer"))
