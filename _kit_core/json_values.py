@@ -18,6 +18,7 @@ MAX_ARGUMENT_VALUES = 2_000_000
 """More than a model can write in one reply."""
 _TOO_LARGE: int = 10 ** (sys.int_info.default_max_str_digits - 1)
 
+_CONTAINERS = (dict, list, tuple)
 _STORED = object()
 
 
@@ -54,8 +55,8 @@ def unstorable(value: object, error: ValueError) -> InvalidInputError:
 
 def check_json(
     value: Any, *, max_depth: int = MAX_DEPTH, max_values: int = MAX_VALUES, exact: bool = True
-) -> int:
-    """Count the values within `value`, or raise a `ValueError` that says what is wrong and what to do.
+) -> None:
+    """Raise a `ValueError` that says what is wrong and what to do.
 
     Without `exact`, what JSON only changes is let through: NaN becomes null, and a key becomes text.
     """
@@ -63,7 +64,7 @@ def check_json(
     for depth in range(max_depth + 1):
         below: list[Any] = []
         for item in level:
-            if not isinstance(item, dict | list | tuple):
+            if not isinstance(item, _CONTAINERS):
                 _check_scalar(item, exact)
                 continue
             if depth == max_depth:
@@ -74,8 +75,7 @@ def check_json(
                 _check_keys(item, exact)
             below += item.values() if isinstance(item, dict) else item
         if not (level := below):
-            break
-    return count
+            return
 
 
 def _check_keys(mapping: dict[Any, Any], exact: bool) -> None:

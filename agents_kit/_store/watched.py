@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -21,13 +20,32 @@ _AFTER_SILENCE = 5.0
 _TICK = 0.1
 
 
-@dataclass(slots=True, eq=False)
 class _Wait:
-    timeout: asyncio.Timeout
-    deadline: Deadline | None
-    is_call: bool
-    seconds: float = 0.0
-    """Counted in ticks, so that a paused process or a blocked loop is not taken for a silent store."""
+    """A block that can be cut short. `asyncio.timeout` does the same, at several times the cost."""
+
+    __slots__ = ("_cancellations", "_given_up", "_task", "_waits", "deadline", "is_call", "seconds")
+
+    def __init__(self, waits: set["_Wait"], is_call: bool) -> None:
+        task = asyncio.current_task()
+        assert task
+        self.deadline, self.is_call = Deadline.current(), is_call
+        self.seconds = 0.0
+        """Counted in ticks, so that a paused process or a blocked loop is not taken for a silent store."""
+        self._waits, self._task, self._cancellations, self._given_up = waits, task, task.cancelling(), False
+
+    def give_up(self) -> None:
+        self._waits.discard(self)
+        self._given_up = self._task.cancel()
+
+    def __enter__(self) -> None:
+        self._waits.add(self)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._waits.discard(self)
+        if self._given_up and self._task.uncancel() <= self._cancellations and kind is asyncio.CancelledError:
+            raise NoAnswerError(
+                "The state store did not answer in time. Check that it is reachable, then try again."
+            ) from None
 
 
 class WatchedStore:
@@ -70,37 +88,26 @@ class WatchedStore:
 
     async def call(self, call: Awaitable[T]) -> T:
         """Await a call to the backend, or raise `NoAnswerError`."""
-        result = await self._watch(call if self._heeds_cancellation else _abandonable(call), is_call=True)
+        with self._watch(is_call=True):
+            result = await (call if self._heeds_cancellation else _abandonable(call))
         self._silent_until = 0.0
         return result
 
     @asynccontextmanager
     async def behind(self, lock: asyncio.Lock) -> AsyncIterator[None]:
         """Hold a lock whose holder may be waiting for the store with more patience than the caller has."""
-        await self._watch(lock.acquire(), is_call=False)
+        with self._watch(is_call=False):
+            await lock.acquire()
         try:
             yield
         finally:
             lock.release()
 
-    async def _watch(self, work: Awaitable[T], *, is_call: bool) -> T:
-        wait = _Wait(asyncio.timeout(None), Deadline.current(), is_call)
+    def _watch(self, *, is_call: bool) -> _Wait:
         if (waits := self._waits.get(loop := asyncio.get_running_loop())) is None:
             waits = self._waits[loop] = set()
             loop.call_later(_TICK, self._tick, loop)
-        try:
-            async with wait.timeout:
-                waits.add(wait)
-                try:
-                    return await work
-                finally:
-                    waits.discard(wait)
-        except TimeoutError:
-            if not wait.timeout.expired():
-                raise
-            raise NoAnswerError(
-                "The state store did not answer in time. Check that it is reachable, then try again."
-            ) from None
+        return _Wait(waits, is_call)
 
     def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
         waits = self._waits[loop]
@@ -109,8 +116,7 @@ class WatchedStore:
         silence = max((wait.seconds for wait in waits if wait.is_call), default=0.0)
         for wait in list(waits):
             if self._is_overdue(wait, min(wait.seconds, silence), loop.time()):
-                waits.discard(wait)
-                wait.timeout.reschedule(0)
+                wait.give_up()
         if waits:
             loop.call_later(_TICK, self._tick, loop)
         else:

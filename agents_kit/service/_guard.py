@@ -10,14 +10,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from _kit_core.errors import BusyError, DeadlineError, InvalidInputError, LimitError
-from _kit_core.json_values import TooManyValuesError, check_json
+from _kit_core.json_values import MAX_VALUES, TooManyValuesError, check_json
 from agents_kit._core import Core
 from agents_kit.service._errors import RefusalError, error_response
 from agents_kit.service._values import ServiceLimits
 
 # A body is held as bytes, as parsed JSON, and as the values that are made from that.
 _MEMORY_PER_BYTE = 5
-_MEMORY_PER_VALUE = 300
+_MEMORY_PER_VALUE = 400
 _LIGHT = 64 * 1024
 _PART = 64 * 1024
 
@@ -93,7 +93,8 @@ class Guard:
         try:
             if body := await self._read_body(request, exchange):
                 _check_media_type(request)
-                self._reserve(exchange, _MEMORY_PER_VALUE * _count_values(body, self._limits.max_depth))
+                self._reserve(exchange, _MEMORY_PER_VALUE * _count_values(body))
+                _check_json(body, self._limits.max_depth)
             await self._app(scope, _replaying(body, request.receive), send)
         finally:
             self._open_requests -= 1
@@ -141,12 +142,26 @@ def _check_media_type(request: Request) -> None:
         )
 
 
-def _count_values(body: bytes, max_depth: int) -> int:
+def _count_values(body: bytes) -> int:
+    """From the punctuation outside strings, since parsing is what would take the time and the memory."""
+    outside = b"0".join(body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    marks = outside.translate(None, b" \t\r\n").replace(b"[]", b"0").replace(b"{}", b"0")
+    if (commas := marks.count(b",")) >= MAX_VALUES:
+        raise _too_many_values()
+    return 1 + commas + marks.count(b"[") + marks.count(b"{")
+
+
+def _too_many_values() -> RefusalError:
+    cause = LimitError(f"A body may hold {MAX_VALUES:,} JSON values. Send a reference to the data.")
+    return RefusalError(413, cause)
+
+
+def _check_json(body: bytes, max_depth: int) -> None:
     """Unlike the standard library's, this parser refuses NaN, lone surrogates and runaway nesting."""
     try:
-        return check_json(from_json(body, allow_inf_nan=False), max_depth=max_depth)
-    except TooManyValuesError as error:
-        raise RefusalError(413, LimitError(f"The body is too large: {error}.")) from None
+        check_json(from_json(body, allow_inf_nan=False), max_depth=max_depth)
+    except TooManyValuesError:
+        raise _too_many_values() from None
     except ValueError as error:
         raise RefusalError(400, InvalidInputError(f"The body is not usable JSON: {error}.")) from None
 

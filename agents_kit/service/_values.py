@@ -24,7 +24,7 @@ class ServiceLimits(Config):
     """Seconds in which a body must arrive, and in which a client must take each part of a response."""
     header_timeout: PositiveFloat = 10
     """Seconds in which a request's headers must arrive. It holds for `serve`, which owns the sockets."""
-    max_memory_bytes: PositiveInt = 192 * 1024 * 1024
+    max_memory_bytes: PositiveInt = 128 * 1024 * 1024
     """What the bodies and responses of the open requests may take together, by estimate."""
 
 
