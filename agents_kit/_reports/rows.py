@@ -41,7 +41,7 @@ async def read_rows(core: "Core", views: Collection[str], damaged: Damage) -> di
     if "conversations" in rows:
         rows["conversations"] = list(map(dict, conversations))
     if "sources" in rows:
-        rows["sources"] = [row async for row in _sources(core, workspaces, conversations)]
+        rows["sources"] = [row async for row in _sources(core, workspaces, conversations, damaged)]
     if of_runs := rows.keys() & _OF_RUNS.keys():
         async for shared, trace in _runs(store, conversations, damaged):
             for view in of_runs:
@@ -55,13 +55,19 @@ def _workspace(info: WorkspaceInfo) -> Row:
 
 
 async def _sources(
-    core: "Core", workspaces: list[WorkspaceInfo], conversations: list[ConversationInfo]
+    core: "Core", workspaces: list[WorkspaceInfo], conversations: list[ConversationInfo], damaged: Damage
 ) -> AsyncIterator[Row]:
     scopes: dict[str, Row] = {"shared": {}, core.id: {}}
     scopes |= {info.id: {"workspace_id": info.id} for info in workspaces}
     scopes |= {info.id: _place(info) for info in conversations}
     for scope_id, place in scopes.items():
-        for source in await core.knowledge.list_sources(scope_id, None):
+        try:
+            sources = await core.knowledge.list_sources(scope_id, None)
+        except InvalidStateError as error:
+            damaged[scope_id] = error
+            report_damage(scope_id, error)
+            continue
+        for source in sources:
             yield place | dict(source) | {"metadata": _json(source.metadata)}
 
 
