@@ -56,19 +56,28 @@ class Pruning:
         await self._change(conversation_id, deleted=True)
         id: str | None = conversation_id
         while id and (lineage := await self._lineage(id)).deleted:
+            origin = await self._origin(id)
             if not lineage.forks:
                 await self._remove(id, lineage.parent)
-            elif await self._prune(id):
+            elif origin in await self._prune(id):
                 return
+            if origin and await self._has_living_fork(origin):
+                return  # The ancestors are needed as much as before.
             id = lineage.parent
+
+    async def _has_living_fork(self, place: Place) -> bool:
+        for fork, position in (await self._lineage(place.conversation_id)).forks.items():
+            if position == place.position and not (await self._lineage(fork)).deleted:
+                return True
+        return False
 
     async def _remove(self, id: str, parent: str | None) -> None:
         clear_journal(self._batch, id)
         if parent and id in (forks := (await self._lineage(parent)).forks):
             await self._change(parent, forks={fork: at for fork, at in forks.items() if fork != id})
 
-    async def _prune(self, id: str) -> bool:
-        """Keep what is reached. True if that needs as much of the ancestors as the whole journal did."""
+    async def _prune(self, id: str) -> set[Place]:
+        """Keep what is reached, and give the places in ancestors that it leads to."""
         for descendant in reversed(await self._deleted_descendants(id)):
             await self._follow(descendant, await self._journal(descendant))
         journal = await self._journal(id)
@@ -78,7 +87,7 @@ class Pruning:
             if (record := journal[position]) and (bare := _as_forks_see(record)) != record:
                 self._batch.puts[keys.log(id, position)] = encode_record(bare)
         await self._prune_blobs(id, [journal[position] for position in kept])
-        return await self._origin(id) in self._exits[id]
+        return self._exits[id]
 
     async def _prune_blobs(self, id: str, kept: list[Record | None]) -> None:
         if not all(kept):  # An unreadable record may name any of them.

@@ -16,7 +16,7 @@ from agents_kit.knowledge._catalog import (
 )
 from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.knowledge._turns import Turns
-from storage_kit import Batch, DatabaseBackend, Entry
+from storage_kit import Batch, Database, DatabaseBackend, Entry
 from storage_kit.database._database import DamagedIndexError
 
 _HOLD_SECONDS = 30
@@ -28,8 +28,11 @@ logger = logging.getLogger("agents_kit")
 async def erase_partitions(database: DatabaseBackend, index: str, partitions: Collection[str]) -> None:
     """Rows cannot be picked out of a broken index, so that goes whole. It can be made again."""
     try:
-        for partition in partitions:
-            await database.delete(index, partition)
+        if isinstance(database, Database):
+            await database.delete_partitions(index, partitions)
+        else:
+            for partition in partitions:
+                await database.delete(index, partition)
         await database.maintain(index, erase=True)
     except NotFoundError:  # A drop that was cut short leaves files.
         await database.drop_index(index)

@@ -37,6 +37,7 @@ class Places:
         self.own = own
         self._store = store
         self._folder = folder
+        self._folder_name = str(folder) if folder else None
         self._others: dict[Path, Database] = {}
         self._noted: set[str] = set()
 
@@ -50,7 +51,7 @@ class Places:
             return False
         except IntegrationError:
             folder = self.own.folder
-            if not (folder and await asyncio.to_thread(any, folder.glob(f"{index}.*"))):
+            if folder is None or not await asyncio.to_thread(lambda: list(folder.glob(f"{index}.*"))):
                 raise
         return True
 
@@ -64,12 +65,16 @@ class Places:
 
     async def find(self, index: str) -> DatabaseBackend | None:
         """The database that has an index, or had it last. `None` for one in another process's memory."""
-        if await self.is_here(index):
-            return self.own
-        place = await self._place_of(index)
+        place, own_place = await self._place_of(index), await asyncio.to_thread(self._own_place)
+        try:
+            if await self.is_here(index):
+                return self.own
+        except IntegrationError:  # It may be damaged, and can then still be dropped.
+            if place in (None, own_place):
+                return self.own
         if place and place.uri == _MEMORY:
             return None
-        if place and place.uri and self.own and place == await asyncio.to_thread(self._own_place):
+        if own_place.uri and place == own_place:
             return self.own
         if place and (folder := await asyncio.to_thread(self._local_folder, place)):
             if folder not in self._others:
@@ -97,7 +102,7 @@ class Places:
         folder = self.own.folder.resolve()
         if self._folder and folder.is_relative_to(self._folder):
             return IndexPlace(uri=str(folder.relative_to(self._folder)))
-        return IndexPlace(uri=str(folder), store=self._folder and str(self._folder))
+        return IndexPlace(uri=str(folder), store=self._folder_name)
 
     def _local_folder(self, place: IndexPlace) -> Path | None:
         """An object store is not tried: without its settings, the request could go to the wrong server."""
@@ -107,6 +112,6 @@ class Places:
         if not folder.is_absolute():
             return self._folder and self._folder / folder
         with suppress(OSError):  # A missing folder may be on another machine, or on a disk that is away.
-            if place.store == (self._folder and str(self._folder)) and folder.is_dir():
+            if place.store == self._folder_name and folder.is_dir():
                 return folder
         return None

@@ -82,6 +82,10 @@ class Database:
     ) -> None:
         await self._change(index, lambda table: table.delete(partition, groups, generations))
 
+    async def delete_partitions(self, index: str, partitions: Collection[str]) -> None:
+        """As `delete` for each, but in one write."""
+        await self._change(index, lambda table: table.delete_partitions(partitions))
+
     async def count(self, index: str, view: PartitionView) -> int:
         return await self._use(index, lambda table: table.count(view))
 

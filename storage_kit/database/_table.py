@@ -80,6 +80,10 @@ class PassageTable:
         for page in _pages(groups or ()):
             await self._table.delete(f"{condition} AND {one_of('group', page)}")
 
+    async def delete_partitions(self, partitions: Collection[str]) -> None:
+        for page in _pages(partitions):
+            await self._table.delete(one_of("partition", page))
+
     async def count(self, view: PartitionView) -> int:
         return int(await self._table.count_rows(in_view(view)))
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from agents_kit import AgentBuilder, AgentConfig, AgentStorage
+from providers_kit.testing import ScriptedModel
 from storage_kit import Batch
 from tests.erasure.helpers import opened, plant, planted, raw
 
@@ -41,6 +43,31 @@ async def test_ten_times_as_many_cost_at_most_fifteen_times_as_much(tmp_path, on
     few, many = [await cost_of_deleting(tmp_path / str(count), count, one_by_one) for count in (20, 200)]
     assert many[1] <= 15 * few[1]
     assert sum(many) <= 15 * sum(few)
+
+
+async def test_a_workspace_too_large_for_one_commit_goes_whole(tmp_path):
+    async with opened(tmp_path) as agent:
+        workspace = await agent.workspace("main")
+        await asyncio.gather(*(workspace.new_conversation(plant(n)) for n in range(1100)))
+        assert (await agent.delete_workspace(workspace.id, expected_revision=1)).left == {}
+        assert planted(tmp_path) == set()
+
+
+async def test_deleting_a_fork_does_not_read_all_its_siblings(tmp_path):
+    async with raw(tmp_path) as store:
+        builder = AgentBuilder.create(AgentConfig(), AgentStorage(store))
+        async with await builder.with_provider(ScriptedModel("Done.")).build() as agent:
+            workspace = await agent.workspace("main")
+            template = await workspace.conversation("template")
+            await template.prompt(plant("template"))
+            forks = [await template.fork() for _ in range(40)]
+            await workspace.delete_conversation(template.id)
+            get, reads = store.get, []
+            store.get = lambda key: reads.append(key) or get(key)
+            for fork in forks:
+                await workspace.delete_conversation(fork.id)
+            assert len(reads) < 10 * len(forks)
+            assert planted(tmp_path) == set()
 
 
 @pytest.mark.parametrize("seed", range(2))

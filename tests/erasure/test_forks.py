@@ -1,5 +1,6 @@
 """After a deletion, only what a living fork can reach stays."""
 
+import asyncio
 import random
 
 import pytest
@@ -94,3 +95,16 @@ async def test_any_family_keeps_exactly_what_the_living_reach(workspace, store, 
             assert await prompts(living) == list(map(plant, path))
             await living.audit()
     assert await keys_in(store, "lineage/") == []
+
+
+async def test_relatives_that_are_deleted_at_once_leave_only_the_survivor(workspace, store):
+    family = [await workspace.conversation("first")]
+    for number in range(8):
+        await family[-1].prompt(plant(number))
+        family.append(await family[number // 2].fork())
+    survivor = family.pop(5)
+    kept = await prompts(survivor)
+    reports = await asyncio.gather(*(workspace.delete_conversation(chat.id) for chat in family))
+    assert [report.left for report in reports] == [{}] * 8
+    assert await prompts(survivor) == kept
+    assert set(map(plant, planted(store))) == set(kept)

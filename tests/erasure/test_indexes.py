@@ -68,6 +68,23 @@ async def test_an_index_that_a_rebuild_half_dropped_is_erased(tmp_path, dropped,
         assert await found(agent, "fact") == ["kept"]
 
 
+async def test_a_broken_index_on_a_server_is_reported_and_a_rebuild_erases_it(tmp_path):
+    class Remote(Database):
+        folder = None
+
+    config = LanceDatabaseConfig.directory(tmp_path / "index")
+    await fill(tmp_path / "store", knowledge=Remote(config))
+    for file in tmp_path.rglob("*.manifest"):
+        os.truncate(file, 10)
+    async with opened(tmp_path / "store", knowledge=Remote(config)) as agent:
+        [cause] = (await delete_main(agent)).left.values()
+        assert "rebuild_knowledge()" in cause
+        await agent.rebuild_knowledge()
+        await agent.recover()
+        assert await found(agent, "fact") == ["kept"]
+    assert (planted(tmp_path), await keys_in(tmp_path / "store", "trash/")) == (set(), [])
+
+
 async def test_the_files_of_a_killed_write_are_erased(tmp_path):
     await fill(tmp_path)
     [data] = tmp_path.rglob("passages_*.lance/data")

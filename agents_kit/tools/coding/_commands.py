@@ -148,5 +148,10 @@ class Commands:
 
     def _make_scratch(self) -> str:
         folder = tempfile.mkdtemp(prefix="agents-kit-shell-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)  # For a script that never closes.
+        weakref.finalize(self, _remove_own, folder, os.getpid())  # For a script that never closes.
         return folder
+
+
+def _remove_own(folder: str, pid: int) -> None:
+    if os.getpid() == pid:  # A forked child exits while its parent goes on.
+        shutil.rmtree(folder, ignore_errors=True)

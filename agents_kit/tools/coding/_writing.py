@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -96,7 +96,16 @@ async def _locked_folder(target: Path, create_within: Reach | None) -> AsyncIter
             if asyncio.get_running_loop().time() > deadline:
                 raise ToolError(f"Another process keeps {target.parent} locked. Try again later.")
             await asyncio.sleep(0.005)
+        stack.callback(_unlock, folder)
         yield folder
+
+
+def _unlock(folder: int) -> None:
+    """Closing would not do, if a child that was forked meanwhile shares the descriptor."""
+    import fcntl
+
+    with suppress(OSError):
+        fcntl.flock(folder, fcntl.LOCK_UN)
 
 
 def _try_lock(folder: int) -> bool:
