@@ -59,7 +59,12 @@ class Subscription:
         if (loop := waiter.get_loop()) is asyncio.get_running_loop():
             waiter.set_result(None)
         elif not loop.is_closed():
-            loop.call_soon_threadsafe(lambda: waiter.done() or waiter.set_result(None))
+            loop.call_soon_threadsafe(_release, waiter)
+
+
+def _release(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
 
 
 def _merged(last: Event, event: Event) -> Event | None:

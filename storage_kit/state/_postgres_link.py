@@ -146,7 +146,7 @@ class Pool:
         threading.Thread(target=dial, name="state-connect", daemon=True).start()
         while not wait([dialled], timeout=0.1).done:
             if time.monotonic() - began > self._patience(math.inf):
-                dialled.add_done_callback(lambda late: late.exception() or late.result().close())
+                dialled.add_done_callback(_hang_up)
                 raise SilenceError("no answer while connecting")
         return dialled.result()
 
@@ -196,6 +196,11 @@ class Pool:
     def _without_password(self, text: str) -> str:
         password = self._settings.get("password") or os.environ.get("PGPASSWORD")
         return text.replace(password, "***").replace(quote(password), "***") if password else text
+
+
+def _hang_up(dialled: Future[Connection]) -> None:
+    if not dialled.exception():
+        dialled.result().close()
 
 
 def server_time(connection: Connection) -> float:
