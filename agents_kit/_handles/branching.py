@@ -11,7 +11,7 @@ from agents_kit._ids import digest, new_id
 from agents_kit._runs.admission import abandon_run
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load, load_all, load_workspace
-from agents_kit._store.paths import last_said, read_back, redo_at, whole_path
+from agents_kit._store.paths import last_said, read_back, redo_at, unless_deleted, whole_path
 from agents_kit._values.conversations import Checkpoint, Place
 from agents_kit.journal._file_changes import Content, file_moves
 from agents_kit.journal._records import Branched, Record, RunStarted
@@ -96,7 +96,8 @@ class Branching(ConversationHandle):
 
         self._require_open()
         self._core.runtime.require("branch")
-        await self._journal.append(plan)
+        async with unless_deleted(self._core.store, self._journal.info):
+            await self._journal.append(plan)
         self._core.runs.decided.pop(self._journal, None)
 
     async def _move_files(self, to: Place) -> None:

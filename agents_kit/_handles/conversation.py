@@ -16,7 +16,7 @@ from agents_kit._runs.admission import require_rest
 from agents_kit._runs.setup import make_setup
 from agents_kit._store.creating import add_conversation, add_fork_link, name_taken
 from agents_kit._store.documents import encode, find_id, load_workspace
-from agents_kit._store.paths import whole_path
+from agents_kit._store.paths import unless_deleted, whole_path
 from agents_kit._values.conversations import (
     Checkpoint,
     CompactionResult,
@@ -27,7 +27,7 @@ from agents_kit._values.conversations import (
 from agents_kit._values.prompts import DefaultsFields, RunSettings
 from agents_kit._values.runs import RunInfo
 from agents_kit._values.workspaces import Defaults, WorkspaceContext
-from agents_kit.journal._records import Configured, Record
+from agents_kit.journal._records import Configured, Placed, Record
 from agents_kit.journal._views import messages_of, runs_of
 from agents_kit.tools._catalog import list_tools
 from agents_kit.tools._files import read_confined
@@ -44,13 +44,11 @@ class Conversation(Prompting, Deciding, Branching, Following, Exporting):
 
     async def history(self) -> list[Message]:
         """Every message, oldest first, with whole tool results. Compaction removes none; undo does."""
-        await self._state()
-        return messages_of(await whole_path(self._core.store, self._journal.head))
+        return messages_of(await self._path())
 
     async def list_runs(self) -> list[RunInfo]:
         """The same history by run: each prompt with its answer, tool calls, usage and state."""
-        await self._state()
-        runs = runs_of(self.id, await whole_path(self._core.store, self._journal.head))
+        runs = runs_of(self.id, await self._path())
         run = self._journal.state.run
         if (
             run
@@ -132,6 +130,11 @@ class Conversation(Prompting, Deciding, Branching, Following, Exporting):
         """
         self._closed = True
         await self._core.resources.close(self.id, sparing=self._core.runs.active)
+
+    async def _path(self) -> list[Placed]:
+        await self._state()
+        async with unless_deleted(self._core.store, self._journal.info):
+            return await whole_path(self._core.store, self._journal.head)
 
 
 def _read_file(context: WorkspaceContext, private_paths: tuple[Path, ...], path: str | Path) -> FileRead:

@@ -113,7 +113,8 @@ async def find_run(core: "Core", journal: Journal, run_id: str) -> RunState | No
     if run_id in state.queue:
         return None
     if entry := await core.store.get(keys.owned(journal.id, "run", run_id)):
-        return await paths.run_from(core.store, journal.id, int(entry.value))
+        async with paths.unless_deleted(core.store, journal.info):
+            return await paths.run_from(core.store, journal.id, int(entry.value))
     if was_queued:
         raise AbortedError(
             f"The queued message {run_id} was withdrawn, or joined another run. See history()."

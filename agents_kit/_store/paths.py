@@ -1,10 +1,12 @@
 """Reading a journal: forwards as it was written, or backwards along the path that undo and forks leave."""
 
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
+from _kit_core.errors import InvalidStateError
 from agents_kit._store import keys
-from agents_kit._store.documents import PAGE, scan_all
-from agents_kit._values.conversations import Place
+from agents_kit._store.documents import PAGE, load_conversation, scan_all
+from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.journal._records import (
     Branched,
     Compacted,
@@ -22,6 +24,16 @@ from storage_kit import Entry, StateStoreBackend
 
 _FIRST_PAGE = 16
 """A walk back often ends or jumps within a few records, so its pages start small."""
+
+
+@asynccontextmanager
+async def unless_deleted(store: StateStoreBackend, info: ConversationInfo) -> AsyncIterator[None]:
+    """Raise `NotFoundError` where records go missing because their conversation is deleted meanwhile."""
+    try:
+        yield
+    except InvalidStateError:
+        await load_conversation(store, info.workspace_id, info.id)
+        raise
 
 
 async def read_forward(store: StateStoreBackend, conversation_id: str, after: int) -> AsyncIterator[Placed]:
