@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import (
@@ -82,6 +82,9 @@ class RunSettings(_RunOptions):
 
     context: Annotated[Json, AfterValidator(_pack), PlainSerializer(_unpack)] = None
     output_schema: dict[str, Any] | None = None
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        return ((name, _unpack(value)) for name, value in super().__iter__())
 
 
 # Queued and waiting prompts keep their settings in memory, so a large context is unpacked only for its user.

@@ -227,6 +227,7 @@ async def test_queued_contexts_take_memory_in_proportion_to_their_json(bench):
             await writer.enqueue("hi", context=context)
         queued = await reader.queued()
         assert queued[-1].settings.context == queued[-1].model_dump()["settings"]["context"] == context
+        assert dict(queued[-1].settings)["context"] == context
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
