@@ -3,6 +3,7 @@
 import asyncio
 
 from _kit_core.errors import ClosedError, IntegrationError
+from _kit_core.loops import PerLoop
 from _kit_core.tasks import cancel_and_wait, finish
 from providers_kit.local._config import LocalConfig
 from providers_kit.local._models import obtain_model
@@ -15,7 +16,7 @@ class LocalOllama:
 
     def __init__(self, config: LocalConfig | None = None) -> None:
         self._config = config or LocalConfig()
-        self._turn = asyncio.Lock()
+        self._turn = PerLoop(asyncio.Lock)
         self._setting_up: asyncio.Task[None] | None = None
         self._ready: tuple[Server, str] | None = None
         self._closed = False
@@ -26,7 +27,7 @@ class LocalOllama:
         A repeat gives the same answer at once, unless our server has died and is started anew.
         Cancelling stops the set-up, and a later call keeps the steps that had finished.
         """
-        async with self._turn:
+        async with self._turn.get():
             if self._ready and (child := self._ready[0].child) and child.exit_code is not None:
                 await self._stop_server()
             if not self._ready and not self._closed:
@@ -49,7 +50,7 @@ class LocalOllama:
         await finish(self._settle())
 
     async def _settle(self) -> None:
-        async with self._turn:
+        async with self._turn.get():
             await self._stop_server()
 
     async def _set_up(self) -> None:

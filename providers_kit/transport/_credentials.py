@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from _kit_core.errors import IntegrationError, InvalidConfigError
+from _kit_core.loops import PerLoop
 from providers_kit._config import ServerConfig
 
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|password|signature", re.IGNORECASE)
@@ -28,7 +29,7 @@ class Credentials:
         self._source = config.token_source
         self._tokens: list[str] = []
         self._current: dict[str, str] | None = None
-        self._lock = asyncio.Lock()
+        self._lock = PerLoop(asyncio.Lock)
         url = urlsplit(config.base_url)
         password = unquote(url.password or "")
         self._fixed = {name.lower(): value for name, value in config.headers.items()}
@@ -59,7 +60,7 @@ class Credentials:
         """The headers to send. All the requests that were `refused` with one token share one refresh."""
         if self._source is None:
             return self._fixed
-        async with self._lock:
+        async with self._lock.get():
             if self._current is None or self._current is refused:
                 try:
                     token = await self._source()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import SplitResult
 
 from _kit_core.errors import ClosedError, InvalidConfigError
+from _kit_core.loops import PerLoop
 from providers_kit._config import TransportConfig
 
 if TYPE_CHECKING:
@@ -24,10 +25,11 @@ class Pool:
         self.env = env
         self.responses: set[ClientResponse] = set()
         self._closed = False
-        self._session: ClientSession | None = None
-        self._scope: AsyncGenerator[ClientSession, None] | None = None
+        self._sessions: dict[asyncio.AbstractEventLoop, ClientSession] = {}
+        """A session works only on the loop that made it."""
+        self._scopes: dict[asyncio.AbstractEventLoop, AsyncGenerator[ClientSession, None]] = {}
         self._tls: ssl.SSLContext | None = None
-        self._lock = asyncio.Lock()
+        self._lock = PerLoop(asyncio.Lock)
 
     def check_open(self) -> None:
         if self._closed:
@@ -35,18 +37,18 @@ class Pool:
 
     async def session(self) -> "ClientSession":
         self.check_open()
-        if self._session is None:
-            async with self._lock:
-                if self._session is None:
+        if (loop := asyncio.get_running_loop()) not in self._sessions:
+            async with self._lock.get():
+                if loop not in self._sessions:
                     await asyncio.to_thread(importlib.import_module, "aiohttp")
                     self.check_open()
-                    self._scope = self._session_scope()
-                    self._session = await anext(self._scope)
-        return self._session
+                    self._scopes[loop] = self._session_scope(loop)
+                    self._sessions[loop] = await anext(self._scopes[loop])
+        return self._sessions[loop]
 
     async def tls(self) -> ssl.SSLContext:
         if self._tls is None:
-            async with self._lock:
+            async with self._lock.get():
                 self._tls = self._tls or await asyncio.to_thread(_tls_context, self.env)
         return self._tls
 
@@ -65,11 +67,12 @@ class Pool:
         self._closed = True
         for response in list(self.responses):
             response.close()
-        scope, self._scope = self._scope, None
+        scope = self._scopes.get(asyncio.get_running_loop())
+        self._scopes.clear()  # Each other loop closes its generator once that is dropped.
         if scope is not None:
             await scope.aclose()
 
-    async def _session_scope(self) -> "AsyncGenerator[ClientSession, None]":
+    async def _session_scope(self, loop: asyncio.AbstractEventLoop) -> "AsyncGenerator[ClientSession, None]":
         """A generator, because a loop closes those when it ends, even if the program forgot to."""
         import aiohttp
 
@@ -81,7 +84,8 @@ class Pool:
         try:
             yield session
         finally:
-            self._session, self._lock = None, asyncio.Lock()
+            self._sessions.pop(loop, None)
+            self._scopes.pop(loop, None)
             await session.close()
 
     def _variable(self, name: str) -> str:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from _kit_core.errors import ClosedError, InvalidInputError, KitError
+from _kit_core.loops import PerLoop
 from providers_kit._events import Completed, StreamEvent
 from providers_kit._json import dumps, loads, merged
 from providers_kit._memo import Memo
@@ -53,7 +54,7 @@ class Adapter(ABC, Generic[Encoded]):
         self.endpoint = endpoint
         self.name = endpoint.config.name
         self._listed: dict[str, Report] | None = None
-        self._listing = asyncio.Lock()
+        self._listing = PerLoop(asyncio.Lock)
         self._messages: dict[str, Memo[Message, Encoded]] = {}
         self._tools: Memo[ToolSpec, bytes] = Memo(lambda tool: dumps(self.encode_tool(tool)))
 
@@ -79,7 +80,7 @@ class Adapter(ABC, Generic[Encoded]):
     async def describe(self, model: str) -> Report | None:
         """What the server says about a model. It is asked once, and its faults are left to the model call."""
         if self._listed is None:
-            async with self._listing:
+            async with self._listing.get():
                 if self._listed is None:
                     self._listed = await self._reports_by_name() if self.listing_tells else {}
         return self._listed.get(model)

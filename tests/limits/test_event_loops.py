@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agents_kit import InvalidStateError, open_agent
+from providers_kit import OllamaConfig, Provider, ProviderConfig
 from providers_kit.testing import ScriptedModel, call
 from tests.agent.helpers import Door
+from tests.service.helpers import hosted
 
 
 async def echo(request):
@@ -124,3 +126,16 @@ async def test_a_loop_that_keeps_the_agent_busy_makes_another_fail_clearly(tmp_p
         with ThreadPoolExecutor(1) as threads, pytest.raises(InvalidStateError, match="another event loop"):
             threads.submit(asyncio.run, chat.enqueue("more")).result()
         assert await chat.queued() == []
+
+
+async def test_a_provider_over_http_serves_several_loops():
+    async def ollama(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": b'{"models": []}'})
+
+    async with hosted(ollama) as url:
+        provider = Provider.from_config(ProviderConfig(kind=OllamaConfig(base_url=url)))
+        assert await provider.list_models() == []
+        assert await asyncio.to_thread(asyncio.run, provider.list_models()) == []
+        assert await provider.list_models() == []
+        await provider.close()
