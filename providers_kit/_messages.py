@@ -8,6 +8,9 @@ from _kit_core.text import well_formed
 from _kit_core.values import Items, Value, default
 from providers_kit._image_data import read_image_data
 
+MAX_IMAGE_DATA = 32_000_000
+"""The base64 characters of all the images in one prompt or result, which is 24 MB of files."""
+
 StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete"]
 """Why a reply ended. `incomplete` marks the partial text of a reply that was aborted."""
 

@@ -106,8 +106,9 @@ class Server:
     ) -> Profile | None:
         from providers_kit.models._lessons import Refusal, lesson_of
 
+        is_about_bytes = reported.status == 413
         refused = reported.status in (400, 404, 405, 422) or isinstance(error, UnsupportedError)
-        if not refused or isinstance(error, ContextOverflowError):
+        if not (is_about_bytes or (refused and not isinstance(error, ContextOverflowError))):
             return None
         # A model's name may hold a word such as "thinking" or "vision".
         words = re.sub(rf"(?<!\w){re.escape(request.model.lower())}(?!\w)", "it", reported.details.lower())

@@ -28,6 +28,7 @@ from agents_kit._values.workspaces import Defaults
 from agents_kit.knowledge._values import KnowledgePolicy
 from agents_kit.tools._selection import ToolSelection
 from providers_kit import Image, RequestOptions, Text, ThinkingLevel, UserMessage
+from providers_kit._messages import MAX_IMAGE_DATA
 
 MAX_PROMPT_CHARACTERS = 8_000_000
 _LONGEST_UNPACKED = 4096
@@ -126,8 +127,10 @@ class PromptRequest(_RunOptions):
     def _check_size(self) -> Self:
         if not self.text.strip() and not self.images:
             raise ValueError("the text is blank; say something")
-        if len(self.text) + sum(len(image.data) for image in self.images) > MAX_PROMPT_CHARACTERS:
+        if len(self.text) > MAX_PROMPT_CHARACTERS:
             raise ValueError(f"a prompt may hold {MAX_PROMPT_CHARACTERS:,} characters; ingest long texts")
+        if sum(len(image.data) for image in self.images) > MAX_IMAGE_DATA:
+            raise ValueError("a prompt may hold 24 MB of images; send fewer or smaller ones")
         return self
 
     def _message(self) -> UserMessage:

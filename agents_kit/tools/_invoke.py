@@ -9,6 +9,7 @@ from agents_kit._telemetry import traced
 from agents_kit.tools._context import ToolContext
 from agents_kit.tools._tool import MAX_RESULT_CHARACTERS, Tool, ToolError, ToolFault, ToolResult, error_result
 from providers_kit import Content, Text, ToolCall, ToolMessage
+from providers_kit._messages import MAX_IMAGE_DATA
 
 logger = logging.getLogger("agents_kit")
 
@@ -78,19 +79,20 @@ def _message(error: BaseException) -> str:
 def result_message(call: ToolCall, result: ToolResult, redact: Callable[[str], str] = str) -> ToolMessage:
     """A result as the message that is stored: redacted first, then held to the size limit."""
     content: list[Content] = []
-    room = MAX_RESULT_CHARACTERS
+    room, image_room = MAX_RESULT_CHARACTERS, MAX_IMAGE_DATA
     for part in result.content:
-        if isinstance(part, Text) and (text := redact(part.text)) != part.text:
+        if not isinstance(part, Text):
+            fits, image_room = len(part.data) <= image_room, image_room - len(part.data)
+            content.append(part if fits else Text(text="[Left out: a result may hold 24 MB of images.]"))
+            continue
+        if (text := redact(part.text)) != part.text:
             part = Text(text=text)
-        size = len(part.text if isinstance(part, Text) else part.data)
-        if size > room:
-            start = part.text[:room] if isinstance(part, Text) else ""
-            content.append(
-                Text(text=f"{start}\n[Cut: a result may hold {MAX_RESULT_CHARACTERS:,} characters.]")
-            )
+        if len(text) > room:
+            marker = f"[Cut: a result may hold {MAX_RESULT_CHARACTERS:,} characters.]"
+            content.append(Text(text=f"{text[:room]}\n{marker}"))
             break
         content.append(part)
-        room -= size
+        room -= len(text)
     return ToolMessage(
         call_id=call.id,
         name=call.name,

@@ -138,6 +138,7 @@ def _arrow_items(pa: Any, column: Any) -> list[Any]:
 
 
 def _polars(pl: Any, value: Any) -> Any:
+    value = value.collect() if isinstance(value, pl.LazyFrame) else value
     if isinstance(value, pl.DataFrame):
 
         def rows(start: int, stop: int) -> list[Any]:

@@ -108,6 +108,8 @@ def _fit_options(fitted: Fitted) -> None:
         fitted.change_options("does not take a cache key, so none is sent", cache_key=None)
     if (most := profile.max_output) and (options.max_output_tokens or 0) > most:
         fitted.change_options(f"writes at most {most} tokens, so that is its limit", max_output_tokens=most)
+    if fitted.request.system and not profile.takes("system_role"):
+        fitted.notes.append("takes no system message, so the instructions are sent as the user's")
     if not profile.takes("summary"):
         fitted.notes.append("does not give summaries of its reasoning, so none is asked for")
 

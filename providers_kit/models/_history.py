@@ -14,6 +14,7 @@ from providers_kit._messages import (
 )
 
 _NO_REASONING = "refused some of its earlier reasoning, which is left out"
+_FILTERED = "had its content filter refuse an earlier prompt or result, which is left out"
 _AS_TEXT = "refused some earlier tool calls, which are retold as text"
 
 
@@ -30,12 +31,21 @@ def past_calls(messages: Sequence[Message]) -> list[str]:
     ]
 
 
+def unanswered(messages: Sequence[Message]) -> list[str]:
+    """The prompts and results that the user went on from without a reply: all else was accepted once."""
+    return [_whole(messages[at]) for at in _unanswered_at(messages)]
+
+
 def without_refused(messages: Sequence[Message], refused: Container[int]) -> tuple[list[Message], list[str]]:
-    """The messages without refused signatures and with refused calls as text, and a note on each kind."""
+    """The messages without what was refused of them, and a note on each kind of change."""
     notes: dict[str, None] = {}
     result: list[Message] = []
+    filtered = {at for at in _unanswered_at(messages) if hash(_whole(messages[at])) in refused}
     retold = False
-    for message in messages:
+    for at, message in enumerate(messages):
+        if at in filtered:
+            gap = Text(text="[Left out: the vendor's content filter refused this.]")
+            message, notes[_FILTERED] = message.model_copy(update={"content": (gap,)}), None
         if isinstance(message, AssistantMessage):
             if any(hash(signature) in refused for signature in signatures_in([message])):
                 message, notes[_NO_REASONING] = _unsigned(message), None
@@ -59,6 +69,20 @@ def merge_roles(messages: Sequence[Message]) -> list[Message]:
         else:
             merged.append(message)
     return merged
+
+
+def _unanswered_at(messages: Sequence[Message]) -> list[int]:
+    found, user_follows = [], False
+    for at in reversed(range(len(messages))):
+        role = messages[at].role
+        if user_follows and role != "assistant":
+            found.append(at)
+        user_follows = role == "user" or (user_follows and role == "tool")
+    return found
+
+
+def _whole(message: Message) -> str:
+    return f"{message.role} {message.text}"
 
 
 def _mark(call: ToolCall) -> str:

@@ -1,12 +1,12 @@
 """What a refusal teaches about a model. Vendors often change their rules, but name the cause."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from providers_kit._request import ModelRequest
 from providers_kit.models._fitting import LEVELS, Fitted, schema_digest, thinking_mode
-from providers_kit.models._history import past_calls, signatures_in
+from providers_kit.models._history import past_calls, signatures_in, unanswered
 from providers_kit.models._images import earlier_images, has_images, unreadable
 from providers_kit.models._profile import Feature, Lack, Profile
 
@@ -21,6 +21,9 @@ _NO_SUCH_FIELD = (
 _NO_VISION = (
     r"not support (\w+ )?(image|vision|multi)|required for image input|unknown variant `image"
     r"|image(_url| inputs?|s) (is|are) (not|only) supported|not a multi-?modal|that support image"
+)
+_FILTERED = (
+    r"content.?(exists|filter|policy|management)|flagged|inappropriate content|invalid_prompt|bio_policy"
 )
 _OUT_OF_RANGE = r"below|above|range|between|(less|greater) than|at (most|least)|[<>]"
 
@@ -52,10 +55,22 @@ class Refusal:
 
 async def lesson_of(refusal: Refusal) -> Profile | None:
     """The profile with the first new thing that the refusal shows, or `None` if it shows none."""
-    known = refusal.sent.profile
-    if refusal.says(r"image|vision|multi-?modal|base64") and has_images(refusal.sent.request.messages):
-        return next((it for it in await _about_images(refusal) if it != known), None)
-    return next((it for rule in _RULES if (it := rule(refusal)) and it != known), None)
+    known, shows_images = refusal.sent.profile, has_images(refusal.sent.request.messages)
+    if shows_images and (refusal.status == 413 or refusal.says(r"image|vision|multi-?modal|base64")):
+        return _first_new(await _about_images(refusal), known)
+    if refusal.status == 413:
+        return None
+    if refusal.says(_FILTERED):
+        return _first_new([known.refusing(unanswered(refusal.asked.messages))], known)
+    if lesson := _first_new((rule(refusal) for rule in _RULES), known):
+        return lesson
+    # Servers without vision often say no more than that the content must be a string, or is invalid.
+    is_vague = refusal.status in (400, 422) and not refusal.says("policy")
+    return _first_new(await _about_images(refusal), known) if shows_images and is_vague else None
+
+
+def _first_new(lessons: Iterable[Profile | None], known: Profile) -> Profile | None:
+    return next((lesson for lesson in lessons if lesson and lesson != known), None)
 
 
 async def _about_images(refusal: Refusal) -> list[Profile]:
@@ -64,7 +79,9 @@ async def _about_images(refusal: Refusal) -> list[Profile]:
     if refusal.says(_NO_VISION) and not refusal.says(r"format|media.type|mime"):
         return [refusal.lack("images")] if earlier else []
     lessons = [profile.refusing(image.data for image in await unreadable(earlier))]
-    if refusal.says(r"dimension|size|large|exceed|pixel|format|media.type|mime|animated"):
+    if refusal.status == 413 or refusal.says(
+        r"dimension|size|large|exceed|pixel|format|media.type|mime|animated"
+    ):
         lessons.append(refusal.lack("large_images"))
     return [*lessons, profile.refusing(image.data for image in earlier)]
 
@@ -72,7 +89,10 @@ async def _about_images(refusal: Refusal) -> list[Profile]:
 def _wire_format(refusal: Refusal) -> Profile | None:
     if refusal.sent.over_responses and refusal.status in (404, 405) and refusal.sent.profile.takes("chat"):
         return refusal.lack("responses")  # A gateway that passes on only chat completions.
-    if not (refusal.over_chat and refusal.says(r"v1/responses|responses (api|endpoint)")):
+    if not (
+        refusal.over_chat
+        and refusal.says(r"v1/responses|responses (api|endpoint)|not supported .*chat[/ ]completions")
+    ):
         return None
     if refusal.sent.request.tools and refusal.says("tool"):
         return refusal.lack(("chat_tools", thinking_mode(refusal.sent.request)))
@@ -151,16 +171,17 @@ def _schema(refusal: Refusal) -> Profile | None:
 
 
 def _thinking_type(refusal: Refusal) -> Profile | None:
+    """Claude's `disabled` gives way to `between_tools`, and that to the lowest effort."""
     found = re.search(
-        r"thinking\.type\W+(disabled|between_tools|enabled|adaptive)|(adaptive) thinking", refusal.words
+        r"thinking\.type\W+(disabled|between_tools|enabled|adaptive)|(adaptive thinking|'between_tools')",
+        refusal.words,
     )
-    if not found or not refusal.says(_NOT_TAKEN):
+    if not found or not refusal.says(f"{_NOT_TAKEN}|not match"):
         return None
-    kind = found[1] or found[2]
-    profile = refusal.lack(("thinking_type", kind))
-    if kind == "between_tools" or (kind == "disabled" and not refusal.says("between_tools")):
-        return profile.without(("thinking_type", "between_tools"), ("level", "off"), ("level", "minimal"))
-    return profile
+    kind, profile = found[1] or found[2].split()[0].strip("'"), refusal.sent.profile
+    if kind == "between_tools" or (kind == "disabled" and not profile.takes("thinking_type", kind)):
+        return refusal.lack(("thinking_type", "between_tools"), ("level", "off"), ("level", "minimal"))
+    return refusal.lack(("thinking_type", kind))
 
 
 def _level(refusal: Refusal) -> Profile | None:

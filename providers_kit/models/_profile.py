@@ -54,7 +54,7 @@ class Profile:
 
     lacks: frozenset[Lack] = frozenset()
     refused_parts: frozenset[int] = frozenset()
-    """The hashes of the images, signatures and call ids in stored history that this model has refused."""
+    """The hashes of the images, signatures, calls and texts in stored history that this model has refused."""
     max_output: int | None = None
     images: ImageLimits = field(default=ImageLimits(65_000, 20_000_000, 500, 500, 45_000_000))
     vendor: str | None = None

@@ -17,7 +17,8 @@ from providers_kit.wire._arguments import as_written, calls_in_text, opens_call,
 
 # The words of all vendors. Gemini adds a detail, as in "content_filter: RECITATION".
 _STOP_REASONS: dict[StopReason, str] = {
-    "stop": r"stop(_sequence|_word|ped)?|end(_turn)?|eos(_token)?|completed?|(tool|function)_(use|calls?)",
+    "stop": r"stop(_sequence|_word|ped)?|end(_turn)?|eos(_token)?|completed?|normal|finished"
+    r"|(tool|function)_(use|calls?)",
     "length": r"(model_)?length|max_(output_)?tokens|model_context_window_exceeded",
     "content_filter": r"content_filter|refusal|safety|recitation|prohibited_content|blocklist|spii|sensitive",
 }

@@ -5,11 +5,12 @@ from itertools import pairwise
 import pytest
 from pydantic import BaseModel
 
-from agents_kit import Allow, LimitError, open_agent, tool
+from agents_kit import Allow, ContextOverflowError, LimitError, open_agent, tool
 from agents_kit.config import ToolSelection
 from providers_kit import AssistantMessage, RequestOptions, TextDelta, ToolCall, Usage
 from providers_kit.testing import HashEmbedder, ScriptedModel
 from tests.providers.hosted import Claude, DeepSeek, Gemini, Grok, OpenAI, without_cache_marks
+from tests.providers.server import Raw
 from tests.providers.test_images import picture
 from tests.providers.vendors import compact, says
 
@@ -130,18 +131,30 @@ async def test_thinking_that_is_bound_to_other_instructions_is_passed_over(hoste
     assert "mine" in last.headers["anthropic-beta"].split(",")
 
 
-async def test_an_image_that_is_too_large_is_stored_whole(hosted):
+@pytest.mark.parametrize("size", [(9000, 9), (1600, 1600)], ids=["pixels", "bytes"])
+async def test_an_image_that_is_too_large_is_stored_whole(hosted, size):
     def plot():
         """Draw it."""
         return original
 
-    original = picture(9000, 9)
+    original = picture(*size, noise=True)
     server, opening = await hosted("anthropic/claude-opus-5-5", Claude(), calls("plot"), says(), says())
     async with opening(tools=[plot]) as agent:
         chat = await chat_of(agent)
         for text in ("Plot it.", "Thanks."):
             await chat.prompt(text)
         assert ((await chat.history())[2].content, server.refused) == ((original,), [])
+
+
+async def test_a_limit_on_bytes_is_not_taken_for_the_window(hosted):
+    server, opening = await hosted("openai/gpt-4o", OpenAI(), *[Raw(b"Too large", 413)] * 2, *[says()] * 3)
+    async with opening() as agent:
+        with pytest.raises(ContextOverflowError):
+            await (await chat_of(agent)).prompt("See.", images=[picture(5, 5)])
+        other = await (await agent.workspace("shop")).conversation("other")
+        for _ in range(3):
+            await other.prompt("word " * 3000)
+    assert len(server.bodies[-1]["messages"]) == 5
 
 
 async def test_the_kit_enforces_the_call_and_the_schema_that_the_vendor_does_not(hosted):

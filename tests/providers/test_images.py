@@ -97,6 +97,20 @@ async def test_a_prompt_about_an_image_is_never_answered_without_it(connect):
         await ask(provider, shows(picture(5, 5)))
 
 
+async def test_a_refusal_that_does_not_name_the_image_blocks_no_later_prompt(connect):
+    provider, server = await connect(
+        CHAT, Raw({"error": "messages[1].content must be a string"}, 400), says()
+    )
+    await ask(provider, shows(picture(5, 5)), user())
+    assert ["image_url" in compact(body) for body in server.bodies] == [True, False]
+
+
+async def test_a_proxy_that_limits_bytes_gets_a_smaller_image(connect):
+    provider, server = await connect(CHAT, Raw(b"<html>Request Entity Too Large</html>", 413), says())
+    await ask(provider, shows(picture(600, 600, noise=True)))
+    assert [len(compact(body)) > 2**20 for body in server.bodies] == [True, False]
+
+
 async def test_a_server_with_tighter_limits_teaches_them(connect):
     provider, server = await connect(CHAT, Raw({"error": "Unsupported image format: GIF"}, 400), says())
     await ask(provider, shows(picture(5, 5, "gif")))

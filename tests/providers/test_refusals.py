@@ -6,7 +6,16 @@ import pytest
 from pydantic import create_model
 
 from _kit_core.errors import IntegrationError, ProtocolError
-from providers_kit import AssistantMessage, RequestOptions, Retrying, ToolCall, ToolMessage, ToolSpec, Usage
+from providers_kit import (
+    AssistantMessage,
+    RequestOptions,
+    Retrying,
+    Text,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+    Usage,
+)
 from tests.providers.hosted import Claude, DeepSeek, Gemini, Grok, OpenAI
 from tests.providers.server import Raw, ask, events_of, user
 from tests.providers.vendors import ANTHROPIC, CHAT, OLLAMA, RESPONSES, compact, says
@@ -185,6 +194,36 @@ async def test_a_gateway_without_responses_gets_tools_without_thinking(connect):
     server.routes["/v1/responses"] = lambda _: refused("Not found", 404)
     await ask(provider, model="gpt-5.6-sol")
     assert server.answered[0].body["reasoning_effort"] == "none"
+
+
+async def test_a_refusal_of_tools_need_not_name_the_other_format(connect):
+    words = "Function tools with reasoning_effort are not supported for gpt-5.4 in /v1/chat/completions"
+    provider, server = await connect(OpenAI(), says())
+    server.routes["/v1/chat/completions"] = lambda _: refused(words)
+    await ask(provider, model="gpt-5.4", thinking="high")
+    assert server.answered[0].body["reasoning"]["effort"] == "high"
+
+
+async def test_a_server_that_knows_no_way_to_turn_thinking_off_gets_the_lowest_effort(connect):
+    disabled = refused('"thinking.type.disabled" is not supported for this model')
+    unknown = refused("thinking: Input tag 'between_tools' found using 'type' does not match any of the tags")
+    provider, server = await connect(ANTHROPIC, disabled, unknown, says())
+    await ask(provider, model="claude-next", thinking="off")
+    assert [body["thinking"]["type"] for body in server.bodies] == ["disabled", "between_tools", "adaptive"]
+
+
+async def test_what_a_filter_refused_fails_its_own_run_and_no_later_one(connect, told):
+    async def filtering(seen):
+        return refused("Content Exists Risk") if "forbidden" in compact(seen.body) else says()
+
+    provider, server = await connect(CHAT, *[filtering] * 5)
+    history = user("Kept"), CALLS, ToolMessage(call_id="c1", name="look_up", content=[Text(text="forbidden")])
+    with pytest.raises(IntegrationError, match="Risk"):
+        await ask(provider, *history)
+    await ask(provider, *history, user("Next"))
+    await ask(provider, *history, user("Next"), says(), user("Last"))
+    assert (len(server.bodies), len(told())) == (4, 1)
+    assert all(word in compact(server.bodies[-1]) for word in ("Kept", "Left out", "Next", "Last"))
 
 
 async def test_a_value_out_of_range_is_the_callers_mistake(connect):

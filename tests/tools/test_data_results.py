@@ -115,6 +115,7 @@ CASES = {
     "arrow column": (pa.chunked_array([[0.1], [None]], pa.float32()), [0.1, None]),
     "arrow scalars": ([pa.scalar(3), pa.scalar(1, pa.timestamp("ns"))], [3, "1970-01-01T00:00:00"]),
     "polars": (pl.DataFrame(COLUMNS), ROWS),
+    "polars lazy": (pl.LazyFrame(COLUMNS), ROWS),
     "polars series": (pl.Series([date(2026, 1, 2), None]), ["2026-01-02", None]),
     "polars floats": (pl.Series([0.1, float("nan")], dtype=pl.Float32), [0.1, None]),
     "nested": ({"all": [pl.DataFrame(COLUMNS), (np.int8(1),)]}, {"all": [ROWS, [1]]}),

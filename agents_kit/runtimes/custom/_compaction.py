@@ -137,7 +137,7 @@ class Compactor:
             except ContextOverflowError as error:
                 if (overflows := overflows + 1) > _MAX_OVERFLOWS:
                     raise
-                self.windows.learn(self.model, error, estimate_tokens(request))
+                self.windows.learn(self.model, error, request)
                 lines.extendleft(reversed(piece))
                 continue
             self.usage += reply.usage or Usage()

@@ -88,7 +88,7 @@ class ModelStep:
         except ContextOverflowError as error:
             if not self._window.config.enabled:
                 raise
-            self._windows.learn(self._model, error, estimate_tokens(request))
+            self._windows.learn(self._model, error, request)
             await self._compact("overflow")
             retry = await self._fitted_request()
             if retry.messages == request.messages:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from _kit_core.errors import ContextOverflowError
 from agents_kit.config import CompactionConfig, CustomAgentConfig
-from providers_kit import ModelInfo
+from providers_kit import Image, ModelInfo, ModelRequest, estimate_tokens
 
 _ASSUMED_WINDOW = 128_000
 _SMALLEST_GUESS = 2048
@@ -53,6 +53,9 @@ class Windows:
         size = self.configured or model.context_window or _ASSUMED_WINDOW
         return Window(min(size, self._learned.get(model.selector, size)), self._config.compaction)
 
-    def learn(self, model: ModelInfo, error: ContextOverflowError, refused_tokens: int) -> None:
-        guess = max(_SMALLEST_GUESS, refused_tokens * 3 // 4)
+    def learn(self, model: ModelInfo, error: ContextOverflowError, refused: ModelRequest) -> None:
+        parts = (part for message in refused.messages for part in message.content)
+        if error.window is None and any(isinstance(part, Image) for part in parts):
+            return  # The limit may be one of bytes, which says nothing of other conversations.
+        guess = max(_SMALLEST_GUESS, estimate_tokens(refused) * 3 // 4)
         self._learned[model.selector] = min(self.of(model).size, error.window or guess)
