@@ -23,9 +23,17 @@ async def run_bounded(
     try:
         await asyncio.wait([task], timeout=timeout)
         return task if task.done() else None
+    except asyncio.CancelledError:
+        _drop_outcome(task)  # It may have failed at the very moment of the cancellation.
+        raise
     finally:
         if not task.done():
+            _drop_outcome(task)
             await work.end(task)
+
+
+def _drop_outcome(task: asyncio.Task[Any]) -> None:
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
 
 
 class _Abandonable(Generic[T]):
@@ -55,7 +63,6 @@ class _Abandonable(Generic[T]):
 
     async def end(self, task: asyncio.Task[T]) -> None:
         """Cancel the task, and drop the coroutine if it has not ended within the grace."""
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Nobody wants its outcome.
         task.cancel()
         try:
             await asyncio.wait([task], timeout=CANCEL_GRACE)

@@ -111,14 +111,18 @@ class Journal:
 
     async def _catch_up(self) -> None:
         self.stored = await load_conversation(self._store, self.info.workspace_id, self.id)
+        async with paths.unless_deleted(self._store, self.info):
+            await self._read_records()
+        if self.on_catch_up:
+            self.on_catch_up()
+
+    async def _read_records(self) -> None:
         if self._loaded:
             async for placed in paths.read_forward(self._store, self.id, self.state.head):
                 await self._apply(placed, own=False)
         else:
             head = Place(conversation_id=self.id, position=await paths.last_position(self._store, self.id))
             self.state, self._loaded = await paths.state_at(self._store, head), True
-        if self.on_catch_up:
-            self.on_catch_up()
 
     async def _apply(self, placed: Placed, *, own: bool) -> None:
         self.state = await paths.advance(self._store, self.state, placed)
