@@ -11,6 +11,7 @@ from _kit_core.json_values import read_stored, unstorable
 from _kit_core.values import Value, describe_faults
 from agents_kit._ids import checked_id
 from agents_kit._store import keys
+from agents_kit._store.salvaging import scan_past_damage
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
 from storage_kit import Entry, StateStoreBackend
@@ -89,11 +90,13 @@ async def load_readable(
 ) -> list[V]:
     """The values under a prefix. One that is damaged is logged, noted in `damaged` and left out."""
     values = []
-    async for entry in scan_all(store, prefix):
+    async for rest, data in scan_past_damage(store, prefix):
         try:
-            values.append(decode(entry, kind).value)
+            if data is None:
+                raise InvalidStateError(f"The value at {prefix}{rest} fails its checksum. Restore a backup.")
+            values.append(decode(Entry(prefix + rest, data, 0), kind).value)
         except InvalidStateError as error:
-            report_damage(id := entry.key.rpartition("/")[2], error)
+            report_damage(id := rest.rpartition("/")[2], error)
             if damaged is not None:
                 damaged[id] = error
     return values

@@ -2,13 +2,12 @@
 
 from collections.abc import AsyncIterator
 
-from agents_kit._store.documents import PAGE
 from storage_kit import StateStoreBackend
 from storage_kit.state._rows import DamagedRecordError
 
 
 async def scan_past_damage(
-    store: StateStoreBackend, prefix: str, *, page: int = PAGE
+    store: StateStoreBackend, prefix: str, *, page: int = 256
 ) -> AsyncIterator[tuple[str, bytes | None]]:
     """Each key under a prefix, without that prefix, and its value unless that fails its checksum."""
     after, limit = None, page

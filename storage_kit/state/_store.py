@@ -144,8 +144,13 @@ class StateStore(ABC):
         if self._pid != os.getpid():
             return  # The files, connections and holds are the parent's.
         if self._closing is None:
-            self._closing = asyncio.create_task(in_thread(self._shut_down))
-        if not self._closing.done():
+            # Not a task, for which the loop would wait at its end even if shutdown gave up on the store.
+            self._closing = asyncio.get_running_loop().create_future()
+            try:
+                await in_thread(self._shut_down)
+            finally:
+                self._closing.set_result(None)
+        elif not self._closing.done():
             await finish(self._closing)
 
     async def __aenter__(self) -> Self:

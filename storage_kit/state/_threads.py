@@ -90,10 +90,12 @@ async def in_thread(work: Callable[[], T]) -> T:
         jobs[0].outcome = work()
 
     worker = Workers("state-task", serve, group_size=1)
+    outcome = worker.submit(None)
     try:
-        result: T = await finish(worker.submit(None))
+        result: T = await finish(outcome)
     finally:
-        worker.stop()
+        if outcome.done():  # Otherwise the caller was abandoned, and so is the thread.
+            worker.stop()
     return result
 
 

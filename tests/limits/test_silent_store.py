@@ -1,7 +1,8 @@
 """A store that stops answering. Without a deadline, each of these would wait far past `promptly`."""
 
 import asyncio
-from contextlib import asynccontextmanager, suppress
+import sqlite3
+from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 
@@ -124,6 +125,26 @@ async def test_opening_gives_up(shop):
     with pytest.raises(DeadlineError, match="did not answer"):
         async with promptly():
             await shop.agent(store)
+
+
+async def work_until_the_file_is_locked(shop):
+    agent = await open_agent(shop.location, provider=shop.model(), embedder=None, lifecycle_timeout=0.1)
+    chat = await chat_of(agent)
+    await shop.line_up()
+    with pytest.raises(DeadlineError):
+        await chat.prompt("hello", timeout=0.1)
+    with pytest.raises(IntegrationError, match="did not close"):
+        await agent.shutdown()
+
+
+async def test_a_process_ends_while_another_keeps_sqlite_locked(shop):
+    working = asyncio.create_task(shop.run(work_until_the_file_is_locked))
+    await shop.reach("ready")
+    with closing(sqlite3.connect(shop.location / "state.sqlite3")) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        shop.note("start")
+        async with promptly():
+            await working
 
 
 class Proxy:

@@ -3,8 +3,9 @@
 import datetime
 import json
 import random
+import sqlite3
 import tracemalloc
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -261,14 +262,20 @@ async def test_a_too_deep_value_of_an_earlier_release_reads_again(bench, tmp_pat
     await space.delete_conversation(chat.id)
 
 
+async def flip_bits(tmp_path, prefix, old, new):
+    with closing(sqlite3.connect(tmp_path / "store/state.sqlite3")) as connection, connection:
+        connection.execute("UPDATE entries SET value = ? WHERE key LIKE ?", (new, f"{prefix}%"))
+
+
+@pytest.mark.parametrize("harm", [rewrite, flip_bits])
 @pytest.mark.parametrize("prefix", ["log/{chat.id}", "conversation/{space.id}/{chat.id}"])
-async def test_a_damaged_conversation_is_reported_and_stops_no_other(bench, tmp_path, caplog, prefix):
+async def test_a_damaged_conversation_is_reported_and_stops_no_other(bench, tmp_path, caplog, prefix, harm):
     ways = Ways()
     _, space, chat, _ = await bench(provider=ways.model(), **ways.settings)
     sound = await space.conversation("sound")
     await chat.prompt("ask")
     waiting = (await sound.prompt("ask")).pending
-    await rewrite(tmp_path, prefix.format(space=space, chat=chat), b"{", b"[")
+    await harm(tmp_path, prefix.format(space=space, chat=chat), b"{", b"[")
 
     async with open_agent(tmp_path / "store", provider=ways.model(), **ways.settings) as agent:
         table = await agent.sql("SELECT conversation_id FROM runs")
