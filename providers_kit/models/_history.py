@@ -14,7 +14,7 @@ from providers_kit._messages import (
 )
 
 _NO_REASONING = "refused some of its earlier reasoning, which is left out"
-_FILTERED = "had its content filter refuse an earlier prompt or result, which is left out"
+_LEFT_OUT = "refused an earlier prompt or result, which is left out"
 _AS_TEXT = "refused some earlier tool calls, which are retold as text"
 
 
@@ -40,12 +40,12 @@ def without_refused(messages: Sequence[Message], refused: Container[int]) -> tup
     """The messages without what was refused of them, and a note on each kind of change."""
     notes: dict[str, None] = {}
     result: list[Message] = []
-    filtered = {at for at in _unanswered_at(messages) if hash(_whole(messages[at])) in refused}
+    left_out = {at for at in _unanswered_at(messages) if hash(_whole(messages[at])) in refused}
     retold = False
     for at, message in enumerate(messages):
-        if at in filtered:
-            gap = Text(text="[Left out: the vendor's content filter refused this.]")
-            message, notes[_FILTERED] = message.model_copy(update={"content": (gap,)}), None
+        if at in left_out:
+            gap = Text(text="[Left out: the vendor refused this.]")
+            message, notes[_LEFT_OUT] = message.model_copy(update={"content": (gap,)}), None
         if isinstance(message, AssistantMessage):
             if any(hash(signature) in refused for signature in signatures_in([message])):
                 message, notes[_NO_REASONING] = _unsigned(message), None

@@ -60,13 +60,15 @@ async def lesson_of(refusal: Refusal) -> Profile | None:
         return _first_new(await _about_images(refusal), known)
     if refusal.status == 413:
         return None
+    without_unanswered = known.refusing(unanswered(refusal.asked.messages))
     if refusal.says(_FILTERED):
-        return _first_new([known.refusing(unanswered(refusal.asked.messages))], known)
+        return _first_new([without_unanswered], known)
     if lesson := _first_new((rule(refusal) for rule in _RULES), known):
         return lesson
-    # Servers without vision often say no more than that the content must be a string, or is invalid.
-    is_vague = refusal.status in (400, 422) and not refusal.says("policy")
-    return _first_new(await _about_images(refusal), known) if shows_images and is_vague else None
+    if refusal.status not in (400, 422) or refusal.says("policy"):
+        return None
+    # The words name nothing, as in "invalid argument", so suspect what this model has never accepted.
+    return _first_new([*(await _about_images(refusal) if shows_images else ()), without_unanswered], known)
 
 
 def _first_new(lessons: Iterable[Profile | None], known: Profile) -> Profile | None:

@@ -212,13 +212,14 @@ async def test_a_server_that_knows_no_way_to_turn_thinking_off_gets_the_lowest_e
     assert [body["thinking"]["type"] for body in server.bodies] == ["disabled", "between_tools", "adaptive"]
 
 
-async def test_what_a_filter_refused_fails_its_own_run_and_no_later_one(connect, told):
+@pytest.mark.parametrize("words", ["Content Exists Risk", "Invalid 'content': string too long"])
+async def test_a_refused_text_fails_its_own_run_and_no_later_one(connect, told, words):
     async def filtering(seen):
-        return refused("Content Exists Risk") if "forbidden" in compact(seen.body) else says()
+        return refused(words) if "forbidden" in compact(seen.body) else says()
 
     provider, server = await connect(CHAT, *[filtering] * 5)
     history = user("Kept"), CALLS, ToolMessage(call_id="c1", name="look_up", content=[Text(text="forbidden")])
-    with pytest.raises(IntegrationError, match="Risk"):
+    with pytest.raises(IntegrationError, match=words):
         await ask(provider, *history)
     await ask(provider, *history, user("Next"))
     await ask(provider, *history, user("Next"), says(), user("Last"))
