@@ -13,9 +13,7 @@ from _kit_core.values import describe_faults
 
 MAX_DEPTH = 190
 """With the record around it, a value stays within the 200 levels that pydantic's parser reads."""
-MAX_VALUES = 100_000
-MAX_ARGUMENT_VALUES = 2_000_000
-"""More than a model can write in one reply."""
+MAX_VALUES = 2_000_000
 _TOO_LARGE: int = 10 ** (sys.int_info.default_max_str_digits - 1)
 
 _CONTAINERS = (dict, list, tuple)

@@ -106,7 +106,7 @@ async def _run_child(host: CallHost, child: Journal, task: str, tools: Mapping[s
     request = PromptRequest(
         text=task,
         idempotency_key="task",
-        context=settings.context,
+        context=parent.setup.context,
         token_budget=budget,
         request_options=settings.request_options,
     )

@@ -100,7 +100,7 @@ class Gate:
                 kind="tool",
                 name=tool.name,
                 workspace=setup.workspace,
-                context=setup.settings.context,
+                context=setup.context,
                 tags=tool.tags,
                 arguments=arguments,
             )

@@ -56,7 +56,7 @@ class CallHost:
             conversation_id=run.journal.id,
             idempotency_key=run.state.key_of(self.call.call.id),
             workspace=run.setup.workspace,
-            context=run.setup.settings.context,
+            context=run.setup.context,
             _host=self,
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from agents_kit._hooks import RunContext
@@ -26,12 +27,17 @@ class Setup:
     tools: Mapping[str, Tool]
     """The tools on offer."""
 
+    @cached_property
+    def context(self) -> Any:
+        """The prompt's context: unpacked when it is first needed, and one object for all tools and hooks."""
+        return self.settings.context
+
     def hook_context(self, run_id: str | None) -> RunContext:
         return RunContext(
             run_id=run_id,
             conversation_id=self.conversation_id,
             workspace=self.workspace,
-            context=self.settings.context,
+            context=self.context,
         )
 
 

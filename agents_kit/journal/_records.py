@@ -5,7 +5,7 @@ from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_validator
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_json
 
 from _kit_core.errors import InvalidStateError
 from _kit_core.json_values import check_json, is_stored, read_stored, unstorable
@@ -167,11 +167,11 @@ class Notified(_Record):
     @field_validator("data")
     @classmethod
     def _as_it_reads_back(cls, data: dict[str, Any], info: ValidationInfo) -> Any:
-        """A date, a tuple or a model becomes its JSON now, so that every reader sees the same."""
+        """A date, a tuple, a model or NaN becomes its JSON now, so that every reader sees the same."""
         if is_stored(info):
             return data
-        check_json(data)
-        check_json(plain := to_jsonable_python(data))
+        check_json(data, exact=False)
+        check_json(plain := from_json(to_json(data, inf_nan_mode="null")))
         return plain
 
 

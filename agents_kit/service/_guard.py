@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from _kit_core.errors import BusyError, DeadlineError, InvalidInputError, LimitError
-from _kit_core.json_values import MAX_VALUES, TooManyValuesError, check_json
+from _kit_core.json_values import TooManyValuesError, check_json
 from agents_kit._core import Core
 from agents_kit.service._errors import RefusalError, error_response
 from agents_kit.service._values import ServiceLimits
@@ -18,6 +18,7 @@ from agents_kit.service._values import ServiceLimits
 # A body is held as bytes, as parsed JSON, and as the values that are made from that.
 _MEMORY_PER_BYTE = 5
 _MEMORY_PER_VALUE = 400
+_MAX_VALUES = 100_000
 _LIGHT = 64 * 1024
 _PART = 64 * 1024
 
@@ -146,20 +147,20 @@ def _count_values(body: bytes) -> int:
     """From the punctuation outside strings, since parsing is what would take the time and the memory."""
     outside = b"0".join(body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
     marks = outside.translate(None, b" \t\r\n").replace(b"[]", b"0").replace(b"{}", b"0")
-    if (commas := marks.count(b",")) >= MAX_VALUES:
+    if (commas := marks.count(b",")) >= _MAX_VALUES:
         raise _too_many_values()
     return 1 + commas + marks.count(b"[") + marks.count(b"{")
 
 
 def _too_many_values() -> RefusalError:
-    cause = LimitError(f"A body may hold {MAX_VALUES:,} JSON values. Send a reference to the data.")
+    cause = LimitError(f"A body may hold {_MAX_VALUES:,} JSON values. Send a reference to the data.")
     return RefusalError(413, cause)
 
 
 def _check_json(body: bytes, max_depth: int) -> None:
     """Unlike the standard library's, this parser refuses NaN, lone surrogates and runaway nesting."""
     try:
-        check_json(from_json(body, allow_inf_nan=False), max_depth=max_depth)
+        check_json(from_json(body, allow_inf_nan=False), max_depth=max_depth, max_values=_MAX_VALUES)
     except TooManyValuesError:
         raise _too_many_values() from None
     except ValueError as error:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from _kit_core.json_values import MAX_ARGUMENT_VALUES, check_json
+from _kit_core.json_values import check_json
 from agents_kit._schemas import MismatchError, conform
 from agents_kit.tools._tool import Tool, ToolError
 from providers_kit import ToolCall
@@ -52,7 +52,7 @@ def checked_arguments(tool: Tool, call: ToolCall) -> dict[str, Any]:
 def _check_storable(arguments: dict[str, Any]) -> None:
     """They may come from a hook, or from JSON within a text, and a resumed run must get the same ones."""
     try:
-        check_json(arguments, max_values=MAX_ARGUMENT_VALUES)
+        check_json(arguments)
     except ValueError as error:
         raise MismatchError(str(error)) from None
 

@@ -112,6 +112,7 @@ class Ways:
 
     async def notification(self, space, chat, value):
         await self._act(chat, "notify")
+        self.value = json.loads(json.dumps(value), parse_constant=lambda _: None)
         return lambda found: found["notes"][0].data["value"]
 
     async def hook(self, space, chat, value):
@@ -193,8 +194,8 @@ async def test_too_deep_or_too_large_is_refused_by_name_and_stores_nothing(bench
         deep_type = list[deep_type]
     for fields, cause in [
         ({"context": nested(220)}, "deeper than 190"),
-        ({"context": [[]] * 250_000}, "100,000 values"),
-        ({"context": endless}, "100,000 values"),
+        ({"context": [[]] * 2_500_000}, "2,000,000 values"),
+        ({"context": endless}, "2,000,000 values"),
         ({"output_type": {"items": nested(220)}}, "deeper than 190"),
         ({"output_type": deep_type}, "output_type"),
         ({"request_options": RequestOptions(temperature=float("nan"))}, "nan"),
@@ -208,13 +209,23 @@ async def test_too_deep_or_too_large_is_refused_by_name_and_stores_nothing(bench
 
 async def test_notification_data_may_be_anything_that_has_a_json_form(bench):
     async def tell(context: ToolContext) -> str:
-        await context.notify("due", on=datetime.date(2030, 1, 2), pair=(1, None))
+        await context.notify("due", on=datetime.date(2030, 1, 2), pair=(1, float("nan")), by={7: "a"})
         return "told"
 
     chat = (await bench(call("tell"), "ok", tools=[tell])).chat
     await chat.prompt("hi")
     [note, *_] = [note async for note in chat.notification_stream(follow=False)]
-    assert note.data == {"on": "2030-01-02", "pair": [1, None]}
+    assert note.data == {"on": "2030-01-02", "pair": [1, None], "by": {"7": "a"}}
+
+
+async def test_the_tools_of_a_run_share_one_context_however_large(bench):
+    def count(context: ToolContext) -> int:
+        context.context["calls"] += 1
+        return context.context["calls"]
+
+    b = await bench(call("count"), call("count"), "ok", tools=[count])
+    await b.chat.prompt("hi", context={"calls": 0, "padding": "x" * 10_000})
+    assert (await b.chat.history())[-2].text == "2"
 
 
 async def test_queued_contexts_take_memory_in_proportion_to_their_json(bench):

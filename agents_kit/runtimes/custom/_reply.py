@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from contextlib import aclosing
 
 from _kit_core.errors import LimitError, ProtocolError
-from _kit_core.json_values import MAX_ARGUMENT_VALUES, check_json
+from _kit_core.json_values import check_json
 from agents_kit._telemetry import traced
 from providers_kit import (
     AssistantMessage,
@@ -92,7 +92,7 @@ def _with_unique_ids(reply: AssistantMessage, used_ids: Container[str]) -> Assis
 def _storable(call: ToolCall) -> ToolCall:
     """Arguments that would not read back the same count as malformed, so the model is asked for others."""
     try:
-        check_json(call.arguments, max_values=MAX_ARGUMENT_VALUES)
+        check_json(call.arguments)
     except ValueError as error:
         return call.model_copy(update={"arguments": {}, "malformed": f"(Left out: {error}.)"})
     return call

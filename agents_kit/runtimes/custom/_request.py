@@ -51,6 +51,4 @@ def request_options(agent: RequestOptions, setup: Setup, policy: tuple[Rule, ...
 def model_verdict(policy: tuple[Rule, ...], setup: Setup, model: str) -> Verdict | None:
     if not policy:
         return None
-    return judge(
-        policy, Action(kind="model", name=model, workspace=setup.workspace, context=setup.settings.context)
-    )
+    return judge(policy, Action(kind="model", name=model, workspace=setup.workspace, context=setup.context))

@@ -16,7 +16,7 @@ from agents_kit.tools._tool import ToolError
 from agents_kit.tools.coding._text import decode, redacted_lines, split_lines
 from providers_kit import Image
 
-MAX_IMAGE_BYTES = 3_750_000
+MAX_IMAGE_BYTES = 24_000_000
 """5 MB in base64, the most that every vendor takes."""
 _IMAGE_SIGNATURES = {
     rb"\x89PNG\r\n\x1a\n": "image/png",
