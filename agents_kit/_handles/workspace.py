@@ -14,7 +14,7 @@ from agents_kit._ids import new_id
 from agents_kit._runs.deleting import move_to_trash
 from agents_kit._store import keys
 from agents_kit._store.creating import add_conversation, name_taken
-from agents_kit._store.documents import Stored, find_id, load_all, load_conversation, load_workspace
+from agents_kit._store.documents import Stored, find_id, load_conversation, load_readable, load_workspace
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.journal import Journal, commit
 from agents_kit._values.conversations import ConversationInfo, NewConversation
@@ -86,7 +86,7 @@ class Workspace(Remembering, Scheduling):
     ) -> list[ConversationInfo]:
         """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
         await self._stored()
-        return await load_all(
+        return await load_readable(
             self._core.store, keys.conversation(self.id), ConversationInfo, after=after, limit=limit
         )
 

@@ -77,20 +77,25 @@ async def load_all(
     limit: int | None = None,
 ) -> list[V]:
     """The values under a prefix, or one page of them beyond the id `after`."""
-    if limit is not None and not (isinstance(limit, int) and limit > 0):
-        raise InvalidInputError(f"The limit is {limit!r}. Give a whole number above 0, or None for all.")
-    start = None if after is None else f"{prefix}{after}"
+    start = _start_of_page(prefix, after, limit)
     if limit is None:
         return [decode(entry, kind).value async for entry in scan_all(store, prefix, after=start)]
     return [decode(entry, kind).value for entry in await store.scan(prefix, after=start, limit=limit)]
 
 
 async def load_readable(
-    store: StateStoreBackend, prefix: str, kind: type[V], damaged: dict[str, InvalidStateError] | None = None
+    store: StateStoreBackend,
+    prefix: str,
+    kind: type[V],
+    damaged: dict[str, InvalidStateError] | None = None,
+    *,
+    after: str | None = None,
+    limit: int | None = None,
 ) -> list[V]:
-    """The values under a prefix. One that is damaged is logged, noted in `damaged` and left out."""
-    values = []
-    async for rest, data in scan_past_damage(store, prefix):
+    """As `load_all`, but a value that is damaged is logged, noted in `damaged` and left out."""
+    values: list[V] = []
+    start = _start_of_page(prefix, after, limit)
+    async for rest, data in scan_past_damage(store, prefix, page=min(limit or PAGE, PAGE), after=start):
         try:
             if data is None:
                 raise InvalidStateError(f"The value at {prefix}{rest} fails its checksum. Restore a backup.")
@@ -99,7 +104,15 @@ async def load_readable(
             report_damage(id := rest.rpartition("/")[2], error)
             if damaged is not None:
                 damaged[id] = error
+        if len(values) == limit:
+            break
     return values
+
+
+def _start_of_page(prefix: str, after: str | None, limit: int | None) -> str | None:
+    if limit is not None and not (isinstance(limit, int) and limit > 0):
+        raise InvalidInputError(f"The limit is {limit!r}. Give a whole number above 0, or None for all.")
+    return None if after is None else f"{prefix}{after}"
 
 
 def report_damage(id: str, error: InvalidStateError) -> None:

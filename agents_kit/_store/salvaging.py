@@ -7,10 +7,10 @@ from storage_kit.state._rows import DamagedRecordError
 
 
 async def scan_past_damage(
-    store: StateStoreBackend, prefix: str, *, page: int = 256
+    store: StateStoreBackend, prefix: str, *, page: int = 256, after: str | None = None
 ) -> AsyncIterator[tuple[str, bytes | None]]:
     """Each key under a prefix, without that prefix, and its value unless that fails its checksum."""
-    after, limit = None, page
+    limit = page
     while True:
         try:
             entries = await store.scan(prefix, after=after, limit=limit)

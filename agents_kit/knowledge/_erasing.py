@@ -25,8 +25,8 @@ _ANY_INDEX = b""
 logger = logging.getLogger("agents_kit")
 
 
-async def erase_partitions(database: DatabaseBackend, index: str, partitions: Collection[str]) -> None:
-    """Rows cannot be picked out of a broken index, so that goes whole. It can be made again."""
+async def erase_partitions(database: DatabaseBackend, index: str, partitions: Collection[str]) -> bool:
+    """Returns whether the index stays. Rows cannot be picked out of a broken one, so that goes whole."""
     try:
         if isinstance(database, Database):
             await database.delete_partitions(index, partitions)
@@ -34,6 +34,7 @@ async def erase_partitions(database: DatabaseBackend, index: str, partitions: Co
             for partition in partitions:
                 await database.delete(index, partition)
         await database.maintain(index, erase=True)
+        return True
     except NotFoundError:  # A drop that was cut short leaves files.
         await database.drop_index(index)
     except DamagedIndexError:
@@ -41,6 +42,7 @@ async def erase_partitions(database: DatabaseBackend, index: str, partitions: Co
         logger.warning(
             "The damaged knowledge index %s was erased. Call rebuild_knowledge() if it was in use.", index
         )
+    return False
 
 
 class Eraser:
@@ -98,8 +100,8 @@ class Eraser:
         elif places.own and places.own.folder:
             with suppress(KitError):  # Half of one may be here, whether or not its place was noted.
                 await places.own.drop_index(index)
-        if database := await places.find(index):
-            await erase_partitions(database, index, partitions)
+        if (database := await places.find(index)) and not await erase_partitions(database, index, partitions):
+            await places.note_dropped(index)
 
     async def _is_used(self, index: str) -> bool:
         """One that no collection uses is left from a rebuild, and may have anyone's passages."""

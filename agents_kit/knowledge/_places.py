@@ -63,6 +63,11 @@ class Places:
                 await self._store.commit(Batch(puts={place_key(index): encode(place)}))
             self._noted.add(index)
 
+    async def note_dropped(self, index: str) -> None:
+        """Like one in memory, it has no files any more."""
+        await self._store.commit(Batch(puts={place_key(index): encode(IndexPlace(uri=_MEMORY))}))
+        self._noted.discard(index)
+
     async def find(self, index: str) -> DatabaseBackend | None:
         """The database that has an index, or had it last. `None` for one in another process's memory."""
         place, own_place = await self._place_of(index), await asyncio.to_thread(self._own_place)
@@ -74,9 +79,10 @@ class Places:
                 return self.own
         if place and place.uri == _MEMORY:
             return None
-        if own_place.uri and place == own_place:
+        is_away = place is not None and await asyncio.to_thread(_is_away, place)
+        if own_place.uri and place == own_place and not is_away:
             return self.own
-        if place and (folder := await asyncio.to_thread(self._local_folder, place)):
+        if place and not is_away and (folder := self._local_folder(place)):
             if folder not in self._others:
                 self._others[folder] = Database(LanceDatabaseConfig.directory(folder))
             return self._others[folder]
@@ -111,7 +117,13 @@ class Places:
         folder = Path(place.uri)
         if not folder.is_absolute():
             return self._folder and self._folder / folder
-        with suppress(OSError):  # A missing folder may be on another machine, or on a disk that is away.
-            if place.store == self._folder_name and folder.is_dir():
-                return folder
-        return None
+        return folder if place.store == self._folder_name else None
+
+
+def _is_away(place: IndexPlace) -> bool:
+    """A folder outside the store that holds no index may be another machine's, or an empty mount point."""
+    if not place.uri or not Path(place.uri).is_absolute():
+        return False
+    with suppress(OSError):
+        return not any(Path(place.uri).glob("passages_*"))
+    return True

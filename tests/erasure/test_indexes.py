@@ -121,6 +121,32 @@ async def test_an_index_out_of_reach_is_reported_and_erased_later(tmp_path, caus
     assert await doctor_on_erasure(store) == []
 
 
+@pytest.mark.parametrize("given", [True, False])
+async def test_an_empty_mount_point_is_not_taken_for_an_erased_index(tmp_path, given):
+    store, index = tmp_path / "store", tmp_path / "index"
+    await fill(store, knowledge=index)
+    volume = index.rename(tmp_path / "volume")
+    index.mkdir()
+    async with opened(store, **({"knowledge": index} if given else {})) as agent:
+        assert (await delete_main(agent)).left
+    shutil.rmtree(index)
+    volume.rename(index)
+    async with opened(store) as agent:
+        await agent.recover()
+    assert planted(tmp_path) == set()
+
+
+async def test_an_outside_index_that_was_dropped_for_damage_holds_up_no_later_deletion(tmp_path):
+    await fill(tmp_path / "store", knowledge=tmp_path / "index")
+    for file in tmp_path.rglob("*.manifest"):
+        os.truncate(file, 10)
+    async with opened(tmp_path / "store", knowledge=tmp_path / "index") as agent:
+        workspace = await agent.workspace("main")
+        assert (await workspace.delete_conversation((await workspace.conversation("knows")).id)).left == {}
+        assert (await delete_main(agent)).left == {}
+    assert planted(tmp_path) == set()
+
+
 @pytest.mark.parametrize("inside", [True, False])
 async def test_a_copy_of_a_store_leaves_the_index_of_the_original_alone(tmp_path, inside):
     settings = {} if inside else {"knowledge": tmp_path / "index"}

@@ -298,6 +298,8 @@ async def test_a_damaged_conversation_is_reported_and_stops_no_other(bench, tmp_
         reports = {report.conversation_id: report.status for report in await agent.recover()}
         assert reports == {chat.id: "skipped", sound.id: "waiting"}
         space = await agent.get_workspace(space.id)
+        [first] = await space.list_conversations(limit=1)
+        assert first.id == (chat.id if prefix.startswith("log") else sound.id)
         assert "ask" in await (await space.get_conversation(sound.id)).export("markdown")
         with pytest.raises(InvalidStateError, match=chat.id):
             await (await space.get_conversation(chat.id)).export("jsonl")
