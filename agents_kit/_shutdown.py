@@ -53,7 +53,7 @@ async def shut_down(core: Core, backends: Sequence[Closer]) -> ShutdownReport:
             logger.warning("The state store did not answer at shutdown, so the lease is left to lapse.")
 
     own = [
-        Closer("runs", core.runs.close),
+        Closer("runs", lambda: core.runs.close(deadline - loop.time())),
         Closer("background commands", core.resources.close),
         Closer("observers", lambda: core.observers.close(2 * CANCEL_GRACE)),
         Closer("threads", end_threads),

@@ -1,13 +1,13 @@
 """Starting, resuming, steering and stopping the runs of a conversation."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Coroutine
+from collections.abc import AsyncGenerator, Coroutine
 from contextlib import suppress
 from typing import Any, Literal, Unpack, overload
 
 from _kit_core.deadlines import Deadline
 from _kit_core.errors import ClosedError, InvalidInputError, KitError, LimitError, NotFoundError
-from _kit_core.tasks import finish
+from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._handles.base import ConversationHandle, request_of
 from agents_kit._ids import new_id
 from agents_kit._runs.admission import Admission, is_known, mark_keyed, run_id_of, screened
@@ -53,12 +53,13 @@ class Prompting(ConversationHandle):
         Cancelling the wait for an event stops the run as it does for `prompt`. Leaving the stream does not.
         """
         admission, request = self._admission(), _request(text, output_type, fields)
-        subscription = self._journal.subscribe()
+        subscription, waiters = self._journal.subscribe(), []
         try:
             await admission.start(request)
             run = self._run_of(admission)
             assert run
-            waiter = self._core.runs.spawn(_quietly(self._outcome(admission)), "stream")
+            waiter = self._core.runs.spawn(self._quiet_outcome(admission), "stream")
+            waiters.append(waiter)
             waiter.add_done_callback(lambda _: subscription.close())
             while event := await subscription.get():
                 if event.run_id == run.id and not isinstance(event, RunEnd):
@@ -68,10 +69,13 @@ class Prompting(ConversationHandle):
                 raise outcome
             yield RunEnd(conversation_id=self.id, run_id=run.id, response=outcome)
         except asyncio.CancelledError:
-            await finish(_stop_own(admission))
+            await finish(_stop_own(admission, *waiters))
             raise
         finally:
             subscription.close()
+            for waiter in waiters:  # Left behind, it would take the run over for a caller who has gone.
+                with suppress(RuntimeError):  # It may be on another loop, which has closed.
+                    waiter.get_loop().call_soon_threadsafe(waiter.cancel)
 
     @overload
     async def start(
@@ -201,6 +205,12 @@ class Prompting(ConversationHandle):
                     raise
             await admission.rejoin(run.id)
 
+    async def _quiet_outcome(self, admission: Admission) -> PromptResponse | KitError:
+        try:
+            return await self._outcome(admission)
+        except KitError as error:
+            return error
+
     def _admit_message(self) -> None:
         self._require_open()
         self._core.lifecycle.admit()
@@ -242,15 +252,9 @@ def _request(text: Prompt, output_type: Any, fields: PromptFields) -> PromptRequ
     return request_of(PromptRequest, text, {**fields, **typed}, "text")
 
 
-async def _quietly(outcome: Awaitable[PromptResponse]) -> PromptResponse | KitError:
-    try:
-        return await outcome
-    except KitError as error:
-        return error
-
-
-async def _stop_own(admission: Admission) -> None:
+async def _stop_own(admission: Admission, *waiters: asyncio.Task[Any]) -> None:
     """Stop the run if this caller started it. One that it only attached to goes on."""
+    await cancel_and_wait(*waiters)
     if (execution := admission.execution) and admission.keyed:
         execution.stop(
             ClosedError("The caller was cancelled before the run ended. Repeat its key, or call resume().")

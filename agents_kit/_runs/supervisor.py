@@ -190,8 +190,10 @@ class Supervisor:
                 await asyncio.sleep(POLL_INTERVAL / 2)
         self.output_types.forget(run_id)
 
-    async def close(self) -> None:
+    async def close(self, seconds: float) -> None:
+        """A busy store gets `seconds` for the ends that it owes, or an aborted run would be recovered."""
         if self._unreleased:
-            await asyncio.wait([self.spawn(self._free_leases(), "agents-kit leases")], timeout=STOP_GRACE)
+            freeing = self.spawn(self._free_leases(), "agents-kit leases")
+            await asyncio.wait([freeing], timeout=max(seconds - STOP_GRACE, STOP_GRACE))
         loop = asyncio.get_running_loop()  # What an earlier loop left behind ends with that loop.
         await cancel_and_wait(*(task for task in list(self._tasks) if task.get_loop() is loop))

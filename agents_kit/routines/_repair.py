@@ -33,7 +33,7 @@ async def _diagnose(core: Core, journal: Journal, run: RunState, now: float) -> 
         retry_at = run.updated_at + delay if faults <= config.max_retries else None
         return problem(kind="failed", detail=run.error.message, failures=faults, retry_at=retry_at)
     if run.status != "running":
-        return problem(kind="interrupted", detail="Its agent shut down before it ended.")
+        return problem(kind="interrupted", detail="Its agent shut down, or its caller left, before it ended.")
     if not await core.runs.is_live(journal, run):
         crashes = (await setbacks_of(core.store, run)).crashes
         return problem(kind="lost_owner", detail="Its process is gone.", failures=crashes + 1)

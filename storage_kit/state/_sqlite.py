@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -32,6 +33,8 @@ FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 _SMALL_FILE_BYTES = 4 << 20
 _LARGEST_REBUILD_BYTES = 256 << 20
 _WIPE_WAIT, _SHORT_WAIT = 1.0, 0.1
+_WIPE_RETRY_SECONDS = 5.0
+"""A wipe that a reader blocks holds up every writer for its wait, so it is not tried often."""
 _UPKEEP_FAULTS = (BusyError, OSError, sqlite3.Error)
 """Another process's transaction or a full disk puts upkeep off, and is no fault of the caller's commit."""
 
@@ -46,6 +49,7 @@ class SqliteStateStore(StateStore):
         self._reading: sqlite3.Connection | None = None
         self._writing: tuple[sqlite3.Connection, Log] | None = None
         self._bytes_put = 0
+        self._next_wipe = 0.0
         self._is_wiped = self._has_changed = self._wipe_is_due = False
         with ExitStack() as on_failure:
             on_failure.callback(self._file.close)
@@ -101,7 +105,9 @@ class SqliteStateStore(StateStore):
             connection, log = self._connect_to_write()
             if log.is_long:
                 log.checkpoint()
-                self._wipe_if_due(_SHORT_WAIT)
+                if time.monotonic() >= self._next_wipe:
+                    self._next_wipe = time.monotonic() + _WIPE_RETRY_SECONDS
+                    self._wipe_if_due(_SHORT_WAIT)
             connection.execute("BEGIN IMMEDIATE")
             with connection:
                 changes = decide(_revisions(connection, keys))

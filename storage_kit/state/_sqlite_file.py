@@ -29,8 +29,9 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+LOG_SIZE_LIMIT: Final = 1 << 20
 # On macOS only a full sync gets past the drive's cache. Checkpoints are made in `_sqlite_log`.
-_SETTINGS: Final = """
+_SETTINGS: Final = f"""
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA checkpoint_fullfsync = ON;
@@ -38,7 +39,7 @@ PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA cell_size_check = ON;
 PRAGMA wal_autocheckpoint = 0;
-PRAGMA journal_size_limit = 1048576;
+PRAGMA journal_size_limit = {LOG_SIZE_LIMIT};
 """
 SELECT_ROWS: Final = """
 SELECT key, coalesce(value, (SELECT value FROM large_values WHERE key = entries.key)), revision, checksum

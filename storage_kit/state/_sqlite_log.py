@@ -18,7 +18,7 @@ from _kit_core.errors import BusyError
 from storage_kit.state._folder import LOCK_WAIT, locked
 from storage_kit.state._forks import SharedFile
 from storage_kit.state._rows import Changes
-from storage_kit.state._sqlite_file import connect
+from storage_kit.state._sqlite_file import LOG_SIZE_LIMIT, connect
 from storage_kit.state._sqlite_pages import Pages, pages_in_log
 
 _CHECKPOINT_PAGES = 100
@@ -36,6 +36,8 @@ class Log:
         self._copying: sqlite3.Connection | None = None
         self._pages = 0.0
         """About how many this connection has added since its last checkpoint."""
+        with suppress(OSError):  # Connections that each add little must not let it grow for ever.
+            self._pages = _CHECKPOINT_PAGES if self._log.stat().st_size > LOG_SIZE_LIMIT else 0
         self._has_read_all = False
         """Other programs do not list the pages that they change, so the first wipe trusts no list."""
 

@@ -8,7 +8,7 @@ from contextlib import aclosing
 import pytest
 from pydantic import BaseModel, field_validator
 
-from agents_kit import AbortedError, Allow
+from agents_kit import AbortedError, Allow, open_agent
 from providers_kit.testing import ScriptedModel, call
 from tests.durability.shop import chat_of, exit_code, obey, statuses_of
 from tests.durability.test_delegated_runs import helped
@@ -182,3 +182,22 @@ async def test_the_type_of_a_prompt_outlasts_a_wait_for_a_decision(shop):
     [interaction] = (await chat.prompt("Pick.", output_type=Even)).pending
     await chat.resolve_notification(interaction.id, Allow())
     assert (await chat.resume()).structured == {"number": 2}
+
+
+async def test_a_stream_that_was_cancelled_does_not_take_its_run_over_later(tmp_path):
+    asked = asyncio.Event()
+
+    async def never(request):
+        asked.set()
+        await asyncio.Future()
+
+    async with open_agent(tmp_path, provider=ScriptedModel(never, "Taken over.")) as agent:
+        chat = await (await agent.workspace("w")).conversation("c")
+        first = asyncio.create_task(chat.prompt("hi", idempotency_key="k"))
+        await asked.wait()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(chat.prompt_stream("hi", idempotency_key="k")), 0.3)
+        first.cancel()
+        await asyncio.wait([first])
+        await asyncio.sleep(0.3)  # Nothing is to happen, so there is no condition to wait for.
+        assert [run.status for run in await chat.list_runs()] == ["interrupted"]

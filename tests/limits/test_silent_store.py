@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, closing, suppress
 import pytest
 
 from agents_kit import AbortedError, DeadlineError, IntegrationError, KitError, open_agent
+from providers_kit.testing import ScriptedModel
 from storage_kit import ABSENT, Batch, PostgresStateStoreConfig, StateStore
 from tests.durability.shop import Shop, chat_of, on_stores, results_of, statuses_of
 
@@ -145,6 +146,28 @@ async def test_a_process_ends_while_another_keeps_sqlite_locked(shop):
         shop.note("start")
         async with promptly():
             await working
+
+
+async def test_shutdown_waits_for_a_busy_store_to_end_a_cancelled_run(tmp_path):
+    asked = asyncio.Event()
+
+    async def never(request):
+        asked.set()
+        await asyncio.Future()
+
+    with closing(sqlite3.connect(":memory:")) as other:
+        async with open_agent(tmp_path, provider=ScriptedModel(never)) as agent:
+            prompting = asyncio.create_task(
+                (await (await agent.workspace("w")).conversation("c")).prompt("hi")
+            )
+            await asked.wait()
+            other.execute("ATTACH ? AS store", [str(tmp_path / "state.sqlite3")])
+            other.execute("BEGIN IMMEDIATE")
+            prompting.cancel()
+            await asyncio.wait([prompting])
+            asyncio.get_running_loop().call_later(2.5, other.rollback)
+    async with open_agent(tmp_path, provider=ScriptedModel()) as agent:
+        assert await statuses_of(await (await agent.workspace("w")).conversation("c")) == ["aborted"]
 
 
 class Proxy:

@@ -183,6 +183,16 @@ async def test_two_hundred_steps_take_little_more_than_their_bytes(place):
     assert len(place.stored_bytes()) < 275_000
 
 
+@sqlite
+async def test_connections_that_each_write_little_do_not_grow_the_log(place):
+    async with await place.connect() as idle:
+        await idle.commit(Batch(puts={"large": b"x" * 5_000_000}))
+        for _ in range(60):
+            async with await place.connect() as brief:
+                await brief.commit(Batch(puts={"key": os.urandom(60_000)}))
+        assert (place.location / "state.sqlite3-wal").stat().st_size < 1_500_000
+
+
 @lance
 async def test_lance_compacts_itself_and_an_idle_reader_keeps_up(place):
     store, reader = await place.connect(), await place.connect()
