@@ -9,6 +9,7 @@ from agents_kit.events import parse_event
 from providers_kit import AssistantMessage, Completed, Retrying, Text, TextDelta, Thinking
 from providers_kit.testing import call
 from tests.agent.helpers import add, ledger_tool
+from tests.support.waiting import until
 
 
 def count(context: ToolContext, to: int = 2):
@@ -71,8 +72,7 @@ async def test_no_observer_or_unread_stream_can_stall_or_fail_a_run(bench):
     assert (await run.wait()).output == words
     assert "".join([event.text async for event in stream if event.type == "text_delta"]) == words
     release.set()
-    while not heard or heard[-1].type != "run_end":
-        await asyncio.sleep(0.01)
+    await until(lambda: heard and heard[-1].type == "run_end")
 
 
 async def test_notifications_are_stored_ordered_and_followed_from_another_agent(bench):

@@ -7,6 +7,7 @@ import threading
 
 from agents_kit import open_agent
 from providers_kit.testing import ScriptedModel, call
+from tests.support.waiting import until
 
 blocked, resisting = threading.Event(), threading.Event()
 
@@ -33,8 +34,7 @@ async def main(store, ending):
     chat = await (await agent.workspace("shop")).conversation("chat")
     await chat.prompt("hi")
     await chat.start("hang")
-    while not (blocked.is_set() and resisting.is_set()):
-        await asyncio.sleep(0.01)
+    await until(lambda: blocked.is_set() and resisting.is_set())
     if ending == "shuts down":
         print((await agent.shutdown()).stuck)
 

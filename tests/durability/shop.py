@@ -12,11 +12,11 @@ from agents_kit import AgentBuilder, AgentConfig, AgentStorage, ToolContext, too
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import StateStore
 from tests.storage.child import config_for
-from tests.storage.stores import until
+from tests.support.waiting import until
 
 # Forking from a server that has done the imports makes a real process cheap.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__, "agents_kit._open", "storage_kit.state._sqlite"])
+_processes.set_forkserver_preload([__name__, "storage_kit.state._sqlite"])
 
 
 def obey(request):
@@ -57,10 +57,7 @@ class Shop(AsyncExitStack):
         (self.folder / "effects").unlink(missing_ok=True)
 
     async def reach(self, name, count=1):
-        async def reached():
-            return self.effects[name] >= count
-
-        await until(reached)
+        await until(lambda: self.effects[name] >= count)
 
     def tools(self):
         """Each has its effect at once. `linger` and `poll` then stay until someone notes `go`."""
@@ -120,16 +117,18 @@ class Shop(AsyncExitStack):
     async def race(self, count, role, *arguments):
         """Start processes that each call `line_up`, and return when all have ended well."""
         racers = [self.spawn(role, *arguments) for _ in range(count)]
-        while self.effects["ready"] < count:  # However long their imports take.
+
+        def all_are_ready():
             assert all(racer.is_alive() for racer in racers)
-            await asyncio.sleep(0.02)
+            return self.effects["ready"] >= count
+
+        await until(all_are_ready)
         self.note("start")
         assert [await exit_code(racer) for racer in racers] == [0] * count
 
     async def line_up(self):
         self.note("ready")
-        while not self.effects["start"]:
-            await asyncio.sleep(0.005)
+        await self.reach("start")
 
 
 def _play(place, role, arguments):
@@ -153,10 +152,7 @@ async def statuses_of(chat):
 
 
 async def exit_code(process):
-    async def ended():
-        return not process.is_alive()
-
-    await until(ended)
+    await until(lambda: not process.is_alive())
     return process.exitcode
 
 

@@ -12,7 +12,7 @@ from agents_kit import AbortedError, Allow, open_agent
 from providers_kit.testing import ScriptedModel, call
 from tests.durability.shop import chat_of, exit_code, obey, statuses_of
 from tests.durability.test_delegated_runs import helped
-from tests.storage.stores import until
+from tests.support.waiting import until
 
 
 async def stream(chat, text, **fields):

@@ -9,13 +9,12 @@ from contextlib import suppress
 import pytest
 
 from agents_kit import AbortedError, Allow, BusyError, ConflictError, tool
-from agents_kit._runs import supervisor
 from agents_kit.tools import delegate_tool
 from providers_kit import TextDelta
 from providers_kit.testing import ScriptedModel
 from tests.durability.faults import FaultyStore
 from tests.durability.shop import exit_code, obey, on_stores, results_of, send, statuses_of
-from tests.storage.stores import until
+from tests.support.waiting import until
 
 LEASE = 1.0
 
@@ -61,8 +60,7 @@ async def test_a_tool_that_outlasts_the_lease_and_blocks_the_event_loop_runs_onc
     assert (shop.effects["block"], await statuses_of(rival)) == (1, ["completed"])
 
 
-async def test_abort_ends_a_run_whose_owner_lives_but_does_not_answer(shop, monkeypatch):
-    monkeypatch.setattr(supervisor, "_ABORT_PATIENCE", 0.1)
+async def test_abort_ends_a_run_whose_owner_lives_but_does_not_answer(shop):
     owner = shop.spawn(block_the_loop)
     await shop.reach("block")
     chat = await shop.chat()

@@ -14,13 +14,13 @@ from agents_kit import (
     IntegrationError,
     InvalidStateError,
     ToolsetBackend,
-    _shutdown,
     open_agent,
     tool,
 )
 from tests.durability.faults import FaultyStore
 from tests.durability.shop import chat_of, results_of, statuses_of
-from tests.storage.stores import kill, until
+from tests.storage.stores import kill
+from tests.support.waiting import until
 
 
 async def begin_shutdown(agent):
@@ -138,8 +138,7 @@ class Backend(ToolsetBackend):
             raise asyncio.CancelledError if self._name == "cancels" else OSError("it jammed")
 
 
-async def test_backends_close_once_in_reverse_order_and_every_failure_is_reported(shop, monkeypatch):
-    monkeypatch.setattr(_shutdown, "_SHORTEST_CLOSE", 0.5)
+async def test_backends_close_once_in_reverse_order_and_every_failure_is_reported(shop):
     closed, names, model = [], ["sound", "fails", "cancels", "hangs"], shop.model()
     agent = await shop.agent(model=model, tools=[Backend(name, closed) for name in names])
 

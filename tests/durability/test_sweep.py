@@ -9,7 +9,7 @@ from agents_kit import Allow, BusyError, IntegrationError
 from agents_kit.tools import delegate_tool
 from tests.durability.faults import FaultyStore
 from tests.durability.shop import chat_of, results_of, statuses_of
-from tests.storage.stores import until
+from tests.support.waiting import until
 
 each_side = pytest.mark.parametrize("landed", [False, True], ids=["before", "after"])
 # A blip fails one commit. An outage also fails the reads that would tell whether it landed.

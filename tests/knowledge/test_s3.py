@@ -5,7 +5,6 @@ import json
 import shutil
 import socket
 import subprocess
-import time
 from contextlib import ExitStack, suppress
 
 import httpx
@@ -17,6 +16,7 @@ from storage_kit import Database, LanceDatabaseConfig
 from storage_kit.testing import DatabaseConformance
 from tests.knowledge.helpers import found, sources
 from tests.knowledge.writer import writers
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.live
 KEY, SECRET = "test-access-key", "test-secret-key"
@@ -32,16 +32,13 @@ def free_ports():
 
 
 def make_bucket(server, ports):
-    deadline = time.monotonic() + 90
-    with httpx.Client(trust_env=False) as client:
-        while server.poll() is None and time.monotonic() < deadline:
-            with suppress(httpx.HTTPError):
-                client.get(f"http://127.0.0.1:{ports['s3.port']}/status").raise_for_status()
-                bucket = f"http://127.0.0.1:{ports['filer.port']}/buckets/kit"
-                client.post(f"{bucket}/ready", files={"file": b"ready"}).raise_for_status()
-                return
-            time.sleep(0.2)
-    pytest.fail("SeaweedFS did not start.")
+    """Say whether it worked, which it does once the server has started."""
+    assert server.poll() is None, "SeaweedFS ended."
+    with httpx.Client(trust_env=False, verify=False) as client, suppress(httpx.HTTPError):
+        client.get(f"http://127.0.0.1:{ports['s3.port']}/status").raise_for_status()
+        bucket = f"http://127.0.0.1:{ports['filer.port']}/buckets/kit"
+        return client.post(f"{bucket}/ready", files={"file": b"ready"}).is_success
+    return False
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +57,7 @@ def storage_options(tmp_path_factory):
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server,
     ):
         try:
-            make_bucket(server, ports)
+            asyncio.run(until(lambda: make_bucket(server, ports), timeout=90))
             yield {
                 "aws_access_key_id": KEY,
                 "aws_secret_access_key": SECRET,

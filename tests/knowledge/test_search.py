@@ -5,6 +5,7 @@ import pytest
 
 from agents_kit import InvalidConfigError, InvalidInputError, KnowledgeSource, NotFoundError, open_agent
 from providers_kit.testing import HashEmbedder
+from storage_kit import SqliteStateStoreConfig, StateStore
 from tests.knowledge.helpers import GatedEmbedder, files_holding, found, numbered, sources
 
 PASSAGE_FOR_QUERY = {
@@ -180,7 +181,8 @@ async def test_deleting_a_conversation_stops_its_ingest_and_leaves_nothing(agent
         await ingest
     [index] = tmp_path.rglob("passages_*.lance")
     assert files_holding(index, "xyzzyplugh") == []
-    assert await agent._core.store.scan("knowledge/data/") == []
+    async with await StateStore.connect(SqliteStateStoreConfig(path=tmp_path / "agent")) as store:
+        assert await store.scan("knowledge/data/") == []
 
 
 async def test_a_search_sees_one_whole_set_while_they_are_switched(agent):

@@ -10,6 +10,7 @@ from agents_kit import AbortedError, DeadlineError, IntegrationError, KitError, 
 from providers_kit.testing import ScriptedModel
 from storage_kit import ABSENT, Batch, PostgresStateStoreConfig, StateStore
 from tests.durability.shop import Shop, chat_of, on_stores, results_of, statuses_of
+from tests.support.waiting import until
 
 
 def promptly():
@@ -111,10 +112,12 @@ async def test_a_commit_without_an_answer_causes_no_second_effect(shop, number, 
             await chat.prompt("charge", idempotency_key="once")
 
     store.answering.set()
-    while True:  # With so short a timeout, a busy machine's disk may seem silent too.
+
+    async def is_answered():  # With so short a timeout, a busy machine's disk may seem silent too.
         with suppress(IntegrationError):
-            await chat.prompt("charge", idempotency_key="once")
-            break
+            return await chat.prompt("charge", idempotency_key="once")
+
+    await until(is_answered)
     reader = await shop.chat(real)
     assert await statuses_of(reader) == ["completed"]
     assert ((await results_of(reader))["charge"].text, shop.effects["charge"]) == ("charge done", 1)

@@ -6,8 +6,18 @@ import sys
 
 import pytest
 
-from _kit_core.errors import IntegrationError
-from providers_kit.local import LocalConfig, LocalOllama, _models, _smollm
+from agents_kit import IntegrationError
+from providers_kit.local import LocalConfig, LocalOllama
+
+FALLBACK = "agents-kit/smollm2:1.7b"
+FALLBACK_FILES = (
+    "config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "model.safetensors",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -24,14 +34,14 @@ async def chosen(**settings):
 
 async def test_an_installed_model_must_call_tools_and_run_on_this_machine(fake):
     fake.models = {
-        _smollm.NAME: ["tools"],
+        FALLBACK: ["tools"],
         "huge:cloud": ["tools"],
         "embed:latest": ["embedding"],
         "plain:1b": ["completion"],
         "able:8b": ["completion", "tools"],
     }
     assert await chosen() == "able:8b"
-    assert await chosen(model_sources="huggingface") == _smollm.NAME
+    assert await chosen(model_sources="huggingface") == FALLBACK
     assert "/api/pull" not in fake.requests
 
 
@@ -54,22 +64,20 @@ async def test_a_terminal_gets_one_line_that_is_redrawn(monkeypatch):
 
 async def test_an_unreachable_library_gives_way_to_an_import_that_is_then_reused(fake, capsys):
     fake.library = "unreachable"
-    fake.files = {name: name.encode() for name in _smollm._FILES}
-    assert await chosen() == _smollm.NAME
+    fake.files = {name: name.encode() for name in FALLBACK_FILES}
+    assert await chosen() == FALLBACK
     assert "library is out of reach" in capsys.readouterr().err
     assert {name: fake.blobs[digest] for name, digest in fake.created["files"].items()} == fake.files
     fake.requests.clear()
-    assert await chosen() == _smollm.NAME
+    assert await chosen() == FALLBACK
     assert fake.requests == ["/api/version", "/api/tags", "/api/show"]
 
 
 @pytest.mark.parametrize(
     ("library", "cause"), [("silent", "out of reach"), ("cut", "before it had finished")]
 )
-async def test_a_pull_that_hangs_or_breaks_off_fails(fake, monkeypatch, library, cause):
+async def test_a_pull_that_hangs_or_breaks_off_fails(fake, library, cause):
     fake.library = library
-    if library == "silent":
-        monkeypatch.setattr(_models, "_CONTACT_SECONDS", 0.05)
     with pytest.raises(IntegrationError, match=cause):
         await chosen(model_sources="library")
 

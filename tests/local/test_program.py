@@ -6,17 +6,20 @@ import os
 import signal
 import subprocess
 import sys
-import tarfile
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import pytest
 
-from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError
+from agents_kit import ClosedError, IntegrationError, InvalidConfigError
 from providers_kit.local import LocalConfig, LocalOllama
-from providers_kit.local._install import install_line
-from providers_kit.local._install import tarfile as tarfile_with_zstd
+from tests.support.waiting import until
+
+if sys.version_info >= (3, 14):
+    import tarfile
+else:
+    from backports.zstd import tarfile
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The fake programs are shell scripts.")
 
@@ -36,12 +39,6 @@ async def start_and_close():
         await local.close()
 
 
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)
-
-
 def alive(pid):
     with suppress(FileNotFoundError, ProcessLookupError):
         if sys.platform == "linux":
@@ -58,7 +55,7 @@ async def all_ended(machine):
 
 def archive(name, script, compression):
     packed = io.BytesIO()
-    with tarfile_with_zstd.open(fileobj=packed, mode=f"w:{compression}") as tar:
+    with tarfile.open(fileobj=packed, mode=f"w:{compression}") as tar:
         member = tarfile.TarInfo(name)
         member.size, member.mode = len(script), 0o755
         tar.addfile(member, io.BytesIO(script.encode()))
@@ -97,9 +94,12 @@ async def test_a_server_that_died_is_started_again(machine):
     local = LocalOllama()
     await local.start()
     os.kill(machine.starts()[0]["pids"][0], signal.SIGKILL)
-    while len(machine.starts()) < 2:
+
+    async def address_of_a_second_server():
         url, _ = await local.start()
-        await asyncio.sleep(0.02)
+        return len(machine.starts()) == 2 and url
+
+    url = await until(address_of_a_second_server)
     assert httpx.get(f"{url}/api/version", verify=False).is_success
     await local.close()
     await all_ended(machine)
@@ -176,7 +176,9 @@ async def test_when_every_source_fails_one_line_says_why_and_how_to_install(mach
     fake.files["archive"] = content
     with pytest.raises(IntegrationError, match=cause) as raised:
         await start_and_close()
-    assert str(raised.value).endswith(install_line())
+    assert str(raised.value).endswith(
+        "brew install ollama" if sys.platform == "darwin" else "install.sh | sh"
+    )
     assert "\n" not in str(raised.value)
     assert not list(machine.cache.rglob("outside")) + list(machine.cache.rglob("*.download"))
 

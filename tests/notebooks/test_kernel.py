@@ -159,9 +159,8 @@ assert (await chat.prompt("Hi.")).output == "Hello."
     for _ in range(8):
         kernel.run(cell)
     kernel.run("""
-async with asyncio.timeout(60):
-    while sum(thread.name == "state-writer" for thread in threading.enumerate()) > 2:
-        await asyncio.sleep(0.01)
+from tests.support.waiting import until
+await until(lambda: sum(thread.name == "state-writer" for thread in threading.enumerate()) <= 2)
 """)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from _kit_core.errors import IntegrationError, ProtocolError
+from agents_kit import IntegrationError, ProtocolError
 from providers_kit import AssistantMessage, Completed, Retrying, Text, TextDelta, Thinking, ToolCall
 from providers_kit.testing import ProviderConformance, ScriptedModel
 from tests.providers.server import Raw, ask, events_of, request

@@ -2,7 +2,7 @@
 
 import pytest
 
-from _kit_core.errors import IntegrationError, LimitError, ProtocolError
+from agents_kit import IntegrationError, LimitError, ProtocolError
 from providers_kit import AssistantMessage, Retrying, Text, Thinking, ToolCall, ToolMessage
 from tests.providers.server import Raw, ask, events_of, request, user
 from tests.providers.vendors import ANTHROPIC, CHAT, OLLAMA, RESPONSES, chunk, says, sse

@@ -7,7 +7,7 @@ from io import BytesIO
 import PIL.Image
 import pytest
 
-from _kit_core.errors import IntegrationError, UnsupportedError
+from agents_kit import IntegrationError, UnsupportedError
 from providers_kit import AssistantMessage, Image, Text, ToolCall, ToolMessage, UserMessage
 from tests.providers.hosted import Claude, DeepSeek, blocks_of
 from tests.providers.server import Raw, ask, user

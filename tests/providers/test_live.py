@@ -2,7 +2,7 @@
 
 import pytest
 
-from _kit_core.errors import ContextOverflowError, NotFoundError
+from agents_kit import ContextOverflowError, NotFoundError
 from providers_kit import Provider, RequestOptions, Text, ToolMessage, ToolSpec
 from tests.providers.server import ask, user
 

@@ -3,7 +3,7 @@ from contextlib import aclosing
 import pytest
 from pydantic import BaseModel
 
-from _kit_core.errors import ContextOverflowError, NotFoundError, UnsupportedError
+from agents_kit import ContextOverflowError, NotFoundError, UnsupportedError
 from providers_kit import Retrying, TextDelta, ToolSpec, Usage
 from tests.providers.server import Raw, ask, events_of, request, user
 from tests.providers.vendors import OLLAMA, compact, ndjson, says

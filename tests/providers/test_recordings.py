@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from _kit_core.errors import KitError, ProtocolError
+from agents_kit import KitError, ProtocolError
 from providers_kit import Thinking
 from tests.providers.server import Raw, ask
 from tests.providers.vendors import ANTHROPIC, CHAT, RESPONSES

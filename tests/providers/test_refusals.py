@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from pydantic import create_model
 
-from _kit_core.errors import IntegrationError, ProtocolError
+from agents_kit import IntegrationError, ProtocolError
 from providers_kit import (
     AssistantMessage,
     RequestOptions,

@@ -1,6 +1,6 @@
 import pytest
 
-from _kit_core.errors import ClosedError, ContextOverflowError, ProtocolError
+from agents_kit import ClosedError, ContextOverflowError, ProtocolError
 from providers_kit import OllamaEmbedder, OpenAIEmbedder, TransportConfig
 from tests.providers.server import Raw
 from tests.providers.vendors import OLLAMA

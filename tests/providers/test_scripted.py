@@ -1,6 +1,6 @@
 import pytest
 
-from _kit_core.errors import ContextOverflowError
+from agents_kit import ContextOverflowError
 from providers_kit import AssistantMessage, Completed, TextDelta, ToolCall, ToolMessage, estimate_tokens
 from providers_kit.testing import ScriptedModel, call, check_request
 from tests.providers.server import ask, events_of, request, user

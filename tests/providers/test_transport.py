@@ -10,7 +10,7 @@ from shutil import which
 
 import pytest
 
-from _kit_core.errors import (
+from agents_kit import (
     ClosedError,
     ContextOverflowError,
     IntegrationError,

@@ -1,5 +1,6 @@
 """The public API as lines of text. `python -m tests.release.surface` adds the new ones to the record."""
 
+import asyncio
 import dataclasses
 import enum
 import importlib
@@ -78,11 +79,15 @@ def _command_line():
 
 
 def _routes():
-    from agents_kit.service._app import _guarded, _public
+    from agents_kit import open_agent
+    from agents_kit.service import create_app
 
-    return [
-        f"{method} {route.path}" for route in _public.routes + _guarded.routes for method in route.methods
-    ]
+    async def described():
+        async with open_agent(":memory:", embedder=None) as agent:
+            return create_app(agent, token="t" * 32).openapi()["paths"]
+
+    paths = asyncio.run(described())
+    return [f"{method.upper()} {path}" for path, methods in paths.items() for method in methods]
 
 
 def recorded():

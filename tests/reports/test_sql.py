@@ -7,6 +7,9 @@ import pytest
 
 from agents_kit import (
     AbortedError,
+    AgentBuilder,
+    AgentConfig,
+    AgentStorage,
     Allow,
     ClosedError,
     Deny,
@@ -18,6 +21,8 @@ from agents_kit import (
 from agents_kit.tools import delegate_tool
 from providers_kit import AssistantMessage, Text, Usage
 from providers_kit.testing import ScriptedModel, call
+from storage_kit import SqliteStateStoreConfig, StateStore
+from tests.routines.helpers import VirtualStore
 
 VIEWS = ["workspaces", "conversations", "runs", "messages", "tool_calls", "decisions", "sources"]
 ENDLESS = "SELECT sum(hash(i)) FROM range(1000000000000000) t(i)"
@@ -41,6 +46,17 @@ def costing(tokens, part):
 
 def opened(folder, *steps, **settings):
     return open_agent(folder, provider=ScriptedModel(*steps), embedder=None, **settings)
+
+
+@pytest.fixture
+async def store(tmp_path):
+    async with await StateStore.connect(SqliteStateStoreConfig(path=tmp_path / "store")) as real:
+        yield VirtualStore(real)
+
+
+async def built_on(store, *steps, tools=()):
+    builder = AgentBuilder.create(AgentConfig(), AgentStorage(store))
+    return await builder.with_provider(ScriptedModel(*steps)).with_toolset(tools).build()
 
 
 async def chat_in(agent, name="chat"):
@@ -134,7 +150,7 @@ async def test_delegated_tokens_are_counted_once(tmp_path):
         assert await rows(agent, "SELECT sum(total_tokens) FROM messages") == [(reply.usage.total_tokens,)]
 
 
-async def test_an_aborted_tool_has_an_unknown_outcome(tmp_path):
+async def test_an_aborted_tool_has_an_unknown_outcome(store):
     started = asyncio.Event()
 
     async def hang() -> None:
@@ -142,13 +158,16 @@ async def test_an_aborted_tool_has_an_unknown_outcome(tmp_path):
         started.set()
         await asyncio.Event().wait()
 
-    async with opened(tmp_path, call("hang"), tools=[hang]) as agent:
+    async def nobody_lives(owner):
+        return False
+
+    async with await built_on(store, call("hang"), tools=[hang]) as agent:
         chat = await chat_in(agent)
         run = await chat.start("Go.")
         await started.wait()
         query = "SELECT r.status, t.status FROM runs r JOIN tool_calls t ON run_id = r.id"
         assert await rows(agent, query) == [("running", "started")]
-        await agent._core.release()  # As if its process had died.
+        store.is_held = nobody_lives  # As if its process had died.
         assert await rows(agent, query) == [("interrupted", "started")]
         await chat.abort()
         with pytest.raises(AbortedError):
@@ -183,14 +202,12 @@ async def test_views_are_found_however_they_are_named_and_hold_one_agent(tmp_pat
         assert await rows(other, "FROM runs") == []
 
 
-async def test_only_the_named_views_are_read(tmp_path, monkeypatch):
-    async with opened(tmp_path, "A") as agent:
+async def test_only_the_named_views_are_read(store):
+    async with await built_on(store, "A") as agent:
         await (await chat_in(agent)).prompt("a")
-        store, prefixes = agent._core.store, []
-        scan = store.scan
-        monkeypatch.setattr(store, "scan", lambda prefix, **k: prefixes.append(prefix) or scan(prefix, **k))
+        store.reads.clear()
         assert await rows(agent, "SELECT count(*) AS runs FROM conversations") == [(1,)]
-        assert prefixes and not [prefix for prefix in prefixes if prefix.startswith(("log/", "knowledge/"))]
+        assert store.reads and not [key for key in store.reads if key.startswith(("log/", "knowledge/"))]
 
 
 async def test_bad_queries_get_one_clear_line_and_touch_no_file(tmp_path):

@@ -5,7 +5,6 @@ import pytest
 
 from agents_kit import AgentBuilder, AgentConfig, AgentStorage
 from agents_kit.config import RepairConfig
-from agents_kit.routines import _clock, _dispatch
 from providers_kit.testing import ScriptedModel
 from storage_kit import SqliteStateStoreConfig, StateStore
 from tests.routines.helpers import Node, VirtualStore, calls_what_it_is_told
@@ -18,10 +17,8 @@ async def store(tmp_path):
 
 
 @pytest.fixture
-async def node(store, monkeypatch):
-    """Opens agents on one store, as workers that look around more often than usual."""
-    for module, name in ((_clock, "_IDLE"), (_dispatch, "_IDLE"), (_dispatch, "_SWEEP_INTERVAL")):
-        monkeypatch.setattr(module, name, 0.02)
+async def node(store):
+    """Opens agents on one store, as workers."""
     storage, workers = AgentStorage(store), []
 
     async def open_node(answer=calls_what_it_is_told, *, tools=(), work=True, name="default", **settings):

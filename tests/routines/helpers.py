@@ -1,11 +1,11 @@
 import asyncio
-import inspect
 import time
 from typing import NamedTuple
 
 from agents_kit import Agent, IntegrationError, Workspace
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import StateStoreBackend
+from tests.support.waiting import until
 
 
 class VirtualStore:
@@ -71,12 +71,6 @@ class Node(NamedTuple):
     async def notices(self, conversation):
         chat = await self.shop.conversation(conversation)
         return [notice async for notice in chat.notification_stream(follow=False)]
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not (await found if inspect.isawaitable(found := condition()) else found):
-            await asyncio.sleep(0.01)
 
 
 async def runs_reach(chat, *statuses):

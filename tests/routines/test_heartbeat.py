@@ -1,6 +1,6 @@
 from agents_kit import LimitError
 from agents_kit.routines import Heartbeat, Interval
-from tests.routines.helpers import until
+from tests.support.waiting import until
 
 HOURLY = Interval(seconds=3600)
 

@@ -9,7 +9,8 @@ from agents_kit.config import RepairConfig
 from agents_kit.tools import mcp_tools
 from providers_kit.testing import call
 from tests.agent.helpers import Door
-from tests.routines.helpers import runs_reach, until
+from tests.routines.helpers import runs_reach
+from tests.support.waiting import until
 
 KILLED_IN_A_TOOL = """
 import asyncio, os, sys

@@ -5,7 +5,7 @@ import pytest
 from agents_kit import Hooks, InvalidInputError, NotFoundError
 from agents_kit.routines import Cron, Event, Interval, Prompt, SendMessage
 from tests.agent.helpers import Door
-from tests.routines.helpers import until
+from tests.support.waiting import until
 
 HELLO = SendMessage("Hello.")
 MINUTELY = Interval(seconds=60)

@@ -4,9 +4,10 @@ import pytest
 
 from agents_kit import Allow, ClosedError, InvalidInputError, tool
 from agents_kit.config import ToolSelection
-from agents_kit.routines import Interval, SendMessage, _dispatch, _scanning
+from agents_kit.routines import Interval, SendMessage
 from tests.agent.helpers import Door
-from tests.routines.helpers import runs_reach, until
+from tests.routines.helpers import runs_reach
+from tests.support.waiting import until
 
 
 @tool(approval=True)
@@ -54,11 +55,9 @@ async def test_a_decided_run_is_left_to_a_worker_that_has_its_tools(node, store)
     assert (await chat.list_runs())[0].output == "Re: refunded"
 
 
-async def test_work_that_cannot_be_taken_starves_nothing(node, monkeypatch):
-    for module in (_scanning, _dispatch):
-        monkeypatch.setattr(module, "PAGE", 4)
+async def test_work_that_cannot_be_taken_starves_nothing(node):
     shop = (await node(tools=[refund], work=False)).shop
-    for _ in range(6):
+    for _ in range(260):  # A worker reads 256 entries of an index at a time.
         blocked, unfit = await shop.new_conversation(), await shop.new_conversation()
         await blocked.prompt("call refund")
         await blocked.enqueue("Later.")

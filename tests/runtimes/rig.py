@@ -160,9 +160,3 @@ async def chat_in(agent, root=None, **workspace):
         root.mkdir(exist_ok=True)
         workspace["root"] = root
     return await (await agent.workspace("work", **workspace)).conversation("chat")
-
-
-async def eventually(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)

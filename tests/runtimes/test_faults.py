@@ -10,7 +10,8 @@ import pytest
 
 from agents_kit import Allow, DeadlineError, Deny, IntegrationError, ProtocolError, open_agent
 from providers_kit.testing import ScriptedModel
-from tests.runtimes.rig import KEY, chat_in, eventually
+from tests.runtimes.rig import KEY, chat_in
+from tests.support.waiting import until
 
 codex = pytest.mark.parametrize("runtime", ["codex"])
 
@@ -56,13 +57,12 @@ async def test_a_fault_is_typed_and_the_conversation_goes_on(rig, tmp_path, faul
 
 
 @pytest.mark.parametrize("runtime", ["codex", "opencode"])
-async def test_a_program_that_hangs_is_replaced(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("agents_kit.runtimes.native._turn._STOP_SECONDS", 0.05)
+async def test_a_program_that_hangs_is_replaced(rig, tmp_path):
     async with opened(rig, tmp_path, stall_timeout=0.1) as agent:
         chat = await chat_in(agent)
         with pytest.raises(DeadlineError, match="stall_timeout"):
             await chat.prompt("hang")
-        await eventually(lambda: has_ended(rig))
+        await until(lambda: has_ended(rig))
     async with opened(rig, tmp_path) as agent:
         assert (await (await chat_in(agent)).prompt("Hello.")).output == "Fine."
 
@@ -115,7 +115,7 @@ async def test_a_turn_is_stopped_when_another_agent_takes_up_its_run(rig, tmp_pa
         (pending,) = (await here.prompt("ask")).pending
         await there.resolve_notification(pending.id, Allow())
         await there.resume()
-        await eventually(lambda: received(rig, "turn/interrupt"))
+        await until(lambda: received(rig, "turn/interrupt"))
         assert "did not run" in (await here.history())[2].text
         assert '"accept"' not in (rig.home / "received").read_text()
 
@@ -184,4 +184,4 @@ async def test_the_program_ends_with_its_process(rig, tmp_path, ending):
     assert not has_ended(rig)
     process.kill() if ending == "killed" else process.stdin.close()
     await process.wait()
-    await eventually(lambda: has_ended(rig))
+    await until(lambda: has_ended(rig))

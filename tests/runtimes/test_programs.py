@@ -12,7 +12,8 @@ import pytest
 from agents_kit import Allow, Deny, IntegrationError, InvalidConfigError, tool
 from agents_kit.tools import Rule
 from agents_kit.tools._process import running
-from tests.runtimes.rig import CODEX_TOML, KEY, chat_in, eventually
+from tests.runtimes.rig import CODEX_TOML, KEY, chat_in
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.live
 codex = pytest.mark.parametrize("runtime", ["codex"])
@@ -152,7 +153,7 @@ async def test_codex_is_attached_to_over_a_unix_socket(rig, tmp_path):
         socket = Path(folder, "socket")
         command = ("codex", "app-server", "--listen", f"unix://{socket}")
         async with running(command, env=os.environ | rig.env, cwd=rig.home, stdin=False):
-            await eventually(socket.exists)
+            await until(socket.exists)
             async with rig.open(tmp_path, runtime=rig.config(url=f"unix://{socket}"), embedder=None) as agent:
                 assert (await (await chat_in(agent)).prompt("Hi.")).output == "Hello."
 

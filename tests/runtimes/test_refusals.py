@@ -2,8 +2,7 @@
 
 import pytest
 
-from agents_kit import Hooks, InvalidConfigError, UnsupportedError, open_agent
-from agents_kit._values.workspaces import WorkspaceContext
+from agents_kit import Hooks, InvalidConfigError, UnsupportedError, WorkspaceContext, open_agent
 from agents_kit.config import CodexConfig, CustomLoopLimits, OpenCodeConfig
 from agents_kit.tools import Rule, coding_tools
 from providers_kit import RequestOptions

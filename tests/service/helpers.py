@@ -53,13 +53,6 @@ class Desk:
         self.tools = [hold, refund, whoami]
 
 
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not (value := await condition()):
-            await asyncio.sleep(0.02)
-    return value
-
-
 def client_for(url):
     headers = {"Authorization": f"Bearer {TOKEN}"}
     return httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False)

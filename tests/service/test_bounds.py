@@ -10,8 +10,9 @@ from contextlib import suppress
 import pytest
 
 from agents_kit.service import ServiceLimits, serve
-from tests.service.helpers import STALLED_REQUEST, TOKEN, client_for, path_of, say, send, until
+from tests.service.helpers import STALLED_REQUEST, TOKEN, client_for, path_of, say, send
 from tests.service.test_commands import launch, line_with  # noqa: F401
+from tests.support.waiting import until
 
 HEAD = f"HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Type: application/json\r\n"
 

@@ -8,17 +8,18 @@ import pytest
 from click.testing import CliRunner
 
 from agents_kit.cli import main
-from tests.service.helpers import STALLED_REQUEST, TOKEN, client_for, events_of, path_of, say, send, until
+from tests.service.helpers import STALLED_REQUEST, TOKEN, client_for, events_of, path_of, say, send
+from tests.support.waiting import until
 
 APP = """
-import asyncio, os
+from pathlib import Path
 from agents_kit import open_agent
 from providers_kit.testing import ScriptedModel
+from tests.support.waiting import until
 
 async def answer(request):
-    open("asked", "w").close()
-    while not os.path.exists("go"):
-        await asyncio.sleep(0.01)
+    Path("asked").touch()
+    await until(Path("go").exists)
     return "done"
 
 def make():

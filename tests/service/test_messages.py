@@ -3,7 +3,8 @@ import json
 
 from agents_kit.routines import Event, SendMessage
 from agents_kit.service import serve
-from tests.service.helpers import TOKEN, client_for, outcome, path_of, say, send, until
+from tests.service.helpers import TOKEN, client_for, outcome, path_of, say, send
+from tests.support.waiting import until
 
 
 async def test_each_route_has_a_conversation_of_its_own(client):

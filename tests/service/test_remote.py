@@ -3,11 +3,16 @@ import socket
 
 import pytest
 
-from _kit_core.tasks import cancel_and_wait
 from agents_kit import AbortedError, Allow
 from agents_kit.service import serve
 from agents_kit.tools import remote_agent_tool
-from tests.service.helpers import TOKEN, until
+from tests.service.helpers import TOKEN
+from tests.support.waiting import until
+
+
+async def stop(task):
+    task.cancel()
+    await asyncio.wait([task])
 
 
 @pytest.fixture
@@ -19,7 +24,7 @@ def start(new_agent, stack):
         before = len(await agent.discover())
         options = {"capabilities": ["billing"], "address": address}
         job = agent.work(**options) if address else serve(agent, port=0, token=TOKEN, **options)
-        stack.push_async_callback(cancel_and_wait, asyncio.create_task(job))
+        stack.push_async_callback(stop, asyncio.create_task(job))
 
         async def is_registered():
             return len(await agent.discover()) > before

@@ -1,6 +1,6 @@
 from contextlib import aclosing
 
-from agents_kit import _observing
+from providers_kit import AssistantMessage, Completed, Text, TextDelta, ThinkingDelta
 from providers_kit.testing import ScriptedModel
 from tests.service.helpers import events_of, path_of, say
 
@@ -44,14 +44,22 @@ async def test_a_stream_can_start_at_a_run_carries_deltas_and_ends_with_the_agen
         assert "".join([event.get("text", "") async for _, event in events]) == "echo three"
 
 
-async def test_a_reader_that_falls_behind_misses_no_stored_event(new_agent, mount, monkeypatch):
-    monkeypatch.setattr(_observing, "MAX_BACKLOG", 2)
-    client = await mount(await new_agent(provider=ScriptedModel("first", "a b c d e f")))
+async def test_a_reader_that_falls_behind_misses_no_stored_event(new_agent, mount):
+    deltas = [ThinkingDelta("a"), TextDelta("b")] * 11_000  # More than a backlog holds, and none can merge.
+
+    async def flood(request):
+        for delta in deltas:
+            yield delta
+        yield Completed(AssistantMessage(content=(Text(text="b" * 11_000),)))
+
+    client = await mount(await new_agent(provider=ScriptedModel("first", flood)))
     url = f"{path_of(await say(client, 'one'))}/events"
     async with client.stream("GET", url) as stream:
         last_id = (await read_run(stream))[-1][0]
     async with client.stream("GET", url, headers={"Last-Event-ID": last_id}) as stream:
         await say(client, "two")
-        live = [item for item in await read_run(stream) if item[0]]
+        seen = await read_run(stream)
+    assert len(seen) < len(deltas), "The reader did not fall behind."
+    live = [item for item in seen if item[0]]
     async with client.stream("GET", url, headers={"Last-Event-ID": last_id}) as stream:
         assert live == await read_run(stream)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import storage_kit
-from _kit_core.errors import ConflictError, KitError
+from agents_kit import ConflictError, KitError
 from storage_kit import ABSENT, Batch, StateStore
 
 

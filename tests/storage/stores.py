@@ -49,9 +49,3 @@ async def kill(process):
     with suppress(ProcessLookupError):
         process.kill()
     return (await process.communicate())[0]
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not await condition():
-            await asyncio.sleep(0.02)

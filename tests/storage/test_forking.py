@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from storage_kit import Batch
-from tests.storage.stores import POSTGRES, until
+from tests.storage.stores import POSTGRES
+from tests.support.waiting import until
 
 KINDS = ["sqlite", "lance", POSTGRES]
 sqlite = pytest.mark.parametrize("kind", ["sqlite"])

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from _kit_core.errors import InvalidConfigError, InvalidStateError, UnsupportedError
+from agents_kit import InvalidConfigError, InvalidStateError, UnsupportedError
 from storage_kit import Batch
 from tests.storage.stores import EMBEDDED, Place
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, UnsupportedError
+from agents_kit import IntegrationError, InvalidConfigError, KitError, UnsupportedError
 from storage_kit import ABSENT, Batch, PostgresStateStoreConfig, StateStore
 from tests.storage.stores import Place
 
@@ -63,8 +63,7 @@ async def test_calls_wait_out_a_server_crash(place, postgres_server):
 
 
 @pytest.mark.live
-async def test_the_wait_for_a_server_is_bounded(place, postgres_server, monkeypatch):
-    monkeypatch.setattr("storage_kit.state._postgres_link.RECONNECT_WAIT", 0.2)
+async def test_the_wait_for_a_server_is_bounded(place, postgres_server):
     store = await place.connect()
     await asyncio.to_thread(postgres_server.stop)
     try:

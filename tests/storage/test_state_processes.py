@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from storage_kit import Batch
-from tests.storage.stores import POSTGRES, Place, kill, until
+from tests.storage.stores import POSTGRES, Place, kill
+from tests.support.waiting import until
 
 # Each process takes seconds to import Lance, so its longer cases run with the live tests.
 SLOW_LANCE = ["sqlite", pytest.param("lance", marks=pytest.mark.live), POSTGRES]

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from _kit_core.errors import ConflictError, InvalidConfigError, InvalidInputError, LimitError
+from agents_kit import ConflictError, InvalidConfigError, InvalidInputError, LimitError
 from storage_kit import (
     ABSENT,
     Batch,

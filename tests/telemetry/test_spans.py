@@ -10,22 +10,25 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from agents_kit import IntegrationError, open_agent
-from agents_kit._telemetry import _spans
 from agents_kit.service import serve
 from agents_kit.tools import delegate_tool, remote_agent_tool
 from providers_kit.testing import ScriptedModel, call
-from tests.service.helpers import TOKEN, until
+from tests.service.helpers import TOKEN
+from tests.support.waiting import until
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
+# One for the process, as in an application: a tracer stays with the provider that made it.
+exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+provider.add_span_processor(SimpleSpanProcessor(exporter))
+
+
 @pytest.fixture
 def spans(monkeypatch):
-    """Gives the finished spans. The global provider can be set only once, so it is patched for one test."""
-    exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
-    monkeypatch.setattr(_spans, "_tracer", provider.get_tracer("agents_kit"))
+    """Gives the finished spans. A global provider cannot be unset, and would trace every later test."""
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    exporter.clear()
     monkeypatch.delenv(CAPTURE, raising=False)
     return lambda: sorted(exporter.get_finished_spans(), key=lambda span: span.start_time)
 

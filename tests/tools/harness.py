@@ -1,6 +1,5 @@
 """Drives tools as a model would, through a real agent."""
 
-import asyncio
 import os
 from pathlib import Path
 
@@ -50,13 +49,6 @@ def make_files(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not (value := condition()):
-            await asyncio.sleep(0.01)
-    return value
 
 
 def unique_sleep():

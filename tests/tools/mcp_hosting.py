@@ -9,8 +9,8 @@ import pytest
 import uvicorn
 from starlette.responses import Response
 
+from tests.support.waiting import until
 from tests.tools import shop_mcp_server
-from tests.tools.harness import until
 
 ERAS = ["modern", "legacy"]
 both_eras = pytest.mark.parametrize("era", ERAS)

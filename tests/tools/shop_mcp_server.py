@@ -15,6 +15,8 @@ from mcp.server.mcpserver import Context, Elicit, ElicitationResult, MCPServer, 
 from mcp.shared.exceptions import UrlElicitationRequiredError
 from pydantic import BaseModel, Field
 
+from tests.support.waiting import until
+
 READ_ONLY = types.ToolAnnotations(read_only_hint=True)
 LINK = "https://pay.example/session/1"
 
@@ -71,10 +73,9 @@ def add_plain_tools(server, effect):
         return "Grown."
 
     @server.tool()
-    async def hold(until: str) -> str:
+    async def hold(gate: str) -> str:
         effect("holding")
-        while not Path(until).exists():
-            await asyncio.sleep(0.01)
+        await until(Path(gate).exists)
         return "Released."
 
 

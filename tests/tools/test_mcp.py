@@ -18,7 +18,8 @@ from agents_kit import IntegrationError, InvalidConfigError
 from agents_kit.testing import ToolsetConformance
 from agents_kit.tools import mcp_tools
 from providers_kit.testing import call
-from tests.tools.harness import processes, unique_sleep, until
+from tests.support.waiting import until
+from tests.tools.harness import processes, unique_sleep
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 LEGACY = [sys.executable, "-S", str(Path(__file__).with_name("legacy_mcp_server.py"))]
@@ -167,7 +168,12 @@ async def test_a_server_that_died_while_idle_or_was_restarted_is_replaced(drive)
     [second] = processes(" ".join(command))
     assert second != first
     os.kill(second, signal.SIGKILL)
-    await until(lambda: not toolset._connection.is_usable)
+
+    async def is_replaced():
+        await toolset.list_tools()
+        return set(processes(" ".join(command))) - {second}
+
+    await until(is_replaced)
     assert await driver.output("ping") == "pong"
 
 

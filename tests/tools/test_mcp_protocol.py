@@ -1,21 +1,20 @@
 """List changes, instructions and HTTP faults, in both eras of the protocol."""
 
-import asyncio
-
 import pytest
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from agents_kit import IntegrationError
 from agents_kit.tools import mcp_tools
 from providers_kit.testing import call
-from tests.tools.harness import until
+from tests.support.waiting import until
 from tests.tools.mcp_hosting import both_eras, both_transports
 
 
 async def until_offered(toolset, name):
-    async with asyncio.timeout(30):  # Less than the age at which a list is fetched unannounced.
-        while name not in [tool.name for tool in await toolset.list_tools()]:
-            await asyncio.sleep(0.01)
+    async def is_offered():
+        return name in [tool.name for tool in await toolset.list_tools()]
+
+    await until(is_offered, timeout=30)  # Less than the age at which a list is fetched unannounced.
 
 
 def rpc_error(status):

@@ -10,7 +10,7 @@ from agents_kit import Deny, Dismiss, InvalidInputError, Submit, open_agent
 from agents_kit.tools import delegate_tool, mcp_tools
 from providers_kit import ToolMessage
 from providers_kit.testing import ScriptedModel, call
-from tests.tools.harness import until
+from tests.support.waiting import until
 from tests.tools.mcp_hosting import both_eras, both_transports
 from tests.tools.shop_mcp_server import LINK
 
@@ -196,7 +196,7 @@ async def test_a_question_is_never_shown_in_another_conversation(shops, drive, t
     user = User(ZOE)
     driver = await drive_shop(drive, await shops.address("legacy", transport), user)
     other = await driver.workspace.conversation("other")
-    holding = asyncio.create_task(driver.use_all(call("hold", until=str(tmp_path / "go")), chat=other))
+    holding = asyncio.create_task(driver.use_all(call("hold", gate=str(tmp_path / "go")), chat=other))
     await until(lambda: shops.effects)
     text = await driver.output("gift", item="cake")
     (tmp_path / "go").touch()

@@ -46,3 +46,9 @@ async def test_the_deadline_holds_against_a_catastrophic_pattern(drive, root):
     make_files(root, {"file": "a" * 100 + "!"})
     coder = await drive(coding_tools(search_timeout=0.5))
     assert "deadline" in await coder.refusal("grep", pattern="(a+)+$")
+
+
+async def test_a_search_of_a_subfolder_obeys_the_ignore_files_above_it(coder, root):
+    make_files(root, dict.fromkeys(["a.md", "sub/.env", "sub/b.log", "sub/.git/config"], "needle"))
+    make_files(root, {".gitignore": "*.log"})
+    assert await coder.output("grep", pattern="needle", path="sub") == "sub/.env:1:needle"

@@ -8,7 +8,8 @@ from contextlib import aclosing
 import pytest
 
 from agents_kit import AbortedError
-from tests.tools.harness import processes, unique_sleep, until
+from tests.support.waiting import until
+from tests.tools.harness import processes, unique_sleep
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 

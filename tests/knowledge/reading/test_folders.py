@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-from agents_kit._ignore import walk_files
 from agents_kit.knowledge.reading import MAX_FILE_BYTES, walk_folder
 
 
@@ -78,8 +77,3 @@ def test_what_cannot_be_read_is_reported(tmp_path):
 def test_a_name_that_is_not_utf8_can_be_stored(tmp_path):
     make(tmp_path, os.fsdecode(b"caf\xe9.md"))
     assert ids(tmp_path) == ["caf\\xe9.md"]
-
-
-def test_a_walk_from_a_subfolder_obeys_the_ignore_files_above_it(tmp_path):
-    make(tmp_path, "a.md", "sub/.env", "sub/b.log", "sub/.git/config", top="*.log")
-    assert [f.relative for f in walk_files(tmp_path, under=tmp_path / "sub", hidden=True)] == ["sub/.env"]

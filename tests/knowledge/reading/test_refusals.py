@@ -8,7 +8,7 @@ import docx
 import pytest
 
 from agents_kit import InvalidConfigError, KitError, LimitError
-from agents_kit.knowledge.reading import MAX_FILE_BYTES, _limits, read_document
+from agents_kit.knowledge.reading import MAX_FILE_BYTES, read_document
 from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, drawn, pdf, saved, text_of
 
 OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500)
@@ -69,10 +69,9 @@ def test_an_oversized_file_is_refused():
 
 
 @pytest.mark.parametrize("pack", [pdf, lambda content: zipped({"word/document.xml": content})])
-def test_a_small_file_that_unpacks_to_too_much_is_refused(pack, monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_UNPACKED_BYTES", 1 << 20)
-    with pytest.raises(LimitError, match="unpacked"):
-        read_document(pack(b" " * (2 << 20)), name="small")
+def test_a_small_file_that_unpacks_to_too_much_is_refused(pack):
+    with pytest.raises(LimitError, match="unpacked: the limit is 200 MiB"):
+        read_document(pack(bytes(201 << 20)), name="small")
 
 
 def test_a_missing_parser_names_the_extra(monkeypatch):
