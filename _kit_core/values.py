@@ -1,12 +1,28 @@
-"""The base of every public value: frozen, strict about unknown fields, and failing with a kit error."""
+"""Values that are safe to store and send: frozen models that fail with a kit error, text, and free JSON."""
 
+import json
+import math
 import os
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo
 
 from _kit_core.errors import InvalidConfigError, InvalidInputError, KitError
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot encode, and join the halves of split pairs."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def first_line(cause: object) -> str:
+    """As much of an outside error as a one-line message can quote."""
+    return str(cause).strip().partition("\n")[0][:300]
+
 
 Held = TypeVar("Held")
 Given = TypeVar("Given")
@@ -88,3 +104,89 @@ class Config(Value):
     """A frozen setting. Constructing a bad one raises `InvalidConfigError`."""
 
     _error: ClassVar[type[KitError]] = InvalidConfigError
+
+
+MAX_DEPTH = 190
+"""With the record around it, a value stays within the 200 levels that pydantic's parser reads."""
+MAX_VALUES = 2_000_000
+_TOO_LARGE: int = 10 ** (sys.int_info.default_max_str_digits - 1)
+
+_CONTAINERS = (dict, list, tuple)
+_STORED = object()
+
+
+class TooManyValuesError(ValueError):
+    """Each value takes up to a hundred bytes in memory, however few it takes as text."""
+
+
+def read_stored(validator: Any, data: bytes) -> Any:
+    """Validate stored JSON with a pydantic validator. It may be older than the limits, so none applies."""
+    try:
+        return validator.validate_json(data, context=_STORED)
+    except ValidationError as refusal:
+        if not any("recursion limit" in fault["msg"] for fault in refusal.errors(include_input=False)):
+            raise
+        try:
+            deep = json.loads(data)
+        except (ValueError, RecursionError):
+            raise refusal from None
+    return validator.validate_python(deep, context=_STORED)
+
+
+def is_stored(info: ValidationInfo) -> bool:
+    """Whether a field's validator is called by `read_stored`."""
+    return info.context is _STORED
+
+
+def unstorable(value: object, error: ValueError) -> InvalidInputError:
+    cause = describe_faults(error) if isinstance(error, ValidationError) else first_line(error)
+    return InvalidInputError(
+        f"A {type(value).__name__} cannot be stored and read back ({cause:.200}). "
+        "Use only JSON values and valid text."
+    )
+
+
+def check_json(
+    value: Any, *, max_depth: int = MAX_DEPTH, max_values: int = MAX_VALUES, exact: bool = True
+) -> None:
+    """Raise a `ValueError` that says what is wrong and what to do.
+
+    Without `exact`, what JSON only changes is let through: NaN becomes null, and a key becomes text.
+    """
+    level, count = [value], 1
+    for depth in range(max_depth + 1):
+        below: list[Any] = []
+        for item in level:
+            if not isinstance(item, _CONTAINERS):
+                _check_scalar(item, exact)
+                continue
+            if depth == max_depth:
+                raise ValueError(f"it nests deeper than {max_depth} levels; flatten it")
+            if (count := count + len(item)) > max_values:
+                raise TooManyValuesError(f"it holds over {max_values:,} values; pass a reference to the data")
+            if isinstance(item, dict):
+                _check_keys(item, exact)
+            below += item.values() if isinstance(item, dict) else item
+        if not (level := below):
+            return
+
+
+def _check_keys(mapping: dict[Any, Any], exact: bool) -> None:
+    for key in mapping:
+        if exact and not isinstance(key, str):
+            raise ValueError(f"it has a key of the type {type(key).__name__}; use text for keys")
+        _check_scalar(key, exact)
+
+
+def _check_scalar(item: object, exact: bool) -> None:
+    if isinstance(item, str):
+        try:
+            if not item.isascii():
+                item.encode()
+        except UnicodeEncodeError:
+            raise ValueError("it holds a lone surrogate; remove it") from None
+    elif isinstance(item, float):
+        if exact and not math.isfinite(item):
+            raise ValueError(f"it holds the number {item}, which JSON lacks; use None or text")
+    elif isinstance(item, int) and abs(item) >= _TOO_LARGE:
+        raise ValueError("it holds an integer of thousands of digits; pass it as text")

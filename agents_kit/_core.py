@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from _kit_core.threads import Threads
-from agents_kit._ids import new_id
-from agents_kit._lifecycle import Lifecycle
-from agents_kit._observing import Observers
-from agents_kit._resources import Resources
+from agents_kit._calling.tool import Tool, ToolsetBackend
+from agents_kit._runs.lifecycle import Lifecycle
+from agents_kit._runs.resources import Resources
+from agents_kit._runs.runtime import Runtime
 from agents_kit._runs.supervisor import Supervisor
+from agents_kit._runs.tool_health import ToolHealth
 from agents_kit._store.documents import Stored, load_conversation
 from agents_kit._store.erasing import ErasureReport, Trash
 from agents_kit._store.journal import Journal
+from agents_kit._store.observing import Observers
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.ids import new_id
+from agents_kit._values.redaction import redact
 from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
-from agents_kit.routines._tool_health import ToolHealth
-from agents_kit.runtimes._protocol import Runtime
-from agents_kit.tools._redaction import redact
-from agents_kit.tools._tool import Tool, ToolsetBackend
 from providers_kit import Embedder
 from storage_kit import DatabaseBackend, StateStoreBackend
 

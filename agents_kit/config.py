@@ -7,11 +7,11 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
 from _kit_core.values import Config, Items, default
-from agents_kit._hooks import Hooks
 from agents_kit._values.decisions import Approver
+from agents_kit._values.hooks import Hooks
+from agents_kit._values.policy import Rule
+from agents_kit._values.tool_selection import ToolSelection
 from agents_kit._values.workspaces import Name
-from agents_kit.tools._policy import Rule
-from agents_kit.tools._selection import ToolSelection
 from providers_kit import RequestOptions, ThinkingLevel
 
 __all__ = [

@@ -42,7 +42,7 @@ _LOCKED_OUT = 2
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
     [
-        "agents_kit._builder",
+        "agents_kit._api.builder",
         "agents_kit.tools._delegate",
         "providers_kit.testing._scripted",
         "storage_kit.state._sqlite",

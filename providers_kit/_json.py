@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from _kit_core.errors import InvalidInputError
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
 
 
 def dumps(value: Any) -> bytes:

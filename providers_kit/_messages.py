@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
-from _kit_core.text import well_formed
-from _kit_core.values import Items, Value, default
+from _kit_core.values import Items, Value, default, well_formed
 from providers_kit._image_data import read_image_data
 
 MAX_IMAGE_DATA = 32_000_000

@@ -5,20 +5,20 @@ A display cannot wait for the store. So each has a `known` form, from what is in
 
 from collections.abc import Sequence
 
-from agents_kit._agent_storage import AgentStorage
+from agents_kit._api.base import ConversationHandle, Handle
+from agents_kit._calling.tool import Tool
 from agents_kit._core import Core
 from agents_kit._display import html, parts
 from agents_kit._display.html import MAX_ROWS, Html
 from agents_kit._display.transcript import conversation_html, read_recent, traces_known
-from agents_kit._handles.base import ConversationHandle, Handle
 from agents_kit._reports import wording
 from agents_kit._reports.traces import traces_of
 from agents_kit._runs.recovery import open_runs
 from agents_kit._store import keys
+from agents_kit._store.agents import AgentStorage
 from agents_kit._store.documents import load_all, load_workspace
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
-from agents_kit.tools._tool import Tool
 
 
 def known_html(handle: Handle, remark: str | None = None) -> Html:

@@ -10,7 +10,7 @@ from functools import cache
 from html import escape
 from typing import TYPE_CHECKING, Literal
 
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

@@ -10,11 +10,11 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 from _kit_core.errors import KitError
+from agents_kit._api.shutdown import Closer, close_all
 from agents_kit._core import Core
 from agents_kit._display.html import MAX_ROWS
 from agents_kit._display.transcript import read_recent, trim_recent
 from agents_kit._display.values import arrow_html, list_html
-from agents_kit._shutdown import Closer, close_all
 from agents_kit._store import keys
 from agents_kit._store.documents import load_all
 from agents_kit._store.journal import Journal

@@ -20,7 +20,7 @@ from agents_kit._display.html import (
 )
 from agents_kit._reports import wording
 from agents_kit._values.decisions import Interaction
-from agents_kit.knowledge._values import KnowledgeHit
+from agents_kit._values.knowledge import KnowledgeHit
 from providers_kit import AssistantMessage, Image, Thinking, UserMessage
 
 

@@ -22,8 +22,7 @@ from agents_kit._reports.traces import Call, Step, Trace, add_record
 from agents_kit._store.paths import read_back
 from agents_kit._values.conversations import CompactionResult, ConversationInfo, Place
 from agents_kit.journal._records import Placed, RunStarted
-from agents_kit.journal._run_state import CallState, RunState
-from agents_kit.journal._state import ConversationState
+from agents_kit.journal._state import CallState, ConversationState, RunState
 from storage_kit import StateStoreBackend
 
 MAX_STEPS = 80

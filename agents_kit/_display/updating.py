@@ -9,8 +9,8 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from _kit_core.errors import ClosedError, KitError
+from agents_kit._api.base import ConversationHandle, Handle
 from agents_kit._display.handles import current_html, known_html
-from agents_kit._handles.base import ConversationHandle, Handle
 
 
 def display_handle(handle: Handle) -> None:

@@ -24,9 +24,8 @@ from agents_kit._display.html import (
 )
 from agents_kit._reports import wording
 from agents_kit._values.decisions import Interaction
+from agents_kit._values.knowledge import IngestReport, KnowledgeHit
 from agents_kit._values.runs import PromptResponse
-from agents_kit.knowledge._ingest_values import IngestReport
-from agents_kit.knowledge._values import KnowledgeHit
 
 if TYPE_CHECKING:
     import pyarrow

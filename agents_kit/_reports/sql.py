@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.tasks import finish
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
 from agents_kit._reports.rows import Damage, read_rows
 
 if TYPE_CHECKING:

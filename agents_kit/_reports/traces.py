@@ -9,7 +9,7 @@ from agents_kit._values.conversations import AuditEntry, CompactionResult
 from agents_kit.journal import _records as records
 from agents_kit.journal._announce import audit_entry_of
 from agents_kit.journal._records import Placed, damaged
-from agents_kit.journal._run_state import CallState, RunState
+from agents_kit.journal._state import CallState, RunState
 from providers_kit import Message, Usage
 from storage_kit import StateStoreBackend
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from agents_kit._values.conversations import AuditEntry
-from agents_kit.knowledge._values import KnowledgeHit
+from agents_kit._values.knowledge import KnowledgeHit
 from providers_kit import Usage
 
 _VERBS = {

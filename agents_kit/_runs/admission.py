@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from _kit_core.deadlines import Deadline
 from _kit_core.errors import (
     BusyError,
     IntegrationError,
@@ -14,22 +13,21 @@ from _kit_core.errors import (
     KitError,
     LimitError,
 )
-from _kit_core.tasks import finish
-from agents_kit._hooks import RunContext
-from agents_kit._ids import digest, new_id
-from agents_kit._runs.children import close_children, setbacks_of
+from _kit_core.tasks import Deadline, finish
+from agents_kit._calling.tool import Tool, list_tools
 from agents_kit._runs.execution import Execution, Parent, aborted
 from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._store import keys
+from agents_kit._store.children import close_children, setbacks_of
 from agents_kit._store.documents import load_workspace
 from agents_kit._store.journal import Journal, Plan
+from agents_kit._values.hooks import RunContext
+from agents_kit._values.ids import digest, new_id
 from agents_kit._values.prompts import PromptRequest, RunSettings
 from agents_kit._values.runs import Ending
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
-from agents_kit.journal._run_state import RunState
+from agents_kit.journal._state import RunState
 from agents_kit.journal._steps import Wait, closing_records, next_step
-from agents_kit.tools._catalog import list_tools
-from agents_kit.tools._tool import Tool
 from providers_kit import UserMessage
 from storage_kit import Batch
 

@@ -5,16 +5,23 @@ import copy
 from collections.abc import Mapping
 from itertools import takewhile
 
+from agents_kit._calling.invoke import Unwind, invoke
+from agents_kit._calling.tool import Tool
 from agents_kit._runs.decisions import Consultant
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.gate import Gate
 from agents_kit._runs.host import CallHost
+from agents_kit._values.tool_results import (
+    ToolResult,
+    error_result,
+    result_message,
+    result_of,
+    unknown_outcome,
+)
 from agents_kit.config import CustomToolApproval
 from agents_kit.journal._records import ToolFinished, ToolStarted
-from agents_kit.journal._run_state import CallState
+from agents_kit.journal._state import CallState
 from agents_kit.journal._steps import first_group
-from agents_kit.tools._invoke import Unwind, invoke, result_message, unknown_outcome
-from agents_kit.tools._tool import Tool, ToolResult, error_result, result_of
 from providers_kit import AssistantMessage, ToolCall, ToolMessage
 
 

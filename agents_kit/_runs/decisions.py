@@ -6,8 +6,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
-from agents_kit._ids import checked_id, digest, new_id
-from agents_kit._schemas import MismatchError, conform
 from agents_kit._store import keys
 from agents_kit._store.documents import encode
 from agents_kit._store.journal import Journal
@@ -20,6 +18,8 @@ from agents_kit._values.decisions import (
     RememberedApproval,
     Submit,
 )
+from agents_kit._values.ids import checked_id, digest, new_id
+from agents_kit._values.schemas import MismatchError, conform
 from agents_kit.journal._records import Decided, Record
 from storage_kit import Batch
 

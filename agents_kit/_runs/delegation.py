@@ -6,25 +6,26 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from _kit_core.errors import AbortedError, ConflictError, DeadlineError, KitError, LimitError, NotFoundError
+from agents_kit._calling.invoke import Unwind
+from agents_kit._calling.tool import Tool
 from agents_kit._runs.admission import Admission
-from agents_kit._runs.children import task_of
 from agents_kit._runs.decisions import decide
 from agents_kit._runs.execution import Execution, Parent, aborted, interrupted
 from agents_kit._runs.host import CallHost
 from agents_kit._runs.run import Run
 from agents_kit._store import keys
-from agents_kit._store.creating import add_conversation
+from agents_kit._store.children import task_of
 from agents_kit._store.journal import Journal
+from agents_kit._store.lineage import add_conversation
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.decisions import Allow
 from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.runs import PromptResponse
+from agents_kit._values.tool_results import ToolError, ToolResult, unknown_outcome
+from agents_kit._values.tool_selection import ToolSelection
 from agents_kit._values.workspaces import Defaults
 from agents_kit.events import Delegated
 from agents_kit.journal._records import Record
-from agents_kit.tools._invoke import Unwind, unknown_outcome
-from agents_kit.tools._selection import ToolSelection
-from agents_kit.tools._tool import Tool, ToolError, ToolResult
 from storage_kit import Batch
 
 _MIRRORED = {"kind", "title", "tool", "arguments", "response_schema"}

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from _kit_core.deadlines import Deadline
 from _kit_core.errors import (
     AbortedError,
     ClosedError,
@@ -16,11 +15,11 @@ from _kit_core.errors import (
     KitError,
     LimitError,
 )
-from _kit_core.tasks import finish
-from agents_kit._runs.children import close_children
+from _kit_core.tasks import Deadline, finish
 from agents_kit._runs.last_words import partial_reply, storable
 from agents_kit._runs.setup import Setup
 from agents_kit._store import keys
+from agents_kit._store.children import close_children
 from agents_kit._store.journal import Journal
 from agents_kit._telemetry import traced
 from agents_kit._values.runs import Ending

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agents_kit._calling.invoke import checked_arguments, tool_for
+from agents_kit._calling.tool import Tool, needs_approval
 from agents_kit._runs.decisions import is_remembered, new_interaction
 from agents_kit._runs.execution import Execution
 from agents_kit._values.decisions import Allow, Deny
+from agents_kit._values.policy import Action, Verdict, judge
+from agents_kit._values.tool_results import ToolError, error_result, result_message
 from agents_kit.config import CustomToolApproval
 from agents_kit.journal._records import Asked, Record, Ruled, ToolFinished, ToolStarted
-from agents_kit.journal._run_state import CallState
-from agents_kit.tools._arguments import checked_arguments, tool_for
-from agents_kit.tools._invoke import result_message
-from agents_kit.tools._policy import Action, Verdict, judge
-from agents_kit.tools._tool import Tool, ToolError, error_result, needs_approval
+from agents_kit.journal._state import CallState
 from providers_kit import ToolCall
 
 _BY_DEFAULT = "default"

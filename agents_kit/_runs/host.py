@@ -8,26 +8,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from _kit_core.errors import KitError
-from _kit_core.text import well_formed
 from _kit_core.threads import Threads
-from agents_kit._ids import digest
+from _kit_core.values import well_formed
+from agents_kit._calling.context import R, ToolContext, answer_of
+from agents_kit._calling.invoke import Unwind
 from agents_kit._runs.decisions import Consultant, new_interaction
 from agents_kit._runs.execution import Execution
-from agents_kit._schemas import schema_of
 from agents_kit._store import keys
+from agents_kit._values.conversations import NoticeKind
 from agents_kit._values.decisions import Decision
+from agents_kit._values.ids import digest
+from agents_kit._values.schemas import schema_of
+from agents_kit._values.tool_results import ToolError
 from agents_kit.events import ToolUpdate
 from agents_kit.journal._records import Asked, FileChanged, Notified, Record
-from agents_kit.journal._run_state import SUSPENDS, CallState
-from agents_kit.tools._context import NoticeKind, R, ToolContext
-from agents_kit.tools._invoke import Unwind
-from agents_kit.tools._questions import answer_of
-from agents_kit.tools._tool import ToolError
+from agents_kit.journal._state import SUSPENDS, CallState
 from storage_kit import Batch
 
 if TYPE_CHECKING:
-    from agents_kit._handles.conversation import Conversation
-    from agents_kit._handles.workspace import Workspace
+    from agents_kit._api.conversation import Conversation
+    from agents_kit._api.workspace import Workspace
 
 _PROGRESS_INTERVAL = 0.25
 _MAX_NOTES_PER_COMMIT = 20
@@ -67,7 +67,7 @@ class CallHost:
 
     @property
     def workspace(self) -> "Workspace":
-        from agents_kit._handles.workspace import Workspace
+        from agents_kit._api.workspace import Workspace
 
         return Workspace(self.run.core, self.run.setup.workspace.id)
 

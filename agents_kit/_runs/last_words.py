@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from _kit_core.errors import InvalidInputError, LimitError
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
 from agents_kit.journal._records import Record, Replied, RunEnded, RunPaused, ToolFinished, encode_record
 from providers_kit import AssistantMessage, Text
 

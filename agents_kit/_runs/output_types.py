@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from typing import Any
 
-from agents_kit._schemas import schema_of
-from agents_kit.journal._run_state import RunState
+from agents_kit._values.schemas import schema_of
+from agents_kit.journal._state import RunState
 
 _MAX_RUNS = 100_000
 """Other processes may end the runs unseen, so the oldest are forgotten."""

@@ -2,8 +2,8 @@
 
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.setup import knowledge_scopes
+from agents_kit._values.knowledge import KnowledgePolicy
 from agents_kit.journal._records import Retrieved
-from agents_kit.knowledge._values import KnowledgePolicy
 
 
 async def add_passages(run: Execution, default_budget: int) -> None:

@@ -4,17 +4,16 @@ import asyncio
 from typing import TYPE_CHECKING, Any, Generic
 
 from _kit_core.errors import AbortedError, InvalidInputError, NotFoundError
-from agents_kit._any_loop import on_any_loop
-from agents_kit._ids import checked_id
+from agents_kit._api.any_loop import on_any_loop
 from agents_kit._runs.execution import Execution, interrupted
 from agents_kit._runs.supervisor import POLL_INTERVAL
-from agents_kit._schemas import MismatchError
 from agents_kit._store import keys, paths
 from agents_kit._store.journal import Journal
 from agents_kit._store.workers import has_worker
+from agents_kit._values.ids import checked_id
 from agents_kit._values.runs import PromptResponse, T
-from agents_kit.journal._run_state import RunState
-from agents_kit.journal._views import response_of, structured_output
+from agents_kit._values.schemas import MismatchError
+from agents_kit.journal._state import RunState, response_of, structured_output
 
 if TYPE_CHECKING:
     from agents_kit._core import Core

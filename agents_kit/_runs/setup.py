@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from agents_kit._hooks import RunContext
+from agents_kit._calling.tool import Tool, select
 from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.hooks import RunContext
+from agents_kit._values.knowledge import KnowledgeScope
 from agents_kit._values.prompts import RunSettings
+from agents_kit._values.tool_selection import ToolSelection
 from agents_kit._values.workspaces import Defaults, WorkspaceInfo
-from agents_kit.knowledge._values import KnowledgeScope
-from agents_kit.tools._catalog import select
-from agents_kit.tools._selection import ToolSelection
-from agents_kit.tools._tool import Tool
 
 if TYPE_CHECKING:
     from agents_kit._core import Core

@@ -11,16 +11,16 @@ from weakref import WeakKeyDictionary
 from _kit_core.errors import BusyError, IntegrationError, KitError, NotFoundError
 from _kit_core.loops import PerLoop
 from _kit_core.tasks import cancel_and_wait
-from agents_kit._lifecycle import STOP_GRACE
 from agents_kit._runs.admission import Admission, end_run
 from agents_kit._runs.execution import Execution, aborted
+from agents_kit._runs.lifecycle import STOP_GRACE
 from agents_kit._runs.output_types import OutputTypes
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import new_trace
 from agents_kit._values.runs import Failure
 from agents_kit.journal._records import AbortRequested, Record, RunPaused
-from agents_kit.journal._run_state import RunState
+from agents_kit.journal._state import RunState
 from storage_kit import Batch
 
 if TYPE_CHECKING:

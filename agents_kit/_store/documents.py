@@ -1,4 +1,4 @@
-"""Values stored as JSON under one key."""
+"""Values stored as JSON under one key, and scans of many."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -7,14 +7,35 @@ from typing import Generic, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
-from _kit_core.json_values import read_stored, unstorable
-from _kit_core.values import Value, describe_faults
-from agents_kit._ids import checked_id
+from _kit_core.values import Value, describe_faults, read_stored, unstorable
 from agents_kit._store import keys
-from agents_kit._store.salvaging import scan_past_damage
 from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.ids import checked_id
 from agents_kit._values.workspaces import WorkspaceInfo
 from storage_kit import Entry, StateStoreBackend
+from storage_kit.state._rows import DamagedRecordError
+
+
+async def scan_past_damage(
+    store: StateStoreBackend, prefix: str, *, page: int = 256, after: str | None = None
+) -> AsyncIterator[tuple[str, bytes | None]]:
+    """Each key under a prefix, without that prefix, and its value unless that fails its checksum."""
+    limit = page
+    while True:
+        try:
+            entries = await store.scan(prefix, after=after, limit=limit)
+        except DamagedRecordError as error:
+            limit //= 2
+            if not limit:  # All before it have been listed.
+                yield error.key.removeprefix(prefix), None
+                after, limit = error.key, page
+            continue
+        for entry in entries:
+            yield entry.key.removeprefix(prefix), entry.value
+        if len(entries) < limit:
+            return
+        after = entries[-1].key
+
 
 V = TypeVar("V", bound=Value)
 PAGE = 256

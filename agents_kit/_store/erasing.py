@@ -7,11 +7,10 @@ from typing import Protocol
 from _kit_core.errors import BusyError, ConflictError, InvalidStateError, KitError
 from _kit_core.values import Value
 from agents_kit._store import keys
-from agents_kit._store.documents import load
+from agents_kit._store.documents import load, scan_past_damage
 from agents_kit._store.indexes import OpenRun
 from agents_kit._store.journal import commit
 from agents_kit._store.lineage import Lineage, Pruning, clear_journal
-from agents_kit._store.salvaging import scan_past_damage
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo
 from storage_kit import ABSENT, Batch, StateStore, StateStoreBackend

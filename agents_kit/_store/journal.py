@@ -6,10 +6,10 @@ from weakref import ref
 
 from _kit_core.errors import ConflictError, IntegrationError, KitError
 from _kit_core.loops import PerLoop
-from agents_kit._observing import Subscription
 from agents_kit._store import keys, paths
 from agents_kit._store.documents import Stored, load_conversation
 from agents_kit._store.indexes import index_record
+from agents_kit._store.observing import Subscription
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.events import Event

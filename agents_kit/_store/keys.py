@@ -2,7 +2,7 @@
 
 import math
 
-from agents_kit._ids import digest
+from agents_kit._values.ids import digest
 
 
 def agent(agent_id: str = "") -> str:

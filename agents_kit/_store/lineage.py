@@ -5,14 +5,13 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from _kit_core.errors import InvalidStateError
+from _kit_core.errors import ConflictError, InvalidStateError
 from _kit_core.values import Value
 from agents_kit._store import keys
-from agents_kit._store.documents import encode, load
-from agents_kit._store.salvaging import scan_past_damage
-from agents_kit._values.conversations import Place
+from agents_kit._store.documents import Stored, encode, load, scan_past_damage
+from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.journal import _records as records
-from agents_kit.journal._records import Record, decode_record, encode_record
+from agents_kit.journal._records import Branched, Record, decode_record, encode_record
 from storage_kit import ABSENT, Batch, StateStoreBackend
 
 _BLOBS_PER_PAGE = 8
@@ -168,3 +167,30 @@ def _as_forks_see(record: Record) -> Record:
         case records.Compacted():
             return record.model_copy(update={"queue": ()})
     return record
+
+
+def add_conversation(batch: Batch, info: ConversationInfo) -> Stored[ConversationInfo]:
+    """Returns the conversation as it will be stored once the batch lands."""
+    key, name = keys.conversation(info.workspace_id, info.id), keys.name(info.workspace_id, info.name)
+    batch.expects[name] = ABSENT
+    batch.puts |= {name: info.id.encode(), key: encode(info)}
+    if info.delegated_by:
+        batch.puts[keys.owned(info.delegated_by, "child", info.id)] = b""
+    return Stored(key, info, batch.revision)
+
+
+async def add_fork_link(store: StateStoreBackend, batch: Batch, fork_id: str, place: Place) -> None:
+    """Start a journal that points into another, and keep that one's records alive for it."""
+    parent = await load_lineage(store, place.conversation_id, batch)
+    forks = {**parent.forks, fork_id: place.position}
+    batch.puts |= {
+        keys.lineage(place.conversation_id): encode(parent.model_copy(update={"forks": forks})),
+        keys.lineage(fork_id): encode(Lineage(parent=place.conversation_id)),
+        keys.log(fork_id, place.position + 1): encode_record(Branched(to=place)),
+    }
+
+
+def name_taken(name: str) -> ConflictError:
+    return ConflictError(
+        f"A conversation is already named {name!r}. Open it with conversation(name), or choose another name."
+    )

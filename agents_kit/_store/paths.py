@@ -18,8 +18,7 @@ from agents_kit.journal._records import (
     damaged,
     decode_record,
 )
-from agents_kit.journal._run_state import RunState
-from agents_kit.journal._state import ConversationState, fold
+from agents_kit.journal._state import ConversationState, RunState, fold
 from storage_kit import Entry, StateStoreBackend
 
 _FIRST_PAGE = 16

@@ -7,8 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from _kit_core.bounded import run_bounded
-from _kit_core.deadlines import Deadline, NoAnswerError
+from _kit_core.tasks import Deadline, NoAnswerError, run_bounded
 from storage_kit import Batch, Entry, StateStore, StateStoreBackend
 
 T = TypeVar("T")

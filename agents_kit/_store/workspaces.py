@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 from _kit_core.errors import BusyError, ConflictError
-from agents_kit._ids import new_id
 from agents_kit._store import keys
 from agents_kit._store.documents import Stored, decode, encode, load_conversation, load_workspace, scan_all
 from agents_kit._store.indexes import OpenRun
 from agents_kit._store.journal import commit
+from agents_kit._values.ids import new_id
 from agents_kit._values.workspaces import (
     Defaults,
     NewWorkspace,

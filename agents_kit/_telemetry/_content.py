@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from agents_kit.tools._redaction import redact
+from agents_kit._values.redaction import redact
 from providers_kit import AssistantMessage, Message, ModelRequest, Text, Thinking, ToolCall, ToolMessage
 
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.invoke import Unwind
+from agents_kit._calling.tool import Tool
 from agents_kit._telemetry import _content
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._invoke import Unwind
-from agents_kit.tools._tool import Tool, ToolResult
+from agents_kit._values.tool_results import ToolResult
 from providers_kit import AssistantMessage, ModelRequest, Usage
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from pydantic import Field
 from _kit_core.values import Value
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.workspaces import Defaults, Name
-from agents_kit.tools._context import NoticeKind
 from providers_kit import Usage
+
+NoticeKind = Literal["message", "progress", "file_changed", "process", "warning", "error"]
 
 
 class NewConversation(Defaults):

@@ -21,12 +21,11 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 
 from _kit_core.errors import InvalidInputError
-from _kit_core.json_values import check_json, is_stored
-from _kit_core.values import Coerced, Items, Value, default
-from agents_kit._schemas import schema_of
+from _kit_core.values import Coerced, Items, Value, check_json, default, is_stored
+from agents_kit._values.knowledge import KnowledgePolicy
+from agents_kit._values.schemas import schema_of
+from agents_kit._values.tool_selection import ToolSelection
 from agents_kit._values.workspaces import Defaults
-from agents_kit.knowledge._values import KnowledgePolicy
-from agents_kit.tools._selection import ToolSelection
 from providers_kit import Image, RequestOptions, Text, ThinkingLevel, UserMessage
 from providers_kit._messages import MAX_IMAGE_DATA
 

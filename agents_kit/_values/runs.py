@@ -1,4 +1,4 @@
-"""What a run gives back."""
+"""What a run gives back, and what recovery and repair say of one."""
 
 from typing import Any, Generic, Literal
 
@@ -7,7 +7,7 @@ from typing_extensions import TypeVar
 from _kit_core import errors
 from _kit_core.values import Value
 from agents_kit._values.decisions import Interaction
-from agents_kit.knowledge._values import KnowledgeHit
+from agents_kit._values.knowledge import KnowledgeHit
 from providers_kit import StopReason, ToolCall, ToolMessage, Usage
 
 T = TypeVar("T", default=Any)
@@ -94,3 +94,25 @@ class RecoveredRun(Value):
     detail: str | None = None
     """Why the run was skipped or did not complete."""
     unknown_outcomes: list[ToolCall]
+
+
+class Problem(Value):
+    """A run that will not end by itself, or a tool that this process withholds."""
+
+    kind: Literal["lost_owner", "interrupted", "stalled", "failed", "broken_tool"]
+    detail: str
+    workspace_id: str | None = None
+    conversation_id: str | None = None
+    run_id: str | None = None
+    tool: str | None = None
+    failures: int = 0
+    """Its crashes or faults in a row so far."""
+    retry_at: float | None = None
+    """When it is next tried, in seconds since the epoch. `None` means as soon as a worker has room."""
+
+
+class RepairResult(Value):
+    problem: Problem
+    outcome: Literal["resumed", "ended", "restored", "skipped"]
+    detail: str | None = None
+    """Why it was ended or skipped."""

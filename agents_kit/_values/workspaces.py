@@ -8,10 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, PositiveInt, model_validator
 
-from _kit_core.text import well_formed
-from _kit_core.values import Coerced, StrPath, Value, default
-from agents_kit.knowledge._values import KnowledgePolicy
-from agents_kit.tools._selection import ToolSelection
+from _kit_core.values import Coerced, StrPath, Value, default, well_formed
+from agents_kit._values.knowledge import KnowledgePolicy
+from agents_kit._values.tool_selection import ToolSelection
 from providers_kit import ThinkingLevel
 
 SandboxMode = Literal["read_only", "workspace_write", "full_access"]

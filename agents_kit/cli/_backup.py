@@ -21,8 +21,8 @@ async def backup(place: Place, destination: str) -> None:
     `agents-kit ingest --rebuild` makes one without the original files.
     """
     from agents_kit import AgentStorage
+    from agents_kit._store.catalog import Catalog
     from agents_kit.cli._opening import connect
-    from agents_kit.knowledge._catalog import Catalog
 
     async with await connect(place) as store:
         await store.backup(destination)

@@ -16,11 +16,11 @@ from _kit_core.errors import KitError, NotFoundError
 from agents_kit import AgentStorage
 from agents_kit._reports.wording import count
 from agents_kit._store import keys
+from agents_kit._store.catalog import Catalog, Head
 from agents_kit._store.documents import scan_all
 from agents_kit.cli._exits import for_the_shell
 from agents_kit.cli._opening import connect, database_of
 from agents_kit.cli._place import Place
-from agents_kit.knowledge._catalog import Catalog, Head
 from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.tools.coding._sandbox import try_out
 from providers_kit import Provider, TransportConfig

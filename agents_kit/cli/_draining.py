@@ -6,7 +6,7 @@ import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 
-from agents_kit._handles.agent import Agent
+from agents_kit._api.agent import Agent
 
 logger = logging.getLogger("agents_kit")
 

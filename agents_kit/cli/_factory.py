@@ -9,8 +9,8 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from pathlib import Path
 
 from _kit_core.errors import InvalidConfigError, KitError
-from agents_kit._handles.agent import Agent
-from agents_kit.tools._redaction import redact
+from agents_kit._api.agent import Agent
+from agents_kit._values.redaction import redact
 
 
 def load_factory(target: str) -> Callable[[], object]:

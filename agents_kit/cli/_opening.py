@@ -8,12 +8,12 @@ from pathlib import Path
 import providers_kit
 from _kit_core.errors import InvalidConfigError, NotFoundError
 from agents_kit import Agent, AgentBuilder, AgentConfig, AgentInfo, AgentStorage
-from agents_kit._agent_storage import DEFAULT_NAME
-from agents_kit._open import embedder_of, store_config_of
+from agents_kit._api.open import embedder_of, store_config_of
+from agents_kit._calling.declare import ToolSource
+from agents_kit._store.agents import DEFAULT_NAME
+from agents_kit._store.catalog import Catalog
 from agents_kit.cli._choosing import choose, matching
 from agents_kit.cli._place import Place
-from agents_kit.knowledge._catalog import Catalog
-from agents_kit.tools._catalog import ToolSource
 from providers_kit import Embedder, ProviderBackend
 from storage_kit import Database, LanceDatabaseConfig, LanceStateStoreConfig, StateStore
 from storage_kit.state._folder import LANCE_TABLE

@@ -8,9 +8,7 @@ from agents_kit._values.conversations import AuditEntry, Notification
 from agents_kit._values.decisions import Interaction
 from agents_kit.journal import _records as records
 from agents_kit.journal._records import Placed, Record
-from agents_kit.journal._run_state import RunState
-from agents_kit.journal._state import ConversationState
-from agents_kit.journal._views import json_output, response_of
+from agents_kit.journal._state import ConversationState, RunState, json_output, response_of
 
 _Fields = dict[str, Any]
 

@@ -8,15 +8,13 @@ from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_
 from pydantic_core import from_json, to_json
 
 from _kit_core.errors import InvalidStateError
-from _kit_core.json_values import check_json, is_stored, read_stored, unstorable
-from _kit_core.values import Value, describe_faults
-from agents_kit._values.conversations import CompactionResult, Place
+from _kit_core.values import Value, check_json, describe_faults, is_stored, read_stored, unstorable
+from agents_kit._values.conversations import CompactionResult, NoticeKind, Place
 from agents_kit._values.decisions import Decision, Interaction
+from agents_kit._values.knowledge import KnowledgeHit
 from agents_kit._values.prompts import QueuedMessage, RunSettings
 from agents_kit._values.runs import Ending, Failure, Pause
 from agents_kit._values.workspaces import Defaults
-from agents_kit.knowledge._values import KnowledgeHit
-from agents_kit.tools._context import NoticeKind
 from providers_kit import AssistantMessage, ToolCall, ToolMessage, Usage, UserMessage
 
 

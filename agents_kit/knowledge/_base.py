@@ -12,19 +12,26 @@ from pydantic import Field
 from _kit_core.errors import InvalidConfigError
 from _kit_core.pool import ThreadPool
 from _kit_core.values import Value
-from agents_kit._ids import new_id
-from agents_kit.knowledge._catalog import Catalog, Head, IndexInfo, decode
+from agents_kit._store.catalog import Catalog, Head, IndexInfo, decode
+from agents_kit._values.ids import new_id
+from agents_kit._values.knowledge import (
+    IngestReport,
+    KnowledgeHit,
+    KnowledgeScope,
+    KnowledgeSourceInfo,
+    Label,
+    Metadata,
+    render_passage,
+    render_passages,
+)
 from agents_kit.knowledge._draft import open_draft
 from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._erasing import Eraser
 from agents_kit.knowledge._indexes import IndexKeeper, check_embedder
-from agents_kit.knowledge._ingest_values import IngestReport, KnowledgeSourceInfo, Label, Metadata
-from agents_kit.knowledge._passages import render_passage, render_passages
 from agents_kit.knowledge._places import Places
 from agents_kit.knowledge._progress import Progress, reporter
 from agents_kit.knowledge._search import Search, SearchRequest
 from agents_kit.knowledge._turns import Turns
-from agents_kit.knowledge._values import KnowledgeHit, KnowledgeScope
 from providers_kit import Embedder, estimate_tokens
 from storage_kit import DatabaseBackend, StateStoreBackend
 

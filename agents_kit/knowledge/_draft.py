@@ -6,7 +6,7 @@ from typing import Any
 
 from _kit_core.errors import ConflictError, KitError, NotFoundError
 from _kit_core.tasks import finish
-from agents_kit.knowledge._catalog import (
+from agents_kit._store.catalog import (
     FORMAT_KEY,
     FORMAT_VERSION,
     Catalog,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from _kit_core.errors import IntegrationError, KitError, ProtocolError
-from _kit_core.text import first_line
+from _kit_core.values import first_line
 from providers_kit import Embedder, estimate_tokens
 
 _DEFAULT_MAX_TOKENS = 256

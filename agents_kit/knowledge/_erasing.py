@@ -6,14 +6,8 @@ from contextlib import suppress
 
 from _kit_core.errors import KitError, NotFoundError
 from _kit_core.tasks import finish
-from agents_kit._ids import new_id
-from agents_kit.knowledge._catalog import (
-    DATABASE_TURN_KEY,
-    Catalog,
-    data_prefix,
-    erasing_prefix,
-    heads_prefix,
-)
+from agents_kit._store.catalog import DATABASE_TURN_KEY, Catalog, data_prefix, erasing_prefix, heads_prefix
+from agents_kit._values.ids import new_id
 from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.knowledge._turns import Turns
 from storage_kit import Batch, Database, DatabaseBackend, Entry

@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidStateError, KitError, NotFoundError
 from _kit_core.tasks import finish
-from agents_kit._ids import new_id
-from agents_kit.knowledge._catalog import (
+from agents_kit._store.catalog import (
     DATABASE_TURN_KEY,
     INDEXES_KEY,
     Catalog,
@@ -17,6 +16,7 @@ from agents_kit.knowledge._catalog import (
     encode,
     place_key,
 )
+from agents_kit._values.ids import new_id
 from agents_kit.knowledge._erasing import erase_partitions
 from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.knowledge._turns import Turns

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError
 from _kit_core.pool import ThreadPool
 from _kit_core.tasks import cancel_and_wait
-from agents_kit.knowledge._catalog import Catalog, IndexInfo, SourceRecord, decode
+from agents_kit._store.catalog import Catalog, IndexInfo, SourceRecord, decode
+from agents_kit._values.knowledge import IngestProgress, IngestReport
 from agents_kit.knowledge._draft import Draft
 from agents_kit.knowledge._embedding import Embedding
-from agents_kit.knowledge._ingest_values import IngestProgress, IngestReport
 from agents_kit.knowledge._prepare import Prepared, prepare
 from agents_kit.knowledge._sources import Input
 from agents_kit.knowledge._stage import Stager

@@ -5,11 +5,10 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import InvalidInputError
+from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
 from agents_kit.knowledge._base import IngestRequest, KnowledgeBase
-from agents_kit.knowledge._ingest_values import IngestReport, KnowledgeSourceInfo
 from agents_kit.knowledge._progress import Progress
 from agents_kit.knowledge._search import SearchMode, SearchRequest
-from agents_kit.knowledge._values import KnowledgeHit, KnowledgeScope
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._sources import Source

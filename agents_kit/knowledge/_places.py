@@ -6,7 +6,7 @@ from pathlib import Path
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, NotFoundError
 from _kit_core.values import Value
-from agents_kit.knowledge._catalog import decode, encode, place_key
+from agents_kit._store.catalog import decode, encode, place_key
 from storage_kit import (
     Batch,
     Database,

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from agents_kit.knowledge._ingest_values import IngestProgress
+from agents_kit._values.knowledge import IngestProgress
 
 Progress = bool | Callable[[IngestProgress], None] | None
 _QUIET_SECONDS = 2.0

@@ -8,16 +8,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from _kit_core.errors import InvalidConfigError, InvalidStateError
-from _kit_core.text import well_formed
-from _kit_core.values import Value
-from agents_kit.knowledge._catalog import Catalog, Head, IndexInfo
+from _kit_core.values import Value, well_formed
+from agents_kit._store.catalog import Catalog, Head, IndexInfo
+from agents_kit._values.knowledge import KnowledgeHit, Metadata
 from agents_kit.knowledge._embedding import Embedding, shortened
 from agents_kit.knowledge._fusion import rank
 from agents_kit.knowledge._indexes import IndexKeeper, check_embedder, index_must_exist
-from agents_kit.knowledge._ingest_values import Metadata
 from agents_kit.knowledge._tags import tags_of
 from agents_kit.knowledge._trust import trust_in_words
-from agents_kit.knowledge._values import KnowledgeHit
 from providers_kit import estimate_tokens
 from storage_kit import PassageMatch, PassageQuery
 

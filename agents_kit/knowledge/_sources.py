@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from _kit_core.errors import InvalidInputError, NotFoundError
-from agents_kit.knowledge._ingest_values import KnowledgeSource
+from agents_kit._values.knowledge import KnowledgeSource
 from agents_kit.knowledge.reading import READER_VERSION, Document, read_document, walk_folder
 from agents_kit.knowledge.reading._limits import check_file_size
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from _kit_core.errors import ClosedError, KitError
 from _kit_core.tasks import finish
-from agents_kit._ids import digest
-from agents_kit.knowledge._catalog import SourceRecord
+from agents_kit._store.catalog import SourceRecord
+from agents_kit._values.ids import digest
 from agents_kit.knowledge._draft import Draft
 from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._prepare import Prepared

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from agents_kit._ids import digest
+from agents_kit._values.ids import digest
 
 
 def tags_of(metadata: Mapping[str, Any]) -> list[list[str]]:

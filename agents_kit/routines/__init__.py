@@ -1,6 +1,32 @@
 """Unattended work: routines and their triggers, repair, and the registry of workers."""
 
-import lazy_loader
+from agents_kit._store.workers import WorkerInfo
+from agents_kit._values.routines import (
+    Cron,
+    Event,
+    Heartbeat,
+    Interval,
+    Prompt,
+    RoutineAction,
+    RoutineInfo,
+    RoutineRun,
+    SendMessage,
+    Trigger,
+)
+from agents_kit._values.runs import Problem, RepairResult
 
-# The public names are listed once, in the stub beside this file, and imported on first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "Cron",
+    "Event",
+    "Heartbeat",
+    "Interval",
+    "Problem",
+    "Prompt",
+    "RepairResult",
+    "RoutineAction",
+    "RoutineInfo",
+    "RoutineRun",
+    "SendMessage",
+    "Trigger",
+    "WorkerInfo",
+]

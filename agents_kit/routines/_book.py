@@ -6,13 +6,12 @@ from contextlib import suppress
 from _kit_core.errors import AbortedError, ConflictError, NotFoundError
 from _kit_core.values import Value
 from agents_kit._core import Core
-from agents_kit._ids import digest
 from agents_kit._runs.run import find_run
 from agents_kit._store import keys
 from agents_kit._store.documents import Stored, encode, load, load_all, load_workspace, scan_all
 from agents_kit._store.journal import Journal, commit
-from agents_kit.routines._triggers import Event, next_due
-from agents_kit.routines._values import RoutineInfo, RoutineRun
+from agents_kit._values.ids import digest
+from agents_kit._values.routines import Event, RoutineInfo, RoutineRun, next_due
 from storage_kit import ABSENT, Batch
 
 KEPT_RUNS = 1000
@@ -128,7 +127,7 @@ class RoutineBook:
         return {timer.key(self.core.id): encode(timer)}
 
     async def conversation(self, name: str) -> Journal:
-        from agents_kit._handles.workspace import Workspace
+        from agents_kit._api.workspace import Workspace
 
         return (await Workspace(self.core, self.workspace_id).conversation(name))._journal
 

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from _kit_core.errors import ConflictError, LimitError, UnsupportedError
-from _kit_core.text import well_formed
-from agents_kit._ids import digest, new_id
+from _kit_core.values import well_formed
 from agents_kit._runs.admission import screened
 from agents_kit._store.documents import Stored, encode, load
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import Place
+from agents_kit._values.ids import digest, new_id
 from agents_kit._values.prompts import PromptRequest, QueuedMessage
+from agents_kit._values.routines import Cause, Heartbeat, RoutineInfo, RoutineRun, SendMessage, next_due
 from agents_kit.journal._records import Branched, Notified, Queued, Record
 from agents_kit.routines._book import KEPT_RUNS, RoutineBook, Timer
 from agents_kit.routines._heartbeat import FIRST_LOOK, check_prompt, checking_conversation
-from agents_kit.routines._triggers import next_due
-from agents_kit.routines._values import Cause, Heartbeat, RoutineInfo, RoutineRun, SendMessage
 from storage_kit import Batch
 
 LATE = 60

@@ -5,14 +5,14 @@ import re
 from typing import get_args
 
 from _kit_core.errors import LimitError, NotFoundError
+from agents_kit._files.confined import read_confined
 from agents_kit._store.documents import encode, load, load_workspace
 from agents_kit._store.journal import commit
+from agents_kit._values.routines import MAX_TEXT_CHARACTERS, Heartbeat, RoutineInfo, RoutineRun
 from agents_kit._values.runs import Pause
 from agents_kit._values.workspaces import MAX_NAME_LENGTH
 from agents_kit.journal._records import Notified, Record
 from agents_kit.routines._book import RoutineBook, Timer
-from agents_kit.routines._values import MAX_TEXT_CHARACTERS, Heartbeat, RoutineInfo, RoutineRun
-from agents_kit.tools._files import read_confined
 from storage_kit import Batch
 
 FIRST_LOOK = 0.25

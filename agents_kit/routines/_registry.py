@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import cast
 
 from _kit_core.errors import InvalidInputError
-from agents_kit._agent_storage import AgentStorage
 from agents_kit._core import Core
-from agents_kit._ids import new_id
 from agents_kit._store import keys
+from agents_kit._store.agents import AgentStorage
 from agents_kit._store.documents import encode
 from agents_kit._store.workers import Beat, read_workers
 from agents_kit._store.workers import WorkerInfo as WorkerInfo
+from agents_kit._values.ids import new_id
 from storage_kit import Batch
 
 _BEATS_PER_LEASE = 3

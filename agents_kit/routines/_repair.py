@@ -6,14 +6,13 @@ from typing import Literal
 from _kit_core.errors import IntegrationError, LimitError, NotFoundError
 from agents_kit._core import Core
 from agents_kit._runs.admission import Admission, end_run
-from agents_kit._runs.children import setbacks_of
 from agents_kit._store import keys
+from agents_kit._store.children import setbacks_of
 from agents_kit._store.documents import scan_all
 from agents_kit._store.journal import Journal
-from agents_kit._values.runs import Failure
+from agents_kit._values.runs import Failure, Problem, RepairResult
 from agents_kit.journal._records import Notified, Queued, Record, RunPaused, Withdrawn, decode_record
-from agents_kit.journal._run_state import RunState
-from agents_kit.routines._repair_values import Problem, RepairResult
+from agents_kit.journal._state import RunState
 from storage_kit import Batch
 
 _LONGEST_RETRY_DELAY = 3600

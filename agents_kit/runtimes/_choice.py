@@ -4,8 +4,8 @@ from typing import Any
 
 import providers_kit
 from _kit_core.errors import InvalidConfigError, UnsupportedError
+from agents_kit._runs.runtime import Runtime
 from agents_kit.config import AgentConfig, CodexConfig, CustomAgentConfig, OpenCodeConfig, RuntimeConfig
-from agents_kit.runtimes._protocol import Runtime
 from agents_kit.runtimes.custom._runtime import CustomRuntime
 from providers_kit import ProviderBackend
 

@@ -12,12 +12,12 @@ from starlette.exceptions import HTTPException
 
 from _kit_core.errors import InvalidConfigError, KitError, LimitError
 from _kit_core.tasks import finish
-from agents_kit._handles.agent import Agent
-from agents_kit._handles.conversation import Conversation
-from agents_kit._handles.workspace import Workspace
-from agents_kit._lifecycle import AgentState
-from agents_kit._token import service_token
+from agents_kit._api.agent import Agent
+from agents_kit._api.conversation import Conversation
+from agents_kit._api.workspace import Workspace
+from agents_kit._runs.lifecycle import AgentState
 from agents_kit._values.decisions import Interaction
+from agents_kit._values.token import service_token
 from agents_kit._values.workspaces import NewWorkspace
 from agents_kit.routines import RoutineRun, WorkerInfo
 from agents_kit.service import _inbox, _stream

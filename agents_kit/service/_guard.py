@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from _kit_core.errors import BusyError, DeadlineError, InvalidInputError, LimitError
-from _kit_core.json_values import TooManyValuesError, check_json
+from _kit_core.values import TooManyValuesError, check_json
 from agents_kit._core import Core
 from agents_kit.service._errors import RefusalError, error_response
 from agents_kit.service._values import ServiceLimits

@@ -8,16 +8,16 @@ from contextlib import suppress
 
 from _kit_core.errors import BusyError, ClosedError, ConflictError, KitError
 from _kit_core.values import Value
-from agents_kit._handles.conversation import Conversation
-from agents_kit._handles.workspace import Workspace
-from agents_kit._ids import digest
+from agents_kit._api.conversation import Conversation
+from agents_kit._api.workspace import Workspace
 from agents_kit._runs.admission import Admission, abandon_run, is_known, run_id_of
 from agents_kit._runs.run import find_run
 from agents_kit._store import keys
 from agents_kit._store.journal import commit
+from agents_kit._values.ids import digest
 from agents_kit._values.prompts import PromptRequest
 from agents_kit.journal._records import Record
-from agents_kit.journal._views import response_of
+from agents_kit.journal._state import response_of
 from agents_kit.service._values import IncomingMessage, RunReport
 from storage_kit import ABSENT, Batch
 

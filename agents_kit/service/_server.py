@@ -10,7 +10,7 @@ import uvicorn
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.tasks import cancel_and_wait, finish
-from agents_kit._handles.agent import Agent
+from agents_kit._api.agent import Agent
 from agents_kit.service._app import create_app
 from agents_kit.service._connection import protocol_with
 from agents_kit.service._values import ServiceLimits

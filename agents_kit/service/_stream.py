@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sse_starlette import ServerSentEvent
 
 from _kit_core.errors import InvalidInputError, KitError
-from agents_kit._handles.conversation import Conversation
+from agents_kit._api.conversation import Conversation
 from agents_kit._store import keys
 from agents_kit.events import Lagged
 

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 from _kit_core.conformance import raises
 from _kit_core.errors import AbortedError, IntegrationError
-from agents_kit._handles.conversation import Conversation
-from agents_kit._open import Opening
+from agents_kit._api.conversation import Conversation
+from agents_kit._api.open import Opening
 from agents_kit._values.decisions import Allow, Deny
+from agents_kit._values.knowledge import KnowledgeSource
 from agents_kit.events import RunEnd, TextDelta
-from agents_kit.knowledge._ingest_values import KnowledgeSource
 from providers_kit import AssistantMessage, ToolMessage
 
 _PATIENCE = 60

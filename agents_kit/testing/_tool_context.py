@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from _kit_core.bounded import CANCEL_GRACE
+from _kit_core.tasks import CANCEL_GRACE
 from _kit_core.threads import Threads
-from agents_kit._schemas import schema_of
+from agents_kit._calling.context import DetachedHost, ToolContext, answer_of
+from agents_kit._values.conversations import NoticeKind
 from agents_kit._values.decisions import Deny, Dismiss, Submit
+from agents_kit._values.schemas import schema_of
 from agents_kit._values.workspaces import Defaults, WorkspaceContext, WorkspaceInfo
-from agents_kit.tools._context import NoticeKind, ToolContext
-from agents_kit.tools._detached import DetachedHost
-from agents_kit.tools._questions import answer_of
 
 
 class Notice(NamedTuple):

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from _kit_core.errors import KitError
 from _kit_core.tasks import cancel_and_wait
-from agents_kit._schemas import schema_of
-from agents_kit.tools._tool import Tool, ToolsetBackend
+from agents_kit._calling.tool import Tool, ToolsetBackend
+from agents_kit._values.schemas import schema_of
 from providers_kit import ToolCall, ToolMessage
 from providers_kit.testing import ScriptedModel
 

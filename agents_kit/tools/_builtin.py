@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable
 
 from _kit_core.errors import InvalidConfigError
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._reach import Reach
+from agents_kit._calling.context import ToolContext
+from agents_kit._files.reach import Reach
 
 MAX_LINES = 2000
 MAX_CHARACTERS = 30_000

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from _kit_core.errors import InvalidConfigError
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.declare import flatten, tool
+from agents_kit._calling.tool import Tool, list_tools
 from agents_kit._runs.delegation import delegate, depth_of
 from agents_kit._runs.host import CallHost
+from agents_kit._values.tool_results import ToolError, ToolResult
 from agents_kit._values.workspaces import Defaults
-from agents_kit.tools._catalog import flatten, list_tools
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._declare import tool
-from agents_kit.tools._tool import Tool, ToolError, ToolResult
 
 
 def delegate_tool(

@@ -4,11 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agents_kit.knowledge._passages import render_passages
-from agents_kit.knowledge._values import KnowledgePolicy
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._declare import tool
-from agents_kit.tools._tool import Tool
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.declare import tool
+from agents_kit._calling.tool import Tool
+from agents_kit._values.knowledge import KnowledgePolicy, render_passages
 
 
 def knowledge_tool(policy: KnowledgePolicy = KnowledgePolicy.DEFAULT) -> Tool:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agents_kit.knowledge._ingest_values import KnowledgeSource
-from agents_kit.knowledge._passages import render_passages
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._declare import tool
-from agents_kit.tools._tool import Tool, ToolError
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.declare import tool
+from agents_kit._calling.tool import Tool
+from agents_kit._values.knowledge import KnowledgeSource, render_passages
+from agents_kit._values.tool_results import ToolError
 
 _COLLECTION = "notes"
 _Name = Annotated[str, Field(min_length=1, max_length=200)]

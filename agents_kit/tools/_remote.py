@@ -8,19 +8,18 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import AbortedError, InvalidConfigError
-from _kit_core.text import well_formed
-from _kit_core.values import Value
+from _kit_core.values import Value, well_formed
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.declare import tool
+from agents_kit._calling.tool import Tool
 from agents_kit._runs.host import CallHost
 from agents_kit._store import keys
 from agents_kit._telemetry import trace_headers
-from agents_kit._token import service_token
+from agents_kit._values.redaction import redact
 from agents_kit._values.runs import Failure
+from agents_kit._values.token import service_token
+from agents_kit._values.tool_results import ToolError, ToolResult, error_result, result_of, unknown_outcome
 from agents_kit.routines._registry import list_workers
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._declare import tool
-from agents_kit.tools._invoke import unknown_outcome
-from agents_kit.tools._redaction import redact
-from agents_kit.tools._tool import Tool, ToolError, ToolResult, error_result, result_of
 from providers_kit import Text
 from storage_kit import Batch
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from _kit_core.errors import KitError
 from _kit_core.values import Value
-from agents_kit._front_matter import existing_folder, read_front_matter, read_text
-from agents_kit.tools._declare import tool
-from agents_kit.tools._tool import Tool, ToolError, ToolsetBackend
+from agents_kit._calling.declare import tool
+from agents_kit._calling.tool import Tool, ToolsetBackend
+from agents_kit._files.front_matter import existing_folder, read_front_matter, read_text
+from agents_kit._values.tool_results import ToolError
 
 _Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _NAME = re.compile(r"(?=.{1,64}$)[^\W_]+(-[^\W_]+)*")

@@ -11,7 +11,7 @@ from typing import Literal
 
 from _kit_core.errors import IntegrationError, InvalidConfigError
 from _kit_core.pool import ThreadPool
-from _kit_core.text import first_line, well_formed
+from _kit_core.values import first_line, well_formed
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -14,7 +14,7 @@ import httpx
 
 from _kit_core.errors import IntegrationError, NotFoundError
 from _kit_core.tasks import finish
-from _kit_core.text import first_line
+from _kit_core.values import first_line
 from providers_kit.local._child import Child
 from providers_kit.local._progress import Progress, ticking
 from providers_kit.local._sources import DownloadError, exclusive

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, LimitError, ProtocolError
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
 from providers_kit._config import AnthropicConfig, OllamaConfig, ServerConfig
 from providers_kit._json import dumps, loads
 from providers_kit._request import RequestOptions, ResponseInfo

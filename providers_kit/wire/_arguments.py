@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
 from providers_kit._json import loads
 
 _MAX_DEPTH = 64

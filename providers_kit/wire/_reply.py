@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from _kit_core.errors import ProtocolError
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
 from providers_kit._events import TextDelta, ThinkingDelta
 from providers_kit._messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, ToolMessage, Usage
 from providers_kit._request import ModelRequest

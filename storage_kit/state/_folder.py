@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, KitError, NotFoundError
-from _kit_core.text import first_line
+from _kit_core.values import first_line
 from storage_kit.state._forks import close_lock, open_for_locking
 
 SQLITE_FILE: Final = "state.sqlite3"

@@ -17,7 +17,7 @@ from typing import Any
 import lancedb
 
 from _kit_core.errors import InvalidConfigError, KitError
-from _kit_core.text import first_line
+from _kit_core.values import first_line
 from storage_kit.state._folder import LANCE_TABLE, claim_folder, disk_fault, locked, sync
 from storage_kit.state._holds import FileHolds, MemoryHolds
 from storage_kit.state._lance_log import FORMAT_KEY, SCHEMA, View, decode, encode

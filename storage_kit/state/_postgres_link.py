@@ -18,7 +18,7 @@ from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, KitError
-from _kit_core.text import first_line
+from _kit_core.values import first_line
 from storage_kit.state._folder import LOCK_WAIT, busy, disk_fault
 from storage_kit.state._rows import damaged
 

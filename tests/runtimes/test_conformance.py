@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from agents_kit._files.process import supervised
 from agents_kit.testing import RuntimeConformance
-from agents_kit.tools._process import supervised
 from tests.runtimes.rig import private_env
 
 LIVE = [pytest.param(name, marks=pytest.mark.live) for name in ("codex", "opencode")]

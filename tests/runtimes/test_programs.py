@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from agents_kit import Allow, Deny, IntegrationError, InvalidConfigError, tool
+from agents_kit._files.process import running
 from agents_kit.tools import Rule
-from agents_kit.tools._process import running
 from tests.runtimes.rig import CODEX_TOML, KEY, chat_in
 from tests.support.waiting import until
 

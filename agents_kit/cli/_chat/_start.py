@@ -6,6 +6,7 @@ from pathlib import Path
 
 from _kit_core.errors import InvalidInputError
 from agents_kit import Agent, Conversation, Workspace, load_skills, load_templates
+from agents_kit._calling.declare import ToolSource
 from agents_kit._values.workspaces import SandboxMode
 from agents_kit.cli._chat._keyboard import open_keyboard
 from agents_kit.cli._chat._parsing import COMMANDS, Prompts
@@ -18,7 +19,6 @@ from agents_kit.cli._output import line, notice
 from agents_kit.cli._place import Place
 from agents_kit.config import AgentConfig, CustomAgentConfig, CustomToolApproval
 from agents_kit.tools import coding_tools, skill_tools
-from agents_kit.tools._catalog import ToolSource
 from providers_kit import Provider
 
 _INSTRUCTIONS = (

@@ -8,7 +8,8 @@ from functools import partial
 from _kit_core.errors import BusyError, ConflictError, InvalidInputError, NotFoundError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit import Allow, Conversation, Decision, Deny, Interaction, PromptResponse, Workspace
-from agents_kit._observing import Subscription
+from agents_kit._store.observing import Subscription
+from agents_kit._values.tool_selection import ToolSelection
 from agents_kit.cli._calls import answer_to, details_of
 from agents_kit.cli._chat._keyboard import Keyboard
 from agents_kit.cli._chat._parsing import LeaveError, Prompts, parse, show_help
@@ -16,7 +17,6 @@ from agents_kit.cli._exits import report
 from agents_kit.cli._options import LOCAL_BUDGET
 from agents_kit.cli._output import notice
 from agents_kit.cli._reply import ReplyView
-from agents_kit.config import ToolSelection
 from providers_kit import ProviderBackend
 
 _Work = Callable[[], Awaitable[PromptResponse | None]]

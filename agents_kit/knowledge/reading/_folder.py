@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from _kit_core.errors import LimitError
-from agents_kit._ignore import walk_files
+from agents_kit._files.walk import walk_files
 from agents_kit.knowledge.reading._limits import check_file_size
 
 _OFFICE_LOCK_PREFIX = "~$"

@@ -8,9 +8,9 @@ from itertools import groupby
 
 from _kit_core.errors import InvalidInputError, KitError, UnsupportedError
 from _kit_core.extras import needs_extra
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
+from agents_kit._files.decoding import decode_text
 from agents_kit.knowledge.reading._csv import read_csv
-from agents_kit.knowledge.reading._decoding import decode_text
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._faults import damaged
 from agents_kit.knowledge.reading._formats import (

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agents_kit.tools._tool import ToolResult, result_of
+from agents_kit._values.tool_results import ToolResult, result_of
 from providers_kit import ToolCall, Usage
 
 Item = dict[str, Any]

@@ -6,16 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from _kit_core.errors import ContextOverflowError, KitError
-from agents_kit._hooks import RunContext
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.hooks import RunContext
 from agents_kit._values.runs import Failure
 from agents_kit.events import CompactionEnd, CompactionStart
-from agents_kit.journal._context import clip, cut_point, fit
 from agents_kit.journal._records import Compacted
 from agents_kit.journal._state import ConversationState, Entry, kept_entries, preface_of
-from agents_kit.runtimes.custom._reply import ask_model, usable
-from agents_kit.runtimes.custom._window import Window, Windows
+from agents_kit.journal._steps import clip, cut_point, fit
+from agents_kit.runtimes.custom._request import Window, Windows, ask_model, usable
 from providers_kit import (
     AssistantMessage,
     Message,

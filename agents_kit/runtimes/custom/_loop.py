@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from _kit_core.errors import LimitError, ProtocolError
+from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import ToolCalls
 from agents_kit._runs.execution import Execution
-from agents_kit._schemas import MismatchError
 from agents_kit._values.prompts import QueuedMessage
+from agents_kit._values.schemas import MismatchError
 from agents_kit.config import CustomAgentConfig
 from agents_kit.journal._records import Record, Replied, RunEnded, RunPaused, Said
+from agents_kit.journal._state import structured_output
 from agents_kit.journal._steps import CallModel, Deliver, Finish, RunTools, Step, Wait, next_step
-from agents_kit.journal._views import structured_output
-from agents_kit.tools._tool import Tool
 from providers_kit import AssistantMessage, Text, UserMessage
 
 

@@ -11,13 +11,20 @@ from agents_kit._runs.execution import Execution
 from agents_kit._runs.passages import add_passages
 from agents_kit._values.decisions import Allow
 from agents_kit.config import CustomAgentConfig
-from agents_kit.journal._context import READ_OUTPUT, Context, context_of, paired
 from agents_kit.journal._records import Asked, Compacted, Notified, Record, Ruled, Spent
+from agents_kit.journal._steps import READ_OUTPUT, Context, context_of, paired
 from agents_kit.runtimes.custom._compaction import Compactor, Reason, with_queue
-from agents_kit.runtimes.custom._read_output import read_output_tool
-from agents_kit.runtimes.custom._reply import ask_model, usable
-from agents_kit.runtimes.custom._request import model_verdict, native_schema, request_options, system_prompt
-from agents_kit.runtimes.custom._window import Window, Windows
+from agents_kit.runtimes.custom._request import (
+    Window,
+    Windows,
+    ask_model,
+    model_verdict,
+    native_schema,
+    read_output_tool,
+    request_options,
+    system_prompt,
+    usable,
+)
 from providers_kit import (
     AssistantMessage,
     ModelInfo,

@@ -1,11 +1,40 @@
-"""The parts of a request that a run's setup decides."""
+"""One call of a model: what its request holds, how its window is shared out, and the checks on its reply."""
 
 import json
+import secrets
+from collections.abc import Callable, Container
+from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Any
 
+from _kit_core.errors import ContextOverflowError, LimitError, ProtocolError
+from _kit_core.values import check_json
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.tool import Tool
+from agents_kit._runs.execution import Execution
 from agents_kit._runs.setup import Setup
-from agents_kit.tools._policy import Action, Rule, Verdict, judge
-from providers_kit import RequestOptions
+from agents_kit._store.paths import read_back
+from agents_kit._telemetry import traced
+from agents_kit._values.policy import Action, Rule, Verdict, judge
+from agents_kit._values.tool_results import ToolError, ToolResult, result_of
+from agents_kit.config import CompactionConfig, CustomAgentConfig
+from agents_kit.journal._records import ToolFinished
+from agents_kit.journal._steps import READ_OUTPUT, clip
+from providers_kit import (
+    AssistantMessage,
+    Completed,
+    Image,
+    ModelInfo,
+    ModelRequest,
+    ProviderBackend,
+    RequestOptions,
+    Retrying,
+    StreamEvent,
+    ToolCall,
+    ToolSpec,
+    estimate_tokens,
+)
+from providers_kit._request import MAX_REPLY_CHARACTERS
 
 _FILE_TAGS = frozenset({"read", "write", "shell", "mcp"})
 
@@ -52,3 +81,169 @@ def model_verdict(policy: tuple[Rule, ...], setup: Setup, model: str) -> Verdict
     if not policy:
         return None
     return judge(policy, Action(kind="model", name=model, workspace=setup.workspace, context=setup.context))
+
+
+_ASSUMED_WINDOW = 128_000
+_SMALLEST_GUESS = 2048
+
+
+@dataclass(frozen=True)
+class Window:
+    """Sizes in tokens. Each share is at most a quarter of the window, which suits small local models."""
+
+    size: int
+    config: CompactionConfig
+
+    @property
+    def usable(self) -> int:
+        return self.size - self._share(self.config.reserve_tokens)
+
+    @property
+    def keep(self) -> int:
+        return self._share(self.config.keep_recent_tokens)
+
+    @property
+    def result_limit(self) -> int:
+        return self._share(self.config.max_tool_result_tokens)
+
+    @property
+    def summary_limit(self) -> int:
+        return self._share(self.config.reserve_tokens) * 2 // 3 + 1
+
+    @property
+    def passages(self) -> int:
+        return self._share(3000)
+
+    def _share(self, tokens: int) -> int:
+        return max(1, min(tokens, self.size // 4))
+
+
+class Windows:
+    """The window of each model: as configured or reported, and lower once an overflow has shown it to be."""
+
+    def __init__(self, config: CustomAgentConfig) -> None:
+        self.configured = config.context_window
+        self._config = config
+        self._learned: dict[str, int] = {}
+
+    def of(self, model: ModelInfo) -> Window:
+        size = self.configured or model.context_window or _ASSUMED_WINDOW
+        return Window(min(size, self._learned.get(model.selector, size)), self._config.compaction)
+
+    def learn(self, model: ModelInfo, error: ContextOverflowError, refused: ModelRequest) -> None:
+        parts = (part for message in refused.messages for part in message.content)
+        if error.window is None and any(isinstance(part, Image) for part in parts):
+            return  # The limit may be one of bytes, which says nothing of other conversations.
+        guess = max(_SMALLEST_GUESS, estimate_tokens(refused) * 3 // 4)
+        self._learned[model.selector] = min(self.of(model).size, error.window or guess)
+
+
+Listener = Callable[[StreamEvent], object]
+_MOST_CHARACTERS_PER_TOKEN = 16
+
+
+@traced("chat")
+async def ask_model(
+    provider: ProviderBackend, request: ModelRequest, on_event: Listener, token_budget: int | None = None
+) -> AssistantMessage:
+    """The provider counts tokens only at the end, so a stream that cannot fit the budget is cut by length."""
+    most, limit = MAX_REPLY_CHARACTERS, f"{MAX_REPLY_CHARACTERS:,} characters"
+    if token_budget and (affordable := max(token_budget, 1000) * _MOST_CHARACTERS_PER_TOKEN) < most:
+        most, limit = affordable, f"token_budget={token_budget}"
+    reply, size = None, 0
+    async with aclosing(provider.stream(request)) as stream:
+        async for event in stream:
+            if isinstance(event, Completed):
+                reply = event.message
+                continue
+            size = 0 if isinstance(event, Retrying) else size + (len(event.text) or 1)
+            if size > most:
+                raise LimitError(
+                    f"The reply of {request.model} passed the limit of {limit}, and was cut off. "
+                    "Set max_output_tokens, or ask for less at a time."
+                )
+            on_event(event)
+    if reply is None:
+        raise ProtocolError(
+            f"The stream of {request.model} ended without a reply. Call resume() to try again."
+        )
+    return reply
+
+
+def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[str] = ()) -> AssistantMessage:
+    """A reply that a conversation can go on from: not empty, with no cut-off call and no repeated call id."""
+    if reply.stop_reason not in ("stop", "tool_use") and reply.tool_calls:
+        content = tuple(part for part in reply.content if not isinstance(part, ToolCall))
+        reply = reply.model_copy(update={"content": content})
+    if reply.tool_calls:
+        return _with_unique_ids(reply, used_ids)
+    if reply.stop_reason == "length" and not reply.text.strip():
+        raise LimitError(
+            f"{request.model} reached its output limit before any text, as thinking or a long tool call can. "
+            "Raise max_output_tokens or lower reasoning_effort."
+        )
+    if not reply.text.strip():
+        cause = (
+            "had its reply withheld by a filter"
+            if reply.stop_reason == "content_filter"
+            else "gave an empty reply"
+        )
+        raise ProtocolError(f"{request.model} {cause}. Call resume() to try again, or reword the prompt.")
+    if request.tool_choice == "required":
+        raise ProtocolError(
+            f"{request.model} answered without the required tool call. Call resume() to try again."
+        )
+    return reply
+
+
+def _with_unique_ids(reply: AssistantMessage, used_ids: Container[str]) -> AssistantMessage:
+    seen = {""}
+    content = []
+    for part in reply.content:
+        if isinstance(part, ToolCall):
+            if part.id in seen or part.id in used_ids:
+                part = part.model_copy(update={"id": f"call_{secrets.token_hex(12)}"})
+            seen.add(part.id)
+            part = _storable(part)
+        content.append(part)
+    return reply if tuple(content) == reply.content else reply.model_copy(update={"content": tuple(content)})
+
+
+def _storable(call: ToolCall) -> ToolCall:
+    """Arguments that would not read back the same count as malformed, so the model is asked for others."""
+    try:
+        check_json(call.arguments)
+    except ValueError as error:
+        return call.model_copy(update={"arguments": {}, "malformed": f"(Left out: {error}.)"})
+    return call
+
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"call_id": {"type": "string"}, "offset": {"type": "integer", "minimum": 0}},
+    "required": ["call_id"],
+}
+
+
+def read_output_tool(run: Execution, page_tokens: Callable[[], int]) -> Tool:
+    async def read(arguments: dict[str, Any], context: ToolContext) -> ToolResult:
+        text, offset = await _stored_output(run, arguments["call_id"]), arguments.get("offset", 0)
+        page = clip(text[offset:], page_tokens())
+        if (end := offset + len(page)) < len(text):
+            page += f"\n[Goes on at offset={end} of {len(text)}.]"
+        return result_of(page)
+
+    description = "Read a tool's truncated output from a character offset."
+    return Tool(
+        spec=ToolSpec(name=READ_OUTPUT, description=description, parameters=_PARAMETERS),
+        run=read,
+        idempotent=True,
+        tags=frozenset({"read"}),
+    )
+
+
+async def _stored_output(run: Execution, call_id: str) -> str:
+    async for _, _, record in read_back(run.core.store, run.journal.head):
+        if isinstance(record, ToolFinished) and record.result.call_id == call_id:
+            return record.result.text
+    raise ToolError(f"No call has the id {call_id!r}. Use the id in the truncation marker.")

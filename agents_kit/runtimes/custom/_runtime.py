@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from _kit_core.errors import AbortedError, ConflictError, InvalidConfigError, KitError
 from agents_kit._runs.admission import require_rest
 from agents_kit._runs.execution import Execution
+from agents_kit._runs.runtime import Feature
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
@@ -12,14 +13,12 @@ from agents_kit._values.runs import Failure
 from agents_kit._values.workspaces import Defaults
 from agents_kit.config import CustomAgentConfig
 from agents_kit.events import CompactionEnd
-from agents_kit.journal._context import READ_OUTPUT
 from agents_kit.journal._records import Record
-from agents_kit.runtimes._protocol import Feature
+from agents_kit.journal._steps import READ_OUTPUT
 from agents_kit.runtimes.custom._compaction import Compactor, count_turns, with_queue
 from agents_kit.runtimes.custom._loop import Loop
 from agents_kit.runtimes.custom._model_step import ModelStep
-from agents_kit.runtimes.custom._request import model_verdict, request_options
-from agents_kit.runtimes.custom._window import Windows
+from agents_kit.runtimes.custom._request import Windows, model_verdict, request_options
 from providers_kit import ModelInfo, ProviderBackend
 from storage_kit import Batch
 

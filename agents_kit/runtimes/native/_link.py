@@ -20,7 +20,7 @@ from _kit_core.errors import (
     ProtocolError,
 )
 from _kit_core.tasks import finish
-from agents_kit.tools._process import running
+from agents_kit._files.process import running
 
 _TAIL_BYTES = 4096
 

@@ -9,7 +9,8 @@ from typing import Any, Protocol, cast
 
 from _kit_core.errors import ProtocolError
 from agents_kit import events
-from agents_kit._ids import new_id
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.tool import Tool
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.host import CallHost
 from agents_kit._runs.passages import add_passages
@@ -17,14 +18,13 @@ from agents_kit._runs.setup import Setup
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load
 from agents_kit._values.decisions import Interaction
+from agents_kit._values.ids import new_id
+from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
 from agents_kit.journal._records import Notified, Record, Replied, Spent, ToolFinished, ToolStarted
 from agents_kit.runtimes.native._handover import Binding, turn_input, unseen
 from agents_kit.runtimes.native._link import understanding
 from agents_kit.runtimes.native._session import Session
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._invoke import result_message, unknown_outcome
-from agents_kit.tools._tool import Tool, ToolResult, error_result
 from providers_kit import (
     AssistantMessage,
     Retrying,

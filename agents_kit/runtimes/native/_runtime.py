@@ -12,9 +12,12 @@ from typing import TYPE_CHECKING, ClassVar, Generic, NoReturn, TypeVar
 from _kit_core.errors import ClosedError, InvalidConfigError, KitError, UnsupportedError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._runs.execution import Execution
+from agents_kit._runs.runtime import Feature
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.redaction import redact
+from agents_kit._values.tool_selection import ToolSelection
 from agents_kit._values.workspaces import Defaults
 from agents_kit.config import (
     AgentConfig,
@@ -24,14 +27,11 @@ from agents_kit.config import (
     CustomToolApproval,
     OpenCodeConfig,
 )
-from agents_kit.runtimes._protocol import Feature
 from agents_kit.runtimes.custom._loop import Loop
 from agents_kit.runtimes.native._link import Link, understanding
 from agents_kit.runtimes.native._relay import Relay
 from agents_kit.runtimes.native._session import Session
 from agents_kit.runtimes.native._turn import Turn
-from agents_kit.tools._redaction import redact
-from agents_kit.tools._selection import ToolSelection
 from providers_kit import ModelInfo
 from providers_kit._config import ServerConfig
 from providers_kit._vendors import VENDORS, config_from_env, keys_in, split_selector

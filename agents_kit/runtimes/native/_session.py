@@ -7,10 +7,9 @@ from agents_kit._runs.decisions import is_remembered
 from agents_kit._runs.gate import denied
 from agents_kit._runs.host import CallHost
 from agents_kit._values.decisions import Allow, Deny, Interaction
+from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
 from agents_kit.runtimes.native._handover import Binding
 from agents_kit.runtimes.native._turn import Call, Turn
-from agents_kit.tools._invoke import result_message, unknown_outcome
-from agents_kit.tools._tool import ToolResult, error_result
 
 
 @dataclass

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from _kit_core.errors import DeadlineError, IntegrationError, KitError
-from agents_kit._ids import new_id
+from agents_kit._values.ids import new_id
+from agents_kit._values.tool_results import ToolResult, error_result, result_of
 from agents_kit.runtimes.native._link import Link, understanding
-from agents_kit.tools._tool import ToolResult, error_result, result_of
 from providers_kit import Content, Retrying, TextDelta, ThinkingDelta, ToolCall, ToolMessage, Usage
 
 _STOP_SECONDS = 10

@@ -8,9 +8,9 @@ from typing import Any
 
 from _kit_core.errors import ContextOverflowError, KitError, NotFoundError
 from _kit_core.tasks import cancel_and_wait
+from agents_kit._values.tool_results import error_result, result_of
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
 from agents_kit.runtimes.opencode._link import OpenCodeLink
-from agents_kit.tools._tool import error_result, result_of
 from providers_kit import Content, Text, ThinkingDelta, ToolCall, ToolMessage, Usage
 from providers_kit._messages import data_url
 

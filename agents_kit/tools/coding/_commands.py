@@ -12,9 +12,9 @@ from pathlib import Path
 
 from _kit_core.errors import ClosedError, KitError
 from _kit_core.tasks import cancel_and_wait, finish
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._process import running
-from agents_kit.tools._tool import ToolError
+from agents_kit._calling.context import ToolContext
+from agents_kit._files.process import running
+from agents_kit._values.tool_results import ToolError
 from agents_kit.tools.coding._output import Output, Snapshot
 
 MAX_BACKGROUND = 16

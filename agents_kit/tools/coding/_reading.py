@@ -8,11 +8,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from agents_kit._calling.context import ToolContext
+from agents_kit._files.confined import explained, open_folder, read_bytes
+from agents_kit._files.reach import Reach
+from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import MAX_CHARACTERS, MAX_LINES, fitting, reach_of, with_notes
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._files import explained, open_folder, read_bytes
-from agents_kit.tools._reach import Reach
-from agents_kit.tools._tool import ToolError
 from agents_kit.tools.coding._text import decode, redacted_lines, split_lines
 from providers_kit import Image
 

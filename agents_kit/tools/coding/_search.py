@@ -6,11 +6,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from agents_kit._calling.context import ToolContext
+from agents_kit._files.confined import MAX_FILE_BYTES
+from agents_kit._files.worker import Harvest, run_worker
+from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import MAX_LINES, fitting, reach_of, with_notes
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._files import MAX_FILE_BYTES
-from agents_kit.tools._tool import ToolError
-from agents_kit.tools._worker import Harvest, run_worker
 from agents_kit.tools.coding._reading import Count
 from agents_kit.tools.coding._scan import Line
 

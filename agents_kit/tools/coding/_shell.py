@@ -10,11 +10,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
+from agents_kit._calling.context import ToolContext
+from agents_kit._files.reach import Reach
+from agents_kit._values.tool_results import ToolError, ToolResult, result_of
 from agents_kit.tools._builtin import reach_of, with_notes
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._reach import Reach
-from agents_kit.tools._tool import ToolError, ToolResult, result_of
 from agents_kit.tools.coding._commands import Command, Commands
 from agents_kit.tools.coding._reading import Count
 from agents_kit.tools.coding._sandbox import sandbox_prefix, sandboxed_environment, unconfined_environment

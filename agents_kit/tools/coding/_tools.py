@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from agents_kit._calling.declare import tool
+from agents_kit._calling.tool import Tool
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.tools._builtin import check_seconds
-from agents_kit.tools._declare import tool
-from agents_kit.tools._tool import Tool
 from agents_kit.tools.coding._reading import ls, read
 from agents_kit.tools.coding._search import Search
 from agents_kit.tools.coding._shell import Shell, bash_input, bash_output

@@ -11,13 +11,13 @@ from pydantic import Field
 
 from _kit_core.errors import NotFoundError
 from _kit_core.tasks import finish
-from _kit_core.text import well_formed
+from _kit_core.values import well_formed
+from agents_kit._calling.context import ToolContext
+from agents_kit._files.confined import explained, open_folder, read_bytes, replace_file
+from agents_kit._files.reach import Reach
+from agents_kit._values.redaction import MARKER, overwrites_secret
+from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import reach_of
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._files import explained, open_folder, read_bytes, replace_file
-from agents_kit.tools._reach import Reach
-from agents_kit.tools._redaction import MARKER, overwrites_secret
-from agents_kit.tools._tool import ToolError
 from agents_kit.tools.coding._text import decode, replace_exactly
 
 MAX_CHANGE_BYTES = 8 * 2**20

@@ -9,9 +9,8 @@ from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, UrlElicitationRequiredError
 
 from _kit_core.errors import KitError
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._invoke import unknown_outcome
-from agents_kit.tools._tool import ToolError, ToolResult, error_result
+from agents_kit._calling.context import ToolContext
+from agents_kit._values.tool_results import ToolError, ToolResult, error_result, unknown_outcome
 from agents_kit.tools.mcp import _faults
 from agents_kit.tools.mcp._connection import Connection, list_all
 from agents_kit.tools.mcp._http import Exchange

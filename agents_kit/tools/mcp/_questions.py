@@ -8,13 +8,12 @@ from typing import Any, Literal, NoReturn
 from mcp import types
 from pydantic import ValidationError
 
-from _kit_core.text import well_formed
-from _kit_core.values import Value
-from agents_kit._ids import digest
+from _kit_core.values import Value, well_formed
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.invoke import Unwind
 from agents_kit._values.decisions import Decision, Deny, Submit
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._invoke import Unwind
-from agents_kit.tools._tool import ToolError
+from agents_kit._values.ids import digest
+from agents_kit._values.tool_results import ToolError
 from agents_kit.tools.mcp._server import Server
 
 _MAX_MESSAGE_CHARACTERS = 20_000

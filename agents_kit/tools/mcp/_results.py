@@ -8,7 +8,7 @@ from typing import Any
 from mcp import types
 
 from _kit_core.errors import InvalidInputError
-from agents_kit.tools._tool import ToolResult
+from agents_kit._values.tool_results import ToolResult
 from providers_kit import Content, Image, Text
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

@@ -20,8 +20,8 @@ import duckdb
 from fsspec import AbstractFileSystem
 
 from _kit_core.errors import InvalidInputError, KitError, LimitError
-from agents_kit.tools._files import open_file
-from agents_kit.tools._reach import Reach
+from agents_kit._files.confined import open_file
+from agents_kit._files.reach import Reach
 
 _SCHEME = "workspace://"
 _FILE_FUNCTION = re.compile(r"read_\w+|parquet_\w+|sniff_csv|glob")

@@ -4,11 +4,12 @@ import csv
 import io
 
 from _kit_core.errors import InvalidConfigError
+from agents_kit._calling.context import ToolContext
+from agents_kit._calling.declare import tool
+from agents_kit._calling.tool import Tool
+from agents_kit._files.worker import run_worker
+from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import MAX_LINES, check_seconds, fitting, reach_of, with_notes
-from agents_kit.tools._context import ToolContext
-from agents_kit.tools._declare import tool
-from agents_kit.tools._tool import Tool, ToolError
-from agents_kit.tools._worker import run_worker
 
 MIN_MEMORY_MB = 64
 _CELL_CHARACTERS = 1000

@@ -1,0 +1,1 @@
+"""The handles, the builder, and opening and shutting down an agent."""

@@ -1,0 +1,210 @@
+"""`open_agent`: the short way to call the builder."""
+
+import os
+from collections.abc import Coroutine, Generator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
+
+import providers_kit
+from _kit_core.errors import InvalidConfigError
+from _kit_core.tasks import finish
+from agents_kit._api.agent import Agent
+from agents_kit._api.builder import AgentBuilder
+from agents_kit._api.shutdown import Closer
+from agents_kit._calling.declare import ToolSource, flatten
+from agents_kit._store.agents import DEFAULT_NAME, AgentStorage
+from agents_kit._values.decisions import Approver
+from agents_kit._values.hooks import Hooks
+from agents_kit._values.policy import Rule
+from agents_kit._values.tool_selection import ToolSelection
+from agents_kit.config import (
+    AgentConfig,
+    CompactionConfig,
+    CustomAgentConfig,
+    CustomLoopLimits,
+    CustomToolApproval,
+    RepairConfig,
+    RuntimeConfig,
+)
+from agents_kit.events import Observer
+from agents_kit.runtimes._choice import provider_for, runtime_config
+from agents_kit.tools._skills import skill_tools
+from providers_kit import Embedder, ProviderBackend, RequestOptions, ThinkingLevel
+from storage_kit import (
+    Database,
+    DatabaseBackend,
+    LanceDatabaseConfig,
+    LanceStateStoreConfig,
+    PostgresStateStoreConfig,
+    SqliteStateStoreConfig,
+    StateStore,
+    StateStoreConfig,
+)
+
+Location = str | os.PathLike[str]
+
+
+class Settings(TypedDict, total=False):
+    """The fields of `AgentConfig` and `CustomAgentConfig`, as keywords."""
+
+    instructions: str | None
+    lifecycle_timeout: float
+    prompt_limit: int
+    queue_limit: int
+    prompt_timeout: float | None
+    lease_timeout: float
+    store_timeout: float
+    max_recoveries: int
+    repair: RepairConfig
+    policy: Sequence[Rule]
+    approver: Approver | None
+    hooks: Hooks
+    observers: Sequence[Observer]
+    tool_selection: ToolSelection
+    loop_limits: CustomLoopLimits
+    tool_approval: CustomToolApproval | Literal["per_tool", "interaction", "allow", "deny"]
+    reasoning_effort: ThinkingLevel | None
+    context_window: int | None
+    compaction: CompactionConfig
+    request_options: RequestOptions
+    steering_mode: Literal["one_at_a_time", "all"]
+    follow_up_mode: Literal["one_at_a_time", "all"]
+
+
+class Opening(Coroutine[Any, Any, Agent]):
+    """Await it for the agent, or enter it with `async with` to have the agent shut down afterwards."""
+
+    def __init__(self, opening: Coroutine[Any, Any, Agent]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, Agent]:
+        return self._opening.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._opening.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._opening.throw(*error)
+
+    def close(self) -> None:
+        self._opening.close()
+
+    async def __aenter__(self) -> Agent:
+        self._agent = await self._opening
+        return self._agent
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._agent.__aexit__(kind, error, traceback)
+
+
+def open_agent(
+    location: Location,
+    *,
+    model: str | None = None,
+    name: str = DEFAULT_NAME,
+    tools: ToolSource | None = None,
+    skills: Location | Sequence[Location] = (),
+    provider: ProviderBackend | None = None,
+    embedder: Embedder | str | None = "default",
+    knowledge: Location | LanceDatabaseConfig | DatabaseBackend | None = None,
+    runtime: str | RuntimeConfig = "custom",
+    **settings: Unpack[Settings],
+) -> Opening:
+    """Open the agent with this name, creating it the first time. This contacts no model and runs nothing.
+
+    Args:
+        location: A folder, `":memory:"`, or a `postgresql://` URL.
+        model: `"provider/model"`, or `"local"` to have an Ollama and a model set up.
+        tools: Functions, tools and toolsets.
+        skills: Folders of `SKILL.md` folders, listed in the system prompt and read on demand.
+        provider: Replaces the providers that come from the environment.
+        embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone.
+        knowledge: Where the search index lives: a folder or an `s3://` URL. By default, beside the state.
+        runtime: `"custom"` for the kit's own loop, `"codex"`, `"opencode"`, or the config of one of them.
+    """
+
+    async def opening() -> Agent:
+        # Whatever can be refused is refused before a store is created.
+        config, sources = _config(name, model, runtime, {**settings}), flatten(() if tools is None else tools)
+        if skills:
+            sources.append(skill_tools(skills))
+        store_config = store_config_of(location)
+        parts = provider_for(config, provider), embedder_of(embedder)
+        database = _database(knowledge, store_config)
+        storage = AgentStorage(store := await StateStore.connect(store_config))
+        builder = AgentBuilder(config, storage, partial(storage._get_or_create, name))
+        builder._closers.append(Closer("state store", store.close))
+        try:
+            if parts[0]:
+                builder.with_provider(parts[0])
+            builder.with_embedder(parts[1]).with_toolset(sources)
+            if database:
+                builder.with_knowledge_database(database)
+        except BaseException:
+            await finish(builder._unwind())
+            raise
+        agent = await builder.build()
+        if notebook := agent._core.notebook:
+            given = provider, embedder, knowledge, *sources
+            notebook.close_when_dropped(agent._core, agent._closers, given)
+        return agent
+
+    return Opening(opening())
+
+
+def _config(
+    name: str, model: str | None, runtime: str | RuntimeConfig, settings: dict[str, Any]
+) -> AgentConfig:
+    own = {key: settings.pop(key) for key in list(settings) if key in CustomAgentConfig.model_fields}
+    for key in ("policy", "observers"):
+        if isinstance(single := settings.get(key), Rule) or callable(single):
+            settings[key] = [single]
+    if unknown := sorted(settings.keys() - Settings.__annotations__.keys()):
+        in_options = unknown[0] in RequestOptions.model_fields
+        remedy = (
+            f"Pass request_options=RequestOptions({unknown[0]}=...)." if in_options else "See docs/agents.md."
+        )
+        raise InvalidConfigError(f"open_agent has no argument {unknown[0]!r}. {remedy}")
+    if model is not None:
+        own["model"] = model
+    return AgentConfig(name=name, runtime=runtime_config(runtime, own), **settings)
+
+
+def store_config_of(location: Location) -> StateStoreConfig:
+    if not isinstance(location, str | os.PathLike):
+        raise InvalidConfigError('The location must be a folder, ":memory:" or a postgresql:// URL.')
+    text = os.fspath(location)
+    if text == ":memory:":
+        return LanceStateStoreConfig.memory()
+    if text.startswith(("postgresql://", "postgres://")):
+        return PostgresStateStoreConfig(url=text)
+    return SqliteStateStoreConfig(path=text)
+
+
+def _database(
+    knowledge: Location | LanceDatabaseConfig | DatabaseBackend | None, store: StateStoreConfig
+) -> DatabaseBackend | None:
+    if knowledge is None and isinstance(store, SqliteStateStoreConfig):
+        knowledge = Path(store.path) / "knowledge"
+    if knowledge == ":memory:" or (knowledge is None and isinstance(store, LanceStateStoreConfig)):
+        knowledge = LanceDatabaseConfig.memory()
+    if isinstance(knowledge, str | os.PathLike):
+        knowledge = LanceDatabaseConfig(uri=os.fspath(knowledge))
+    return Database.from_config(knowledge) if isinstance(knowledge, LanceDatabaseConfig) else knowledge
+
+
+def embedder_of(embedder: Embedder | str | None) -> Embedder | None:
+    if not isinstance(embedder, str):
+        return embedder
+    vendor, _, model = embedder.partition("/")
+    if embedder == "default":
+        return providers_kit.OnnxEmbedder()
+    if vendor == "ollama" and model:
+        return providers_kit.OllamaEmbedder(model)
+    if vendor == "openai" and model:
+        return providers_kit.OpenAIEmbedder(model)
+    raise InvalidConfigError(
+        f"There is no embedder {embedder!r}. "
+        'Use "ollama/NAME", "openai/NAME", or OnnxEmbedder(model_or_folder).'
+    )

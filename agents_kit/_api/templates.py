@@ -1,0 +1,52 @@
+"""Prompt templates: Markdown files with placeholders for arguments."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from _kit_core.values import Value
+from agents_kit._files.front_matter import existing_folder, read_front_matter
+
+_PLACEHOLDER = re.compile(r"\$(?:(?P<index>[1-9]\d*)|@|ARGUMENTS\b|\{@:(?P<start>\d+)(?::(?P<count>\d+))?\})")
+
+
+class PromptTemplate(Value):
+    """`$1` is the first argument, `$@` or `$ARGUMENTS` all, `${@:2}` those from the second, `${@:2:3}` 3."""
+
+    name: str
+    text: str
+    description: str = ""
+    argument_hint: str = ""
+
+    def render(self, *arguments: str) -> str:
+        """Fill in the placeholders. A missing argument is empty, and no argument is itself expanded."""
+
+        def fill(placeholder: re.Match[str]) -> str:
+            start = max(0, int(placeholder["index"] or placeholder["start"] or 1) - 1)
+            count = 1 if placeholder["index"] else int(placeholder["count"] or len(arguments))
+            return " ".join(map(str, arguments[start : start + count]))
+
+        return _PLACEHOLDER.sub(fill, self.text)
+
+
+async def load_templates(folder: str | Path) -> dict[str, PromptTemplate]:
+    """The `.md` files directly in a folder, by their names without the ending."""
+
+    def load() -> dict[str, PromptTemplate]:
+        paths = sorted(existing_folder(folder, "templates").glob("[!.]*.md"))
+        return {path.stem: _read_template(path) for path in paths if path.is_file()}
+
+    return await asyncio.to_thread(load)
+
+
+def _read_template(path: Path) -> PromptTemplate:
+    fields, text = read_front_matter(path)
+    hint = fields.get("argument-hint") or ""
+    if isinstance(hint, list):  # YAML reads `[file]` as a list.
+        hint = f"[{', '.join(map(str, hint))}]"
+    return PromptTemplate(
+        name=path.stem,
+        text=text,
+        description=str(fields.get("description") or text.partition("\n")[0][:60]),
+        argument_hint=str(hint),
+    )

@@ -1,0 +1,141 @@
+"""What a running tool knows, and what it can ask of its run."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, overload
+
+from _kit_core.errors import UnsupportedError
+from _kit_core.threads import Threads
+from agents_kit._values.conversations import NoticeKind
+from agents_kit._values.decisions import Decision, Submit
+from agents_kit._values.redaction import redact
+from agents_kit._values.schemas import MismatchError, conform
+from agents_kit._values.tool_results import ToolError
+from agents_kit._values.workspaces import WorkspaceInfo
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from _kit_core.threads import Threads
+    from agents_kit._api.conversation import Conversation
+    from agents_kit._api.workspace import Workspace
+    from agents_kit._values.decisions import Decision
+
+
+T = TypeVar("T")
+
+
+class Resource(Protocol):
+    async def close(self) -> None: ...
+
+
+R = TypeVar("R", bound=Resource)
+
+
+class ToolHost(Protocol):
+    """The run's side of one tool call. The built-in tools use more of it than `ToolContext` shows."""
+
+    @property
+    def conversation(self) -> "Conversation": ...
+
+    @property
+    def workspace(self) -> "Workspace": ...
+
+    @property
+    def private_paths(self) -> tuple[Path, ...]:
+        """The agent's own storage, with links resolved, which no tool may reach."""
+
+    @property
+    def threads(self) -> "Threads":
+        """Where plain functions run."""
+
+    def progress(self, text: str) -> None: ...
+
+    async def notify(self, kind: NoticeKind, text: str, data: dict[str, Any]) -> None: ...
+
+    async def ask(self, question: str, schema: Any) -> Any: ...
+
+    async def interact(self, wanted: "Mapping[str, dict[str, Any]]") -> "dict[str, Decision]":
+        """As `ask`, for several interactions, each given by its fields under a key."""
+
+    async def suspend(self, wanted: "Mapping[str, dict[str, Any]]") -> NoReturn:
+        """Leave the tool at interactions with new keys. Once all are decided it is started one more time,
+        idempotent or not, and must then go on from `resumed_with` without repeating anything."""
+
+    @property
+    def resumed_with(self) -> "dict[str, Decision]":
+        """The decisions on everything that this call was suspended at, oldest first."""
+
+    def redact(self, text: str) -> str:
+        """Hide credentials. The run does so for every result, but a tool that cuts text must do it first."""
+
+    async def record_change(self, path: Path, before: bytes | None, after: bytes) -> None:
+        """Store, for `undo`, that a file is about to change. `None` means that it does not exist yet."""
+
+    def resource(self, kind: "Callable[[], R]") -> R:
+        """The conversation's one `kind()`, which is closed on abort, on close and at shutdown."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Given to a tool that has a parameter of this type. The model does not see that parameter."""
+
+    call_id: str
+    run_id: str
+    conversation_id: str
+    idempotency_key: str
+    """The same for every try of this call, and for no other call."""
+    workspace: WorkspaceInfo
+    context: Any
+    """The JSON that the prompt was given as `context`."""
+    _host: ToolHost = field(repr=False)
+
+    def progress(self, text: str) -> None:
+        """Report progress, from any thread, without waiting."""
+        self._host.progress(text)
+
+    async def notify(self, text: str, *, kind: NoticeKind = "message", **data: Any) -> None:
+        """Store a notification for the application."""
+        await self._host.notify(kind, text, data)
+
+    @overload
+    async def ask(self, question: str, schema: type[T]) -> T: ...
+    @overload
+    async def ask(self, question: str, schema: dict[str, Any] | None = None) -> Any: ...
+    async def ask(self, question: str, schema: Any = None) -> Any:
+        """Ask the user, and return an answer that meets a type or a JSON Schema (by default, any text).
+
+        An `approver` answers inline. Without one the run waits, and the tool later runs again from its
+        start with the answer at hand, so it must be declared idempotent. A dismissal raises `ToolError`.
+        """
+        return await self._host.ask(question, str if schema is None else schema)
+
+
+@dataclass
+class DetachedHost:
+    """The host of a tool that runs outside any conversation."""
+
+    threads: Threads
+    remedy: str
+    private_paths: tuple[Path, ...] = ()
+    resumed_with: dict[str, Any] = field(default_factory=dict)
+
+    def progress(self, text: str) -> None:
+        """Nobody listens."""
+
+    def redact(self, text: str) -> str:
+        return redact(text, ())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # Python and pytest probe for such names.
+            raise AttributeError(name)
+        raise UnsupportedError(f"A tool can use `{name}` only in a conversation. {self.remedy}")
+
+
+def answer_of(question: str, schema: Any, decision: Decision) -> Any:
+    if not isinstance(decision, Submit):
+        raise ToolError(f"The user declined to answer: {question}")
+    try:
+        return conform(decision.content, schema)
+    except MismatchError as error:
+        raise ToolError(f"The user's answer to {question!r} was not accepted: {error}") from None

@@ -1,0 +1,1 @@
+"""Paths, files and processes, for tools, knowledge and undo alike."""

@@ -1,0 +1,48 @@
+"""Markdown files that begin with YAML, as skills and prompt templates do."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from _kit_core.errors import InvalidConfigError, NotFoundError
+
+MAX_FILE_BYTES = 1024 * 1024
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_PLAIN_FIELD = re.compile(r"^([\w-]+):[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
+
+
+def existing_folder(folder: str | Path, purpose: str) -> Path:
+    path = Path(folder).expanduser().resolve()
+    if not path.is_dir():
+        raise NotFoundError(f"The {purpose} folder {path} does not exist. Check the path.")
+    return path
+
+
+def read_text(path: Path) -> str:
+    """A small text file in any encoding, with plain line ends."""
+    from agents_kit._files.decoding import decode_text
+
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            raise InvalidConfigError(
+                f"{path} is not a file of at most {MAX_FILE_BYTES:,} bytes. Split or move it."
+            )
+        return decode_text(path.read_bytes())
+    except OSError as error:
+        raise InvalidConfigError(
+            f"{path} cannot be read ({error.strerror}). Check its permissions."
+        ) from error
+
+
+def read_front_matter(path: Path) -> tuple[dict[str, Any], str]:
+    """A file's fields, none if it has no front matter, and its body."""
+    import yaml
+
+    text = read_text(path)
+    if not (match := _FRONT_MATTER.match(text)):
+        return {}, text.strip()
+    try:
+        fields = yaml.safe_load(match[1])
+    except yaml.YAMLError:  # People write `description: Use when: ...`, which is not YAML but is clear.
+        fields = dict(_PLAIN_FIELD.findall(match[1]))
+    return (fields if isinstance(fields, dict) else {}), text[match.end() :].strip()

@@ -1,0 +1,164 @@
+"""An agent's states, the work that it has admitted, and how that work is settled."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from enum import StrEnum
+from typing import TypeVar
+
+from _kit_core.errors import BusyError, ClosedError, InvalidStateError
+from _kit_core.loops import LoopTurns, PerLoop
+from _kit_core.tasks import Deadline
+
+T = TypeVar("T")
+
+STOP_GRACE = 1.5
+"""Seconds for work that was stopped at the deadline to store where it got to."""
+
+
+class AgentState(StrEnum):
+    """An agent is `ready` once it is built, and `active` from its first run or ingest."""
+
+    INIT = "init"
+    READY = "ready"
+    ACTIVE = "active"
+    SUSPENDED = "suspended"
+    RETIRING = "retiring"
+    TERMINATED = "terminated"
+
+
+_NEXT = {
+    AgentState.INIT: {AgentState.READY, AgentState.RETIRING},
+    AgentState.READY: {AgentState.ACTIVE, AgentState.SUSPENDED, AgentState.RETIRING},
+    AgentState.ACTIVE: {AgentState.SUSPENDED, AgentState.RETIRING},
+    AgentState.SUSPENDED: {AgentState.ACTIVE, AgentState.RETIRING},
+    AgentState.RETIRING: {AgentState.TERMINATED},
+    AgentState.TERMINATED: set(),
+}
+_working_for: ContextVar["Lifecycle | None"] = ContextVar("agents_kit_working_for", default=None)
+
+
+class Lifecycle:
+    def __init__(self) -> None:
+        self.state = AgentState.INIT
+        self.sealed = False
+        """Set once work is settled and the backends begin to close."""
+        self._retiring = PerLoop(asyncio.Event)
+        self.deadline = Deadline()
+        """Shutdown's, which holds for every call to the store."""
+        self._stoppers: set[Callable[[], None]] = set()
+        self._idle = PerLoop(asyncio.Event)
+        self._pid = os.getpid()
+        self._turns = LoopTurns(lambda: bool(self._stoppers), lambda: _working_for.get() is self)
+
+    def in_turn(self, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Make a call of the user's, whichever event loop it comes from."""
+        return call() if self.state is AgentState.TERMINATED or self.inherited else self._turns.run(call)
+
+    @property
+    def retiring(self) -> asyncio.Event:
+        event = self._retiring.get()
+        if self.state in (AgentState.RETIRING, AgentState.TERMINATED):
+            event.set()
+        return event
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child's copy, whose threads, locks and programs are the parent's."""
+        return self._pid != os.getpid()
+
+    @property
+    def accepting(self) -> bool:
+        return self.state in (AgentState.READY, AgentState.ACTIVE)
+
+    def move_to(self, state: AgentState) -> None:
+        if state not in _NEXT[self.state]:
+            raise InvalidStateError(
+                f"An agent that is {self.state} cannot become {state}. Check agent.state first."
+            )
+        self.state = state
+        if state is AgentState.RETIRING:
+            self.retiring.set()
+
+    def require_open(self) -> None:
+        if self.inherited:
+            raise ClosedError(
+                "This agent was opened before a fork, and belongs to the parent process. "
+                'Start processes with multiprocessing\'s "spawn" method, and open an agent in each.'
+            )
+        if self.sealed:
+            raise ClosedError("The agent was shut down. Open it again to go on.")
+
+    def admit(self) -> None:
+        """Refuse new work unless the agent takes some. What a running tool starts is part of its own work."""
+        self.require_open()
+        if self.state is AgentState.READY:
+            self.state = AgentState.ACTIVE
+        if self.state is AgentState.ACTIVE or _working_for.get() is self:
+            return
+        if self.state is AgentState.SUSPENDED:
+            raise BusyError("The agent is suspended and takes no new work. Call agent.resume() first.")
+        raise ClosedError("The agent is shutting down and takes no new work. Open it again to go on.")
+
+    def mark_task(self) -> None:
+        """Count the current task, and what it starts, as admitted work."""
+        _working_for.set(self)
+
+    def enter(self, stop: Callable[[], None]) -> None:
+        """Make shutdown wait for some work, and call `stop` if it outlasts the deadline."""
+        self._stoppers.add(stop)
+
+    def leave(self, stop: Callable[[], None]) -> None:
+        self._stoppers.discard(stop)
+        if not self._stoppers:
+            self._idle.get().set()
+
+    @asynccontextmanager
+    async def work(self, *, reading: bool = False) -> AsyncIterator[None]:
+        """Admit work that runs in its caller's task. At shutdown's deadline it raises `ClosedError`."""
+        if reading:  # A suspended agent can still be read.
+            self.require_open()
+        else:
+            self.admit()
+        deadline = asyncio.timeout(None)
+
+        def stop() -> None:
+            deadline.reschedule(0)
+
+        try:
+            async with deadline:
+                self.enter(stop)
+                try:
+                    yield
+                finally:
+                    self.leave(stop)
+        except TimeoutError:
+            if deadline.expired():
+                raise ClosedError(
+                    "The agent shut down before this work ended. Open it and try again."
+                ) from None
+            raise
+
+    def hurry(self) -> None:
+        """Make `drain` return without waiting for the deadline."""
+        self.deadline.expire()
+        self._idle.get().set()
+
+    async def drain(self, timeout: float) -> None:
+        """Wait for admitted work, and refuse everything from then on."""
+        await self._wait_until_idle(timeout)
+        self.sealed = True
+
+    async def stop_the_rest(self) -> None:
+        for stop in list(self._stoppers):
+            stop()
+        await self._wait_until_idle(STOP_GRACE)
+
+    async def _wait_until_idle(self, timeout: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._stoppers and (self.sealed or not self.deadline.passed):
+                    self._idle.get().clear()
+                    await self._idle.get().wait()

@@ -1,0 +1,183 @@
+"""Knowledge as the state store holds it. The store is the truth; an index can be made again from it.
+
+knowledge/format                                      absent until something is ingested
+knowledge/indexes                                     the indexes in the database, oldest first
+knowledge/places/INDEX                                the database that has the index
+knowledge/erasing/ITEM/PARTITION                      passages of something deleted, and their index
+knowledge/turn                                        who may write to the database
+knowledge/heads/SCOPE/COLLECTION                      what searches see
+knowledge/data/SCOPE/COLLECTION/turn                  who may change the collection
+knowledge/data/SCOPE/COLLECTION/sources/SOURCE        the manifest
+knowledge/data/SCOPE/COLLECTION/texts/GEN/SOURCE/N    extracted text, in parts
+"""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any, TypeVar, cast
+
+from pydantic import ValidationError
+
+from _kit_core.errors import InvalidStateError, UnsupportedError
+from _kit_core.values import Value, read_stored
+from agents_kit._values.ids import digest
+from agents_kit._values.knowledge import KnowledgeScope
+from storage_kit import Entry, PartitionView, StateStoreBackend
+
+V = TypeVar("V", bound=Value)
+
+FORMAT_VERSION = 1
+FORMAT_KEY = "knowledge/format"
+INDEXES_KEY = "knowledge/indexes"
+DATABASE_TURN_KEY = "knowledge/turn"
+_PAGE = 100_000
+
+
+class IndexInfo(Value):
+    name: str
+    embedder: str | None
+    dimension: int
+
+
+class Indexes(Value):
+    known: tuple[IndexInfo, ...] = ()
+    rebuilding: str | None = None
+    """The index that an unfinished rebuild was filling."""
+
+
+class Head(Value):
+    """A collection. Changing this one record publishes an ingest."""
+
+    scope: KnowledgeScope
+    scope_id: str
+    agent_id: str | None
+    name: str
+    partition: str
+    index: IndexInfo | None = None
+    generation: int = 0
+    """The published one. Passages of later generations are staged, and no search sees them."""
+    last_attempt: int = 0
+    passages: int = 0
+    retired: tuple[str, ...] = ()
+    """Groups of passages that are replaced but may not be deleted yet."""
+    retired_at: int = 0
+    """The last generation that replaced anything."""
+
+    @property
+    def key(self) -> str:
+        return heads_prefix(self.scope_id) + digest(self.name)
+
+    @property
+    def prefix(self) -> str:
+        return f"{data_prefix(self.scope_id)}{digest(self.name)}/"
+
+    @property
+    def view(self) -> PartitionView:
+        return PartitionView(self.partition, self.generation, frozenset(self.retired), self.passages)
+
+    def source_key(self, source_id: str) -> str:
+        return f"{self.prefix}sources/{digest(source_id)}"
+
+    def texts_prefix(self, generation: int) -> str:
+        return f"{self.prefix}texts/{generation}/"
+
+    def text_keys(self, source: "SourceRecord") -> list[str]:
+        prefix = self.texts_prefix(source.generation) + digest(source.source_id)
+        return [f"{prefix}/{part}" for part in range(source.text_parts)]
+
+
+class SourceRecord(Value):
+    """A version of a source."""
+
+    source_id: str
+    title: str | None
+    metadata: dict[str, Any]
+    fingerprint: str
+    generation: int
+    passages: int = 0
+    text_parts: int = 0
+
+    @property
+    def group(self) -> str:
+        return digest(self.source_id, str(self.generation))
+
+
+def heads_prefix(scope_id: str) -> str:
+    return f"knowledge/heads/{scope_id}/"
+
+
+def data_prefix(scope_id: str) -> str:
+    return f"knowledge/data/{scope_id}/"
+
+
+def place_key(index: str) -> str:
+    return f"knowledge/places/{index}"
+
+
+def erasing_prefix(item_id: str) -> str:
+    return f"knowledge/erasing/{item_id}/"
+
+
+def encode(value: Value) -> bytes:
+    return value.model_dump_json().encode()
+
+
+def decode(kind: type[V], key: str, data: bytes) -> V:
+    try:
+        return cast(V, read_stored(kind.__pydantic_validator__, data))
+    except ValidationError as error:
+        raise InvalidStateError(f"The record {key} is damaged. Restore the store from a backup.") from error
+
+
+class Catalog:
+    """Reads the records."""
+
+    def __init__(self, store: StateStoreBackend) -> None:
+        self.store = store
+        self._in_use = False
+
+    async def in_use(self) -> bool:
+        """Whether the store has ever held knowledge. A newer format is refused."""
+        if not self._in_use and (entry := await self.store.get(FORMAT_KEY)):
+            if not entry.value.isdigit() or int(entry.value) > FORMAT_VERSION:
+                raise UnsupportedError("A newer agents-kit wrote this store's knowledge. Upgrade agents-kit.")
+            self._in_use = True
+        return self._in_use
+
+    async def heads(self, scope_ids: Iterable[str] | None = None) -> list[Head]:
+        """The collections of these scopes, or of all."""
+        if not await self.in_use():
+            return []
+        prefixes = ["knowledge/heads/"] if scope_ids is None else map(heads_prefix, scope_ids)
+        scopes = await asyncio.gather(*map(self.scan, prefixes))
+        return [decode(Head, entry.key, entry.value) for entries in scopes for entry in entries]
+
+    async def indexes(self) -> Indexes:
+        entry = await self.store.get(INDEXES_KEY)
+        return decode(Indexes, entry.key, entry.value) if entry else Indexes()
+
+    async def sources(self, head: Head, source_ids: Iterable[str] | None = None) -> dict[str, SourceRecord]:
+        """The manifest of a collection, or that part of it."""
+        keys = None if source_ids is None else {head.source_key(source_id) for source_id in source_ids}
+        if keys is not None and len(keys) <= 64:
+            entries = [entry for key in keys if (entry := await self.store.get(key))]
+        else:
+            entries = [e for e in await self.scan(f"{head.prefix}sources/") if keys is None or e.key in keys]
+        sources = {}
+        for count, entry in enumerate(entries, 1):
+            source = decode(SourceRecord, entry.key, entry.value)
+            sources[source.source_id] = source
+            if count % 2000 == 0:
+                await asyncio.sleep(0)
+        return sources
+
+    async def text(self, head: Head, source: SourceRecord) -> bytes | None:
+        """A source's document as JSON, or `None` if that version has been replaced."""
+        parts = [await self.store.get(key) for key in head.text_keys(source)]
+        return b"".join(part.value for part in parts if part) if all(parts) else None
+
+    async def scan(self, prefix: str) -> list[Entry]:
+        entries = page = await self.store.scan(prefix, limit=_PAGE)
+        while len(page) == _PAGE:
+            page = await self.store.scan(prefix, after=page[-1].key, limit=_PAGE)
+            entries = [*entries, *page]
+        return entries

@@ -1,0 +1,153 @@
+"""When a routine is due, what it does, and what came of it. Times are seconds since the epoch."""
+
+import time
+from datetime import datetime
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, model_validator
+
+from _kit_core.values import Positional, Value
+from agents_kit._values.prompts import Seconds
+from agents_kit._values.runs import RunStatus
+from agents_kit._values.workspaces import Name, checked_text
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+_CENTURY = 100 * 365 * 86_400
+
+
+class Cron(Positional):
+    """The times that a cron expression names, on the wall clock of an IANA time zone."""
+
+    expr: str = Field(kw_only=False, max_length=1000)
+    timezone: str = Field(default="UTC", max_length=100)
+    type: Literal["cron"] = Field(default="cron", repr=False)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{self.timezone!r} is no time zone; use a name like 'Europe/Paris'") from None
+        try:
+            self.next_after(time.time())
+        except (CronSimError, ValueError) as error:
+            raise ValueError(
+                f"{self.expr!r:.80} is not a cron expression ({error}); write one like '0 9 * * 1-5'"
+            ) from None
+        return self
+
+    def next_after(self, moment: float) -> float:
+        """The first due time beyond `moment`."""
+        start = datetime.fromtimestamp(moment, ZoneInfo(self.timezone))
+        for due in CronSim(_SHORTHANDS.get(self.expr.strip(), self.expr), start):
+            if due.timestamp() > moment:  # In a repeated hour, the first match can lie in its first pass.
+                return due.timestamp()
+        raise ValueError("no date matches it")
+
+
+class Interval(Positional):
+    """Every so many seconds, counted from when the routine was added or resumed."""
+
+    seconds: float = Field(kw_only=False, ge=0.01, le=_CENTURY)
+    type: Literal["interval"] = Field(default="interval", repr=False)
+
+
+class Event(Positional):
+    """Each time `Workspace.emit_event` is called with this name."""
+
+    name: Name = Field(kw_only=False)
+    type: Literal["event"] = Field(default="event", repr=False)
+
+
+Trigger = Annotated[Cron | Interval | Event, Field(discriminator="type")]
+
+
+def next_due(trigger: Trigger, now: float, previous: float | None = None) -> float | None:
+    """The first due time beyond `now`. An interval keeps in step with its `previous` one."""
+    start = now if previous is None else previous
+    match trigger:
+        case Cron():
+            return trigger.next_after(max(start, now))
+        case Interval(seconds=seconds):
+            due = start + (max(0, now - start) // seconds + 1) * seconds
+            return due if due > now else due + seconds
+    return None
+
+
+MAX_TEXT_CHARACTERS = 100_000
+_Text = Annotated[str, AfterValidator(lambda text: checked_text(text, "text", MAX_TEXT_CHARACTERS))]
+
+
+class Prompt(Positional):
+    """Queue a prompt in the routine's conversation. `timeout` is the deadline of its run."""
+
+    text: _Text = Field(kw_only=False)
+    timeout: Seconds | None = None
+    type: Literal["prompt"] = Field(default="prompt", repr=False)
+
+
+class SendMessage(Positional):
+    """Store a notification in the routine's conversation. No model is called."""
+
+    text: _Text = Field(kw_only=False)
+    type: Literal["send_message"] = Field(default="send_message", repr=False)
+
+
+class Heartbeat(Positional):
+    """Have the model go through a checklist, and notify only if something needs attention."""
+
+    checklist: _Text | None = Field(default=None, kw_only=False)
+    path: Name = "HEARTBEAT.md"
+    """The workspace file that is read each time, unless `checklist` is given."""
+    timeout: Seconds | None = None
+    type: Literal["heartbeat"] = Field(default="heartbeat", repr=False)
+
+
+RoutineAction = Annotated[Prompt | SendMessage | Heartbeat, Field(discriminator="type")]
+Overlap = Literal["skip", "queue"]
+Missed = Literal["once", "skip"]
+Cause = Literal["schedule", "event", "manual"]
+
+
+class RoutineInfo(Value):
+    """A routine as it is stored. Times are seconds since the epoch."""
+
+    name: Name
+    trigger: Trigger
+    action: RoutineAction
+    conversation: Name
+    """The name of the conversation that gets its prompts or notifications."""
+    cooldown: float = Field(ge=0, allow_inf_nan=False)
+    overlap: Overlap
+    missed: Missed
+    paused: bool = False
+    next_at: float | None = None
+    last_fired_at: float | None = None
+    last_run_id: str | None = None
+    run_count: int = 0
+    """How often it was due, skipped times included."""
+
+
+class RoutineRun(Value):
+    """One time that a routine was due."""
+
+    routine: str
+    number: int
+    cause: Cause
+    due_at: float
+    fired_at: float
+    status: Literal[RunStatus, "queued", "sent", "skipped", "ok", "attention"]
+    """That of its run; or `sent` for a message, and `ok` or `attention` for a heartbeat's verdict."""
+    conversation_id: str | None = None
+    run_id: str | None = None
+    output: str | None = None
+    detail: str | None = None
+    """Why it was skipped or did not complete."""

@@ -1,0 +1,112 @@
+"""What a whole path of records tells: its messages, its runs, and the files that it changed."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from _kit_core.errors import ConflictError
+from agents_kit._values.runs import RunInfo, ToolCallInfo
+from agents_kit.journal._records import FileChanged, Placed, Replied, RunStarted
+from agents_kit.journal._state import CallState, ConversationState, RunState
+from providers_kit import Message
+
+
+def messages_of(path: Iterable[Placed]) -> list[Message]:
+    """Every message on a path, also those that a summary now stands for."""
+    state = ConversationState()
+    messages: list[Message] = []
+    for placed in path:
+        state.apply(placed)
+        messages += _added_at(state, placed.position)
+    if state.run and state.run.open_calls:
+        messages += [call.result for call in state.run.calls.values() if call.result]
+    return messages
+
+
+def _added_at(state: ConversationState, position: int) -> list[Message]:
+    added = []
+    for entry in reversed(state.context):
+        if entry.position != position:
+            break
+        added.append(entry.message)
+    return added[::-1]
+
+
+def runs_of(conversation_id: str, path: Iterable[Placed]) -> list[RunInfo]:
+    state = ConversationState()
+    runs: list[tuple[RunState, list[CallState]]] = []
+    for placed in path:
+        state.apply(placed)
+        if state.run and isinstance(placed.record, RunStarted):
+            runs.append((state.run, []))
+        elif state.run and isinstance(placed.record, Replied):
+            runs[-1][1].extend(state.run.calls.values())
+    return [_run_info(conversation_id, run, calls) for run, calls in runs]
+
+
+def _run_info(conversation_id: str, run: RunState, calls: list[CallState]) -> RunInfo:
+    return RunInfo(
+        id=run.id,
+        conversation_id=conversation_id,
+        status=run.status,
+        prompt=run.start.message.text,
+        output=run.output if run.answered else "",
+        context=run.start.settings.context,
+        model=run.reply.model if run.reply else None,
+        tool_calls=[
+            ToolCallInfo(
+                call=call.call, result=call.result, started_at=call.started_at, ended_at=call.ended_at
+            )
+            for call in calls
+        ],
+        citations=run.citations,
+        usage=run.usage,
+        error=run.error,
+        started_at=run.start.at,
+        updated_at=run.updated_at,
+    )
+
+
+class Content(NamedTuple):
+    """A file's bytes, named by the conversation that stores them. A `digest` of `None` is no file."""
+
+    conversation_id: str
+    digest: str | None
+
+
+class FileMove(NamedTuple):
+    path: str
+    expected: frozenset[str | None]
+    content: Content
+
+
+def file_moves(current: Iterable[Placed], target: Iterable[Placed]) -> list[FileMove]:
+    """Take back the changes that only `current` has, then make those that only `target` has."""
+    ours, theirs = _changes(current), _changes(target)
+    steps: dict[str, list[tuple[Content, Content]]] = {}
+    for place, change in reversed(ours.items()):
+        if place not in theirs:
+            steps.setdefault(change.path, []).append(
+                (Content(place[0], change.after), Content(place[0], change.before))
+            )
+    for place, change in theirs.items():
+        if place not in ours:
+            steps.setdefault(change.path, []).append(
+                (Content(place[0], change.before), Content(place[0], change.after))
+            )
+    return [_move(path, chain) for path, chain in steps.items()]
+
+
+def _changes(path: Iterable[Placed]) -> dict[tuple[str, int], FileChanged]:
+    return {placed[:2]: placed.record for placed in path if isinstance(placed.record, FileChanged)}
+
+
+def _move(path: str, chain: list[tuple[Content, Content]]) -> FileMove:
+    # A change is recorded before it is made, so a file may rightly be at either end of a step.
+    for earlier, later in pairwise(chain):
+        if {end.digest for end in earlier}.isdisjoint(end.digest for end in later):
+            raise ConflictError(
+                f"{path} was changed by something else between two edits, and that change would be lost. "
+                "Leave out files=True, and put the file back yourself."
+            )
+    return FileMove(path, frozenset(end.digest for end in chain[0]), chain[-1][1])
