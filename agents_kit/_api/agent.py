@@ -32,6 +32,7 @@ from agents_kit._values.workspaces import (
     WorkspaceContext,
     WorkspaceInfo,
     WorkspaceUpdateReadiness,
+    changed_by,
 )
 from providers_kit import ModelInfo
 from storage_kit import Batch
@@ -213,7 +214,7 @@ class Agent(Querying, Working):
 
 
 def _require_same(stored: WorkspaceInfo, request: NewWorkspace) -> None:
-    wanted = request._applied_to(stored)
+    wanted = changed_by(stored, request)
     have, want = (dict(info.context) | dict(info.defaults) for info in (stored, wanted))
     if name := next((name for name in ("cwd", *have) if have[name] != want[name]), None):
         raise ConflictError(

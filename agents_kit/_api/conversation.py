@@ -28,7 +28,7 @@ from agents_kit._values.conversations import (
 from agents_kit._values.ids import new_id
 from agents_kit._values.prompts import DefaultsFields, RunSettings
 from agents_kit._values.runs import RunInfo
-from agents_kit._values.workspaces import Defaults, WorkspaceContext
+from agents_kit._values.workspaces import Defaults, WorkspaceContext, laid_over
 from agents_kit.journal._history import messages_of, runs_of
 from agents_kit.journal._records import Configured, Placed, Record
 from providers_kit import Message
@@ -67,7 +67,7 @@ class Conversation(Prompting, Deciding, Branching, Following, Exporting):
 
         async def plan(batch: Batch) -> list[Record]:
             info = self._journal.info
-            info = info.model_copy(update={"defaults": change._over(info.defaults)})
+            info = info.model_copy(update={"defaults": laid_over(info.defaults, change)})
             batch.puts[self._journal.stored.key] = encode(info)
             return [Configured(defaults=info.defaults)]
 

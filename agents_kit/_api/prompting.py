@@ -13,7 +13,7 @@ from agents_kit._runs.execution import aborted
 from agents_kit._runs.run import Run, find_run
 from agents_kit._store.workers import has_worker
 from agents_kit._values.ids import new_id
-from agents_kit._values.prompts import PromptFields, PromptRequest, QueuedMessage
+from agents_kit._values.prompts import PromptFields, PromptRequest, QueuedMessage, message_of, settings_of
 from agents_kit._values.runs import PromptResponse, T
 from agents_kit.events import Event, RunEnd
 from agents_kit.journal._records import Queued, Record, Withdrawn
@@ -150,7 +150,7 @@ class Prompting(ConversationHandle):
         request = _request(text, output_type, fields)
         id = run_id_of(self._journal, request)
         request = await screened(self._core, self._journal, id, request)
-        item = QueuedMessage(id=id, kind="prompt", message=request._message(), settings=request._settings())
+        item = QueuedMessage(id=id, kind="prompt", message=message_of(request), settings=settings_of(request))
         self._core.runs.output_types.remember(id, request.output_type)
         return await self._queue(item, keyed=request.idempotency_key is not None)
 
@@ -222,7 +222,7 @@ class Prompting(ConversationHandle):
         self._core.runtime.require(kind)
         self._admit_message()
         return await self._queue(
-            QueuedMessage(id=new_id("run"), kind=kind, message=PromptRequest(text=text)._message())
+            QueuedMessage(id=new_id("run"), kind=kind, message=message_of(PromptRequest(text=text)))
         )
 
     async def _queue(self, item: QueuedMessage, *, keyed: bool = False) -> str:

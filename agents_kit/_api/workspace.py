@@ -20,7 +20,7 @@ from agents_kit._store.lineage import add_conversation, name_taken
 from agents_kit._values.conversations import ConversationInfo, NewConversation
 from agents_kit._values.ids import new_id
 from agents_kit._values.prompts import DefaultsFields
-from agents_kit._values.workspaces import Defaults, WorkspaceInfo
+from agents_kit._values.workspaces import Defaults, WorkspaceInfo, laid_over
 from providers_kit import ToolSpec
 from storage_kit import Batch
 
@@ -61,7 +61,7 @@ class Workspace(Remembering, Scheduling):
             workspace_id=self.id,
             name=request.name or id,
             title=request.title,
-            defaults=request._over(request.defaults or Defaults()),
+            defaults=laid_over(request.defaults or Defaults(), request),
             created_at=time.time(),
         )
         while True:

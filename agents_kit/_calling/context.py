@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, overload
 
 from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Threads
+from _kit_core.values import StrPath
 from agents_kit._values.conversations import NoticeKind
 from agents_kit._values.decisions import Decision, Submit
 from agents_kit._values.redaction import redact
@@ -42,8 +43,7 @@ class ToolHost(Protocol):
     def workspace(self) -> "Workspace": ...
 
     @property
-    def private_paths(self) -> tuple[Path, ...]:
-        """The agent's own storage, with links resolved, which no tool may reach."""
+    def private_paths(self) -> tuple[Path, ...]: ...
 
     @property
     def threads(self) -> "Threads":
@@ -66,14 +66,11 @@ class ToolHost(Protocol):
     def resumed_with(self) -> "dict[str, Decision]":
         """The decisions on everything that this call was suspended at, oldest first."""
 
-    def redact(self, text: str) -> str:
-        """Hide credentials. The run does so for every result, but a tool that cuts text must do it first."""
+    def redact(self, text: str) -> str: ...
 
-    async def record_change(self, path: Path, before: bytes | None, after: bytes) -> None:
-        """Store, for `undo`, that a file is about to change. `None` means that it does not exist yet."""
+    async def record_change(self, path: StrPath, before: bytes | None, after: bytes) -> None: ...
 
-    def resource(self, kind: "Callable[[], R]") -> R:
-        """The conversation's one `kind()`, which is closed on abort, on close and at shutdown."""
+    def resource(self, kind: "Callable[[], R]") -> R: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +107,23 @@ class ToolContext:
         """
         return await self._host.ask(question, str if schema is None else schema)
 
+    @property
+    def private_paths(self) -> tuple[Path, ...]:
+        """The folders of the agent's own store, with links resolved. A tool must keep out of them."""
+        return self._host.private_paths
+
+    def redact(self, text: str) -> str:
+        """Hide credentials. The run does so for every result, but a tool that cuts text must do it first."""
+        return self._host.redact(text)
+
+    async def record_change(self, path: StrPath, before: bytes | None, after: bytes) -> None:
+        """Store, for `undo(files=True)`, that a file is about to change. `before` is `None` for a new one."""
+        await self._host.record_change(path, before, after)
+
+    def resource(self, kind: "Callable[[], R]") -> R:
+        """The conversation's one `kind()`, whose async `close()` is called on abort, close and shutdown."""
+        return self._host.resource(kind)
+
 
 @dataclass
 class DetachedHost:
@@ -139,3 +153,8 @@ def answer_of(question: str, schema: Any, decision: Decision) -> Any:
         return conform(decision.content, schema)
     except MismatchError as error:
         raise ToolError(f"The user's answer to {question!r} was not accepted: {error}") from None
+
+
+def host_of(context: ToolContext) -> ToolHost:
+    """For the tools that are parts of the engine: delegation, and the questions of servers and programs."""
+    return context._host

@@ -16,6 +16,7 @@ from agents_kit._values.tool_results import (
     ToolError,
     ToolFault,
     ToolResult,
+    Unwind,
     error_result,
     unknown_outcome,
 )
@@ -24,14 +25,7 @@ from providers_kit import Text, ToolCall
 logger = logging.getLogger("agents_kit")
 
 
-class Unwind(BaseException):
-    """Leaves a tool without a result, so that it runs again later. `except Exception` does not catch it."""
-
-    def __init__(self, error: Exception | None = None) -> None:
-        self.error = error
-
-
-@traced("execute_tool")
+@traced("execute_tool", lambda tool, arguments, context: (tool.name, context.call_id, arguments))
 async def invoke(tool: Tool, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
     """Run a tool to a result. If the caller is cancelled, so is the tool."""
     task = await run_bounded(

@@ -23,7 +23,7 @@ from agents_kit._store.documents import load_workspace
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._values.hooks import RunContext
 from agents_kit._values.ids import digest, new_id
-from agents_kit._values.prompts import PromptRequest, RunSettings
+from agents_kit._values.prompts import PromptRequest, RunSettings, message_of, settings_of
 from agents_kit._values.runs import Ending
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._state import RunState
@@ -137,7 +137,7 @@ class Admission:
         repeated = self.keyed and await is_known(self.core, self.journal, run_id)
         if not repeated and not self.parent:
             request = await screened(self.core, self.journal, run_id, request)
-        settings, message = request._settings(), request._message()
+        settings, message = settings_of(request), message_of(request)
 
         async def plan(batch: Batch) -> Sequence[Record]:
             if self.keyed and await is_known(self.core, self.journal, run_id):

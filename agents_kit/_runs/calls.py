@@ -5,7 +5,7 @@ import copy
 from collections.abc import Mapping
 from itertools import takewhile
 
-from agents_kit._calling.invoke import Unwind, invoke
+from agents_kit._calling.invoke import invoke
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.decisions import Consultant
 from agents_kit._runs.execution import Execution
@@ -13,6 +13,7 @@ from agents_kit._runs.gate import Gate
 from agents_kit._runs.host import CallHost
 from agents_kit._values.tool_results import (
     ToolResult,
+    Unwind,
     error_result,
     result_message,
     result_of,

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from _kit_core.errors import AbortedError, ConflictError, DeadlineError, KitError, LimitError, NotFoundError
-from agents_kit._calling.invoke import Unwind
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.admission import Admission
 from agents_kit._runs.decisions import decide
@@ -21,9 +20,9 @@ from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.decisions import Allow
 from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.runs import PromptResponse
-from agents_kit._values.tool_results import ToolError, ToolResult, unknown_outcome
+from agents_kit._values.tool_results import ToolError, ToolResult, Unwind, unknown_outcome
 from agents_kit._values.tool_selection import ToolSelection
-from agents_kit._values.workspaces import Defaults
+from agents_kit._values.workspaces import Defaults, laid_over
 from agents_kit.events import Delegated
 from agents_kit.journal._records import Record
 from storage_kit import Batch
@@ -88,7 +87,7 @@ async def _child_of(host: CallHost, defaults: Defaults) -> Journal:
         workspace_id=parent.setup.workspace.id,
         name=id,
         title=host.call.call.name,
-        defaults=defaults._over(inherited),
+        defaults=laid_over(inherited, defaults),
         created_at=time.time(),
         delegated_by=parent.journal.id,
     )

@@ -22,14 +22,15 @@ from agents_kit._store import keys
 from agents_kit._store.children import close_children
 from agents_kit._store.journal import Journal
 from agents_kit._telemetry import traced
-from agents_kit._values.runs import Ending
+from agents_kit._values.runs import Ending, TracedRun, failure_of
 from agents_kit.events import Event
 from agents_kit.journal._records import Record, RunPaused, ToolFinished
-from agents_kit.journal._steps import closing_records, failure_of
+from agents_kit.journal._steps import closing_records
 from storage_kit import ABSENT, Batch
 
 if TYPE_CHECKING:
     from agents_kit._core import Core
+
 
 logger = logging.getLogger("agents_kit")
 
@@ -147,7 +148,17 @@ class Execution:
     def interrupt(self) -> None:
         self.stop(interrupted())
 
-    @traced("invoke_agent")
+    def as_traced(self) -> TracedRun:
+        def outcome() -> tuple[str, str | None]:
+            if not self.error or self.state.status in ("completed", "waiting"):
+                return self.state.status, None
+            return self.state.status, self.state.error.kind if self.state.error else type(self.error).__name__
+
+        name = self.journal.info.title if self.parent else self.core.config.name
+        place = self.setup.workspace.id, self.journal.id, self.state.id
+        return TracedRun(self.core.id, name, *place, self.core.runtime.secrets, outcome)
+
+    @traced("invoke_agent", lambda run, *_: (run.as_traced(),))
     async def run(self, slot: AbstractAsyncContextManager[Any]) -> None:
         """Drive the run until it rests, and store why if it stopped early. This does not raise."""
         self.core.lifecycle.mark_task()

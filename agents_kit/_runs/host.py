@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from _kit_core.errors import KitError
 from _kit_core.threads import Threads
-from _kit_core.values import well_formed
+from _kit_core.values import StrPath, well_formed
 from agents_kit._calling.context import R, ToolContext, answer_of
-from agents_kit._calling.invoke import Unwind
+from agents_kit._files.reach import Reach
 from agents_kit._runs.decisions import Consultant, new_interaction
 from agents_kit._runs.execution import Execution
 from agents_kit._store import keys
@@ -19,7 +19,7 @@ from agents_kit._values.conversations import NoticeKind
 from agents_kit._values.decisions import Decision
 from agents_kit._values.ids import digest
 from agents_kit._values.schemas import schema_of
-from agents_kit._values.tool_results import ToolError
+from agents_kit._values.tool_results import ToolError, Unwind
 from agents_kit.events import ToolUpdate
 from agents_kit.journal._records import Asked, FileChanged, Notified, Record
 from agents_kit.journal._state import SUSPENDS, CallState
@@ -28,6 +28,7 @@ from storage_kit import Batch
 if TYPE_CHECKING:
     from agents_kit._api.conversation import Conversation
     from agents_kit._api.workspace import Workspace
+
 
 _PROGRESS_INTERVAL = 0.25
 _MAX_NOTES_PER_COMMIT = 20
@@ -122,8 +123,11 @@ class CallHost:
         # A background process outlives its call, and the lease.
         await (root.journal.append(plan) if self._closed else root.transact(plan))
 
-    async def record_change(self, path: Path, before: bytes | None, after: bytes) -> None:
-        root = self.run.root
+    async def record_change(self, path: StrPath, before: bytes | None, after: bytes) -> None:
+        root, context = self.run.root, self.run.setup.workspace.context
+        path = await asyncio.to_thread(
+            lambda: Reach(context, self.private_paths).resolve(Path(path), write=True)
+        )
         old, new = await asyncio.to_thread(
             lambda: (None if before is None else _sha256(before), _sha256(after))
         )

@@ -11,7 +11,7 @@ from agents_kit._store import keys, paths
 from agents_kit._store.journal import Journal
 from agents_kit._store.workers import has_worker
 from agents_kit._values.ids import checked_id
-from agents_kit._values.runs import PromptResponse, T
+from agents_kit._values.runs import PromptResponse, T, error_of
 from agents_kit._values.schemas import MismatchError
 from agents_kit.journal._state import RunState, response_of, structured_output
 
@@ -92,7 +92,7 @@ class Run(Generic[T]):
             if self._core.runs.decided.get(self._journal) == run.id:
                 del self._core.runs.decided[self._journal]
         if run.status not in ("completed", "waiting"):
-            raise run.error._as_error() if run.error else interrupted()
+            raise error_of(run.error) if run.error else interrupted()
         try:
             return response_of(
                 run, structured_output(run, self._output_type) if run.status == "completed" else None

@@ -18,13 +18,14 @@ from agents_kit._runs.output_types import OutputTypes
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import new_trace
-from agents_kit._values.runs import Failure
+from agents_kit._values.runs import failure_of
 from agents_kit.journal._records import AbortRequested, Record, RunPaused
 from agents_kit.journal._state import RunState
 from storage_kit import Batch
 
 if TYPE_CHECKING:
     from agents_kit._core import Core
+
 
 POLL_INTERVAL = 0.1
 """Seconds between looks at what another process may have written."""
@@ -134,7 +135,7 @@ class Supervisor:
             run = journal.state.open_run
             ours = run and run.status == "running" and run.owner == self._core.owner
             if run and ours and not self.execution_of(journal, run):
-                return [RunPaused(status="failed", error=Failure._of(cause))]
+                return [RunPaused(status="failed", error=failure_of(cause))]
             return []
 
         self._unreleased.setdefault(journal, plan)

@@ -14,6 +14,7 @@ from agents_kit._values.workspaces import (
     UpdateWorkspaceRequest,
     WorkspaceContext,
     WorkspaceInfo,
+    changed_by,
 )
 from storage_kit import ABSENT, Batch, StateStoreBackend
 
@@ -57,7 +58,7 @@ class Workspaces:
             defaults=Defaults(),
             revision=1,
         )
-        info, name = request._applied_to(blank), keys.name(self._agent_id, request.name)
+        info, name = changed_by(blank, request), keys.name(self._agent_id, request.name)
         puts = {name: info.id.encode(), keys.workspace(self._agent_id, info.id): encode(info)}
         try:
             await commit(self._store, Batch(expects={name: ABSENT}, puts=puts))
@@ -93,7 +94,7 @@ class Workspaces:
     async def plan_update(
         self, batch: Batch, old: WorkspaceInfo, request: UpdateWorkspaceRequest
     ) -> WorkspaceInfo:
-        new = request._applied_to(old).model_copy(
+        new = changed_by(old, request).model_copy(
             update={"name": request.name or old.name, "revision": old.revision + 1}
         )
         if new.name != old.name:

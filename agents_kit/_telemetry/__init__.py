@@ -24,19 +24,19 @@ def is_tracing() -> bool:
 
 
 def traced(
-    operation: Literal["invoke_agent", "chat", "execute_tool"],
+    operation: Literal["invoke_agent", "chat", "execute_tool"], facts: Callable[..., tuple[Any, ...]]
 ) -> Callable[[_Async[P, T]], _Async[P, T]]:
-    """Have the function of this name in `_spans` run the decorated one, whose arguments it is given too."""
+    """Have the function of this name in `spans` run the decorated one, given the `facts` of its arguments."""
 
     def decorate(function: _Async[P, T]) -> _Async[P, T]:
         @wraps(function)
         def call(*args: P.args, **keywords: P.kwargs) -> Coroutine[Any, Any, T]:
             if not is_tracing():
                 return function(*args, **keywords)
-            from agents_kit._telemetry import _spans
+            from agents_kit._telemetry import spans
 
-            work: Coroutine[Any, Any, T] = getattr(_spans, operation)(
-                lambda: function(*args, **keywords), *args
+            work: Coroutine[Any, Any, T] = getattr(spans, operation)(
+                lambda: function(*args, **keywords), *facts(*args)
             )
             return work
 

@@ -132,20 +132,21 @@ class PromptRequest(_RunOptions):
             raise ValueError("a prompt may hold 24 MB of images; send fewer or smaller ones")
         return self
 
-    def _message(self) -> UserMessage:
-        text = (Text(text=self.text),) if self.text.strip() else ()
-        return UserMessage(content=(*text, *self.images))
 
-    def _settings(self) -> RunSettings:
-        try:
-            schema = None if self.output_type is None else schema_of(self.output_type)
-            check_json(schema, exact=False)  # A type's defaults and bounds may be infinite.
-        except (ValueError, RecursionError) as error:
-            cause = "it nests too deeply; flatten it" if isinstance(error, RecursionError) else error
-            raise InvalidInputError(f"Invalid output_type: {cause}.") from None
-        return RunSettings(
-            output_schema=schema, **{name: getattr(self, name) for name in _RunOptions.model_fields}
-        )
+def message_of(request: PromptRequest) -> UserMessage:
+    text = (Text(text=request.text),) if request.text.strip() else ()
+    return UserMessage(content=(*text, *request.images))
+
+
+def settings_of(request: PromptRequest) -> RunSettings:
+    try:
+        schema = None if request.output_type is None else schema_of(request.output_type)
+        check_json(schema, exact=False)  # A type's defaults and bounds may be infinite.
+    except (ValueError, RecursionError) as error:
+        cause = "it nests too deeply; flatten it" if isinstance(error, RecursionError) else error
+        raise InvalidInputError(f"Invalid output_type: {cause}.") from None
+    options = {name: getattr(request, name) for name in _RunOptions.model_fields}
+    return RunSettings(output_schema=schema, **options)
 
 
 class DefaultsFields(TypedDict, total=False):

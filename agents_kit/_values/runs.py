@@ -1,6 +1,7 @@
 """What a run gives back, and what recovery and repair say of one."""
 
-from typing import Any, Generic, Literal
+from collections.abc import Callable, Collection
+from typing import Any, Generic, Literal, NamedTuple
 
 from typing_extensions import TypeVar
 
@@ -11,6 +12,7 @@ from agents_kit._values.knowledge import KnowledgeHit
 from providers_kit import StopReason, ToolCall, ToolMessage, Usage
 
 T = TypeVar("T", default=Any)
+_MAX_ERROR_CHARACTERS = 100_000
 
 Pause = Literal["waiting", "failed", "interrupted"]
 """The states from which `resume` goes on."""
@@ -47,14 +49,17 @@ class Failure(Value):
     kind: str
     message: str
 
-    @classmethod
-    def _of(cls, error: errors.KitError) -> "Failure":
-        kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
-        return cls(kind=kind.__name__, message=str(error).encode("utf-8", "replace").decode())
 
-    def _as_error(self) -> errors.KitError:
-        kind: type[errors.KitError] = getattr(errors, self.kind, errors.IntegrationError)
-        return kind(self.message)
+def failure_of(error: errors.KitError) -> Failure:
+    """An error as a record can hold it, however much of an outside reply it quotes."""
+    kind = next(base for base in type(error).__mro__ if getattr(errors, base.__name__, None) is base)
+    message = str(error)[:_MAX_ERROR_CHARACTERS].encode("utf-8", "replace").decode()
+    return Failure(kind=kind.__name__, message=message)
+
+
+def error_of(failure: Failure) -> errors.KitError:
+    kind: type[errors.KitError] = getattr(errors, failure.kind, errors.IntegrationError)
+    return kind(failure.message)
 
 
 class ToolCallInfo(Value):
@@ -116,3 +121,16 @@ class RepairResult(Value):
     outcome: Literal["resumed", "ended", "restored", "skipped"]
     detail: str | None = None
     """Why it was ended or skipped."""
+
+
+class TracedRun(NamedTuple):
+    """What spans say of a run."""
+
+    agent_id: str
+    agent_name: str | None
+    workspace_id: str
+    conversation_id: str
+    id: str
+    secrets: Callable[[], Collection[str]]
+    outcome: Callable[[], tuple[str, str | None]]
+    """Its status, and the kind of the error that stopped it."""

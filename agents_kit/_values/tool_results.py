@@ -207,3 +207,10 @@ class _Reader:
 
 def _is_key(key: Any) -> bool:
     return not isinstance(key, Iterable) or isinstance(key, str)
+
+
+class Unwind(BaseException):
+    """Leaves a tool without a result, so that it runs again later. `except Exception` does not catch it."""
+
+    def __init__(self, error: Exception | None = None) -> None:
+        self.error = error

@@ -80,10 +80,11 @@ class Defaults(Value):
     knowledge_policy: KnowledgePolicy | None = None
     tool_selection: ToolSelection | None = None
 
-    def _over(self, base: "Defaults") -> "Defaults":
-        """`base` with the defaults that were given here, where an explicit `None` clears one."""
-        given = self.model_fields_set & Defaults.model_fields.keys()
-        return base.model_copy(update={name: getattr(self, name) for name in given})
+
+def laid_over(base: Defaults, change: Defaults) -> Defaults:
+    """`base` with the defaults that `change` was given, where an explicit `None` clears one."""
+    given = change.model_fields_set & Defaults.model_fields.keys()
+    return base.model_copy(update={name: getattr(change, name) for name in given})
 
 
 class WorkspaceInfo(Value):
@@ -105,15 +106,16 @@ class _WorkspaceChange(Defaults):
     sandbox: SandboxMode | None = None
     network: bool | None = None
 
-    def _applied_to(self, info: WorkspaceInfo) -> WorkspaceInfo:
-        context = dict(self.context or info.context)
-        if self.root not in (None, context["cwd"]):
-            context |= {"roots": [self.root], "cwd": self.root}
-        context |= {
-            name: value for name in ("sandbox", "network") if (value := getattr(self, name)) is not None
-        }
-        defaults = self._over(self.defaults or info.defaults)
-        return info.model_copy(update={"context": WorkspaceContext(**context), "defaults": defaults})
+
+def changed_by(info: WorkspaceInfo, change: _WorkspaceChange) -> WorkspaceInfo:
+    context = dict(change.context or info.context)
+    if change.root not in (None, context["cwd"]):
+        context |= {"roots": [change.root], "cwd": change.root}
+    context |= {
+        name: value for name in ("sandbox", "network") if (value := getattr(change, name)) is not None
+    }
+    defaults = laid_over(change.defaults or info.defaults, change)
+    return info.model_copy(update={"context": WorkspaceContext(**context), "defaults": defaults})
 
 
 class NewWorkspace(_WorkspaceChange):

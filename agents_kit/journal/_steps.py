@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 from _kit_core.errors import KitError
 from agents_kit._values.prompts import QueuedMessage
-from agents_kit._values.runs import Ending, Failure
+from agents_kit._values.runs import Ending, failure_of
 from agents_kit._values.tool_results import error_result, result_message, unknown_outcome
 from agents_kit.journal._records import Record, RunEnded, ToolFinished
 from agents_kit.journal._state import CallState, ConversationState, Entry, RunState
 from providers_kit import AssistantMessage, Image, Message, Text, ToolMessage, estimate_tokens
-
-_MAX_ERROR_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -89,12 +87,6 @@ def closing_records(
             result = error_result(f"The tool did not run: {ending}.")
         records.append(ToolFinished(result=result_message(call.call, result)))
     return [*records, RunEnded(status=status, error=failure_of(error))]
-
-
-def failure_of(error: KitError) -> Failure:
-    """An error as a record can hold it, however much of an outside reply it quotes."""
-    failure = Failure._of(error)
-    return failure.model_copy(update={"message": failure.message[:_MAX_ERROR_CHARACTERS]})
 
 
 READ_OUTPUT = "read_output"

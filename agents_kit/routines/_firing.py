@@ -12,7 +12,7 @@ from agents_kit._store.documents import Stored, encode, load
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import Place
 from agents_kit._values.ids import digest, new_id
-from agents_kit._values.prompts import PromptRequest, QueuedMessage
+from agents_kit._values.prompts import PromptRequest, QueuedMessage, message_of, settings_of
 from agents_kit._values.routines import Cause, Heartbeat, RoutineInfo, RoutineRun, SendMessage, next_due
 from agents_kit.journal._records import Branched, Notified, Queued, Record
 from agents_kit.routines._book import KEPT_RUNS, RoutineBook, Timer
@@ -139,7 +139,7 @@ class _Firing:
                 raise
             await self._book.while_workspace_lasts()  # Raises if the store is at fault, which is retried.
             return self._outcome(status="failed", detail=well_formed(self._core.redact(repr(error))))
-        message, settings = request._message(), request._settings()
+        message, settings = message_of(request), settings_of(request)
         return Queued(
             item=QueuedMessage(id=run_id, kind="prompt", message=message, settings=settings, starts_run=True)
         )

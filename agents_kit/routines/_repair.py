@@ -10,7 +10,7 @@ from agents_kit._store import keys
 from agents_kit._store.children import setbacks_of
 from agents_kit._store.documents import scan_all
 from agents_kit._store.journal import Journal
-from agents_kit._values.runs import Failure, Problem, RepairResult
+from agents_kit._values.runs import Problem, RepairResult, failure_of
 from agents_kit.journal._records import Notified, Queued, Record, RunPaused, Withdrawn, decode_record
 from agents_kit.journal._state import RunState
 from storage_kit import Batch
@@ -88,7 +88,7 @@ class RunRepair:
             if not (run := self._unmoved()):
                 return []
             batch.puts[keys.signal(run.owner, self._journal.id)] = b""
-            return [RunPaused(status="failed", error=Failure._of(error))]
+            return [RunPaused(status="failed", error=failure_of(error))]
 
         if (run := self._unmoved()) and (execution := self._core.runs.execution_of(self._journal, run)):
             execution.stop(error)

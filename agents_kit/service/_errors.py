@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from _kit_core import errors
 from agents_kit._core import Core
-from agents_kit._values.runs import Failure
+from agents_kit._values.runs import Failure, failure_of
 from agents_kit.service._values import ErrorBody
 
 _LONGEST_MESSAGE = 1000
@@ -39,7 +39,7 @@ class RefusalError(Exception):
 
 def error_response(core: Core, error: Exception) -> Response:
     refusal = _refusal_of(core, error)
-    failure = Failure._of(refusal.error)
+    failure = failure_of(refusal.error)
     failure = Failure(kind=failure.kind, message=core.redact(failure.message)[:_LONGEST_MESSAGE])
     headers = refusal.headers | ({"Retry-After": "1"} if refusal.status in (429, 503) else {})
     return Response(ErrorBody(error=failure).model_dump_json(), refusal.status, headers, "application/json")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from _kit_core.errors import InvalidConfigError
-from agents_kit._calling.context import ToolContext
+from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import flatten, tool
 from agents_kit._calling.tool import Tool, list_tools
 from agents_kit._runs.delegation import delegate, depth_of
@@ -41,7 +41,7 @@ def delegate_tool(
     )
 
     async def hand_over(task: str, context: ToolContext) -> str | ToolResult:
-        host = context._host
+        host = host_of(context)
         if not isinstance(host, CallHost):
             raise ToolError("A task can be delegated only from a conversation.")
         if depth_of(host.run) >= max_depth:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agents_kit._calling.context import ToolContext
+from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
 from agents_kit._values.knowledge import KnowledgePolicy, render_passages
@@ -23,7 +23,7 @@ def knowledge_tool(policy: KnowledgePolicy = KnowledgePolicy.DEFAULT) -> Tool:
             query: A question, or words that the passage would hold.
             limit: How many passages to get.
         """
-        hits = await context._host.conversation.search_knowledge(query, limit, scope=policy.scopes)
+        hits = await host_of(context).conversation.search_knowledge(query, limit, scope=policy.scopes)
         return render_passages(hits) or "No passage was found."
 
     return search_knowledge

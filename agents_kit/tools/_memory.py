@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agents_kit._calling.context import ToolContext
+from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
 from agents_kit._values.knowledge import KnowledgeSource, render_passages
@@ -30,7 +30,7 @@ async def write_note(
         content: The whole text of the note.
     """
     note = KnowledgeSource(source_id=name, title=name, text=content, media_type="text/plain")
-    report = await context._host.workspace.add_knowledge(note, _COLLECTION, progress=False)
+    report = await host_of(context).workspace.add_knowledge(note, _COLLECTION, progress=False)
     for cause in report.failed.values():
         raise ToolError(f"The note was not saved. {cause}")
     return f"Saved the note {name!r}."
@@ -39,7 +39,7 @@ async def write_note(
 @tool(idempotent=True)
 async def read_note(context: ToolContext, name: _Name) -> str:
     """Read one of your notes in full."""
-    workspace = context._host.workspace
+    workspace = host_of(context).workspace
     if (text := await workspace._knowledge.read(workspace.id, _COLLECTION, name)) is None:
         raise _missing(name)
     return text
@@ -48,21 +48,23 @@ async def read_note(context: ToolContext, name: _Name) -> str:
 @tool(idempotent=True)
 async def list_notes(context: ToolContext) -> str:
     """List the names of your notes."""
-    notes = await context._host.workspace.list_knowledge(_COLLECTION)
+    notes = await host_of(context).workspace.list_knowledge(_COLLECTION)
     return "\n".join(note.source_id for note in notes) or "There are no notes yet."
 
 
 @tool(idempotent=True)
 async def search_notes(context: ToolContext, query: str) -> str:
     """Search your notes by words and by meaning."""
-    hits = await context._host.workspace.search_knowledge(query, 5, scope="workspace", collection=_COLLECTION)
+    hits = await host_of(context).workspace.search_knowledge(
+        query, 5, scope="workspace", collection=_COLLECTION
+    )
     return render_passages(hits) or "No note was found."
 
 
 @tool(idempotent=True)
 async def delete_note(context: ToolContext, name: _Name) -> str:
     """Delete a note that is wrong or no longer needed."""
-    if not (await context._host.workspace.remove_knowledge(name, _COLLECTION)).removed:
+    if not (await host_of(context).workspace.remove_knowledge(name, _COLLECTION)).removed:
         raise _missing(name)
     return f"Deleted the note {name!r}."
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import AbortedError, InvalidConfigError
 from _kit_core.values import Value, well_formed
-from agents_kit._calling.context import ToolContext
+from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.host import CallHost
@@ -25,6 +25,7 @@ from storage_kit import Batch
 
 if TYPE_CHECKING:
     import httpx
+
 
 _WAIT = 10
 """Seconds for which one request waits for the answer."""
@@ -58,7 +59,7 @@ def remote_agent_tool(
     secret = service_token(token)
 
     async def hand_over(task: str, context: ToolContext) -> ToolResult:
-        host = context._host
+        host = host_of(context)
         if not isinstance(host, CallHost):
             raise ToolError("Another agent can be called only from a conversation.")
         if not task.strip():

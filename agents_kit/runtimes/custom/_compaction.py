@@ -9,7 +9,7 @@ from _kit_core.errors import ContextOverflowError, KitError
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.hooks import RunContext
-from agents_kit._values.runs import Failure
+from agents_kit._values.runs import failure_of
 from agents_kit.events import CompactionEnd, CompactionStart
 from agents_kit.journal._records import Compacted
 from agents_kit.journal._state import ConversationState, Entry, kept_entries, preface_of
@@ -30,6 +30,7 @@ from providers_kit import (
 
 if TYPE_CHECKING:
     from agents_kit._core import Core
+
 
 Reason = Literal["manual", "threshold", "overflow"]
 _SYSTEM = (
@@ -81,7 +82,7 @@ class Compactor:
         try:
             summary = await self._from_hook(older) or await self._summarise(state, older, instructions)
         except KitError as error:
-            self.journal.emit(CompactionEnd.model_validate({"error": Failure._of(error), **fields}))
+            self.journal.emit(CompactionEnd.model_validate({"error": failure_of(error), **fields}))
             raise
         run = state.open_run
         inside_run = run is not None and run.position < state.context[cut].position

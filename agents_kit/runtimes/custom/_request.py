@@ -142,7 +142,7 @@ Listener = Callable[[StreamEvent], object]
 _MOST_CHARACTERS_PER_TOKEN = 16
 
 
-@traced("chat")
+@traced("chat", lambda provider, request, *_: (request,))
 async def ask_model(
     provider: ProviderBackend, request: ModelRequest, on_event: Listener, token_budget: int | None = None
 ) -> AssistantMessage:

@@ -9,7 +9,7 @@ from agents_kit._runs.runtime import Feature
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
-from agents_kit._values.runs import Failure
+from agents_kit._values.runs import failure_of
 from agents_kit._values.workspaces import Defaults
 from agents_kit.config import CustomAgentConfig
 from agents_kit.events import CompactionEnd
@@ -93,7 +93,7 @@ class CustomRuntime:
         try:
             await journal.append(plan)
         except KitError as error:
-            journal.emit(CompactionEnd(conversation_id=journal.id, error=Failure._of(error)))
+            journal.emit(CompactionEnd(conversation_id=journal.id, error=failure_of(error)))
             raise
         return record.result
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 
 from _kit_core.errors import ProtocolError
 from agents_kit import events
-from agents_kit._calling.context import ToolContext
+from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.host import CallHost
@@ -244,7 +244,7 @@ class Relay:
 
     async def _see_through(self, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
         if self.session:
-            return await self.session.outcome(cast(CallHost, context._host))
+            return await self.session.outcome(cast(CallHost, host_of(context)))
         if context.call_id in self._started_before:
             return unknown_outcome(f"its turn in {self._program.name} was lost after the tool had started")
         approval = self._run.state.calls[context.call_id].approval

@@ -42,8 +42,8 @@ class Command:
         self.ended = asyncio.Event()
         self.failure: KitError | None = None
         self.lines_seen = self.bytes_seen = 0
-        self._host = ctx._host
-        self._label = ctx._host.redact(line)[:200]
+        self._ctx = ctx
+        self._label = ctx.redact(line)[:200]
 
     async def run(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, timeout: float | None
@@ -65,9 +65,7 @@ class Command:
                 await self._announce("exited")
 
     async def snapshot(self) -> Snapshot:
-        return await asyncio.to_thread(
-            self.output.freeze(self._host.redact, finished=self.status != _RUNNING)
-        )
+        return await asyncio.to_thread(self.output.freeze(self._ctx.redact, finished=self.status != _RUNNING))
 
     async def _follow(self, process: asyncio.subprocess.Process, timeout: float | None) -> None:
         assert process.stdout
@@ -85,7 +83,7 @@ class Command:
         if self.background:
             data = {"id": self.id, "state": state, "exit_code": self.exit_code}
             try:
-                await self._host.notify("process", f"{self._label}: {self.status}", data)
+                await self._ctx.notify(f"{self._label}: {self.status}", kind="process", **data)
             except KitError as error:  # The conversation may have closed since the command began.
                 logger.debug("Could not report on command %s: %s", self.id, error)
 

@@ -82,7 +82,7 @@ def _page(ctx: ToolContext, lines: list[str], start: int, limit: int) -> str:
         return "[The file is empty.]"
     if start >= len(lines):
         raise ToolError(f"The file has only {len(lines)} lines. Give a lower offset.")
-    shown = fitting(redacted_lines(lines, start, start + limit, ctx._host.redact))
+    shown = fitting(redacted_lines(lines, start, start + limit, ctx.redact))
     text, end = "\n".join(shown), start + len(shown)
     cut = f"Line {end} is cut at {MAX_CHARACTERS:,} characters. Use grep or bash for the rest of it."
     more = f"Lines {start + 1}-{end} of {len(lines)}. Continue with offset={end + 1}."

@@ -81,9 +81,9 @@ class Search:
 
 
 def _format(ctx: ToolContext, line: Line) -> str:
-    text = ctx._host.redact(line.text)
+    text = ctx.redact(line.text)
     if len(text) > _LINE_CHARACTERS:
-        start = max(len(ctx._host.redact(line.text[: line.column or 0])) - _LINE_CHARACTERS // 2, 0)
+        start = max(len(ctx.redact(line.text[: line.column or 0])) - _LINE_CHARACTERS // 2, 0)
         end = start + _LINE_CHARACTERS
         text = ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
     separator = "-" if line.column is None else ":"

@@ -54,7 +54,7 @@ class Shell:
         if len(command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError(f"The command passes {MAX_COMMAND_BYTES:,} bytes. Put it in a file and run that.")
         reach = await reach_of(ctx)
-        commands = ctx._host.resource(Commands)
+        commands = ctx.resource(Commands)
         rules = ctx.workspace.context
         scratch = None if rules.sandbox == "full_access" else await commands.scratch()
         prefix, env = await asyncio.to_thread(_launcher, reach, scratch, rules.network)
@@ -87,7 +87,7 @@ async def bash_output(ctx: ToolContext, id: str, wait: Wait = 1, offset: Count |
         wait: The most seconds to wait for new output or for the command to end.
         offset: Show the output from this line on, counted from 1, instead of what is new.
     """
-    job = ctx._host.resource(Commands).get(id)
+    job = ctx.resource(Commands).get(id)
     if offset is None:
         return await _await_news(job, wait)
     snapshot = await job.snapshot()
@@ -106,7 +106,7 @@ async def bash_input(
         kill: Stop the command and all its processes.
         wait: The most seconds to wait for an answer.
     """
-    commands = ctx._host.resource(Commands)
+    commands = ctx.resource(Commands)
     job = commands.get(id)
     if kill:
         await commands.stop(job)
@@ -145,7 +145,7 @@ async def _report_until_ended(ctx: ToolContext, job: Command) -> None:
     while not await _happens(job.ended, _PROGRESS_SECONDS):
         if job.changed.is_set():
             job.changed.clear()
-            if lines := job.output.freeze(ctx._host.redact, finished=False, last=2**16)().lines:
+            if lines := job.output.freeze(ctx.redact, finished=False, last=2**16)().lines:
                 ctx.progress(lines[-1][-500:])
 
 

@@ -77,7 +77,7 @@ async def _change(
     async with _locked_folder(target, reach if create else None) as folder:
         before, after = await asyncio.to_thread(_prepare, ctx, target, make)
         if after != before:
-            await ctx._host.record_change(target, before, after)
+            await ctx.record_change(target, before, after)
             await finish(asyncio.to_thread(_commit, folder, target, before, after))
 
 
@@ -128,7 +128,7 @@ def _prepare(
     if before is not None and not os.access(target, os.W_OK):  # Replacing it would ignore its mode.
         raise ToolError(f"{target} is write-protected. Change its mode first.")
     old, new = decode(before or b""), decode(after)
-    if old and new and overwrites_secret(old.text, new.text, ctx._host.redact):
+    if old and new and overwrites_secret(old.text, new.text, ctx.redact):
         raise ToolError(f"This would put {MARKER} over a real secret. Use edit on the text around it.")
     return before, after
 

@@ -9,11 +9,10 @@ from mcp import types
 from pydantic import ValidationError
 
 from _kit_core.values import Value, well_formed
-from agents_kit._calling.context import ToolContext
-from agents_kit._calling.invoke import Unwind
+from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._values.decisions import Decision, Deny, Submit
 from agents_kit._values.ids import digest
-from agents_kit._values.tool_results import ToolError
+from agents_kit._values.tool_results import ToolError, Unwind
 from agents_kit.tools.mcp._server import Server
 
 _MAX_MESSAGE_CHARACTERS = 20_000
@@ -47,7 +46,7 @@ class Asker:
         """For the model: the questions that were cancelled without the user's answer, and why."""
         self._server = server
         self._call = {"tool": tool, "arguments": arguments}
-        self._host = ctx._host
+        self._host, self._redact = host_of(ctx), ctx.redact
         self._times_asked: Counter[str] = Counter()
         self._decided = [
             (_Checkpoint.model_validate_json(key), decision)
@@ -116,7 +115,7 @@ class Asker:
         return types.ElicitResult(action="cancel")
 
     def _interaction(self, question: types.ElicitRequestParams) -> dict[str, Any]:
-        title = self._host.redact(self._server.redact(question.message))[:_MAX_MESSAGE_CHARACTERS]
+        title = self._redact(self._server.redact(question.message))[:_MAX_MESSAGE_CHARACTERS]
         if isinstance(question, types.ElicitRequestFormParams):
             schema = question.requested_schema
             return {"kind": "question", "title": well_formed(title), "response_schema": schema}

@@ -54,7 +54,7 @@ def sql_tool(*, max_rows: int = 200, timeout: float = 30, memory_mb: int = 1024)
 
 
 def _csv_line(ctx: ToolContext, row: list[str | None]) -> str:
-    cells = ["NULL" if cell is None else ctx._host.redact(cell) for cell in row]
+    cells = ["NULL" if cell is None else ctx.redact(cell) for cell in row]
     line = io.StringIO()
     csv.writer(line).writerow(
         cell
