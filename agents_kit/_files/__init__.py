@@ -1,1 +1,1 @@
-"""Paths, files and processes, for tools, knowledge and undo alike."""
+"""Paths, files and worker processes, for tools, knowledge and undo alike."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from agents_kit._files.process import running
+from _kit_core.process import running
 from agents_kit._values.tool_results import ToolError
 
 # The worker finds modules where we do, but never in the current folder, which a model may have written to.

@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx
 
 from _kit_core.errors import IntegrationError, NotFoundError
+from _kit_core.process import Child
 from _kit_core.tasks import finish
 from _kit_core.values import first_line
-from providers_kit.local._child import Child
 from providers_kit.local._progress import Progress, ticking
 from providers_kit.local._sources import DownloadError, exclusive
 

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from _kit_core.errors import IntegrationError, NotFoundError
+from _kit_core.process import Child
 from providers_kit._vendors import config_from_env
 from providers_kit.local._api import Api
-from providers_kit.local._child import Child
 from providers_kit.local._config import LocalConfig, ProgramSource
 from providers_kit.local._install import install, install_line, installed
 from providers_kit.local._sources import first_that_works

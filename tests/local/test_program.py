@@ -105,6 +105,19 @@ async def test_a_server_that_died_is_started_again(machine):
     await all_ended(machine)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux signals a process when its parent dies.")
+async def test_a_server_ends_when_its_supervisor_is_killed(machine):
+    machine.add_program("ollama", machine.server_script)
+    local = LocalOllama()
+    await local.start()
+    server = machine.starts()[0]["pids"][0]
+    supervisor = Path(f"/proc/{server}/stat").read_text().rpartition(") ")[2].split()[1]
+    os.kill(int(supervisor), signal.SIGKILL)
+    await until(lambda: not alive(server))
+    os.killpg(server, signal.SIGKILL)  # The fake's runner ignores everything else.
+    await local.close()
+
+
 async def test_two_processes_share_one_download_and_leave_nothing_running(machine, fake):
     fake.files["archive"] = archive("bin/ollama", machine.server_script, "zst")
     with script() as killed, script() as forgetful:

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from agents_kit._files.process import supervised
+from _kit_core.process import supervised
 from agents_kit.testing import RuntimeConformance
 from tests.runtimes.rig import private_env
 

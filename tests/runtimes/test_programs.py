@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from _kit_core.process import running
 from agents_kit import Allow, Deny, IntegrationError, InvalidConfigError, tool
-from agents_kit._files.process import running
 from agents_kit.tools import Rule
 from tests.runtimes.rig import CODEX_TOML, KEY, chat_in
 from tests.support.waiting import until

@@ -19,10 +19,8 @@ from _kit_core.errors import (
     KitError,
     ProtocolError,
 )
+from _kit_core.process import running, tail
 from _kit_core.tasks import finish
-from agents_kit._files.process import running
-
-_TAIL_BYTES = 4096
 
 
 @contextmanager
@@ -119,8 +117,7 @@ class Link(ABC):
                 yield process
                 with suppress(TimeoutError):
                     await asyncio.wait_for(process.wait(), 1)
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            words = " ".join(log.read().decode(errors="replace").split())
+            words = " ".join(tail(log).split())
         raise IntegrationError(
             f"{self.program} exited with code {process.returncode}. Call resume() to start it again. "
             f"Its last words: {words or 'none'}"

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from _kit_core.errors import ClosedError, KitError
+from _kit_core.process import running
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._calling.context import ToolContext
-from agents_kit._files.process import running
 from agents_kit._values.tool_results import ToolError
 from agents_kit.tools.coding._output import Output, Snapshot
 

@@ -11,8 +11,8 @@ from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.subscriptions import ListenNotSupportedError
 
 from _kit_core.errors import IntegrationError, ProtocolError
+from _kit_core.process import supervised
 from _kit_core.tasks import cancel_and_wait, finish
-from agents_kit._files.process import supervised
 from agents_kit.tools.mcp._faults import describe, is_session_lost, remedy
 from agents_kit.tools.mcp._http import Exchange, http_transport
 from agents_kit.tools.mcp._login import Login
