@@ -6,6 +6,7 @@ from typing import get_args
 
 from _kit_core.errors import LimitError, NotFoundError
 from agents_kit._files.confined import read_confined
+from agents_kit._files.decoding import decode_text
 from agents_kit._store.documents import encode, load, load_workspace
 from agents_kit._store.journal import commit
 from agents_kit._values.routines import MAX_TEXT_CHARACTERS, Heartbeat, RoutineInfo, RoutineRun
@@ -47,7 +48,8 @@ async def _read(book: RoutineBook, path: str) -> str:
         data = await asyncio.to_thread(read_confined, context, core.private_paths, path)
     except NotFoundError:
         return ""
-    if len(text := data.decode("utf-8-sig", "replace")) > MAX_TEXT_CHARACTERS:
+    text, _ = await asyncio.to_thread(decode_text, data)
+    if len(text) > MAX_TEXT_CHARACTERS:
         raise LimitError(f"The checklist {path} is over {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
     return text
 

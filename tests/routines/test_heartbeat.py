@@ -36,7 +36,7 @@ async def test_the_file_is_read_each_time_and_an_empty_one_costs_no_call(node, s
     await beat(worker, store, "skipped")
     (root / "HEARTBEAT.md").write_text("# Checks\n<!-- add\nsome -->\n- [ ]\n")
     await beat(worker, store, "skipped", "skipped")
-    (root / "HEARTBEAT.md").write_text("- [ ] Did the backup run?")
+    (root / "HEARTBEAT.md").write_text("- [ ] Did the backup run?", "utf-16")
     await beat(worker, store, "skipped", "skipped", "ok")
     [request] = worker.model.requests
     assert "Did the backup run?" in request.messages[0].text

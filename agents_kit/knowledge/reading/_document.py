@@ -29,4 +29,4 @@ class Document(Value):
     blocks: tuple[Block, ...]
     title: str | None = None
     warning: str | None = None
-    """What part of the source could not be read."""
+    """What part of the source could not be read, or may have been misread."""

@@ -1,29 +1,28 @@
 """Markdown, kept as written and divided at its headings, tables and code."""
 
-import re
 from collections.abc import Iterator
+from datetime import date
 
 from markdown_it import MarkdownIt
 
+from agents_kit._files.front_matter import split_front_matter
 from agents_kit.knowledge.reading._document import Block, BlockKind, Document
 
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(?=[\w\"'-]+ *:)(.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
-_TITLE = re.compile(r"^title: *[\"']?(\w.*?)[\"']?$", re.MULTILINE)
 _KINDS: dict[str, BlockKind] = {"heading_open": "heading", "table_open": "table", "fence": "lines"}
 
 
 def read_markdown(text: str) -> Document:
-    front_matter = _FRONT_MATTER.match(text)
-    title = _TITLE.search(front_matter[1]) if front_matter else None
-    return Document(blocks=tuple(markdown_blocks(text)), title=title[1] if title else None)
+    fields, body = split_front_matter(text)
+    title = fields.get("title")
+    # The parser would take the closing line of front matter for a heading's underline.
+    blocks = _blocks(text.split("\n"), parsed=body)
+    return Document(
+        blocks=tuple(blocks), title=str(title) if isinstance(title, str | int | float | date) else None
+    )
 
 
-def markdown_blocks(text: str) -> Iterator[Block]:
-    lines = text.split("\n")
-    # Front matter is blanked for the parser, which would take its closing line for a heading's underline.
-    if front_matter := _FRONT_MATTER.match(text):
-        text = "\n" * front_matter[0].count("\n") + text[front_matter.end() :]
-    tokens = MarkdownIt("commonmark").enable("table").disable("inline").parse(text)
+def _blocks(lines: list[str], parsed: str) -> Iterator[Block]:
+    tokens = MarkdownIt("commonmark").enable("table").disable("inline").parse(parsed)
     done = 0
     for index, token in enumerate(tokens):
         kind = _KINDS.get(token.type)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agents_kit.knowledge.reading._document import Block, Document
-from agents_kit.knowledge.reading._markdown import markdown_blocks
+from agents_kit.knowledge.reading._markdown import read_markdown
 
 
 def read_notebook(text: str) -> Document:
@@ -27,7 +27,7 @@ def _cell_blocks(cell: dict[str, Any]) -> Iterator[Block]:
     source = _text(cell.get("source") or cell.get("input"))
     if cell.get("cell_type") == "markdown":
         # A line number within a cell would not help anyone to find the passage.
-        yield from (block.model_copy(update={"line": 0}) for block in markdown_blocks(source))
+        yield from (block.model_copy(update={"line": 0}) for block in read_markdown(source).blocks)
         return
     yield Block(text=source, kind="lines")
     for output in cell.get("outputs") or ():

@@ -9,7 +9,7 @@ from itertools import groupby
 from _kit_core.errors import InvalidInputError, KitError, UnsupportedError
 from _kit_core.extras import needs_extra
 from _kit_core.values import well_formed
-from agents_kit._files.decoding import decode_text
+from agents_kit._files.decoding import Decoded, decode_text
 from agents_kit.knowledge.reading._csv import read_csv
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._faults import damaged
@@ -49,10 +49,10 @@ def read_document(
     if binary := binary_format(data):
         with _reading(binary):
             return _finished(_read_binary(data, binary))
-    text = _decoded(data, name, encoding)
+    text, warning = _decoded(data, name, encoding)
     textual = text_format(text, name, media_type)
     with _reading(textual):
-        return _finished(_read_text(text, textual))
+        return _finished(_read_text(text, textual).model_copy(update={"warning": warning}))
 
 
 @contextmanager
@@ -66,10 +66,10 @@ def _reading(format_name: str) -> Iterator[None]:
         raise damaged(format_name) from error
 
 
-def _decoded(data: bytes, name: str, encoding: str | None) -> str:
+def _decoded(data: bytes, name: str, encoding: str | None) -> Decoded:
     promised = promised_format(name)
     try:
-        text = decode_text(data, encoding)
+        text, warning = decode_text(data, encoding)
     except UnsupportedError:
         if promised:
             raise damaged(promised) from None
@@ -82,7 +82,7 @@ def _decoded(data: bytes, name: str, encoding: str | None) -> str:
     if promised and "\n" not in text.strip() and text_format(text, name, None) != "HTML":
         raise damaged(promised)
     check_text_size(len(text))
-    return well_formed(text)
+    return Decoded(well_formed(text), warning)
 
 
 def _read_binary(data: bytes, format_name: BinaryFormat) -> Document:

@@ -1,6 +1,6 @@
 import pytest
 
-from agents_kit import InvalidInputError
+from agents_kit import InvalidInputError, UnsupportedError
 from agents_kit.knowledge.reading import Document, read_document
 from tests.knowledge.reading.samples import text_of
 
@@ -11,9 +11,8 @@ RUSSIAN = "Возврат товара возможен в течение три
     ("encoding", "text"),
     [
         ("cp1252", "Le remboursement est effectué dès réception du colis, à nos frais."),
-        ("cp1252", "Müller Köln\nAndré Genève\nÅsa Malmö"),
-        ("cp1252", "Größe 5 €"),
-        ("cp1252", "It’s “only” £5"),
+        ("cp1252", "The customer’s refund was “only” £5, and it came late."),
+        ("iso8859_2", "Zwrot pieniędzy następuje w ciągu trzydziestu dni, jeśli towar jest cały."),
         ("cp1250", "Zwrot pieniędzy następuje w ciągu trzydziestu dni od złożenia zamówienia."),
         ("cp1251", RUSSIAN),
         ("koi8_r", RUSSIAN),
@@ -43,8 +42,22 @@ def test_a_gb2312_csv_is_read():
     assert text_of("姓名,城市\n张三,北京\n".encode("gb2312"), "a.csv") == "姓名 | 城市\n张三 | 北京"
 
 
-def test_the_encoding_is_found_after_a_long_ascii_start():
-    assert text_of(b"plain line\n" * 30_000 + RUSSIAN.encode("cp1251"), "a.txt").endswith(RUSSIAN)
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", RUSSIAN), ("cp1252", "Meet at the café.")])
+def test_the_encoding_is_found_after_a_long_ascii_start(encoding, end):
+    assert text_of(b"plain line\n" * 30_000 + end.encode(encoding), "a.txt").endswith(end)
+
+
+@pytest.mark.parametrize("text", ["Müller Köln\nAndré Genève\nÅsa Malmö", "Größe 5 €", "It’s “only” £5"])
+def test_a_guess_from_a_few_accents_comes_with_a_warning(text):
+    assert "give the encoding" in read_document(text.encode("cp1252"), name="a.txt").warning
+    told = read_document(text.encode("cp1252"), name="a.txt", encoding="cp1252")
+    assert (told.blocks[0].text, told.warning) == (text, None)
+
+
+def test_text_that_begins_like_a_binary_file_is_read_once_its_encoding_is_given():
+    with pytest.raises(UnsupportedError, match="give its encoding"):
+        read_document(b"BMW sales rose.", name="a.txt")
+    assert text_of(b"BMW sales rose.", "a.txt", encoding="utf-8") == "BMW sales rose."
 
 
 def test_an_explicit_encoding_wins():
@@ -59,6 +72,10 @@ def test_a_wrong_explicit_encoding_is_refused(encoding, cause):
 
 def test_a_declared_encoding_is_used():
     assert text_of('<meta charset="koi8-r"><p>да'.encode("koi8_r"), "a.html") == "да"
+
+
+def test_a_page_labelled_latin_1_may_hold_the_quotes_of_windows():
+    assert text_of('<meta charset="iso-8859-1"><p>“café”'.encode("cp1252"), "a.html") == "“café”"
 
 
 def test_utf8_that_was_cut_short_is_still_utf8():

@@ -92,3 +92,16 @@ def test_html_gives_its_main_content(wrapper):
 def test_html_tables_keep_their_columns():
     page = "<table><tr><th>Land<th>City<tr><td rowspan=2>Peru<td>Lima<tr><td>Cusco</table></html>End"
     assert text_of(page, "a.html") == "Land | City\nPeru | Lima\nPeru | Cusco\n\nEnd"
+
+
+@pytest.mark.parametrize(
+    ("start", "title"),
+    [
+        ("---\ntitle: >\n  Refund\n  rules\n...", "Refund rules"),
+        ("---\n# A comment\ntitle: Rules: a guide\n---", "Rules: a guide"),
+        ("---\ntitle: Rules\ndate: 2024-13-45\n---", "Rules"),
+        ("---\nBetween two rules\n\n---", None),
+    ],
+)
+def test_front_matter_gives_the_title_even_if_it_is_not_quite_yaml(start, title):
+    assert read_document(f"{start}\nThirty days.".encode(), name="a.md").title == title
