@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,10 +11,12 @@ from pydantic import Field
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.pool import ThreadPool
+from _kit_core.progress import is_watched, progress_bar
 from _kit_core.values import Value
 from agents_kit._store.catalog import Catalog, Head, IndexInfo, decode
 from agents_kit._values.ids import new_id
 from agents_kit._values.knowledge import (
+    IngestProgress,
     IngestReport,
     KnowledgeHit,
     KnowledgeScope,
@@ -29,7 +31,6 @@ from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._erasing import Eraser
 from agents_kit.knowledge._indexes import IndexKeeper, check_embedder
 from agents_kit.knowledge._places import Places
-from agents_kit.knowledge._progress import Progress, reporter
 from agents_kit.knowledge._search import Search, SearchRequest
 from agents_kit.knowledge._turns import Turns
 from providers_kit import Embedder, estimate_tokens
@@ -39,8 +40,11 @@ if TYPE_CHECKING:
     from agents_kit.knowledge._ingest import Ingest
     from agents_kit.knowledge._sources import Source
 
+
 Scopes = Mapping[KnowledgeScope, str]
+Progress = bool | Callable[[IngestProgress], None] | None
 _PASSAGES_PER_PROMPT = 6
+_QUIET_SECONDS = 2.0
 
 
 class IngestRequest(Value):
@@ -185,9 +189,11 @@ class KnowledgeBase:
         await self._import("._ingest")
         from agents_kit.knowledge._ingest import Ingest
 
-        async with open_draft(self._catalog, keeper, self._turns, head, alive) as draft:
-            with reporter(progress) as report:
-                yield Ingest(draft, self._catalog, self._embedding, self._threads, report)
+        async with (
+            open_draft(self._catalog, keeper, self._turns, head, alive) as draft,
+            _reporter(progress) as report,
+        ):
+            yield Ingest(draft, self._catalog, self._embedding, self._threads, report)
 
     async def _import(self, module: str) -> None:
         if f"{__package__}{module}" not in sys.modules:
@@ -213,3 +219,21 @@ class KnowledgeBase:
                 "open_agent, or call with_knowledge_database on the builder."
             )
         return self._keeper
+
+
+@asynccontextmanager
+async def _reporter(progress: Progress) -> AsyncIterator[Callable[[IngestProgress], None]]:
+    """With `None`, the bar appears only where someone is watching, and only if the work is slow."""
+    if callable(progress):
+        yield progress
+    elif progress or (progress is None and is_watched()):
+        figures = "{n:,} of {total:,} sources{postfix}"
+        async with progress_bar("Indexing", figures, delay=0 if progress else _QUIET_SECONDS) as bar:
+
+            def show(now: IngestProgress) -> None:
+                bar.done, bar.total = now.sources_done, now.sources_total
+                bar.note = f"{now.passages_done:,} passages"
+
+            yield show
+    else:
+        yield lambda _: None

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import InvalidInputError
 from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
-from agents_kit.knowledge._base import IngestRequest, KnowledgeBase
-from agents_kit.knowledge._progress import Progress
+from agents_kit.knowledge._base import IngestRequest, KnowledgeBase, Progress
 from agents_kit.knowledge._search import SearchMode, SearchRequest
 
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Literal
 
 from _kit_core.errors import IntegrationError, InvalidConfigError
 from _kit_core.pool import ThreadPool
+from _kit_core.progress import say
 from _kit_core.values import first_line, well_formed
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -168,7 +168,7 @@ def _from_hub(model: str) -> tuple[Path, Path]:
             return Path(cached)
         if file == _WEIGHTS:
             size = " (90 MB)" if model == DEFAULT_MODEL else ""
-            print(f"Downloading the embedding model {model}{size} from Hugging Face, once.", file=sys.stderr)
+            say(f"Downloading the embedding model {model}{size} from Hugging Face, once.")
         return Path(hf_hub_download(model, file))
 
     try:

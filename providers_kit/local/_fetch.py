@@ -22,7 +22,7 @@ def main(repository: str, *names: str) -> int:
             super().__init__(*args, **options | {"disable": False, "file": io.StringIO()})  # type: ignore[no-untyped-call]
 
         def display(self, *_: Any, **__: Any) -> None:
-            if (self.total or 0) > 1e7:  # The weights; the other files are there at once.
+            if self.total and self.total > 1e7:  # The weights; the other files are there at once.
                 print(int(self.n), int(self.total), flush=True)
 
     paths = [try_to_load_from_cache(repository, name) for name in names]

@@ -14,9 +14,9 @@ import httpx
 
 from _kit_core.errors import IntegrationError, NotFoundError
 from _kit_core.process import Child
+from _kit_core.progress import progress_bar
 from _kit_core.tasks import finish
 from _kit_core.values import first_line
-from providers_kit.local._progress import Progress, ticking
 from providers_kit.local._sources import DownloadError, exclusive
 
 if sys.version_info >= (3, 14):
@@ -81,13 +81,12 @@ async def _from_conda(folder: Path) -> None:
     package, about = "ollama=*=cpu*", "about 20 MB"
     if shutil.which("nvidia-smi"):
         package, about = "ollama", "with CUDA, which is large"
-    with Progress(f"Installing Ollama from conda-forge ({about})") as progress:
+    async with progress_bar(f"Installing Ollama from conda-forge ({about})"):
         options = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
         child = Child([manager, "create", *options, "--prefix", folder, package])
         try:
-            while child.exit_code is None:
+            while child.exit_code is None:  # noqa: ASYNC110 (a process has no event to await)
                 await asyncio.sleep(0.05)
-                progress.update()
             if child.exit_code:
                 cause = child.last_words(3)
                 offline = any(word in cause.lower() for word in _NETWORK_WORDS)
@@ -110,7 +109,7 @@ async def _from_archive(folder: Path, url: str) -> None:
     stop = threading.Event()
     try:
         await _download(url, archive)
-        async with ticking("Unpacking Ollama"):
+        async with progress_bar("Unpacking Ollama"):
             unpacking = asyncio.ensure_future(asyncio.to_thread(_unpack, archive, folder, stop))
             try:
                 await asyncio.wait([unpacking])
@@ -130,11 +129,12 @@ async def _download(url: str, target: Path) -> None:
         async with client, client.stream("GET", url) as response:
             if not response.is_success:
                 raise DownloadError(f"{host} answered {response.status_code} for Ollama's release archive")
-            total = int(response.headers.get("content-length", 0))
-            with Progress(f"Downloading Ollama from {host}") as progress, target.open("wb") as file:
-                async for chunk in response.aiter_bytes(1 << 20):
-                    await finish(asyncio.to_thread(file.write, chunk))
-                    progress.update(response.num_bytes_downloaded, total)
+            async with progress_bar(f"Downloading Ollama from {host}") as progress:
+                progress.total = int(response.headers.get("content-length", 0))
+                with await asyncio.to_thread(target.open, "wb") as file:
+                    async for chunk in response.aiter_bytes(1 << 20):
+                        await finish(asyncio.to_thread(file.write, chunk))
+                        progress.done = response.num_bytes_downloaded
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         cause = str(error) or type(error).__name__
         raise DownloadError(f"Ollama's release archive did not arrive from {host} ({cause})") from error

@@ -4,10 +4,10 @@ import asyncio
 
 from _kit_core.errors import ClosedError, IntegrationError
 from _kit_core.loops import PerLoop
+from _kit_core.progress import say
 from _kit_core.tasks import cancel_and_wait, finish
 from providers_kit.local._config import LocalConfig
 from providers_kit.local._models import obtain_model
-from providers_kit.local._progress import say
 from providers_kit.local._server import Server, obtain_server
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from _kit_core.errors import IntegrationError, NotFoundError
 from _kit_core.process import Child
 from providers_kit._vendors import config_from_env
-from providers_kit.local._api import Api
+from providers_kit.local._api import answers, connect
 from providers_kit.local._config import LocalConfig, ProgramSource
 from providers_kit.local._install import install, install_line, installed
 from providers_kit.local._sources import first_that_works
@@ -60,8 +60,8 @@ async def _from_source(config: LocalConfig, source: ProgramSource) -> Server:
 
 async def _running() -> Server:
     url = config_from_env("ollama", os.environ).base_url
-    async with Api.connect(url) as api:
-        if not await api.answers():
+    async with connect(url) as client:
+        if not await answers(client):
             raise NotFoundError(f"no Ollama answers at {url.rpartition('@')[2]}")
     return Server(url)
 
@@ -74,8 +74,8 @@ async def _serve(program: Path, models: Path | None) -> Server:
         variables["OLLAMA_MODELS"] = str(models)
     child = Child([program, "serve"], variables)
     try:
-        async with asyncio.timeout(_START_SECONDS), Api.connect(f"http://{address}") as api:
-            while not await api.answers():
+        async with asyncio.timeout(_START_SECONDS), connect(f"http://{address}") as client:
+            while not await answers(client):
                 if child.exit_code is not None:
                     raise IntegrationError(f"{program} ended as it started ({child.last_words()})")
                 await asyncio.sleep(0.05)

@@ -9,7 +9,7 @@ from typing import TypeVar
 import filelock
 
 from _kit_core.errors import IntegrationError, NotFoundError
-from providers_kit.local._progress import say
+from _kit_core.progress import say
 
 S = TypeVar("S", bound=str)
 T = TypeVar("T")

@@ -1,5 +1,7 @@
 """Ollama's native chat API."""
 
+import asyncio
+import importlib
 import re
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from providers_kit.models._profile import Profile, Report, profile_of
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
+from providers_kit.transport._ollama import ollama_client
 from providers_kit.wire._adapter import SHAPE_ERRORS, Adapter, Prepared, array
 from providers_kit.wire._reply import Call, Reader, count
 
@@ -110,14 +113,21 @@ class OllamaAdapter(Adapter[bytes]):
         return Report(info)
 
     async def list_models(self) -> list[Report]:
-        listing = await self.endpoint.json("/api/tags")
-        return [await self.describe(entry.get("name") or entry["model"]) for entry in listing["models"] or ()]
+        httpx = await asyncio.to_thread(importlib.import_module, "httpx")
+
+        async def send(request: Any) -> Any:  # The endpoint has the credentials, proxy and typed errors.
+            return httpx.Response(200, json=await self.endpoint.json(request.url.path))
+
+        async with await ollama_client("localhost", transport=httpx.MockTransport(send)) as client:
+            listed = (await client.list()).models
+        return [await self.describe(name) for it in listed if (name := it.name or it.model)]
 
     def _window(self, card: _Card, asked: int | None) -> int:
         window = asked or self._config.num_ctx or card.preferred or _DEFAULT_WINDOW
         return min(window, card.maximum or window)
 
     async def _card(self, model: str) -> _Card:
+        """A first reply waits for this, so it does without the `ollama` package, which is slow to load."""
         if model not in self._cards:
             try:
                 card = _read_card(

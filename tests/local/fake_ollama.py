@@ -21,6 +21,7 @@ class FakeOllama(ThreadingHTTPServer):
         self.files = {}  # By the last part of the path.
         self.blobs = {}
         self.requests = []
+        self.logins = set()
         self.created = None
         self.answers = []  # The next chats' text. One that ends in "<cut>" or "<hang>" does so.
         self.chats = []
@@ -56,12 +57,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.logins.add(self.headers["Authorization"])
         name = self.path.rpartition("/")[2]
         if self.path == "/api/version":
             self.reply({"version": "0.24.0"})
         elif self.path == "/api/tags":
-            cloud = {"remote_host": "https://cloud.invalid"}
-            models = [{"name": m, **(cloud if m.endswith("cloud") else {})} for m in self.server.models]
+            cloud = {"remote_host": "https://cloud.invalid", "size": 384}
+            models = [
+                {"name": m, "size": 10**9} | (cloud if "cloud" in m else {}) for m in self.server.models
+            ]
             self.reply({"models": models})
         elif content := self.server.files.get(name) or self.server.blobs.get(name):
             etag = hashlib.sha256(content).hexdigest()
@@ -85,7 +89,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/api/chat":
             return self.chat(request)
         if self.path == "/api/show":
-            return self.reply({"capabilities": self.server.models[request["model"]]})
+            return self.reply({"capabilities": self.server.models[request["model"]], "model_info": {}})
         if self.path == "/api/create":
             self.server.created = request
             self.server.models[request["model"]] = ["tools"]

@@ -36,6 +36,7 @@ async def test_an_installed_model_must_call_tools_and_run_on_this_machine(fake):
     fake.models = {
         FALLBACK: ["tools"],
         "huge:cloud": ["tools"],
+        "cloud-by-another-name:latest": ["tools"],
         "embed:latest": ["embedding"],
         "plain:1b": ["completion"],
         "able:8b": ["completion", "tools"],
@@ -48,7 +49,7 @@ async def test_an_installed_model_must_call_tools_and_run_on_this_machine(fake):
 async def test_a_model_is_pulled_once_with_its_size_shown(fake, capsys):
     assert await asyncio.gather(chosen(library_model="a:4b"), chosen(library_model="a:4b")) == ["a:4b"] * 2
     assert fake.requests.count("/api/pull") == 1
-    assert "of 2.5 GB" in capsys.readouterr().err
+    assert "of 2.50GB" in capsys.readouterr().err
 
 
 async def test_a_terminal_gets_one_line_that_is_redrawn(monkeypatch):
@@ -59,7 +60,7 @@ async def test_a_terminal_gets_one_line_that_is_redrawn(monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
     await chosen()
     progress, _, _ = sys.stderr.getvalue().split("\n")
-    assert "2.5 GB, done" in progress.split("\r")[-1]
+    assert "2.50GB of 2.50GB" in progress.split("\r")[-1]
 
 
 async def test_an_unreachable_library_gives_way_to_an_import_that_is_then_reused(fake, capsys):
@@ -70,7 +71,7 @@ async def test_an_unreachable_library_gives_way_to_an_import_that_is_then_reused
     assert {name: fake.blobs[digest] for name, digest in fake.created["files"].items()} == fake.files
     fake.requests.clear()
     assert await chosen() == FALLBACK
-    assert fake.requests == ["/api/version", "/api/tags", "/api/show"]
+    assert fake.requests == ["/api/tags", "/api/tags", "/api/show"]
 
 
 @pytest.mark.parametrize(
@@ -91,4 +92,13 @@ async def test_with_no_source_in_reach_one_line_gives_each_cause_and_a_remedy(fa
 async def test_a_setting_forbids_downloads(fake):
     with pytest.raises(IntegrationError, match="no installed model can call tools"):
         await chosen(model_sources="installed")
-    assert set(fake.requests) == {"/api/version", "/api/tags"}
+    assert set(fake.requests) == {"/api/tags"}
+
+
+async def test_a_login_in_the_address_is_sent_and_a_proxy_is_passed_by(fake, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", fake.url.replace("//", "//ann:secret@"))
+    monkeypatch.setenv("HTTP_PROXY", fake.url)
+    fake.models = {"able:8b": ["tools"]}
+    assert await chosen() == "able:8b"
+    assert fake.logins == {"Basic YW5uOnNlY3JldA=="}
+    assert all(path.startswith("/api/") for path in fake.requests)

@@ -166,7 +166,7 @@ async def test_the_archive_follows_a_failed_conda_and_is_then_reused(machine, fa
     await start_and_close()
     notices = capsys.readouterr().err
     assert "nothing provides ollama" in notices
-    assert "kB" in notices
+    assert "100%" in notices
     assert "\r" not in notices
     await start_and_close()
     assert capsys.readouterr().err == "Using the local model mine:1b.\n"
