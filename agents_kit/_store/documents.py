@@ -13,7 +13,7 @@ from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.ids import checked_id
 from agents_kit._values.workspaces import WorkspaceInfo
 from storage_kit import Entry, StateStoreBackend
-from storage_kit.state._rows import DamagedRecordError
+from storage_kit.state._protocol import DamagedRecordError
 
 
 async def scan_past_damage(

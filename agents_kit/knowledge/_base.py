@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from _kit_core.errors import InvalidConfigError
-from _kit_core.pool import ThreadPool
 from _kit_core.progress import is_watched, progress_bar
+from _kit_core.threads import Threads
 from _kit_core.values import Value
 from agents_kit._store.catalog import Catalog, Head, IndexInfo, decode
 from agents_kit._values.ids import new_id
@@ -75,7 +75,7 @@ class KnowledgeBase:
         self._keeper = None if database is None else IndexKeeper(self._catalog, database, places, self._turns)
         self.eraser = Eraser(self._catalog, places)
         self._private_paths = private_paths
-        self._threads = ThreadPool(4, "knowledge")
+        self._threads = Threads("knowledge", limit=4, daemon=False)
 
     async def retrieve(self, scopes: Scopes, query: str, *, budget_tokens: int) -> list[KnowledgeHit]:
         """The passages to put before a prompt, best first. Rendered, they fit the budget."""

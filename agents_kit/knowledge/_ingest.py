@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable
 
 from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError
-from _kit_core.pool import ThreadPool
 from _kit_core.tasks import cancel_and_wait
+from _kit_core.threads import Threads
 from agents_kit._store.catalog import Catalog, IndexInfo, SourceRecord, decode
 from agents_kit._values.knowledge import IngestProgress, IngestReport
 from agents_kit.knowledge._draft import Draft
@@ -29,7 +29,7 @@ class Ingest:
         draft: Draft,
         catalog: Catalog,
         embedding: Embedding,
-        threads: ThreadPool,
+        threads: Threads,
         progress: Callable[[IngestProgress], None],
     ) -> None:
         self.draft = draft

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from _kit_core.errors import IntegrationError, InvalidConfigError
-from _kit_core.pool import ThreadPool
 from _kit_core.progress import say
+from _kit_core.threads import Threads
 from _kit_core.values import first_line, well_formed
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -46,7 +46,7 @@ class OnnxEmbedder:
         self._loading = threading.Lock()
         self._model: _Model | None = None
         # The second thread lets a query pass an ingest.
-        self._threads = ThreadPool(2, "embedder")
+        self._threads = Threads("embedder", limit=2, daemon=False)
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError, KitError, NotFoundError
-from _kit_core.pool import ThreadPool
+from _kit_core.threads import Threads
 from storage_kit.database._config import LanceDatabaseConfig
 from storage_kit.database._protocol import PartitionView, Passage, PassageMatch, PassageQuery
 
@@ -38,7 +38,7 @@ class Database:
                 "Give Database a LanceDatabaseConfig, such as LanceDatabaseConfig.memory()."
             )
         self._config = config
-        self._threads = ThreadPool(1, "knowledge database")
+        self._threads = Threads("knowledge database", limit=1, daemon=False)
         self._connection: Any = None
         self._tables: dict[str, PassageTable] = {}
         self._closed = False

@@ -1,15 +1,14 @@
-"""Searching a Lance table of passages by words and by vector at once."""
+"""Searching a Lance table of passages by words and by vector at once, and conditions in Lance's SQL."""
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from lancedb.query import MatchQuery
 
-from storage_kit.database._filters import has_a_tag, in_view, one_of
-from storage_kit.database._protocol import Passage, PassageMatch, PassageQuery
+from storage_kit.database._protocol import PartitionView, Passage, PassageMatch, PassageQuery
 from storage_kit.database._terms import query_terms
 
 CLUSTER_ROWS = 512
@@ -71,7 +70,7 @@ class TableSearch:
 
     async def _best(self, search: Callable[[], Any], share: float) -> list[PassageMatch]:
         """The exact filter is slow, so a looser one goes first, and does unless it lets in too much."""
-        limit, tags = self._query.limit, [has_a_tag(tags) for tags in self._query.tags]
+        limit, tags = self._query.limit, [_has_a_tag(tags) for tags in self._query.tags]
         if share >= _SHARE_WORTH_NO_FILTER:
             loose, asked = search(), limit + math.ceil(3 * limit * (1 - share)) + 1
         else:
@@ -98,3 +97,20 @@ class TableSearch:
             if view and int(generation) <= view.generation and group not in view.hidden:
                 matches.append(PassageMatch(partition, group, int(position), payload, score, cosine))
         return matches
+
+
+def one_of(column: str, texts: Iterable[str]) -> str:
+    return f"`{column}` IN ({_literals(texts)})"
+
+
+def _has_a_tag(tags: Iterable[str]) -> str:
+    return f"array_has_any(tags, [{_literals(tags)}])"
+
+
+def in_view(view: PartitionView) -> str:
+    condition = f"{one_of('partition', [view.partition])} AND generation <= {view.generation:d}"
+    return f"{condition} AND NOT {one_of('group', view.hidden)}" if view.hidden else condition
+
+
+def _literals(texts: Iterable[str]) -> str:
+    return ", ".join("'" + text.replace("'", "''") + "'" for text in texts)

@@ -9,9 +9,8 @@ import pyarrow as pa
 from lancedb.index import FTS, BTree, IvfSq
 
 from _kit_core.errors import UnsupportedError
-from storage_kit.database._filters import in_view, one_of
 from storage_kit.database._protocol import PartitionView, Passage, PassageMatch, PassageQuery
-from storage_kit.database._search import CLUSTER_ROWS, TableSearch, record_of, vectors_of
+from storage_kit.database._search import CLUSTER_ROWS, TableSearch, in_view, one_of, record_of, vectors_of
 from storage_kit.database._terms import passage_terms
 
 FORMAT_VERSION = 1
@@ -39,10 +38,10 @@ class PassageTable:
             *([("vector", pa.list_(pa.float32(), dimension))] if dimension else []),
         ]
         schema = pa.schema(fields, metadata={_FORMAT_KEY: str(FORMAT_VERSION)})
-        table = cls(await connection.create_table(name, schema=schema), schema)
-        await table._index_terms()
-        await table._table.create_index("partition", config=BTree())
-        return table
+        table = await connection.create_table(name, schema=schema)
+        await _index_terms(table)
+        await table.create_index("partition", config=BTree())
+        return cls(table, schema)
 
     @classmethod
     async def open(cls, connection: Any, name: str) -> Self:
@@ -121,7 +120,7 @@ class PassageTable:
             await self._table.drop_index(clustering)
         await self._compact(deleted_share=0.0 if erase else 0.1)
         if erase:
-            await self._index_terms()  # The old one still lists the words of deleted passages.
+            await _index_terms(self._table)  # The old one still lists the words of deleted passages.
         if recluster:
             await self._index_vectors(rows)
         if erase or recluster:
@@ -152,15 +151,14 @@ class PassageTable:
             compaction_options=options,
         )
 
-    async def _index_terms(self) -> None:
-        config = FTS(
-            base_tokenizer="icu/split", remove_stop_words=False, max_token_length=256, memory_limit=64
-        )
-        await self._table.create_index("terms", config=config, replace=True)
-
     async def _index_vectors(self, rows: int) -> None:
         config = IvfSq("cosine", target_partition_size=CLUSTER_ROWS, sample_rate=64, max_iterations=20)
         await self._table.create_index("vector", config=config, name=f"{_VECTOR_INDEX}{rows}")
+
+
+async def _index_terms(table: Any) -> None:
+    config = FTS(base_tokenizer="icu/split", remove_stop_words=False, max_token_length=256, memory_limit=64)
+    await table.create_index("terms", config=config, replace=True)
 
 
 def _pages(values: Collection[str]) -> list[list[str]]:

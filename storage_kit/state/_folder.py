@@ -1,22 +1,13 @@
-"""The folder of an embedded store: what may be in it, its lock, and its faults."""
+"""The folder of an embedded store: what may be in it, and syncing it."""
 
-import errno
-import fcntl
 import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
 
-from _kit_core.errors import BusyError, IntegrationError, InvalidConfigError, KitError, NotFoundError
-from _kit_core.values import first_line
-from storage_kit.state._forks import close_lock, open_for_locking
+from _kit_core.errors import InvalidConfigError, NotFoundError
 
 SQLITE_FILE: Final = "state.sqlite3"
 LANCE_TABLE: Final = "state.lance"
-LOCK_WAIT: Final = 30.0
-"""Seconds to wait for another process to finish writing."""
 
 _KINDS: Final = {SQLITE_FILE: "Sqlite", LANCE_TABLE: "Lance"}
 _LITTER: Final = frozenset(
@@ -63,50 +54,9 @@ def _is_litter(name: str) -> bool:
     return name in _LITTER or name.startswith("._")
 
 
-@contextmanager
-def locked(path: Path, wait: float = LOCK_WAIT) -> Iterator[None]:
-    """Exclude other connections. The lock is on the folder or file itself, and ends if the process dies."""
-    descriptor = open_for_locking(path, os.O_RDONLY)
-    try:
-        deadline = time.monotonic() + wait
-        while not try_lock(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise busy(str(path))
-            time.sleep(0.001)
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that is just starting may share the descriptor.
-        close_lock(descriptor)
-
-
-def try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def busy(place: str) -> BusyError:
-    return BusyError(
-        f"Another process has kept the store at {place} locked for {LOCK_WAIT:g} s. Resume or end it."
-    )
-
-
-def disk_fault(place: str, code: int | None, cause: object) -> KitError:
-    """The error for a failure whose `errno` is `code`."""
-    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return IntegrationError(f"The disk that holds {place} is full. Free some space and try again.")
-    if code in (errno.EACCES, errno.EPERM, errno.EROFS):
-        return IntegrationError(f"The store at {place} is read-only or forbidden. Make it writable.")
-    return IntegrationError(
-        f"The store at {place} failed ({first_line(cause)}). Check its disk's free space and permissions."
-    )

@@ -8,30 +8,46 @@ import asyncio
 import math
 import re
 import threading
-from collections.abc import Callable, Generator, Mapping
+from bisect import bisect_left, insort
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import lancedb
+import pyarrow as pa
 
 from _kit_core.errors import InvalidConfigError, KitError
 from _kit_core.values import first_line
-from storage_kit.state._folder import LANCE_TABLE, claim_folder, disk_fault, locked, sync
-from storage_kit.state._holds import FileHolds, MemoryHolds
-from storage_kit.state._lance_log import FORMAT_KEY, SCHEMA, View, decode, encode
-from storage_kit.state._protocol import Entry
-from storage_kit.state._rows import Changes, Row, check_format, damaged
-from storage_kit.state._store import StateStore
+from storage_kit.state._engine import FORMAT_VERSION, Engine, check_format, disk_fault
+from storage_kit.state._folder import LANCE_TABLE, claim_folder, sync
+from storage_kit.state._locks import FileHolds, locked
+from storage_kit.state._protocol import Changes, Row, damaged, key_range
 
 _MIN_APPENDS = 48
+_FORMAT_KEY: Final = b"agents_kit.state.format"
+_SCHEMA: Final = pa.schema(
+    [
+        ("sequence", pa.int64()),
+        ("action", pa.string()),
+        ("key", pa.string()),
+        ("value", pa.large_binary()),
+        ("revision", pa.int64()),
+        ("checksum", pa.int64()),
+    ],
+    metadata={_FORMAT_KEY: str(FORMAT_VERSION)},
+)
 
 
-class LanceStateStore(StateStore):
+class LanceEngine(Engine):
+    kind = "Lance"
+
     def __init__(self, path: Path | str | None) -> None:
-        self._folder = folder = None if path is None else claim_folder(path, LANCE_TABLE)
-        self._place = str(folder or ":memory:")
+        self.folder = folder = None if path is None else claim_folder(path, LANCE_TABLE)
+        self.place = str(folder or ":memory:")
+        self.holds = FileHolds(folder) if folder else MemoryHolds()
+        self.in_memory = folder is None
         self._view = View()
         self._table_lock = threading.Lock()
         # Lance's blocking API would leave a thread behind. Whoever holds the lock drives this loop instead.
@@ -46,32 +62,31 @@ class LanceStateStore(StateStore):
                 self._catch_up()
         except Exception as error:
             self._close_loop()
-            raise self._typed(error) from error
-        super().__init__(self._place, folder, FileHolds(folder) if folder else MemoryHolds())
+            raise self.explain(error) from error
 
     async def _open_table(self) -> Any:
         # The default caches would keep gigabytes of versions that are never read again.
         session = lancedb.Session(index_cache_size_bytes=1 << 20, metadata_cache_size_bytes=4 << 20)
-        database = await lancedb.connect_async(self._folder or "memory://", session=session)
+        database = await lancedb.connect_async(self.folder or "memory://", session=session)
         name = Path(LANCE_TABLE).stem
-        if not self._folder or not any(self._folder.glob(f"{LANCE_TABLE}/_versions/*.manifest")):
-            if self._folder and any(self._folder.glob(f"{LANCE_TABLE}/data/*")):
-                raise damaged(self._place, "its table has no manifest")
-            return await database.create_table(name, schema=SCHEMA)
+        if not self.folder or not any(self.folder.glob(f"{LANCE_TABLE}/_versions/*.manifest")):
+            if self.folder and any(self.folder.glob(f"{LANCE_TABLE}/data/*")):
+                raise damaged(self.place, "its table has no manifest")
+            return await database.create_table(name, schema=_SCHEMA)
         table = await database.open_table(name)
-        version = ((await table.schema()).metadata or {}).get(FORMAT_KEY)
+        version = ((await table.schema()).metadata or {}).get(_FORMAT_KEY)
         if version is None:
             raise InvalidConfigError(
-                f"{self._place} holds another program's table. Name a new or empty folder for the store."
+                f"{self.place} holds another program's table. Name a new or empty folder for the store."
             )
-        check_format(int(version), self._place)
+        check_format(int(version), self.place)
         return table
 
     def _exclusive(self) -> AbstractContextManager[None]:
-        return locked(self._folder) if self._folder else nullcontext()
+        return locked(self.folder) if self.folder else nullcontext()
 
     def _catch_up(self) -> None:
-        if not self._folder:
+        if not self.folder:
             return
         with self._table_lock:
             self._run(self._table.checkout_latest())
@@ -79,7 +94,7 @@ class LanceStateStore(StateStore):
             if version == self._version:
                 return
             unseen = self._run(self._table.query().where(f"sequence > {self._sequence}").to_arrow())
-            for sequence, changes in decode(unseen):
+            for sequence, changes in _decode(unseen):
                 self._replay(sequence, changes)
             self._version = version
 
@@ -95,34 +110,26 @@ class LanceStateStore(StateStore):
         self._sequence = sequence
         self._appends = 0 if "" in changes.clears else self._appends + 1
 
-    async def _read(self, low: str, high: str, limit: int, reverse: bool) -> list[Entry]:
-        if self._folder or self._abandoned:
-            return await super()._read(low, high, limit, reverse)
-        self._check_open()
-        entries = self._entries(low, high, limit, reverse)  # Nobody else can write, so there is no I/O.
-        await asyncio.sleep(0)
-        return entries
-
-    def _select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
+    def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
         self._catch_up_without_waiting()
         return self._view.select(low, high, limit, reverse)
 
-    def _write(self, keys: set[str], decide: Callable[[Mapping[str, int]], Changes]) -> None:
+    def write(self, keys: set[str], decide: Callable[[Mapping[str, int]], Changes]) -> None:
         with self._exclusive():
             self._catch_up()
             changes = decide(self._view.revisions(keys))
             if not changes:
                 return
             with self._table_lock:
-                self._version = self._run(self._table.add(encode(self._sequence + 1, changes))).version
+                self._version = self._run(self._table.add(_encode(self._sequence + 1, changes))).version
                 self._replay(self._sequence + 1, changes)
             self._holds_deleted_text |= bool(changes.clears or changes.deletes)
-            if self._appends >= self._max_appends or (changes.clears and self._folder):
+            if self._appends >= self._max_appends or (changes.clears and self.folder):
                 with suppress(Exception):  # The commit has landed. A later one compacts instead.
                     self._compact()
 
-    def _wipe(self) -> None:
-        if self._folder and self._holds_deleted_text:
+    def wipe(self) -> None:
+        if self.folder and self._holds_deleted_text:
             with self._exclusive():
                 self._catch_up()
                 self._compact()
@@ -130,7 +137,7 @@ class LanceStateStore(StateStore):
     def _compact(self) -> None:
         """Replace the log by one commit that clears everything and puts the live rows."""
         with self._table_lock:
-            rows = encode(self._sequence + 1, Changes(clears={""}, puts=self._view.copy()))
+            rows = _encode(self._sequence + 1, Changes(clears={""}, puts=self._view.copy()))
             self._version = self._run(self._table.add(rows, mode="overwrite")).version
             self._sequence += 1
             self._appends = 0
@@ -145,21 +152,21 @@ class LanceStateStore(StateStore):
 
     def _sync_newest(self) -> None:
         """Lance never syncs, and the old files must not go before their replacement is on the disk."""
-        if self._folder:
+        if self.folder:
             for part in ("data", "_versions"):
-                folder = self._folder / LANCE_TABLE / part
+                folder = self.folder / LANCE_TABLE / part
                 times = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
                 newest = sorted(times, key=times.__getitem__)[-4:]
                 for path in (*newest, folder):
                     sync(path)
 
-    def _snapshot(self) -> Generator[Row, None, None]:
+    def snapshot(self) -> Generator[Row, None, None]:
         self._catch_up_without_waiting()
         yield from self._view.copy().values()
 
-    def _disconnect(self) -> None:
+    def close(self) -> None:
         try:
-            self._wipe()
+            self.wipe()
         finally:
             with self._table_lock:
                 self._table, self._view = None, View()
@@ -169,8 +176,91 @@ class LanceStateStore(StateStore):
         self._run(self._loop.shutdown_default_executor())
         self._loop.close()
 
-    def _explain(self, error: Exception) -> KitError:
+    def _explain_own(self, error: Exception) -> KitError:
         code = re.search(r"os error (\d+)", str(error))
         if code:
-            return disk_fault(self._place, int(code[1]), error)
-        return damaged(self._place, first_line(error))
+            return disk_fault(self.place, int(code[1]), error)
+        return damaged(self.place, first_line(error))
+
+
+class MemoryHolds:
+    """Only this process can see a store in memory, so its holds never lapse."""
+
+    def __init__(self) -> None:
+        self._owners: set[str] = set()
+
+    def hold(self, owner: str, ttl: float) -> None:
+        self._owners.add(owner)
+
+    def release(self, owner: str) -> None:
+        self._owners.discard(owner)
+
+    def is_held(self, owner: str) -> bool:
+        return owner in self._owners
+
+    def close(self) -> None:
+        self._owners.clear()
+
+
+def _encode(sequence: int, changes: Changes) -> Any:
+    """The Arrow rows of one commit."""
+    rows = [("clear", prefix, b"", 0, 0) for prefix in changes.clears]
+    rows += [("delete", key, b"", 0, 0) for key in changes.deletes]
+    rows += [("put", *row) for row in changes.puts.values()]
+    return pa.table([[sequence] * len(rows), *zip(*rows, strict=True)], schema=_SCHEMA)
+
+
+def _decode(table: Any) -> list[tuple[int, Changes]]:
+    """The commits that Arrow rows hold, oldest first."""
+    commits: dict[int, Changes] = {}
+    columns = (table[name].to_pylist() for name in _SCHEMA.names)
+    for sequence, action, key, value, revision, checksum in zip(*columns, strict=True):
+        changes = commits.setdefault(sequence, Changes())
+        if action == "put":
+            changes.puts[key] = (key, value, revision, checksum)
+        else:
+            {"clear": changes.clears, "delete": changes.deletes}[action].add(key)
+    return sorted(commits.items())
+
+
+class View:
+    """The live rows in key order. Any thread may read while one applies changes."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, Row] = {}
+        self._keys: list[str] = []
+        self._lock = threading.Lock()
+
+    def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
+        with self._lock:
+            start, end = bisect_left(self._keys, low), bisect_left(self._keys, high)
+            if reverse:
+                keys = self._keys[max(start, end - limit) : end][::-1]
+            else:
+                keys = self._keys[start : min(end, start + limit)]
+            return [self._rows[key] for key in keys]
+
+    def revisions(self, keys: Iterable[str]) -> dict[str, int]:
+        with self._lock:
+            return {key: self._rows[key][2] for key in keys if key in self._rows}
+
+    def copy(self) -> dict[str, Row]:
+        with self._lock:
+            return {key: self._rows[key] for key in self._keys}
+
+    def apply(self, changes: Changes) -> None:
+        with self._lock:
+            for prefix in changes.clears:
+                self._remove(*key_range(prefix))
+            for key in changes.deletes:
+                self._remove(key, key + "\x01")
+            for key in changes.puts:
+                if key not in self._rows:
+                    insort(self._keys, key)
+            self._rows.update(changes.puts)
+
+    def _remove(self, low: str, high: str) -> None:
+        span = slice(bisect_left(self._keys, low), bisect_left(self._keys, high))
+        for key in self._keys[span]:
+            del self._rows[key]
+        del self._keys[span]

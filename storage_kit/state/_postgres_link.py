@@ -19,8 +19,8 @@ from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, KitError
 from _kit_core.values import first_line
-from storage_kit.state._folder import LOCK_WAIT, busy, disk_fault
-from storage_kit.state._rows import damaged
+from storage_kit.state._engine import LOCK_WAIT, busy, disk_fault
+from storage_kit.state._protocol import damaged
 
 T = TypeVar("T")
 

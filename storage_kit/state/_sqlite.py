@@ -1,23 +1,56 @@
 """The SQLite store: a write-ahead log that is synced at every commit."""
 
+import errno
 import json
+import os
 import sqlite3
 import time
-from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
+from typing import Final
 
 from _kit_core.errors import BusyError, InvalidConfigError, KitError
-from storage_kit.state._folder import SQLITE_FILE, claim_folder
-from storage_kit.state._forks import Gate, SharedFile
-from storage_kit.state._holds import FileHolds
-from storage_kit.state._rows import Changes, Row, key_range
-from storage_kit.state._sqlite_file import SELECT_ROWS, connect, explain, insert, lacks_space, open_store
-from storage_kit.state._sqlite_log import Log
-from storage_kit.state._store import StateStore
+from storage_kit.state._engine import FORMAT_VERSION, LOCK_WAIT, Engine, busy, check_format, disk_fault
+from storage_kit.state._folder import SQLITE_FILE, claim_folder, sync
+from storage_kit.state._locks import Connection, FileHolds, Gate, SharedFile, locked
+from storage_kit.state._protocol import Changes, Entry, Row, damaged, key_range, seal
+from storage_kit.state._sqlite_pages import PAGE_BYTES, ChangedPages, Pages
 
-_FORWARD = SELECT_ROWS + "WHERE key >= ? AND key < ? ORDER BY key LIMIT ?"
-_BACKWARD = SELECT_ROWS + "WHERE key >= ? AND key < ? ORDER BY key DESC LIMIT ?"
+_APPLICATION_ID: Final = int.from_bytes(b"AKit")
+
+# Small values sit in the key's tree, so a key is stored once. Large ones there would slow every search.
+_INLINE_BYTES: Final = 960
+_SCHEMA: Final = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE entries (
+    key TEXT PRIMARY KEY, value BLOB, revision INTEGER NOT NULL, checksum INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE large_values (key TEXT PRIMARY KEY REFERENCES entries ON DELETE CASCADE, value BLOB NOT NULL);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_LOG_SIZE_LIMIT: Final = 1 << 20
+# On macOS only a full sync gets past the drive's cache. Checkpoints are made by `Log`.
+_SETTINGS: Final = f"""
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA checkpoint_fullfsync = ON;
+PRAGMA foreign_keys = ON;
+PRAGMA secure_delete = ON;
+PRAGMA cell_size_check = ON;
+PRAGMA wal_autocheckpoint = 0;
+PRAGMA journal_size_limit = {_LOG_SIZE_LIMIT};
+"""
+
+_SELECT_ROWS: Final = """
+SELECT key, coalesce(value, (SELECT value FROM large_values WHERE key = entries.key)), revision, checksum
+FROM entries
+"""
+_FORWARD = _SELECT_ROWS + "WHERE key >= ? AND key < ? ORDER BY key LIMIT ?"
+_BACKWARD = _SELECT_ROWS + "WHERE key >= ? AND key < ? ORDER BY key DESC LIMIT ?"
 _REVISIONS = """
 SELECT json_group_object(entries.key, revision)
 FROM json_each(?) AS wanted CROSS JOIN entries ON entries.key = wanted.value
@@ -37,13 +70,17 @@ _WIPE_RETRY_SECONDS = 5.0
 """A wipe that a reader blocks holds up every writer for its wait, so it is not tried often."""
 _UPKEEP_FAULTS = (BusyError, OSError, sqlite3.Error)
 """Another process's transaction or a full disk puts upkeep off, and is no fault of the caller's commit."""
+_CHECKPOINT_PAGES = 100
 
 
-class SqliteStateStore(StateStore):
+class SqliteEngine(Engine):
     """On a full disk the lasting connections cannot be made, so each call tries for them again."""
 
+    kind = "Sqlite"
+
     def __init__(self, path: Path | str) -> None:
-        folder = claim_folder(path, SQLITE_FILE)
+        self.folder = folder = claim_folder(path, SQLITE_FILE)
+        self.place, self.holds = str(folder), FileHolds(folder)
         self._file = SharedFile(folder / SQLITE_FILE)
         self._read_gate, self._write_gate = Gate(), Gate()
         self._reading: sqlite3.Connection | None = None
@@ -56,25 +93,24 @@ class SqliteStateStore(StateStore):
             with self._write_gate.lock:
                 self._open(folder)
             on_failure.pop_all()
-        super().__init__(str(folder), folder, FileHolds(folder))
 
     def _open(self, folder: Path) -> None:
         try:
             try:
-                connection = open_store(folder)
+                connection = _open_store(folder)
                 self._writing = connection, Log(self._file, connection)
             except sqlite3.Error as error:
-                if not lacks_space(error):
+                if not _lacks_space(error):
                     raise
-                open_store(folder, alone=True).close()
+                _open_store(folder, alone=True).close()
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
                 raise InvalidConfigError(
                     f"{self._file.path} is not a SQLite database. Restore a backup, or name another folder."
                 ) from error
-            raise explain(error, str(folder)) from error
+            raise _explain(error, str(folder)) from error
 
-    def _select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
+    def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
         query = _BACKWARD if reverse else _FORWARD
         with self._read_gate.lock:
             connection, lasting = (self._reading, True) if self._reading else self._connect_to_read()
@@ -88,19 +124,19 @@ class SqliteStateStore(StateStore):
     def _connect_to_read(self) -> tuple[sqlite3.Connection, bool]:
         """A connection, and whether others can use the store while it is open."""
         try:
-            return connect(self._file.path), True
+            return _connect(self._file.path), True
         except sqlite3.Error as error:
-            if not lacks_space(error):
+            if not _lacks_space(error):
                 raise
-            return connect(self._file.path, alone=True), False
+            return _connect(self._file.path, alone=True), False
 
-    def _connect_to_write(self) -> tuple[sqlite3.Connection, Log]:
+    def _connect_to_write(self) -> tuple[sqlite3.Connection, "Log"]:
         if not self._writing:
-            connection = connect(self._file.path)
+            connection = _connect(self._file.path)
             self._writing = connection, Log(self._file, connection)
         return self._writing
 
-    def _write(self, keys: set[str], decide: Callable[[Mapping[str, int]], Changes]) -> None:
+    def write(self, keys: set[str], decide: Callable[[Mapping[str, int]], Changes]) -> None:
         with self._write_gate.lock:
             connection, log = self._connect_to_write()
             if log.is_long:
@@ -120,7 +156,7 @@ class SqliteStateStore(StateStore):
                 self._wipe_is_due = True
                 self._wipe_if_due(_WIPE_WAIT)
 
-    def _wipe(self) -> None:
+    def wipe(self) -> None:
         with self._write_gate.lock:
             if not self._is_wiped:
                 self._wipe_is_due = True
@@ -135,14 +171,14 @@ class SqliteStateStore(StateStore):
         self._connect_to_write()[1].wipe(wait)
         self._is_wiped, self._wipe_is_due = True, False
 
-    def _snapshot(self) -> Generator[Row, None, None]:
+    def snapshot(self) -> Generator[Row, None, None]:
         try:
             with closing(self._connect_to_read()[0]) as connection:
-                yield from connection.execute(SELECT_ROWS + "ORDER BY key")
+                yield from connection.execute(_SELECT_ROWS + "ORDER BY key")
         except sqlite3.Error as error:
-            raise self._explain(error) from error
+            raise _explain(error, self.place) from error
 
-    def _disconnect(self) -> None:
+    def close(self) -> None:
         with self._write_gate.lock, closing(self._file):
             if self._reading:
                 self._reading.close()
@@ -164,8 +200,8 @@ class SqliteStateStore(StateStore):
             connection.execute("VACUUM")
             self._wipe_is_due = True
 
-    def _explain(self, error: Exception) -> KitError:
-        return explain(error, self._place)
+    def _explain_own(self, error: Exception) -> KitError:
+        return _explain(error, self.place)
 
 
 def _revisions(connection: sqlite3.Connection, keys: set[str]) -> dict[str, int]:
@@ -180,4 +216,224 @@ def _apply(connection: sqlite3.Connection, changes: Changes) -> None:
         connection.executemany(_CLEAR, map(key_range, sorted(changes.clears)))
     if changes.deletes:
         connection.execute(_DELETE, (json.dumps(list(changes.deletes)),))
-    insert(connection, changes.puts.values())
+    _insert(connection, changes.puts.values())
+
+
+class Log:
+    """Checkpoints and wipes of the write-ahead log, for the thread that uses the connection `writing`.
+
+    SQLite before 3.51.3 can lose commits if a checkpoint starts on a log that is already copied while another
+    connection's commit resets that log (sqlite.org/wal.html#walresetbug). Its automatic checkpoints are
+    therefore off. Ours take turns, and each either holds the write lock, so that nobody commits, or follows a
+    commit of the same turn, so that the log is not yet copied.
+    """
+
+    def __init__(self, file: SharedFile, writing: sqlite3.Connection) -> None:
+        self._file = file
+        self._log = Path(f"{file.path}-wal")
+        self._changed = ChangedPages(file.path)
+        self._writing = writing
+        self._copying: sqlite3.Connection | None = None
+        self._pages = 0.0
+        """About how many this connection has added since its last checkpoint."""
+        with suppress(OSError):  # Connections that each add little must not let it grow for ever.
+            self._pages = _CHECKPOINT_PAGES if self._log.stat().st_size > _LOG_SIZE_LIMIT else 0
+        self._has_read_all = False
+        """Other programs do not list the pages that they change, so the first wipe trusts no list."""
+
+    @property
+    def is_long(self) -> bool:
+        return self._pages >= _CHECKPOINT_PAGES
+
+    def count(self, changes: Changes) -> None:
+        size = sum(len(row[1]) for row in changes.puts.values())
+        self._pages += 1 + (len(changes.puts) + len(changes.deletes)) * 0.7 + 4 * size / PAGE_BYTES
+
+    def checkpoint(self) -> None:
+        """Copy the log into the file, so that the next commit can start it afresh."""
+        frames = 0
+        # If this fails, the commit that follows says why, or the log only grows for a while.
+        with self._write_lock(), suppress(BusyError, OSError, sqlite3.Error), locked(self._log, wait=0):
+            self._changed.add(self._log)
+            frames, _ = self._copy()
+        kept_from_starting_afresh = frames > 4 * _CHECKPOINT_PAGES
+        self._pages = 0.8 * _CHECKPOINT_PAGES if kept_from_starting_afresh else 0
+
+    def wipe(self, wait: float) -> None:
+        """Remove the copies of deleted text that `secure_delete` misses, at a cost that follows the changes.
+
+        They linger in the log, and in pages that rows have moved out of.
+        """
+        self._writing.execute(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
+        try:
+            with locked(self._log, wait=wait):
+                self._wipe(time.monotonic() + wait)
+        except (BusyError, sqlite3.OperationalError) as error:
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_BUSY) & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            raise BusyError(
+                f"Another connection is in the middle of reading or writing {self._file.path}, so deleted "
+                "text is still in its files. Let that transaction end."
+            ) from None
+        finally:
+            self._writing.execute(f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}")
+
+    def close(self) -> None:
+        if self._has_read_all:
+            with suppress(OSError):
+                self._changed.drop()
+        if self._copying:
+            self._copying.close()
+
+    def _wipe(self, deadline: float) -> None:
+        with self._write_lock():
+            self._changed.add(self._log)
+            self._copy_all(deadline)
+            pages = Pages(self._file.descriptor())
+            if pages.recognisable:
+                pages.scrub(self._changed.read() if self._has_read_all else None)
+            self._has_read_all = True
+            commits_of_others = self._pragma("data_version")
+            self._forget_cached_pages()
+        if not pages.recognisable:
+            self._writing.execute("VACUUM")
+        self._changed.drop()
+        blocked = self._pragma("wal_checkpoint(TRUNCATE)")  # This also syncs what was scrubbed.
+        if self._pragma("data_version") == commits_of_others:  # Otherwise pages were copied unlisted.
+            self._changed.start()
+        if blocked:
+            raise BusyError
+        self._pages = 0
+
+    def _forget_cached_pages(self) -> None:
+        """A cached page would bring its old bytes back. Any commit makes other connections drop theirs."""
+        self._writing.execute("PRAGMA shrink_memory")
+        self._writing.execute(f"PRAGMA user_version = {self._pragma('user_version')}")
+        self._writing.commit()
+
+    @contextmanager
+    def _write_lock(self) -> Iterator[None]:
+        self._writing.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+        finally:
+            self._writing.rollback()
+
+    def _copy(self) -> tuple[int, bool]:
+        """The frames in the log, and whether readers let them all be copied."""
+        self._copying = self._copying or _connect(self._file.path)
+        [(blocked, frames, copied)] = self._copying.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        return frames, not blocked and frames == copied
+
+    def _copy_all(self, deadline: float) -> None:
+        while not self._copy()[1]:
+            if time.monotonic() > deadline:
+                raise BusyError
+            time.sleep(0.002)
+
+    def _pragma(self, name: str) -> int:
+        return int(self._writing.execute(f"PRAGMA {name}").fetchall()[0][0])
+
+
+def _connect(file: Path, *, alone: bool = False) -> sqlite3.Connection:
+    """A connection that is `alone` shuts others out, and so needs no disk space to share the log's index."""
+    # SQLite cannot make a log in a read-only folder. If none was left, the file alone is the whole store.
+    frozen = not os.access(file.parent, os.W_OK) and file.exists() and not Path(f"{file}-wal").exists()
+    uri = file.as_uri() + ("?mode=ro&immutable=1" if frozen else "")
+    connection = sqlite3.connect(
+        uri, uri=True, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=Connection
+    )
+    try:
+        connection.executescript(("PRAGMA locking_mode = EXCLUSIVE;" if alone else "") + _SETTINGS)
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def _open_store(folder: Path, *, alone: bool = False) -> sqlite3.Connection:
+    """Connect to the folder's store after checking its format, or making it if there is none."""
+    with locked(folder):
+        connection = _connect(folder / SQLITE_FILE, alone=alone)
+        try:
+            _prepare(connection, folder)
+        except BaseException:
+            connection.close()
+            raise
+    return connection
+
+
+def _prepare(connection: sqlite3.Connection, folder: Path) -> None:
+    application, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application == _APPLICATION_ID:
+        check_format(version, str(folder))
+    elif application or version or tables:
+        raise InvalidConfigError(
+            f"{folder / SQLITE_FILE} is another program's database. Name a new or empty folder for the store."
+        )
+    else:
+        connection.executescript("PRAGMA journal_mode = WAL;" + _SCHEMA)
+        sync(folder)
+
+
+def _insert(connection: sqlite3.Connection, rows: Iterable[Row]) -> None:
+    """Write many rows per statement: each one gives up the GIL, and a busy loop is slow to hand it back."""
+    remaining = iter(rows)
+    while chunk := list(islice(remaining, 128)):
+        large = {key: value for key, value, _, _ in chunk if len(key) + len(value) > _INLINE_BYTES}
+        fields = [(key, None if key in large else value, *rest) for key, value, *rest in chunk]
+        marks = ",".join(["(?,?,?,?)"] * len(chunk))
+        connection.execute(f"REPLACE INTO entries VALUES {marks}", list(chain(*fields)))
+        if large:
+            marks = ",".join(["(?,?)"] * len(large))
+            connection.execute(f"REPLACE INTO large_values VALUES {marks}", list(chain(*large.items())))
+
+
+def write_copy(path: Path | str, entries: Generator[Entry, None, None]) -> None:
+    """Make a store of `entries`. It takes its name only when whole, so half a copy never opens."""
+    folder = claim_folder(path, None)
+    draft = folder / f"{SQLITE_FILE}.partial"
+    try:
+        with closing(entries), closing(_connect(draft)) as connection:
+            connection.executescript(_SCHEMA + "BEGIN;")
+            _insert(connection, (seal(*entry) for entry in entries))
+            connection.commit()
+            connection.executescript("PRAGMA journal_mode = WAL;")
+        draft.replace(folder / SQLITE_FILE)
+        sync(folder)
+    except (sqlite3.Error, OSError) as error:
+        raise _explain(error, str(folder)) from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _lacks_space(error: Exception) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0)
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+def _is_full(folder: str) -> bool:
+    with suppress(OSError):
+        disk = os.statvfs(folder)
+        return bool(disk.f_blocks and not disk.f_bavail) or bool(disk.f_files and not disk.f_favail)
+    return False
+
+
+def _explain(error: Exception, place: str) -> KitError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+        return damaged(place, str(error))
+    if isinstance(error, UnicodeDecodeError) or "Could not decode" in str(error):
+        return damaged(place, "a key is not valid text")
+    if code == sqlite3.SQLITE_BUSY:
+        return busy(place)
+    if _lacks_space(error):
+        return disk_fault(place, errno.ENOSPC, error)
+    if code == sqlite3.SQLITE_READONLY or (code == sqlite3.SQLITE_CANTOPEN and not os.access(place, os.W_OK)):
+        return disk_fault(place, errno.EROFS, error)
+    if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR) and _is_full(place):
+        return disk_fault(place, errno.ENOSPC, error)
+    return disk_fault(place, getattr(error, "errno", None), error)

@@ -6,8 +6,13 @@ When SQLite moves rows between pages it leaves their bytes in the unallocated mi
 
 import os
 import struct
+from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+
+PAGE_BYTES = 4096
+
 
 _LOG_HEADER, _FRAME_HEADER = 32, 24
 _TREE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
@@ -17,7 +22,7 @@ _MAX_PAGES = 1 << 25
 _PAGES_PER_READ = 256
 
 
-def pages_in_log(log: Path) -> set[int]:
+def _pages_in_log(log: Path) -> set[int]:
     """The numbers of the pages that a log has frames of, including stale frames."""
     pages: set[int] = set()
     with log.open("rb") as file:
@@ -72,3 +77,37 @@ def _spans(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
         first, count = first if count else number, count + 1
     if count:
         yield first, count
+
+
+class ChangedPages:
+    """A file that lists the pages which any process has changed since the last wipe. Without it, all have."""
+
+    def __init__(self, database: Path) -> None:
+        self._database = database
+        self._path = Path(f"{database}-changed")
+
+    def start(self) -> None:
+        with suppress(OSError):
+            self._path.touch()
+
+    def drop(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def read(self) -> set[int] | None:
+        try:
+            return set(array("I", self._path.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def add(self, log: Path) -> None:
+        try:
+            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND), "ab") as file:
+                file.write(array("I", _pages_in_log(log)))
+                # Once it has more entries than the database has pages, reading them all costs no more.
+                is_useful = file.tell() < PAGE_BYTES + self._database.stat().st_size / 1024
+        except FileNotFoundError:
+            return
+        except OSError:
+            is_useful = False
+        if not is_useful:
+            self.drop()

@@ -12,7 +12,8 @@ _ALL = PartitionView("p", generation=9)
 
 
 def _passage(group: str, text: str = "apple", **fields: Any) -> Passage:
-    return Passage("p", 1, group, 0, text, group, _EAST, (), f"about {group}")._replace(**fields)
+    fields = {"partition": "p", "generation": 1, "vector": _EAST, "tags": (), **fields}
+    return Passage(group=group, position=0, text=text, digest=group, payload=f"about {group}", **fields)
 
 
 async def _fill(database: DatabaseBackend, *passages: Passage, dimension: int = 2) -> None:

@@ -1,0 +1,100 @@
+"""What a store needs from SQLite, Lance or PostgreSQL, and the faults that they share."""
+
+import errno
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping
+from pathlib import Path
+from typing import Final, Protocol
+
+from _kit_core.errors import BusyError, IntegrationError, KitError, UnsupportedError
+from _kit_core.values import first_line
+from storage_kit.state._protocol import Changes, Row
+
+LOCK_WAIT: Final = 30.0
+"""Seconds to wait for another process to finish writing."""
+
+FORMAT_VERSION: Final = 1
+
+
+class Holds(Protocol):
+    """The holds of one connection. Calls may block."""
+
+    def hold(self, owner: str, ttl: float) -> None: ...
+    def release(self, owner: str) -> None: ...
+    def is_held(self, owner: str) -> bool: ...
+    def close(self) -> None: ...
+
+
+class Engine(ABC):
+    """Its calls block. One thread writes, while others read."""
+
+    kind: str
+    place: str
+    """Names the store in messages."""
+    holds: Holds
+    folder: Path | None = None
+    readers = 1
+    """How many threads can read at once."""
+    in_memory = False
+    """Whether a read needs no I/O, since nobody else can write."""
+    server_time: Callable[[], float] | None = None
+    """Reads the clock that the store's users share, if that is not this machine's."""
+
+    @abstractmethod
+    def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
+        """Read rows with `low <= key < high`."""
+
+    @abstractmethod
+    def write(self, keys: set[str], decide: Callable[[Mapping[str, int]], Changes]) -> None:
+        """Exclude other writers, pass the revisions of `keys` to `decide`, and store what it returns."""
+
+    def wipe(self) -> None:  # noqa: B027 (a server's files are not ours to wipe)
+        """Remove what is left of deleted rows."""
+
+    @abstractmethod
+    def snapshot(self) -> Generator[Row, None, None]:
+        """Yield every row, as of one moment."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of files and connections, once the threads have ended."""
+
+    def explain(self, error: Exception) -> KitError:
+        """Turn whatever a call raised into one of our errors."""
+        if isinstance(error, KitError):
+            return error
+        if isinstance(error, OSError) and error.errno:
+            explained = disk_fault(self.place, error.errno, error)
+        else:
+            explained = self._explain_own(error)
+        explained.__cause__ = error
+        return explained
+
+    @abstractmethod
+    def _explain_own(self, error: Exception) -> KitError:
+        """As `explain`, for an error of the engine's library."""
+
+
+def check_format(version: int, place: str) -> None:
+    if version > FORMAT_VERSION:
+        raise UnsupportedError(
+            f"The store at {place} has format {version}, and this version reads up to {FORMAT_VERSION}. "
+            "Upgrade agents-kit."
+        )
+
+
+def busy(place: str) -> BusyError:
+    return BusyError(
+        f"Another process has kept the store at {place} locked for {LOCK_WAIT:g} s. Resume or end it."
+    )
+
+
+def disk_fault(place: str, code: int | None, cause: object) -> KitError:
+    """The error for a failure whose `errno` is `code`."""
+    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return IntegrationError(f"The disk that holds {place} is full. Free some space and try again.")
+    if code in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return IntegrationError(f"The store at {place} is read-only or forbidden. Make it writable.")
+    return IntegrationError(
+        f"The store at {place} failed ({first_line(cause)}). Check its disk's free space and permissions."
+    )

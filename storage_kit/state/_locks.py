@@ -1,0 +1,240 @@
+"""How processes share an embedded store: its locks, and the holds that rest on them and cost no commit.
+
+A forked child inherits the locks, and is kept from using or harming them.
+"""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import shutil
+import sqlite3
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from weakref import WeakSet
+
+from _kit_core.errors import UnsupportedError
+from _kit_core.threads import Heartbeat
+from storage_kit.state._engine import LOCK_WAIT, busy
+
+SPAWN_INSTEAD = 'Start processes with multiprocessing\'s "spawn" method, and open the store in each.'
+_UNFINISHED_AGE = 3600
+_LONGEST_PAUSE = 1.0
+"""Seconds that a fork waits for calls to SQLite. One that takes longer is mostly waiting itself."""
+
+_guard = threading.RLock()
+"""Held over a fork, so that the child finds the records below whole."""
+_lock_descriptors: set[int] = set()
+_connections: WeakSet[sqlite3.Connection] = WeakSet()
+_gates: WeakSet["Gate"] = WeakSet()
+_closed_gates: list["Gate"] = []
+_users: Counter[Path] = Counter()
+_raw_descriptors: dict[Path, list[int]] = {}
+_inherited_files: set[Path] = set()
+
+
+def _open_for_locking(path: Path, flags: int) -> int:
+    """A descriptor that forked children close, so that its `flock` ends with this process."""
+    with _guard:
+        descriptor = os.open(path, flags, 0o666)
+        _lock_descriptors.add(descriptor)
+    return descriptor
+
+
+def _close_lock(descriptor: int) -> None:
+    with _guard:
+        _lock_descriptors.discard(descriptor)
+        os.close(descriptor)
+
+
+class Connection(sqlite3.Connection):
+    """One that a forked child never closes: that could delete a log which others have written since."""
+
+    def __init__(self, *arguments: object, **options: object) -> None:
+        super().__init__(*arguments, **options)  # type: ignore[arg-type]
+        with _guard:
+            _connections.add(self)
+
+
+class Gate:
+    """Held while a thread is in SQLite. A fork waits for it, or the child could inherit a locked mutex."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        with _guard:
+            _gates.add(self)
+
+
+class SharedFile:
+    """One store's use of a SQLite file. The locks on that file belong to the process as a whole."""
+
+    def __init__(self, path: Path) -> None:
+        if path in _inherited_files:
+            # The child's SQLite would count on locks that only the parent has, and lose commits.
+            raise UnsupportedError(
+                f"The store at {path.parent} was open when this process was forked, so it cannot be opened "
+                f"here. {SPAWN_INSTEAD}"
+            )
+        self.path = path
+        with _guard:
+            _users[path] += 1
+
+    def descriptor(self) -> int:
+        """Closing a descriptor drops all of the process's locks, so it stays until the last user leaves."""
+        with _guard:
+            opened = _raw_descriptors.setdefault(self.path, [])
+            if not opened or not os.path.samestat(os.fstat(opened[-1]), self.path.stat()):
+                opened.append(os.open(self.path, os.O_RDWR))
+            return opened[-1]
+
+    def close(self) -> None:
+        with _guard:
+            _users[self.path] -= 1
+            if not _users[self.path]:
+                del _users[self.path]
+                for descriptor in _raw_descriptors.pop(self.path, ()):
+                    os.close(descriptor)
+
+
+def _before_fork() -> None:
+    with _guard:
+        gates = list(_gates)
+    deadline = time.monotonic() + _LONGEST_PAUSE
+    closed = [gate for gate in gates if gate.lock.acquire(timeout=max(0, deadline - time.monotonic()))]
+    _guard.acquire()
+    _closed_gates[:] = closed
+
+
+def _in_parent() -> None:
+    while _closed_gates:
+        _closed_gates.pop().lock.release()
+    _guard.release()
+
+
+def _in_child() -> None:
+    global _guard
+    _guard = threading.RLock()
+    _gates.clear()
+    _closed_gates.clear()
+    _inherited_files.update(_users)
+    while _lock_descriptors:
+        os.close(_lock_descriptors.pop())
+    for connection in _connections:
+        _keep_for_ever(connection)
+
+
+def _keep_for_ever(thing: object) -> None:
+    """An ordinary reference would be dropped when the interpreter exits."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+
+
+@contextmanager
+def locked(path: Path, wait: float = LOCK_WAIT) -> Iterator[None]:
+    """Exclude other connections. The lock is on the folder or file itself, and ends if the process dies."""
+    descriptor = _open_for_locking(path, os.O_RDONLY)
+    try:
+        deadline = time.monotonic() + wait
+        while not _try_lock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise busy(str(path))
+            time.sleep(0.001)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that is just starting may share the descriptor.
+        _close_lock(descriptor)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class FileHolds:
+    """Each connection has a folder under `holds/`, with a `pulse` file and a file for each owner.
+
+    The lock on the pulse shows that the process exists, and its time shows that the process runs.
+    """
+
+    def __init__(self, store_folder: Path) -> None:
+        self._root = store_folder / "holds"
+        self._own = self._root / secrets.token_hex(8)
+        self._pulse = -1
+        self._heartbeat: Heartbeat | None = None
+
+    def hold(self, owner: str, ttl: float) -> None:
+        self._heartbeat = self._heartbeat or self._start()
+        self._heartbeat.keep_within(ttl)
+        self._beat()
+        draft = self._own / "draft"
+        draft.write_text(str(ttl))
+        draft.replace(self._own / _file_name(owner))
+
+    def release(self, owner: str) -> None:
+        (self._own / _file_name(owner)).unlink(missing_ok=True)
+
+    def is_held(self, owner: str) -> bool:
+        name = _file_name(owner)
+        for folder in self._connections():
+            with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+                ttl = float((folder / name).read_text())
+                pulse = folder / "pulse"
+                if _is_locked(pulse) and (folder == self._own or time.time() - pulse.stat().st_mtime < ttl):
+                    return True
+        return False
+
+    def close(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.stop()
+            shutil.rmtree(self._own, ignore_errors=True)
+            _close_lock(self._pulse)
+
+    def _start(self) -> Heartbeat:
+        self._sweep()
+        self._root.mkdir(exist_ok=True)
+        self._own.mkdir(exist_ok=True)
+        # The pulse gets its name once it is locked, so that no sweep takes it for a dead one.
+        draft = self._own / "draft"
+        self._pulse = _open_for_locking(draft, os.O_CREAT | os.O_WRONLY)
+        fcntl.flock(self._pulse, fcntl.LOCK_EX)
+        draft.replace(self._own / "pulse")
+        return Heartbeat(self._beat)
+
+    def _beat(self) -> None:
+        os.utime(self._pulse)
+
+    def _connections(self) -> list[Path]:
+        return list(self._root.iterdir()) if self._root.exists() else []
+
+    def _sweep(self) -> None:
+        for folder in self._connections():
+            with suppress(OSError):
+                try:
+                    dead = not _is_locked(folder / "pulse")
+                except FileNotFoundError:
+                    dead = time.time() - folder.stat().st_mtime > _UNFINISHED_AGE
+                if dead:
+                    shutil.rmtree(folder)
+
+
+def _file_name(owner: str) -> str:
+    return hashlib.sha256(owner.encode()).hexdigest()[:32]
+
+
+def _is_locked(pulse: Path) -> bool:
+    descriptor = _open_for_locking(pulse, os.O_RDONLY)
+    try:
+        return not _try_lock(descriptor, fcntl.LOCK_SH)
+    finally:
+        _close_lock(descriptor)
