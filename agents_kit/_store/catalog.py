@@ -13,26 +13,33 @@ knowledge/data/SCOPE/COLLECTION/texts/GEN/SOURCE/N    extracted text, in parts
 
 import asyncio
 from collections.abc import Iterable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
-from _kit_core.errors import InvalidStateError, UnsupportedError
-from _kit_core.values import Value, read_stored
+from _kit_core.errors import UnsupportedError
+from _kit_core.values import Value
+from agents_kit._store.documents import decode, load, load_all
 from agents_kit._values.ids import digest
 from agents_kit._values.knowledge import KnowledgeScope
 from storage_kit import Entry, PartitionView, StateStoreBackend
-
-V = TypeVar("V", bound=Value)
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "knowledge/format"
 INDEXES_KEY = "knowledge/indexes"
 DATABASE_TURN_KEY = "knowledge/turn"
-_PAGE = 100_000
+_ALL = 2**31 - 1
 
 
-class IndexInfo(Value):
+class _Record(Value):
+    @model_serializer(mode="wrap")
+    def _keep_required(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The codec leaves out `None`, but every release reads a field without a default as required."""
+        required = (name for name, field in type(self).model_fields.items() if field.is_required())
+        return {**dict.fromkeys(required), **serialize(self)}
+
+
+class IndexInfo(_Record):
     name: str
     embedder: str | None
     dimension: int
@@ -44,7 +51,7 @@ class Indexes(Value):
     """The index that an unfinished rebuild was filling."""
 
 
-class Head(Value):
+class Head(_Record):
     """A collection. Changing this one record publishes an ingest."""
 
     scope: KnowledgeScope
@@ -85,7 +92,7 @@ class Head(Value):
         return [f"{prefix}/{part}" for part in range(source.text_parts)]
 
 
-class SourceRecord(Value):
+class SourceRecord(_Record):
     """A version of a source."""
 
     source_id: str
@@ -117,17 +124,6 @@ def erasing_prefix(item_id: str) -> str:
     return f"knowledge/erasing/{item_id}/"
 
 
-def encode(value: Value) -> bytes:
-    return value.model_dump_json().encode()
-
-
-def decode(kind: type[V], key: str, data: bytes) -> V:
-    try:
-        return cast(V, read_stored(kind.__pydantic_validator__, data))
-    except ValidationError as error:
-        raise InvalidStateError(f"The record {key} is damaged. Restore the store from a backup.") from error
-
-
 class Catalog:
     """Reads the records."""
 
@@ -148,36 +144,31 @@ class Catalog:
         if not await self.in_use():
             return []
         prefixes = ["knowledge/heads/"] if scope_ids is None else map(heads_prefix, scope_ids)
-        scopes = await asyncio.gather(*map(self.scan, prefixes))
-        return [decode(Head, entry.key, entry.value) for entries in scopes for entry in entries]
+        scopes = await asyncio.gather(*(load_all(self.store, prefix, Head) for prefix in prefixes))
+        return [head for heads in scopes for head in heads]
 
     async def indexes(self) -> Indexes:
-        entry = await self.store.get(INDEXES_KEY)
-        return decode(Indexes, entry.key, entry.value) if entry else Indexes()
+        stored = await load(self.store, INDEXES_KEY, Indexes)
+        return stored.value if stored else Indexes()
 
     async def sources(self, head: Head, source_ids: Iterable[str] | None = None) -> dict[str, SourceRecord]:
         """The manifest of a collection, or that part of it."""
         keys = None if source_ids is None else {head.source_key(source_id) for source_id in source_ids}
         if keys is not None and len(keys) <= 64:
             entries = [entry for key in keys if (entry := await self.store.get(key))]
-        else:
-            entries = [e for e in await self.scan(f"{head.prefix}sources/") if keys is None or e.key in keys]
+        else:  # One scan is from one moment, so it never shows half of an ingest.
+            manifest = await self.store.scan(f"{head.prefix}sources/", limit=_ALL)
+            entries = [entry for entry in manifest if keys is None or entry.key in keys]
         sources = {}
         for count, entry in enumerate(entries, 1):
-            source = decode(SourceRecord, entry.key, entry.value)
+            source = decode(entry, SourceRecord).value
             sources[source.source_id] = source
             if count % 2000 == 0:
                 await asyncio.sleep(0)
         return sources
 
-    async def text(self, head: Head, source: SourceRecord) -> bytes | None:
+    async def text(self, head: Head, source: SourceRecord) -> Entry | None:
         """A source's document as JSON, or `None` if that version has been replaced."""
         parts = [await self.store.get(key) for key in head.text_keys(source)]
-        return b"".join(part.value for part in parts if part) if all(parts) else None
-
-    async def scan(self, prefix: str) -> list[Entry]:
-        entries = page = await self.store.scan(prefix, limit=_PAGE)
-        while len(page) == _PAGE:
-            page = await self.store.scan(prefix, after=page[-1].key, limit=_PAGE)
-            entries = [*entries, *page]
-        return entries
+        text = b"".join(part.value for part in parts if part)
+        return Entry(head.text_keys(source)[0], text, 0) if all(parts) else None

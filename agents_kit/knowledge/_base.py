@@ -13,7 +13,8 @@ from _kit_core.errors import InvalidConfigError
 from _kit_core.progress import is_watched, progress_bar
 from _kit_core.threads import Threads
 from _kit_core.values import Value
-from agents_kit._store.catalog import Catalog, Head, IndexInfo, decode
+from agents_kit._store.catalog import Catalog, Head, IndexInfo
+from agents_kit._store.documents import decode
 from agents_kit._values.ids import new_id
 from agents_kit._values.knowledge import (
     IngestProgress,
@@ -100,7 +101,7 @@ class KnowledgeBase:
             KnowledgeSourceInfo(
                 scope=head.scope,
                 collection=head.name,
-                **source.model_dump(include={"source_id", "title", "metadata", "passages"}),
+                **{name: getattr(source, name) for name in ("source_id", "title", "metadata", "passages")},
             )
             for head in await self._collections(scope_id, collection)
             for source in (await self._catalog.sources(head)).values()
@@ -115,7 +116,7 @@ class KnowledgeBase:
             for _ in range(8):  # The source may be replaced between the two reads.
                 source = (await self._catalog.sources(head, [source_id])).get(source_id)
                 if source and (text := await self._catalog.text(head, source)):
-                    return "\n\n".join(block.text for block in decode(Document, head.key, text).blocks)
+                    return "\n\n".join(block.text for block in decode(text, Document).value.blocks)
         return None
 
     async def ingest(

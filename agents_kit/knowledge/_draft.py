@@ -13,9 +13,8 @@ from agents_kit._store.catalog import (
     Head,
     IndexInfo,
     SourceRecord,
-    decode,
-    encode,
 )
+from agents_kit._store.documents import Stored, encode, load
 from agents_kit.knowledge._indexes import IndexKeeper, index_must_exist
 from agents_kit.knowledge._turns import Turns
 from storage_kit import ABSENT, Batch, DatabaseBackend, Passage
@@ -174,9 +173,8 @@ async def open_draft(
 ) -> AsyncIterator[Draft]:
     """Wait for the turn to change a collection. `blank` stands for it if it does not exist yet."""
     async with turns.take(f"{blank.prefix}turn") as turn:
-        entry = await catalog.store.get(blank.key)
-        head = decode(Head, entry.key, entry.value) if entry else blank
-        draft = Draft(catalog, keeper, head, {**turn, head.key: entry.revision if entry else ABSENT}, alive)
+        stored = await load(catalog.store, blank.key, Head) or Stored(blank.key, blank, ABSENT)
+        draft = Draft(catalog, keeper, stored.value, turn | stored.expectation, alive)
         try:
             yield draft
         except (ConflictError, NotFoundError) as error:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from _kit_core.errors import KitError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._store.catalog import DATABASE_TURN_KEY, Catalog, data_prefix, erasing_prefix, heads_prefix
+from agents_kit._store.documents import scan_all
 from agents_kit._values.ids import new_id
 from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.knowledge._turns import Turns
@@ -58,7 +59,10 @@ class Eraser:
         """Erase the passages noted under these ids. Returns why those of some are left."""
         if not await self._catalog.in_use():
             return {}
-        notes = {id: found for id in item_ids if (found := await self._catalog.scan(erasing_prefix(id)))}
+        notes: dict[str, list[Entry]] = {}
+        for id in item_ids:
+            async for note in scan_all(self._catalog.store, erasing_prefix(id)):
+                notes.setdefault(id, []).append(note)
         if not notes:
             return {}
         faults = await self._erase(

@@ -13,9 +13,9 @@ from agents_kit._store.catalog import (
     Head,
     Indexes,
     IndexInfo,
-    encode,
     place_key,
 )
+from agents_kit._store.documents import encode
 from agents_kit._values.ids import new_id
 from agents_kit.knowledge._erasing import erase_partitions
 from agents_kit.knowledge._places import OutOfReachError, Places

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError
 from _kit_core.tasks import cancel_and_wait
 from _kit_core.threads import Threads
-from agents_kit._store.catalog import Catalog, IndexInfo, SourceRecord, decode
+from agents_kit._store.catalog import Catalog, IndexInfo, SourceRecord
+from agents_kit._store.documents import decode
 from agents_kit._values.knowledge import IngestProgress, IngestReport
 from agents_kit.knowledge._draft import Draft
 from agents_kit.knowledge._embedding import Embedding
@@ -16,6 +17,7 @@ from agents_kit.knowledge._prepare import Prepared, prepare
 from agents_kit.knowledge._sources import Input
 from agents_kit.knowledge._stage import Stager
 from agents_kit.knowledge.reading import Document
+from storage_kit import Entry
 
 _READ_AHEAD_PASSAGES = 512
 _READ_AHEAD_SECONDS = 0.5
@@ -137,9 +139,9 @@ class Ingest:
             self._warnings[source.source_id] = document.warning
         return prepared
 
-    def _prepare_again(self, record: SourceRecord, text: bytes) -> Prepared:
+    def _prepare_again(self, record: SourceRecord, text: Entry) -> Prepared:
         renewed = record.model_copy(update={"generation": self.draft.generation})
-        return prepare(decode(Document, f"of {record.source_id!r}", text), renewed, self._embedding)
+        return prepare(decode(text, Document).value, renewed, self._embedding)
 
     async def _publish(self, removed: list[str]) -> IngestReport:
         records, failed = self._stager.records, self._stager.failed

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, NotFoundError
 from _kit_core.values import Value
-from agents_kit._store.catalog import decode, encode, place_key
+from agents_kit._store.catalog import place_key
+from agents_kit._store.documents import encode, load
 from storage_kit import (
     Batch,
     Database,
@@ -97,8 +98,8 @@ class Places:
             await self._others.popitem()[1].close()
 
     async def _place_of(self, index: str) -> IndexPlace | None:
-        entry = await self._store.get(place_key(index))
-        return decode(IndexPlace, entry.key, entry.value) if entry else None
+        stored = await load(self._store, place_key(index), IndexPlace)
+        return stored.value if stored else None
 
     def _own_place(self) -> IndexPlace:
         if not isinstance(self.own, Database):

@@ -3,7 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from agents_kit._store.catalog import SourceRecord, encode
+from agents_kit._store.catalog import SourceRecord
+from agents_kit._store.documents import encode
 from agents_kit.knowledge._chunking import Chunk, chunk_document
 from agents_kit.knowledge._embedding import Embedding, shortened
 from agents_kit.knowledge._tags import tags_of
