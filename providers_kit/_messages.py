@@ -1,11 +1,15 @@
 """Messages in one neutral form. This is also how history is stored, so fields are only ever added."""
 
+import base64
+import binascii
+import os
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
+from _kit_core.errors import InvalidInputError
 from _kit_core.values import Items, Value, default, well_formed
-from providers_kit._image_data import read_image_data
 
 MAX_IMAGE_DATA = 32_000_000
 """The base64 characters of all the images in one prompt or result, which is 24 MB of files."""
@@ -47,7 +51,7 @@ class Image(Value):
         # Not a validator, since stores hold images from before this check, and those must still be read.
         def __init__(self, /, **fields: Any) -> None:
             if "data" in fields:
-                fields["data"], found = read_image_data(fields["data"])
+                fields["data"], found = _read_image_data(fields["data"])
                 if found and not fields.get("media_type"):
                     fields["media_type"] = found
             super().__init__(**fields)
@@ -146,3 +150,57 @@ Message = Annotated[UserMessage | AssistantMessage | ToolMessage, Field(discrimi
 
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
+
+
+_MAGIC = re.compile(
+    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.S
+)
+_DATA_URL = re.compile(r"\s*data:([^;,]*)[^,]*;base64,", re.IGNORECASE)
+_URL = re.compile(r"\s*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_URL_SAFE = str.maketrans("-_", "+/")
+
+
+def _read_image_data(data: Any) -> tuple[str, str | None]:
+    """The base64 of bytes, base64 or a `data:` URL, and the media type if the data tells it."""
+    if isinstance(data, bytes | bytearray | memoryview):
+        raw = bytes(data)
+        if _media_type(raw) or not raw.isascii():
+            return base64.b64encode(raw).decode(), _media_type(raw)
+        data = raw.decode()  # What `base64.b64encode` returns.
+    if not isinstance(data, str):
+        raise _refusal("a path" if isinstance(data, os.PathLike) else f"of type {type(data).__name__}")
+    stated = None
+    if url := _DATA_URL.match(data):
+        data, stated = data[url.end() :], url[1].lower()
+    text = data.strip().replace("\n", "").replace("\r", "")
+    if raw := _decoded(text):
+        return text, stated or _media_type(raw)
+    # Many a path or phrase would pass for loose base64, so it counts only if it holds an image.
+    text = "".join(text.split()).translate(_URL_SAFE).rstrip("=")
+    text += "=" * (-len(text) % 4)
+    if found := _media_type(_decoded(text)):
+        return text, stated or found
+    if _URL.match(data):  # It is not quoted, since it may hold a credential.
+        raise InvalidInputError(
+            "Invalid Image: its data is a URL, and none is fetched. "
+            "Download the image and give its bytes or their base64: Image(data=response.content)."
+        )
+    raise _refusal("not base64" if text else "empty")
+
+
+def _decoded(text: str) -> bytes:
+    try:
+        return binascii.a2b_base64(text, strict_mode=True)
+    except ValueError:
+        return b""
+
+
+def _media_type(raw: bytes) -> str | None:
+    return f"image/{found.lastgroup}" if (found := _MAGIC.match(raw)) else None
+
+
+def _refusal(fault: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"Invalid Image: its data is {fault}. Give the image's bytes or their base64; "
+        "for a file, Image(data=Path(name).read_bytes())."
+    )

@@ -1,11 +1,113 @@
-"""What a model provider must do."""
+"""What a provider and an embedder must do: what one model call is given, and what it streams."""
 
-from collections.abc import AsyncGenerator
-from typing import Protocol, runtime_checkable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, runtime_checkable
 
-from _kit_core.values import Value
-from providers_kit._events import StreamEvent
-from providers_kit._request import ModelRequest
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from _kit_core.values import Config, Items, Value, default
+from providers_kit._messages import AssistantMessage, Message, Usage
+
+ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+MAX_REPLY_CHARACTERS = 4_000_000
+"""Of text, thinking and arguments together. That is several times what any model can write in one reply."""
+
+
+class ToolSpec(Value):
+    """A tool as a model sees it. `parameters` is a JSON Schema of an object."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any]
+
+
+class ResponseInfo(Value):
+    """The head of an HTTP response, as `RequestOptions.after_response` sees it."""
+
+    status: int
+    headers: dict[str, str]
+
+
+class RequestOptions(Config):
+    """Settings of each model call. Headers and hooks are never stored, since they may hold credentials."""
+
+    temperature: float | None = None
+    max_output_tokens: PositiveInt | None = None
+    timeout: PositiveFloat | None = None
+    """Seconds for one whole attempt."""
+    metadata: dict[str, str] = Field(default_factory=dict)
+    cache_key: str | None = None
+    """Sends related requests to the same prompt cache, where the vendor has such a key."""
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    fallback_models: Items[str] = default(())
+    """Tried in order when a model still fails after its retries."""
+    headers: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
+    before_payload: Callable[[dict[str, Any]], Awaitable[Any] | dict[str, Any] | None] | None = Field(
+        default=None, exclude=True
+    )
+    """Sees the JSON body, and may change it or return another."""
+    after_response: Callable[[ResponseInfo], Awaitable[None] | None] | None = Field(
+        default=None, exclude=True
+    )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelRequest:
+    """One model call. A dataclass, so that a long history is not validated again at every step.
+
+    The steps of a conversation pass the same message and tool objects, so encodings can be cached.
+    """
+
+    model: str
+    messages: Sequence[Message]
+    system: str = ""
+    tools: Sequence[ToolSpec] = ()
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    thinking: ThinkingLevel | None = None
+    output_schema: Mapping[str, Any] | None = None
+    """A JSON Schema for the final text, applied natively where the vendor can. The caller validates."""
+    context_window: int | None = None
+    """The window that the caller planned for, where the server lets a request set it."""
+    options: RequestOptions = field(default_factory=RequestOptions)
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    """More text of the reply."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ThinkingDelta:
+    """More of the model's reasoning."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Retrying:
+    """An attempt failed, so its deltas are void. `fallback` names the next model, if it is another one."""
+
+    attempt: int
+    delay: float
+    reason: str
+    fallback: str | None = None
+    usage: Usage | None = None
+    """What the attempt cost, if it gave a whole reply that could not be used."""
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    """The whole reply. Only the tool calls in here may run."""
+
+    message: AssistantMessage
+
+
+StreamEvent = TextDelta | ThinkingDelta | Retrying | Completed
+"""A call streams deltas and retries, then exactly one `Completed`."""
 
 
 class ModelInfo(Value):
@@ -41,3 +143,27 @@ class ProviderBackend(Protocol):
 
     async def close(self) -> None:
         """Release connections and processes. Closing again does nothing."""
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    """Turns texts into vectors. Making one does no I/O.
+
+    Three members are optional:
+
+    - `max_tokens: int` is the most that one text may hold. If absent, it is 256.
+    - `count_tokens(text) -> int` counts the model's way. It is called from a worker thread and may block.
+      If absent, a cautious estimate is used.
+    - `familiarity(text) -> float` tells, from 0 to 1, how much of a query the model can read, so that
+      hybrid search can lean on words where it cannot. It is called after `embed` and must be quick.
+    """
+
+    @property
+    def name(self) -> str:
+        """Identifies the model. Vectors made under different names are never compared."""
+
+    async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        """One vector for each text, in order, or a `KitError`."""
+
+    async def close(self) -> None:
+        """Release connections and threads. Closing again does nothing."""

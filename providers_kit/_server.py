@@ -10,16 +10,12 @@ from typing import Any
 
 from _kit_core.errors import ContextOverflowError, KitError, ProtocolError, UnsupportedError
 from providers_kit._config import AnthropicConfig, OllamaConfig, OpenAIConfig, ServerConfig
-from providers_kit._events import Completed, Retrying, StreamEvent
-from providers_kit._protocol import ModelInfo
-from providers_kit._request import ModelRequest
-from providers_kit.models._catalogue import catalogued_window
+from providers_kit._protocol import Completed, ModelInfo, ModelRequest, Retrying, StreamEvent
 from providers_kit.models._fitting import Fitted, demand_for_call, fit
-from providers_kit.models._profile import Profile, profile_of
+from providers_kit.models._profile import Profile, catalogued_window, profile_of
 from providers_kit.transport._endpoint import Endpoint
-from providers_kit.transport._faults import ReportedError
+from providers_kit.transport._faults import ReportedError, with_retries
 from providers_kit.transport._pool import Pool
-from providers_kit.transport._retry import with_retries
 from providers_kit.wire._adapter import SHAPE_ERRORS, Adapter
 
 _MAX_LESSONS = 16
@@ -33,16 +29,15 @@ class Server:
         self.name = config.name
         self.endpoint = Endpoint(config, pool)
         self._adapter = _adapter_for(self.endpoint)
-        self._detour: Adapter[Any] | None = None
+        self._over_responses: Adapter[Any] | None = None
         self._profiles: dict[str, Profile] = {}
-        self._learned: dict[str, Profile] = {}
+        """What the server has reported and what refusals have taught, beyond a model's name."""
         self._windows: dict[str, int | None] = {}
-        self._told: set[tuple[str, str]] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     async def model_info(self, model: str) -> ModelInfo:
         report = await self._adapter.describe(model)
-        profile = profile_of(model, report).joined(self._learned.get(model, Profile()))
-        self._profiles[model] = profile
+        self._profiles[model] = profile_of(model, report).joined(self._profiles.get(model, Profile()))
         return await self._completed(report.info if report else ModelInfo(selector=model), model)
 
     async def list_models(self) -> list[ModelInfo]:
@@ -119,16 +114,14 @@ class Server:
         """A lesson counts only once it has led to a reply, since a refusal can be misread."""
         model = fitted.request.model
         if is_new:
-            self._learned[model] = self._profiles[model] = self._profile(model).joined(fitted.profile)
+            self._profiles[model] = self._profile(model).joined(fitted.profile)
         for note in fitted.notes:
-            if (model, note) not in self._told:
-                self._told.add((model, note))
+            if (model, note) not in self._warned:
+                self._warned.add((model, note))
                 logger.warning("%s/%s %s.", self.name, model, note)
 
     def _profile(self, model: str) -> Profile:
-        if model not in self._profiles:
-            self._profiles[model] = profile_of(model)
-        return self._profiles[model]
+        return self._profiles.get(model) or profile_of(model)
 
     async def _completed(self, info: ModelInfo, model: str) -> ModelInfo:
         """Fill in what the server did not say, from the catalogue and then from the model's family."""
@@ -151,8 +144,8 @@ class Server:
     def _responses(self) -> Adapter[Any]:
         from providers_kit.wire._responses import ResponsesAdapter
 
-        self._detour = self._detour or ResponsesAdapter(self.endpoint)
-        return self._detour
+        self._over_responses = self._over_responses or ResponsesAdapter(self.endpoint)
+        return self._over_responses
 
 
 def _adapter_for(endpoint: Endpoint) -> Adapter[Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urlsplit, urlunsplit
 
 from _kit_core.errors import InvalidConfigError
 from providers_kit import _config
@@ -73,4 +73,4 @@ def _ollama_url(host: str) -> str:
     name = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(parts.hostname, parts.hostname or "")
     login, at, _ = parts.netloc.rpartition("@")
     address = (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
-    return parts._replace(netloc=login + at + address).geturl()
+    return urlunsplit((parts.scheme, login + at + address, *parts[2:]))

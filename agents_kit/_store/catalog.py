@@ -27,7 +27,7 @@ from storage_kit import Entry, PartitionView, StateStoreBackend
 FORMAT_VERSION = 1
 FORMAT_KEY = "knowledge/format"
 INDEXES_KEY = "knowledge/indexes"
-DATABASE_TURN_KEY = "knowledge/turn"
+DATABASE_LOCK_KEY = "knowledge/turn"
 _ALL = 2**31 - 1
 
 

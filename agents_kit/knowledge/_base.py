@@ -30,10 +30,10 @@ from agents_kit._values.knowledge import (
 from agents_kit.knowledge._draft import open_draft
 from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._erasing import Eraser
-from agents_kit.knowledge._indexes import IndexKeeper, check_embedder
+from agents_kit.knowledge._indexes import IndexManager, check_embedder
+from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import Places
 from agents_kit.knowledge._search import Search, SearchRequest
-from agents_kit.knowledge._turns import Turns
 from providers_kit import Embedder, estimate_tokens
 from storage_kit import DatabaseBackend, StateStoreBackend
 
@@ -71,9 +71,11 @@ class KnowledgeBase:
     ) -> None:
         self._catalog = Catalog(store)
         self._embedding = Embedding(embedder)
-        self._turns = Turns(store, owner)
+        self._locks = StoreLocks(store, owner)
         self._places = places = Places(store, store_folder, database)
-        self._keeper = None if database is None else IndexKeeper(self._catalog, database, places, self._turns)
+        self._indexes = (
+            None if database is None else IndexManager(self._catalog, database, places, self._locks)
+        )
         self.eraser = Eraser(self._catalog, places)
         self._private_paths = private_paths
         self._threads = Threads("knowledge", limit=4, daemon=False)
@@ -93,7 +95,7 @@ class KnowledgeBase:
         return list(chosen.values())
 
     async def search(self, scopes: Scopes, request: SearchRequest) -> list[KnowledgeHit]:
-        search = Search(request, self._catalog, self._embedding, self._required_keeper)
+        search = Search(request, self._catalog, self._embedding, self._required_indexes)
         return await search.run(list(scopes.values()))
 
     async def list_sources(self, scope_id: str, collection: str | None) -> list[KnowledgeSourceInfo]:
@@ -127,7 +129,7 @@ class KnowledgeBase:
         alive: Mapping[str, int],
         progress: Progress,
     ) -> IngestReport:
-        self._required_keeper()
+        self._required_indexes()
         await self._check_embedder(scopes)
         await self._import("._ingest")
         from agents_kit.knowledge._sources import find_inputs
@@ -147,7 +149,7 @@ class KnowledgeBase:
             partition=new_id("partition"),
         )
         async with self._changing(blank, alive, progress) as ingest:
-            check_embedder([ingest.draft.head], self._embedding.name)  # A rebuild may have had its turn.
+            check_embedder([ingest.draft.head], self._embedding.name)  # A rebuild may have come first.
             return await ingest.update(inputs, replace=request.replace)
 
     async def remove(
@@ -162,14 +164,14 @@ class KnowledgeBase:
 
     async def rebuild(self, scopes: Scopes, progress: Progress) -> IngestReport:
         """Move every collection of the agent, and the shared ones, to a new index."""
-        keeper = self._required_keeper()
+        indexes = self._required_indexes()
         if not (heads := await self._heads_of_agent(scopes)):
-            await keeper.forget_lost()
+            await indexes.forget_lost()
             return IngestReport()
         [vector] = await self._embedding.embed(["test"], None)
-        index = await keeper.start_rebuild(self._embedding.name, len(vector))
+        index = await indexes.start_rebuild(self._embedding.name, len(vector))
         updated = [source_id for head in heads for source_id in await self._move(head, index, progress)]
-        await keeper.finish_rebuild(index, heads)
+        await indexes.finish_rebuild(index, heads)
         return IngestReport(updated=updated)
 
     async def close(self) -> None:
@@ -186,12 +188,12 @@ class KnowledgeBase:
     async def _changing(
         self, head: Head, alive: Mapping[str, int], progress: Progress
     ) -> AsyncIterator["Ingest"]:
-        keeper = self._required_keeper()
+        indexes = self._required_indexes()
         await self._import("._ingest")
         from agents_kit.knowledge._ingest import Ingest
 
         async with (
-            open_draft(self._catalog, keeper, self._turns, head, alive) as draft,
+            open_draft(self._catalog, indexes, self._locks, head, alive) as draft,
             _reporter(progress) as report,
         ):
             yield Ingest(draft, self._catalog, self._embedding, self._threads, report)
@@ -213,13 +215,13 @@ class KnowledgeBase:
     async def _collections(self, scope_id: str, name: str | None) -> list[Head]:
         return [head for head in await self._catalog.heads([scope_id]) if name in (None, head.name)]
 
-    def _required_keeper(self) -> IndexKeeper:
-        if self._keeper is None:
+    def _required_indexes(self) -> IndexManager:
+        if self._indexes is None:
             raise InvalidConfigError(
                 "This agent has no knowledge database. Pass knowledge= (a folder or an s3:// URL) to "
                 "open_agent, or call with_knowledge_database on the builder."
             )
-        return self._keeper
+        return self._indexes
 
 
 @asynccontextmanager

@@ -15,8 +15,8 @@ from agents_kit._store.catalog import (
     SourceRecord,
 )
 from agents_kit._store.documents import Stored, encode, load
-from agents_kit.knowledge._indexes import IndexKeeper, index_must_exist
-from agents_kit.knowledge._turns import Turns
+from agents_kit.knowledge._indexes import IndexManager, index_must_exist
+from agents_kit.knowledge._locks import StoreLocks
 from storage_kit import ABSENT, Batch, DatabaseBackend, Passage
 
 _WRITES_PER_UPKEEP = 64
@@ -28,7 +28,7 @@ class Draft:
     def __init__(
         self,
         catalog: Catalog,
-        keeper: IndexKeeper,
+        indexes: IndexManager,
         head: Head,
         fence: dict[str, int],
         alive: Mapping[str, int],
@@ -39,7 +39,7 @@ class Draft:
         """Where passages go. If none is set, it is the embedder's newest."""
         self.exists = fence[head.key] != ABSENT
         self._catalog = catalog
-        self._keeper = keeper
+        self._indexes = indexes
         self._fence = {**fence, **alive}
         self._alive = alive
         self._has_history = head.last_attempt > 0
@@ -47,7 +47,7 @@ class Draft:
 
     async def target_index(self, embedder: str | None) -> IndexInfo | None:
         """Where passages will go, unless that index has yet to be made."""
-        return self.index or await self._keeper.newest(embedder)
+        return self.index or await self._indexes.newest(embedder)
 
     async def known_vectors(
         self, embedder: str | None, digests: Collection[str]
@@ -59,7 +59,7 @@ class Draft:
             return await (await self._database(index)).vectors(index.name, self.head.partition, digests)
 
     async def choose_index(self, embedder: str | None, dimension: int) -> IndexInfo:
-        self.index = self.index or await self._keeper.newest_or_new(embedder, dimension)
+        self.index = self.index or await self._indexes.newest_or_new(embedder, dimension)
         return self.index
 
     async def stage_texts(self, parts: dict[str, bytes]) -> None:
@@ -106,7 +106,7 @@ class Draft:
     async def discard(self, *, erase: bool) -> None:
         """Remove this draft's passages, which must not show once another publishes a later generation."""
         if self.index and self._writes and self.head.generation != self.generation:
-            async with self._keeper.writing():
+            async with self._indexes.writing():
                 mine = range(self.generation, self.generation + 1)
                 database = await self._database(self.index)
                 await database.delete(self.index.name, self.head.partition, generations=mine)
@@ -135,11 +135,11 @@ class Draft:
             await database.maintain(head.index.name)
 
     async def _database(self, index: IndexInfo) -> DatabaseBackend:
-        return await self._keeper.database_of(index, [self.head])
+        return await self._indexes.database_of(index, [self.head])
 
     @asynccontextmanager
     async def _writing(self) -> AsyncIterator[None]:
-        async with self._keeper.writing():
+        async with self._indexes.writing():
             await self._check_fence()
             yield
 
@@ -169,12 +169,12 @@ class Draft:
 
 @asynccontextmanager
 async def open_draft(
-    catalog: Catalog, keeper: IndexKeeper, turns: Turns, blank: Head, alive: Mapping[str, int]
+    catalog: Catalog, indexes: IndexManager, locks: StoreLocks, blank: Head, alive: Mapping[str, int]
 ) -> AsyncIterator[Draft]:
-    """Wait for the turn to change a collection. `blank` stands for it if it does not exist yet."""
-    async with turns.take(f"{blank.prefix}turn") as turn:
+    """Wait for the lock on a collection. `blank` stands for it if it does not exist yet."""
+    async with locks.hold(f"{blank.prefix}turn") as lock:
         stored = await load(catalog.store, blank.key, Head) or Stored(blank.key, blank, ABSENT)
-        draft = Draft(catalog, keeper, stored.value, turn | stored.expectation, alive)
+        draft = Draft(catalog, indexes, stored.value, lock | stored.expectation, alive)
         try:
             yield draft
         except (ConflictError, NotFoundError) as error:

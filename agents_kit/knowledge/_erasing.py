@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from _kit_core.errors import KitError, NotFoundError
 from _kit_core.tasks import finish
-from agents_kit._store.catalog import DATABASE_TURN_KEY, Catalog, data_prefix, erasing_prefix, heads_prefix
+from agents_kit._store.catalog import DATABASE_LOCK_KEY, Catalog, data_prefix, erasing_prefix, heads_prefix
 from agents_kit._store.documents import scan_all
 from agents_kit._values.ids import new_id
+from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import OutOfReachError, Places
-from agents_kit.knowledge._turns import Turns
 from storage_kit import Batch, Database, DatabaseBackend, Entry
 from storage_kit.database._database import DamagedIndexError
 
@@ -79,7 +79,7 @@ class Eraser:
         faults: dict[bytes, str] = {}
         try:
             await store.hold(owner, ttl=_HOLD_SECONDS)
-            async with Turns(store, owner).take(DATABASE_TURN_KEY):
+            async with StoreLocks(store, owner).hold(DATABASE_LOCK_KEY):
                 for index in (await self._catalog.indexes()).known:
                     try:
                         await self._erase_from(index.name, partitions)

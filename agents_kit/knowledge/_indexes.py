@@ -1,4 +1,4 @@
-"""The indexes in the database: which embedder each belongs to, and whose turn it is to write."""
+"""The indexes in the database: which embedder each belongs to, and the lock for writing."""
 
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidStateError, KitError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._store.catalog import (
-    DATABASE_TURN_KEY,
+    DATABASE_LOCK_KEY,
     INDEXES_KEY,
     Catalog,
     Head,
@@ -18,8 +18,8 @@ from agents_kit._store.catalog import (
 from agents_kit._store.documents import encode
 from agents_kit._values.ids import new_id
 from agents_kit.knowledge._erasing import erase_partitions
+from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import OutOfReachError, Places
-from agents_kit.knowledge._turns import Turns
 from storage_kit import Batch, DatabaseBackend, PartitionView
 
 logger = logging.getLogger("agents_kit")
@@ -49,13 +49,15 @@ def index_must_exist() -> Iterator[None]:
         ) from error
 
 
-class IndexKeeper:
-    def __init__(self, catalog: Catalog, database: DatabaseBackend, places: Places, turns: Turns) -> None:
+class IndexManager:
+    def __init__(
+        self, catalog: Catalog, database: DatabaseBackend, places: Places, locks: StoreLocks
+    ) -> None:
         self._database = database
         self._places = places
         self._here: set[str] = set()
         self._catalog = catalog
-        self._turns = turns
+        self._locks = locks
         self._whole: set[tuple[str, str]] = set()
 
     async def database_of(self, index: IndexInfo, heads: Iterable[Head]) -> DatabaseBackend:
@@ -78,9 +80,9 @@ class IndexKeeper:
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[dict[str, int]]:
-        """Every write to the database happens in one of these short turns."""
-        async with self._turns.take(DATABASE_TURN_KEY) as turn:
-            yield turn
+        """Every write to the database holds this lock, briefly."""
+        async with self._locks.hold(DATABASE_LOCK_KEY) as lock:
+            yield lock
 
     async def newest(self, embedder: str | None) -> IndexInfo | None:
         """Of those in the agent's own database. Another agent of the store may keep its own elsewhere."""
@@ -97,33 +99,33 @@ class IndexKeeper:
         return index.name in self._here
 
     async def newest_or_new(self, embedder: str | None, dimension: int) -> IndexInfo:
-        async with self.writing() as turn:
+        async with self.writing() as lock:
             self._here.clear()  # Erasure may have dropped a damaged one.
-            return await self.newest(embedder) or await finish(self._create(embedder, dimension, turn))
+            return await self.newest(embedder) or await finish(self._create(embedder, dimension, lock))
 
     async def start_rebuild(self, embedder: str | None, dimension: int) -> IndexInfo:
         """A new index, or the one that an interrupted rebuild left, with the vectors that it paid for."""
-        async with self.writing() as turn:
+        async with self.writing() as lock:
             rebuilding = (await self._catalog.indexes()).rebuilding
             with suppress(NotFoundError, IntegrationError):
                 index = await self.newest(embedder)
                 if index and (index.name, index.dimension) == (rebuilding, dimension):
                     await self._database.count(index.name, PartitionView("", 0))
                     return index
-            return await finish(self._create(embedder, dimension, turn, rebuilding=True))
+            return await finish(self._create(embedder, dimension, lock, rebuilding=True))
 
     async def finish_rebuild(self, index: IndexInfo, moved: list[Head]) -> None:
         """Drop the indexes that the collections have left, or clear them out of those still in use."""
-        async with self.writing() as turn:
+        async with self.writing() as lock:
             used = await self._used()
             known = (await self._catalog.indexes()).known
             kept = [old for old in known if old == index or await self._leave(old, moved, old.name in used)]
-            await self._save(Indexes(known=tuple(kept)), turn)
+            await self._save(Indexes(known=tuple(kept)), lock)
 
     async def forget_lost(self) -> None:
         """Give up the unused indexes that are out of reach, which would keep erasure waiting for ever."""
         if indexes := (await self._catalog.indexes()).known:
-            async with self.writing() as turn:
+            async with self.writing() as lock:
                 used, lost = await self._used(), set()
                 for index in indexes:
                     if index.name not in used and not await self._is_within_reach(index):
@@ -131,7 +133,7 @@ class IndexKeeper:
                 if lost:
                     old = await self._catalog.indexes()
                     known = tuple(index for index in old.known if index not in lost)
-                    await self._save(Indexes(known=known, rebuilding=old.rebuilding), turn)
+                    await self._save(Indexes(known=known, rebuilding=old.rebuilding), lock)
 
     async def _used(self) -> set[str]:
         return {head.index.name for head in await self._catalog.heads() if head.index}
@@ -162,19 +164,19 @@ class IndexKeeper:
         return False
 
     async def _create(
-        self, embedder: str | None, dimension: int, turn: dict[str, int], *, rebuilding: bool = False
+        self, embedder: str | None, dimension: int, lock: dict[str, int], *, rebuilding: bool = False
     ) -> IndexInfo:
         index = IndexInfo(name=new_id("passages"), embedder=embedder, dimension=dimension)
         await self._database.create_index(index.name, dimension=dimension)
         await self._places.note_here(index.name)
         old = await self._catalog.indexes()
         unfinished = index.name if rebuilding else old.rebuilding
-        await self._save(Indexes(known=(*old.known, index), rebuilding=unfinished), turn)
+        await self._save(Indexes(known=(*old.known, index), rebuilding=unfinished), lock)
         return index
 
-    async def _save(self, indexes: Indexes, turn: dict[str, int]) -> None:
+    async def _save(self, indexes: Indexes, lock: dict[str, int]) -> None:
         gone = set((await self._catalog.indexes()).known) - set(indexes.known)
         places = {place_key(index.name) for index in gone}
         await self._catalog.store.commit(
-            Batch(expects=turn, puts={INDEXES_KEY: encode(indexes)}, deletes=places)
+            Batch(expects=lock, puts={INDEXES_KEY: encode(indexes)}, deletes=places)
         )

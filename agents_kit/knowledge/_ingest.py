@@ -13,9 +13,8 @@ from agents_kit._store.documents import decode
 from agents_kit._values.knowledge import IngestProgress, IngestReport
 from agents_kit.knowledge._draft import Draft
 from agents_kit.knowledge._embedding import Embedding
-from agents_kit.knowledge._prepare import Prepared, prepare
 from agents_kit.knowledge._sources import Input
-from agents_kit.knowledge._stage import Stager
+from agents_kit.knowledge._staging import Prepared, Stager, prepare
 from agents_kit.knowledge.reading import Document
 from storage_kit import Entry
 
@@ -51,7 +50,7 @@ class Ingest:
         self._total = len(inputs)
         self._stored = await self._catalog.sources(self.draft.head, None if replace else source_ids)
         await self._stage(deque(inputs))
-        self._refuse_barren_folders(inputs)
+        self._refuse_unreadable_folders(inputs)
         # A subfolder that could not be listed keeps its files.
         unlisted = tuple(
             source.source_id for source in inputs if source.error and source.source_id[-1] == "/"
@@ -59,12 +58,12 @@ class Ingest:
         gone = [name for name in self._stored if name not in source_ids and not name.startswith(unlisted)]
         return await self._publish(sorted(gone))
 
-    def _refuse_barren_folders(self, inputs: list[Input]) -> None:
+    def _refuse_unreadable_folders(self, inputs: list[Input]) -> None:
         """A folder with no file that is or was readable is a wrong path, and must not empty a collection."""
-        barren = self._unreadable.keys() - self._stored.keys()
-        fertile = {source.folder for source in inputs if source.source_id not in barren}
+        never_read = self._unreadable.keys() - self._stored.keys()
+        usable = {source.folder for source in inputs if source.source_id not in never_read}
         for source in inputs:
-            if source.folder and source.folder not in fertile:
+            if source.folder and source.folder not in usable:
                 raise InvalidInputError(
                     f"No file in {source.folder} could be read, so nothing was changed. Check the path. "
                     f"{source.source_id}: {self._unreadable[source.source_id]}"

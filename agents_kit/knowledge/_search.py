@@ -2,20 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Annotated, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.values import Value, well_formed
 from agents_kit._store.catalog import Catalog, Head, IndexInfo
+from agents_kit._values.ids import digest
 from agents_kit._values.knowledge import KnowledgeHit, Metadata
 from agents_kit.knowledge._embedding import Embedding, shortened
-from agents_kit.knowledge._fusion import rank
-from agents_kit.knowledge._indexes import IndexKeeper, check_embedder, index_must_exist
-from agents_kit.knowledge._tags import tags_of
-from agents_kit.knowledge._trust import trust_in_words
+from agents_kit.knowledge._indexes import IndexManager, check_embedder, index_must_exist
+from agents_kit.knowledge._ranking import rank, trust_in_words
 from providers_kit import estimate_tokens
 from storage_kit import PassageMatch, PassageQuery
 
@@ -42,12 +41,12 @@ class Search:
         request: SearchRequest,
         catalog: Catalog,
         embedding: Embedding,
-        keeper: Callable[[], IndexKeeper],
+        indexes: Callable[[], IndexManager],
     ) -> None:
         self._request = request
         self._catalog = catalog
         self._embedding = embedding
-        self._keeper = keeper
+        self._indexes = indexes
         self._depth = max(_DEPTH, request.limit)
         self._vector: Sequence[float] | None = None
         self._familiarity = 1.0
@@ -74,7 +73,7 @@ class Search:
         return [head for head in heads if head.passages and (wanted is None or head.name in wanted)]
 
     async def _matches(self, heads: list[Head]) -> list[PassageMatch]:
-        request, keeper = self._request, self._keeper()
+        request, indexes = self._request, self._indexes()
         by_index: defaultdict[IndexInfo, list[Head]] = defaultdict(list)
         for head in heads:  # There are two indexes only while a rebuild has moved some collections.
             if head.index:
@@ -90,8 +89,8 @@ class Search:
                 tags=tags_of(request.metadata),
             )
             with index_must_exist():
-                database = await keeper.database_of(index, members)
-                await keeper.check_whole(database, index, members)
+                database = await indexes.database_of(index, members)
+                await indexes.check_whole(database, index, members)
                 matches += await database.search(index.name, query)
         return matches
 
@@ -146,3 +145,16 @@ def _hit(match: PassageMatch, score: float, head: Head) -> KnowledgeHit:
         collection=head.name,
         metadata=metadata,
     )
+
+
+def tags_of(metadata: Mapping[str, Any]) -> list[list[str]]:
+    """What an index can filter on: for each key, a tag for its value, or for each item of a list."""
+    return [
+        [_tag(key, item) for item in (value if isinstance(value, list) else [value])]
+        for key, value in metadata.items()
+    ]
+
+
+def _tag(key: str, value: Any) -> str:
+    whole = isinstance(value, float) and value.is_integer()
+    return digest(key, json.dumps(int(value) if whole else value, sort_keys=True))

@@ -13,7 +13,7 @@ from typing import Any
 from _kit_core.errors import InvalidInputError, NotFoundError
 from agents_kit._values.knowledge import KnowledgeSource
 from agents_kit.knowledge.reading import READER_VERSION, Document, read_document, walk_folder
-from agents_kit.knowledge.reading._limits import check_file_size
+from agents_kit.knowledge.reading._refusals import check_file_size
 
 Source = str | os.PathLike[str] | KnowledgeSource
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)

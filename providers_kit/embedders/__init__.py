@@ -1,1 +1,1 @@
-"""The embedder protocol and its backends."""
+"""The built-in embedders."""

@@ -11,8 +11,8 @@ from _kit_core.errors import ContextOverflowError, InvalidConfigError, InvalidIn
 from providers_kit._config import TokenSource, TransportConfig
 from providers_kit._vendors import config_from_env
 from providers_kit.transport._endpoint import Endpoint
+from providers_kit.transport._faults import with_retries
 from providers_kit.transport._pool import Pool
-from providers_kit.transport._retry import with_retries
 
 _MIN_SPLIT_CHARACTERS = 64  # A server that refuses less than this is not refusing its length.
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from providers_kit._json import dumps
 from providers_kit._messages import Text, UserMessage
-from providers_kit._request import ModelRequest, ThinkingLevel
+from providers_kit._protocol import ModelRequest, ThinkingLevel
 from providers_kit._schemas import with_schema
 from providers_kit.models._history import merge_roles, without_refused
 from providers_kit.models._images import fit_images, has_images

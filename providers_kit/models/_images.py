@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from io import BytesIO
 from typing import TYPE_CHECKING, NamedTuple
 
-from providers_kit._memo import Memo
 from providers_kit._messages import Image, Message, Text, UserMessage
+from providers_kit._tokens import Memo
 from providers_kit.models._profile import ImageLimits, Profile
 
 if TYPE_CHECKING:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 from providers_kit._protocol import ModelInfo
@@ -37,7 +38,8 @@ Lack = Feature | tuple[Feature, str]
 _MAX_REFUSED_PARTS = 50_000
 
 
-class ImageLimits(NamedTuple):
+@dataclass(frozen=True)
+class ImageLimits:
     """Sizes are those of the base64 text."""
 
     side: int
@@ -56,7 +58,7 @@ class Profile:
     refused_parts: frozenset[int] = frozenset()
     """The hashes of the images, signatures, calls and texts in stored history that this model has refused."""
     max_output: int | None = None
-    images: ImageLimits = field(default=ImageLimits(65_000, 20_000_000, 500, 500, 45_000_000))
+    images: ImageLimits = ImageLimits(65_000, 20_000_000, 500, 500, 45_000_000)
     vendor: str | None = None
     """Who hosts this family, as the catalogue names them."""
     window: int | None = None
@@ -100,7 +102,7 @@ _FAMILIES = {
     r"^gemini-": Profile(
         vendor="google",
         window=1_048_576,
-        images=Profile.images._replace(size=7_000_000, total_size=18_000_000),
+        images=replace(Profile.images, size=7_000_000, total_size=18_000_000),
     ),
     r"^deepseek-(chat|reasoner|flash|pro|v\d)": Profile(vendor="deepseek"),
     r"^grok-": Profile(vendor="x-ai"),
@@ -131,3 +133,17 @@ def profile_of(model: str, report: Report | None = None) -> Profile:
         lacks=profile.lacks.difference(report.takes) | refused,
         max_output=report.max_output or profile.max_output,
     )
+
+
+def catalogued_window(model: str, base_url: str, vendor: str | None) -> int | None:
+    """The model's window at that address, or else at its vendor's, from the catalogue inside genai-prices.
+
+    The first call is slow, and blocks.
+    """
+    from genai_prices.data_snapshot import get_snapshot
+
+    for provider_id, url in [(None, base_url), *([(vendor, None)] if vendor else [])]:
+        with suppress(LookupError):
+            if window := get_snapshot().find_provider_model(model, None, provider_id, url)[1].context_window:
+                return window
+    return None

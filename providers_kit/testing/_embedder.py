@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from _kit_core.errors import InvalidConfigError
-from providers_kit.embedders._protocol import Embedder
+from providers_kit._protocol import Embedder
 
 _WORD = re.compile(r"[\u3040-\u9fff]|\w+")
 

@@ -6,10 +6,16 @@ from typing import Any, TypeAlias
 
 from _kit_core.conformance import raises
 from _kit_core.errors import ClosedError, ContextOverflowError
-from providers_kit._events import Completed, Retrying, StreamEvent, TextDelta
 from providers_kit._messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, Usage, UserMessage
-from providers_kit._protocol import ProviderBackend
-from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._protocol import (
+    Completed,
+    ModelRequest,
+    ProviderBackend,
+    Retrying,
+    StreamEvent,
+    TextDelta,
+    ToolSpec,
+)
 
 Serve: TypeAlias = Callable[..., Awaitable[ProviderBackend]]
 

@@ -11,12 +11,9 @@ from dataclasses import replace
 from typing import Any, Self, cast
 
 from _kit_core.errors import ClosedError, ContextOverflowError
-from providers_kit._events import Completed, StreamEvent, TextDelta, ThinkingDelta
-from providers_kit._messages import AssistantMessage, Text, Thinking, ToolCall, Usage
-from providers_kit._protocol import ModelInfo
-from providers_kit._request import ModelRequest
+from providers_kit._messages import AssistantMessage, Text, Thinking, ToolCall, ToolMessage, Usage
+from providers_kit._protocol import Completed, ModelInfo, ModelRequest, StreamEvent, TextDelta, ThinkingDelta
 from providers_kit._tokens import estimate_tokens
-from providers_kit.testing._validity import check_request
 
 Part = str | Text | Thinking | ToolCall
 Step = Part | Sequence[Part] | AssistantMessage | BaseException | Callable[[ModelRequest], Any]
@@ -143,3 +140,29 @@ def _play(message: AssistantMessage) -> Iterator[StreamEvent]:
         if not isinstance(part, ToolCall):
             yield from map(TextDelta if isinstance(part, Text) else ThinkingDelta, _WORD.findall(part.text))
     yield Completed(message)
+
+
+def check_request(request: ModelRequest) -> None:
+    """Raise `AssertionError` unless each call has one result right after it and the model has the turn.
+
+    These are the rules of history that strict vendors enforce.
+    """
+    seen: set[str] = set()
+    unanswered: set[str] = set()
+    for position, message in enumerate(request.messages):
+        if isinstance(message, ToolMessage):
+            if message.call_id not in unanswered:
+                raise AssertionError(f"Message {position} answers {message.call_id!r}, which is not open.")
+            unanswered.remove(message.call_id)
+        elif unanswered:
+            raise AssertionError(f"Message {position} comes before the results of {sorted(unanswered)}.")
+        elif isinstance(message, AssistantMessage):
+            ids = [call.id for call in message.tool_calls]
+            unanswered = set(ids)
+            if not all(ids) or len(unanswered) < len(ids) or seen & unanswered:
+                raise AssertionError(f"Message {position} has an empty or repeated call id: {ids}.")
+            seen |= unanswered
+    if unanswered:
+        raise AssertionError(f"The calls {sorted(unanswered)} have no results.")
+    if not request.messages or isinstance(request.messages[-1], AssistantMessage):
+        raise AssertionError("A request must end on a user message or a tool result.")

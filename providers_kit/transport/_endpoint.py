@@ -8,18 +8,17 @@ from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, LimitError, ProtocolError
 from _kit_core.values import well_formed
 from providers_kit._config import AnthropicConfig, OllamaConfig, ServerConfig
 from providers_kit._json import dumps, loads
-from providers_kit._request import RequestOptions, ResponseInfo
+from providers_kit._protocol import RequestOptions, ResponseInfo
 from providers_kit._vendors import VENDORS
 from providers_kit.transport._credentials import Credentials
-from providers_kit.transport._faults import ReportedError, TransientError
+from providers_kit.transport._faults import ReportedError, TransientError, retry_after
 from providers_kit.transport._pool import Pool
-from providers_kit.transport._retry import retry_after
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -51,7 +50,7 @@ class Endpoint:
             path = path.removesuffix("/v1")
         elif self._is_ollama:
             path = path.removesuffix("/api").removesuffix("/v1")
-        self.url = url._replace(netloc=url.netloc.rpartition("@")[2], path=path)
+        self.url = SplitResult(url.scheme, url.netloc.rpartition("@")[2], path, url.query, url.fragment)
         self._root = f"{url.scheme}://{self.url.netloc}{path}"
         self.is_local = url.hostname in _LOOPBACK
         usual = urlsplit(type(config).model_fields["base_url"].default)

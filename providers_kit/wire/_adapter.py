@@ -11,12 +11,18 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from _kit_core.errors import ClosedError, InvalidInputError, KitError
 from _kit_core.loops import PerLoop
-from providers_kit._events import Completed, StreamEvent
 from providers_kit._json import dumps, loads, merged
-from providers_kit._memo import Memo
 from providers_kit._messages import AssistantMessage, Message
-from providers_kit._protocol import ModelInfo
-from providers_kit._request import MAX_REPLY_CHARACTERS, ModelRequest, RequestOptions, ToolSpec
+from providers_kit._protocol import (
+    MAX_REPLY_CHARACTERS,
+    Completed,
+    ModelInfo,
+    ModelRequest,
+    RequestOptions,
+    StreamEvent,
+    ToolSpec,
+)
+from providers_kit._tokens import Memo
 from providers_kit.models._profile import Lack, Profile, Report
 from providers_kit.transport._endpoint import MAX_BODY_BYTES, Endpoint, run_hook
 from providers_kit.transport._frames import FrameDecoder

@@ -5,7 +5,6 @@ from operator import itemgetter
 from typing import Any
 from urllib.parse import quote
 
-from providers_kit._events import TextDelta, ThinkingDelta
 from providers_kit._json import dumps
 from providers_kit._messages import (
     AssistantMessage,
@@ -18,8 +17,14 @@ from providers_kit._messages import (
     Usage,
     UserMessage,
 )
-from providers_kit._protocol import ModelInfo
-from providers_kit._request import ModelRequest, RequestOptions, ToolSpec
+from providers_kit._protocol import (
+    ModelInfo,
+    ModelRequest,
+    RequestOptions,
+    TextDelta,
+    ThinkingDelta,
+    ToolSpec,
+)
 from providers_kit._schemas import as_object, closed, with_schema
 from providers_kit.models._profile import Lack, Profile, Report
 from providers_kit.transport._faults import ReportedError

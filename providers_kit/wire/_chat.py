@@ -17,7 +17,7 @@ from providers_kit._messages import (
     ToolMessage,
     data_url,
 )
-from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._protocol import ModelRequest, ToolSpec
 from providers_kit._schemas import as_object, inlined, openai_format, with_schema
 from providers_kit.models._profile import Profile
 from providers_kit.transport._endpoint import Endpoint

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from providers_kit._events import TextDelta, ThinkingDelta
 from providers_kit._messages import AssistantMessage, Usage
-from providers_kit._request import ModelRequest
+from providers_kit._protocol import ModelRequest, TextDelta, ThinkingDelta
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import DONE, Frame
 from providers_kit.wire._arguments import is_whole_json

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 from _kit_core.errors import ClosedError, ContextOverflowError, KitError
 from providers_kit._config import OllamaConfig
-from providers_kit._events import TextDelta, ThinkingDelta
 from providers_kit._json import dumps
 from providers_kit._messages import AssistantMessage, Image, Message, Thinking, ToolMessage, Usage
-from providers_kit._protocol import ModelInfo
-from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._protocol import ModelInfo, ModelRequest, TextDelta, ThinkingDelta, ToolSpec
 from providers_kit._schemas import as_object, inlined, with_schema
 from providers_kit._tokens import estimate_tokens
 from providers_kit.models._profile import Profile, Report, profile_of

@@ -8,9 +8,8 @@ from typing import Any
 
 from _kit_core.errors import ProtocolError
 from _kit_core.values import well_formed
-from providers_kit._events import TextDelta, ThinkingDelta
 from providers_kit._messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, ToolMessage, Usage
-from providers_kit._request import ModelRequest
+from providers_kit._protocol import ModelRequest, TextDelta, ThinkingDelta
 from providers_kit.transport._faults import TransientError
 from providers_kit.transport._frames import Frame
 from providers_kit.wire._arguments import as_written, calls_in_text, opens_call, read_arguments

@@ -3,7 +3,6 @@
 from typing import Any
 
 from providers_kit._config import GrokConfig
-from providers_kit._events import TextDelta, ThinkingDelta
 from providers_kit._json import dumps
 from providers_kit._messages import (
     AssistantMessage,
@@ -16,7 +15,7 @@ from providers_kit._messages import (
     Usage,
     data_url,
 )
-from providers_kit._request import ModelRequest, ToolSpec
+from providers_kit._protocol import ModelRequest, TextDelta, ThinkingDelta, ToolSpec
 from providers_kit._schemas import as_object, openai_format, with_schema
 from providers_kit.models._profile import Profile
 from providers_kit.transport._faults import ReportedError

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from docx.opc.package import OpcPackage
 from lxml import etree
-from lxml.etree import _Element as Element
+from lxml.etree import Element
 
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._tables import table_blocks

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from _kit_core.errors import LimitError
 from agents_kit._files.walk import walk_files
-from agents_kit.knowledge.reading._limits import check_file_size
+from agents_kit.knowledge.reading._refusals import check_file_size
 
 _OFFICE_LOCK_PREFIX = "~$"
 _HIDDEN_ON_WINDOWS = frozenset({"thumbs.db", "desktop.ini"})

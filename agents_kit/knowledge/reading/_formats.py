@@ -7,8 +7,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from _kit_core.errors import UnsupportedError
-from agents_kit.knowledge.reading._faults import damaged, encrypted
-from agents_kit.knowledge.reading._limits import check_unpacked_size
+from agents_kit.knowledge.reading._refusals import check_unpacked_size, damaged, encrypted
 
 BinaryFormat = Literal["PDF", "DOCX", "PPTX", "XLSX"]
 TextFormat = Literal["text", "code", "Markdown", "HTML", "CSV", "JSON", "JSON Lines", "notebook"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from lxml import etree
-from lxml.etree import _Element as Element
+from lxml.etree import Element
 
 from _kit_core.errors import LimitError
 from agents_kit.knowledge.reading._document import Block, Document

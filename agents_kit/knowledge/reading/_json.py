@@ -1,13 +1,14 @@
-"""JSON and JSON Lines as labelled values, the same however the file is indented or escaped."""
+"""JSON and JSON Lines as labelled values, however the file is indented or escaped, and Jupyter notebooks."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
 from agents_kit.knowledge.reading._document import Block, Document
-from agents_kit.knowledge.reading._limits import check_text_size
-from agents_kit.knowledge.reading._notebook import is_notebook, notebook_document
+from agents_kit.knowledge.reading._markdown import read_markdown
+from agents_kit.knowledge.reading._refusals import check_text_size
 from agents_kit.knowledge.reading._tables import SEPARATOR
 
 _MAX_PATH_CHARACTERS = 100
@@ -19,7 +20,7 @@ _parse = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, st
 def read_json(text: str) -> Document:
     try:
         value = _parse(text)
-        return notebook_document(value) if is_notebook(value) else Document(blocks=tuple(_blocks(value)))
+        return _notebook_document(value) if _is_notebook(value) else Document(blocks=tuple(_blocks(value)))
     except (ValueError, RecursionError):
         return read_json_lines(text)
 
@@ -94,3 +95,40 @@ def _joined(parts: Iterable[str], separator: str = "\n") -> str:
         check_text_size(size)
         kept.append(part)
     return separator.join(kept)
+
+
+def read_notebook(text: str) -> Document:
+    return _notebook_document(json.loads(text, strict=False))
+
+
+def _is_notebook(value: Any) -> bool:
+    return isinstance(value, dict) and "nbformat" in value and ("cells" in value or "worksheets" in value)
+
+
+def _notebook_document(notebook: dict[str, Any]) -> Document:
+    """Its prose, its code and what that printed."""
+    sheets = notebook.get("worksheets", [notebook])  # Only format 3 has worksheets.
+    blocks = (block for sheet in sheets for cell in sheet["cells"] for block in _cell_blocks(cell))
+    return Document(blocks=tuple(blocks))
+
+
+def _cell_blocks(cell: dict[str, Any]) -> Iterator[Block]:
+    source = _text(cell.get("source") or cell.get("input"))
+    if cell.get("cell_type") == "markdown":
+        # A line number within a cell would not help anyone to find the passage.
+        yield from (block.model_copy(update={"line": 0}) for block in read_markdown(source).blocks)
+        return
+    yield Block(text=source, kind="lines")
+    for output in cell.get("outputs") or ():
+        yield Block(text=_output_text(output), kind="lines")
+
+
+def _output_text(output: dict[str, Any]) -> str:
+    if "ename" in output:
+        return f"{output['ename']}: {output.get('evalue', '')}"
+    forms = output.get("data") or {}
+    return _text(output.get("text") or forms.get("text/markdown") or forms.get("text/plain"))
+
+
+def _text(lines: str | list[str] | None) -> str:
+    return re.sub(r"\r\n?", "\n", "".join(lines or ""))

@@ -14,9 +14,8 @@ from pypdfium2 import raw
 
 from _kit_core.errors import UnsupportedError
 from agents_kit.knowledge.reading._document import Block, Document
-from agents_kit.knowledge.reading._faults import encrypted
-from agents_kit.knowledge.reading._limits import check_text_size, check_unpacked_size
 from agents_kit.knowledge.reading._pdf_layout import LINE_END_HYPHEN, Word, page_blocks
+from agents_kit.knowledge.reading._refusals import check_text_size, check_unpacked_size, encrypted
 
 # PDFium is not thread-safe, even across documents. Its objects are closed under the lock, never by the GC.
 _PDFIUM = threading.Lock()

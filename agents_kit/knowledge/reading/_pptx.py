@@ -49,7 +49,7 @@ def _shape_blocks(shapes: Iterable[Any], place: str) -> Iterator[Block]:
             yield Block(text=_text(shape.element), place=place)
 
 
-def _chart_blocks(chart: etree._Element, place: str) -> Iterator[Block]:
+def _chart_blocks(chart: etree.Element, place: str) -> Iterator[Block]:
     """A chart's titles and data, from its XML, which unlike python-pptx's classes covers every kind."""
     yield Block(text=_text(chart), place=place)
     series = chart.findall(".//{*}ser")
@@ -61,7 +61,7 @@ def _chart_blocks(chart: etree._Element, place: str) -> Iterator[Block]:
         yield from table_blocks(zip_longest(*columns, fillvalue=""), place=place)
 
 
-def _points(series: etree._Element, axis: str) -> list[str]:
+def _points(series: etree.Element, axis: str) -> list[str]:
     values: dict[int, str] = {}
     for point in series.iterfind(f"{{*}}{axis}//{{*}}pt"):
         index = int(point.get("idx", "0"))
@@ -70,11 +70,11 @@ def _points(series: etree._Element, axis: str) -> list[str]:
     return [values.get(index, "") for index in range(min(max(values, default=-1), 100_000) + 1)]
 
 
-def _parse(xml: bytes) -> etree._Element:
+def _parse(xml: bytes) -> etree.Element:
     return etree.fromstring(xml, etree.XMLParser(resolve_entities=False))
 
 
-def _text(element: etree._Element) -> str:
+def _text(element: etree.Element) -> str:
     paragraphs = (
         "".join(piece.text or "" if piece.tag == f"{_A}t" else "\n" for piece in p.iter(f"{_A}t", f"{_A}br"))
         for p in element.iter(f"{_A}p")

@@ -10,9 +10,7 @@ from _kit_core.errors import InvalidInputError, KitError, UnsupportedError
 from _kit_core.extras import needs_extra
 from _kit_core.values import well_formed
 from agents_kit._files.decoding import Decoded, decode_text
-from agents_kit.knowledge.reading._csv import read_csv
 from agents_kit.knowledge.reading._document import Block, Document
-from agents_kit.knowledge.reading._faults import damaged
 from agents_kit.knowledge.reading._formats import (
     BinaryFormat,
     TextFormat,
@@ -20,10 +18,10 @@ from agents_kit.knowledge.reading._formats import (
     promised_format,
     text_format,
 )
-from agents_kit.knowledge.reading._json import read_json, read_json_lines
-from agents_kit.knowledge.reading._limits import check_file_size, check_text_size
+from agents_kit.knowledge.reading._json import read_json, read_json_lines, read_notebook
 from agents_kit.knowledge.reading._markdown import read_markdown
-from agents_kit.knowledge.reading._notebook import read_notebook
+from agents_kit.knowledge.reading._refusals import check_file_size, check_text_size, damaged
+from agents_kit.knowledge.reading._tables import read_csv
 
 READER_VERSION = 1
 """Raised whenever the same bytes would give other text or other chunks."""

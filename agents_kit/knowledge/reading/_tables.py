@@ -1,9 +1,14 @@
-"""Rows of cells as text, in one form for every format."""
+"""Rows of cells as text, in one form for every format, and the rows of delimited text."""
 
+import csv
+import io
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
-from agents_kit.knowledge.reading._document import Block, BlockKind
-from agents_kit.knowledge.reading._limits import check_text_size
+from agents_kit.knowledge.reading._document import Block, BlockKind, Document
+from agents_kit.knowledge.reading._refusals import check_text_size
 
 SEPARATOR = " | "
 _MAX_HEADER_CHARACTERS = 240
@@ -63,3 +68,37 @@ def _labelled_line(row: _Row, header: _Row) -> str:
     return SEPARATOR.join(
         f"{header[column]}: {cell}" if column in header else cell for column, cell in row.items()
     )
+
+
+_SEPARATORS = "\t;,|"  # In order of preference: a comma is also a decimal mark, and a bar a list's.
+_NO_SEPARATOR = "\x1f"
+_EXCEL_HINT = re.compile(r"\"?sep=([^\n\"])\"?\n", re.IGNORECASE)
+
+
+def read_csv(text: str) -> Document:
+    try:
+        if hint := _EXCEL_HINT.match(text):
+            # The hint's line stays, empty, to keep the row numbers.
+            rows = _rows(text[hint.end() - 1 :], hint[1])
+        else:
+            rows = _rows(text, _separator(text[:100_000]))
+        return Document(blocks=tuple(table_blocks(rows, numbered=True)))
+    except csv.Error:  # A cell is larger than the csv module allows.
+        return Document(blocks=(Block(text=text, kind="lines", line=1),))
+
+
+def _rows(text: str, separator: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+
+
+def _separator(sample: str) -> str:
+    """The separator that gives the largest share of rows of one width, and leaves the fewest quotes."""
+    scores = {_NO_SEPARATOR: (0.0, 0)}
+    for separator in _SEPARATORS:
+        rows = [row for row in islice(_rows(sample, separator), 200) if row]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        regular, unsplit = max(widths.values(), default=0), len(rows) - widths.total()
+        # Titles and notes are unsplit too, but a separator that splits few rows is just punctuation.
+        if regular and (widths.total() >= unsplit or (regular > 1 and unsplit <= 4)):
+            scores[separator] = (regular / len(rows), -sum(cell.count('"') for row in rows for cell in row))
+    return max(scores, key=scores.__getitem__)

@@ -34,7 +34,7 @@ from providers_kit import (
     ToolSpec,
     estimate_tokens,
 )
-from providers_kit._request import MAX_REPLY_CHARACTERS
+from providers_kit._protocol import MAX_REPLY_CHARACTERS
 
 _FILE_TAGS = frozenset({"read", "write", "shell", "mcp"})
 

@@ -1,6 +1,6 @@
-"""How much one source may hold."""
+"""The reasons for not reading a file that several formats share: its size, encryption and damage."""
 
-from _kit_core.errors import LimitError
+from _kit_core.errors import InvalidInputError, LimitError, UnsupportedError
 
 _MIB = 1024 * 1024
 MAX_FILE_BYTES = 100 * _MIB
@@ -25,3 +25,13 @@ def check_text_size(characters: int) -> None:
         raise LimitError(
             f"The file's text is too large: the limit is {MAX_TEXT_CHARACTERS:,} characters. Split it."
         )
+
+
+def encrypted() -> UnsupportedError:
+    return UnsupportedError("The file is encrypted. Save a copy without the password.")
+
+
+def damaged(format_name: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"The file is damaged: it is not a valid {format_name} file. Restore or export it again."
+    )

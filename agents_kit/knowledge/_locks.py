@@ -1,4 +1,4 @@
-"""Taking turns across tasks, processes and machines, by a lease in the state store."""
+"""Locks across tasks, processes and machines, each a lease in the state store."""
 
 import asyncio
 import random
@@ -13,8 +13,8 @@ from storage_kit import ABSENT, Batch, StateStoreBackend
 _LONGEST_PAUSE = 0.1
 
 
-class Turns:
-    """A turn lasts until it is given back, or until its `owner` is no longer held."""
+class StoreLocks:
+    """A lock lasts until it is released, or until its `owner` is no longer held."""
 
     def __init__(self, store: StateStoreBackend, owner: str) -> None:
         self._store = store
@@ -22,15 +22,15 @@ class Turns:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def take(self, key: str) -> AsyncIterator[dict[str, int]]:
-        """Wait for the turn. The expectation that is given holds for as long as the turn is ours."""
+    async def hold(self, key: str) -> AsyncIterator[dict[str, int]]:
+        """Wait for the lock. The expectation that is given holds for as long as the lock is ours."""
         async with self._locks.setdefault(key, asyncio.Lock()):
             claim = Batch(puts={key: self._owner.encode()})
             try:
                 await self._claim(key, claim)
                 yield {key: claim.revision}
             finally:
-                with suppress(KitError):  # The turn then ends with the owner's hold.
+                with suppress(KitError):  # The lock then ends with the owner's hold.
                     await finish(self._store.commit(Batch(expects={key: claim.revision}, deletes={key})))
 
     async def _claim(self, key: str, claim: Batch) -> None:
