@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import shutil
 import sys
 import threading
 from collections.abc import AsyncIterator
@@ -77,5 +78,8 @@ def _new_bar(label: str, *, drawn: bool) -> Any:
         monitor_interval = 0  # Its watchdog thread would outlive the work.
 
     Bar.set_lock(threading.RLock())  # The default lock is multiprocessing's, which may start a process.
-    # With no end to its delay, tqdm itself never writes.
-    return Bar(desc=label, bar_format=_TIME, unit_scale=True, position=0, delay=0 if drawn else math.inf)
+    if not drawn:  # With no end to its delay, tqdm itself never writes.
+        return Bar(desc=label, unit_scale=True, delay=math.inf)
+    # Left to itself, tqdm draws nothing in a terminal that reports no size, as a container's may.
+    columns, rows = shutil.get_terminal_size((100, 24))
+    return Bar(desc=label, unit_scale=True, bar_format=_TIME, position=0, ncols=columns - 1, nrows=rows)

@@ -1,7 +1,7 @@
 """Where the local model comes from."""
 
 import asyncio
-import io
+import os
 import sys
 
 import pytest
@@ -53,13 +53,18 @@ async def test_a_model_is_pulled_once_with_its_size_shown(fake, capsys):
 
 
 async def test_a_terminal_gets_one_line_that_is_redrawn(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setattr(sys, "stderr", Terminal())
-    await chosen()
-    progress, _, _ = sys.stderr.getvalue().split("\n")
+    screen, terminal = os.openpty()  # A new one reports no size.
+    with (
+        os.fdopen(screen, "rb", buffering=0) as shown,
+        os.fdopen(terminal, "w") as stderr,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(sys, "stderr", stderr)
+        await chosen()
+        text = b""
+        while not text.endswith(b".\r\n"):
+            text += await asyncio.to_thread(shown.read, 4096)
+    progress, _, _ = text.decode().split("\r\n")
     assert "2.50GB of 2.50GB" in progress.split("\r")[-1]
 
 
