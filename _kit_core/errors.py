@@ -1,8 +1,56 @@
 """The one error tree of all three kits. Each message names the cause and the remedy, on one line."""
 
+import importlib
+from functools import cached_property
+from typing import Any
+
+_KITS = ("agents_kit", "providers_kit", "storage_kit", "_kit_core")
+_DEFINED_IN: dict[type, str] = {}
+
 
 class KitError(Exception):
-    """The root of every error that the kits raise."""
+    """The root of every error that the kits raise. `KitError(cause, remedy)` reads as the two in a row."""
+
+    __module__ = "agents_kit"
+
+    remedy: str | None = None
+    """What to do about it, if the error says."""
+
+    def __init__(self, *args: object) -> None:
+        match args:
+            case (str(cause), str() | None as remedy):
+                self.cause, self.remedy = cause, remedy
+                args = (f"{cause} {remedy}" if remedy else cause,)
+        super().__init__(*args)
+
+    @cached_property
+    def cause(self) -> str:
+        """What went wrong. It is the whole message if no remedy was given."""
+        return str(self)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Have tracebacks name a class that users can import: a private one shows as its public base."""
+        super().__init_subclass__(**options)
+        if cls.__module__.partition(".")[0] in _KITS:
+            if cls.__module__ != __name__:
+                cls.__qualname__ = cls.__mro__[1].__qualname__
+            _DEFINED_IN[cls], cls.__module__ = cls.__module__, KitError.__module__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle would look for a kit's class under the name that is shown, and import `agents_kit`."""
+        kind = type(self)
+        reference = (_DEFINED_IN[kind], kind.__name__) if kind in _DEFINED_IN else kind
+        return _restored, (reference, self.args), vars(self)
+
+
+def _restored(reference: tuple[str, str] | type[KitError], args: tuple[object, ...]) -> KitError:
+    """`__init__` is skipped, because `args` holds what it made and not what it takes."""
+    if isinstance(reference, tuple):
+        return _restored(getattr(importlib.import_module(reference[0]), reference[1]), args)
+    return reference.__new__(reference, *args)
+
+
+_DEFINED_IN[KitError] = __name__
 
 
 class InvalidConfigError(KitError):
@@ -20,8 +68,10 @@ class NotFoundError(KitError):
 class ConflictError(KitError):
     """Someone else wrote first. Nothing was changed."""
 
-    def __init__(self, message: str, *, current_revision: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str, remedy: str | None = None, *, current_revision: int | None = None
+    ) -> None:
+        super().__init__(message, remedy)
         self.current_revision = current_revision
 
 
@@ -48,8 +98,8 @@ class LimitError(KitError):
 class ContextOverflowError(LimitError):
     """The request does not fit the model's context window, whose size is `window` if the server gave it."""
 
-    def __init__(self, message: str, *, window: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, remedy: str | None = None, *, window: int | None = None) -> None:
+        super().__init__(message, remedy)
         self.window = window
 
 

@@ -22,6 +22,8 @@ MAX_RESULT_CHARACTERS = 8_000_000
 class ToolError(Exception):
     """Raise it in a tool to give the model exactly this message as an error result."""
 
+    __module__ = "agents_kit"  # For tracebacks.
+
 
 class ToolResult(Value):
     """What a tool returns when text, an image or a JSON value does not say enough."""

@@ -53,7 +53,7 @@ def _members(path, kind):
 
 
 def _parameters(path, function):
-    if not inspect.isroutine(function):
+    if not (inspect.isroutine(function) and callable(function)):  # A cached property counts as a routine.
         return
     for variant in typing.get_overloads(function) or [function]:
         parameters = [item for item in inspect.signature(variant).parameters.values() if item.name != "self"]
