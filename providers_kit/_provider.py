@@ -140,7 +140,7 @@ class Provider:
             except _WORTH_A_FALLBACK as error:
                 if isinstance(error, TransientError) and attempt <= self._pool.config.max_retries:
                     delay = delay_after(attempt, error, self._pool.config)
-                    retry = Retrying(attempt, delay, error.cause, usage=error.usage)
+                    retry = Retrying(attempt, delay, error.reason, usage=error.usage)
                 elif fallbacks:
                     # The window that was planned for belongs to the model that failed.
                     request = replace(request, model=fallbacks.pop(0), context_window=None)

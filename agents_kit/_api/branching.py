@@ -116,7 +116,7 @@ class Branching(ConversationHandle):
         key = keys.blob(content.conversation_id, content.digest)
         if entry := await self._core.store.get(key):
             return entry.value
-        raise InvalidStateError(f"The stored copy of a file is missing at {key}. Leave out files=True.")
+        raise InvalidStateError(f"The stored copy of a file is missing at {key}.", "Leave out files=True.")
 
     def _settled(self) -> Place:
         """The latest place at which no run is open."""

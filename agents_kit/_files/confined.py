@@ -52,8 +52,8 @@ def revert_files(
     due = [(change, now) for change, now in zip(changes, digests, strict=True) if now != _sha(change.content)]
     if changed := [str(change.path) for change, now in due if now not in change.expected_sha256]:
         raise ConflictError(
-            f"Changed by someone else since the agent wrote: {', '.join(changed)}. "
-            "Put that right by hand, or leave the files alone with files=False."
+            f"Changed by someone else since the agent wrote: {', '.join(changed)}.",
+            "Put that right by hand, or leave the files alone with files=False.",
         )
     for target, content in [(reach.resolve(change.path, write=True), change.content) for change, _ in due]:
         with explained(target), open_folder(target.parent, create_within=reach) as folder:

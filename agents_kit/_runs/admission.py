@@ -63,8 +63,9 @@ async def require_rest(core: "Core", journal: Journal) -> RunState | None:
         )
     if run and run.status == "waiting":
         raise BusyError(
-            f"The conversation {journal.info.name!r} waits for a decision. See pending(), then "
-            "resolve_notification() and resume(); or queue a message with follow_up(); or abort()."
+            f"The conversation {journal.info.name!r} waits for a decision.",
+            "See pending(), then resolve_notification() and resume(); or queue a message with follow_up(); "
+            "or abort().",
         )
     if run and await core.runs.is_live(journal, run):
         raise _running(journal)
@@ -103,8 +104,8 @@ async def screened(core: "Core", journal: Journal, run_id: str, request: PromptR
 
 def _running(journal: Journal) -> BusyError:
     return BusyError(
-        f"The conversation {journal.info.name!r} is running a prompt. "
-        "Queue a message with follow_up() or steer(), see pending(), or abort() it."
+        f"The conversation {journal.info.name!r} is running a prompt.",
+        "Queue a message with follow_up() or steer(), see pending(), or abort() it.",
     )
 
 
@@ -272,8 +273,8 @@ class Admission:
     def _require_tools(self, run: RunState, names: Sequence[str]) -> None:
         if missing := [name for name in names if name in run.start.tools and name not in (self.tools or {})]:
             raise InvalidConfigError(
-                f"The run needs the tool {missing[0]!r}, which this agent lacks. "
-                "Open the agent with that tool, or abort() the run."
+                f"The run needs the tool {missing[0]!r}, which this agent lacks.",
+                "Open the agent with that tool, or abort() the run.",
             )
 
     async def _prepare(self, batch: Batch, settings: RunSettings) -> Setup:

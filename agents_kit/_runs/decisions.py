@@ -51,8 +51,8 @@ async def decide(
         interaction = next((item for item in pending if item.id == interaction_id), None)
         if interaction is None:
             if await core.store.get(asked_key):
-                raise ConflictError(f"{interaction_id} was already decided or withdrawn. See pending().")
-            raise NotFoundError(f"This conversation has no interaction {interaction_id}. See pending().")
+                raise ConflictError(f"{interaction_id} was already decided or withdrawn.", "See pending().")
+            raise NotFoundError(f"This conversation has no interaction {interaction_id}.", "See pending().")
         _check_fit(interaction, decision)
         if isinstance(decision, Allow) and decision.remember and interaction.tool:
             scope_id = journal.id if decision.remember == "conversation" else interaction.workspace_id

@@ -6,16 +6,13 @@ kit inside their functions, so that `--help` is instant.
 
 import click
 
-from agents_kit.cli._ask import ask
-from agents_kit.cli._backup import backup
 from agents_kit.cli._chat import chat
-from agents_kit.cli._deciding import approve, deny, pending
-from agents_kit.cli._doctor import doctor
+from agents_kit.cli._decisions import approve, deny, pending
 from agents_kit.cli._exits import KitGroup
-from agents_kit.cli._history import history
-from agents_kit.cli._knowledge import ingest, search
-from agents_kit.cli._sql import sql
-from agents_kit.cli._unattended import serve, worker
+from agents_kit.cli._history import history, sql
+from agents_kit.cli._knowledge import ask, ingest, search
+from agents_kit.cli._maintenance import backup, doctor
+from agents_kit.cli._worker import serve, worker
 
 __all__ = ["main"]
 

@@ -7,8 +7,9 @@ import shutil
 import subprocess
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import metadata
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from packaging.requirements import Requirement
 
@@ -18,9 +19,9 @@ from agents_kit._reports.wording import count
 from agents_kit._store import keys
 from agents_kit._store.catalog import Catalog, Head
 from agents_kit._store.documents import scan_all
-from agents_kit.cli._exits import for_the_shell
+from agents_kit.cli._exits import explain
 from agents_kit.cli._opening import connect, database_of
-from agents_kit.cli._place import Place
+from agents_kit.cli._options import Place
 from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.tools.coding._sandbox import try_out
 from providers_kit import Provider, TransportConfig
@@ -33,7 +34,8 @@ _SERVER_SECONDS = 15
 _IMPATIENT = TransportConfig(max_retries=0, connect_timeout=5)
 
 
-class Finding(NamedTuple):
+@dataclass(frozen=True)
+class Finding:
     check: str
     status: Literal["ok", "note", "fail"]
     """A note is about something optional."""
@@ -51,9 +53,7 @@ async def all_checks(place: Place, model: str | None) -> AsyncIterator[Finding]:
 
 
 def _failure(check: str, error: Exception) -> Finding:
-    """An error's message ends with its remedy."""
-    cause, stop, remedy = for_the_shell(str(error)).rpartition(". ")
-    return Finding(check, "fail", f"{cause}.", remedy) if stop else Finding(check, "fail", remedy)
+    return Finding(check, "fail", *explain(error))
 
 
 def _installation() -> Iterator[Finding]:
@@ -93,7 +93,7 @@ def _sandbox() -> Finding:
     try:
         try_out(program)
     except (KitError, OSError, subprocess.TimeoutExpired) as error:
-        return Finding("sandbox", "note", _failure("sandbox", error).detail, remedy)
+        return Finding("sandbox", "note", explain(error)[0], remedy)
     return Finding("sandbox", "ok", f"{program} confines commands")
 
 

@@ -16,22 +16,39 @@ _CODES: dict[type[errors.KitError], int] = {
     errors.BusyError: 4,
     errors.ConflictError: 4,
 }
-# The kit words its remedies for Python.
+# Whole remedies that the kit words for Python, and what the command line says in their place.
 _REMEDIES = {
-    "rebuild_knowledge()": "agents-kit ingest --rebuild",
-    "embedder=None": "--embedder none",
+    "Call rebuild_knowledge() to make it again from the stored text.": (
+        "{Rebuild} to make it again from the stored text."
+    ),
+    "Check its location, or call rebuild_knowledge() to make it again from the stored text.": (
+        "Check its location, or {rebuild} to make it again from the stored text."
+    ),
+    "Check that it can be reached and written; if its files are damaged, call rebuild_knowledge().": (
+        "Check that it can be reached and written; if its files are damaged, {rebuild}."
+    ),
+    "If its model has changed, call rebuild_knowledge().": "If its model has changed, {rebuild}.",
+    "Open it as before, or call rebuild_knowledge() to index it again.": (
+        "Open it as before, or {rebuild} to index it again."
+    ),
+    "Open the agent with its knowledge= and call recover(), or call rebuild_knowledge() if that index is "
+    "gone.": "Open the agent with its knowledge= and call recover(), or {rebuild} if that index is gone.",
+    "Check its name and the network, or give OnnxEmbedder a folder, or pass embedder=None for text search "
+    "alone.": "Check its name and the network, or pass --embedder none for text search alone.",
     "Pass knowledge= (a folder or an s3:// URL) to open_agent, or call with_knowledge_database on the "
-    "builder": "Name its folder or s3:// URL with --knowledge",
-    "Check it, or wrap text in KnowledgeSource(text=...)": "Check it",
-    ", or ingest an empty list to clear the collection": "",
-    "ToolSelection.NONE": "--no-tools",
-    'give the workspace sandbox="full_access"': "chat with --sandbox full_access",
-    "Leave out files=True": "Add the word `chat` to leave the files alone",
-    "Queue a message with follow_up() or steer(), see pending(), or abort() it": "Wait for it, or use --new",
+    "builder.": "Name its folder or s3:// URL with --knowledge.",
+    "Check the path, or ingest an empty list to clear the collection.": "Check the path.",
+    "Choose a model that has tools, or offer none (ToolSelection.NONE); knowledge works without them.": (
+        "Choose a model that has tools, or offer none (--no-tools); knowledge works without them."
+    ),
+    "Leave out files=True.": "Add the word `chat` to leave the files alone.",
+    "Queue a message with follow_up() or steer(), see pending(), or abort() it.": (
+        "Wait for it, or use --new."
+    ),
     "See pending(), then resolve_notification() and resume(); or queue a message with follow_up(); "
-    "or abort()": "See agents-kit pending, or use --new",
-    "abort() the run": "/abort the run",
-    "See pending()": "See agents-kit pending",
+    "or abort().": "See agents-kit pending, or use --new.",
+    "Open the agent with that tool, or abort() the run.": "Open the agent with that tool, or /abort the run.",
+    "See pending().": "See agents-kit pending.",
 }
 
 
@@ -42,21 +59,24 @@ class KitGroup(click.Group):
         except BrokenPipeError:
             raise  # The reader has left, as `head` does; click ends quietly.
         except (errors.KitError, OSError) as error:
-            ctx.exit(report(error, can_rebuild=ctx.invoked_subcommand in ("ask", "ingest")))
+            ctx.exit(report(error, ctx.invoked_subcommand))
         except KeyboardInterrupt:
             notice("Interrupted.")
             ctx.exit(INTERRUPTED)
 
 
-def report(error: Exception, *, can_rebuild: bool = False) -> int:
+def report(error: Exception, command: str | None = None) -> int:
     """Show an error, and give its exit code."""
-    notice(f"Error: {for_the_shell(str(error), can_rebuild=can_rebuild)}", style="red")
+    notice(" ".join(filter(None, ("Error:", *explain(error, command)))), style="red")
     return next((code for kind, code in _CODES.items() if isinstance(error, kind)), FAILED)
 
 
-def for_the_shell(message: str, *, can_rebuild: bool = False) -> str:
+def explain(error: Exception, command: str | None = None) -> tuple[str, str | None]:
+    """The cause as it is, since it may quote the user, and the remedy for someone who ran this command."""
+    if not isinstance(error, errors.KitError) or not error.remedy:
+        return str(error), None
+    if error.remedy not in _REMEDIES or command in ("serve", "worker"):  # These run the user's Python.
+        return error.cause, error.remedy
+    can_rebuild = command in ("ask", "ingest")
     rebuild = "add --rebuild" if can_rebuild else "run agents-kit ingest --rebuild on this store"
-    remedies = {"call rebuild_knowledge()": rebuild, "Call rebuild_knowledge()": rebuild.capitalize()}
-    for in_python, in_shell in (remedies | _REMEDIES).items():
-        message = message.replace(in_python, in_shell)
-    return message
+    return error.cause, _REMEDIES[error.remedy].format(rebuild=rebuild, Rebuild=rebuild.capitalize())

@@ -1,24 +1,31 @@
-"""`agents-kit history`: a conversation's messages, or the list of conversations."""
+"""`agents-kit history` and `sql`: reading what an agent has done."""
 
 from __future__ import annotations
 
+import json
+import math
+import sys
 from contextlib import aclosing
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import asdict, dataclass, replace
+from numbers import Number
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from _kit_core.errors import InvalidInputError
-from agents_kit.cli import _options
-from agents_kit.cli._output import line, notice, table, write, write_json
-from agents_kit.cli._place import Place
+from agents_kit.cli._options import Place, at_place, json_option
+from agents_kit.cli._output import notice, shortened, table, write, write_json
 
 if TYPE_CHECKING:
     from agents_kit import Conversation
-    from providers_kit import Message
     from storage_kit import StateStore
 
 
-class _Listed(NamedTuple):
+_TERMINAL_CELL_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class _Listed:
     id: str
     name: str
     workspace: str
@@ -30,14 +37,10 @@ class _Listed(NamedTuple):
 
 @click.command()
 @click.argument("conversation", required=False)
-@_options.store
-@_options.folder
-@_options.agent
-@_options.workspace
+@at_place("store", "folder", "agent", "workspace")
 @click.option("--list", "listing", is_flag=True, help="List the conversations instead.")
 @click.option("--markdown", is_flag=True, help="Print a whole transcript, with decisions and sources.")
-@_options.as_json
-@_options.at_place
+@json_option
 async def history(
     place: Place, conversation: str | None, listing: bool, markdown: bool, as_json: bool
 ) -> None:
@@ -46,9 +49,8 @@ async def history(
     CONVERSATION is a name or an id, and may be left out if there is only one.
     """
     if markdown and (as_json or listing):
-        raise InvalidInputError("--markdown goes with neither --json nor --list. Give one of them.")
-    from agents_kit.cli._choosing import choose, matching
-    from agents_kit.cli._opening import connect, each_agent
+        raise InvalidInputError("--markdown goes with neither --json nor --list.", "Give one of them.")
+    from agents_kit.cli._opening import choose, connect, each_agent, matching
 
     async with await connect(place) as store:
         found = await _conversations(store, place)
@@ -58,14 +60,13 @@ async def history(
         if conversation is None:
             found = [item for item in found if not item.delegated_by]
         chosen = choose("conversation", found, conversation, how="as the argument, or see them with --list")
-        async for _, agent in each_agent(store, place._replace(agent=chosen.agent)):
+        async for _, agent in each_agent(store, replace(place, agent=chosen.agent)):
             chat = await (await agent.get_workspace(chosen.workspace_id)).get_conversation(chosen.id)
             await _show(chat, markdown=markdown, as_json=as_json)
 
 
 async def _conversations(store: StateStore, place: Place) -> list[_Listed]:
-    from agents_kit.cli._choosing import choose, matching
-    from agents_kit.cli._opening import each_agent
+    from agents_kit.cli._opening import choose, each_agent, matching
 
     found, workspaces = [], []
     async with aclosing(each_agent(store, place)) as agents:
@@ -85,13 +86,15 @@ async def _conversations(store: StateStore, place: Place) -> list[_Listed]:
 
 def _show_list(found: list[_Listed], *, as_json: bool) -> None:
     if as_json:
-        write_json([item._asdict() for item in found])
+        write_json([asdict(item) for item in found])
     else:
         rows = [(item.name, item.workspace, item.agent, item.id) for item in found]
         table(("conversation", "workspace", "agent", "id"), rows)
 
 
 async def _show(chat: Conversation, *, markdown: bool, as_json: bool) -> None:
+    from agents_kit.cli._messages import show_messages
+
     if markdown:
         write(await chat.export("markdown"))
     elif as_json:
@@ -104,19 +107,53 @@ async def _show(chat: Conversation, *, markdown: bool, as_json: bool) -> None:
         notice("The conversation is empty.")
 
 
-def show_messages(messages: list[Message]) -> None:
-    from agents_kit.cli._calls import call_summary, result_summary
+@click.command()
+@click.argument("query")
+@at_place("store", "folder", "agent")
+@json_option
+async def sql(place: Place, query: str, as_json: bool) -> None:
+    """Run a read-only DuckDB query over an agent's history.
 
-    for number, message in enumerate(messages):
-        if message.role == "user":
-            if number:
-                line()
-            for text in message.text.splitlines() or ["(an image)"]:
-                line(f"> {text}", style="bold")
-        elif message.role == "tool":
-            line(result_summary(message), style="dim")
-        else:
-            if text := message.text.strip():
-                write(f"{text}{' [cut off]' if message.incomplete else ''}\n")
-            for call in message.tool_calls:
-                line(call_summary(call), style="cyan")
+    The views are workspaces, conversations, runs, messages, tool_calls, decisions and sources.
+    """
+    from agents_kit.cli._opening import one_agent
+
+    async with one_agent(replace(place, embedder="none")) as agent:
+        result = await agent.sql(query)
+    try:
+        rows = _plain(result.to_pylist())
+    except (OverflowError, ValueError) as error:
+        raise InvalidInputError(
+            f"A value cannot be shown ({error}).", "Cast its column to VARCHAR."
+        ) from None
+    if as_json:
+        write_json(rows)
+    else:
+        table(result.column_names, [[_cell(value) for value in row.values()] for row in rows])
+
+
+def _plain(value: Any) -> Any:
+    """The nearest JSON value. DuckDB's sums are decimals, and JSON has no NaN."""
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case Number():
+            return _plain_decimal(value)
+        case dict():
+            return {str(key): _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_plain, value))
+        case bytes():
+            return value.hex()
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _plain_decimal(value: Any) -> int | float:
+    return int(value) if value == int(value) else float(value)
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return shortened(text, _TERMINAL_CELL_LENGTH) if sys.stdout.isatty() else text

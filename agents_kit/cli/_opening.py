@@ -1,22 +1,34 @@
-"""Opening whatever store, agent and index a program has made. Only `create=True` makes anything."""
+"""Opening whatever store, agent and index a program has made, and picking what is meant by a name or id."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 import providers_kit
-from _kit_core.errors import InvalidConfigError, NotFoundError
-from agents_kit import Agent, AgentBuilder, AgentConfig, AgentInfo, AgentStorage
+from _kit_core.errors import InvalidConfigError, InvalidInputError, NotFoundError
+from agents_kit import (
+    Agent,
+    AgentBuilder,
+    AgentConfig,
+    AgentInfo,
+    AgentStorage,
+    Conversation,
+    Workspace,
+    WorkspaceInfo,
+)
 from agents_kit._api.open import embedder_of, store_config_of
 from agents_kit._calling.declare import ToolSource
 from agents_kit._store.agents import DEFAULT_NAME
 from agents_kit._store.catalog import Catalog
-from agents_kit.cli._choosing import choose, matching
-from agents_kit.cli._place import Place
+from agents_kit.cli._options import Place, name_for
 from providers_kit import Embedder, ProviderBackend
 from storage_kit import Database, LanceDatabaseConfig, LanceStateStoreConfig, StateStore
 from storage_kit.state._folder import LANCE_TABLE
+
+_CHOICES_SHOWN = 20
 
 
 async def connect(place: Place, *, create: bool = False) -> StateStore:
@@ -29,8 +41,8 @@ async def connect(place: Place, *, create: bool = False) -> StateStore:
         if place.store is not None:
             raise
         raise NotFoundError(
-            f"The folder {place.root} has no store yet. Name one with --store, or the folder that you gave "
-            "to ask, chat or ingest with --folder."
+            f"The folder {place.root} has no store yet.",
+            "Name one with --store, or the folder that you gave to ask, chat or ingest with --folder.",
         ) from None
 
 
@@ -109,7 +121,106 @@ async def _embedder_of_index(store: StateStore, agent_id: str, *, indexing: bool
         return embedder_of(index.embedder)
     if indexing and index.embedder:
         raise InvalidConfigError(
-            f"The index was made with a program's own embedder, {index.embedder!r}. "
-            "Ingest from that program, or replace the index with --rebuild and --embedder."
+            f"The index was made with a program's own embedder, {index.embedder!r}.",
+            "Ingest from that program, or replace the index with --rebuild and --embedder.",
         )
     return None
+
+
+class Named(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+
+
+N = TypeVar("N", bound=Named)
+
+
+def matching(items: Sequence[N], wanted: str | None) -> list[N]:
+    return [item for item in items if wanted in (None, item.id, item.name)]
+
+
+def choose(kind: str, items: Sequence[N], wanted: str | None, *, how: str | None = None) -> N:
+    """The one item that is meant. Otherwise the error lists the choices."""
+    found = matching(items, wanted)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InvalidInputError(
+            f"There are {len(found):,} {kind}s{'' if wanted is None else ' of that name'}.",
+            f"Choose one {how or f'with --{kind}'}: {_choices(found)}.",
+        )
+    if items:
+        raise NotFoundError(f"There is no {kind} {wanted!r}.", f"Choose from: {_choices(items)}.")
+    raise NotFoundError(f"There is no {kind} here yet.", "Check --store.")
+
+
+async def folder_workspace(agent: Agent, place: Place) -> Workspace:
+    """The one that was named, or else the folder's. A missing one is made, with the folder as its root."""
+    infos = await agent.list_workspaces()
+    found = of_folder(infos, place.root) if place.workspace is None else matching(infos, place.workspace)
+    if found:
+        return await agent.get_workspace(choose("workspace", found, None).id)
+    name = name_for(place.root) if place.workspace is None else place.workspace
+    return await agent.workspace(name, root=place.root)
+
+
+def of_folder(infos: Sequence[WorkspaceInfo], root: Path) -> list[WorkspaceInfo]:
+    rooted = [info for info in infos if info.context.cwd and info.context.cwd.resolve() == root]
+    return matching(infos, name_for(root)) or rooted
+
+
+async def numbered_conversation(workspace: Workspace, prefix: str, *, new: bool) -> Conversation:
+    """The latest of `prefix-1`, `prefix-2`..., or the next, which takes over its model."""
+    infos = {
+        int(name[1]): info
+        for info in await workspace.list_conversations()
+        if (name := re.fullmatch(rf"{prefix}-(\d+)", info.name))
+    }
+    latest = max(infos, default=0)
+    if infos and not new:
+        return await workspace.get_conversation(infos[latest].id)
+    conversation = await workspace.conversation(f"{prefix}-{latest + 1}")
+    if infos and (model := infos[latest].defaults.model):
+        await conversation.configure(model=model)
+    return conversation
+
+
+def _choices(items: Sequence[Named]) -> str:
+    names = [item.name for item in items]
+    shown = [
+        item.name if names.count(item.name) == 1 else f"{item.id} ({item.name})"
+        for item in items[-_CHOICES_SHOWN:]
+    ]
+    older = len(items) - len(shown)
+    return ", ".join(shown) + (f", and {older:,} older ones" if older else "")
+
+
+async def ingest_target(agent: Agent, place: Place, *, whole_folder: bool) -> Workspace:
+    """A folder never replaces the knowledge of a workspace that stands for another folder."""
+    infos = await agent.list_workspaces()
+    if place.workspace is None and not of_folder(infos, place.root):
+        if whole_folder:
+            infos = [
+                info for info in infos if not info.context.cwd or info.name != name_for(info.context.cwd)
+            ]
+        if infos:
+            return await agent.get_workspace(choose("workspace", infos, None).id)
+    return await folder_workspace(agent, place)
+
+
+async def search_scope(
+    agent: Agent, place: Place, conversation: str | None
+) -> Agent | Workspace | Conversation:
+    """The workspace is the one that was named, the folder's, or the only one."""
+    infos = await agent.list_workspaces()
+    if place.workspace is None:
+        if not infos:
+            return agent if conversation is None else choose("conversation", [], conversation)
+        infos = of_folder(infos, place.root) or infos
+    workspace = await agent.get_workspace(choose("workspace", infos, place.workspace).id)
+    if conversation is None:
+        return workspace
+    info = choose("conversation", await workspace.list_conversations(), conversation)
+    return await workspace.get_conversation(info.id)

@@ -1,5 +1,6 @@
 """Results go to stdout and everything else to stderr. Text is never read as markup or terminal codes."""
 
+import json
 import re
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import TextIO
 
 import click
 
+PROMPT = "> "
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -27,8 +29,6 @@ def notice(text: str, *, style: str | None = "dim") -> None:
 
 def write_json(document: object) -> None:
     """ASCII alone, so that it is safe in any terminal and any encoding."""
-    import json
-
     click.echo(json.dumps(document, indent=2, allow_nan=False))
 
 

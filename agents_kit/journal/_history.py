@@ -106,7 +106,7 @@ def _move(path: str, chain: list[tuple[Content, Content]]) -> FileMove:
     for earlier, later in pairwise(chain):
         if {end.digest for end in earlier}.isdisjoint(end.digest for end in later):
             raise ConflictError(
-                f"{path} was changed by something else between two edits, and that change would be lost. "
-                "Leave out files=True, and put the file back yourself."
+                f"{path} was changed by something else between two edits, and that change would be lost.",
+                "Leave out files=True, and put the file back yourself.",
             )
     return FileMove(path, frozenset(end.digest for end in chain[0]), chain[-1][1])

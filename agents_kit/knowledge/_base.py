@@ -218,8 +218,9 @@ class KnowledgeBase:
     def _required_indexes(self) -> IndexManager:
         if self._indexes is None:
             raise InvalidConfigError(
-                "This agent has no knowledge database. Pass knowledge= (a folder or an s3:// URL) to "
-                "open_agent, or call with_knowledge_database on the builder."
+                "This agent has no knowledge database.",
+                "Pass knowledge= (a folder or an s3:// URL) to open_agent, or call with_knowledge_database "
+                "on the builder.",
             )
         return self._indexes
 

@@ -62,8 +62,8 @@ class Embedding:
             raise self._fault("a vector that is empty, zero or NaN")
         if dimension not in (None, matrix.shape[1]):
             raise ProtocolError(
-                f"The embedder {self.name} gave {matrix.shape[1]} dimensions, but the index has {dimension}. "
-                "If its model has changed, call rebuild_knowledge()."
+                f"The embedder {self.name} gave {matrix.shape[1]} dimensions, but the index has {dimension}.",
+                "If its model has changed, call rebuild_knowledge().",
             )
         return list((matrix / lengths).astype(np.float32))
 

@@ -30,7 +30,8 @@ def check_embedder(heads: Iterable[Head], embedder: str | None) -> None:
         if head.passages and head.index and head.index.embedder != embedder:
             raise InvalidConfigError(
                 f"This knowledge was indexed with {_named(head.index.embedder)}, but the agent now has "
-                f"{_named(embedder)}. Open it as before, or call rebuild_knowledge() to index it again."
+                f"{_named(embedder)}.",
+                "Open it as before, or call rebuild_knowledge() to index it again.",
             )
 
 
@@ -44,8 +45,8 @@ def index_must_exist() -> Iterator[None]:
         yield
     except NotFoundError as error:
         raise InvalidStateError(
-            "The knowledge index is missing from the database. Check its location, or call "
-            "rebuild_knowledge() to make it again from the stored text."
+            "The knowledge index is missing from the database.",
+            "Check its location, or call rebuild_knowledge() to make it again from the stored text.",
         ) from error
 
 
@@ -73,8 +74,8 @@ class IndexManager:
             if (index.name, head.partition) not in self._whole:
                 if await database.count(index.name, head.view) != head.passages:
                     raise InvalidStateError(
-                        f"The knowledge index does not match the collection {head.name!r}. "
-                        "Call rebuild_knowledge() to make it again from the stored text."
+                        f"The knowledge index does not match the collection {head.name!r}.",
+                        "Call rebuild_knowledge() to make it again from the stored text.",
                     )
                 self._whole.add((index.name, head.partition))
 

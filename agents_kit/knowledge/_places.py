@@ -89,8 +89,9 @@ class Places:
             return self._others[folder]
         where = f" at {place.uri}" if place and place.uri else ""
         raise OutOfReachError(
-            f"The knowledge index{where} is out of reach. Open the agent with its knowledge= and call "
-            "recover(), or call rebuild_knowledge() if that index is gone."
+            f"The knowledge index{where} is out of reach.",
+            "Open the agent with its knowledge= and call recover(), or call rebuild_knowledge() if that "
+            "index is gone.",
         )
 
     async def close(self) -> None:

@@ -96,8 +96,8 @@ def _inputs_of(source: object, skip: Sequence[Path]) -> Iterator[Input]:
             )
     else:
         raise InvalidInputError(
-            f"The folder {path} has no files to read (hidden and ignored ones are skipped). "
-            "Check the path, or ingest an empty list to clear the collection."
+            f"The folder {path} has no files to read (hidden and ignored ones are skipped).",
+            "Check the path, or ingest an empty list to clear the collection.",
         )
 
 

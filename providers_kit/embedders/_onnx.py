@@ -176,6 +176,7 @@ def _from_hub(model: str) -> tuple[Path, Path]:
         return fetch(_TOKENIZER), weights
     except Exception as error:
         raise IntegrationError(
-            f"The embedding model {model} could not be downloaded ({type(error).__name__}). Check its name "
-            "and the network, or give OnnxEmbedder a folder, or pass embedder=None for text search alone."
+            f"The embedding model {model} could not be downloaded ({type(error).__name__}).",
+            "Check its name and the network, or give OnnxEmbedder a folder, or pass embedder=None for text "
+            "search alone.",
         ) from error

@@ -64,22 +64,24 @@ class TransientError(IntegrationError):
 
     def __init__(
         self,
-        cause: str,
+        reason: str,
         remedy: str = "Try again later.",
         *,
         wait: float | None = None,
         final: type[KitError] = IntegrationError,
         usage: Usage | None = None,
     ) -> None:
-        super().__init__(f"{cause}. {remedy}")
-        self.cause = cause
+        super().__init__(f"{reason}.", remedy)
+        self.reason = reason
         self.wait = wait
         self.usage = usage
         self._final = final
 
     def after(self, attempts: int) -> KitError:
         """The error to raise when no retry is left."""
-        return self._final(f"{self} ({attempts} attempts)" if attempts > 1 else str(self))
+        return self._final(
+            self.cause, f"{self.remedy} ({attempts} attempts)" if attempts > 1 else self.remedy
+        )
 
 
 class ReportedError(Exception):
@@ -120,26 +122,28 @@ class ReportedError(Exception):
         text, status = str(self.body)[:4000].lower(), self.status
         # Gemini words its per-minute limit as a quota, but then says when to come back.
         if status == 402 or (re.search(_QUOTA, text) and not re.search(r"retry in|retrydelay", text)):
-            return IntegrationError(f"{cause}. The quota is used up: add credit, or use another model.")
+            return IntegrationError(f"{cause}.", "The quota is used up: add credit, or use another model.")
         if status in (401, 403) or re.search(r"api key not valid|(invalid|incorrect)[_ ]api[_ ]key", text):
-            return InvalidConfigError(f"{cause}. {key_remedy}")
+            return InvalidConfigError(f"{cause}.", key_remedy)
         if status == 413 or (status != 429 and re.search(_OVERFLOW, text)):
             found = re.search(_WINDOW, re.sub(r"(?<=\d),(?=\d{3})", "", text))
             window = int(found[found.lastindex or 0]) if found else None
-            return ContextOverflowError(f"{cause}. Shorten the input, or use a larger window.", window=window)
+            return ContextOverflowError(
+                f"{cause}.", "Shorten the input, or use a larger window.", window=window
+            )
         for pattern, remedy in _UNSUPPORTED.items():
             if re.search(pattern, text):
-                return UnsupportedError(f"{cause}. {remedy}")
+                return UnsupportedError(f"{cause}.", remedy)
         passing = status in (408, 409, 429) or status >= 500
         if self._should_retry or (passing and self._should_retry is None):
             return TransientError(cause, wait=self.wait)
         if passing:
             return IntegrationError(f"{cause}. The server says that the same request would fail again.")
         if status == 404 or re.search(r"model_not_found|model not (exist|found)", text):
-            return NotFoundError(f"{cause}. {missing_remedy}")
+            return NotFoundError(f"{cause}.", missing_remedy)
         if status < 400:
-            return InvalidConfigError(f"{cause}. Redirects are not followed: give the final address.")
-        return IntegrationError(f"{cause}. Correct the request or its options.")
+            return InvalidConfigError(f"{cause}.", "Redirects are not followed: give the final address.")
+        return IntegrationError(f"{cause}.", "Correct the request or its options.")
 
 
 def _message(body: Any) -> str:

@@ -114,7 +114,7 @@ class Database:
             return await self._use(index, work)
         except IntegrationError as error:
             if self.folder and await self._is_damaged(index):
-                raise DamagedIndexError(str(error)) from error.__cause__
+                raise DamagedIndexError(error.cause, error.remedy) from error.__cause__
             raise
 
     async def _is_damaged(self, index: str) -> bool:
@@ -163,8 +163,9 @@ class Database:
                     cause = cause.replace(value.get_secret_value(), "***")
             # An object store's answer may quote a credential, so its error is not chained.
             raise IntegrationError(
-                f"The knowledge database at {self._config.uri} failed ({cause[:300]}). Check that it can be "
-                "reached and written; if its files are damaged, call rebuild_knowledge()."
+                f"The knowledge database at {self._config.uri} failed ({cause[:300]}).",
+                "Check that it can be reached and written; if its files are damaged, call "
+                "rebuild_knowledge().",
             ) from (None if self._config.storage_options else error)
 
     async def _connect(self) -> Any:

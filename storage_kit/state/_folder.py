@@ -27,27 +27,30 @@ def claim_folder(path: Path | str, marker: str | None) -> Path:
         if not names or (marker and (folder / marker).exists()):
             return folder
     except (FileExistsError, NotADirectoryError):
-        raise InvalidConfigError(f"The store path {path} is a file, or lies in one. Name a folder.") from None
+        raise InvalidConfigError(
+            f"The store path {path} is a file, or lies in one.", "Name a folder."
+        ) from None
     except (OSError, RuntimeError) as error:
         cause = getattr(error, "strerror", error)
         raise InvalidConfigError(
-            f"The store folder {path} cannot be used ({cause}). Name a folder that you can write to."
+            f"The store folder {path} cannot be used ({cause}).", "Name a folder that you can write to."
         ) from error
     kind = next((_KINDS[name] for name in names if name in _KINDS), None)
     if marker and kind:
         raise InvalidConfigError(
-            f"The folder {folder} holds a {kind} store. Open it with {kind}StateStoreConfig, or name another."
+            f"The folder {folder} holds a {kind} store.",
+            f"Open it with {kind}StateStoreConfig, or name another.",
         )
     raise InvalidConfigError(
-        f"The folder {folder} holds other files, such as {names[0]!r}. "
-        "Name a new or empty folder for the store."
+        f"The folder {folder} holds other files, such as {names[0]!r}.",
+        "Name a new or empty folder for the store.",
     )
 
 
 def require_store(path: Path | str) -> None:
     folder = Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises on ~unknown)
     if not any((folder / marker).exists() for marker in _KINDS):
-        raise NotFoundError(f"There is no store in {path}. Check the path.")
+        raise NotFoundError(f"There is no store in {path}.", "Check the path.")
 
 
 def _is_litter(name: str) -> bool:

@@ -6,14 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import (
-    ExitStack,
-    asynccontextmanager,
-    contextmanager,
-    redirect_stderr,
-    redirect_stdout,
-    suppress,
-)
+from contextlib import asynccontextmanager, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Self
 
 from prompt_toolkit import Application
@@ -36,8 +29,7 @@ from rich.console import Console
 from rich.text import Text
 
 from _kit_core.tasks import cancel_and_wait
-from agents_kit.cli._chat._keyboard import PROMPT
-from agents_kit.cli._output import line, notice
+from agents_kit.cli._output import PROMPT, line, notice
 
 _FRAMES = "|/-\\"
 _FRAME_SECONDS = 0.2
@@ -74,10 +66,8 @@ class Editor:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
-        with ExitStack() as redirections:
-            redirections.enter_context(redirect_stdout(self._printed))
-            if sys.stderr.isatty():
-                redirections.enter_context(redirect_stderr(self._printed))
+        stderr = self._printed if sys.stderr.isatty() else sys.stderr
+        with redirect_stdout(self._printed), redirect_stderr(stderr):
             started = asyncio.Event()
             tasks = asyncio.create_task(self._run(started)), asyncio.create_task(self._animate())
             try:

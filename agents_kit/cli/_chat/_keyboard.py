@@ -11,7 +11,7 @@ from typing import Protocol
 
 import click
 
-PROMPT = "> "
+from agents_kit.cli._output import PROMPT
 
 
 class Keyboard(Protocol):

@@ -178,10 +178,13 @@ class NativeRuntime(ABC, Generic[L]):
 
     def _presentable(self, error: KitError) -> KitError:
         """The error without credentials and of a bounded length, since it may quote the program."""
-        text = redact(str(error), self.secrets())
-        if len(text) > _MAX_ERROR_CHARACTERS:
-            text = f"{text[: _MAX_ERROR_CHARACTERS // 2]} ... {text[-_MAX_ERROR_CHARACTERS // 2 :]}"
-        error.args = (text,)
+
+        def cleaned(text: str) -> str:
+            text, half = redact(text, self.secrets()), _MAX_ERROR_CHARACTERS // 2
+            return text if len(text) <= _MAX_ERROR_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
+
+        cause, remedy = (error.cause, cleaned(error.remedy)) if error.remedy else (str(error), None)
+        KitError.__init__(error, cleaned(cause), remedy)  # In place, so its class and other fields stay.
         return error
 
     def secrets(self) -> frozenset[str]:

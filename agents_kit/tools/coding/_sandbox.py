@@ -70,7 +70,7 @@ def _bubblewrap(reach: Reach) -> str:
     trusted = [str(folder) for folder in folders if reach.access(folder) != "read_write"]
     program = shutil.which("bwrap", path=os.pathsep.join(trusted))
     if program is None:
-        raise UnsupportedError(f"bash has no sandbox, so it ran nothing. {_REMEDY}")
+        raise UnsupportedError("bash has no sandbox, so it ran nothing.", _REMEDY)
     try_out(program)
     return program
 
@@ -82,7 +82,7 @@ def try_out(program: str) -> None:
     trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=30)
     if trial.returncode:
         cause = " ".join(trial.stderr.decode(errors="replace").split())
-        raise UnsupportedError(f"The sandbox cannot start here ({cause}), so bash ran nothing. {_REMEDY}")
+        raise UnsupportedError(f"The sandbox cannot start here ({cause}), so bash ran nothing.", _REMEDY)
 
 
 def _system_mounts(reach: Reach, scratch: Path, *, network: bool) -> _Mounts:

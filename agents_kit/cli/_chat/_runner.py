@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 from _kit_core.errors import BusyError, ConflictError, InvalidInputError, NotFoundError
@@ -10,13 +11,12 @@ from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit import Allow, Conversation, Decision, Deny, Interaction, PromptResponse, Workspace
 from agents_kit._store.observing import Subscription
 from agents_kit._values.tool_selection import ToolSelection
-from agents_kit.cli._calls import answer_to, details_of
+from agents_kit.cli._chat._commands import LeaveError, Prompts, parse, show_help
 from agents_kit.cli._chat._keyboard import Keyboard
-from agents_kit.cli._chat._parsing import LeaveError, Prompts, parse, show_help
 from agents_kit.cli._exits import report
+from agents_kit.cli._messages import ReplyView, answer_to, details_of
 from agents_kit.cli._options import LOCAL_BUDGET
 from agents_kit.cli._output import notice
-from agents_kit.cli._reply import ReplyView
 from providers_kit import ProviderBackend
 
 _Work = Callable[[], Awaitable[PromptResponse | None]]
@@ -28,22 +28,15 @@ _ANSWERS: dict[str, Decision] = {
 }
 
 
-class Talk:
-    def __init__(
-        self,
-        workspace: Workspace,
-        chat: Conversation,
-        provider: ProviderBackend,
-        keyboard: Keyboard,
-        prompts: Prompts,
-    ) -> None:
-        self.workspace = workspace
-        self.chat = chat
-        self.provider = provider
-        self.keyboard = keyboard
-        self.prompts = prompts
-        self._toolless: set[str] = set()
-        self._steered = False
+@dataclass
+class Runner:
+    workspace: Workspace
+    chat: Conversation
+    provider: ProviderBackend
+    keyboard: Keyboard
+    prompts: Prompts
+    _toolless: set[str] = field(default_factory=set)
+    _steered: bool = False
 
     async def model(self) -> str:
         return (
@@ -52,12 +45,12 @@ class Talk:
 
     async def say(self, text: str) -> None:
         tools, budget = await self._tool_selection(), LOCAL_BUDGET if await self.model() == "local" else None
-        await self._see_through(
+        await self._run_until_settled(
             partial(self.chat.prompt, text, tool_selection=tools, knowledge_budget=budget)
         )
 
     async def resume(self) -> None:
-        await self._see_through(self._resumed)
+        await self._run_until_settled(self._resumed)
 
     async def abort(self) -> None:
         await self.chat.abort()
@@ -89,9 +82,9 @@ class Talk:
         except BusyError:  # A worker was quicker.
             return await (await self.chat.get_run((await self.chat.list_runs())[-1].id)).wait()
 
-    async def _see_through(self, work: _Work) -> None:
+    async def _run_until_settled(self, work: _Work) -> None:
         try:
-            while response := await self._shown(work):
+            while response := await self._run_and_show(work):
                 if response.status == "waiting":
                     while pending := await self.chat.pending():
                         await self._decide(pending[0])
@@ -106,7 +99,7 @@ class Talk:
                 await self._withdraw_steering()
             raise
 
-    async def _shown(self, work: _Work) -> PromptResponse | None:
+    async def _run_and_show(self, work: _Work) -> PromptResponse | None:
         """`resume` has no stream of its own, so both kinds of work are followed through the journal."""
         self._steered = False
         events = self.chat._journal.subscribe()
@@ -125,12 +118,9 @@ class Talk:
                 await finish(showing)
 
     async def _show(self, events: Subscription) -> None:
-        view = ReplyView(self.keyboard.status)
-        try:
+        with ReplyView(self.keyboard.status) as view:
             while event := await events.get():
                 view.show(event)
-        finally:
-            view.settle()
 
     async def _listen(self) -> None:
         while True:
@@ -138,13 +128,13 @@ class Talk:
 
     async def _steer(self, typed: str | None) -> None:
         try:
-            if text := self._for_the_run(typed):
+            if text := self._text_for_run(typed):
                 await self.chat.steer(text)
                 self._steered = True
         except InvalidInputError as error:
             report(error)
 
-    def _for_the_run(self, typed: str | None) -> str:
+    def _text_for_run(self, typed: str | None) -> str:
         """What a line that is typed before the run has ended says to it."""
         meant = parse(typed, self.prompts)
         if isinstance(meant, str):
@@ -154,7 +144,9 @@ class Talk:
         elif meant.name == "help":
             show_help(self.prompts)
         else:
-            raise InvalidInputError(f"/{meant.name} must wait until the run ends. Ctrl-C or /abort ends it.")
+            raise InvalidInputError(
+                f"/{meant.name} must wait until the run ends.", "Ctrl-C or /abort ends it."
+            )
         return ""
 
     async def _decide(self, item: Interaction) -> None:
@@ -165,7 +157,7 @@ class Talk:
             notice("y: yes. a: always in this conversation. n: no. Or type what to do instead.")
         while True:
             try:
-                if text := self._for_the_run(await self.keyboard.read(_PROMPTS[item.kind])):
+                if text := self._text_for_run(await self.keyboard.read(_PROMPTS[item.kind])):
                     return await self.chat.resolve_notification(item.id, _decision(item, text))
             except InvalidInputError as error:
                 report(error)

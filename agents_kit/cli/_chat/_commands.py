@@ -47,7 +47,7 @@ def parse(typed: str | None, prompts: Prompts) -> str | Command:
             return skill.prompt(argument)
         case PromptTemplate() as template:
             return template.render(*_words(argument))
-    raise InvalidInputError(f"There is no command, skill or template /{name}. See /help.")
+    raise InvalidInputError(f"There is no command, skill or template /{name}.", "See /help.")
 
 
 def show_help(prompts: Prompts) -> None:

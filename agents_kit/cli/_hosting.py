@@ -1,23 +1,34 @@
-"""Getting an agent from `MODULE:FACTORY`. A mistake in it is told in one line."""
+"""Getting an agent from `MODULE:FACTORY`, and running it until SIGTERM or Ctrl-C shuts it down."""
 
+import asyncio
 import importlib
 import inspect
+import logging
+import signal
 import sys
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from pathlib import Path
 
 from _kit_core.errors import InvalidConfigError, KitError
 from agents_kit._api.agent import Agent
 from agents_kit._values.redaction import redact
 
+logger = logging.getLogger("agents_kit")
+
 
 def load_factory(target: str) -> Callable[[], object]:
     module_name, _, path = target.rpartition(":")
     module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
     if not all(module_name.split(".")) or not path:
-        raise InvalidConfigError(f"{target!r} is not MODULE:FACTORY. For app.py, write app:make_agent.")
+        raise InvalidConfigError(f"{target!r} is not MODULE:FACTORY.", "For app.py, write app:make_agent.")
     sys.path.insert(0, str(Path.cwd()))
     with _in_one_line(f"Importing {module_name}"):
         try:
@@ -26,7 +37,7 @@ def load_factory(target: str) -> Callable[[], object]:
             if not f"{module_name}.".startswith(f"{error.name}."):
                 raise
             raise InvalidConfigError(
-                f"There is no module {module_name!r}. Run this in the folder that holds it."
+                f"There is no module {module_name!r}.", "Run this in the folder that holds it."
             ) from None
     for name in path.split("."):
         found = getattr(found, name, None)
@@ -34,7 +45,7 @@ def load_factory(target: str) -> Callable[[], object]:
         if hasattr(found, "send") and hasattr(found, "close"):
             found.close()  # Python would warn that `open_agent(...)` was never awaited.
         raise InvalidConfigError(
-            f"{module_name} has no function {path!r}. Name one that returns open_agent(...)."
+            f"{module_name} has no function {path!r}.", "Name one that returns open_agent(...)."
         )
     return found
 
@@ -50,7 +61,7 @@ async def agent_from(factory: Callable[[], object], target: str) -> AsyncIterato
                 made = await stack.enter_async_context(made)
         if not isinstance(made, Agent):
             raise InvalidConfigError(
-                f"{target} returned {type(made).__name__}, not an agent. Return open_agent(...)."
+                f"{target} returned {type(made).__name__}, not an agent.", "Return open_agent(...)."
             )
         yield await stack.enter_async_context(made)
 
@@ -72,3 +83,45 @@ def _in_one_line(action: str) -> Iterator[None]:
 def _is_the_users(file: Path) -> bool:
     is_installed = file.is_relative_to(sys.prefix) or file.is_relative_to(Path(__file__).parents[1])
     return file.is_relative_to(Path.cwd()) and not is_installed
+
+
+async def run_until_signalled(
+    opening: AbstractAsyncContextManager[Agent], job: Callable[[Agent], Awaitable[None]]
+) -> None:
+    """The first signal lets running work finish. A second, or one before the agent is open, does not wait."""
+    signalled, is_open = asyncio.Event(), asyncio.Event()
+
+    async def run() -> None:
+        async with opening as agent:
+            is_open.set()
+            working = asyncio.ensure_future(job(agent))
+            working.add_done_callback(lambda _: signalled.set())
+            try:
+                await signalled.wait()
+                if not working.done():
+                    await _drain(agent)
+                await working
+            finally:
+                working.cancel()
+                await asyncio.wait([working])
+
+    def on_signal() -> None:
+        if signalled.is_set() or not is_open.is_set():
+            running.cancel()
+        signalled.set()
+
+    running, loop = asyncio.create_task(run()), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        try:
+            loop.add_signal_handler(number, on_signal)
+        except NotImplementedError:  # Windows.
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
+    with suppress(asyncio.CancelledError):
+        await running
+
+
+async def _drain(agent: Agent) -> None:
+    seconds = agent._core.config.lifecycle_timeout
+    logger.info("Stopping. Running work has %g s to finish; signal again to stop now.", seconds)
+    if interrupted := (await agent.shutdown()).interrupted:
+        logger.warning("Left for the next worker: %s.", ", ".join(interrupted))

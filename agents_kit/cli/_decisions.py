@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from _kit_core.errors import InvalidInputError, NotFoundError
-from agents_kit.cli import _options
+from agents_kit.cli._options import Place, at_place, json_option
 from agents_kit.cli._output import line, notice, write_json
-from agents_kit.cli._place import Place
 
 if TYPE_CHECKING:
     from agents_kit import Conversation, Decision, Interaction
@@ -21,14 +20,11 @@ _by = click.option("--by", metavar="NAME", default="user", show_default=True, he
 
 
 @click.command()
-@_options.store
-@_options.folder
-@_options.agent
-@_options.as_json
-@_options.at_place
+@at_place("store", "folder", "agent")
+@json_option
 async def pending(place: Place, as_json: bool) -> None:
     """List the approvals and questions that runs wait for."""
-    from agents_kit.cli._calls import details_of
+    from agents_kit.cli._messages import details_of
 
     found = [(item, names) async for item, names, _ in _waiting(place)]
     if as_json:
@@ -47,8 +43,7 @@ async def pending(place: Place, as_json: bool) -> None:
 
 @click.command()
 @_id
-@_options.store
-@_options.folder
+@at_place("store", "folder")
 @click.option(
     "--remember",
     type=click.Choice(["conversation", "workspace"]),
@@ -56,7 +51,6 @@ async def pending(place: Place, as_json: bool) -> None:
 )
 @click.option("--answer", metavar="TEXT", help="The answer to a question: text, or JSON if it has a schema.")
 @_by
-@_options.at_place
 async def approve(
     place: Place, id: str, remember: Literal["conversation", "workspace"] | None, answer: str | None, by: str
 ) -> None:
@@ -65,15 +59,15 @@ async def approve(
     This only records. The run goes on in its program, a worker or chat.
     """
     from agents_kit import Allow
-    from agents_kit.cli._calls import answer_to
+    from agents_kit.cli._messages import answer_to
 
     def decision_on(item: Interaction) -> Decision:
         if item.kind == "approval":
             if answer is not None:
-                raise InvalidInputError(f"{id} is an approval, not a question. Leave out --answer.")
+                raise InvalidInputError(f"{id} is an approval, not a question.", "Leave out --answer.")
             return Allow(remember=remember)
         if answer is None or remember:
-            raise InvalidInputError(f"{id} is a question. Give --answer, without --remember.")
+            raise InvalidInputError(f"{id} is a question.", "Give --answer, without --remember.")
         return answer_to(item, answer)
 
     await _record(place, id, decision_on, by)
@@ -81,11 +75,9 @@ async def approve(
 
 @click.command()
 @_id
-@_options.store
-@_options.folder
+@at_place("store", "folder")
 @click.option("--reason", metavar="TEXT", help="What the model is told.")
 @_by
-@_options.at_place
 async def deny(place: Place, id: str, reason: str | None, by: str) -> None:
     """Refuse a call, or decline a question.
 
@@ -123,4 +115,6 @@ async def _record(place: Place, id: str, decision_on: Callable[[Interaction], De
                 line(f"{verb}: {item.title}")
                 notice(f"Nothing has run. It goes on when {names['conversation']} is resumed.")
                 return
-    raise NotFoundError(f"Nothing pending has the id {id!r:.80}; it may be decided. See agents-kit pending.")
+    raise NotFoundError(
+        f"Nothing pending has the id {id!r:.80}; it may be decided.", "See agents-kit pending."
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -50,43 +50,21 @@ def worker(target: str, capabilities: tuple[str, ...], log_level: str) -> None:
 @click.option("--address", metavar="URL", help="Where other agents reach this server, if not at its port.")
 @_capabilities
 @_log_level
-def serve(
-    target: str,
-    host: str,
-    port: int,
-    token: str | None,
-    workspace: str,
-    address: str | None,
-    capabilities: tuple[str, ...],
-    log_level: str,
-) -> None:
+def serve(target: str, log_level: str, **options: Any) -> None:
     """Serve an agent over HTTP, and be its worker too.
 
     MODULE:FACTORY and signals are as for `worker`.
     """
     from agents_kit import service
 
-    _run(
-        target,
-        log_level,
-        lambda agent: service.serve(
-            agent,
-            host=host,
-            port=port,
-            token=token,
-            workspace=workspace,
-            capabilities=capabilities,
-            address=address,
-        ),
-    )
+    _run(target, log_level, lambda agent: service.serve(agent, **options))
 
 
 def _run(target: str, log_level: str, job: Callable[[Agent], Awaitable[None]]) -> None:
     import asyncio
     import logging
 
-    from agents_kit.cli._draining import run_until_signalled
-    from agents_kit.cli._factory import agent_from, load_factory
+    from agents_kit.cli._hosting import agent_from, load_factory, run_until_signalled
 
     factory = load_factory(target)  # First, so that the module's own logging set-up stands.
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")

@@ -1,0 +1,176 @@
+"""Showing a run as it streams or as it was stored: its messages, tool calls, passages and questions."""
+
+import json
+from collections.abc import AsyncIterable, Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+
+from _kit_core.errors import InvalidInputError
+from agents_kit import Interaction, KnowledgeHit, PromptResponse, Submit, events
+from agents_kit.cli._output import PROMPT, line, notice, shortened, spinner, write
+from providers_kit import Message, ToolCall, ToolMessage
+
+_SUMMARY_LENGTH = 160
+_EXCERPT_LENGTH = 400
+
+Status = Callable[[str], AbstractContextManager[object]]
+"""Shows a label for as long as its context lasts."""
+
+
+async def show_reply(stream: AsyncIterable[events.Event]) -> None:
+    with ReplyView(spinner) as view:
+        async for event in stream:
+            view.show(event)
+            if isinstance(event, events.RunEnd) and not event.response.citations:
+                notice("No passage of the files was used for this answer.", style="yellow")
+
+
+class ReplyView(AbstractContextManager["ReplyView"]):
+    """The reply goes to stdout, and what goes on around it to stderr."""
+
+    def __init__(self, status: Status) -> None:
+        self._status = status
+        self._waiting = ExitStack()
+        self._text = ""
+
+    def __exit__(self, *_: object) -> None:
+        self._settle()
+
+    def show(self, event: events.Event) -> None:
+        match event:
+            case events.TurnStart():
+                self._wait("Waiting for the model")
+            case events.CompactionStart():
+                self._wait("Summarising the conversation so far")
+            case events.TextDelta():
+                self._write(event.text)
+            case events.Retry():
+                self._retry(event.reason)
+            case events.RunEnd():
+                self._settle()
+                _show_ending(event.response)
+            case _:
+                self._show_stored(event)
+
+    def _settle(self) -> None:
+        """Leave the cursor at the start of an empty line."""
+        self._waiting.close()
+        if self._text and not self._text.endswith("\n"):
+            line()
+        self._text = ""
+
+    def _show_stored(self, event: events.Event) -> None:
+        match event:
+            case events.MessageEnd(message=message) if message.role == "assistant":
+                if not self._text:  # A run in another process sends no deltas.
+                    self._write(message.text)
+                self._settle()
+            case events.QueueUpdate(change="delivered"):
+                self._settle()
+                notice("(The model now has your message.)")
+            case events.ToolStart(call=call):
+                self._settle()
+                notice(_call_summary(call), style="cyan")
+                self._wait(f"Running {call.name}")
+            case events.ToolEnd(result=result):
+                self._settle()
+                failed = result.is_error or result.outcome_unknown
+                notice(_result_summary(result), style="yellow" if failed else "dim")
+
+    def _write(self, text: str) -> None:
+        if text := text if self._text else text.lstrip():
+            self._waiting.close()
+            write(text)
+            self._text = text
+
+    def _retry(self, reason: str) -> None:
+        if self._text:
+            self._settle()
+            notice("The reply broke off. Disregard the text above.", style="yellow")
+        self._wait(f"Trying again: {reason}")
+
+    def _wait(self, label: str) -> None:
+        self._settle()
+        self._waiting.enter_context(self._status(label))
+
+
+def _show_ending(response: PromptResponse) -> None:
+    if response.stop_reason == "length":
+        notice("The answer was cut off at the model's output limit.", style="yellow")
+    if response.status == "completed" and response.citations:
+        line()
+        line("Sources:", style="bold")
+        for source in dict.fromkeys(map(_source_of, response.citations)):
+            line(f"  {source}")
+
+
+def _source_of(hit: KnowledgeHit) -> str:
+    return f"{hit.source_id} ({hit.location})" if hit.location else hit.source_id
+
+
+def show_messages(messages: list[Message]) -> None:
+    for number, message in enumerate(messages):
+        if message.role == "user":
+            if number:
+                line()
+            for text in message.text.splitlines() or ["(an image)"]:
+                line(f"{PROMPT}{text}", style="bold")
+        elif message.role == "tool":
+            line(_result_summary(message), style="dim")
+        else:
+            if text := message.text.strip():
+                write(f"{text}{' [cut off]' if message.incomplete else ''}\n")
+            for call in message.tool_calls:
+                line(_call_summary(call), style="cyan")
+
+
+def _call_summary(call: ToolCall) -> str:
+    arguments = ", ".join(f"{name}={_exact(value)}" for name, value in call.arguments.items())
+    return f"* {shortened(f'{call.name}({arguments})', _SUMMARY_LENGTH)}"
+
+
+def _result_summary(result: ToolMessage) -> str:
+    state = " (outcome unknown)" if result.outcome_unknown else " (error)" if result.is_error else ""
+    return f"  {result.name}{state}: {shortened(result.text, _SUMMARY_LENGTH) or 'no output'}"
+
+
+def details_of(interaction: Interaction) -> Iterator[str]:
+    """Every argument in full. Nothing that the tool would get is cut, dropped or invisible."""
+    for name, value in interaction.arguments.items():
+        label = name if name.isidentifier() and name.isprintable() else _exact(name)
+        lines = value.split("\n") if isinstance(value, str) else []
+        if len(lines) > 1 and all(text.expandtabs().isprintable() for text in lines):
+            yield f"  {label}:"
+            yield from (f"    | {text}" for text in lines)
+        else:
+            yield f"  {label}: {_exact(value)}"
+    if interaction.kind == "question" and not _takes_text(interaction):
+        yield f"  The answer is JSON that meets: {_exact(interaction.response_schema)}"
+
+
+def answer_to(question: Interaction, text: str) -> Submit:
+    """Text is JSON where the question takes more than text and it reads as JSON."""
+    if not _takes_text(question):
+        try:
+            return Submit(content=json.loads(text))
+        except (ValueError, RecursionError, InvalidInputError):
+            pass
+    return Submit(content=text)
+
+
+def _takes_text(question: Interaction) -> bool:
+    return not question.response_schema or question.response_schema.get("type") == "string"
+
+
+def _exact(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(letter if letter.isprintable() else json.dumps(letter)[1:-1] for letter in text)
+
+
+def show_hits(hits: list[KnowledgeHit]) -> None:
+    if not hits:
+        notice("No passage matches.")
+    for rank, hit in enumerate(hits, 1):
+        if rank > 1:
+            line()
+        line(f"{rank}. {_source_of(hit)}, score {hit.score:.2f}", style="bold")
+        line(shortened(hit.text, _EXCERPT_LENGTH))
