@@ -1,6 +1,7 @@
 from ._api.agent import Agent as Agent
 from ._api.builder import AgentBuilder as AgentBuilder
 from ._api.conversation import Conversation as Conversation
+from ._api.conversation import Run as Run
 from ._api.open import Opening as Opening
 from ._api.open import open_agent as open_agent
 from ._api.protocols import AgentBackend as AgentBackend
@@ -30,7 +31,6 @@ from ._errors import NotFoundError as NotFoundError
 from ._errors import ProtocolError as ProtocolError
 from ._errors import UnsupportedError as UnsupportedError
 from ._runs.lifecycle import AgentState as AgentState
-from ._runs.run import Run as Run
 from ._store.agents import AgentInfo as AgentInfo
 from ._store.agents import AgentStorage as AgentStorage
 from ._store.erasing import ErasureReport as ErasureReport

@@ -1,28 +1,24 @@
 """The agent handle."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
-from _kit_core.errors import ConflictError, InvalidStateError, NotFoundError
+from _kit_core.errors import ConflictError, InvalidInputError, InvalidStateError
 from _kit_core.tasks import finish
-from agents_kit._api.base import request_of
-from agents_kit._api.reporting import Querying
-from agents_kit._api.shutdown import Closer, ShutdownReport, shut_down
-from agents_kit._api.working import Working
+from agents_kit._api.handle import Handle, on_any_loop, request_of
+from agents_kit._api.shutdown import ShutdownReport, shut_down
 from agents_kit._api.workspace import Workspace
-from agents_kit._core import Core
-from agents_kit._runs.lifecycle import AgentState
-from agents_kit._runs.recovery import open_runs, recover
-from agents_kit._store import keys
-from agents_kit._store.agents import AgentInfo, AgentStorage
-from agents_kit._store.documents import find_id, load_all, load_workspace, report_damage
+from agents_kit._runs.lifecycle import AgentState, Lifecycle
+from agents_kit._runs.unattended import recover, unfinished
+from agents_kit._store.agents import AgentInfo, load_agent
 from agents_kit._store.erasing import ErasureReport
-from agents_kit._store.workspaces import Workspaces
+from agents_kit._store.workers import WorkerInfo, list_workers
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.prompts import DefaultsFields
-from agents_kit._values.runs import RecoveredRun
+from agents_kit._values.runs import Problem, RecoveredRun, RepairResult
 from agents_kit._values.workspaces import (
     Defaults,
     DeleteWorkspaceRequest,
@@ -34,8 +30,12 @@ from agents_kit._values.workspaces import (
     WorkspaceUpdateReadiness,
     changed_by,
 )
+from agents_kit.routines._repair import diagnose, repair
+from agents_kit.routines._worker import Worker
 from providers_kit import ModelInfo
-from storage_kit import Batch
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class WorkspaceFields(DefaultsFields, total=False):
@@ -55,123 +55,129 @@ class UpdateFields(WorkspaceFields, total=False):
     name: str | None
 
 
-class Agent(Querying, Working):
+@on_any_loop
+class Agent(Handle):
     """A durable agent and its workspaces. Get one from `open_agent` or `AgentBuilder`, and shut it down."""
-
-    def __init__(self, core: Core, closers: list[Closer]) -> None:
-        super().__init__(core)
-        self._workspaces = Workspaces(core.store, core.id)
-        self._closers = closers
-        self._shutdown: asyncio.Task[ShutdownReport] | None = None
 
     @property
     def state(self) -> AgentState:
-        return self._core.lifecycle.state
+        return self._lifecycle.state
 
     async def info(self) -> AgentInfo:
-        self._require_open()
-        return await AgentStorage(self._core.store).agent_info(self.id)
+        return await load_agent(self._runs.store.state, self.id)
 
     async def workspace(self, name: str, **fields: Unpack[WorkspaceFields]) -> Workspace:
         """Get the workspace with this name, or create it. An argument that differs raises `ConflictError`."""
         request = request_of(NewWorkspace, name, fields, "name")
-        while True:
-            self._require_open()
-            if id := await find_id(self._core.store, self.id, request.name):
-                _require_same(info := await self.workspace_info(id), request)
-                return self._handle(info)
+        while not (id := await self._runs.store.workspaces.find(request.name)):
             with suppress(ConflictError):  # Someone else has just created it.
                 return await self.new_workspace(request)
+        _require_same(info := await self.workspace_info(id), request)
+        return Workspace(await self._target.below(info))
 
     async def new_workspace(self, name: str | NewWorkspace, **fields: Unpack[WorkspaceFields]) -> Workspace:
         """Create a workspace at revision 1. A name that is taken raises `ConflictError`."""
-        self._require_open()
-        return self._handle(await self._workspaces.create(request_of(NewWorkspace, name, fields, "name")))
+        info = await self._runs.store.workspaces.create(request_of(NewWorkspace, name, fields, "name"))
+        return Workspace(await self._target.below(info))
 
     async def get_workspace(self, id: str) -> Workspace:
-        return self._handle(await self.workspace_info(id))
-
-    def _handle(self, info: WorkspaceInfo) -> Workspace:
-        workspace = Workspace(self._core, info.id)
-        workspace._last_seen = info
-        if self._core.notebook:
-            self._core.notebook.workspaces[info.id] = info
-        return workspace
+        return Workspace(await self._target.below(await self.workspace_info(id)))
 
     async def workspace_info(self, id: str) -> WorkspaceInfo:
-        self._require_open()
-        return (await load_workspace(self._core.store, self.id, id)).value
+        return await self._runs.store.workspaces.load(id)
 
     async def list_workspaces(
         self, *, limit: int | None = None, after: str | None = None
     ) -> list[WorkspaceInfo]:
         """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
-        self._require_open()
-        return await load_all(
-            self._core.store, keys.workspace(self.id), WorkspaceInfo, after=after, limit=limit
-        )
+        return await self._runs.store.workspaces.all(after=after, limit=limit)
 
     async def check_workspace_update(
         self, id: str | UpdateWorkspaceRequest, **fields: Unpack[UpdateFields]
     ) -> WorkspaceUpdateReadiness:
         """Raise what `update_workspace` would, but report a busy workspace. This reserves nothing."""
-        self._require_open()
-        request = request_of(UpdateWorkspaceRequest, id, fields, "id")
-        stored = await self._workspaces.at_revision(request.id, request.expected_revision)
-        new = await self._workspaces.plan_update(Batch(), stored.value, request)
-        busy = await self._workspaces.work_in_progress(stored.value, new)
-        return WorkspaceUpdateReadiness.BUSY if busy else WorkspaceUpdateReadiness.READY
+        is_ready = await self._runs.store.workspaces.is_ready_for(
+            request_of(UpdateWorkspaceRequest, id, fields, "id")
+        )
+        return WorkspaceUpdateReadiness.READY if is_ready else WorkspaceUpdateReadiness.BUSY
 
     async def update_workspace(
         self, id: str | UpdateWorkspaceRequest, **fields: Unpack[UpdateFields]
     ) -> WorkspaceInfo:
         """Change the given fields of an idle workspace that is at `expected_revision`, and keep the rest."""
-        self._require_open()
-        info = await self._workspaces.update(request_of(UpdateWorkspaceRequest, id, fields, "id"))
-        await self._core.resources.close(info.id)  # Background commands were confined by the old context.
-        if self._core.notebook:
-            self._core.notebook.workspaces[info.id] = info
+        runs = self._runs
+        info = await runs.store.workspaces.update(request_of(UpdateWorkspaceRequest, id, fields, "id"))
+        await runs.env.resources.close(info.id)  # Background commands were confined by the old context.
+        if self._target.viewer:
+            await self._target.viewer.saw(info)
         return info
 
     async def delete_workspace(
         self, id: str | DeleteWorkspaceRequest, *, expected_revision: int | None = None
     ) -> ErasureReport:
         """Delete an idle workspace with its conversations and knowledge. The files in its roots stay."""
-        self._require_open()
-        fields = {} if expected_revision is None else {"expected_revision": expected_revision}
+        runs, fields = (
+            self._runs,
+            {} if expected_revision is None else {"expected_revision": expected_revision},
+        )
         request = request_of(DeleteWorkspaceRequest, id, fields, "id")
-        await self._workspaces.discard(request.id, request.expected_revision)
-        await self._core.resources.close(request.id)
-        return await finish(self._core.empty_trash(request.id))
+        await runs.store.workspaces.discard(request.id, request.expected_revision)
+        await runs.env.resources.close(request.id)
+        return await finish(runs.store.empty_trash(request.id))
 
     async def list_models(self) -> list[ModelInfo]:
         """The models that a prompt can select, ordered by selector."""
-        self._require_open()
-        return await self._core.runtime.list_models()
+        return await self._runs.runtime.list_models()
 
     async def pending(self) -> list[Interaction]:
         """The approvals and questions that any conversation waits for."""
-        self._require_open()
-        found: list[Interaction] = []
-        for entry in await open_runs(self._core):
-            try:
-                journal = await self._core.open_journal(entry.workspace_id, entry.conversation_id)
-                run = (await journal.refresh()).run
-                found += run.pending if run else []
-            except NotFoundError:
-                continue  # It was deleted meanwhile.
-            except InvalidStateError as error:
-                report_damage(entry.conversation_id, error)
-        return found
+        return [item async for _, run in unfinished(self._runs.store) for item in run.pending]
+
+    async def sql(
+        self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None
+    ) -> "pyarrow.Table":
+        """Run one read-only DuckDB statement over this agent's history. Cancelling the call stops it.
+
+        The views are `workspaces`, `conversations`, `runs`, `messages`, `tool_calls`, `decisions` and
+        `sources`. `parameters` is a list for `?` and `$1`, or a dict for `$name`.
+        """
+        from agents_kit._reports.sql import run_sql
+
+        return await run_sql(self._runs, query, parameters)
 
     async def recover(self) -> list[RecoveredRun]:
         """Finish the runs that were interrupted, stopped by a fault or decided, and report on each."""
-        self._core.lifecycle.admit()
-        return await recover(self._core)
+        self._lifecycle.admit()
+        return await recover(self._runs)
+
+    async def work(self, *, capabilities: Sequence[str] = (), address: str | None = None) -> None:
+        """Run routines, queued prompts, decided runs and repair, until cancelled or the agent shuts down.
+
+        Any number of processes may work on one store. Cancelling leaves the runs in progress to the agent.
+        `capabilities` and `address` are what `discover` shows of this worker.
+        """
+        await Worker(self._runs, capabilities, address).run()
+
+    async def discover(self, *, name: str | None = None, capability: str | None = None) -> list[WorkerInfo]:
+        """The workers of every agent in this store, the healthiest first. `name` is that of an agent."""
+        workers = await list_workers(self._runs.store.state)
+        return [it for it in workers if name in (None, it.name) and capability in (None, *it.capabilities)]
+
+    async def diagnose(self) -> list[Problem]:
+        """The runs that will not end by themselves, and the tools that this process withholds."""
+        return await diagnose(self._runs)
+
+    async def repair(self, problem: Problem | None = None) -> list[RepairResult]:
+        """Act on one problem, or on all, without waiting for `retry_at`. Resumed runs go on in the agent."""
+        if not isinstance(problem, Problem | None):
+            raise InvalidInputError(f"A {type(problem).__name__} is no Problem. Pass one from diagnose().")
+        self._lifecycle.admit()
+        runs = self._runs
+        return [await repair(runs, each) for each in ([problem] if problem else await diagnose(runs))]
 
     async def suspend(self) -> None:
         """Take no new work. Running work goes on, and reading, deciding and aborting stay possible."""
-        self._core.lifecycle.move_to(AgentState.SUSPENDED)
+        self._lifecycle.move_to(AgentState.SUSPENDED)
 
     async def resume(self) -> None:
         """Take work again after `suspend`."""
@@ -179,7 +185,7 @@ class Agent(Querying, Working):
             raise InvalidStateError(
                 f"The agent is {self.state}, not suspended. To finish runs, call recover()."
             )
-        self._core.lifecycle.move_to(AgentState.ACTIVE)
+        self._lifecycle.move_to(AgentState.ACTIVE)
 
     async def shutdown(self) -> ShutdownReport:
         """Refuse new work, let running work finish until `lifecycle_timeout`, and close every backend.
@@ -187,30 +193,19 @@ class Agent(Querying, Working):
         What outlasts the deadline can be resumed. A second call waits for the first. Cancelling it skips the
         rest of the wait, and still closes everything.
         """
-        if self._core.lifecycle.inherited:
-            return ShutdownReport()  # Its runs, programs and connections are the parent process's to end.
-        if self._shutdown is None:
-            self._core.lifecycle.move_to(AgentState.RETIRING)
-            self._shutdown = asyncio.create_task(
-                shut_down(self._core, self._closers), name="agents-kit shutdown"
-            )
-        elif self._shutdown.done() and not self._shutdown.cancelled() and self._shutdown.exception():
-            return ShutdownReport()  # The first call has reported the failures.
-        try:
-            return await asyncio.shield(self._shutdown)
-        except asyncio.CancelledError:
-            self._core.lifecycle.hurry()
-            with suppress(Exception):
-                await finish(self._shutdown)
-            raise
+        return await shut_down(self._target.runs)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
-            self._core.lifecycle.hurry()
+            self._lifecycle.hurry()
         await self.shutdown()
+
+    @property
+    def _lifecycle(self) -> Lifecycle:
+        return self._target.runs.lifecycle
 
 
 def _require_same(stored: WorkspaceInfo, request: NewWorkspace) -> None:

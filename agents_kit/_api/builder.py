@@ -1,21 +1,28 @@
 """Composing an agent from a store, a provider, toolsets, a database and an embedder."""
 
-import asyncio
-import logging
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
 from _kit_core.errors import InvalidConfigError, InvalidStateError
-from _kit_core.tasks import Deadline, finish
+from _kit_core.tasks import Deadline
+from _kit_core.threads import Threads
 from agents_kit._api.agent import Agent
-from agents_kit._api.shutdown import Closer, close_all
+from agents_kit._api.handle import Target
+from agents_kit._api.shutdown import unwind
 from agents_kit._calling.declare import ToolSource, flatten
-from agents_kit._calling.tool import Tool, ToolsetBackend, list_tools
-from agents_kit._core import Core
-from agents_kit._runs.lifecycle import AgentState
-from agents_kit._store.agents import AgentStorage
+from agents_kit._calling.tool import Tool, ToolHealth, ToolsetBackend, list_tools
+from agents_kit._runs.env import Resources, RunEnv
+from agents_kit._runs.lifecycle import AgentState, Closer, Lifecycle
+from agents_kit._runs.runs import Runs
+from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.agents import AgentStorage, create_agent, store_of
+from agents_kit._store.observing import Observers
+from agents_kit._store.watched import WatchedStore
+from agents_kit._values import displays
+from agents_kit._values.redaction import redactor
 from agents_kit.config import AgentConfig
+from agents_kit.knowledge._base import KnowledgeBase
 from agents_kit.runtimes._choice import make_runtime
 from providers_kit import Embedder, ProviderBackend
 from storage_kit import DatabaseBackend
@@ -23,21 +30,23 @@ from storage_kit import DatabaseBackend
 _SHORTEST_OPENING = 5.0
 """Seconds that the store gets to open the agent, however short `lifecycle_timeout` is."""
 
-logger = logging.getLogger("agents_kit")
-
 
 class AgentBuilder:
     """Start with `create` or `reopen`. The agent takes over the backends, and closes them in reverse."""
 
     def __init__(
-        self, config: AgentConfig, storage: AgentStorage, identify: Callable[[], Awaitable[str]]
+        self,
+        config: AgentConfig,
+        storage: AgentStorage,
+        identify: Callable[[], Awaitable[str]],
+        closers: list[Closer] | None = None,
     ) -> None:
         _require(config, AgentConfig)
         _require(storage, AgentStorage)
         self._config = config
         self._storage = storage
         self._identify = identify
-        self._closers: list[Closer] = []
+        self._closers = [] if closers is None else closers
         self._provider: ProviderBackend | None = None
         self._tools: list[Tool | ToolsetBackend] = []
         self._database: DatabaseBackend | None = None
@@ -48,7 +57,7 @@ class AgentBuilder:
     @classmethod
     def create(cls, config: AgentConfig, storage: AgentStorage) -> Self:
         """A builder for a new agent."""
-        return cls(config, storage, lambda: storage._create(config.name))
+        return cls(config, storage, lambda: create_agent(storage, config.name))
 
     @classmethod
     def reopen(cls, config: AgentConfig, storage: AgentStorage, id: str) -> Self:
@@ -85,40 +94,56 @@ class AgentBuilder:
             raise InvalidStateError("This builder has been built. Make a new one, with new backends.")
         self._used = True
         try:
-            core = await self._make_core()
-            if "IPython" in sys.modules:
-                from agents_kit._display.notebook import attach
-
-                await attach(core)
+            runs = await self._assemble()
+            viewer = await displays.load().viewer_for(runs) if "IPython" in sys.modules else None
         except BaseException:
-            await finish(self._unwind())
+            await unwind(self._closers, self._config.lifecycle_timeout)
             raise
-        core.lifecycle.move_to(AgentState.READY)
-        return Agent(core, self._closers)
+        runs.lifecycle.move_to(AgentState.READY)
+        return Agent(Target(runs, viewer))
 
-    async def _make_core(self) -> Core:
-        runtime = make_runtime(self._config, self._provider)
+    async def _assemble(self) -> Runs:
+        config, runtime = self._config, make_runtime(self._config, self._provider)
         if self._database and not self._embedder_chosen:
             from providers_kit import OnnxEmbedder
 
             self.with_embedder(OnnxEmbedder())
         await list_tools(self._tools)
-        with Deadline(max(self._config.lifecycle_timeout, _SHORTEST_OPENING)):
+        with Deadline(max(config.lifecycle_timeout, _SHORTEST_OPENING)):
             id = await self._identify()  # Last, so that a failed build stores no agent.
-        return Core(
-            id=id,
-            config=self._config,
-            store=self._storage._store,
-            runtime=runtime,
-            tools=self._tools,
+        state = WatchedStore(store_of(self._storage).backend, config.store_timeout)
+        lifecycle = Lifecycle(state, config.lease_timeout, self._closers)
+        env = self._make_env(state, lifecycle, runtime.secrets)
+        store = AgentStore(
+            state, id, env.knowledge.eraser, env.observers.publish if config.observers else None
+        )
+        return Runs(store, env, lifecycle, runtime)
+
+    def _make_env(
+        self, state: WatchedStore, lifecycle: Lifecycle, secrets: Callable[[], frozenset[str]]
+    ) -> RunEnv:
+        folders = [getattr(backend, "folder", None) for backend in (state.backend, self._database)]
+        private_paths, threads, hide = tuple(filter(None, folders)), Threads(), redactor(secrets)
+        knowledge = KnowledgeBase(
+            store=state,
+            store_folder=folders[0],
             database=self._database,
             embedder=self._embedder,
+            owner=lifecycle.owner,
+            private_paths=private_paths,
         )
-
-    async def _unwind(self) -> None:
-        deadline = asyncio.get_running_loop().time() + self._config.lifecycle_timeout
-        for name, error in await close_all(self._closers[::-1], deadline):
-            logger.warning("After a failed build, the %s did not close: %r", name, error)
+        return RunEnv(
+            config=self._config,
+            tools=self._tools,
+            tool_health=ToolHealth(self._tools, self._config.repair, hide, lifecycle.spawn),
+            threads=threads,
+            knowledge=knowledge,
+            observers=Observers(self._config.observers, threads),
+            resources=Resources(),
+            private_paths=private_paths,
+            secrets=secrets,
+            redact=hide,
+        )
 
     def _adopt(self, backend: Any, protocol: type) -> Any:
         _require(backend, protocol)

@@ -8,12 +8,14 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import providers_kit
 from _kit_core.errors import InvalidConfigError
-from _kit_core.tasks import finish
+from _kit_core.values import StrPath
 from agents_kit._api.agent import Agent
 from agents_kit._api.builder import AgentBuilder
-from agents_kit._api.shutdown import Closer
+from agents_kit._api.handle import runs_of, target_of
+from agents_kit._api.shutdown import unwind
 from agents_kit._calling.declare import ToolSource, flatten
-from agents_kit._store.agents import DEFAULT_NAME, AgentStorage
+from agents_kit._runs.lifecycle import Closer
+from agents_kit._store.agents import DEFAULT_NAME, AgentStorage, agent_named
 from agents_kit._values.decisions import Approver
 from agents_kit._values.hooks import Hooks
 from agents_kit._values.policy import Rule
@@ -41,8 +43,6 @@ from storage_kit import (
     StateStore,
     StateStoreConfig,
 )
-
-Location = str | os.PathLike[str]
 
 
 class Settings(TypedDict, total=False):
@@ -99,15 +99,15 @@ class Opening(Coroutine[Any, Any, Agent]):
 
 
 def open_agent(
-    location: Location,
+    location: StrPath,
     *,
     model: str | None = None,
     name: str = DEFAULT_NAME,
     tools: ToolSource | None = None,
-    skills: Location | Sequence[Location] = (),
+    skills: StrPath | Sequence[StrPath] = (),
     provider: ProviderBackend | None = None,
     embedder: Embedder | str | None = "default",
-    knowledge: Location | LanceDatabaseConfig | DatabaseBackend | None = None,
+    knowledge: StrPath | LanceDatabaseConfig | DatabaseBackend | None = None,
     runtime: str | RuntimeConfig = "custom",
     **settings: Unpack[Settings],
 ) -> Opening:
@@ -133,8 +133,8 @@ def open_agent(
         parts = provider_for(config, provider), embedder_of(embedder)
         database = _database(knowledge, store_config)
         storage = AgentStorage(store := await StateStore.connect(store_config))
-        builder = AgentBuilder(config, storage, partial(storage._get_or_create, name))
-        builder._closers.append(Closer("state store", store.close))
+        closers = [Closer("state store", store.close)]
+        builder = AgentBuilder(config, storage, partial(agent_named, storage, name), closers)
         try:
             if parts[0]:
                 builder.with_provider(parts[0])
@@ -142,12 +142,11 @@ def open_agent(
             if database:
                 builder.with_knowledge_database(database)
         except BaseException:
-            await finish(builder._unwind())
+            await unwind(closers, config.lifecycle_timeout)
             raise
         agent = await builder.build()
-        if notebook := agent._core.notebook:
-            given = provider, embedder, knowledge, *sources
-            notebook.close_when_dropped(agent._core, agent._closers, given)
+        if viewer := target_of(agent).viewer:
+            viewer.close_when_dropped(runs_of(agent), (provider, embedder, knowledge, *sources))
         return agent
 
     return Opening(opening())
@@ -171,7 +170,7 @@ def _config(
     return AgentConfig(name=name, runtime=runtime_config(runtime, own), **settings)
 
 
-def store_config_of(location: Location) -> StateStoreConfig:
+def store_config_of(location: StrPath) -> StateStoreConfig:
     if not isinstance(location, str | os.PathLike):
         raise InvalidConfigError('The location must be a folder, ":memory:" or a postgresql:// URL.')
     text = os.fspath(location)
@@ -183,7 +182,7 @@ def store_config_of(location: Location) -> StateStoreConfig:
 
 
 def _database(
-    knowledge: Location | LanceDatabaseConfig | DatabaseBackend | None, store: StateStoreConfig
+    knowledge: StrPath | LanceDatabaseConfig | DatabaseBackend | None, store: StateStoreConfig
 ) -> DatabaseBackend | None:
     if knowledge is None and isinstance(store, SqliteStateStoreConfig):
         knowledge = Path(store.path) / "knowledge"

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from contextlib import suppress
 
 from _kit_core.errors import DeadlineError, IntegrationError
-from _kit_core.tasks import CANCEL_GRACE, Deadline, NoAnswerError, run_bounded
+from _kit_core.tasks import CANCEL_GRACE, finish, run_bounded
 from _kit_core.values import Value
-from agents_kit._core import Core
-from agents_kit._runs.lifecycle import AgentState
+from agents_kit._runs.lifecycle import AgentState, Closer
+from agents_kit._runs.runs import Runs
 
 _SHORTEST_CLOSE = 5.0
 """Seconds that a backend gets to close, however little is left of the deadline."""
@@ -26,44 +26,52 @@ class ShutdownReport(Value):
     """The plain functions that have not returned. Their daemon threads end with the process."""
 
 
-class Closer(NamedTuple):
-    name: str
-    close: Callable[[], Awaitable[object]]
+async def shut_down(runs: Runs) -> ShutdownReport:
+    """A second call waits for the first. Cancelling one skips the rest of the wait, and still closes all."""
+    lifecycle = runs.lifecycle
+    if lifecycle.inherited:
+        return ShutdownReport()  # Its runs, programs and connections are the parent process's to end.
+    if (task := lifecycle.shutdown) is None:
+        lifecycle.move_to(AgentState.RETIRING)
+        task = lifecycle.shutdown = asyncio.create_task(_settle_and_close(runs), name="agents-kit shutdown")
+    elif task.done() and not task.cancelled() and task.exception():
+        return ShutdownReport()  # The first call has reported the failures.
+    try:
+        report: ShutdownReport = await asyncio.shield(task)
+    except asyncio.CancelledError:
+        lifecycle.hurry()
+        with suppress(Exception):
+            await finish(task)
+        raise
+    return report
 
 
-async def shut_down(core: Core, backends: Sequence[Closer]) -> ShutdownReport:
-    loop, timeout = asyncio.get_running_loop(), core.config.lifecycle_timeout
+async def _settle_and_close(runs: Runs) -> ShutdownReport:
+    lifecycle, env, store_deadline = runs.lifecycle, runs.env, runs.store.state.shutdown
+    loop, timeout = asyncio.get_running_loop(), env.config.lifecycle_timeout
     deadline = loop.time() + timeout
-    timer = loop.call_at(deadline, core.lifecycle.deadline.expire)
-    await core.lifecycle.drain(timeout)
-    interrupted = tuple(id for id, run in core.runs.active.items() if run.parent is None)
-    await core.lifecycle.stop_the_rest()
+    timer = loop.call_at(deadline, store_deadline.expire)
+    await lifecycle.drain(timeout)
+    interrupted = tuple(id for id, run in runs.supervisor.active.items() if run.parent is None)
+    await lifecycle.stop_the_rest()
     stuck: list[str] = []
 
     async def end_threads() -> None:
-        stuck.extend(await core.threads.close(CANCEL_GRACE))
-
-    async def release_lease() -> None:
-        try:
-            with Deadline() as no_wait:
-                no_wait.expire()
-                await core.release()
-        except NoAnswerError:
-            logger.warning("The state store did not answer at shutdown, so the lease is left to lapse.")
+        stuck.extend(await env.threads.close(CANCEL_GRACE))
 
     own = [
-        Closer("runs", lambda: core.runs.close(deadline - loop.time())),
-        Closer("background commands", core.resources.close),
-        Closer("observers", lambda: core.observers.close(2 * CANCEL_GRACE)),
+        Closer("runs", lambda: runs.supervisor.close(deadline - loop.time())),
+        Closer("background commands", env.resources.close),
+        Closer("observers", lambda: env.observers.close(2 * CANCEL_GRACE)),
         Closer("threads", end_threads),
-        Closer("knowledge", core.knowledge.close),
-        Closer("runtime", core.runtime.close),
-        Closer("lease", release_lease),
+        Closer("knowledge", env.knowledge.close),
+        Closer("runtime", runs.runtime.close),
+        Closer("lease", lifecycle.release),
     ]
-    failures = await close_all([*own, *reversed(backends)], deadline)
+    failures = await close_all([*own, *reversed(lifecycle.closers)], deadline)
     timer.cancel()
-    core.lifecycle.deadline.expire()
-    core.lifecycle.move_to(AgentState.TERMINATED)
+    store_deadline.expire()
+    lifecycle.move_to(AgentState.TERMINATED)
     if stuck:
         logger.warning("Still running after shutdown, on daemon threads: %s.", ", ".join(stuck))
     if failures:
@@ -73,6 +81,12 @@ async def shut_down(core: Core, backends: Sequence[Closer]) -> ShutdownReport:
             "Check those backends."
         ) from ExceptionGroup("failures to close", [error for _, error in failures])
     return ShutdownReport(interrupted=interrupted, stuck=tuple(stuck))
+
+
+async def unwind(closers: Sequence[Closer], timeout: float) -> None:
+    """Close the backends of an agent that could not be built."""
+    for name, error in await finish(close_all(closers[::-1], asyncio.get_running_loop().time() + timeout)):
+        logger.warning("After a failed build, the %s did not close: %r", name, error)
 
 
 async def close_all(closers: Sequence[Closer], deadline: float) -> list[tuple[str, Exception]]:

@@ -1,28 +1,35 @@
 """The workspace handle."""
 
-import time
-from contextlib import suppress
-from typing import Unpack
+from typing import Any, Unpack
 
-from _kit_core.errors import ConflictError
+from _kit_core.errors import InvalidInputError, NotFoundError
 from _kit_core.tasks import finish
-from agents_kit._api.base import request_of
 from agents_kit._api.conversation import Conversation
-from agents_kit._api.deciding import Remembering
-from agents_kit._api.scheduling import Scheduling
+from agents_kit._api.handle import Handle, on_any_loop, request_of
 from agents_kit._calling.tool import list_tools
-from agents_kit._runs.deleting import move_to_trash
-from agents_kit._store import keys
-from agents_kit._store.documents import Stored, find_id, load_conversation, load_readable, load_workspace
+from agents_kit._store.belongings import Approvals
+from agents_kit._store.documents import load_conversation
 from agents_kit._store.erasing import ErasureReport
-from agents_kit._store.journal import Journal, commit
-from agents_kit._store.lineage import add_conversation, name_taken
+from agents_kit._store.journal import Journal
+from agents_kit._store.routines import RoutineStore
 from agents_kit._values.conversations import ConversationInfo, NewConversation
-from agents_kit._values.ids import new_id
+from agents_kit._values.decisions import RememberedApproval
+from agents_kit._values.ids import digest
 from agents_kit._values.prompts import DefaultsFields
-from agents_kit._values.workspaces import Defaults, WorkspaceInfo, laid_over
+from agents_kit._values.routines import (
+    EmittedEvent,
+    Event,
+    Missed,
+    Overlap,
+    RoutineAction,
+    RoutineInfo,
+    RoutineRun,
+    Trigger,
+    check_payload,
+)
+from agents_kit._values.workspaces import MAX_NAME_LENGTH, Defaults, WorkspaceInfo
+from agents_kit.routines._firing import Occasion, fire
 from providers_kit import ToolSpec
-from storage_kit import Batch
 
 
 class ConversationFields(DefaultsFields, total=False):
@@ -32,84 +39,140 @@ class ConversationFields(DefaultsFields, total=False):
     defaults: Defaults | None
 
 
-class Workspace(Remembering, Scheduling):
+@on_any_loop
+class Workspace(Handle):
     """Files, knowledge and conversations that belong together. It always sees the current revision."""
 
-    _last_seen: WorkspaceInfo | None = None
-    """For displays, which cannot wait for the store."""
-
     async def info(self) -> WorkspaceInfo:
-        return (await self._stored()).value
+        return await self._runs.store.workspaces.load(self.id)
 
     async def conversation(self, name: str) -> Conversation:
         """Get the conversation with this name, or create it."""
-        request = NewConversation(name=name)
-        while True:
-            self._require_open()
-            if request.name and (id := await find_id(self._core.store, self.id, request.name)):
-                return await self.get_conversation(id)
-            with suppress(ConflictError):  # Someone else has just created it.
-                return await self.new_conversation(request)
+        return await self._handle(await self._runs.store.journal_named(self.id, name))
 
     async def new_conversation(
         self, name: str | NewConversation | None = None, **fields: Unpack[ConversationFields]
     ) -> Conversation:
         """Create a conversation. A name that is taken raises `ConflictError`."""
-        request, id = request_of(NewConversation, name, fields, "name"), new_id("conversation")
-        info = ConversationInfo(
-            id=id,
-            workspace_id=self.id,
-            name=request.name or id,
-            title=request.title,
-            defaults=laid_over(request.defaults or Defaults(), request),
-            created_at=time.time(),
-        )
-        while True:
-            batch = Batch(expects=(await self._stored()).expectation)
-            stored = add_conversation(batch, info)
-            with suppress(ConflictError):
-                await commit(self._core.store, batch)
-                return self._handle(self._core.journal_of(stored))
-            if await find_id(self._core.store, self.id, info.name):
-                raise name_taken(info.name)
+        request = request_of(NewConversation, name, fields, "name")
+        return await self._handle(await self._runs.store.new_conversation(self.id, request))
 
     async def get_conversation(self, id: str) -> Conversation:
-        self._require_open()
-        return self._handle(await self._core.open_journal(self.id, id))
+        return await self._handle(await self._runs.store.journal(self.id, id))
 
     async def conversation_info(self, id: str) -> ConversationInfo:
-        self._require_open()
-        return (await load_conversation(self._core.store, self.id, id)).value
+        return (await load_conversation(self._runs.store.state, self.id, id)).value
 
     async def list_conversations(
         self, *, limit: int | None = None, after: str | None = None
     ) -> list[ConversationInfo]:
         """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
-        await self._stored()
-        return await load_readable(
-            self._core.store, keys.conversation(self.id), ConversationInfo, after=after, limit=limit
-        )
+        await self.info()
+        return await self._runs.store.conversations(self.id, after=after, limit=limit)
 
     async def delete_conversation(self, id: str) -> ErasureReport:
         """Delete a conversation that neither runs nor waits, with its knowledge. Its forks live on."""
-        self._require_open()
-        await move_to_trash(self._core, self.id, id)
-        await self._core.resources.close(id)
-        return await finish(self._core.empty_trash(id))
+        runs = self._runs
+        await runs.store.discard_conversation(self.id, id, runs.supervisor.require_rest)
+        await runs.env.resources.close(id)
+        return await finish(runs.store.empty_trash(id))
 
     async def list_tools(self) -> list[ToolSpec]:
         """The tools that a prompt here can select from."""
-        await self._stored()
-        return [tool.spec for tool in (await list_tools(self._core.tools)).values()]
+        await self.info()
+        return [tool.spec for tool in (await list_tools(self._runs.env.tools)).values()]
+
+    async def list_approvals(self) -> list[RememberedApproval]:
+        """The approvals that are remembered for the whole workspace."""
+        return await Approvals(self._runs.store.state, self.id).all()
+
+    async def revoke_approval(self, tool: str) -> None:
+        """Make a tool ask again here, forgetting each approval that `list_approvals` shows for it."""
+        await Approvals(self._runs.store.state, self.id).revoke(tool)
+
+    async def add_routine(
+        self,
+        name: str,
+        *,
+        trigger: Trigger,
+        action: RoutineAction,
+        conversation: str | None = None,
+        cooldown: float = 0,
+        overlap: Overlap | None = None,
+        missed: Missed = "once",
+    ) -> RoutineInfo:
+        """Store a routine for workers to run, or update the one with this name.
+
+        Args:
+            conversation: The name of the conversation that it acts in. By default `routine:NAME`.
+            cooldown: Seconds after a firing in which further ones are skipped.
+            overlap: What to do while its previous run has not ended. Schedules skip, and events queue.
+            missed: Whether the due times that no worker saw fire once between them, or not at all.
+        """
+        wanted = RoutineInfo(
+            name=name,
+            trigger=trigger,
+            action=action,
+            conversation=f"routine:{name}"[:MAX_NAME_LENGTH] if conversation is None else conversation,
+            cooldown=cooldown,
+            overlap=overlap or ("queue" if isinstance(trigger, Event) else "skip"),
+            missed=missed,
+        )
+        return await self._routines.put(wanted)
+
+    async def list_routines(self) -> list[RoutineInfo]:
+        """Ordered by name."""
+        return await self._routines.all()
+
+    async def pause_routine(self, name: str) -> RoutineInfo:
+        """Ignore its due times and events from now on. What it has already queued still runs."""
+        return await self._routines.set_paused(name, True)
+
+    async def resume_routine(self, name: str) -> RoutineInfo:
+        """Go on from the next due time. Those of the pause are not made up for."""
+        return await self._routines.set_paused(name, False)
+
+    async def delete_routine(self, name: str) -> None:
+        """Delete a routine and its list of runs. Its conversation stays."""
+        await self._routines.delete(name)
+
+    async def fire_routine(self, name: str) -> RoutineRun:
+        """Fire a routine now, even if it is paused, cooling down or running. Its schedule stays as it is."""
+        runs, routines = self._runs, self._routines
+        runs.lifecycle.admit()
+        await routines.get(name)
+        if run := await fire(runs, routines, digest(name), Occasion("manual")):
+            return run
+        raise NotFoundError(f"The routine {name!r} has just been deleted. Add it again.")
+
+    async def emit_event(
+        self, name: str, payload: Any = None, *, idempotency_key: str | None = None
+    ) -> list[RoutineRun]:
+        """Fire each routine that has the trigger `Event(name)`, and return what came of each.
+
+        A repeat with the same key fires only those that the first call did not reach.
+        """
+        runs, routines = self._runs, self._routines
+        event = EmittedEvent(name=name, payload=payload, idempotency_key=idempotency_key)
+        check_payload(event.payload)
+        runs.lifecycle.admit()
+        occasion = Occasion("event", event=name, payload=event.payload, idempotency_key=idempotency_key)
+        fired = [await fire(runs, routines, routine, occasion) for routine in await routines.listeners(name)]
+        return sorted(filter(None, fired), key=lambda run: run.routine)
+
+    async def list_routine_runs(self, name: str, *, limit: int = 100) -> list[RoutineRun]:
+        """The latest times that a routine was due, newest first. The last 1,000 are kept."""
+        if not isinstance(limit, int) or limit < 1:
+            raise InvalidInputError(f"The limit is {limit!r:.80}. Give a whole number above 0.")
+        return await self._routines.latest_runs(name, limit)
 
     async def close(self) -> None:
         """Close this handle and those that came from it. Nothing is deleted, and runs go on."""
-        self._closed = True
-        await self._core.resources.close(self.id, sparing=self._core.runs.active)
+        await self._target.close()
 
-    async def _stored(self) -> Stored[WorkspaceInfo]:
-        self._require_open()
-        return await load_workspace(self._core.store, self._core.id, self.id)
+    @property
+    def _routines(self) -> RoutineStore:
+        return RoutineStore(self._runs.store, self.id)
 
-    def _handle(self, journal: Journal) -> Conversation:
-        return Conversation(self._core, journal, self)
+    async def _handle(self, journal: Journal) -> Conversation:
+        return Conversation(await self._target.below(journal))

@@ -1,27 +1,26 @@
 """What a running tool knows, and what it can ask of its run."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, overload
+from typing import Any, Literal, NoReturn, Protocol, TypeVar, overload
 
 from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Threads
 from _kit_core.values import StrPath
 from agents_kit._values.conversations import NoticeKind
 from agents_kit._values.decisions import Decision, Submit
+from agents_kit._values.knowledge import (
+    IngestReport,
+    KnowledgeHit,
+    KnowledgeScope,
+    KnowledgeSource,
+    KnowledgeSourceInfo,
+)
 from agents_kit._values.redaction import redact
 from agents_kit._values.schemas import MismatchError, conform
 from agents_kit._values.tool_results import ToolError
 from agents_kit._values.workspaces import WorkspaceInfo
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-
-    from _kit_core.threads import Threads
-    from agents_kit._api.conversation import Conversation
-    from agents_kit._api.workspace import Workspace
-    from agents_kit._values.decisions import Decision
-
 
 T = TypeVar("T")
 
@@ -33,20 +32,57 @@ class Resource(Protocol):
 R = TypeVar("R", bound=Resource)
 
 
+class Knowledge(Protocol):
+    """What a tool's conversation can see. The methods are those of its handle, such as `search_knowledge`."""
+
+    async def search(
+        self,
+        query: str,
+        limit: int = 10,
+        *,
+        mode: Literal["hybrid", "text", "vector"] = "hybrid",
+        scope: KnowledgeScope | Sequence[KnowledgeScope] | None = None,
+        collection: str | Sequence[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> list[KnowledgeHit]: ...
+
+    async def add(
+        self,
+        sources: KnowledgeSource | Iterable[KnowledgeSource],
+        collection: str = "added",
+        *,
+        scope: KnowledgeScope | None = None,
+    ) -> IngestReport: ...
+
+    async def remove(
+        self,
+        source_ids: str | Iterable[str],
+        collection: str | None = None,
+        *,
+        scope: KnowledgeScope | None = None,
+    ) -> IngestReport: ...
+
+    async def list_sources(
+        self, collection: str | None = None, *, scope: KnowledgeScope | None = None
+    ) -> list[KnowledgeSourceInfo]: ...
+
+    async def read(
+        self, source_id: str, collection: str, *, scope: KnowledgeScope | None = None
+    ) -> str | None:
+        """The stored text of a source, or `None` if there is no such source."""
+
+
 class ToolHost(Protocol):
-    """The run's side of one tool call. The built-in tools use more of it than `ToolContext` shows."""
+    """The run's side of one tool call."""
 
     @property
-    def conversation(self) -> "Conversation": ...
-
-    @property
-    def workspace(self) -> "Workspace": ...
+    def knowledge(self) -> Knowledge: ...
 
     @property
     def private_paths(self) -> tuple[Path, ...]: ...
 
     @property
-    def threads(self) -> "Threads":
+    def threads(self) -> Threads:
         """Where plain functions run."""
 
     def progress(self, text: str) -> None: ...
@@ -55,22 +91,22 @@ class ToolHost(Protocol):
 
     async def ask(self, question: str, schema: Any) -> Any: ...
 
-    async def interact(self, wanted: "Mapping[str, dict[str, Any]]") -> "dict[str, Decision]":
+    async def interact(self, wanted: Mapping[str, dict[str, Any]]) -> dict[str, Decision]:
         """As `ask`, for several interactions, each given by its fields under a key."""
 
-    async def suspend(self, wanted: "Mapping[str, dict[str, Any]]") -> NoReturn:
+    async def suspend(self, wanted: Mapping[str, dict[str, Any]]) -> NoReturn:
         """Leave the tool at interactions with new keys. Once all are decided it is started one more time,
         idempotent or not, and must then go on from `resumed_with` without repeating anything."""
 
     @property
-    def resumed_with(self) -> "dict[str, Decision]":
+    def resumed_with(self) -> dict[str, Decision]:
         """The decisions on everything that this call was suspended at, oldest first."""
 
     def redact(self, text: str) -> str: ...
 
     async def record_change(self, path: StrPath, before: bytes | None, after: bytes) -> None: ...
 
-    def resource(self, kind: "Callable[[], R]") -> R: ...
+    def resource(self, kind: Callable[[], R]) -> R: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +144,11 @@ class ToolContext:
         return await self._host.ask(question, str if schema is None else schema)
 
     @property
+    def knowledge(self) -> Knowledge:
+        """The knowledge of the conversation, its workspace and the agent, to search and to change."""
+        return self._host.knowledge
+
+    @property
     def private_paths(self) -> tuple[Path, ...]:
         """The folders of the agent's own store, with links resolved. A tool must keep out of them."""
         return self._host.private_paths
@@ -120,7 +161,7 @@ class ToolContext:
         """Store, for `undo(files=True)`, that a file is about to change. `before` is `None` for a new one."""
         await self._host.record_change(path, before, after)
 
-    def resource(self, kind: "Callable[[], R]") -> R:
+    def resource(self, kind: Callable[[], R]) -> R:
         """The conversation's one `kind()`, whose async `close()` is called on abort, close and shutdown."""
         return self._host.resource(kind)
 

@@ -9,7 +9,7 @@ from typing import Any
 from _kit_core.tasks import run_bounded
 from _kit_core.values import check_json
 from agents_kit._calling.context import ToolContext
-from agents_kit._calling.tool import Tool
+from agents_kit._calling.tool import Permissions, Tool
 from agents_kit._telemetry import traced
 from agents_kit._values.schemas import MismatchError, conform
 from agents_kit._values.tool_results import (
@@ -23,6 +23,17 @@ from agents_kit._values.tool_results import (
 from providers_kit import Text, ToolCall
 
 logger = logging.getLogger("agents_kit")
+
+
+def cleared(
+    tools: Mapping[str, Tool], call: ToolCall, permissions: Permissions
+) -> tuple[Tool, dict[str, Any], str]:
+    """The tool and arguments of a call that needs nobody's decision, and who allows it; or a `ToolError`."""
+    tool = tool_for(tools, call)
+    arguments = checked_arguments(tool, call)
+    if (verdict := permissions.verdict(tool, arguments)).effect != "allow":
+        raise ToolError(f"{tool.name} needs approval, which only a conversation can ask for. It did not run.")
+    return tool, arguments, verdict.by
 
 
 @traced("execute_tool", lambda tool, arguments, context: (tool.name, context.call_id, arguments))

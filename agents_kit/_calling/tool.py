@@ -1,15 +1,25 @@
-"""A tool, a source of tools, and which of an agent's tools are on offer."""
+"""A tool, a source of tools, and which tools are on offer and may be called."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from _kit_core.errors import InvalidConfigError, InvalidInputError
+from _kit_core.errors import InvalidConfigError, InvalidInputError, KitError
+from _kit_core.values import well_formed
 from agents_kit._calling.context import ToolContext
-from agents_kit._values.tool_results import ToolResult
+from agents_kit._values.policy import Action, Rule, Verdict, judge
+from agents_kit._values.runs import Problem, RepairResult
+from agents_kit._values.tool_results import ToolError, ToolFault, ToolResult
 from agents_kit._values.tool_selection import ToolSelection
 from agents_kit._values.workspaces import WorkspaceInfo
-from providers_kit import ToolSpec
+from agents_kit.config import CustomToolApproval, RepairConfig
+from agents_kit.journal._records import Notified
+from providers_kit import Text, ToolSpec
+
+BY_DEFAULT = "default"
+"""Who gave a verdict that no rule did."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +46,34 @@ class Tool:
         return self.spec.name
 
 
-def needs_approval(tool: Tool, workspace: WorkspaceInfo) -> bool:
-    return tool.approval(workspace) if callable(tool.approval) else tool.approval
+@dataclass(frozen=True)
+class Permissions:
+    """What the policy, and then the approval mode, say of the calls that are made in one place."""
+
+    workspace: WorkspaceInfo
+    context: Callable[[], Any] = lambda: None
+    rules: Sequence[Rule] = ()
+    mode: CustomToolApproval = CustomToolApproval.PER_TOOL
+
+    def verdict(self, tool: Tool, arguments: dict[str, Any]) -> Verdict:
+        if self.rules:
+            action = Action(
+                kind="tool",
+                name=tool.name,
+                workspace=self.workspace,
+                context=self.context(),
+                tags=tool.tags,
+                arguments=arguments,
+            )
+            if verdict := judge(self.rules, action):
+                return verdict
+        if self.mode is CustomToolApproval.DENY:
+            return Verdict("deny", BY_DEFAULT, "this agent runs no tools")
+        if self.mode is CustomToolApproval.PER_TOOL:
+            asks = tool.approval(self.workspace) if callable(tool.approval) else tool.approval
+        else:
+            asks = self.mode is CustomToolApproval.INTERACTION
+        return Verdict("escalate" if asks else "allow", BY_DEFAULT)
 
 
 @runtime_checkable
@@ -73,3 +109,102 @@ def select(tools: Mapping[str, Tool], selection: ToolSelection) -> dict[str, Too
     if selection.mode == "required" and not tools:
         raise InvalidInputError("A tool call is required, but the agent has no tools. Give it some.")
     return {name: item for name, item in tools.items() if selection.names is None or name in selection.names}
+
+
+_MOST_DOUBLINGS = 6
+
+logger = logging.getLogger("agents_kit")
+
+
+@dataclass
+class _Streak:
+    failures: int = 0
+    pauses: int = 0
+    until: float = 0
+    cause: str = ""
+
+
+class ToolHealth:
+    """Withholds a tool that keeps failing. Each process judges for itself: the fault is often its own."""
+
+    def __init__(
+        self,
+        sources: Sequence[Tool | ToolsetBackend],
+        config: RepairConfig,
+        redact: Callable[[str], str],
+        spawn: Callable[[Coroutine[Any, Any, Any], str], object],
+    ) -> None:
+        self._sources, self._config, self._redact, self._spawn = sources, config, redact, spawn
+        self._streaks: dict[str, _Streak] = {}
+
+    def withholds(self, name: str) -> bool:
+        return name in self._streaks and time.time() < self._streaks[name].until
+
+    def on_offer(self, specs: Sequence[ToolSpec]) -> Sequence[ToolSpec]:
+        return [spec for spec in specs if not self.withholds(spec.name)] if self._streaks else specs
+
+    def require(self, name: str) -> None:
+        if self.withholds(name):
+            raise ToolError(
+                f"{name} did not run: it keeps failing and is withheld for now. Go on without it."
+            )
+
+    def note(self, name: str, result: ToolResult) -> list[Notified]:
+        """Count a result, and give any notification for it. An error that the tool meant is neutral."""
+        if isinstance(result, ToolFault):
+            return self._note_failure(name, result)
+        if not result.is_error and (streak := self._streaks.pop(name, None)) and streak.pauses:
+            return [Notified(kind="message", text=f"The tool {name} works again.", data={"tool": name})]
+        return []
+
+    def _note_failure(self, name: str, result: ToolResult) -> list[Notified]:
+        streak = self._streaks.setdefault(name, _Streak())
+        text = " ".join(part.text for part in result.content if isinstance(part, Text))
+        streak.failures += 1
+        streak.cause = well_formed(self._redact(text)[:500])
+        limit = self._config.max_tool_failures
+        if limit is None or streak.failures < limit or self.withholds(name):
+            return []
+        pause = self._config.tool_pause * 2 ** min(streak.pauses, _MOST_DOUBLINGS)
+        streak.pauses += 1
+        streak.until = time.time() + pause
+        self._spawn(self._restart_server(name), "agents-kit restart")
+        warning = f"The tool {name} failed {streak.failures} times in a row and is withheld for {pause:g} s."
+        logger.warning("%s", warning)
+        data = {"tool": name, "retry_at": streak.until}
+        return [Notified(kind="warning", text=f"{warning} Last: {streak.cause}", data=data)]
+
+    def problems(self) -> list[Problem]:
+        return [
+            Problem(kind="broken_tool", tool=name, detail=it.cause, failures=it.failures, retry_at=it.until)
+            for name, it in self._streaks.items()
+            if self.withholds(name)
+        ]
+
+    async def restore(self, problem: Problem) -> RepairResult:
+        """Offer a tool again at once, after restarting its server if it has one."""
+        assert problem.tool
+        if error := await self._restart_server(problem.tool):
+            return RepairResult(problem=problem, outcome="skipped", detail=str(error))
+        if streak := self._streaks.get(problem.tool):
+            streak.until = 0
+        return RepairResult(problem=problem, outcome="restored")
+
+    async def _restart_server(self, name: str) -> KitError | None:
+        for source in self._sources:
+            if isinstance(source, Tool) or not (restart := getattr(source, "restart", None)):
+                continue
+            try:
+                if await _may_offer(source, name):
+                    await restart()
+            except KitError as error:
+                logger.warning("The server of the tool %s did not restart: %s", name, error)
+                return error
+        return None
+
+
+async def _may_offer(toolset: ToolsetBackend, name: str) -> bool:
+    try:
+        return any(tool.name == name for tool in await toolset.list_tools())
+    except KitError:  # A server that cannot even list its tools needs the restart.
+        return True

@@ -5,77 +5,97 @@ import gc
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
-
-from IPython.core.getipython import get_ipython
+from typing import Self
 
 from _kit_core.errors import KitError
-from agents_kit._api.shutdown import Closer, close_all
-from agents_kit._core import Core
+from agents_kit._api.handle import Target
+from agents_kit._api.shutdown import close_all
 from agents_kit._display.html import MAX_ROWS
 from agents_kit._display.transcript import read_recent, trim_recent
-from agents_kit._display.values import arrow_html, list_html
-from agents_kit._store import keys
-from agents_kit._store.documents import load_all
+from agents_kit._runs.lifecycle import Closer
+from agents_kit._runs.runs import Runs
+from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.journal import Journal
-from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.journal._records import Branched, Placed, RunStarted
+from storage_kit import StateStoreBackend
 
 _closing: set[asyncio.Task[object]] = set()
 
 
-class RecallingJournal(Journal):
-    """Keeps the records of its latest runs."""
+class Recent:
+    """Listens to a journal, and keeps the records of its latest runs."""
 
-    recent: list[Placed] | None = None
-    own_records = 0
-    """How many records this agent has appended."""
+    def __init__(self) -> None:
+        self.records: list[Placed] | None = None
+        """`None` if they could not be read, or the conversation has gone back beyond them."""
+        self.own_records = 0
+        """How many records this agent has appended."""
+        self._left: list[list[Placed]] = []
+        """The paths that undo and restore have left, to which redo may return."""
 
-    async def _catch_up(self) -> None:
-        await super()._catch_up()
-        if self.recent is None:
-            await self._recall()
-
-    async def _apply(self, placed: Placed, *, own: bool) -> None:
+    def hear(self, placed: Placed, own: bool) -> None:
         self.own_records += own
-        await super()._apply(placed, own=own)
         if isinstance(placed.record, Branched):
-            await self._recall()
-        elif self.recent is not None:
-            self.recent.append(placed)
+            self._left.append(self.records or [])
+            self.records = self._up_to(placed.record.to)
+        if self.records is not None:
+            self.records.append(placed)
             if isinstance(placed.record, RunStarted):
-                trim_recent(self.recent)
+                trim_recent(self.records)
+                self._left.clear()
 
-    async def _recall(self) -> None:
-        self.recent = None
-        with suppress(KitError):  # Damage far back in the history must not stop a run.
-            self.recent = await read_recent(self._store, self.head)
+    def _up_to(self, place: Place) -> list[Placed] | None:
+        for path in reversed(self._left):
+            for index, (conversation_id, position, _) in enumerate(path):
+                if (conversation_id, position) == (place.conversation_id, place.position):
+                    return path[: index + 1]
+        return None if place.position else []
 
 
 class Notebook:
-    journal_type = RecallingJournal
-
-    def __init__(self) -> None:
+    def __init__(self, store: StateStoreBackend) -> None:
         self.workspaces: dict[str, WorkspaceInfo] = {}
         self.conversations: dict[str, ConversationInfo] = {}
+        self.recent: weakref.WeakKeyDictionary[Journal, Recent] = weakref.WeakKeyDictionary()
+        self._store = store
 
-    async def preload(self, journal: Journal) -> None:
-        self.conversations[journal.id] = journal.info
-        if not journal._loaded:
-            with suppress(KitError):  # The first real use reports it.
-                await journal.refresh()
+    @classmethod
+    async def of(cls, store: AgentStore) -> Self:
+        notebook = cls(store.state)
+        with suppress(KitError):
+            for info in await store.workspaces.all(limit=MAX_ROWS):
+                notebook.workspaces[info.id] = info
+                notebook.conversations |= {
+                    it.id: it for it in await store.conversations(info.id, limit=MAX_ROWS)
+                }
+        return notebook
 
-    def close_when_dropped(self, core: Core, closers: Sequence[Closer], given: Sequence[object]) -> None:
+    async def saw(self, thing: WorkspaceInfo | Journal) -> None:
+        if isinstance(thing, WorkspaceInfo):
+            self.workspaces[thing.id] = thing
+            return
+        self.conversations[thing.id] = thing.info
+        if thing not in self.recent:
+            recent = self.recent[thing] = Recent()
+            thing.listener = recent.hear
+            with suppress(KitError):  # The first real use reports it, if the damage is near enough to matter.
+                head = (await thing.refresh()).head
+                records = await read_recent(self._store, thing.head)
+                recent.records = records if thing.state.head == head else None
+
+    def close_when_dropped(self, runs: Runs, given: Sequence[object]) -> None:
         """Running a cell again drops the agent that it opened before, with nobody left to shut it down.
 
         The backends that the user gave stay open, since the next agent may have been given them too.
         """
+        closers = runs.lifecycle.closers
         loop = asyncio.get_running_loop()
         own = [
             c for c in reversed(closers) if not any(getattr(c.close, "__self__", None) is g for g in given)
         ]
-        threads = core.threads
+        threads = runs.env.threads
         own.insert(0, Closer("threads", lambda: threads.close(0)))
 
         def close() -> None:
@@ -86,30 +106,13 @@ class Notebook:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(close)
 
-        weakref.finalize(core, dropped).atexit = False
+        weakref.finalize(runs, dropped).atexit = False
         gc.collect()  # An agent holds cycles, so earlier ones would otherwise linger.
 
 
-async def attach(core: Core) -> None:
-    """Prepare an agent and the shell for displays, if there is a shell."""
-    if (shell := get_ipython()) is None:
-        return
-    _add_formatters(shell.display_formatter.formatters["text/html"])
-    core.notebook = notebook = Notebook()
-    with suppress(KitError):
-        for info in await load_all(core.store, keys.workspace(core.id), WorkspaceInfo, limit=MAX_ROWS):
-            notebook.workspaces[info.id] = info
-            found = await load_all(core.store, keys.conversation(info.id), ConversationInfo, limit=MAX_ROWS)
-            notebook.conversations |= {item.id: item for item in found}
-
-
-def _add_formatters(formatter: Any) -> None:
-    """Lists and Arrow tables are not our types. A formatter that someone else has set for them stays."""
-    for kind, render in ((list, _any_list_html), ("pyarrow.lib.Table", arrow_html)):
-        if kind not in formatter:
-            formatter.for_type(kind, render)
-
-
-def _any_list_html(items: list[object]) -> object:
-    own = getattr(items, "_repr_html_", None)  # A formatter for `list` is asked before a subclass is.
-    return own() if own else list_html(items)
+def recent_of(target: Target) -> Recent | None:
+    return (
+        target.viewer.recent.get(target.journal)
+        if isinstance(target.viewer, Notebook) and target.journal
+        else None
+    )

@@ -1,24 +1,38 @@
 """A conversation as text: JSONL for programs, Markdown for people."""
 
+import asyncio
 import re
 from collections.abc import Iterable, Iterator
 
 from markdown_it import MarkdownIt
 
+from _kit_core.errors import InvalidInputError
 from agents_kit._reports import wording
-from agents_kit._reports.traces import Call, Trace
+from agents_kit._reports.traces import Call, Trace, traces_of
+from agents_kit._runs.runs import Runs
+from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult, ConversationInfo
+from agents_kit.journal._history import messages_of
 from providers_kit import Image, Message
 
 # JSON allows these unescaped, but `str.splitlines` and many editors break lines at them.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
-def as_jsonl(messages: Iterable[Message]) -> str:
+async def export(runs: Runs, journal: Journal, format: str) -> str:
+    if format not in ("jsonl", "markdown"):
+        raise InvalidInputError(f'There is no export format {format!r:.80}. Use "jsonl" or "markdown".')
+    path = await journal.path()
+    if format == "jsonl":
+        return await asyncio.to_thread(lambda: _as_jsonl(messages_of(path)))
+    return await asyncio.to_thread(_as_markdown, journal.info, await traces_of(runs, journal.info, path))
+
+
+def _as_jsonl(messages: Iterable[Message]) -> str:
     return "".join(f"{message.model_dump_json().translate(_LINE_BREAKS)}\n" for message in messages)
 
 
-def as_markdown(info: ConversationInfo, traces: Iterable[Trace]) -> str:
+def _as_markdown(info: ConversationInfo, traces: Iterable[Trace]) -> str:
     parser = MarkdownIt()
     blocks = [f"# {_plain(info.title or info.name)}"]
     for trace in traces:

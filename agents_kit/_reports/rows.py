@@ -3,47 +3,40 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from _kit_core.errors import InvalidStateError
 from agents_kit._reports.traces import Trace, traces_of
-from agents_kit._store import keys
-from agents_kit._store.documents import load_readable, report_damage
+from agents_kit._runs.runs import Runs
+from agents_kit._store.documents import report_damage
 from agents_kit._store.paths import read_forward, whole_path
 from agents_kit._values.conversations import CompactionResult, ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.journal._records import Branched, Placed
 from providers_kit import Usage
-from storage_kit import StateStoreBackend
-
-if TYPE_CHECKING:
-    from agents_kit._core import Core
 
 Row = dict[str, Any]
 Damage = dict[str, InvalidStateError]
 """By the id of the workspace or conversation."""
 
 
-async def read_rows(core: "Core", views: Collection[str], damaged: Damage) -> dict[str, list[Row]]:
+async def read_rows(runs: Runs, views: Collection[str], damaged: Damage) -> dict[str, list[Row]]:
     """Read only as much of the store as these views need. What cannot be read is noted in `damaged`."""
-    store = core.store
     rows: dict[str, list[Row]] = {view: [] for view in views}
-    workspaces = await load_readable(store, keys.workspace(core.id), WorkspaceInfo, damaged) if views else []
+    workspaces = await runs.store.workspaces.readable(damaged) if views else []
     conversations = [
         conversation
         for workspace in (workspaces if rows.keys() - {"workspaces"} else [])
-        for conversation in await load_readable(
-            store, keys.conversation(workspace.id), ConversationInfo, damaged
-        )
+        for conversation in await runs.store.conversations(workspace.id, damaged)
     ]
     if "workspaces" in rows:
         rows["workspaces"] = list(map(_workspace, workspaces))
     if "conversations" in rows:
         rows["conversations"] = list(map(dict, conversations))
     if "sources" in rows:
-        rows["sources"] = [row async for row in _sources(core, workspaces, conversations, damaged)]
+        rows["sources"] = [row async for row in _sources(runs, workspaces, conversations, damaged)]
     if of_runs := rows.keys() & _OF_RUNS.keys():
-        async for shared, trace in _runs(store, conversations, damaged):
+        async for shared, trace in _traces(runs, conversations, damaged):
             for view in of_runs:
                 rows[view] += (shared | row for row in _OF_RUNS[view](trace))
     return rows
@@ -55,14 +48,14 @@ def _workspace(info: WorkspaceInfo) -> Row:
 
 
 async def _sources(
-    core: "Core", workspaces: list[WorkspaceInfo], conversations: list[ConversationInfo], damaged: Damage
+    runs: Runs, workspaces: list[WorkspaceInfo], conversations: list[ConversationInfo], damaged: Damage
 ) -> AsyncIterator[Row]:
-    scopes: dict[str, Row] = {"shared": {}, core.id: {}}
+    scopes: dict[str, Row] = {"shared": {}, runs.store.agent_id: {}}
     scopes |= {info.id: {"workspace_id": info.id} for info in workspaces}
     scopes |= {info.id: _place(info) for info in conversations}
     for scope_id, place in scopes.items():
         try:
-            sources = await core.knowledge.list_sources(scope_id, None)
+            sources = await runs.env.knowledge.list_sources(scope_id, None)
         except InvalidStateError as error:
             damaged[scope_id] = error
             report_damage(scope_id, error)
@@ -71,11 +64,11 @@ async def _sources(
             yield place | dict(source) | {"metadata": _json(source.metadata)}
 
 
-async def _runs(
-    store: StateStoreBackend, conversations: list[ConversationInfo], damaged: Damage
+async def _traces(
+    runs: Runs, conversations: list[ConversationInfo], damaged: Damage
 ) -> AsyncIterator[tuple[Row, Trace]]:
     """Each run once. One that a deleted conversation left to its forks goes with the oldest of them."""
-    existing = {info.id for info in conversations}
+    store, existing = runs.store.state, {info.id for info in conversations}
     inherited: set[tuple[str, int]] = set()
     for info in conversations:
         try:
@@ -86,9 +79,9 @@ async def _runs(
                 left = [item for item in path if item[0] not in existing and item[:2] not in inherited]
                 inherited.update(item[:2] for item in left)
                 own, live = left + own, live | {item.position for item in left}
-            traces = await traces_of(store, own)
+            traces = await traces_of(runs, info, own)
         except InvalidStateError as error:
-            if await store.get(keys.conversation(info.workspace_id, info.id)):
+            if await runs.store.has_conversation(info.workspace_id, info.id):
                 damaged[info.id] = error  # Otherwise it was erased while it was being read.
                 report_damage(info.id, error)
             continue

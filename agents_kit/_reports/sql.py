@@ -9,24 +9,24 @@ from _kit_core.errors import InvalidInputError
 from _kit_core.tasks import finish
 from _kit_core.values import well_formed
 from agents_kit._reports.rows import Damage, read_rows
+from agents_kit._runs.runs import Runs
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from agents_kit._core import Core
     from agents_kit._reports.engine import Query
 
 
-async def run_sql(core: "Core", text: str, parameters: object) -> "pyarrow.Table":
+async def run_sql(runs: Runs, text: str, parameters: object) -> "pyarrow.Table":
     if not isinstance(text, str) or "\0" in text:
         raise InvalidInputError("Give the query as a string with no NUL character.")
     if not isinstance(parameters, list | tuple | Mapping | None):
         raise InvalidInputError("Give the parameters as a list for ? and $1, or as a dict for $name.")
-    async with core.lifecycle.work(reading=True):
-        query: Query = await finish(core.threads.call(_prepare, well_formed(text), parameters))
+    async with runs.lifecycle.work(reading=True):
+        query: Query = await finish(runs.env.threads.call(_prepare, well_formed(text), parameters))
         damaged: Damage = {}
-        rows = await read_rows(core, query.views, damaged)
-        running = asyncio.ensure_future(core.threads.call(query.run, rows))
+        rows = await read_rows(runs, query.views, damaged)
+        running = asyncio.ensure_future(runs.env.threads.call(query.run, rows))
         try:
             table: pyarrow.Table = await asyncio.shield(running)
         except asyncio.CancelledError:

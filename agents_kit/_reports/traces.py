@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agents_kit._values.conversations import AuditEntry, CompactionResult
+from _kit_core.errors import NotFoundError
+from agents_kit._runs.runs import Runs
+from agents_kit._values.conversations import AuditEntry, CompactionResult, ConversationInfo
 from agents_kit.journal import _records as records
 from agents_kit.journal._announce import audit_entry_of
 from agents_kit.journal._records import Placed, damaged
 from agents_kit.journal._state import CallState, RunState
 from providers_kit import Message, Usage
-from storage_kit import StateStoreBackend
 
 _RECORDS_PER_BREATH = 500
 
@@ -100,13 +102,16 @@ def add_record(traces: list[Trace], placed: Placed) -> None:
         raise damaged(conversation_id, position, "does not fit the records before it") from None
 
 
-async def traces_of(store: StateStoreBackend, path: Iterable[Placed]) -> list[Trace]:
-    """The runs that start in these records. One whose process has died is marked as interrupted."""
+async def traces_of(runs: Runs, conversation: ConversationInfo, path: Iterable[Placed]) -> list[Trace]:
+    """The runs that start in these records, the last with its status as users see it."""
     traces: list[Trace] = []
     for count, placed in enumerate(path, 1):
         add_record(traces, placed)
         if count % _RECORDS_PER_BREATH == 0:
             await asyncio.sleep(0)
-    if traces and (run := traces[-1].run).status == "running" and not await store.is_held(run.owner):
-        run.status = "interrupted"
+    if traces and (run := traces[-1].run).status == "running":
+        with suppress(NotFoundError):  # It was deleted after its records were read.
+            run.status = await runs.status(
+                await runs.store.journal(conversation.workspace_id, conversation.id), run
+            )
     return traces

@@ -2,16 +2,30 @@
 
 import asyncio
 import copy
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import takewhile
+from pathlib import Path
+from typing import Any, NoReturn
 
+from _kit_core.errors import KitError
+from _kit_core.threads import Threads
+from _kit_core.values import StrPath, well_formed
+from agents_kit._calling.context import Knowledge, R, ToolContext, answer_of
 from agents_kit._calling.invoke import invoke
 from agents_kit._calling.tool import Tool
-from agents_kit._runs.decisions import Consultant
+from agents_kit._files.reach import Reach
+from agents_kit._runs.decisions import InlineApprover, new_interaction
+from agents_kit._runs.env import scoped_knowledge
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.gate import Gate
-from agents_kit._runs.host import CallHost
+from agents_kit._values.conversations import NoticeKind
+from agents_kit._values.decisions import Decision
+from agents_kit._values.ids import digest
+from agents_kit._values.schemas import schema_of
 from agents_kit._values.tool_results import (
+    ToolError,
     ToolResult,
     Unwind,
     error_result,
@@ -20,10 +34,167 @@ from agents_kit._values.tool_results import (
     unknown_outcome,
 )
 from agents_kit.config import CustomToolApproval
-from agents_kit.journal._records import ToolFinished, ToolStarted
-from agents_kit.journal._state import CallState
+from agents_kit.events import ToolUpdate
+from agents_kit.journal._records import Asked, FileChanged, Notified, Record, ToolFinished, ToolStarted
+from agents_kit.journal._state import SUSPENDS, CallState
 from agents_kit.journal._steps import first_group
 from providers_kit import AssistantMessage, ToolCall, ToolMessage
+from storage_kit import Batch
+
+_PROGRESS_INTERVAL = 0.25
+_MAX_NOTE_CHARACTERS = 100_000
+
+
+class CallHost:
+    """The run's side of one call. Notifications, file changes and resources go to the root conversation."""
+
+    def __init__(self, run: Execution, call: CallState, approver: InlineApprover | None) -> None:
+        self.run = run
+        self.call = call
+        self.delegated = False
+        """Whether this try of the call has handed it to a child conversation."""
+        self._approver = approver
+        self._loop = asyncio.get_running_loop()
+        self._questions_asked = 0
+        self._flush: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    def context(self) -> ToolContext:
+        run = self.run
+        return ToolContext(
+            call_id=self.call.call.id,
+            run_id=run.state.id,
+            conversation_id=run.journal.id,
+            idempotency_key=run.state.key_of(self.call.call.id),
+            workspace=run.setup.workspace,
+            context=run.setup.context,
+            _host=self,
+        )
+
+    def close(self) -> None:
+        self._closed = True
+        if self._flush:
+            self._flush.cancel()
+
+    @property
+    def knowledge(self) -> Knowledge:
+        run = self.run
+        return scoped_knowledge(run.env, run.store, run.lifecycle, run.setup.workspace.id, run.journal.id)
+
+    @property
+    def private_paths(self) -> tuple[Path, ...]:
+        return self.run.env.private_paths
+
+    @property
+    def threads(self) -> Threads:
+        return self.run.env.threads
+
+    def redact(self, text: str) -> str:
+        return self.run.env.redact(text)
+
+    def resource(self, kind: Callable[[], R]) -> R:
+        return self.run.env.resources.get(self.run.setup.workspace.id, self.run.root.journal.id, kind)
+
+    def progress(self, text: str) -> None:
+        with suppress(RuntimeError):  # A thread may outlive the loop.
+            self._loop.call_soon_threadsafe(self._note_progress, str(text))
+
+    def _note_progress(self, text: str) -> None:
+        if self._closed:
+            return
+        note = self._note("progress", text, {"tool": self.call.call.name, "call_id": self.call.call.id})
+        self.run.emit(ToolUpdate, call_id=self.call.call.id, text=note.text)
+        self.run.root.note_progress(note)
+        if self._flush is None:
+            self._flush = self._loop.call_later(
+                _PROGRESS_INTERVAL, lambda: self.run.lifecycle.spawn(self._store_progress(), "progress")
+            )
+
+    async def _store_progress(self) -> None:
+        self._flush = None
+        with suppress(KitError):  # The run's next commit meets the same fault, and reports it.
+            await self.run.root.commit()
+
+    def _note(self, kind: NoticeKind, text: str, data: dict[str, Any]) -> Notified:
+        return Notified(kind=kind, text=well_formed(self.redact(text)[:_MAX_NOTE_CHARACTERS]), data=data)
+
+    async def notify(self, kind: NoticeKind, text: str, data: dict[str, Any]) -> None:
+        root, note = self.run.root, self._note(kind, text, data)
+        await asyncio.sleep(0)  # Progress that was reported first is stored first.
+
+        async def plan(batch: Batch) -> list[Record]:
+            return [note]
+
+        # A background process outlives its call, and the lease.
+        await (root.journal.append(plan) if self._closed else root.transact(plan))
+
+    async def record_change(self, path: StrPath, before: bytes | None, after: bytes) -> None:
+        root, context = self.run.root, self.run.setup.workspace.context
+        path = await asyncio.to_thread(
+            lambda: Reach(context, self.private_paths).resolve(Path(path), write=True)
+        )
+        old, new = await asyncio.to_thread(
+            lambda: (None if before is None else _sha256(before), _sha256(after))
+        )
+
+        async def plan(batch: Batch) -> list[Record]:
+            root.journal.belongings.put_file(batch, new, after)
+            if old and before is not None:
+                root.journal.belongings.put_file(batch, old, before)
+            return [FileChanged(path=str(path), before=old, after=new)]
+
+        await root.transact(plan)
+
+    async def ask(self, question: str, schema: Any) -> Any:
+        call = self.call.call
+        self._questions_asked += 1
+        key = digest(str(self._questions_asked), question)
+        fields = {"kind": "question", "title": question, "tool": call.name, "arguments": call.arguments}
+        decision = (await self.interact({key: {**fields, "response_schema": schema_of(schema)}}))[key]
+        return answer_of(question, schema, decision)
+
+    async def interact(self, wanted: Mapping[str, dict[str, Any]]) -> dict[str, Decision]:
+        """The decisions on some interactions, by key. Until all are made, the tool unwinds to wait."""
+        run, asks = self.run, self.call.questions
+        if not self.call.idempotent and not self._approver:
+            raise self._cannot_wait()
+        await run.commit(*(self._asked(key, fields) for key, fields in wanted.items() if key not in asks))
+        try:
+            if self._approver:
+                await self._approver.ask()
+        except Exception as error:
+            raise Unwind(error) from None
+        decisions = {key: decision for key in wanted if (decision := asks[key].decision)}
+        if len(decisions) < len(wanted):
+            raise Unwind if self.call.idempotent else self._cannot_wait()
+        return decisions
+
+    async def suspend(self, wanted: Mapping[str, dict[str, Any]]) -> NoReturn:
+        await self.run.commit(*(self._asked(SUSPENDS + key, fields) for key, fields in wanted.items()))
+        raise Unwind
+
+    @property
+    def resumed_with(self) -> dict[str, Decision]:
+        return {
+            key.removeprefix(SUSPENDS): ask.decision
+            for key, ask in self.call.questions.items()
+            if key.startswith(SUSPENDS) and ask.decision
+        }
+
+    def _asked(self, key: str, fields: dict[str, Any]) -> Asked:
+        interaction = new_interaction(self.run, call_id=self.call.call.id, **fields)
+        return Asked(interaction=interaction, by="tool", key=key)
+
+    def _cannot_wait(self) -> ToolError:
+        return ToolError(
+            f"{self.call.call.name} stopped at a question, and what it did before stands. "
+            "To wait for an answer it would have to run again: "
+            "declare it @tool(idempotent=True), or let an approver answer inline."
+        )
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 class ToolCalls:
@@ -31,7 +202,9 @@ class ToolCalls:
         self, run: Execution, tools: Mapping[str, Tool], mode: CustomToolApproval, parallel: int
     ) -> None:
         self.sequential = {name for name, tool in tools.items() if tool.sequential}
-        self.consultant = Consultant(run)
+        # A delegated run's interactions are put to the approver by its parent.
+        approver = None if run.parent else run.env.config.approver
+        self.approver = InlineApprover(run, approver) if approver else None
         self._run = run
         self._tools = tools
         self._gate = Gate(run, tools, mode)
@@ -42,9 +215,7 @@ class ToolCalls:
         """The starts that can share their reply's commit, which saves a sync in every plain step."""
         group = first_group([CallState(call) for call in reply.tool_calls], self.sequential)
         starts = (self._gate.clear_at_once(state.call) for state in group[: self._parallel])
-        cleared = [start for start in takewhile(bool, starts) if start]
-        self._run.unlaunched = {start.call_id for start in cleared}
-        return cleared
+        return [start for start in takewhile(bool, starts) if start]
 
     async def settle(self, calls: list[CallState]) -> None:
         """Take calls side by side as far as they go. One that fails does not cut the others short."""
@@ -58,16 +229,15 @@ class ToolCalls:
     async def _settle(self, state: CallState) -> None:
         run, call_id = self._run, state.call.id
         async with self._slots:
-            retried = state.started and call_id not in run.unlaunched
-            if call_id not in run.unlaunched:
+            is_cleared = run.awaits_launch(call_id)
+            retried = state.started and not is_cleared
+            if not is_cleared:
                 records = [self._restart(state)] if state.started else await self._gate.clear(state)
-                starts = isinstance(records[-1], ToolStarted)
-                if starts and (state.unlaunched or state.suspended or not state.started):
-                    run.unlaunched.add(call_id)
-                await (run.finish_delegating if retried and not starts else run.commit)(*records)
-                if not starts:
+                if not isinstance(records[-1], ToolStarted):
+                    await (run.commit_with_children if retried else run.commit)(*records)
                     return
-            run.unlaunched.discard(call_id)
+                await run.commit_start(state, records)
+            run.launch(call_id)
             await self._execute(self._tools[state.call.name], state, retried=retried)
 
     def _restart(self, state: CallState) -> ToolStarted | ToolFinished:
@@ -82,7 +252,7 @@ class ToolCalls:
 
     async def _execute(self, tool: Tool, state: CallState, *, retried: bool) -> None:
         run, call = self._run, state.call
-        host = CallHost(run, state, self.consultant)
+        host = CallHost(run, state, self.approver)
         try:
             result = await invoke(tool, copy.deepcopy(call.arguments), host.context())
         except Unwind as unwind:
@@ -91,26 +261,25 @@ class ToolCalls:
             return
         finally:
             host.close()
-        run.root.notes += run.core.tool_health.note(tool.name, result)
-        if run.core.config.hooks.after_tool:
+        run.root.note(*run.env.tool_health.note(tool.name, result))
+        if run.env.config.hooks.after_tool:
             withheld = error_result(
                 "The tool ran, but the run stopped before the after_tool hook saw its result."
             )
-            run.unsaved[call.id] = ToolFinished(result=result_message(call, withheld))
+            run.keep_result(ToolFinished(result=result_message(call, withheld)))
             result = await self._after_tool(call, result)
-        message = result_message(call, result, run.core.redact)
-        finished = run.unsaved[call.id] = ToolFinished(result=message, end_run=result.end_run or None)
+        message = result_message(call, result, run.env.redact)
+        finished = ToolFinished(result=message, end_run=result.end_run or None)
         # An earlier try may have left a child, even if this one failed before it got that far.
-        await (run.finish_delegating if host.delegated or retried else run.commit)(finished)
-        del run.unsaved[call.id]
+        await run.commit_result(finished, may_have_child=host.delegated or retried)
 
     async def _after_tool(self, call: ToolCall, result: ToolResult) -> ToolResult:
         run = self._run
-        hook = run.core.config.hooks.after_tool
+        hook = run.env.config.hooks.after_tool
         assert hook
-        shown = result_message(call, result, run.core.redact)
+        shown = result_message(call, result, run.env.redact)
         try:
-            change = await run.core.threads.call(hook, run.setup.hook_context(run.state.id), call, shown)
+            change = await run.call_hook(hook, call, shown)
         except Exception as error:
             change = error_result(f"The tool ran, but the after_tool hook raised {type(error).__name__}.")
         if change is None:

@@ -1,16 +1,16 @@
-"""Recording decisions, asking the inline approver, and remembered approvals."""
+"""Recording decisions, and asking the inline approver for them."""
 
 import asyncio
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
-from agents_kit._store import keys
-from agents_kit._store.documents import encode
+from agents_kit._runs.execution import Execution
 from agents_kit._store.journal import Journal
 from agents_kit._values.decisions import (
     Allow,
+    Approver,
     Decision,
     Deny,
     Dismiss,
@@ -18,17 +18,13 @@ from agents_kit._values.decisions import (
     RememberedApproval,
     Submit,
 )
-from agents_kit._values.ids import checked_id, digest, new_id
+from agents_kit._values.ids import checked_id, new_id
 from agents_kit._values.schemas import MismatchError, conform
 from agents_kit.journal._records import Decided, Record
 from storage_kit import Batch
 
-if TYPE_CHECKING:
-    from agents_kit._core import Core
-    from agents_kit._runs.execution import Execution
 
-
-def new_interaction(run: "Execution", **fields: Any) -> Interaction:
+def new_interaction(run: Execution, **fields: Any) -> Interaction:
     return Interaction(
         id=new_id("interaction"),
         workspace_id=run.setup.workspace.id,
@@ -38,11 +34,9 @@ def new_interaction(run: "Execution", **fields: Any) -> Interaction:
     )
 
 
-async def decide(
-    core: "Core", journal: Journal, interaction_id: str, decision: Decision, by: str
-) -> Interaction:
+async def decide(journal: Journal, interaction_id: str, decision: Decision, by: str) -> Interaction:
     """Record a decision. Of any number that race, one lands and the others get `ConflictError`."""
-    asked_key = keys.owned(journal.id, "asked", checked_id("interaction", interaction_id))
+    checked_id("interaction", interaction_id)
     interaction = None
 
     async def plan(batch: Batch) -> list[Record]:
@@ -50,14 +44,13 @@ async def decide(
         pending = journal.state.run.pending if journal.state.run else []
         interaction = next((item for item in pending if item.id == interaction_id), None)
         if interaction is None:
-            if await core.store.get(asked_key):
+            if await journal.belongings.position_of("asked", interaction_id):
                 raise ConflictError(f"{interaction_id} was already decided or withdrawn.", "See pending().")
             raise NotFoundError(f"This conversation has no interaction {interaction_id}.", "See pending().")
         _check_fit(interaction, decision)
         if isinstance(decision, Allow) and decision.remember and interaction.tool:
-            scope_id = journal.id if decision.remember == "conversation" else interaction.workspace_id
             grant = RememberedApproval(tool=interaction.tool, scope=decision.remember, by=by, at=time.time())
-            batch.puts[grant_key(scope_id, interaction.tool)] = encode(grant)
+            journal.approvals.put(batch, grant)
         return [Decided(interaction_id=interaction_id, decision=decision, by=by)]
 
     await journal.append(plan)
@@ -81,36 +74,21 @@ def _check_fit(interaction: Interaction, decision: object) -> None:
             ) from None
 
 
-class Consultant:
-    """Puts each interaction of a run to the inline approver, once."""
+class InlineApprover:
+    """Puts each interaction of a run to the agent's `approver`, once."""
 
-    def __init__(self, run: "Execution") -> None:
+    def __init__(self, run: Execution, approver: Approver) -> None:
         self._run = run
+        self._approver = approver
         self._seen: set[str] = set()
         self._one_at_a_time = asyncio.Lock()
 
-    async def consult(self) -> None:
+    async def ask(self) -> None:
+        run = self._run
         async with self._one_at_a_time:
-            await self._put_pending(self._run)
-
-    async def _put_pending(self, run: "Execution") -> None:
-        # A delegated run's interactions are put to the approver by its parent.
-        if run.parent or not (approver := run.core.config.approver):
-            return
-        while interaction := next((item for item in run.state.pending if item.id not in self._seen), None):
-            self._seen.add(interaction.id)
-            decision = await run.core.threads.call(approver, interaction.model_copy(deep=True))
-            if decision is not None:
-                with suppress(ConflictError):  # Someone else was quicker, and their decision stands.
-                    await decide(run.core, run.journal, interaction.id, decision, "approver")
-
-
-def grant_key(scope_id: str, tool: str | None = None) -> str:
-    return keys.owned(scope_id, "grant", "" if tool is None else digest(tool))
-
-
-async def is_remembered(run: "Execution", tool: str) -> bool:
-    for scope_id in (run.root.journal.id, run.setup.workspace.id):
-        if await run.core.store.get(grant_key(scope_id, tool)):
-            return True
-    return False
+            while interaction := next((it for it in run.state.pending if it.id not in self._seen), None):
+                self._seen.add(interaction.id)
+                decision = await run.env.threads.call(self._approver, interaction.model_copy(deep=True))
+                if decision is not None:
+                    with suppress(ConflictError):  # Someone else was quicker, and their decision stands.
+                        await decide(run.journal, interaction.id, decision, "approver")

@@ -1,18 +1,14 @@
 """Carrying out a tool call in a child conversation. Everything about the child goes through its parent."""
 
-import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from _kit_core.errors import AbortedError, ConflictError, DeadlineError, KitError, LimitError, NotFoundError
 from agents_kit._calling.tool import Tool
-from agents_kit._runs.admission import Admission
+from agents_kit._runs.calls import CallHost
 from agents_kit._runs.decisions import decide
-from agents_kit._runs.execution import Execution, Parent, aborted, interrupted
-from agents_kit._runs.host import CallHost
-from agents_kit._runs.run import Run
-from agents_kit._store import keys
+from agents_kit._runs.execution import Execution, Parent
 from agents_kit._store.children import task_of
 from agents_kit._store.journal import Journal
 from agents_kit._store.lineage import add_conversation
@@ -54,7 +50,7 @@ async def delegate(
         with suppress(KitError):  # The store may be what failed.
             if isinstance(error, NotFoundError) and await _is_gone(host):
                 return unknown_outcome("the conversation that carried out the task was deleted")
-            if child and (run := await task_of(parent.core.store, child.id)) and run.status == "abandoned":
+            if child and (run := await task_of(parent.store.state, child.id)) and run.status == "abandoned":
                 raise _unfinished(error) from None
         raise Unwind(error) from None  # The parent stops too, and resuming it resumes the child.
     return response.output
@@ -66,16 +62,17 @@ def _unfinished(cause: KitError) -> ToolError:
 
 async def _is_gone(host: CallHost) -> bool:
     parent = host.run
-    key = keys.conversation(parent.setup.workspace.id, parent.state.child_of(host.call.call.id))
-    return await parent.core.store.get(key) is None
+    return not await parent.store.has_conversation(
+        parent.setup.workspace.id, parent.state.child_of(host.call.call.id)
+    )
 
 
 async def _child_of(host: CallHost, defaults: Defaults) -> Journal:
     """The call's child, which is created only once. If it was deleted since, this raises `NotFoundError`."""
     parent = host.run
     id, settings = parent.state.child_of(host.call.call.id), parent.setup.settings
-    if await parent.core.store.get(keys.owned(parent.journal.id, "child", id)):
-        return await parent.core.open_journal(parent.setup.workspace.id, id)
+    if await parent.journal.belongings.has_child(id):
+        return await parent.store.journal(parent.setup.workspace.id, id)
     inherited = Defaults(
         model=settings.model,
         reasoning_effort=settings.reasoning_effort,
@@ -97,7 +94,7 @@ async def _child_of(host: CallHost, defaults: Defaults) -> Journal:
         return []
 
     await parent.transact(plan)
-    return await parent.core.open_journal(info.workspace_id, id)
+    return await parent.store.journal(info.workspace_id, id)
 
 
 async def _run_child(host: CallHost, child: Journal, task: str, tools: Mapping[str, Tool]) -> PromptResponse:
@@ -110,17 +107,7 @@ async def _run_child(host: CallHost, child: Journal, task: str, tools: Mapping[s
         token_budget=budget,
         request_options=settings.request_options,
     )
-    admission = Admission(parent.core, child, parent=Parent(parent, host.call.call.id), tools=tools)
-    try:
-        await admission.start(request)
-        assert admission.run_id
-        return await Run(parent.core, child, admission.run_id, execution=admission.execution).wait()
-    except asyncio.CancelledError:
-        if execution := admission.execution:
-            # If only this call was cancelled, the child is closed with the call's result.
-            execution.stop(aborted() if parent.is_ending else interrupted())
-            await execution.done.wait()
-        raise
+    return await parent.run_child(child, request, Parent(parent, host.call.call.id), tools)
 
 
 async def _relay_decisions(host: CallHost, child: Journal, response: PromptResponse) -> None:
@@ -130,6 +117,4 @@ async def _relay_decisions(host: CallHost, child: Journal, response: PromptRespo
     )
     for id, decision in decisions.items():
         with suppress(ConflictError):  # It was handed down before a crash.
-            await decide(
-                host.run.core, child, id, Allow() if isinstance(decision, Allow) else decision, "parent"
-            )
+            await decide(child, id, Allow() if isinstance(decision, Allow) else decision, "parent")

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from _kit_core.errors import (
     AbortedError,
@@ -16,23 +18,63 @@ from _kit_core.errors import (
     LimitError,
 )
 from _kit_core.tasks import Deadline, finish
+from agents_kit._calling.tool import Tool
+from agents_kit._runs.env import RunEnv
 from agents_kit._runs.last_words import partial_reply, storable
-from agents_kit._runs.setup import Setup
-from agents_kit._store import keys
-from agents_kit._store.children import close_children
-from agents_kit._store.journal import Journal
+from agents_kit._runs.lifecycle import Lifecycle
+from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import traced
-from agents_kit._values.runs import Ending, TracedRun, failure_of
-from agents_kit.events import Event
-from agents_kit.journal._records import Record, RunPaused, ToolFinished
+from agents_kit._values.hooks import RunContext
+from agents_kit._values.knowledge import KnowledgePolicy
+from agents_kit._values.prompts import PromptRequest, RunSettings
+from agents_kit._values.runs import Ending, PromptResponse, TracedRun, failure_of
+from agents_kit._values.workspaces import WorkspaceInfo
+from agents_kit.events import Event, TextDelta
+from agents_kit.journal._records import (
+    Notified,
+    Record,
+    Replied,
+    Retrieved,
+    RunPaused,
+    Spent,
+    ToolFinished,
+    ToolStarted,
+)
+from agents_kit.journal._state import CallState, RunState
 from agents_kit.journal._steps import closing_records
-from storage_kit import ABSENT, Batch
+from agents_kit.knowledge._scoped import scopes_of
+from providers_kit import AssistantMessage, Usage
+from storage_kit import Batch
 
-if TYPE_CHECKING:
-    from agents_kit._core import Core
-
+_MAX_NOTES_PER_COMMIT = 20
 
 logger = logging.getLogger("agents_kit")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a run works with, looked up each time it starts or goes on."""
+
+    workspace: WorkspaceInfo
+    conversation_id: str
+    settings: RunSettings
+    """The prompt's settings, filled in from its conversation, workspace and agent."""
+    tools: Mapping[str, Tool]
+    """The tools on offer."""
+
+    @cached_property
+    def context(self) -> Any:
+        """The prompt's context: unpacked when it is first needed, and one object for all tools and hooks."""
+        return self.settings.context
+
+    def hook_context(self, run_id: str | None) -> RunContext:
+        return RunContext(
+            run_id=run_id,
+            conversation_id=self.conversation_id,
+            workspace=self.workspace,
+            context=self.context,
+        )
 
 
 class Parent(NamedTuple):
@@ -50,27 +92,36 @@ def interrupted() -> ClosedError:
     return ClosedError("The agent stopped before the run ended. Open it and call resume() to finish the run.")
 
 
+RunChild = Callable[[Journal, PromptRequest, Parent, Mapping[str, Tool]], Awaitable[PromptResponse]]
+"""Runs a delegated task in its own conversation, with its own tools, until it completes or waits."""
+
+
 class Execution:
     def __init__(
-        self, core: "Core", journal: Journal, setup: Setup, output_type: Any, parent: Parent | None
+        self,
+        journal: Journal,
+        setup: Setup,
+        *,
+        env: RunEnv,
+        store: AgentStore,
+        lifecycle: Lifecycle,
+        parent: Parent | None,
+        output_type: Callable[[RunState], Any],
+        run_child: RunChild,
     ) -> None:
         assert journal.state.run
-        self.core = core
-        self.journal = journal
-        self.setup = setup
-        self._output_type = output_type
-        self.parent = parent
-        self.state = journal.state.run
-        self.error: KitError | None = None
-        """Why this execution stopped early."""
+        self.journal, self.state, self.setup = journal, journal.state.run, setup
+        self.env, self.store, self.lifecycle = env, store, lifecycle
+        self.parent, self.run_child = parent, run_child
         self.done = asyncio.Event()
-        self.partial_text: list[str] = []
-        self.unlaunched: set[str] = set()
+        self._output_type = output_type
+        self._error: KitError | None = None
+        self._deltas: list[str] = []
+        self._unlaunched: set[str] = set()
         """Calls that are stored as started, but certainly have not run."""
-        self.unsaved: dict[str, ToolFinished] = {}
+        self._unsaved: dict[str, ToolFinished] = {}
         """Results on their way to the store, which an abort must not turn into unknown outcomes."""
-        self.notes: list[Record] = []
-        """Progress that rides along with the next commit."""
+        self._notes: list[Record] = []
         self._lease = self.state.lease
         self._overdue: DeadlineError | None = None
         self._driver: asyncio.Task[Any] | None = None
@@ -78,13 +129,17 @@ class Execution:
         """Passes when the run is stopped, so that storing its end does not wait for a silent store."""
 
     @property
+    def error(self) -> KitError | None:
+        """Why this execution stopped early."""
+        return self._error
+
+    @property
     def root(self) -> "Execution":
         return self.parent.run.root if self.parent else self
 
     @property
     def output_type(self) -> Any:
-        """The caller's, or else the one that this agent was given for the run before."""
-        return self.core.runs.output_types.of(self.state) if self._output_type is None else self._output_type
+        return self._output_type(self.state)
 
     @property
     def is_ending(self) -> bool:
@@ -101,6 +156,44 @@ class Execution:
         if self.journal.observed:
             self.journal.emit(kind(conversation_id=self.journal.id, run_id=self.state.id, **fields))
 
+    async def call_hook(self, hook: Callable[..., Any], *arguments: Any) -> Any:
+        return await self.env.threads.call(hook, self.setup.hook_context(self.state.id), *arguments)
+
+    @property
+    def partial_text(self) -> str:
+        """What the model has written of a reply that is not stored yet. A run that is ended keeps it."""
+        return "".join(self._deltas)
+
+    def add_text(self, delta: str) -> None:
+        self._deltas.append(delta)
+        self.emit(TextDelta, text=delta)
+
+    def drop_text(self, keep: int = 0) -> None:
+        self._deltas = [self.partial_text[:keep]] if keep else []
+
+    def note(self, *records: Record) -> None:
+        """Let records ride along with the next commit."""
+        self._notes += records
+
+    def note_progress(self, record: Notified) -> None:
+        self._notes[_MAX_NOTES_PER_COMMIT - 1 :] = [record]  # In a flood, the latest replaces the last.
+
+    def note_usage(self, usage: Usage | None) -> None:
+        """Count tokens that no stored reply accounts for."""
+        if usage and usage.total_tokens:
+            self.note(Spent(usage=usage))
+
+    async def add_passages(self, default_budget: int) -> None:
+        """Store the knowledge passages that go with the user's latest words."""
+        settings = self.setup.settings
+        budget = default_budget if settings.knowledge_budget is None else settings.knowledge_budget
+        wanted = (settings.knowledge_policy or KnowledgePolicy.DEFAULT).scopes
+        if (query := self.state.unsearched) and budget and wanted and await self.store.catalog.in_use():
+            visible = scopes_of(self.store.agent_id, self.setup.workspace.id, self.root.journal.id)
+            scopes = {scope: id for scope, id in visible.items() if scope in wanted}
+            if hits := await self.env.knowledge.retrieve(scopes, query, budget_tokens=budget):
+                await self.commit(Retrieved(hits=tuple(hits)))
+
     async def commit(self, *records: Record, only_if: Callable[[], bool] | None = None) -> None:
         """Append records as the lease's holder. `only_if` is asked again if others appended first."""
 
@@ -109,8 +202,8 @@ class Execution:
 
         await self.transact(plan)
 
-    async def transact(self, plan: Callable[[Batch], Awaitable[Sequence[Record]]]) -> None:
-        notes, self.notes = self.notes, []
+    async def transact(self, plan: Plan) -> None:
+        notes, self._notes = self._notes, []
 
         async def fenced(batch: Batch) -> Sequence[Record]:
             if self.error or not self.holds_lease:
@@ -121,19 +214,48 @@ class Execution:
 
         await self.journal.append(fenced, refresh=False)
 
-    async def finish_delegating(self, *records: Record) -> None:
-        """Commit the outcome of a call that may have a child, whose run must not outlast it."""
-        await self.transact(lambda batch: self._closing_children(batch, records))
+    async def commit_reply(self, reply: AssistantMessage, starts: Sequence[ToolStarted]) -> None:
+        """Store a reply, and in the same commit the starts of calls that have yet to be launched."""
+        self._unlaunched = {start.call_id for start in starts}
+        await self.commit(Replied(message=reply), *starts)
+        self.drop_text()
 
-    async def _closing_children(self, batch: Batch, records: Sequence[Record]) -> list[Record]:
-        return await close_children(self.core.store, self.setup.workspace.id, batch, self.state, records)
+    async def commit_start(self, call: CallState, records: Sequence[Record]) -> None:
+        """Store that a call starts. If an earlier try may have had its effect, it never counts as not run."""
+        if call.unlaunched or call.suspended or not call.started:
+            self.await_launch(call.call.id)
+        await self.commit(*records)
+
+    def await_launch(self, call_id: str) -> None:
+        """Note that a call which is stored as started has not run."""
+        self._unlaunched.add(call_id)
+
+    def awaits_launch(self, call_id: str) -> bool:
+        return call_id in self._unlaunched
+
+    def launch(self, call_id: str) -> None:
+        """From now until its result is kept, the outcome of a call is unknown if the run stops."""
+        self._unlaunched.discard(call_id)
+
+    def keep_result(self, finished: ToolFinished) -> None:
+        """What to store for a call if the run stops before `commit_result` has."""
+        self._unsaved[finished.result.call_id] = finished
+
+    async def commit_result(self, finished: ToolFinished, *, may_have_child: bool) -> None:
+        self.keep_result(finished)
+        await (self.commit_with_children if may_have_child else self.commit)(finished)
+        del self._unsaved[finished.result.call_id]
+
+    async def commit_with_children(self, *records: Record) -> None:
+        """Commit the outcome of a call that may have a child, whose run must not outlast it."""
+        await self.transact(lambda batch: self.journal.with_children(batch, self.state, records))
 
     async def extend_fence(self, batch: Batch) -> None:
         """Make a delegated run's batch conditional on this lease too, and on those above it."""
-        head = (await self.journal.refresh()).head
+        await self.journal.refresh()
         if not self.holds_lease:
             raise self._overtaken()
-        batch.expects[keys.log(self.journal.id, head + 1)] = ABSENT
+        self.journal.fence(batch)
         if self.parent:
             await self.parent.run.extend_fence(batch)
 
@@ -141,9 +263,13 @@ class Execution:
         """Stop at the next await. The first cause counts."""
         self._deadline.expire()
         if self.error is None and not self.done.is_set():
-            self.error = error
+            self._error = error
             if self._driver:
                 self._driver.cancel()
+
+    async def stop_and_wait(self, error: KitError) -> None:
+        self.stop(error)
+        await self.done.wait()
 
     def interrupt(self) -> None:
         self.stop(interrupted())
@@ -154,39 +280,43 @@ class Execution:
                 return self.state.status, None
             return self.state.status, self.state.error.kind if self.state.error else type(self.error).__name__
 
-        name = self.journal.info.title if self.parent else self.core.config.name
+        name = self.journal.info.title if self.parent else self.env.config.name
         place = self.setup.workspace.id, self.journal.id, self.state.id
-        return TracedRun(self.core.id, name, *place, self.core.runtime.secrets, outcome)
+        return TracedRun(self.store.agent_id, name, *place, self.env.secrets, outcome)
 
     @traced("invoke_agent", lambda run, *_: (run.as_traced(),))
-    async def run(self, slot: AbstractAsyncContextManager[Any]) -> None:
+    async def run(
+        self, drive: Callable[["Execution"], Awaitable[None]], slot: AbstractAsyncContextManager[Any]
+    ) -> None:
         """Drive the run until it rests, and store why if it stopped early. This does not raise."""
-        self.core.lifecycle.mark_task()
+        self.lifecycle.mark_task()
         self.journal.on_catch_up = self._look_for_orders
         timeout = self.setup.settings.timeout
         timer = asyncio.get_running_loop().call_later(timeout, self._time_out) if timeout else None
         try:
-            await self._drive(slot)
+            await self._drive(drive, slot)
         except (Exception, asyncio.CancelledError) as error:
-            self.error = self.error or _as_kit_error(error)
+            self._error = self.error or _as_kit_error(error)
             if isinstance(error, asyncio.CancelledError):
                 self._deadline.expire()
             with suppress(asyncio.CancelledError), self._deadline:
-                await finish(self.core.runs.spawn(self._release(), f"end of {self.state.id}"))
+                await finish(self.lifecycle.spawn(self._release(), f"end of {self.state.id}"))
         finally:
             if timer:
                 timer.cancel()
             if self.journal.on_catch_up == self._look_for_orders:
                 self.journal.on_catch_up = None
 
-    async def _drive(self, slot: AbstractAsyncContextManager[Any]) -> None:
+    async def _drive(
+        self, drive: Callable[["Execution"], Awaitable[None]], slot: AbstractAsyncContextManager[Any]
+    ) -> None:
         self._look_for_orders()
         if self.error:
             raise self.error
         self._driver = asyncio.current_task()
         try:
             async with slot:
-                await self.core.runtime.drive(self)
+                await drive(self)
         finally:
             self._driver = None
 
@@ -200,24 +330,24 @@ class Execution:
         """The plan that stores how the run stopped, which frees its lease."""
         if not self.holds_lease:
             return []
-        return storable(await self._closing_children(batch, self._how_it_stopped()))
+        return storable(await self.journal.with_children(batch, self.state, self._how_it_stopped()))
 
     def _how_it_stopped(self) -> list[Record]:
         error = aborted() if self.state.abort_requested else self.error or interrupted()
         open_ids = {call.call.id for call in self.state.open_calls}
-        records = [*self.notes, *(result for id, result in self.unsaved.items() if id in open_ids)]
+        records = [*self._notes, *(result for id, result in self._unsaved.items() if id in open_ids)]
         if (ending := self._ending_of(error)) is None:
             started = (call.call.id for call in self.state.open_calls if call.started)
             paused = RunPaused(
                 status="interrupted" if isinstance(error, ClosedError) else "failed",
                 error=failure_of(error),
-                unlaunched=tuple(id for id in started if id in self.unlaunched) or None,
+                unlaunched=tuple(id for id in started if id in self._unlaunched) or None,
             )
             return [*records, paused]
         if not open_ids and not self.state.answered:
-            records += partial_reply(self.partial_text, self.setup.settings.model or "")
+            records += partial_reply(self._deltas, self.setup.settings.model or "")
         return records + closing_records(
-            self.state, ending, error, settled=self.unsaved, unlaunched=self.unlaunched
+            self.state, ending, error, settled=self._unsaved, unlaunched=self._unlaunched
         )
 
     def _look_for_orders(self) -> None:

@@ -3,19 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agents_kit._calling.invoke import checked_arguments, tool_for
-from agents_kit._calling.tool import Tool, needs_approval
-from agents_kit._runs.decisions import is_remembered, new_interaction
+from agents_kit._calling.invoke import checked_arguments, cleared, tool_for
+from agents_kit._calling.tool import BY_DEFAULT, Permissions, Tool
+from agents_kit._runs.decisions import new_interaction
 from agents_kit._runs.execution import Execution
 from agents_kit._values.decisions import Allow, Deny
-from agents_kit._values.policy import Action, Verdict, judge
+from agents_kit._values.policy import Verdict
 from agents_kit._values.tool_results import ToolError, error_result, result_message
 from agents_kit.config import CustomToolApproval
 from agents_kit.journal._records import Asked, Record, Ruled, ToolFinished, ToolStarted
 from agents_kit.journal._state import CallState
 from providers_kit import ToolCall
 
-_BY_DEFAULT = "default"
 _BY_HOOK = "hook"
 
 
@@ -23,20 +22,19 @@ class Gate:
     def __init__(self, run: Execution, tools: Mapping[str, Tool], mode: CustomToolApproval) -> None:
         self._run = run
         self._tools = tools
-        self._mode = mode
-        self._health = run.core.tool_health
+        self._permissions = Permissions(
+            run.setup.workspace, lambda: run.setup.context, run.env.config.policy, mode
+        )
+        self._health = run.env.tool_health
 
     def clear_at_once(self, call: ToolCall) -> ToolStarted | None:
         """The start of a call that needs no hook and no decision, which can be stored with its reply."""
-        tool = self._tools.get(call.name)
-        if tool is None or self._run.core.config.hooks.before_tool or self._health.withholds(call.name):
+        if self._run.env.config.hooks.before_tool or self._health.withholds(call.name):
             return None
         try:
-            arguments = checked_arguments(tool, call)
+            return _start(call, *cleared(self._tools, call, self._permissions))
         except ToolError:
             return None
-        verdict = self._verdict(tool, arguments)
-        return _start(tool, call, arguments, verdict.by) if verdict.effect == "allow" else None
 
     async def clear(self, state: CallState) -> list[Record]:
         """The records that start a call, ask about it, or refuse it."""
@@ -58,11 +56,11 @@ class Gate:
 
     async def _ask_hook(self, call: ToolCall, arguments: dict[str, Any]) -> Deny | dict[str, Any] | None:
         run = self._run
-        if not (hook := run.core.config.hooks.before_tool):
+        if not (hook := run.env.config.hooks.before_tool):
             return None
         shown = call.model_copy(update={"arguments": arguments}).model_copy(deep=True)
         try:
-            change = await run.core.threads.call(hook, run.setup.hook_context(run.state.id), shown)
+            change = await run.call_hook(hook, shown)
         except Exception as error:
             return Deny(reason=f"the before_tool hook raised {type(error).__name__}")
         if change is None or isinstance(change, Deny | dict):
@@ -70,11 +68,13 @@ class Gate:
         return Deny(reason="the before_tool hook must return None, Deny(...) or the new arguments")
 
     async def _follow_policy(self, tool: Tool, call: ToolCall, arguments: dict[str, Any]) -> list[Record]:
-        verdict = self._verdict(tool, arguments)
-        if verdict == Verdict("escalate", _BY_DEFAULT) and await is_remembered(self._run, tool.name):
+        verdict = self._permissions.verdict(tool, arguments)
+        if verdict == Verdict("escalate", BY_DEFAULT) and await self._run.root.journal.approvals.allow(
+            tool.name
+        ):
             verdict = Verdict("allow", "remembered approval")
         if verdict.effect == "allow":
-            return [_start(tool, call, arguments, verdict.by)]
+            return [_start(call, tool, arguments, verdict.by)]
         if verdict.effect == "deny":
             return self._denial(call, arguments, verdict)
         title = f"Run {tool.name}?" + (f" {verdict.reason}" if verdict.reason else "")
@@ -89,30 +89,11 @@ class Gate:
         if not isinstance(decision, Allow):
             reason = decision.reason if isinstance(decision, Deny) else None
             return [self._refusal(state.call, denied("the user", reason))]
-        if (verdict := self._verdict(tool, arguments)).effect == "deny":  # Policy may have changed since.
+        if (
+            verdict := self._permissions.verdict(tool, arguments)
+        ).effect == "deny":  # Policy may have changed since.
             return self._denial(state.call, arguments, verdict)
-        return [_start(tool, state.call, arguments, None)]
-
-    def _verdict(self, tool: Tool, arguments: dict[str, Any]) -> Verdict:
-        setup = self._run.setup
-        if rules := self._run.core.config.policy:
-            action = Action(
-                kind="tool",
-                name=tool.name,
-                workspace=setup.workspace,
-                context=setup.context,
-                tags=tool.tags,
-                arguments=arguments,
-            )
-            if verdict := judge(rules, action):
-                return verdict
-        if self._mode is CustomToolApproval.DENY:
-            return Verdict("deny", _BY_DEFAULT, "this agent runs no tools")
-        if self._mode is CustomToolApproval.PER_TOOL:
-            asks = needs_approval(tool, setup.workspace)
-        else:
-            asks = self._mode is CustomToolApproval.INTERACTION
-        return Verdict("escalate" if asks else "allow", _BY_DEFAULT)
+        return [_start(state.call, tool, arguments, None)]
 
     def _denial(self, call: ToolCall, arguments: dict[str, Any], verdict: Verdict) -> list[Record]:
         ruling = Ruled(
@@ -126,10 +107,10 @@ class Gate:
         return [ruling, self._refusal(call, denied("policy", verdict.reason))]
 
     def _refusal(self, call: ToolCall, message: str) -> ToolFinished:
-        return ToolFinished(result=result_message(call, error_result(message), self._run.core.redact))
+        return ToolFinished(result=result_message(call, error_result(message), self._run.env.redact))
 
 
-def _start(tool: Tool, call: ToolCall, arguments: dict[str, Any], allowed_by: str | None) -> ToolStarted:
+def _start(call: ToolCall, tool: Tool, arguments: dict[str, Any], allowed_by: str | None) -> ToolStarted:
     changed = None if repr(arguments) == repr(call.arguments) else arguments  # 1 == 1.0 == True
     return ToolStarted(call_id=call.id, idempotent=tool.idempotent, arguments=changed, allowed_by=allowed_by)
 

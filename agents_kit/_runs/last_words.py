@@ -6,9 +6,9 @@ from _kit_core.errors import InvalidInputError, LimitError
 from _kit_core.values import well_formed
 from agents_kit.journal._records import Record, Replied, RunEnded, RunPaused, ToolFinished, encode_record
 from providers_kit import AssistantMessage, Text
+from storage_kit.state._protocol import MAX_VALUE_BYTES
 
 _MAX_PARTIAL_CHARACTERS = 1_000_000
-_MAX_RECORD_BYTES = 64 * 1024 * 1024
 
 
 def partial_reply(deltas: Iterable[str], model: str) -> list[Replied]:
@@ -40,6 +40,6 @@ def storable(records: Iterable[Record]) -> list[Record]:
 
 def _fits(record: Record) -> bool:
     try:
-        return len(encode_record(record)) <= _MAX_RECORD_BYTES
+        return len(encode_record(record)) <= MAX_VALUE_BYTES
     except (InvalidInputError, LimitError):
         return False

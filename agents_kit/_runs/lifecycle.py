@@ -1,21 +1,27 @@
-"""An agent's states, the work that it has admitted, and how that work is settled."""
+"""An agent's states, its hold on leases, the work and tasks that it has, and how those are settled."""
 
 import asyncio
+import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from enum import StrEnum
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from _kit_core.errors import BusyError, ClosedError, InvalidStateError
 from _kit_core.loops import LoopTurns, PerLoop
-from _kit_core.tasks import Deadline
+from _kit_core.tasks import Deadline, NoAnswerError, cancel_and_wait
+from agents_kit._store.watched import WatchedStore
+from agents_kit._values.ids import new_id
 
 T = TypeVar("T")
 
 STOP_GRACE = 1.5
 """Seconds for work that was stopped at the deadline to store where it got to."""
+
+
+logger = logging.getLogger("agents_kit")
 
 
 class AgentState(StrEnum):
@@ -40,14 +46,25 @@ _NEXT = {
 _working_for: ContextVar["Lifecycle | None"] = ContextVar("agents_kit_working_for", default=None)
 
 
+class Closer(NamedTuple):
+    name: str
+    close: Callable[[], Awaitable[object]]
+
+
 class Lifecycle:
-    def __init__(self) -> None:
+    def __init__(self, store: WatchedStore, lease_timeout: float, closers: Sequence[Closer]) -> None:
+        self.owner = new_id("owner")
+        """The name under which this open agent holds leases."""
+        self.closers = closers
+        """Those of the backends, in the order in which the agent took them over."""
+        self.shutdown: asyncio.Task[Any] | None = None
         self.state = AgentState.INIT
         self.sealed = False
         """Set once work is settled and the backends begin to close."""
         self._retiring = PerLoop(asyncio.Event)
-        self.deadline = Deadline()
-        """Shutdown's, which holds for every call to the store."""
+        self._store, self._lease_timeout = store, lease_timeout
+        self._holding, self._hold_lock = False, asyncio.Lock()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._stoppers: set[Callable[[], None]] = set()
         self._idle = PerLoop(asyncio.Event)
         self._pid = os.getpid()
@@ -102,6 +119,34 @@ class Lifecycle:
             raise BusyError("The agent is suspended and takes no new work. Call agent.resume() first.")
         raise ClosedError("The agent is shutting down and takes no new work. Open it again to go on.")
 
+    async def hold(self) -> None:
+        """Show other processes that this agent is alive, from its first work on."""
+        if not self._holding:
+            async with self._store.behind(self._hold_lock):
+                if not self._holding:
+                    await self._store.hold(self.owner, ttl=self._lease_timeout)
+                    self._holding = True
+
+    async def release(self) -> None:
+        try:
+            with Deadline() as no_wait:
+                no_wait.expire()
+                if self._holding:
+                    await self._store.release(self.owner)
+        except NoAnswerError:
+            logger.warning("The state store did not answer at shutdown, so the lease is left to lapse.")
+
+    def spawn(self, work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+        """Start a task that shutdown will end."""
+        task = asyncio.create_task(work, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def end_tasks(self) -> None:
+        loop = asyncio.get_running_loop()  # What an earlier loop left behind ends with that loop.
+        await cancel_and_wait(*(task for task in list(self._tasks) if task.get_loop() is loop))
+
     def mark_task(self) -> None:
         """Count the current task, and what it starts, as admitted work."""
         _working_for.set(self)
@@ -143,7 +188,7 @@ class Lifecycle:
 
     def hurry(self) -> None:
         """Make `drain` return without waiting for the deadline."""
-        self.deadline.expire()
+        self._store.shutdown.expire()
         self._idle.get().set()
 
     async def drain(self, timeout: float) -> None:
@@ -159,6 +204,6 @@ class Lifecycle:
     async def _wait_until_idle(self, timeout: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while self._stoppers and (self.sealed or not self.deadline.passed):
+                while self._stoppers and (self.sealed or not self._store.shutdown.passed):
                     self._idle.get().clear()
                     await self._idle.get().wait()

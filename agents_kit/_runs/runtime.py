@@ -1,16 +1,14 @@
 """What a runtime must do."""
 
-from typing import TYPE_CHECKING, Literal, Protocol
+from collections.abc import Awaitable, Callable
+from typing import Literal, Protocol
 
+from agents_kit._runs.env import RunEnv
+from agents_kit._runs.execution import Execution, Setup
+from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.workspaces import Defaults
 from providers_kit import ModelInfo
-
-if TYPE_CHECKING:
-    from agents_kit._core import Core
-    from agents_kit._runs.execution import Execution
-    from agents_kit._runs.setup import Setup
-    from agents_kit._store.journal import Journal
 
 Feature = Literal["steer", "follow_up", "branch"]
 
@@ -25,16 +23,21 @@ class Runtime(Protocol):
     def require(self, feature: Feature) -> None:
         """Raise `UnsupportedError` for what this runtime cannot do."""
 
-    def check(self, setup: "Setup") -> None:
+    def check(self, setup: Setup) -> None:
         """Refuse a run before anything is stored."""
 
-    async def drive(self, run: "Execution") -> None:
+    async def drive(self, run: Execution) -> None:
         """Go on from the run's last record until it completes or waits. An error stops it."""
 
     async def compact(
-        self, core: "Core", journal: "Journal", setup: "Setup", instructions: str | None
+        self,
+        env: RunEnv,
+        journal: Journal,
+        setup: Setup,
+        instructions: str | None,
+        require_rest: Callable[[], Awaitable[object]],
     ) -> CompactionResult:
-        """Summarise the older turns of a conversation that is not running."""
+        """Summarise the older turns of a conversation. `require_rest` raises if it runs or waits."""
 
     async def list_models(self) -> list[ModelInfo]: ...
 

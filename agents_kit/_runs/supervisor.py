@@ -1,31 +1,22 @@
-"""The runs that this agent is executing: their slots, their tasks, and orders from other processes."""
+"""Who executes a run: the slots and leases of those that this agent does, and orders between processes."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
-from _kit_core.errors import BusyError, IntegrationError, KitError, NotFoundError
+from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, NotFoundError
 from _kit_core.loops import PerLoop
-from _kit_core.tasks import cancel_and_wait
-from agents_kit._runs.admission import Admission, end_run
 from agents_kit._runs.execution import Execution, aborted
-from agents_kit._runs.lifecycle import STOP_GRACE
-from agents_kit._runs.output_types import OutputTypes
-from agents_kit._store import keys
+from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle
+from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.journal import Journal, Plan
-from agents_kit._telemetry import new_trace
 from agents_kit._values.runs import failure_of
+from agents_kit.config import AgentConfig
 from agents_kit.journal._records import AbortRequested, Record, RunPaused
 from agents_kit.journal._state import RunState
 from storage_kit import Batch
-
-if TYPE_CHECKING:
-    from agents_kit._core import Core
-
 
 POLL_INTERVAL = 0.1
 """Seconds between looks at what another process may have written."""
@@ -35,83 +26,74 @@ logger = logging.getLogger("agents_kit")
 
 
 class Supervisor:
-    def __init__(self, core: "Core") -> None:
+    def __init__(
+        self,
+        store: AgentStore,
+        lifecycle: Lifecycle,
+        config: AgentConfig,
+        drive: Callable[[Execution], Awaitable[None]],
+        on_retired: Callable[[Execution], None],
+    ) -> None:
         self.active: dict[str, Execution] = {}
         """By conversation id."""
-        self.seated = 0
+        self._store, self._lifecycle, self._config = store, lifecycle, config
+        self._drive, self._on_retired = drive, on_retired
+        self._seated = 0
         """The runs that have a slot, wait for one, or are being admitted."""
-        self.output_types = OutputTypes()
-        self.decided: WeakKeyDictionary[Journal, str] = WeakKeyDictionary()
-        """The runs that were decided through this agent, until their outcome is handed to someone here."""
-        self._core = core
-        self._slots = PerLoop(lambda: asyncio.Semaphore(core.config.prompt_limit))
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._slots = PerLoop(lambda: asyncio.Semaphore(config.prompt_limit))
         self._unreleased: dict[Journal, Plan] = {}
         """The leases that a store fault left held, each with the plan that gives it up."""
         self._watcher: asyncio.Task[None] | None = None
 
+    @property
+    def free_slots(self) -> int:
+        return max(0, self._config.prompt_limit - self._seated) if self._lifecycle.accepting else 0
+
     @contextmanager
     def seat(self) -> Iterator[None]:
         """Keep a place in the queue while a run is admitted."""
-        config = self._core.config
-        if self.seated >= config.prompt_limit + config.queue_limit:
+        config = self._config
+        if self._seated >= config.prompt_limit + config.queue_limit:
             raise BusyError(
                 f"{config.prompt_limit} prompts are running and {config.queue_limit} are waiting. "
                 "Try again later, or raise prompt_limit or queue_limit."
             )
-        self.seated += 1
+        self._seated += 1
         try:
             yield
         finally:
-            self.seated -= 1
-
-    def spawn(self, work: Coroutine[Any, Any, Any], name: str) -> asyncio.Task[Any]:
-        """Start a task that shutdown will end."""
-        task = asyncio.create_task(work, name=name)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+            self._seated -= 1
 
     def launch(self, run: Execution) -> None:
         logger.debug("Run %s of %s is running.", run.state.id, run.journal.id)
         self.active[run.journal.id] = run
-        self.seated += run.parent is None
-        self._core.lifecycle.enter(run.interrupt)
-        if self._core.lifecycle.sealed:
+        self._seated += run.parent is None
+        self._lifecycle.enter(run.interrupt)
+        if self._lifecycle.sealed:
             run.interrupt()
-        task = self.spawn(run.run(nullcontext() if run.parent else self._slots.get()), run.state.id)
+        task = self._lifecycle.spawn(
+            run.run(self._drive, nullcontext() if run.parent else self._slots.get()), run.state.id
+        )
         task.add_done_callback(lambda _: self._retire(run))
         self._keep_watch()
 
     def _keep_watch(self) -> None:
         watcher = self._watcher
         is_watching = watcher and not watcher.done() and watcher.get_loop() is asyncio.get_running_loop()
-        if not is_watching and not self._core.lifecycle.sealed:
-            self._watcher = self.spawn(self._watch(), "agents-kit watcher")
+        if not is_watching and not self._lifecycle.sealed:
+            self._watcher = self._lifecycle.spawn(self._watch(), "agents-kit watcher")
 
     def _retire(self, run: Execution) -> None:
         cause = f" ({type(run.error).__name__})" if run.error else ""  # Its message may quote a prompt.
         logger.info("Run %s of %s: %s%s.", run.state.id, run.journal.id, run.state.status, cause)
         if self.active.get(run.journal.id) is run:
             del self.active[run.journal.id]
-        self.seated -= run.parent is None
-        self._core.lifecycle.leave(run.interrupt)
+        self._seated -= run.parent is None
+        self._lifecycle.leave(run.interrupt)
         if run.holds_lease:
             self._unreleased[run.journal] = run.last_records
-        if not run.state.is_open:
-            self.output_types.forget(run.state.id)
         run.done.set()
-        goes_on = not run.state.is_open and run.state.status != "aborted" and self._core.lifecycle.accepting
-        if goes_on and any(item.starts_run for item in run.journal.state.queue.values()):
-            with new_trace():
-                self.spawn(self._start_queued(run.journal), "agents-kit queue")
-
-    async def _start_queued(self, journal: Journal) -> None:
-        try:
-            if self._core.lifecycle.accepting:
-                await self._core.lifecycle.in_turn(Admission(self._core, journal).resume)
-        except KitError as error:
-            logger.info("The next prompt of %s stays queued: %s", journal.id, error)
+        self._on_retired(run)
 
     async def _watch(self) -> None:
         """Pass on aborts from other processes, and free the leases that a store fault left held."""
@@ -124,8 +106,8 @@ class Supervisor:
 
     async def _look_around(self) -> None:
         await self._free_leases()
-        for entry in await self._core.store.scan(keys.signal(self._core.owner)):
-            if signalled := self.active.get(entry.key.rpartition("/")[2]):
+        for conversation_id in await self._store.signalled(self._lifecycle.owner):
+            if signalled := self.active.get(conversation_id):
                 await signalled.journal.refresh()
 
     def disown(self, journal: Journal, cause: IntegrationError) -> None:
@@ -133,7 +115,7 @@ class Supervisor:
 
         async def plan(batch: Batch) -> list[Record]:
             run = journal.state.open_run
-            ours = run and run.status == "running" and run.owner == self._core.owner
+            ours = run and run.status == "running" and run.owner == self._lifecycle.owner
             if run and ours and not self.execution_of(journal, run):
                 return [RunPaused(status="failed", error=failure_of(cause))]
             return []
@@ -160,13 +142,39 @@ class Supervisor:
         execution = self.active.get(journal.id)
         return execution if execution and execution.state is run and execution.holds_lease else None
 
+    async def is_alive(self, conversation_id: str, owner: str) -> bool:
+        """The one rule for whether the owner that a conversation's run is stored with is executing it."""
+        if owner != self._lifecycle.owner:
+            return await self._store.state.is_held(owner)
+        return conversation_id in self.active and self.active[conversation_id].holds_lease
+
     async def is_live(self, journal: Journal, run: RunState) -> bool:
-        """Whether some process is executing the run."""
-        if run.status != "running":
-            return False
-        if run.owner == self._core.owner:
-            return self.execution_of(journal, run) is not None
-        return await self._core.store.is_held(run.owner)
+        return run.status == "running" and await self.is_alive(journal.id, run.owner)
+
+    async def require_rest(self, journal: Journal) -> RunState | None:
+        """Raise `BusyError` if the conversation runs or waits. Returns the open run that nobody executes."""
+        run = journal.state.open_run
+        if run and run.is_decided:
+            raise BusyError(
+                f"The conversation {journal.info.name!r} has a decided run that is not finished. "
+                "Call resume(); or queue a message with follow_up(); or abort()."
+            )
+        if run and run.status == "waiting":
+            raise BusyError(
+                f"The conversation {journal.info.name!r} waits for a decision.",
+                "See pending(), then resolve_notification() and resume(); or queue a message with "
+                "follow_up(); or abort().",
+            )
+        if run and await self.is_live(journal, run):
+            raise already_running(journal)
+        return run
+
+    async def abandon(self, journal: Journal, batch: Batch) -> list[Record]:
+        """The records that close an interrupted or failed run without running anything."""
+        if not await self.require_rest(journal):
+            return []
+        cause = InvalidStateError("The run was left unfinished, and the conversation went on without it.")
+        return await journal.end_run(batch, "abandoned", cause)
 
     async def abort(self, journal: Journal, run_id: str) -> None:
         """End a run wherever it is. Its owner is asked first, since only it has the partial text."""
@@ -178,23 +186,27 @@ class Supervisor:
                 return []
             if time.monotonic() < patience and await self.is_live(journal, run):
                 return [] if run.abort_requested else [AbortRequested()]
-            return await end_run(self._core, journal, batch, "aborted", aborted())
+            return await journal.end_run(batch, "aborted", aborted())
 
         while (run := journal.state.open_run) and run.id == run_id:
             if execution := self.execution_of(journal, run):
-                execution.stop(aborted())
-                await execution.done.wait()
+                await execution.stop_and_wait(aborted())
                 continue
             await self.free_lease(journal)
             await journal.append(plan)
             if run.is_open:
                 await asyncio.sleep(POLL_INTERVAL / 2)
-        self.output_types.forget(run_id)
 
     async def close(self, seconds: float) -> None:
         """A busy store gets `seconds` for the ends that it owes, or an aborted run would be recovered."""
         if self._unreleased:
-            freeing = self.spawn(self._free_leases(), "agents-kit leases")
+            freeing = self._lifecycle.spawn(self._free_leases(), "agents-kit leases")
             await asyncio.wait([freeing], timeout=max(seconds - STOP_GRACE, STOP_GRACE))
-        loop = asyncio.get_running_loop()  # What an earlier loop left behind ends with that loop.
-        await cancel_and_wait(*(task for task in list(self._tasks) if task.get_loop() is loop))
+        await self._lifecycle.end_tasks()
+
+
+def already_running(journal: Journal) -> BusyError:
+    return BusyError(
+        f"The conversation {journal.info.name!r} is running a prompt.",
+        "Queue a message with follow_up() or steer(), see pending(), or abort() it.",
+    )

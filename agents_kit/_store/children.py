@@ -8,12 +8,24 @@ from typing import NamedTuple
 
 from _kit_core.errors import AbortedError, InvalidStateError
 from agents_kit._store import keys, paths
+from agents_kit._store.documents import scan_all
 from agents_kit._values.runs import Ending
-from agents_kit.journal._records import Record, RunEnded, ToolFinished, encode_record
+from agents_kit.journal._records import (
+    Notified,
+    Queued,
+    Record,
+    RunEnded,
+    ToolFinished,
+    Withdrawn,
+    decode_record,
+    encode_record,
+)
 from agents_kit.journal._state import CallState, RunState
 from agents_kit.journal._steps import closing_records
 from providers_kit import Text, ToolCall
 from storage_kit import ABSENT, Batch, StateStoreBackend
+
+_RECENT_RECORDS = 64
 
 
 class Setbacks(NamedTuple):
@@ -107,3 +119,17 @@ def _reporting(record: ToolFinished, child: RunState) -> ToolFinished:
 def _warning(calls: Iterable[ToolCall]) -> Text:
     names = ", ".join(dict.fromkeys(call.name for call in calls))
     return Text(text=f"\nWithin the task, these tools started and their outcome is unknown: {names}.")
+
+
+async def last_progress(store: StateStoreBackend, conversation_id: str) -> float:
+    """When a run, or one that it delegated to, last stored anything. Others' messages to it do not count."""
+    latest = 0.0
+    for entry in await store.scan(keys.log(conversation_id), limit=_RECENT_RECORDS, reverse=True):
+        record = decode_record(conversation_id, int(entry.key.rpartition("/")[2]), entry.value).record
+        from_routine = isinstance(record, Notified) and "routine" in record.data
+        if not from_routine and not isinstance(record, Queued | Withdrawn):
+            latest = record.at
+            break
+    async for entry in scan_all(store, keys.owned(conversation_id, "child")):
+        latest = max(latest, await last_progress(store, entry.key.rpartition("/")[2]))
+    return latest

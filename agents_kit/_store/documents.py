@@ -1,4 +1,4 @@
-"""Values stored as JSON under one key, and scans of many."""
+"""Reading and writing through the store primitive: values as JSON, scans of many, and commits."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -6,13 +6,19 @@ from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
+from _kit_core.errors import (
+    IntegrationError,
+    InvalidInputError,
+    InvalidStateError,
+    KitError,
+    NotFoundError,
+)
 from _kit_core.values import Value, describe_faults, read_stored, unstorable
 from agents_kit._store import keys
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.ids import checked_id
 from agents_kit._values.workspaces import WorkspaceInfo
-from storage_kit import Entry, StateStoreBackend
+from storage_kit import ABSENT, Batch, Entry, StateStoreBackend
 from storage_kit.state._protocol import DamagedRecordError
 
 
@@ -158,3 +164,24 @@ async def load_conversation(store: StateStoreBackend, workspace_id: str, id: str
     raise NotFoundError(
         f"This workspace has no conversation {id}; it may have been deleted. See list_conversations()."
     )
+
+
+async def commit(store: StateStoreBackend, batch: Batch) -> None:
+    """Commit a batch. If the store fails without saying whether it landed, find out by reading."""
+    try:
+        await store.commit(batch)
+    except (IntegrationError, OSError) as error:
+        if not await _landed(store, batch):
+            if isinstance(error, KitError):
+                raise
+            raise IntegrationError(f"The state store failed: {error!r}. Mend it, then try again.") from error
+
+
+async def _landed(store: StateStoreBackend, batch: Batch) -> bool:
+    # A key that the batch creates is the best witness, since others may be rewritten at any moment.
+    witness = min(batch.puts, key=lambda key: batch.expects.get(key) != ABSENT, default=None)
+    try:
+        entry = await store.get(witness) if witness else None
+    except (KitError, OSError):
+        return False
+    return entry is not None and entry.revision == batch.revision

@@ -7,9 +7,8 @@ from typing import Protocol
 from _kit_core.errors import BusyError, ConflictError, InvalidStateError, KitError
 from _kit_core.values import Value
 from agents_kit._store import keys
-from agents_kit._store.documents import load, scan_past_damage
-from agents_kit._store.indexes import OpenRun
-from agents_kit._store.journal import commit
+from agents_kit._store.documents import commit, load, scan_past_damage
+from agents_kit._store.journal import OpenRun
 from agents_kit._store.lineage import Lineage, Pruning, clear_journal
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo
@@ -25,7 +24,7 @@ class ErasureReport(Value):
     """For each workspace or conversation whose text may still be in some file, the cause and the remedy."""
 
 
-class Knowledge(Protocol):
+class KnowledgeEraser(Protocol):
     async def plan_drop(self, batch: Batch, scope_id: str, item_id: str) -> None:
         """Add the removal of a scope's text to a batch, with a note under `item_id` for its passages."""
 
@@ -69,13 +68,18 @@ async def discard_damaged(store: StateStoreBackend, address: tuple[str, str, str
             return await commit(store, batch)
 
 
+async def list_trash(store: StateStoreBackend, agent_id: str) -> list[str]:
+    """The ids of what was deleted, and is not erased yet."""
+    return [id async for id, _ in scan_past_damage(store, keys.trash(agent_id))]
+
+
 class Trash:
     """One emptying. Every step can be repeated, by any number of processes.
 
     An item leaves the trash only when its text has left the store's files and the index.
     """
 
-    def __init__(self, store: WatchedStore, agent_id: str, knowledge: Knowledge) -> None:
+    def __init__(self, store: WatchedStore, agent_id: str, knowledge: KnowledgeEraser) -> None:
         self._store = store
         self._agent_id = agent_id
         self._knowledge = knowledge

@@ -1,22 +1,29 @@
-"""A conversation's journal in a store, with its folded state kept in step."""
+"""A conversation's journal in a store, with its folded state and its index keys kept in step."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from weakref import ref
 
-from _kit_core.errors import ConflictError, IntegrationError, KitError
+from _kit_core.errors import AbortedError, ConflictError, KitError, NotFoundError
 from _kit_core.loops import PerLoop
+from _kit_core.values import Value
 from agents_kit._store import keys, paths
-from agents_kit._store.documents import Stored, load_conversation
-from agents_kit._store.indexes import index_record
+from agents_kit._store.belongings import Approvals, Belongings
+from agents_kit._store.children import close_children
+from agents_kit._store.documents import Stored, commit, encode, load_conversation, load_workspace
 from agents_kit._store.observing import Subscription
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo, Place
+from agents_kit._values.ids import checked_id
+from agents_kit._values.runs import Ending, RunStatus
+from agents_kit._values.workspaces import Defaults, WorkspaceInfo, laid_over
 from agents_kit.events import Event
+from agents_kit.journal import _records as records
 from agents_kit.journal._announce import events_of
-from agents_kit.journal._records import Placed, Record, encode_record
-from agents_kit.journal._state import ConversationState
-from storage_kit import ABSENT, Batch, StateStoreBackend
+from agents_kit.journal._records import Configured, Placed, Record, encode_record
+from agents_kit.journal._state import ConversationState, RunState
+from agents_kit.journal._steps import closing_records
+from storage_kit import ABSENT, Batch
 
 Plan = Callable[[Batch], Awaitable[Sequence[Record]]]
 """Looks at the state and gives the records to append. It may add to the batch, and may be asked again."""
@@ -40,6 +47,10 @@ class Journal:
         self.observer = observer
         """Hears what this agent does, while subscriptions also hear what is read from others."""
         self.on_catch_up: Callable[[], None] | None = None
+        self.listener: Callable[[Placed, bool], None] | None = None
+        """Hears each record once it is folded in, and whether this agent appended it."""
+        self.belongings = Belongings(store, self.id)
+        self.approvals = Approvals(store, self.info.workspace_id, self.id)
         self._store = store
         self._agent_id = agent_id
         self._lock = PerLoop(asyncio.Lock)
@@ -91,21 +102,80 @@ class Journal:
                     return
         raise ConflictError(f"Other writers kept changing {self.id}. Try again.")
 
+    async def workspace(self) -> Stored[WorkspaceInfo]:
+        return await load_workspace(self._store, self._agent_id, self.info.workspace_id)
+
+    async def begin_work(self, batch: Batch) -> WorkspaceInfo:
+        """The workspace. The batch marks it busy, and lands only while it is at this revision."""
+        workspace = await self.workspace()
+        batch.expects |= workspace.expectation
+        batch.puts[keys.activity(workspace.value.id)] = b""
+        return workspace.value
+
+    def fence(self, batch: Batch) -> None:
+        """Make another journal's batch land only while this one stands where it does now."""
+        batch.expects[keys.log(self.id, self.state.head + 1)] = ABSENT
+
+    def signal(self, batch: Batch, owner: str) -> None:
+        """Tell the owner of the run to read this journal."""
+        batch.puts[keys.signal(owner, self.id)] = b""
+
+    async def with_children(self, batch: Batch, run: RunState, records: Sequence[Record]) -> list[Record]:
+        """Records that finish calls of a run. What those calls delegated ends in the same batch."""
+        return await close_children(self._store, self.info.workspace_id, batch, run, records)
+
+    async def end_run(self, batch: Batch, status: Ending, cause: KitError) -> list[Record]:
+        """The records that end the open run from outside."""
+        run = self.state.open_run
+        assert run
+        return await self.with_children(batch, run, closing_records(run, status, cause))
+
+    async def configure(self, change: Defaults) -> None:
+        async def plan(batch: Batch) -> list[Record]:
+            info = self.info.model_copy(update={"defaults": laid_over(self.info.defaults, change)})
+            batch.puts[self.stored.key] = encode(info)
+            return [Configured(defaults=info.defaults)]
+
+        await self.append(plan)
+
+    async def path(self) -> list[Placed]:
+        """The records that lead to the head, oldest first, once what others have appended is read."""
+        await self.refresh()
+        async with paths.unless_deleted(self._store, self.info):
+            return await paths.whole_path(self._store, self.head)
+
+    async def find_run(self, run_id: str) -> RunState | None:
+        """A run's state, or `None` while it is still a queued prompt."""
+        was_queued = await self.belongings.position_of("queued", checked_id("run", run_id))
+        state = await self.refresh()
+        if state.run and state.run.id == run_id:
+            return state.run
+        if run_id in state.queue:
+            return None
+        if position := await self.belongings.position_of("run", run_id):
+            async with paths.unless_deleted(self._store, self.info):
+                return await paths.run_from(self._store, self.id, position)
+        if was_queued:
+            raise AbortedError(
+                f"The queued message {run_id} was withdrawn, or joined another run. See history()."
+            )
+        raise NotFoundError(f"This conversation has no run {run_id}. See list_runs().")
+
     async def _try(self, plan: Plan) -> bool:
         head = self.state.head
         batch = Batch(expects={self.stored.key: self.stored.revision, keys.log(self.id, head + 1): ABSENT})
-        records = [
+        appended = [
             Placed(self.id, head + number, record) for number, record in enumerate(await plan(batch), 1)
         ]
-        for placed in records:
+        for placed in appended:
             batch.puts[keys.log(self.id, placed.position)] = encode_record(placed.record)
-            index_record(batch, self._agent_id, self.info, self.state, placed)
+            _index_record(batch, self._agent_id, self.info, self.state, placed)
         try:
             if batch.puts or batch.deletes:
                 await commit(self._store, batch)
         except ConflictError:
             return False
-        for placed in records:
+        for placed in appended:
             await self._apply(placed, own=True)
         return True
 
@@ -126,27 +196,104 @@ class Journal:
 
     async def _apply(self, placed: Placed, *, own: bool) -> None:
         self.state = await paths.advance(self._store, self.state, placed)
+        if self.listener:
+            self.listener(placed, own)
         if self.observed:
             for event in events_of(placed, self.state):
                 self.emit(event, own=own)
 
 
-async def commit(store: StateStoreBackend, batch: Batch) -> None:
-    """Commit a batch. If the store fails without saying whether it landed, find out by reading."""
-    try:
-        await store.commit(batch)
-    except (IntegrationError, OSError) as error:
-        if not await _landed(store, batch):
-            if isinstance(error, KitError):
-                raise
-            raise IntegrationError(f"The state store failed: {error!r}. Mend it, then try again.") from error
+DECIDED = "decided"
+"""The item of a `due` key that stands for a waiting run which got a decision."""
+_UNINDEXED = frozenset({records.Replied, records.ToolStarted, records.ToolFinished})
+"""The records of a plain step, which need not pass through the matches below."""
 
 
-async def _landed(store: StateStoreBackend, batch: Batch) -> bool:
-    # A key that the batch creates is the best witness, since others may be rewritten at any moment.
-    witness = min(batch.puts, key=lambda key: batch.expects.get(key) != ABSENT, default=None)
-    try:
-        entry = await store.get(witness) if witness else None
-    except (KitError, OSError):
-        return False
-    return entry is not None and entry.revision == batch.revision
+class OpenRun(Value):
+    workspace_id: str
+    conversation_id: str
+    status: RunStatus
+    owner: str | None = None
+
+
+class UnsettledRun(Value):
+    since: float
+    owner: str | None = None
+
+
+def _index_record(
+    batch: Batch, agent_id: str, info: ConversationInfo, before: ConversationState, placed: Placed
+) -> None:
+    """The keys that find things in journals change in the same commit as the record that they follow."""
+    if type(placed.record) in _UNINDEXED:
+        return
+    _index_positions(batch, placed)
+    if info.delegated_by is None:  # A delegated run is reached only through its parent.
+        _index_open_run(batch, (agent_id, info.workspace_id, info.id), before, placed.record)
+        _index_unsettled(batch, keys.unsettled(agent_id, info.workspace_id, info.id), placed.record)
+        _index_due(batch, (agent_id, info.workspace_id, info.id), before, placed.record)
+
+
+def _index_positions(batch: Batch, placed: Placed) -> None:
+    match placed.record:
+        case records.RunStarted(run_id=id):
+            kind = "run"
+        case records.Queued(item=item):
+            kind, id = "queued", item.id
+        case records.Asked(interaction=interaction):
+            kind, id = "asked", interaction.id
+        case _:
+            return
+    batch.puts[keys.owned(placed.conversation_id, kind, id)] = str(placed.position).encode()
+
+
+def _index_open_run(
+    batch: Batch, address: tuple[str, str, str], before: ConversationState, record: records.Record
+) -> None:
+    _, workspace_id, conversation_id = address
+    match record:
+        case records.RunStarted() | records.RunClaimed():
+            run = OpenRun(
+                workspace_id=workspace_id,
+                conversation_id=conversation_id,
+                status="running",
+                owner=record.owner,
+            )
+            batch.puts[keys.open_run(*address)] = encode(run)
+        case records.RunPaused():
+            run = OpenRun(workspace_id=workspace_id, conversation_id=conversation_id, status=record.status)
+            batch.puts[keys.open_run(*address)] = encode(run)
+        case records.RunEnded():
+            batch.deletes.add(keys.open_run(*address))
+        case records.AbortRequested() if before.run:
+            batch.puts[keys.signal(before.run.owner, conversation_id)] = b""
+            return
+        case _:
+            return
+    if (previous := before.open_run) and (previous.abort_requested or previous.status == "failed"):
+        batch.deletes.add(keys.signal(previous.owner, conversation_id))
+
+
+def _index_unsettled(batch: Batch, key: str, record: records.Record) -> None:
+    match record:
+        case records.RunStarted() | records.RunClaimed():
+            batch.puts[key] = encode(UnsettledRun(since=record.at, owner=record.owner))
+        case records.RunPaused() if record.status != "waiting":
+            batch.puts[key] = encode(UnsettledRun(since=record.at))
+        case records.RunPaused() | records.RunEnded():
+            batch.deletes.add(key)
+
+
+def _index_due(
+    batch: Batch, address: tuple[str, str, str], before: ConversationState, record: records.Record
+) -> None:
+    was_waiting = before.run is not None and before.run.status == "waiting"
+    match record:
+        case records.Queued(item=item) if item.starts_run:
+            batch.puts[keys.due(*address, item.id)] = b""
+        case records.RunStarted() | records.Said() | records.Withdrawn() if record.queued_id:
+            batch.deletes.add(keys.due(*address, record.queued_id))
+        case records.Decided() if was_waiting:
+            batch.puts[keys.due(*address, DECIDED)] = b""
+        case records.RunClaimed() | records.RunEnded() if was_waiting:
+            batch.deletes.add(keys.due(*address, DECIDED))

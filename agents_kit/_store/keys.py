@@ -47,6 +47,11 @@ def owned(parent_id: str, kind: str, item: str = "") -> str:
     return f"{belongings(parent_id)}{kind}/{item}"
 
 
+def grant(scope_id: str, tool: str | None = None) -> str:
+    """An approval that is remembered in a workspace or conversation."""
+    return owned(scope_id, "grant", "" if tool is None else digest(tool))
+
+
 def activity(workspace_id: str) -> str:
     """Rewritten whenever work starts, so that a change to an idle workspace can be conditional on it."""
     return owned(workspace_id, "activity")
@@ -70,10 +75,6 @@ def unsettled(agent_id: str, *workspace_and_conversation: str) -> str:
 def timer(agent_id: str, at: float | None = None, item: str = "") -> str:
     """What routines have to do next, in order of time."""
     return f"timer/{agent_id}/" if at is None else f"timer/{agent_id}/{math.ceil(at * 1000):015d}/{item}"
-
-
-def time_of_timer(key: str) -> float:
-    return int(key.split("/")[2]) / 1000
 
 
 def worker(worker_id: str = "") -> str:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from _kit_core.errors import ConflictError, InvalidStateError
+from _kit_core.errors import InvalidStateError
 from _kit_core.values import Value
 from agents_kit._store import keys
 from agents_kit._store.documents import Stored, encode, load, scan_past_damage
@@ -188,9 +188,3 @@ async def add_fork_link(store: StateStoreBackend, batch: Batch, fork_id: str, pl
         keys.lineage(fork_id): encode(Lineage(parent=place.conversation_id)),
         keys.log(fork_id, place.position + 1): encode_record(Branched(to=place)),
     }
-
-
-def name_taken(name: str) -> ConflictError:
-    return ConflictError(
-        f"A conversation is already named {name!r}. Open it with conversation(name), or choose another name."
-    )

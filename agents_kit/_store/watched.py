@@ -50,12 +50,11 @@ class _Wait:
 class WatchedStore:
     """A `StateStoreBackend`. One timer looks at all calls, which costs less than a timer for each."""
 
-    def __init__(
-        self, store: StateStoreBackend, timeout: float = 60, shutdown: Deadline | None = None
-    ) -> None:
+    def __init__(self, store: StateStoreBackend, timeout: float = 60) -> None:
         self.backend = store
         self._timeout = timeout
-        self._shutdown = shutdown or Deadline()
+        self.shutdown = Deadline()
+        """The deadline of the agent's shutdown, which holds for every call."""
         self._heeds_cancellation = isinstance(store, StateStore)
         self._waits: WeakKeyDictionary[asyncio.AbstractEventLoop, set[_Wait]] = WeakKeyDictionary()
         """Of each loop on which the timer runs."""
@@ -122,7 +121,7 @@ class WatchedStore:
             del self._waits[loop]
 
     def _is_overdue(self, wait: _Wait, seconds: float, now: float) -> bool:
-        deadline = self._shutdown.overrun() or (wait.deadline and wait.deadline.overrun())
+        deadline = self.shutdown.overrun() or (wait.deadline and wait.deadline.overrun())
         if deadline and seconds > (_TICK if deadline.spent else _GRACE):
             deadline.spent = True
             return True

@@ -1,15 +1,14 @@
 """The beats by which workers show that they are there."""
 
-from collections.abc import AsyncIterator
 from typing import Literal
 
 from pydantic import Field
 
 from _kit_core.values import Value
 from agents_kit._store import keys
-from agents_kit._store.documents import load_all
+from agents_kit._store.documents import encode, load_all
 from agents_kit._values.workspaces import Name
-from storage_kit import StateStoreBackend
+from storage_kit import Batch, StateStoreBackend
 
 _DEGRADED_AFTER = 2
 _OFFLINE_AFTER = 9
@@ -34,18 +33,22 @@ class Beat(Value):
     interval: float
 
 
-async def read_workers(store: StateStoreBackend) -> AsyncIterator[WorkerInfo]:
-    """The workers of every agent in a store, each with its status as of now."""
-    beats, now = await load_all(store, keys.worker(), Beat), await store.now()
+async def list_workers(store: StateStoreBackend) -> list[WorkerInfo]:
+    """The workers of every agent in a store, each with its status as of now. The healthiest come first."""
+    beats, now, workers = await load_all(store, keys.worker(), Beat), await store.now(), []
     for beat in beats:
         missed, status = (now - beat.worker.last_seen) / beat.interval, beat.worker.status
         if missed > _OFFLINE_AFTER or not await store.is_held(beat.owner):
             status = "offline"
         elif missed > _DEGRADED_AFTER:
             status = "degraded"
-        yield beat.worker.model_copy(update={"status": status})
+        workers.append(beat.worker.model_copy(update={"status": status}))
+    return sorted(workers, key=lambda worker: ("online", "degraded", "offline").index(worker.status))
 
 
-async def has_worker(store: StateStoreBackend, agent_id: str) -> bool:
-    """Whether some process is taking up this agent's queued and decided runs."""
-    return any([it.agent_id == agent_id and it.status == "online" async for it in read_workers(store)])
+async def put_beat(store: StateStoreBackend, beat: Beat) -> None:
+    await store.commit(Batch(puts={keys.worker(beat.worker.id): encode(beat)}))
+
+
+async def remove_workers(store: StateStoreBackend, *ids: str) -> None:
+    await store.commit(Batch(deletes=set(map(keys.worker, ids))))

@@ -1,13 +1,27 @@
-"""Revision-checked changes to workspaces, and what makes one busy."""
+"""An agent's workspaces: revision-checked changes to them, and what makes one busy."""
 
-from contextlib import suppress
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
-from _kit_core.errors import BusyError, ConflictError
+from _kit_core.errors import BusyError, ConflictError, InvalidStateError, KitError
+from _kit_core.tasks import finish
+from _kit_core.values import Value
 from agents_kit._store import keys
-from agents_kit._store.documents import Stored, decode, encode, load_conversation, load_workspace, scan_all
-from agents_kit._store.indexes import OpenRun
-from agents_kit._store.journal import commit
-from agents_kit._values.ids import new_id
+from agents_kit._store.documents import (
+    Stored,
+    commit,
+    decode,
+    encode,
+    find_id,
+    load_all,
+    load_conversation,
+    load_readable,
+    load_workspace,
+    scan_all,
+)
+from agents_kit._store.journal import OpenRun
+from agents_kit._values.ids import digest, new_id
 from agents_kit._values.workspaces import (
     Defaults,
     NewWorkspace,
@@ -19,36 +33,63 @@ from agents_kit._values.workspaces import (
 from storage_kit import ABSENT, Batch, StateStoreBackend
 
 
-async def begin_ingest(
-    store: StateStoreBackend,
-    agent_id: str,
-    owner: str,
-    marker: str,
-    workspace_id: str,
-    conversation_id: str | None = None,
-) -> dict[str, int]:
-    """Mark a workspace busy. Returns expectations that hold for as long as the ingest's target exists."""
-    while True:
-        workspace = await load_workspace(store, agent_id, workspace_id)
-        alive = workspace.expectation
-        if conversation_id:
-            # Its name's key lasts exactly as long as it does, while its own changes with its defaults.
-            conversation = await load_conversation(store, workspace_id, conversation_id)
-            name = keys.name(workspace_id, conversation.value.name)
-            if not (entry := await store.get(name)):
-                continue
-            alive[name] = entry.revision
-        with suppress(ConflictError):
-            await commit(
-                store, Batch(expects=alive, puts={keys.activity(workspace_id): b"", marker: owner.encode()})
-            )
-            return alive
-
-
 class Workspaces:
     def __init__(self, store: StateStoreBackend, agent_id: str) -> None:
         self._store = store
         self._agent_id = agent_id
+
+    async def find(self, name: str) -> str | None:
+        return await find_id(self._store, self._agent_id, name)
+
+    async def load(self, id: str) -> WorkspaceInfo:
+        return (await load_workspace(self._store, self._agent_id, id)).value
+
+    async def all(self, *, after: str | None = None, limit: int | None = None) -> list[WorkspaceInfo]:
+        return await load_all(
+            self._store, keys.workspace(self._agent_id), WorkspaceInfo, after=after, limit=limit
+        )
+
+    async def readable(self, damaged: dict[str, InvalidStateError]) -> list[WorkspaceInfo]:
+        return await load_readable(self._store, keys.workspace(self._agent_id), WorkspaceInfo, damaged)
+
+    @asynccontextmanager
+    async def ingesting(
+        self, owner: str, id: str, conversation_id: str | None = None
+    ) -> AsyncIterator[dict[str, int]]:
+        """Keep a workspace busy. The expectations hold for as long as the ingest's target exists."""
+        marker = keys.owned(id, "ingest", new_id("ingest"))
+        try:
+            yield await self._begin_ingest(
+                {marker: owner.encode(), keys.activity(id): b""}, id, conversation_id
+            )
+        finally:
+            with suppress(KitError):  # A marker counts only while its owner lives.
+                await finish(self._store.commit(Batch(deletes={marker})))
+
+    async def _begin_ingest(
+        self, marks: dict[str, bytes], id: str, conversation_id: str | None
+    ) -> dict[str, int]:
+        while True:
+            alive = (await load_workspace(self._store, self._agent_id, id)).expectation
+            if conversation_id:
+                # Its name's key lasts exactly as long as it does, while its own changes with its defaults.
+                conversation = await load_conversation(self._store, id, conversation_id)
+                if not (entry := await self._store.get(keys.name(id, conversation.value.name))):
+                    continue
+                alive[entry.key] = entry.revision
+            with suppress(ConflictError):
+                await commit(self._store, Batch(expects=alive, puts=marks))
+                return alive
+
+    async def bind_request(self, id: str, key: str, body: Value) -> bool:
+        """Tie a caller's idempotency key to the first body that came with it. Returns whether this is it."""
+        place = keys.owned(id, "request", digest(type(body).__name__, key))
+        mark = digest(json.dumps(body.model_dump(), sort_keys=True)).encode()
+        while (first := await self._store.get(place)) is None:
+            with suppress(ConflictError):
+                await commit(self._store, Batch(puts={place: mark}, expects={place: ABSENT}))
+                return True
+        return first.value == mark
 
     async def create(self, request: NewWorkspace) -> WorkspaceInfo:
         blank = WorkspaceInfo(
@@ -66,7 +107,7 @@ class Workspaces:
             raise _name_taken(request.name) from None
         return info
 
-    async def at_revision(self, id: str, expected: int) -> Stored[WorkspaceInfo]:
+    async def _at_revision(self, id: str, expected: int) -> Stored[WorkspaceInfo]:
         stored = await load_workspace(self._store, self._agent_id, id)
         if (current := stored.value.revision) != expected:
             raise ConflictError(
@@ -76,7 +117,7 @@ class Workspaces:
             )
         return stored
 
-    async def work_in_progress(self, old: WorkspaceInfo, new: WorkspaceInfo | None) -> str | None:
+    async def _work_in_progress(self, old: WorkspaceInfo, new: WorkspaceInfo | None) -> str | None:
         """What keeps a workspace from changing to `new`, or from being deleted. Dead processes do not."""
         id = old.id
         async for entry in scan_all(self._store, keys.open_run(self._agent_id, id)):
@@ -91,7 +132,7 @@ class Workspaces:
                 return "knowledge is being ingested"
         return None
 
-    async def plan_update(
+    async def _plan_update(
         self, batch: Batch, old: WorkspaceInfo, request: UpdateWorkspaceRequest
     ) -> WorkspaceInfo:
         new = changed_by(old, request).model_copy(
@@ -107,10 +148,14 @@ class Workspaces:
         batch.puts[keys.workspace(self._agent_id, new.id)] = encode(new)
         return new
 
+    async def is_ready_for(self, request: UpdateWorkspaceRequest) -> bool:
+        old = (await self._at_revision(request.id, request.expected_revision)).value
+        return not await self._work_in_progress(old, await self._plan_update(Batch(), old, request))
+
     async def update(self, request: UpdateWorkspaceRequest) -> WorkspaceInfo:
         while True:
-            stored, batch = await self.at_revision(request.id, request.expected_revision), Batch()
-            new = await self.plan_update(batch, stored.value, request)
+            stored, batch = await self._at_revision(request.id, request.expected_revision), Batch()
+            new = await self._plan_update(batch, stored.value, request)
             await self._require_idle(batch, stored, new)
             with suppress(ConflictError):  # The next round finds out what changed.
                 await commit(self._store, batch)
@@ -118,7 +163,7 @@ class Workspaces:
 
     async def discard(self, id: str, expected_revision: int) -> None:
         while True:
-            stored, batch = await self.at_revision(id, expected_revision), Batch()
+            stored, batch = await self._at_revision(id, expected_revision), Batch()
             await self._require_idle(batch, stored, None)
             batch.deletes |= {stored.key, keys.name(self._agent_id, stored.value.name)}
             batch.puts[keys.trash(self._agent_id, id)] = id.encode()
@@ -131,7 +176,7 @@ class Workspaces:
         """Make a batch land only if the workspace is still at this revision and no work has started."""
         old = stored.value
         activity = await self._store.get(keys.activity(old.id))
-        if work := await self.work_in_progress(old, new):
+        if work := await self._work_in_progress(old, new):
             raise BusyError(f"The workspace {old.name!r} is busy: {work}. Wait for that, or abort it.")
         batch.expects |= {
             **stored.expectation,

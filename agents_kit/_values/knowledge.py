@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBytes, model_validator
 
 from _kit_core.values import Coerced, Items, StrPath, Value, check_json, default, well_formed
+from agents_kit._values import displays
 
 KnowledgeScope = Literal["conversation", "workspace", "agent", "shared"]
 
@@ -51,9 +52,7 @@ class KnowledgeHit(Value):
     metadata: dict[str, Any] = Field(default_factory=dict)
 
     def _repr_html_(self) -> str | None:
-        from agents_kit._display.values import list_html
-
-        return list_html([self])
+        return displays.load().html_of(self)
 
 
 _OUR_TAG = re.compile(r"[<＜](?=[\s/\u200b-\u200f]*passage)", re.IGNORECASE)
@@ -137,10 +136,8 @@ class IngestReport(Value):
         troubles = self.failed | self.warnings
         return "\n".join([counts, *(f"  {source_id}: {cause}" for source_id, cause in troubles.items())])
 
-    def _repr_html_(self) -> str:
-        from agents_kit._display.values import report_html
-
-        return report_html(self)
+    def _repr_html_(self) -> str | None:
+        return displays.load().html_of(self)
 
 
 class IngestProgress(Value):

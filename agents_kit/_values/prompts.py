@@ -184,3 +184,8 @@ class QueuedMessage(Value):
     @property
     def text(self) -> str:
         return self.message.text
+
+
+def queued_prompt(run_id: str, request: PromptRequest) -> QueuedMessage:
+    message, settings = message_of(request), settings_of(request)
+    return QueuedMessage(id=run_id, kind="prompt", message=message, settings=settings, starts_run=True)

@@ -62,6 +62,11 @@ def redact(text: str, secrets: Collection[str]) -> str:
     return text
 
 
+def redactor(secrets: Callable[[], Collection[str]]) -> Callable[[str], str]:
+    """`redact` for secrets that may change, as a key does that is fetched on first use."""
+    return lambda text: redact(text, secrets())
+
+
 def is_secret_variable(name: str, value: str) -> bool:
     """Whether an environment variable looks as if it held a credential."""
     return bool(re.search(_SECRET_NAME, name)) or redact(value, ()) != value

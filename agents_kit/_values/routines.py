@@ -1,15 +1,17 @@
 """When a routine is due, what it does, and what came of it. Times are seconds since the epoch."""
 
+import json
 import time
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, model_validator
 
+from _kit_core.errors import LimitError
 from _kit_core.values import Positional, Value
-from agents_kit._values.prompts import Seconds
+from agents_kit._values.prompts import Json, Seconds
 from agents_kit._values.runs import RunStatus
 from agents_kit._values.workspaces import Name, checked_text
 
@@ -151,3 +153,30 @@ class RoutineRun(Value):
     output: str | None = None
     detail: str | None = None
     """Why it was skipped or did not complete."""
+
+
+_MAX_NESTING = 64
+
+
+class EmittedEvent(Value):
+    """The request of `Workspace.emit_event`."""
+
+    name: Name
+    payload: Json
+    idempotency_key: str | None
+
+
+def check_payload(payload: Any) -> None:
+    level = [payload]
+    for _ in range(_MAX_NESTING + 1):
+        level = [
+            inner
+            for value in level
+            if isinstance(value, dict | list)
+            for inner in (value.values() if isinstance(value, dict) else value)
+        ]
+    if level or len(json.dumps(payload, ensure_ascii=False)) > MAX_TEXT_CHARACTERS:
+        raise LimitError(
+            f"A payload may hold {MAX_TEXT_CHARACTERS:,} characters of JSON, "
+            f"nested {_MAX_NESTING} levels deep. Send less."
+        )

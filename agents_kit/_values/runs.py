@@ -7,6 +7,7 @@ from typing_extensions import TypeVar
 
 from _kit_core import errors
 from _kit_core.values import Value
+from agents_kit._values import displays
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.knowledge import KnowledgeHit
 from providers_kit import StopReason, ToolCall, ToolMessage, Usage
@@ -37,10 +38,8 @@ class PromptResponse(Value, Generic[T]):
     unknown_outcomes: list[ToolCall]
     """Calls that started but whose result is not known."""
 
-    def _repr_html_(self) -> str:
-        from agents_kit._display.values import response_html
-
-        return response_html(self)
+    def _repr_html_(self) -> str | None:
+        return displays.load().html_of(self)
 
 
 class Failure(Value):

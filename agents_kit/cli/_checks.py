@@ -16,9 +16,8 @@ from packaging.requirements import Requirement
 from _kit_core.errors import KitError, NotFoundError
 from agents_kit import AgentStorage
 from agents_kit._reports.wording import count
-from agents_kit._store import keys
 from agents_kit._store.catalog import Catalog, Head
-from agents_kit._store.documents import scan_all
+from agents_kit._store.erasing import list_trash
 from agents_kit.cli._exits import explain
 from agents_kit.cli._opening import connect, database_of
 from agents_kit.cli._options import Place
@@ -151,8 +150,9 @@ async def _index(place: Place, store: StateStore) -> Finding | None:
 
 
 async def _erasure(store: StateStore) -> Finding | None:
-    prefixes = [keys.trash(agent.id) for agent in await AgentStorage(store).list_agents()]
-    ids = [entry.key.removeprefix(prefix) for prefix in prefixes async for entry in scan_all(store, prefix)]
+    ids = [
+        id for agent in await AgentStorage(store).list_agents() for id in await list_trash(store, agent.id)
+    ]
     if not ids:
         return None
     remedy = (

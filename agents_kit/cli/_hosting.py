@@ -19,6 +19,7 @@ from pathlib import Path
 
 from _kit_core.errors import InvalidConfigError, KitError
 from agents_kit._api.agent import Agent
+from agents_kit._api.handle import runs_of
 from agents_kit._values.redaction import redact
 
 logger = logging.getLogger("agents_kit")
@@ -121,7 +122,7 @@ async def run_until_signalled(
 
 
 async def _drain(agent: Agent) -> None:
-    seconds = agent._core.config.lifecycle_timeout
+    seconds = runs_of(agent).env.config.lifecycle_timeout
     logger.info("Stopping. Running work has %g s to finish; signal again to stop now.", seconds)
     if interrupted := (await agent.shutdown()).interrupted:
         logger.warning("Left for the next worker: %s.", ", ".join(interrupted))

@@ -21,7 +21,7 @@ from agents_kit import (
 )
 from agents_kit._api.open import embedder_of, store_config_of
 from agents_kit._calling.declare import ToolSource
-from agents_kit._store.agents import DEFAULT_NAME
+from agents_kit._store.agents import DEFAULT_NAME, agent_named
 from agents_kit._store.catalog import Catalog
 from agents_kit.cli._options import Place, name_for
 from providers_kit import Embedder, ProviderBackend
@@ -95,7 +95,7 @@ def _holds_lance(path: str | Path) -> bool:
 async def _agent_id(storage: AgentStorage, wanted: str | None, *, create: bool) -> str:
     agents = await storage.list_agents()
     if create and not matching(agents, wanted):
-        return await storage._get_or_create(DEFAULT_NAME if wanted is None else wanted)
+        return await agent_named(storage, DEFAULT_NAME if wanted is None else wanted)
     if wanted is None:
         agents = matching(agents, DEFAULT_NAME) or agents
     return choose("agent", agents, wanted).id

@@ -32,7 +32,7 @@ def _added_at(state: ConversationState, position: int) -> list[Message]:
     return added[::-1]
 
 
-def runs_of(conversation_id: str, path: Iterable[Placed]) -> list[RunInfo]:
+def run_infos(conversation_id: str, path: Iterable[Placed]) -> list[RunInfo]:
     state = ConversationState()
     runs: list[tuple[RunState, list[CallState]]] = []
     for placed in path:

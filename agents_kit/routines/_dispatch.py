@@ -6,13 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 
 from _kit_core.errors import BusyError, ClosedError
-from agents_kit._core import Core
-from agents_kit._runs.admission import Admission
-from agents_kit._store import keys
-from agents_kit._store.documents import decode
-from agents_kit._store.indexes import DECIDED, UnsettledRun
+from agents_kit._runs.runs import Runs
+from agents_kit._store.backlog import Backlog, is_decision, place_of
+from agents_kit._store.documents import PAGE, decode
+from agents_kit._store.journal import UnsettledRun
 from agents_kit.routines._repair import RunRepair, examine
-from agents_kit.routines._scanning import PAGE, Cursor, SetAside
+from agents_kit.routines._set_aside import SetAside
 from storage_kit import Entry
 
 _BUSY = 0.01
@@ -25,10 +24,10 @@ _SUSPECT_AFTER = 3
 
 
 class Dispatcher:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._due = Cursor(core.store, keys.due(core.id))
-        self._unsettled = Cursor(core.store, keys.unsettled(core.id))
+    def __init__(self, runs: Runs) -> None:
+        self._runs, self._supervisor = runs, runs.supervisor
+        self._stall_timeout = runs.env.config.repair.stall_timeout
+        self._backlog = Backlog(runs.store)
         self._aside = SetAside()
         self._repairs: dict[Entry, RunRepair] = {}
         """Those that wait for a slot."""
@@ -39,17 +38,12 @@ class Dispatcher:
         self._suspect: str | None = None
         self._pause = _BUSY
 
-    @property
-    def _room(self) -> int:
-        core = self._core
-        return max(0, core.config.prompt_limit - core.runs.seated) if core.lifecycle.accepting else 0
-
     async def tick(self) -> float:
         """Returns the seconds until the next look."""
         if time.monotonic() >= self._next_sweep:
             await self._sweep()
             self._next_sweep = time.monotonic() + _SWEEP_INTERVAL
-        if not self._room:
+        if not self._supervisor.free_slots:
             return _FULL  # Waiting for a slot reads nothing.
         tried = await self._start_repairs() or await self._start_due()
         self._pause = _BUSY if tried else min(self._pause * 2, _IDLE)
@@ -69,10 +63,10 @@ class Dispatcher:
         self._contended_until = time.monotonic() + _CONTENTION_MEMORY
 
     async def _sweep(self) -> None:
-        page = [entry for entry in await self._unsettled.next_page() if entry not in self._aside]
+        page = [entry for entry in await self._backlog.unsettled.next_page() if entry not in self._aside]
         if not page:
             return
-        now, alive = await self._core.store.now(), dict[str, bool]()
+        now, alive = await self._runs.store.state.now(), dict[str, bool]()
         self._not_before = {entry: at for entry, at in self._not_before.items() if at > now}
 
         async def look_at(entry: Entry) -> bool:
@@ -80,24 +74,22 @@ class Dispatcher:
 
         random.shuffle(page)
         for entry in page:
-            if entry not in self._repairs and self._core.lifecycle.accepting:
+            if entry not in self._repairs and self._runs.lifecycle.accepting:
                 await self._try(entry, look_at)
 
     async def _seems_well(self, entry: Entry, now: float, alive: dict[str, bool]) -> bool:
         """Judge by the index alone, so that a healthy run costs no read."""
-        core, run = self._core, decode(entry, UnsettledRun).value
+        run = decode(entry, UnsettledRun).value
         if run.owner is None:
             return entry in self._not_before
-        if run.owner not in alive:
-            alive[run.owner] = await core.store.is_held(run.owner)
-        orphaned = run.owner == core.owner and _place(entry)[1] not in core.runs.active
-        if orphaned or not alive[run.owner]:
-            return False
-        return now - run.since <= core.config.repair.stall_timeout or entry in self._not_before
+        # One look at another process holds for all its runs.
+        if run.owner not in alive or run.owner == self._runs.lifecycle.owner:
+            alive[run.owner] = await self._supervisor.is_alive(place_of(entry)[1], run.owner)
+        return alive[run.owner] and (now - run.since <= self._stall_timeout or entry in self._not_before)
 
     async def _examine(self, entry: Entry, now: float) -> bool:
-        if not (repair := await examine(self._core, *_place(entry))):
-            self._not_before[entry] = now + self._core.config.repair.stall_timeout / 20
+        if not (repair := await examine(self._runs, *place_of(entry))):
+            self._not_before[entry] = now + self._stall_timeout / 20
         elif repair.problem.kind == "stalled":
             await repair.stop_stalled()
         elif repair.is_hopeless:
@@ -111,7 +103,7 @@ class Dispatcher:
     async def _start_repairs(self) -> bool:
         chosen: list[Entry] = []
         for entry, repair in self._repairs.items():
-            if len(chosen) < self._room and self._may_join(repair, chosen):
+            if len(chosen) < self._supervisor.free_slots and self._may_join(repair, chosen):
                 chosen.append(entry)
         await asyncio.gather(*(self._try(entry, self._repair) for entry in chosen))
         return bool(chosen)
@@ -121,7 +113,7 @@ class Dispatcher:
         problem = repair.problem
         if problem.kind != "lost_owner" or problem.failures < _SUSPECT_AFTER:
             return True
-        if self._suspect in self._core.runs.active or any(_place(e)[1] == self._suspect for e in chosen):
+        if self._suspect in self._supervisor.active or any(place_of(e)[1] == self._suspect for e in chosen):
             return False
         self._suspect = problem.conversation_id
         return True
@@ -131,54 +123,31 @@ class Dispatcher:
 
     async def _start_due(self) -> bool:
         firsts: dict[tuple[str, str], Entry] = {}
-        for entry in await self._due.next_page():
-            firsts.setdefault(_place(entry), entry)
-        if firsts and self._due.after:
-            self._pass(entry)
-        ready = await self._unblocked([entry for entry in firsts.values() if entry not in self._aside])
-        if not ready or not (room := self._room):
+        for entry in await self._backlog.due.next_page():
+            firsts.setdefault(place_of(entry), entry)
+        if firsts and self._backlog.due.after:
+            self._backlog.pass_conversation(entry)
+        ready = await self._backlog.unblocked(
+            [entry for entry in firsts.values() if entry not in self._aside]
+        )
+        if not ready or not (room := self._supervisor.free_slots):
             return False
         # Alone, a worker goes round the conversations in order. Among others, it jumps about.
         start = random.randrange(len(ready)) if time.monotonic() < self._contended_until else 0
         chosen = (ready[start:] + ready[:start])[:room]
         if len(chosen) < len(ready):
-            self._pass(chosen[-1])
+            self._backlog.pass_conversation(chosen[-1])
         await asyncio.gather(*(self._try(entry, self._start) for entry in chosen))
         return True
 
-    def _pass(self, entry: Entry) -> None:
-        """Go on beyond the rest of a conversation's queue."""
-        self._due.after = keys.due(self._core.id, *_place(entry), "~")
-
-    async def _unblocked(self, entries: list[Entry]) -> list[Entry]:
-        """Drop the prompts that wait behind an open run. Both indexes have one order, so they are merged."""
-        core, ready = self._core, []
-        known_until, open_runs = "", set[str]()
-        for entry in entries:
-            key = keys.open_run(core.id, *_place(entry))
-            if key > known_until:
-                page = await core.store.scan(keys.open_run(core.id), after=key[:-1], limit=PAGE)
-                open_runs = {run.key for run in page}
-                known_until = page[-1].key if len(page) == PAGE else "~"
-            if key not in open_runs or entry.key.endswith(DECIDED):
-                ready.append(entry)
-        return ready
-
     async def _start(self, entry: Entry) -> bool:
-        journal = await self._core.open_journal(*_place(entry))
+        journal = await self._runs.store.journal(*place_of(entry))
 
         def is_due() -> bool:
             run = journal.state.open_run
-            return run is None or (run.status == "waiting" and entry.key.endswith(DECIDED))
+            return run is None or (run.status == "waiting" and is_decision(entry))
 
-        admission = Admission(self._core, journal)
-        await admission.resume(needs_all_tools=True, only_if=is_due)
-        if admission.execution is None:
+        run = await self._runs.advance(journal, needs_all_tools=True, only_if=is_due)
+        if not (is_won := bool(run and run.execution)):
             self._note_contention()
-        return admission.execution is not None
-
-
-def _place(entry: Entry) -> tuple[str, str]:
-    """The workspace and conversation that an index key names."""
-    _, _, workspace_id, conversation_id, *_ = entry.key.split("/")
-    return workspace_id, conversation_id
+        return is_won

@@ -7,15 +7,15 @@ from typing import Any
 
 from _kit_core.errors import ConflictError, LimitError, UnsupportedError
 from _kit_core.values import well_formed
-from agents_kit._runs.admission import screened
-from agents_kit._store.documents import Stored, encode, load
+from agents_kit._runs.runs import Runs
+from agents_kit._store.documents import Stored
 from agents_kit._store.journal import Journal
+from agents_kit._store.routines import RoutineStore, Timer
 from agents_kit._values.conversations import Place
 from agents_kit._values.ids import digest, new_id
-from agents_kit._values.prompts import PromptRequest, QueuedMessage, message_of, settings_of
+from agents_kit._values.prompts import PromptRequest, queued_prompt
 from agents_kit._values.routines import Cause, Heartbeat, RoutineInfo, RoutineRun, SendMessage, next_due
 from agents_kit.journal._records import Branched, Notified, Queued, Record
-from agents_kit.routines._book import KEPT_RUNS, RoutineBook, Timer
 from agents_kit.routines._heartbeat import FIRST_LOOK, check_prompt, checking_conversation
 from storage_kit import Batch
 
@@ -32,12 +32,11 @@ class Occasion:
     idempotency_key: str | None = None
 
 
-async def fire(book: RoutineBook, routine: str, occasion: Occasion) -> RoutineRun | None:
+async def fire(runs: Runs, routines: RoutineStore, routine: str, occasion: Occasion) -> RoutineRun | None:
     """Fire a routine once. `None` if the occasion has passed: it was fired, changed or deleted meanwhile."""
-    store = book.core.store
-    while stored := await book.find(routine):
-        firing = _Firing(book, stored, occasion, await store.now())
-        if firing.event_key and (first := await load(store, firing.event_key, RoutineRun)):
+    while stored := await routines.find(routine):
+        firing = _Firing(runs, routines, stored, occasion, await runs.store.state.now())
+        if firing.event_id and (first := await routines.run_of_event(routine, firing.event_id)):
             return first.value
         if not firing.is_called_for:
             break
@@ -52,13 +51,12 @@ class _OvertakenError(ConflictError):
 
 class _Firing:
     def __init__(
-        self, book: RoutineBook, stored: Stored[RoutineInfo], occasion: Occasion, now: float
+        self, runs: Runs, routines: RoutineStore, stored: Stored[RoutineInfo], occasion: Occasion, now: float
     ) -> None:
-        self._book = book
-        self._core = book.core
+        self._runs = runs
+        self._routines = routines
         self._stored = stored
         self._info = stored.value
-        self._routine = digest(stored.value.name)
         self._occasion = occasion
         self._now = now
         self._run = RoutineRun(
@@ -71,11 +69,9 @@ class _Firing:
         )
 
     @property
-    def event_key(self) -> str | None:
+    def event_id(self) -> str | None:
         event, key = self._occasion.event, self._occasion.idempotency_key
-        if event is None or key is None:
-            return None
-        return self._book.key("routine_event", self._routine, digest(event, key))
+        return None if event is None or key is None else digest(event, key)
 
     @property
     def is_called_for(self) -> bool:
@@ -87,19 +83,19 @@ class _Firing:
     async def commit(self) -> RoutineRun:
         info, run = self._info, self._run
         checks = isinstance(info.action, Heartbeat)
-        journal = await self._book.conversation(checking_conversation(info) if checks else info.conversation)
+        journal = await self._routines.conversation(
+            checking_conversation(info) if checks else info.conversation
+        )
         prepared = self._too_early_or_late() or await self._prepare(journal)
         if checks and isinstance(prepared, RoutineRun):
-            journal = await self._book.conversation(info.conversation)
+            journal = await self._routines.conversation(info.conversation)
 
         async def plan(batch: Batch) -> list[Record]:
             nonlocal run
-            current = await self._core.store.get(self._stored.key)
-            if current is None or current.revision != self._stored.revision:
+            if not await self._routines.is_current(self._stored):
                 raise _OvertakenError("The routine has changed.")
-            batch.expects |= await self._book.while_workspace_lasts()
             run, records = self._decide(journal, prepared)
-            self._record(batch, run)
+            await self._record(batch, run)
             return records
 
         await journal.append(plan)
@@ -129,20 +125,21 @@ class _Firing:
             return Notified(kind="message", text=action.text, data=facts)
         run_id = new_id("run")
         try:
-            text = await check_prompt(self._book, action) if isinstance(action, Heartbeat) else action.text
+            text = (
+                await check_prompt(journal, self._runs.env.private_paths, action)
+                if isinstance(action, Heartbeat)
+                else action.text
+            )
             if text is None:
                 return self._outcome(detail="The checklist is missing or empty.")
             request = PromptRequest(text=text + _quoted(occasion), context=facts, timeout=action.timeout)
-            request = await screened(self._core, journal, run_id, request)
+            request = await self._runs.screened(journal, run_id, request)
         except Exception as error:  # The user's hook may raise anything.
             if occasion.cause != "schedule":
                 raise
-            await self._book.while_workspace_lasts()  # Raises if the store is at fault, which is retried.
-            return self._outcome(status="failed", detail=well_formed(self._core.redact(repr(error))))
-        message, settings = message_of(request), settings_of(request)
-        return Queued(
-            item=QueuedMessage(id=run_id, kind="prompt", message=message, settings=settings, starts_run=True)
-        )
+            await self._routines.while_workspace_lasts()  # Raises if the store is at fault, which is retried.
+            return self._outcome(status="failed", detail=well_formed(self._runs.env.redact(repr(error))))
+        return Queued(item=queued_prompt(run_id, request))
 
     def _decide(
         self, journal: Journal, prepared: Notified | Queued | RoutineRun
@@ -165,7 +162,7 @@ class _Firing:
         )
         if unfinished and info.overlap == "skip" and cause != "manual":
             return "Its previous run has not ended."
-        if len(state.queue) < self._core.config.queue_limit:
+        if len(state.queue) < self._runs.env.config.queue_limit:
             return None
         full = f"The queue of the routine {info.name!r} is full. Run more workers, or raise queue_limit."
         if cause != "schedule":
@@ -177,32 +174,29 @@ class _Firing:
         state = journal.state
         if isinstance(self._info.action, Heartbeat) and state.run and not (state.open_run or state.queue):
             with suppress(UnsupportedError):
-                self._core.runtime.require("branch")
+                self._runs.runtime.require("branch")
                 return [Branched(to=Place(conversation_id=journal.id, position=0))]
         return []
 
-    def _record(self, batch: Batch, run: RoutineRun) -> None:
-        book, info = self._book, self._info
+    async def _record(self, batch: Batch, run: RoutineRun) -> None:
+        info = self._info
         changes: dict[str, Any] = {"run_count": run.number}
         if self._occasion.cause == "schedule":
             changes["next_at"] = next_due(info.trigger, self._now, info.next_at)
         if run.status in ("queued", "sent"):
             changes |= {"last_fired_at": self._now, "last_run_id": run.run_id}
-        book.replace(batch, self._routine, self._stored, info.model_copy(update=changes))
-        batch.puts[book.run_key(self._routine, run.number)] = encode(run)
-        if run.number > KEPT_RUNS:
-            batch.deletes.add(book.run_key(self._routine, run.number - KEPT_RUNS))
-        if self.event_key:
-            batch.puts[self.event_key] = encode(run)
+        await self._routines.put_firing(
+            batch, self._stored, info.model_copy(update=changes), run, self.event_id
+        )
         if run.run_id and isinstance(info.action, Heartbeat):
             timer = Timer(
-                workspace_id=book.workspace_id,
-                routine=self._routine,
+                workspace_id=self._routines.workspace_id,
+                routine=digest(info.name),
                 at=self._now + FIRST_LOOK,
                 check=run.number,
                 run_id=run.run_id,
             )
-            batch.puts[timer.key(self._core.id)] = encode(timer)
+            self._routines.put_timer(batch, timer)
 
     def _outcome(self, **fields: Any) -> RoutineRun:
         return self._run.model_copy(update=fields)

@@ -2,19 +2,19 @@
 
 import asyncio
 import re
+from pathlib import Path
 from typing import get_args
 
 from _kit_core.errors import LimitError, NotFoundError
 from agents_kit._files.confined import read_confined
 from agents_kit._files.decoding import decode_text
-from agents_kit._store.documents import encode, load, load_workspace
-from agents_kit._store.journal import commit
+from agents_kit._store.journal import Journal
+from agents_kit._store.routines import RoutineStore, Timer
 from agents_kit._values.routines import MAX_TEXT_CHARACTERS, Heartbeat, RoutineInfo, RoutineRun
 from agents_kit._values.runs import Pause
 from agents_kit._values.workspaces import MAX_NAME_LENGTH
 from agents_kit.journal._records import Notified, Record
-from agents_kit.routines._book import RoutineBook, Timer
-from storage_kit import Batch
+from storage_kit import Batch, Entry
 
 FIRST_LOOK = 0.25
 """Seconds until a check's verdict is first looked for."""
@@ -29,9 +29,9 @@ def checking_conversation(info: RoutineInfo) -> str:
     return f"heartbeat:{info.name}"[:MAX_NAME_LENGTH]
 
 
-async def check_prompt(book: RoutineBook, action: Heartbeat) -> str | None:
+async def check_prompt(journal: Journal, private_paths: tuple[Path, ...], action: Heartbeat) -> str | None:
     """`None` if there is nothing to check."""
-    checklist = _COMMENT.sub("", action.checklist or await _read(book, action.path))
+    checklist = _COMMENT.sub("", action.checklist or await _read(journal, private_paths, action.path))
     if all(_NO_ITEM.fullmatch(line.strip()) for line in checklist.splitlines()):
         return None
     return (
@@ -41,11 +41,10 @@ async def check_prompt(book: RoutineBook, action: Heartbeat) -> str | None:
     )
 
 
-async def _read(book: RoutineBook, path: str) -> str:
-    core = book.core
-    context = (await load_workspace(core.store, core.id, book.workspace_id)).value.context
+async def _read(journal: Journal, private_paths: tuple[Path, ...], path: str) -> str:
+    context = (await journal.workspace()).value.context
     try:
-        data = await asyncio.to_thread(read_confined, context, core.private_paths, path)
+        data = await asyncio.to_thread(read_confined, context, private_paths, path)
     except NotFoundError:
         return ""
     text, _ = await asyncio.to_thread(decode_text, data)
@@ -54,34 +53,23 @@ async def _read(book: RoutineBook, path: str) -> str:
     return text
 
 
-async def conclude_check(book: RoutineBook, timer: Timer, claim: Batch, now: float) -> None:
-    """Store a check's verdict together with `claim`, or set a later timer if the check has not ended."""
+async def conclude_check(routines: RoutineStore, timer: Timer, entry: Entry, now: float) -> None:
+    """Store a check's verdict and end its timer, or set a later timer if the check has not ended."""
     assert timer.check
-    store = book.core.store
-    routine = await book.find(timer.routine)
-    stored = await load(store, book.run_key(timer.routine, timer.check), RoutineRun)
+    routine, stored = await routines.find(timer.routine), await routines.run(timer.routine, timer.check)
     # After a deletion, the number may belong to a new routine of the same name.
     if not routine or not stored or stored.value.run_id != timer.run_id or stored.value.status != "queued":
-        return await commit(store, claim)
-    [run] = await book.with_outcomes([stored.value])
+        return await routines.end_timer(entry)
+    [run] = await routines.with_outcomes([stored.value])
     if run.status in _UNFINISHED:
         wait = min(max((now - run.fired_at) / 4, FIRST_LOOK), _SLOWEST_LOOK)
-        later = timer.model_copy(update={"at": now + wait})
-        claim.puts[later.key(book.core.id)] = encode(later)
-        return await commit(store, claim)
+        return await routines.end_timer(entry, timer.model_copy(update={"at": now + wait}))
     run, notices = _verdict(run)
-    journal = await book.conversation(routine.value.conversation)
 
     async def plan(batch: Batch) -> list[Record]:
-        current = await store.get(stored.key)
-        batch.deletes |= claim.deletes
-        if current is None or current.revision != stored.revision:
-            return []
-        batch.expects |= stored.expectation
-        batch.puts[stored.key] = encode(run)
-        return notices
+        return notices if await routines.put_verdict(batch, entry, stored, run) else []
 
-    return await journal.append(plan)
+    return await (await routines.conversation(routine.value.conversation)).append(plan)
 
 
 def _verdict(run: RoutineRun) -> tuple[RoutineRun, list[Record]]:

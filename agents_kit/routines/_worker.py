@@ -2,20 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import cast
 
-from _kit_core.errors import KitError
+from _kit_core.errors import InvalidInputError, KitError
 from _kit_core.tasks import cancel_and_wait, finish
-from agents_kit._core import Core
+from agents_kit._runs.runs import Runs
+from agents_kit._store.agents import load_agent
+from agents_kit._store.workers import Beat, WorkerInfo, list_workers, put_beat, remove_workers
+from agents_kit._values.ids import new_id
 from agents_kit.routines._clock import Clock
 from agents_kit.routines._dispatch import Dispatcher
-from agents_kit.routines._registry import Registration, forget_dead_workers
 
 _FIRST_RETRY = 0.1
 _SLOWEST_RETRY = 5
 _SUSPENDED = 0.1
 _TIDY_INTERVAL = 300
+_BEATS_PER_LEASE = 3
+_FORGOTTEN_AFTER = 3600
+_CREDENTIALS = re.compile(r"[^/]*//[^/]*@")
 _FAREWELL = 1
 """Seconds for leaving the registry. If the store is away, the entry turns offline instead."""
 
@@ -26,16 +33,26 @@ Duty = Callable[[], Awaitable[float]]
 
 
 class Worker:
-    def __init__(self, core: Core, registration: Registration) -> None:
-        self._core = core
-        self._registration = registration
+    def __init__(self, runs: Runs, capabilities: Sequence[str], address: str | None) -> None:
+        if isinstance(address, str) and _CREDENTIALS.match(address):
+            raise InvalidInputError("The address holds credentials, and it is stored. Leave them out.")
+        self._runs, self._lifecycle, self._store = runs, runs.lifecycle, runs.store.state
+        self._info = WorkerInfo(
+            id=new_id("worker"),
+            agent_id=runs.store.agent_id,
+            name="",
+            capabilities=cast("tuple[str, ...]", capabilities),  # Validation refuses a lone string.
+            address=address,
+            status="online",
+            last_seen=0,
+        )
 
     async def run(self) -> None:
-        core, fired = self._core, asyncio.Event()
+        fired = asyncio.Event()
         duties: list[tuple[str, Duty, asyncio.Event]] = [
-            ("registry", self._registration.beat, asyncio.Event()),
-            ("routines", self._unless_suspended(Clock(core, fired).tick), asyncio.Event()),
-            ("runs", self._unless_suspended(Dispatcher(core).tick), fired),
+            ("registry", self._beat, asyncio.Event()),
+            ("routines", self._unless_suspended(Clock(self._runs, fired).tick), asyncio.Event()),
+            ("runs", self._unless_suspended(Dispatcher(self._runs).tick), fired),
             ("tidying", self._tidy, asyncio.Event()),
         ]
         tasks = [asyncio.create_task(_repeat(*duty), name=f"agents-kit {duty[0]}") for duty in duties]
@@ -43,30 +60,45 @@ class Worker:
         def stop() -> None:
             """Shutdown waits for the worker, which is already leaving by the time that this is called."""
 
-        core.lifecycle.enter(stop)
+        self._lifecycle.enter(stop)
         try:
-            await core.lifecycle.retiring.wait()
+            await self._lifecycle.retiring.wait()
         finally:
             try:
                 await finish(self._leave(tasks))
             finally:
-                core.lifecycle.leave(stop)
+                self._lifecycle.leave(stop)
+
+    async def _beat(self) -> float:
+        """Show in the registry that this worker is there."""
+        await self._lifecycle.hold()
+        changes = {
+            "name": self._info.name or (await load_agent(self._store, self._info.agent_id)).name,
+            "status": "online" if self._lifecycle.accepting else "degraded",
+            "last_seen": await self._store.now(),
+        }
+        self._info = self._info.model_copy(update=changes)
+        interval = self._runs.env.config.lease_timeout / _BEATS_PER_LEASE
+        await put_beat(self._store, Beat(worker=self._info, owner=self._lifecycle.owner, interval=interval))
+        return interval
 
     def _unless_suspended(self, duty: Duty) -> Duty:
         async def guarded() -> float:
-            return await duty() if self._core.lifecycle.accepting else _SUSPENDED
+            return await duty() if self._lifecycle.accepting else _SUSPENDED
 
         return guarded
 
     async def _tidy(self) -> float:
-        await self._core.empty_trash()
-        await forget_dead_workers(self._core)
+        await self._runs.store.empty_trash()
+        horizon, workers = await self._store.now() - _FORGOTTEN_AFTER, await list_workers(self._store)
+        if dead := [it.id for it in workers if it.status == "offline" and it.last_seen < horizon]:
+            await remove_workers(self._store, *dead)
         return _TIDY_INTERVAL
 
     async def _leave(self, tasks: list[asyncio.Task[None]]) -> None:
         await cancel_and_wait(*tasks)
         with suppress(KitError, OSError):
-            await asyncio.wait_for(self._registration.end(), _FAREWELL)
+            await asyncio.wait_for(remove_workers(self._store, self._info.id), _FAREWELL)
 
 
 async def _repeat(name: str, duty: Duty, wake: asyncio.Event) -> None:

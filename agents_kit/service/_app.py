@@ -14,6 +14,7 @@ from _kit_core.errors import InvalidConfigError, KitError, LimitError
 from _kit_core.tasks import finish
 from agents_kit._api.agent import Agent
 from agents_kit._api.conversation import Conversation
+from agents_kit._api.handle import runs_of
 from agents_kit._api.workspace import Workspace
 from agents_kit._runs.lifecycle import AgentState
 from agents_kit._values.decisions import Interaction
@@ -58,7 +59,7 @@ def create_app(
         telemetry={"logs": False, "operation_spans": False},  # Its logs could quote a message.
     )
     app.state.agent, app.state.workspace = agent, NewWorkspace(name=workspace).name
-    app.add_middleware(Guard, agent._core, fingerprint(service_token(token)), limits or ServiceLimits())
+    app.add_middleware(Guard, agent, fingerprint(service_token(token)), limits or ServiceLimits())
     for kind in (KitError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
     app.include_router(_public)
@@ -67,7 +68,7 @@ def create_app(
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    return error_response(request.app.state.agent._core, error)
+    return error_response(request.app.state.agent, error)
 
 
 async def _agent(request: Request) -> Agent:
@@ -105,7 +106,7 @@ _guarded = APIRouter(
 async def health(agent: _Agent, response: Response) -> Health:
     """Whether this server takes work and reaches its store."""
     response.status_code = 503
-    if not agent._core.lifecycle.accepting:
+    if not runs_of(agent).lifecycle.accepting:
         return Health(status="suspended" if agent.state is AgentState.SUSPENDED else "draining")
     try:
         async with asyncio.timeout(_HEALTH_TIMEOUT):

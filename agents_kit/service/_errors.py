@@ -7,7 +7,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from _kit_core import errors
-from agents_kit._core import Core
+from agents_kit._api.agent import Agent
+from agents_kit._api.handle import runs_of
 from agents_kit._values.runs import Failure, failure_of
 from agents_kit.service._values import ErrorBody
 
@@ -37,19 +38,20 @@ class RefusalError(Exception):
         self.status, self.error, self.headers = status, error, headers or {}
 
 
-def error_response(core: Core, error: Exception) -> Response:
-    refusal = _refusal_of(core, error)
+def error_response(agent: Agent, error: Exception) -> Response:
+    runs = runs_of(agent)
+    refusal = _refusal_of(error, takes_work=runs.lifecycle.accepting)
     failure = failure_of(refusal.error)
-    failure = Failure(kind=failure.kind, message=core.redact(failure.message)[:_LONGEST_MESSAGE])
+    failure = Failure(kind=failure.kind, message=runs.env.redact(failure.message)[:_LONGEST_MESSAGE])
     headers = refusal.headers | ({"Retry-After": "1"} if refusal.status in (429, 503) else {})
     return Response(ErrorBody(error=failure).model_dump_json(), refusal.status, headers, "application/json")
 
 
-def _refusal_of(core: Core, error: Exception) -> RefusalError:
+def _refusal_of(error: Exception, *, takes_work: bool) -> RefusalError:
     match error:
         case RefusalError():
             return error
-        case errors.BusyError() if not core.lifecycle.accepting:
+        case errors.BusyError() if not takes_work:
             return RefusalError(503, error)
         case errors.KitError():
             statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))

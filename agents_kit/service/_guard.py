@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from _kit_core.errors import BusyError, DeadlineError, InvalidInputError, LimitError
 from _kit_core.values import TooManyValuesError, check_json
-from agents_kit._core import Core
+from agents_kit._api.agent import Agent
 from agents_kit.service._errors import RefusalError, error_response
 from agents_kit.service._values import ServiceLimits
 
@@ -53,9 +53,9 @@ class _Exchange:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, core: Core, token_fingerprint: bytes, limits: ServiceLimits) -> None:
+    def __init__(self, app: ASGIApp, agent: Agent, token_fingerprint: bytes, limits: ServiceLimits) -> None:
         self._app = app
-        self._core = core
+        self._agent = agent
         self._fingerprint = token_fingerprint
         self._limits = limits
         self._open_requests = 0
@@ -73,7 +73,7 @@ class Guard:
         except Exception as error:
             if exchange.started:
                 raise
-            await error_response(self._core, error)(scope, receive, send)
+            await error_response(self._agent, error)(scope, receive, send)
 
     async def _handle(self, request: Request, exchange: _Exchange) -> None:
         scope = request.scope

@@ -11,6 +11,7 @@ import uvicorn
 from _kit_core.errors import InvalidConfigError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._api.agent import Agent
+from agents_kit._api.handle import runs_of
 from agents_kit.service._app import create_app
 from agents_kit.service._connection import protocol_with
 from agents_kit.service._values import ServiceLimits
@@ -69,8 +70,8 @@ async def serve(
         try:
             done, _ = await asyncio.wait([serving, working], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
-            if agent._shutdown:  # Clients can follow and abort the runs that are draining.
-                await asyncio.wait([agent._shutdown])
+            if shutdown := runs_of(agent).lifecycle.shutdown:  # Clients can follow and abort what drains.
+                await asyncio.wait([shutdown])
         finally:
             await finish(asyncio.gather(cancel_and_wait(working), server.stop(serving)))
 

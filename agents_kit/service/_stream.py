@@ -11,7 +11,7 @@ from sse_starlette import ServerSentEvent
 
 from _kit_core.errors import InvalidInputError, KitError
 from agents_kit._api.conversation import Conversation
-from agents_kit._store import keys
+from agents_kit._api.handle import journal_of
 from agents_kit.events import Lagged
 
 logger = logging.getLogger("agents_kit.service")
@@ -25,18 +25,17 @@ class Cursor(NamedTuple):
 
 
 async def cursor_of(conversation: Conversation, last_id: str | None, run_id: str | None) -> Cursor:
+    journal = journal_of(conversation)
     if last_id:
         match = re.fullmatch(r"([0-9]{1,10})-([0-9]{1,4})", last_id)
-        if not match or int(match[1]) > (await conversation._state()).head:
+        if not match or int(match[1]) > (await journal.refresh()).head:
             raise InvalidInputError(
                 f"This conversation has no event {last_id!r:.80}. Send the id of the last event that arrived."
             )
         return Cursor(int(match[1]), int(match[2]))
     if run_id:
         await conversation.get_run(run_id)
-        for kind in ("queued", "run"):
-            if entry := await conversation._core.store.get(keys.owned(conversation.id, kind, run_id)):
-                return Cursor(int(entry.value) - 1)
+        return Cursor((await journal.belongings.first_position_of(run_id) or 1) - 1)
     return Cursor(0)
 
 

@@ -8,7 +8,9 @@ from tempfile import TemporaryDirectory
 
 from _kit_core.errors import KitError
 from _kit_core.tasks import cancel_and_wait
+from agents_kit._api.open import open_agent
 from agents_kit._calling.tool import Tool, ToolsetBackend
+from agents_kit._values.decisions import Allow
 from agents_kit._values.schemas import schema_of
 from providers_kit import ToolCall, ToolMessage
 from providers_kit.testing import ScriptedModel
@@ -42,7 +44,6 @@ class ToolsetConformance:
     async def test_an_agent_can_call_it_twice_at_once(
         self, toolset: ToolsetBackend, sample_call: ToolCall
     ) -> None:
-        from agents_kit import Allow, open_agent
 
         model = ScriptedModel([sample_call.model_copy(update={"id": ""})] * 2, "Done.")
         with TemporaryDirectory() as folder:

@@ -10,7 +10,8 @@ from typing import Any
 import pytest
 import pytest_asyncio
 
-from agents_kit import Agent, open_agent
+from agents_kit._api.agent import Agent
+from agents_kit._api.open import open_agent
 from providers_kit.testing import HashEmbedder, ScriptedModel
 
 __all__ = ["scripted_agent"]

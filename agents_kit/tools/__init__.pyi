@@ -6,7 +6,7 @@ from ._basics import ToolResult as ToolResult
 from ._basics import ToolSource as ToolSource
 from ._delegate import delegate_tool as delegate_tool
 from ._knowledge import knowledge_tool as knowledge_tool
-from ._memory import memory_tools as memory_tools
+from ._knowledge import memory_tools as memory_tools
 from ._remote import remote_agent_tool as remote_agent_tool
 from ._skills import skill_tools as skill_tools
 from .coding._tools import coding_tools as coding_tools

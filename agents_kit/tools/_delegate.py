@@ -7,8 +7,8 @@ from _kit_core.errors import InvalidConfigError
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import flatten, tool
 from agents_kit._calling.tool import Tool, list_tools
+from agents_kit._runs.calls import CallHost
 from agents_kit._runs.delegation import delegate, depth_of
-from agents_kit._runs.host import CallHost
 from agents_kit._values.tool_results import ToolError, ToolResult
 from agents_kit._values.workspaces import Defaults
 
@@ -48,7 +48,7 @@ def delegate_tool(
             raise ToolError(f"Delegation is limited to a depth of {max_depth}. Do the task yourself.")
         if not task.strip():
             raise ToolError("The task is blank. Describe it in full.")
-        available = await list_tools(host.run.core.tools)
+        available = await list_tools(host.run.env.tools)
         if missing := [item for item in names if item not in available]:
             raise ToolError(f"The helper is set up with the tool {missing[0]!r}, which this agent lacks.")
         return await delegate(

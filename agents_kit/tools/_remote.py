@@ -12,16 +12,14 @@ from _kit_core.values import Value, well_formed
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
-from agents_kit._runs.host import CallHost
-from agents_kit._store import keys
+from agents_kit._runs.calls import CallHost
+from agents_kit._store.workers import list_workers
 from agents_kit._telemetry import trace_headers
 from agents_kit._values.redaction import redact
 from agents_kit._values.runs import Failure
 from agents_kit._values.token import service_token
 from agents_kit._values.tool_results import ToolError, ToolResult, error_result, result_of, unknown_outcome
-from agents_kit.routines._registry import list_workers
 from providers_kit import Text
-from storage_kit import Batch
 
 if TYPE_CHECKING:
     import httpx
@@ -97,25 +95,24 @@ class _Call:
         self, host: CallHost, client: "httpx.AsyncClient", name: str | None, capability: str | None, task: str
     ) -> None:
         context = host.context()
-        self._host, self._core, self._client = host, host.run.core, client
+        self._host, self._store, self._client = host, host.run.store, client
+        self._belongings = host.run.journal.belongings
         self._name, self._capability = name, capability
         self._key = context.idempotency_key
         self._message = {
             "channel": "agent",
-            "user": self._core.id,
+            "user": self._store.agent_id,
             "thread": self._key,
             "text": well_formed(task),
             "context": {_DEPTH: _depth_of(context) + 1},
         }
-        self._pin = keys.owned(context.conversation_id, "remote", self._key)
         self._agent_id: str | None = None
         """The agent that may have the task."""
         self._last: tuple[str, _Reply] | None = None
         self._refusal = "no live server of it is registered"
 
     async def result(self) -> ToolResult:
-        if pinned := await self._core.store.get(self._pin):
-            self._agent_id = pinned.value.decode()
+        self._agent_id = await self._belongings.remote_agent(self._key)
         try:
             while True:
                 reply = await self._ask_any()
@@ -136,7 +133,7 @@ class _Call:
             if self._agent_id not in (None, agent_id):
                 continue
             if is_first := self._agent_id is None:
-                await self._core.store.commit(Batch(puts={self._pin: agent_id.encode()}))
+                await self._belongings.set_remote_agent(self._key, agent_id)
                 self._agent_id = agent_id
             try:
                 if reply := await self._ask(address):
@@ -144,18 +141,18 @@ class _Call:
             except ToolError as refusal:
                 self._refusal = str(refusal)
                 if is_first:
-                    await self._core.store.commit(Batch(deletes={self._pin}))
+                    await self._belongings.set_remote_agent(self._key, None)
                     self._agent_id = None
         return None
 
     async def _servers(self) -> list[tuple[str, str]]:
         """Healthy ones first, and otherwise in random order, which spreads the load."""
-        workers = await list_workers(self._core)
+        workers = await list_workers(self._store.state)
         workers.sort(key=lambda worker: (worker.status == "degraded", random.random()))
         servers = [
             (worker.agent_id, worker.address.rstrip("/"))
             for worker in workers
-            if worker.address and worker.status != "offline" and worker.agent_id != self._core.id
+            if worker.address and worker.status != "offline" and worker.agent_id != self._store.agent_id
             if self._name in (None, worker.name) and self._capability in (None, *worker.capabilities)
         ]
         if self._last and self._agent_id:  # One that drains has left the registry, but still answers.

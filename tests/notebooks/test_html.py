@@ -14,7 +14,8 @@ from agents_kit import (
     open_agent,
     tool,
 )
-from agents_kit._display.handles import current_html
+from agents_kit._api.handle import target_of
+from agents_kit._display import handles
 from agents_kit._display.values import arrow_html, list_html
 from providers_kit import AssistantMessage, Completed, Retrying, Text, TextDelta, Thinking
 from providers_kit.testing import ScriptedModel, call
@@ -26,6 +27,10 @@ MARKUP = '<script>alert(1)</script><img src="x"> ![x](y.png) [x](javascript:aler
 def refund(order: str) -> str:
     """Refund an order."""
     return f"Refunded {order}"
+
+
+async def current_html(handle):
+    return await handles.current_html(target_of(handle))
 
 
 def opened(folder, *steps, **settings):

@@ -167,8 +167,11 @@ async def test_an_aborted_tool_has_an_unknown_outcome(store):
         await started.wait()
         query = "SELECT r.status, t.status FROM runs r JOIN tool_calls t ON run_id = r.id"
         assert await rows(agent, query) == [("running", "started")]
-        store.is_held = nobody_lives  # As if its process had died.
-        assert await rows(agent, query) == [("interrupted", "started")]
+        store.is_held = nobody_lives  # To other agents, it is as if its process had died.
+        async with await AgentBuilder.reopen(AgentConfig(), AgentStorage(store), agent.id).build() as other:
+            assert await rows(other, query) == [("interrupted", "started")]
+            [listed] = await (await chat_in(other)).list_runs()
+            assert listed.status == "interrupted"
         await chat.abort()
         with pytest.raises(AbortedError):
             await run.wait()

@@ -9,6 +9,7 @@ from functools import partial
 from _kit_core.errors import BusyError, ConflictError, InvalidInputError, NotFoundError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit import Allow, Conversation, Decision, Deny, Interaction, PromptResponse, Workspace
+from agents_kit._api.handle import journal_of
 from agents_kit._store.observing import Subscription
 from agents_kit._values.tool_selection import ToolSelection
 from agents_kit.cli._chat._commands import LeaveError, Prompts, parse, show_help
@@ -102,7 +103,7 @@ class Runner:
     async def _run_and_show(self, work: _Work) -> PromptResponse | None:
         """`resume` has no stream of its own, so both kinds of work are followed through the journal."""
         self._steered = False
-        events = self.chat._journal.subscribe()
+        events = journal_of(self.chat).subscribe()
         with self.keyboard.status("Working"):
             showing = asyncio.create_task(self._show(events))
             working = asyncio.ensure_future(work())

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from agents_kit._runs.setup import Setup
+from agents_kit._runs.execution import Setup
 from agents_kit._values.ids import digest
 from agents_kit._values.workspaces import WorkspaceContext
 from agents_kit.config import AgentConfig, CodexConfig, CustomToolApproval

@@ -3,9 +3,10 @@
 import json
 from collections import deque
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from _kit_core.errors import ContextOverflowError, KitError
+from agents_kit._runs.env import RunEnv
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.hooks import RunContext
@@ -28,10 +29,6 @@ from providers_kit import (
     estimate_tokens,
 )
 
-if TYPE_CHECKING:
-    from agents_kit._core import Core
-
-
 Reason = Literal["manual", "threshold", "overflow"]
 _SYSTEM = (
     "You summarise a conversation so that an assistant can carry on from the summary alone. "
@@ -45,7 +42,7 @@ _MAX_OVERFLOWS = 4
 
 @dataclass
 class Compactor:
-    core: "Core"
+    env: RunEnv
     journal: Journal
     provider: ProviderBackend
     windows: Windows
@@ -119,8 +116,8 @@ class Compactor:
         return sum(fit(entry, limit).tokens for entry in entries if entry)
 
     async def _from_hook(self, older: list[Message]) -> str | None:
-        hook = self.core.config.hooks.before_compaction
-        summary: str | None = await self.core.threads.call(hook, self.context, older) if hook else None
+        hook = self.env.config.hooks.before_compaction
+        summary: str | None = await self.env.threads.call(hook, self.context, older) if hook else None
         return summary
 
     async def _summarise(

@@ -11,8 +11,7 @@ from _kit_core.errors import ContextOverflowError, LimitError, ProtocolError
 from _kit_core.values import check_json
 from agents_kit._calling.context import ToolContext
 from agents_kit._calling.tool import Tool
-from agents_kit._runs.execution import Execution
-from agents_kit._runs.setup import Setup
+from agents_kit._runs.execution import Execution, Setup
 from agents_kit._store.paths import read_back
 from agents_kit._telemetry import traced
 from agents_kit._values.policy import Action, Rule, Verdict, judge
@@ -176,7 +175,7 @@ def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[s
         content = tuple(part for part in reply.content if not isinstance(part, ToolCall))
         reply = reply.model_copy(update={"content": content})
     if reply.tool_calls:
-        return _with_unique_ids(reply, used_ids)
+        return _with_storable_calls(reply, used_ids)
     if reply.stop_reason == "length" and not reply.text.strip():
         raise LimitError(
             f"{request.model} reached its output limit before any text, as thinking or a long tool call can. "
@@ -196,7 +195,7 @@ def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[s
     return reply
 
 
-def _with_unique_ids(reply: AssistantMessage, used_ids: Container[str]) -> AssistantMessage:
+def _with_storable_calls(reply: AssistantMessage, used_ids: Container[str]) -> AssistantMessage:
     seen = {""}
     content = []
     for part in reply.content:
@@ -243,7 +242,7 @@ def read_output_tool(run: Execution, page_tokens: Callable[[], int]) -> Tool:
 
 
 async def _stored_output(run: Execution, call_id: str) -> str:
-    async for _, _, record in read_back(run.core.store, run.journal.head):
+    async for _, _, record in read_back(run.store.state, run.journal.head):
         if isinstance(record, ToolFinished) and record.result.call_id == call_id:
             return record.result.text
     raise ToolError(f"No call has the id {call_id!r}. Use the id in the truncation marker.")

@@ -6,8 +6,8 @@ from _kit_core.tasks import CANCEL_GRACE
 from _kit_core.threads import Threads
 from agents_kit._calling.context import DetachedHost, ToolContext
 from agents_kit._calling.declare import ToolSource, flatten
-from agents_kit._calling.invoke import checked_arguments, invoke, tool_for
-from agents_kit._calling.tool import Tool, list_tools, needs_approval
+from agents_kit._calling.invoke import cleared, invoke
+from agents_kit._calling.tool import Permissions, Tool, list_tools
 from agents_kit._values.ids import digest
 from agents_kit._values.tool_results import ToolError, error_result, result_message
 from agents_kit._values.workspaces import Defaults, WorkspaceContext, WorkspaceInfo
@@ -58,12 +58,8 @@ async def _run_call(tools: dict[str, Tool], call: ToolCall, host: DetachedHost) 
         _host=host,
     )
     try:
-        tool = tool_for(tools, call)
-        if needs_approval(tool, workspace):
-            raise ToolError(
-                f"{tool.name} needs approval, which only a conversation can ask for. It did not run."
-            )
-        result = await invoke(tool, checked_arguments(tool, call), context)
+        tool, arguments, _ = cleared(tools, call, Permissions(workspace))
+        result = await invoke(tool, arguments, context)
     except ToolError as error:
         result = error_result(str(error))
     return result_message(call, result, host.redact)

@@ -1,29 +1,269 @@
-"""The kit's own loop, as a runtime."""
+"""The kit's own runtime: getting each reply of a run from a model provider, with a request that fits."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from _kit_core.errors import AbortedError, ConflictError, InvalidConfigError, KitError
-from agents_kit._runs.admission import require_rest
-from agents_kit._runs.execution import Execution
+from _kit_core.errors import (
+    AbortedError,
+    ConflictError,
+    ContextOverflowError,
+    InvalidConfigError,
+    InvalidInputError,
+    KitError,
+)
+from agents_kit import events
+from agents_kit._runs.decisions import new_interaction
+from agents_kit._runs.env import RunEnv
+from agents_kit._runs.execution import Execution, Setup
 from agents_kit._runs.runtime import Feature
-from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.decisions import Allow
 from agents_kit._values.runs import failure_of
 from agents_kit._values.workspaces import Defaults
 from agents_kit.config import CustomAgentConfig
 from agents_kit.events import CompactionEnd
-from agents_kit.journal._records import Record
-from agents_kit.journal._steps import READ_OUTPUT
-from agents_kit.runtimes.custom._compaction import Compactor, count_turns, with_queue
-from agents_kit.runtimes.custom._loop import Loop
-from agents_kit.runtimes.custom._model_step import ModelStep
-from agents_kit.runtimes.custom._request import Windows, model_verdict, request_options
-from providers_kit import ModelInfo, ProviderBackend
+from agents_kit.journal._records import Asked, Compacted, Notified, Record, Ruled
+from agents_kit.journal._steps import READ_OUTPUT, Context, context_of, paired
+from agents_kit.runtimes._loop import Loop
+from agents_kit.runtimes.custom._compaction import Compactor, Reason, count_turns, with_queue
+from agents_kit.runtimes.custom._request import (
+    Window,
+    Windows,
+    ask_model,
+    model_verdict,
+    native_schema,
+    read_output_tool,
+    request_options,
+    system_prompt,
+    usable,
+)
+from providers_kit import (
+    AssistantMessage,
+    ModelInfo,
+    ModelRequest,
+    ProviderBackend,
+    Retrying,
+    StreamEvent,
+    TextDelta,
+    ThinkingDelta,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+    estimate_tokens,
+)
 from storage_kit import Batch
 
-if TYPE_CHECKING:
-    from agents_kit._core import Core
+_SMALLEST_RESULT = 64
+
+
+class ModelStep:
+    def __init__(
+        self,
+        run: Execution,
+        config: CustomAgentConfig,
+        provider: ProviderBackend,
+        windows: Windows,
+        model: str,
+    ) -> None:
+        self._run = run
+        self._provider = provider
+        self._windows = windows
+        self._model = ModelInfo(selector=model)
+        self._model_is_known = False
+        self._message_started = False
+        self._summary_failed = False
+        self.answer_only = False
+        """Set to ask for a corrected answer. Some servers enforce a schema only if no tool can be called."""
+        self.read_output = read_output_tool(run, lambda: self._window.result_limit * 3 // 4)
+        self._template = ModelRequest(
+            model=model,
+            messages=(),
+            system=system_prompt(run.setup),
+            tools=[tool.spec for tool in run.setup.tools.values()],
+            thinking=run.setup.settings.reasoning_effort,
+            output_schema=native_schema(run.setup),
+            context_window=config.context_window,
+            options=request_options(config.request_options, run.setup, run.env.config.policy),
+        )
+        self._fixed_tokens = estimate_tokens(self._template)
+
+    @property
+    def _window(self) -> Window:
+        return self._windows.of(self._model)
+
+    async def next_reply(self) -> AssistantMessage | None:
+        """The reply, not yet stored; or `None` if the call first needs a decision."""
+        if not await self._is_permitted():
+            return None
+        if not self._model_is_known:
+            info = await self._provider.model_info(self._template.model)
+            self._model = info.model_copy(update={"selector": self._template.model})
+            self._model_is_known = True
+        await self._run.add_passages(self._window.passages)
+        request = await self._fitted_request()
+        try:
+            return await self._ask(request)
+        except ContextOverflowError as error:
+            if not self._window.config.enabled:
+                raise
+            self._windows.learn(self._model, error, request)
+            await self._compact("overflow")
+            retry = await self._fitted_request()
+            if retry.messages == request.messages:
+                raise
+        return await self._ask(retry)
+
+    async def _is_permitted(self) -> bool:
+        run, model = self._run, self._template.model
+        verdict = model_verdict(run.env.config.policy, run.setup, model)
+        approval = run.state.model_approval
+        if verdict and verdict.effect == "deny":
+            await run.commit(Ruled(subject=model, effect="deny", by=verdict.by, reason=verdict.reason))
+            raise AbortedError(
+                f"Policy denies calls to {model} ({verdict.reason or verdict.by}). Use another model."
+            )
+        if approval and approval.interaction.arguments == {"model": model}:
+            if not isinstance(approval.decision, Allow):
+                raise AbortedError(f"The call to {model} was denied. Send a new prompt to go on.")
+        elif verdict and verdict.effect == "escalate":
+            title = f"Call {model}? {verdict.reason or ''}".strip()
+            interaction = new_interaction(run, kind="approval", title=title, arguments={"model": model})
+            await run.commit(Asked(interaction=interaction, by=verdict.by))
+            return False
+        elif verdict:
+            await run.commit(Ruled(subject=model, effect="allow", by=verdict.by, reason=verdict.reason))
+        return True
+
+    async def _fitted_request(self) -> ModelRequest:
+        """Make room in the cheapest way that will do: drop old passages, summarise, cut results further."""
+        window = self._window
+        context = self._context(limit := window.result_limit)
+        if self._fits(context, window.usable):
+            return await self._request(context)
+        if window.config.enabled:
+            await self._make_room(limit)
+            context = self._context(limit)
+        while not self._fits(context, self._window.usable) and limit > _SMALLEST_RESULT:
+            limit //= 2
+            context = self._context(limit)
+        return await self._request(context)
+
+    async def _make_room(self, limit: int) -> None:
+        if record := self._compactor().without_old_passages():
+            await self._store(record)
+        context = self._context(limit)
+        optional = self._fits(context, self._window.size)
+        if self._fits(context, self._window.usable) or (optional and self._summary_failed):
+            return
+        try:
+            await self._compact("threshold")
+        except KitError:
+            self._summary_failed = True
+            if not optional or self._run.error:
+                raise
+
+    def _context(self, result_limit: int) -> Context:
+        return context_of(self._run.journal.state, result_limit)
+
+    def _fits(self, context: Context, tokens: int) -> bool:
+        return context.tokens + max(self._fixed_tokens, self._run.journal.state.uncounted_tokens) <= tokens
+
+    def _compactor(self) -> Compactor:
+        run = self._run
+        context = run.setup.hook_context(run.state.id)
+        return Compactor(
+            run.env, run.journal, self._provider, self._windows, self._model, self._template.options, context
+        )
+
+    async def _compact(self, reason: Reason) -> None:
+        compactor = self._compactor()
+        try:
+            record = await compactor.compact(reason)
+        finally:
+            self._run.note_usage(compactor.usage)
+        if record:
+            await self._store(record)
+
+    async def _store(self, record: Compacted) -> None:
+        async def plan(batch: Batch) -> list[Record]:
+            return [with_queue(record, self._run.journal.state)]
+
+        await self._run.transact(plan)
+
+    async def _request(self, context: Context) -> ModelRequest:
+        run = self._run
+        changes: dict[str, Any] = {"messages": context.messages}
+        selection = run.setup.settings.tool_selection
+        required = selection is not None and selection.mode == "required"
+        if required and not run.state.has_called:
+            changes["tool_choice"] = "required"
+        else:
+            # To add it only at the first cut would cost such a model its cache and its earlier thinking.
+            from_the_start = bool(self._model.caches_prompts) and not required
+            changes["tools"] = self._tools(with_read_output=context.has_cuts or from_the_start)
+            if self.answer_only and changes["tools"]:
+                changes["tool_choice"] = "none"
+        if hook := run.env.config.hooks.transform_context:
+            messages = await run.call_hook(hook, [*context.messages])
+            if messages is not None:
+                kinds = UserMessage | AssistantMessage | ToolMessage
+                if not messages or not all(isinstance(message, kinds) for message in messages):
+                    raise InvalidInputError(
+                        "transform_context must return some messages, or None. Mend the hook."
+                    )
+                changes["messages"] = paired(messages)
+        return replace(self._template, **changes)
+
+    def _tools(self, *, with_read_output: bool) -> Sequence[ToolSpec]:
+        tools = self._template.tools
+        if with_read_output and tools and READ_OUTPUT not in self._run.setup.tools:
+            tools = [*tools, self.read_output.spec]
+        return self._run.env.tool_health.on_offer(tools)
+
+    async def _ask(self, request: ModelRequest) -> AssistantMessage:
+        run = self._run
+        run.emit(events.TurnStart, model=request.model)
+        self._message_started = False
+        try:
+            reply = await ask_model(self._provider, request, self._on_event, run.setup.settings.token_budget)
+        except Exception:
+            run.drop_text()
+            raise
+        self._start_message()
+        try:
+            return usable(reply, request, run.journal.state.call_ids)
+        except KitError:
+            self._run.note_usage(reply.usage)
+            raise
+
+    def _start_message(self) -> None:
+        if not self._message_started:
+            self._message_started = True
+            self._run.emit(events.MessageStart)
+
+    def _on_event(self, event: StreamEvent) -> None:
+        run = self._run
+        if isinstance(event, TextDelta):
+            self._start_message()
+            run.add_text(event.text)
+        elif isinstance(event, ThinkingDelta):
+            self._start_message()
+            run.emit(events.ThinkingDelta, text=event.text)
+        elif isinstance(event, Retrying):
+            run.drop_text()
+            self._run.note_usage(event.usage)
+            run.emit(
+                events.Retry,
+                attempt=event.attempt,
+                delay=event.delay,
+                reason=event.reason,
+                fallback=event.fallback,
+            )
+            if event.fallback:
+                text = f"Falling back to {event.fallback}: {event.reason}"
+                run.note(Notified(kind="warning", text=text, data={"model": event.fallback}))
 
 
 class CustomRuntime:
@@ -64,17 +304,22 @@ class CustomRuntime:
         await Loop(run, self._config, model, tools).run()
 
     async def compact(
-        self, core: "Core", journal: Journal, setup: Setup, instructions: str | None
+        self,
+        env: RunEnv,
+        journal: Journal,
+        setup: Setup,
+        instructions: str | None,
+        require_rest: Callable[[], Awaitable[object]],
     ) -> CompactionResult:
         model = self._model_of(setup)
-        if (verdict := model_verdict(core.config.policy, setup, model)) and verdict.effect != "allow":
+        if (verdict := model_verdict(env.config.policy, setup, model)) and verdict.effect != "allow":
             raise AbortedError(
                 f"Policy does not simply allow calls to {model} ({verdict.by}). Use another model."
             )
         info = (await self._provider.model_info(model)).model_copy(update={"selector": model})
-        options = request_options(self._config.request_options, setup, core.config.policy)
+        options = request_options(self._config.request_options, setup, env.config.policy)
         compactor = Compactor(
-            core, journal, self._provider, self._windows, info, options, setup.hook_context(None)
+            env, journal, self._provider, self._windows, info, options, setup.hook_context(None)
         )
         state, before = journal.state, list(journal.state.context)
         record = await compactor.compact("manual", instructions)
@@ -85,7 +330,7 @@ class CustomRuntime:
             )
 
         async def plan(batch: Batch) -> list[Record]:
-            await require_rest(core, journal)
+            await require_rest()
             if journal.state.context != before:
                 raise ConflictError("The conversation changed while it was summarised. Call compact() again.")
             return [with_queue(record, journal.state)]

@@ -11,16 +11,12 @@ from _kit_core.errors import ProtocolError
 from agents_kit import events
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.tool import Tool
-from agents_kit._runs.execution import Execution
-from agents_kit._runs.host import CallHost
-from agents_kit._runs.passages import add_passages
-from agents_kit._runs.setup import Setup
-from agents_kit._store import keys
-from agents_kit._store.documents import encode, load
+from agents_kit._runs.calls import CallHost
+from agents_kit._runs.execution import Execution, Setup
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.ids import new_id
 from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
-from agents_kit.journal._records import Notified, Record, Replied, Spent, ToolFinished, ToolStarted
+from agents_kit.journal._records import Notified, Record, Replied, ToolFinished, ToolStarted
 from agents_kit.runtimes.native._handover import Binding, turn_input, unseen
 from agents_kit.runtimes.native._link import understanding
 from agents_kit.runtimes.native._session import Session
@@ -61,7 +57,7 @@ class Relay:
         self.tools = dict(run.setup.tools)
         self._program = program
         self._run = run
-        self._key = keys.owned(run.journal.id, "thread")
+        self._belongings = run.journal.belongings
         self._thinking: list[str] = []
         self._started = False
         self._grant: Interaction | None = None
@@ -74,7 +70,7 @@ class Relay:
         """Go on with the turn that this run left waiting, unless it or the conversation has moved on."""
         self.session = session
         stands = session.call_id in self._run.state.calls and not (session.turn.broken or session.turn.ended)
-        if not stands or await self._binding() != session.binding:
+        if not stands or await self._belongings.thread(Binding) != session.binding:
             self.session = None
             await session.turn.stop()
 
@@ -90,8 +86,7 @@ class Relay:
         if isinstance(step, Ended):
             await self._conclude(session, step, usage)
             return None
-        if usage:
-            self._run.notes.append(Spent(usage=usage))
+        self._run.note_usage(usage)
         return await self._take_call(session, step)
 
     async def end_turn(self) -> None:
@@ -102,21 +97,21 @@ class Relay:
         await session.turn.stop()
 
         async def plan(batch: Batch) -> list[Record]:
-            if await self._binding() == session.binding:
-                batch.puts[self._key] = encode(session.binding.model_copy(update={"seen": session.seen}))
+            if await self._belongings.thread(Binding) == session.binding:
+                self._belongings.put_thread(batch, session.binding.model_copy(update={"seen": session.seen}))
             return []
 
         if session.turn.accepted and session.turn.ended:
             await self._run.journal.append(plan, refresh=False)
 
-    async def _binding(self) -> Binding | None:
-        stored = await load(self._run.core.store, self._key, Binding)
-        return stored.value if stored else None
-
     async def _begin(self) -> Session:
         run, program = self._run, self._program
-        await add_passages(run, _PASSAGE_TOKENS)
-        state, signature, old = run.journal.state, program.signature(run.setup), await self._binding()
+        await run.add_passages(_PASSAGE_TOKENS)
+        state, signature, old = (
+            run.journal.state,
+            program.signature(run.setup),
+            await self._belongings.thread(Binding),
+        )
         lost = old is not None and old.seen is None
         if old and lost:
             await program.abandon(run.setup, old.thread)
@@ -135,7 +130,7 @@ class Relay:
         grant, self._grant = self._grant, None
 
         async def plan(batch: Batch) -> list[Record]:
-            batch.puts[self._key] = encode(binding)
+            self._belongings.put_thread(batch, binding)
             is_news = left_out or (seen is None and (old or len(entries) > 1))
             return [self._handover_notice(turn, left_out)] if is_news else []
 
@@ -169,13 +164,13 @@ class Relay:
         self._started = False
         while not isinstance(step := await turn.next_step(), Call | Ended):
             if isinstance(step, Usage):
-                run.notes += [Spent(usage=usage)] if usage else []
+                run.note_usage(usage)
                 usage, settled = step, len(run.partial_text)
             elif isinstance(step, Retrying):
-                del run.partial_text[settled:]
+                run.drop_text(keep=settled)
                 self._thinking.clear()
                 run.emit(
-                    events.Retry, attempt=step.attempt, delay=step.delay, reason=run.core.redact(step.reason)
+                    events.Retry, attempt=step.attempt, delay=step.delay, reason=run.env.redact(step.reason)
                 )
             else:
                 self._pass_on(step)
@@ -184,8 +179,7 @@ class Relay:
     def _pass_on(self, delta: TextDelta | ThinkingDelta) -> None:
         self._start_message()
         if isinstance(delta, TextDelta):
-            self._run.partial_text.append(delta.text)
-            self._run.emit(events.TextDelta, text=delta.text)
+            self._run.add_text(delta.text)
         else:
             self._thinking.append(delta.text)
             self._run.emit(events.ThinkingDelta, text=delta.text)
@@ -197,21 +191,21 @@ class Relay:
 
     def _message(self, turn: Turn, *calls: ToolCall, **fields: Any) -> AssistantMessage:
         self._start_message()
-        thinking, text = "".join(self._thinking), "".join(self._run.partial_text)
+        thinking, text = "".join(self._thinking), self._run.partial_text
         self._thinking.clear()
         parts = [part for part in (Thinking(text=thinking), Text(text=text)) if part.text]
         return AssistantMessage(content=(*parts, *calls), model=turn.model, **fields)
 
     async def _conclude(self, session: Session, ending: Ended, usage: Usage | None) -> None:
         run = self._run
-        if ending.error or not "".join(run.partial_text).strip():
-            run.notes += [Spent(usage=usage)] if usage else []
+        if ending.error or not run.partial_text.strip():
+            run.note_usage(usage)
             raise ending.error or ProtocolError(
                 f"{self._program.name} ended its turn without an answer. Call resume() to try again."
             )
         reply = self._message(session.turn, usage=usage, stop_reason="length" if ending.cut_off else "stop")
         await run.commit(Replied(message=reply))
-        run.partial_text.clear()
+        run.drop_text()
         session.seen = run.state.reply_position
         await self.end_turn()
 
@@ -231,8 +225,8 @@ class Relay:
         else:
             start = ToolStarted(call_id=call.id, idempotent=True, allowed_by=step.allowed_by)
             await run.commit(Replied(message=reply), start)
-            run.unlaunched.add(call.id)  # So the loop goes straight to the stand-in.
-        run.partial_text.clear()
+            run.await_launch(call.id)  # So the loop goes straight to the stand-in.
+        run.drop_text()
         return None
 
     def _stand_in(self, call: ToolCall) -> None:

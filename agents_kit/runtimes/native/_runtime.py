@@ -4,16 +4,16 @@ import asyncio
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, ClassVar, Generic, NoReturn, TypeVar
+from typing import ClassVar, Generic, NoReturn, TypeVar
 
 from _kit_core.errors import ClosedError, InvalidConfigError, KitError, UnsupportedError
 from _kit_core.tasks import cancel_and_wait, finish
-from agents_kit._runs.execution import Execution
+from agents_kit._runs.env import RunEnv
+from agents_kit._runs.execution import Execution, Setup
 from agents_kit._runs.runtime import Feature
-from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.redaction import redact
@@ -27,7 +27,7 @@ from agents_kit.config import (
     CustomToolApproval,
     OpenCodeConfig,
 )
-from agents_kit.runtimes.custom._loop import Loop
+from agents_kit.runtimes._loop import Loop
 from agents_kit.runtimes.native._link import Link, understanding
 from agents_kit.runtimes.native._relay import Relay
 from agents_kit.runtimes.native._session import Session
@@ -36,9 +36,6 @@ from providers_kit import ModelInfo
 from providers_kit._config import ServerConfig
 from providers_kit._vendors import VENDORS, config_from_env, keys_in, split_selector
 from providers_kit.transport._credentials import long_enough
-
-if TYPE_CHECKING:
-    from agents_kit._core import Core
 
 L = TypeVar("L", bound=Link)
 
@@ -123,7 +120,12 @@ class NativeRuntime(ABC, Generic[L]):
             raise InvalidConfigError(f"The workspace's folder {context.cwd} does not exist. Create it.")
 
     async def compact(
-        self, core: "Core", journal: Journal, setup: Setup, instructions: str | None
+        self,
+        env: RunEnv,
+        journal: Journal,
+        setup: Setup,
+        instructions: str | None,
+        require_rest: Callable[[], Awaitable[object]],
     ) -> CompactionResult:
         self._refuse("compact on request", "Let the program compact by itself")
 
@@ -148,7 +150,7 @@ class NativeRuntime(ABC, Generic[L]):
         journal, state, lease = run.journal, run.state, run.state.lease
         with suppress(KitError):
             while journal.state.run is state and state.is_open and not session.turn.broken:
-                if state.lease != lease and state.owner != run.core.owner:
+                if state.lease != lease and state.owner != run.lifecycle.owner:
                     break
                 await asyncio.sleep(_WATCH_SECONDS)
                 await journal.refresh()

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from _kit_core.errors import KitError
-from agents_kit._runs.decisions import is_remembered
+from agents_kit._runs.calls import CallHost
 from agents_kit._runs.gate import denied
-from agents_kit._runs.host import CallHost
 from agents_kit._values.decisions import Allow, Deny, Interaction
 from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
 from agents_kit.runtimes.native._handover import Binding
@@ -51,7 +50,7 @@ class Session:
         """Ask about later calls on behalf of the current one, whose result they hold back."""
         undecided: dict[str, Call] = {}
         for step in self.turn.obstacles:
-            if await is_remembered(host.run, step.call.name):
+            if await host.run.root.journal.approvals.allow(step.call.name):
                 await self._allow(step, "remembered approval")
             else:
                 undecided[step.key] = step

@@ -152,7 +152,7 @@ class Call:
 
     async def _report(self, progress: float, total: float | None, message: str | None) -> None:
         text = message or f"{progress:g}" + (f" of {total:g}" if total else "")
-        self._ctx.progress(self._ctx._host.redact(self._server.redact(text)))
+        self._ctx.progress(self._ctx.redact(self._server.redact(text)))
 
     def _classify(self, error: Exception, exchange: Exchange, connection: Connection) -> _RequestError:
         cause = _faults.describe(error, exchange)

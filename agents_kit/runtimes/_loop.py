@@ -10,7 +10,7 @@ from agents_kit._runs.execution import Execution
 from agents_kit._values.prompts import QueuedMessage
 from agents_kit._values.schemas import MismatchError
 from agents_kit.config import CustomAgentConfig
-from agents_kit.journal._records import Record, Replied, RunEnded, RunPaused, Said
+from agents_kit.journal._records import Record, RunEnded, RunPaused, Said
 from agents_kit.journal._state import structured_output
 from agents_kit.journal._steps import CallModel, Deliver, Finish, RunTools, Step, Wait, next_step
 from providers_kit import AssistantMessage, Text, UserMessage
@@ -51,7 +51,8 @@ class Loop:
                 case Deliver(messages):
                     await self._conclude(step, *self._deliveries(messages))
                 case Wait():
-                    await self._tools.consultant.consult()
+                    if self._tools.approver:
+                        await self._tools.approver.ask()
                     await self._conclude(step, RunPaused(status="waiting"))
                 case Finish():
                     objection = await self._output_fault() or await self._hook_objection()
@@ -74,8 +75,7 @@ class Loop:
         run = self._run
         tokens = run.state.usage.total_tokens + (reply.usage.total_tokens if reply.usage else 0)
         within_limits = not self._passed_limit(run.state.actions + len(reply.tool_calls), tokens)
-        await run.commit(Replied(message=reply), *(self._tools.head_start(reply) if within_limits else ()))
-        run.partial_text.clear()
+        await run.commit_reply(reply, self._tools.head_start(reply) if within_limits else ())
         self._model.answer_only = False
 
     def _check_limits(self, step: Step) -> None:
@@ -113,11 +113,9 @@ class Loop:
 
     async def _hook_objection(self) -> str | None:
         run = self._run
-        if not (hook := run.core.config.hooks.before_run_end):
+        if not (hook := run.env.config.hooks.before_run_end):
             return None
-        objection: str | None = await run.core.threads.call(
-            hook, run.setup.hook_context(run.state.id), run.state.reply
-        )
+        objection: str | None = await run.call_hook(hook, run.state.reply)
         return objection
 
 

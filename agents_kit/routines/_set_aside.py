@@ -1,32 +1,17 @@
-"""Going through an index at a bounded cost, however large it is and whatever is stuck in it."""
+"""Keeping what is stuck in an index from using up a worker's time."""
 
 import logging
 import time
 from typing import NamedTuple
 
 from _kit_core.errors import IntegrationError
-from storage_kit import Entry, StateStoreBackend
+from storage_kit import Entry
 
-PAGE = 256
 _FIRST_WAIT = 1
 _LONGEST_WAIT = 600
 _LONGEST_WAIT_FOR_A_SERVER = 60
 
 logger = logging.getLogger("agents_kit")
-
-
-class Cursor:
-    """Reads one page at a time, and starts again at the end."""
-
-    def __init__(self, store: StateStoreBackend, prefix: str) -> None:
-        self.after: str | None = None
-        self._store = store
-        self._prefix = prefix
-
-    async def next_page(self) -> list[Entry]:
-        page = await self._store.scan(self._prefix, after=self.after, limit=PAGE)
-        self.after = page[-1].key if len(page) == PAGE else None
-        return page
 
 
 class _Wait(NamedTuple):

@@ -1,20 +1,30 @@
-"""The stored routines of one workspace, and the keys that find them by due time and by event."""
+"""The routines of one workspace with their runs, and the keys that find them by due time and by event."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from _kit_core.errors import AbortedError, ConflictError, NotFoundError
 from _kit_core.values import Value
-from agents_kit._core import Core
-from agents_kit._runs.run import find_run
 from agents_kit._store import keys
-from agents_kit._store.documents import Stored, encode, load, load_all, load_workspace, scan_all
-from agents_kit._store.journal import Journal, commit
+from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.documents import (
+    Stored,
+    commit,
+    decode,
+    encode,
+    load,
+    load_all,
+    load_workspace,
+    scan_all,
+)
+from agents_kit._store.journal import Journal
 from agents_kit._values.ids import digest
 from agents_kit._values.routines import Event, RoutineInfo, RoutineRun, next_due
-from storage_kit import ABSENT, Batch
+from storage_kit import ABSENT, Batch, Entry
 
-KEPT_RUNS = 1000
+_KEPT_RUNS = 1000
+_KEPT_JOURNALS = 64
 _PROGRESS = ("paused", "last_fired_at", "last_run_id", "run_count")
 
 
@@ -33,19 +43,22 @@ class Timer(Value):
         return keys.timer(agent_id, self.at, f"{self.workspace_id}/{self.routine}/{self.check or ''}")
 
 
-class RoutineBook:
-    def __init__(self, core: Core, workspace_id: str) -> None:
-        self.core = core
+class RoutineStore:
+    def __init__(self, store: AgentStore, workspace_id: str, kept: dict[str, Journal] | None = None) -> None:
         self.workspace_id = workspace_id
+        self._agent = store
+        self._store = store.state
+        self._kept = {} if kept is None else kept
+        """The latest journals stay loaded, so that a frequent routine does not read its past each time."""
 
-    def key(self, kind: str, routine: str, item: str = "") -> str:
+    def _key(self, kind: str, routine: str, item: str = "") -> str:
         return keys.owned(self.workspace_id, kind, f"{routine}/{item}")
 
-    def run_key(self, routine: str, number: int) -> str:
-        return self.key("routine_run", routine, f"{number:012d}")
+    def _run_key(self, routine: str, number: int) -> str:
+        return self._key("routine_run", routine, f"{number:012d}")
 
     async def find(self, routine: str) -> Stored[RoutineInfo] | None:
-        return await load(self.core.store, self.key("routine", routine), RoutineInfo)
+        return await load(self._store, self._key("routine", routine), RoutineInfo)
 
     async def get(self, name: str) -> Stored[RoutineInfo]:
         await self.while_workspace_lasts()
@@ -55,16 +68,31 @@ class RoutineBook:
 
     async def all(self) -> list[RoutineInfo]:
         await self.while_workspace_lasts()
-        routines = await load_all(self.core.store, keys.owned(self.workspace_id, "routine"), RoutineInfo)
+        routines = await load_all(self._store, keys.owned(self.workspace_id, "routine"), RoutineInfo)
         return sorted(routines, key=lambda routine: routine.name)
+
+    async def latest_runs(self, name: str, limit: int) -> list[RoutineRun]:
+        await self.get(name)
+        entries = await self._store.scan(self._key("routine_run", digest(name)), limit=limit, reverse=True)
+        return await self.with_outcomes([decode(entry, RoutineRun).value for entry in entries])
+
+    async def run(self, routine: str, number: int) -> Stored[RoutineRun] | None:
+        return await load(self._store, self._run_key(routine, number), RoutineRun)
+
+    async def run_of_event(self, routine: str, event_id: str) -> Stored[RoutineRun] | None:
+        return await load(self._store, self._key("routine_event", routine, event_id), RoutineRun)
+
+    async def is_current(self, stored: Stored[Any]) -> bool:
+        entry = await self._store.get(stored.key)
+        return entry is not None and entry.revision == stored.revision
 
     async def listeners(self, event: str) -> list[str]:
         await self.while_workspace_lasts()
-        entries = scan_all(self.core.store, self.key("listener", digest(event)))
+        entries = scan_all(self._store, self._key("listener", digest(event)))
         return [entry.key.rpartition("/")[2] async for entry in entries]
 
     async def while_workspace_lasts(self) -> dict[str, int]:
-        return (await load_workspace(self.core.store, self.core.id, self.workspace_id)).expectation
+        return (await load_workspace(self._store, self._agent.agent_id, self.workspace_id)).expectation
 
     async def put(self, wanted: RoutineInfo) -> RoutineInfo:
         def merged(old: RoutineInfo | None, now: float) -> RoutineInfo:
@@ -98,38 +126,75 @@ class RoutineBook:
         while True:
             batch = Batch(expects=await self.while_workspace_lasts())
             old = await self.find(digest(name))
-            new = change(old.value if old else None, await self.core.store.now())
+            new = change(old.value if old else None, await self._store.now())
             if new == (old.value if old else None):
                 return None
-            self.replace(batch, digest(name), old, new)
+            self._replace(batch, digest(name), old, new)
             with suppress(ConflictError):
-                return await commit(self.core.store, batch)
+                return await commit(self._store, batch)
 
-    def replace(
+    def _replace(
         self, batch: Batch, routine: str, old: Stored[RoutineInfo] | None, new: RoutineInfo | None
     ) -> None:
         """Make a batch swap a routine and its index keys, on condition that nobody else has."""
-        key = self.key("routine", routine)
+        key = self._key("routine", routine)
         batch.expects[key] = old.revision if old else ABSENT
         if old:
             batch.deletes |= {key, *self._index(routine, old.value)}
         if new:
             batch.puts |= {**self._index(routine, new), key: encode(new)}
         else:
-            batch.clears |= {self.key("routine_run", routine), self.key("routine_event", routine)}
+            batch.clears |= {self._key("routine_run", routine), self._key("routine_event", routine)}
 
     def _index(self, routine: str, info: RoutineInfo) -> dict[str, bytes]:
         if isinstance(info.trigger, Event):
-            return {self.key("listener", digest(info.trigger.name), routine): b""}
+            return {self._key("listener", digest(info.trigger.name), routine): b""}
         if info.next_at is None:
             return {}
         timer = Timer(workspace_id=self.workspace_id, routine=routine, at=info.next_at)
-        return {timer.key(self.core.id): encode(timer)}
+        return {timer.key(self._agent.agent_id): encode(timer)}
+
+    async def put_firing(
+        self, batch: Batch, old: Stored[RoutineInfo], new: RoutineInfo, run: RoutineRun, event_id: str | None
+    ) -> None:
+        """Make a batch record that a routine was due, on condition that nobody else has."""
+        routine = digest(new.name)
+        batch.expects |= await self.while_workspace_lasts()
+        self._replace(batch, routine, old, new)
+        batch.puts[self._run_key(routine, run.number)] = encode(run)
+        if run.number > _KEPT_RUNS:
+            batch.deletes.add(self._run_key(routine, run.number - _KEPT_RUNS))
+        if event_id:
+            batch.puts[self._key("routine_event", routine, event_id)] = encode(run)
+
+    def put_timer(self, batch: Batch, timer: Timer) -> None:
+        batch.puts[timer.key(self._agent.agent_id)] = encode(timer)
+
+    async def end_timer(self, entry: Entry, later: Timer | None = None) -> None:
+        """Take a timer away, or put a later one in its place. If another was first, this is a conflict."""
+        batch = Batch(expects={entry.key: entry.revision}, deletes={entry.key})
+        if later:
+            self.put_timer(batch, later)
+        await commit(self._store, batch)
+
+    async def put_verdict(self, batch: Batch, timer: Entry, old: Stored[RoutineRun], new: RoutineRun) -> bool:
+        """Make a batch end a check's timer, and store its verdict. Returns false if another has done that."""
+        batch.deletes.add(timer.key)
+        if is_first := await self.is_current(old):
+            batch.expects |= old.expectation
+            batch.puts[old.key] = encode(new)
+        return is_first
+
+    async def workspace_exists(self) -> bool:
+        return bool(await self._store.get(keys.workspace(self._agent.agent_id, self.workspace_id)))
 
     async def conversation(self, name: str) -> Journal:
-        from agents_kit._api.workspace import Workspace
-
-        return (await Workspace(self.core, self.workspace_id).conversation(name))._journal
+        journal = await self._agent.journal_named(self.workspace_id, name)
+        self._kept.pop(journal.id, None)
+        self._kept[journal.id] = journal
+        if len(self._kept) > _KEPT_JOURNALS:
+            del self._kept[next(iter(self._kept))]
+        return journal
 
     async def with_outcomes(self, runs: list[RoutineRun]) -> list[RoutineRun]:
         """Fill in how far each queued prompt has got, which only its conversation knows."""
@@ -140,8 +205,8 @@ class RoutineBook:
         if run.status != "queued" or not run.conversation_id or not run.run_id:
             return run
         try:
-            journal = await self.core.open_journal(self.workspace_id, run.conversation_id)
-            state = await find_run(self.core, journals.setdefault(journal.id, journal), run.run_id)
+            journal = await self._agent.journal(self.workspace_id, run.conversation_id)
+            state = await journals.setdefault(journal.id, journal).find_run(run.run_id)
         except (AbortedError, NotFoundError):
             detail = "Its prompt was withdrawn, or its conversation was deleted."
             return run.model_copy(update={"status": "aborted", "detail": detail})

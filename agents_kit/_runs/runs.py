@@ -1,0 +1,504 @@
+"""The runs of one agent: starting, resuming, queueing, deciding, stopping and waiting for them.
+
+Handles, workers and the service all come through here.
+"""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
+from functools import partial
+from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
+
+from _kit_core.errors import (
+    ClosedError,
+    IntegrationError,
+    InvalidInputError,
+    InvalidStateError,
+    KitError,
+    LimitError,
+    NotFoundError,
+)
+from _kit_core.tasks import Deadline, cancel_and_wait, finish
+from agents_kit._calling.tool import Tool, list_tools
+from agents_kit._runs.admission import Admission, Admitted, make_setup
+from agents_kit._runs.decisions import decide
+from agents_kit._runs.env import RunEnv
+from agents_kit._runs.execution import Execution, Parent, Setup, aborted, interrupted
+from agents_kit._runs.lifecycle import Lifecycle
+from agents_kit._runs.runtime import Runtime
+from agents_kit._runs.supervisor import POLL_INTERVAL, Supervisor
+from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.journal import Journal
+from agents_kit._store.observing import Subscription
+from agents_kit._store.paths import replay
+from agents_kit._telemetry import new_trace
+from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.decisions import Decision
+from agents_kit._values.hooks import RunContext
+from agents_kit._values.ids import digest, new_id
+from agents_kit._values.prompts import (
+    PromptRequest,
+    QueuedMessage,
+    RunSettings,
+    message_of,
+    queued_prompt,
+    settings_of,
+)
+from agents_kit._values.runs import PromptResponse, RunStatus, error_of
+from agents_kit._values.schemas import MismatchError, schema_of
+from agents_kit.events import Event, RunEnd
+from agents_kit.journal._announce import events_of
+from agents_kit.journal._records import Queued, Record, Withdrawn
+from agents_kit.journal._state import RunState, response_of, structured_output
+from storage_kit import Batch
+
+_ABORT_DEADLINE = 5
+"""Seconds after which `abort` no longer waits for a silent store."""
+_MAX_OUTPUT_TYPES = 100_000
+"""Other processes may end runs unseen, so the oldest are forgotten."""
+
+logger = logging.getLogger("agents_kit")
+
+
+class RunRef(NamedTuple):
+    """A run, wherever it is. `execution` is set if the call that gave this won its lease."""
+
+    journal: Journal
+    id: str
+    output_type: Any = None
+    execution: Execution | None = None
+    keyed: bool = False
+
+
+_Attempt = Callable[[Admission, Batch], Awaitable[Admitted]]
+_Launched = list[RunRef]
+"""Is given what an attempt wins, since a caller who is cancelled just then gets no result."""
+
+
+class Runs:
+    def __init__(self, store: AgentStore, env: RunEnv, lifecycle: Lifecycle, runtime: Runtime) -> None:
+        self.store, self.env, self.lifecycle, self.runtime = store, env, lifecycle, runtime
+        self.supervisor = Supervisor(store, lifecycle, env.config, runtime.drive, self._after)
+        self.decided: WeakKeyDictionary[Journal, str] = WeakKeyDictionary()
+        """The runs that were decided through this agent, until their outcome is handed to someone here."""
+        self._output_types: OrderedDict[str, Any] = OrderedDict()
+        """By run id. A store holds only their schemas, which lack the validators."""
+
+    async def start(
+        self,
+        journal: Journal,
+        request: PromptRequest,
+        launched: _Launched | None = None,
+        parent: Parent | None = None,
+        tools: Mapping[str, Tool] | None = None,
+    ) -> RunRef:
+        """Store a prompt and begin its run. A delegated one has a `parent`, and `tools` of its own."""
+        self.decided.pop(journal, None)
+        run_id, keyed = run_id_of(journal, request), request.idempotency_key is not None
+        with Deadline(request.timeout or self.env.config.prompt_timeout):
+            self.lifecycle.admit()
+            if not parent and not (keyed and await journal.belongings.first_position_of(run_id)):
+                request = await self.screened(journal, run_id, request)
+            prompt = run_id, message_of(request), settings_of(request)
+            run = await self._admit(
+                journal,
+                lambda admission, batch: admission.start(batch, *prompt, keyed=keyed),
+                request.output_type,
+                launched,
+                parent,
+                tools,
+            )
+        assert run
+        return run
+
+    async def advance(
+        self, journal: Journal, *, needs_all_tools: bool = False, only_if: Callable[[], bool] = lambda: True
+    ) -> RunRef | None:
+        """Take up the open run or start the first queued prompt, without waiting for it.
+
+        `only_if` sees the current state.
+        """
+
+        async def attempt(admission: Admission, batch: Batch) -> Admitted:
+            return (
+                await admission.advance(batch, needs_all_tools=needs_all_tools) if only_if() else Admitted()
+            )
+
+        return await self._admit(journal, attempt)
+
+    async def prompt(self, journal: Journal, request: PromptRequest) -> PromptResponse:
+        async with self._for_caller() as launched:
+            return await self._see_through(await self.start(journal, request, launched), launched)
+
+    async def resume(self, journal: Journal, output_type: Any) -> PromptResponse | None:
+        """As `advance`, and wait. A run that was decided here is the one in question, whoever took it up."""
+        decided = self.decided.pop(journal, None)
+        attempt: _Attempt = partial(Admission.advance, needs_all_tools=False)
+        if decided and await self.store.has_worker():
+            attempt = partial(Admission.rejoin, run_id=decided, keyed=False)
+        async with self._for_caller() as launched:
+            run = await self._admit(journal, attempt, output_type, launched)
+            return await self._see_through(run, launched) if run else None
+
+    async def stream(self, journal: Journal, request: PromptRequest) -> AsyncGenerator[Event, None]:
+        events, waiter = journal.subscribe(), None
+        launched: _Launched = []
+        try:
+            run = await self.start(journal, request, launched)
+            waiter = self.lifecycle.spawn(self._outcome(run, launched), "stream")
+            waiter.add_done_callback(lambda _: events.close())
+            while event := await events.get():
+                if event.run_id == run.id and not isinstance(event, RunEnd):
+                    yield event
+            outcome = await self.wait(run) if waiter.cancelled() else waiter.result()
+            if isinstance(outcome, KitError):
+                raise outcome
+            yield RunEnd(conversation_id=journal.id, run_id=run.id, response=outcome)
+        except asyncio.CancelledError:
+            await finish(self._give_up(launched, waiter))
+            raise
+        finally:
+            events.close()
+            if waiter:  # Left behind, it would take the run over for a caller who has gone.
+                with suppress(RuntimeError):  # It may be on another loop, which has closed.
+                    waiter.get_loop().call_soon_threadsafe(waiter.cancel)
+
+    async def enqueue(self, journal: Journal, request: PromptRequest) -> str:
+        self._admit_message(journal)
+        id = run_id_of(journal, request)
+        item = queued_prompt(id, await self.screened(journal, id, request))
+        self._remember_type(id, request.output_type)
+        return await self._queue(journal, item, keyed=request.idempotency_key is not None)
+
+    async def queue_message(self, journal: Journal, kind: Literal["steer", "follow_up"], text: str) -> str:
+        self.runtime.require(kind)
+        self._admit_message(journal)
+        return await self._queue(
+            journal, QueuedMessage(id=new_id("run"), kind=kind, message=message_of(PromptRequest(text=text)))
+        )
+
+    async def withdraw(self, journal: Journal, id: str) -> None:
+        async def plan(batch: Batch) -> list[Record]:
+            if id not in journal.state.queue:
+                raise NotFoundError(
+                    f"No queued message has the id {id!r:.80}; it may have been delivered. See queued()."
+                )
+            return [Withdrawn(queued_id=id)]
+
+        await journal.append(plan)
+        self._output_types.pop(id, None)
+
+    async def decide(self, journal: Journal, interaction_id: str, decision: Decision, by: str) -> None:
+        self.decided[journal] = (await decide(journal, interaction_id, decision, by)).run_id
+
+    async def abort(self, journal: Journal) -> None:
+        """End the unfinished run, in whichever process it is, and the conversation's background commands."""
+        self.decided.pop(journal, None)
+        try:
+            with Deadline(_ABORT_DEADLINE):
+                # A run of this process is stopped before the store is asked, which may not answer.
+                is_here = journal.id in self.supervisor.active
+                if run := (is_here and journal.state.open_run) or (await journal.refresh()).open_run:
+                    await self.supervisor.abort(journal, run.id)
+                    self._output_types.pop(run.id, None)
+        finally:
+            await self.env.resources.close(journal.id)
+
+    async def compact(self, journal: Journal, instructions: str | None) -> CompactionResult:
+        await journal.refresh()
+        require_rest = partial(self.supervisor.require_rest, journal)
+        async with self.lifecycle.work():
+            await require_rest()
+            workspace, tools = (await journal.workspace()).value, await list_tools(self.env.tools)
+            setup = make_setup(self.env.config, self.runtime, workspace, journal.info, RunSettings(), tools)
+            return await self.runtime.compact(self.env, journal, setup, instructions, require_rest)
+
+    async def status(self, journal: Journal, run: RunState) -> RunStatus:
+        """As users see it: a run that is stored as running, but has no live owner, is interrupted."""
+        lease = run.lease
+        if run.status != "running" or await self.supervisor.is_live(journal, run):
+            return run.status
+        now = (await journal.refresh()).run  # An owner that has just left may have stored the end first.
+        is_unmoved = now is not None and (now.id, now.lease, now.status) == (run.id, lease, "running")
+        return "interrupted" if is_unmoved and not await self.supervisor.is_live(journal, run) else run.status
+
+    async def follow(
+        self, journal: Journal, after: int | None, require_open: Callable[[], object]
+    ) -> AsyncGenerator[Event, None]:
+        """The stored events beyond a position, and then new ones until `require_open` raises."""
+        head = (await journal.refresh()).head
+        with closing(journal.subscribe()) as events:
+            if after is not None:
+                async for placed, state in replay(self.store.state, journal.id, after, head):
+                    for stored in list(events_of(placed, state)):
+                        yield stored
+            while event := await _next_event(journal, events, require_open):
+                yield event
+
+    async def attach(self, journal: Journal, run_id: str, output_type: Any = None) -> RunRef:
+        """Find a run or a queued prompt. This starts nothing."""
+        if (run := await journal.find_run(run_id)) is None or run.is_open:
+            self._remember_type(run_id, output_type)
+        return RunRef(journal, run_id, output_type)
+
+    async def wait(self, ref: RunRef) -> PromptResponse:
+        """The response once the run completes or waits for a decision, or the error that stopped it."""
+        journal, execution = ref.journal, ref.execution
+        if execution and execution.done.is_set() and not self._has_last_word(execution):
+            execution = None
+        while True:
+            if execution and await _comes_to_rest(execution):
+                return self._response(ref, execution.state)
+            self.lifecycle.require_open()
+            run = await journal.find_run(ref.id)
+            if execution := self.supervisor.execution_of(journal, run) if run else None:
+                continue
+            if run and await self._rests(journal, run):
+                # An owner that has just left may have stored the end first.
+                run = await journal.find_run(ref.id) if run.status == "running" else run
+                if run and await self._rests(journal, run):
+                    return self._response(ref, run)
+            await asyncio.sleep(POLL_INTERVAL)
+
+    async def screened(self, journal: Journal, run_id: str, request: PromptRequest) -> PromptRequest:
+        """The request after the `before_run` hook."""
+        if hook := self.env.config.hooks.before_run:
+            workspace = (await journal.workspace()).value
+            context = RunContext(
+                run_id=run_id, conversation_id=journal.id, workspace=workspace, context=request.context
+            )
+            if (text := await self.env.threads.call(hook, context, request.text)) is not None:
+                return PromptRequest(**{**dict(request), "text": text})
+        return request
+
+    async def _admit(
+        self,
+        journal: Journal,
+        attempt: _Attempt,
+        output_type: Any = None,
+        launched: _Launched | None = None,
+        parent: Parent | None = None,
+        tools: Mapping[str, Tool] | None = None,
+    ) -> RunRef | None:
+        """Commit what an attempt plans, and execute the run if that wins its lease."""
+        if journal.info.delegated_by and not parent:
+            raise InvalidStateError(
+                f"This conversation works for {journal.info.delegated_by}. Prompt or resume that one."
+            )
+
+        async def commit_and_launch(admission: Admission) -> RunRef | None:
+            admitted = await self._commit(admission, attempt, parent)
+            if admitted.run_id is None:
+                return None
+            execution = self._launch(journal, admitted.setup, output_type, parent) if admitted.setup else None
+            run = RunRef(journal, admitted.run_id, output_type, execution, admitted.keyed)
+            if launched is not None:
+                launched.append(run)
+            return run
+
+        async with self.lifecycle.work():
+            with nullcontext() if parent else self.supervisor.seat():
+                await self.lifecycle.hold()
+                tools = await list_tools(self.env.tools) if tools is None else tools
+                await self.supervisor.free_lease(journal)
+                parts = self.lifecycle.owner, self.env.config, self.store, self.runtime, self.supervisor
+                # A commit that was cancelled halfway could leave a run that nobody executes.
+                return await finish(commit_and_launch(Admission(journal, tools, bool(parent), *parts)))
+
+    async def _commit(self, admission: Admission, attempt: _Attempt, parent: Parent | None) -> Admitted:
+        admitted = Admitted()
+
+        async def plan(batch: Batch) -> Sequence[Record]:
+            nonlocal admitted
+            admitted = Admitted()
+            if parent:
+                await parent.run.extend_fence(batch)
+            admitted = await attempt(admission, batch)
+            return admitted.records
+
+        try:
+            await admission.journal.append(plan)
+        except IntegrationError as error:
+            if admitted.setup:
+                self.supervisor.disown(admission.journal, error)
+            raise
+        return admitted
+
+    def _launch(self, journal: Journal, setup: Setup, output_type: Any, parent: Parent | None) -> Execution:
+        execution = Execution(
+            journal,
+            setup,
+            env=self.env,
+            store=self.store,
+            lifecycle=self.lifecycle,
+            parent=parent,
+            output_type=lambda run: self._remembered_type(run) if output_type is None else output_type,
+            run_child=self._run_child,
+        )
+        self._remember_type(execution.state.id, output_type)
+        self.supervisor.launch(execution)
+        return execution
+
+    def _after(self, run: Execution) -> None:
+        """Once a run has ended here, the next queued prompt is this agent's to start."""
+        if run.state.is_open:
+            return
+        self._output_types.pop(run.state.id, None)
+        goes_on = run.state.status != "aborted" and self.lifecycle.accepting
+        if goes_on and any(item.starts_run for item in run.journal.state.queue.values()):
+            with new_trace():
+                self.lifecycle.spawn(self._start_queued(run.journal), "agents-kit queue")
+
+    async def _start_queued(self, journal: Journal) -> None:
+        try:
+            if self.lifecycle.accepting:
+                await self.lifecycle.in_turn(partial(self.advance, journal))
+        except KitError as error:
+            logger.info("The next prompt of %s stays queued: %s", journal.id, error)
+
+    async def _run_child(
+        self, journal: Journal, request: PromptRequest, parent: Parent, tools: Mapping[str, Tool]
+    ) -> PromptResponse:
+        launched: _Launched = []
+        try:
+            return await self.wait(await self.start(journal, request, launched, parent, tools))
+        except asyncio.CancelledError:
+            if launched and (execution := launched[0].execution):
+                # If only this call was cancelled, the child is closed with the call's result.
+                await execution.stop_and_wait(aborted() if parent.run.is_ending else interrupted())
+            raise
+
+    @asynccontextmanager
+    async def _for_caller(self) -> AsyncIterator[_Launched]:
+        launched: _Launched = []
+        try:
+            yield launched
+        except asyncio.CancelledError:
+            await finish(self._give_up(launched))
+            raise
+
+    async def _give_up(self, launched: _Launched, waiter: asyncio.Task[Any] | None = None) -> None:
+        """Stop a run that a cancelled caller started. One that it only attached to goes on."""
+        if waiter:
+            await cancel_and_wait(waiter)
+        if not launched or not (run := launched[-1].execution):
+            return
+        if launched[-1].keyed:
+            cause = ClosedError(
+                "The caller was cancelled before the run ended. Repeat its key, or call resume()."
+            )
+            await run.stop_and_wait(cause)
+            return
+        await run.stop_and_wait(aborted())
+        with suppress(Exception):  # The caller is owed its cancellation, not another error.
+            if run.state.status == "waiting":  # It came to rest just as the caller gave up.
+                await self.supervisor.abort(run.journal, run.state.id)
+            await self.env.resources.close(run.journal.id)
+
+    async def _see_through(self, run: RunRef, launched: _Launched) -> PromptResponse:
+        """Wait for the run. A repeat of a key takes it over from a caller that is cancelled or dies."""
+        while True:
+            try:
+                return await self.wait(run)
+            except ClosedError:
+                if run.execution or not run.keyed or not self.lifecycle.accepting:
+                    raise
+            attempt = partial(Admission.rejoin, run_id=run.id, keyed=True)
+            run = await self._admit(run.journal, attempt, run.output_type, launched) or run
+
+    async def _outcome(self, run: RunRef, launched: _Launched) -> PromptResponse | KitError:
+        try:
+            return await self.lifecycle.in_turn(partial(self._see_through, run, launched))
+        except KitError as error:
+            return error
+
+    async def _rests(self, journal: Journal, run: RunState) -> bool:
+        """A run that has all its decisions does not, if a worker is there to take it up."""
+        if run.is_decided and not journal.info.delegated_by and await self.store.has_worker():
+            return False
+        return not await self.supervisor.is_live(journal, run)
+
+    def _has_last_word(self, execution: Execution) -> bool:
+        """Whether the store can tell no more than this execution, which has ended."""
+        return not execution.state.is_open or execution.holds_lease or self.lifecycle.sealed
+
+    def _response(self, ref: RunRef, run: RunState) -> PromptResponse:
+        if not run.is_open:
+            self._output_types.pop(run.id, None)
+            if self.decided.get(ref.journal) == run.id:
+                del self.decided[ref.journal]
+        if run.status not in ("completed", "waiting"):
+            raise error_of(run.error) if run.error else interrupted()
+        try:
+            return response_of(
+                run, structured_output(run, ref.output_type) if run.status == "completed" else None
+            )
+        except MismatchError as error:
+            raise InvalidInputError(
+                f"The answer of {run.id} does not fit this output_type: {error}. Pass its original type."
+            ) from None
+
+    def _admit_message(self, journal: Journal) -> None:
+        self.lifecycle.admit()
+        if journal.info.delegated_by:
+            raise InvalidInputError(
+                f"This conversation works for {journal.info.delegated_by}. Talk to that one."
+            )
+
+    async def _queue(self, journal: Journal, item: QueuedMessage, *, keyed: bool = False) -> str:
+        async def plan(batch: Batch) -> list[Record]:
+            state, limit = journal.state, self.env.config.queue_limit
+            if await journal.belongings.first_position_of(item.id):
+                return []
+            if len(state.queue) >= limit:
+                raise LimitError(
+                    f"This conversation has {limit} queued messages. Withdraw some, or raise queue_limit."
+                )
+            if keyed:
+                journal.belongings.mark_keyed(batch, item.id)
+            starts_run = item.starts_run or not state.open_run
+            return [Queued(item=item.model_copy(update={"starts_run": starts_run}))]
+
+        await journal.append(plan)
+        return item.id
+
+    def _remember_type(self, run_id: str, output_type: Any) -> None:
+        if output_type is not None and not isinstance(output_type, dict):
+            self._output_types[run_id] = output_type
+            if len(self._output_types) > _MAX_OUTPUT_TYPES:
+                self._output_types.popitem(last=False)
+
+    def _remembered_type(self, run: RunState) -> Any:
+        known = self._output_types.get(run.id)
+        return known if known is not None and schema_of(known) == run.start.settings.output_schema else None
+
+
+def run_id_of(journal: Journal, request: PromptRequest) -> str:
+    key = request.idempotency_key
+    return new_id("run") if key is None else f"run_{digest(journal.id, key)}"
+
+
+async def _comes_to_rest(execution: Execution) -> bool:
+    """False if the run came to wait, and someone has already decided or resumed it."""
+    await execution.done.wait()
+    status = execution.state.status
+    if execution.error and status not in ("completed", "waiting"):
+        raise execution.error
+    return not (execution.state.is_decided or (status == "running" and not execution.holds_lease))
+
+
+async def _next_event(
+    journal: Journal, events: Subscription, require_open: Callable[[], object]
+) -> Event | None:
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(POLL_INTERVAL):
+                return await events.get()
+        try:
+            require_open()
+            await journal.refresh()
+        except ClosedError:
+            events.close()

@@ -1,0 +1,114 @@
+"""Knowledge as it is seen from an agent, a workspace or a conversation. Handles and tools both use this."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from _kit_core.errors import InvalidInputError
+from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
+from agents_kit.knowledge._base import IngestRequest, KnowledgeBase, Progress
+from agents_kit.knowledge._search import SearchMode, SearchRequest
+
+if TYPE_CHECKING:
+    from agents_kit.knowledge._sources import Source
+
+
+def scopes_of(
+    agent_id: str, workspace_id: str | None = None, conversation_id: str | None = None
+) -> dict[KnowledgeScope, str]:
+    """The ids of the scopes that are visible from a place, narrowest first."""
+    scopes: dict[KnowledgeScope, str | None] = {
+        "conversation": conversation_id,
+        "workspace": workspace_id,
+        "agent": agent_id,
+        "shared": "shared",
+    }
+    return {scope: id for scope, id in scopes.items() if id}
+
+
+@dataclass(frozen=True)
+class ScopedKnowledge:
+    """Changes and listings concern the narrowest scope, unless `scope` names a wider one."""
+
+    _base: KnowledgeBase
+    _scopes: Mapping[KnowledgeScope, str]
+    _changing: Callable[[], AbstractAsyncContextManager[dict[str, int]]]
+    """Admits a change, and gives the store expectations that fail once the narrowest scope is deleted."""
+
+    async def add(
+        self,
+        sources: "Source | Iterable[Source]",
+        collection: str = "added",
+        *,
+        scope: KnowledgeScope | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        encoding: str | None = None,
+        progress: Progress = False,
+        replace: bool = False,
+    ) -> IngestReport:
+        request = IngestRequest(
+            scope=self._reachable(scope),
+            collection=collection,
+            replace=replace,
+            metadata=metadata or {},
+            encoding=encoding,
+        )
+        async with self._changing() as alive:
+            return await self._base.ingest(self._scopes, sources, request, alive, progress)
+
+    async def remove(
+        self,
+        source_ids: str | Iterable[str],
+        collection: str | None = None,
+        *,
+        scope: KnowledgeScope | None = None,
+    ) -> IngestReport:
+        scope_id, ids = self._scopes[self._reachable(scope)], list(_texts(source_ids, "source_ids"))
+        async with self._changing() as alive:
+            return await self._base.remove(scope_id, ids, collection, alive)
+
+    async def list_sources(
+        self, collection: str | None = None, *, scope: KnowledgeScope | None = None
+    ) -> list[KnowledgeSourceInfo]:
+        return await self._base.list_sources(self._scopes[self._reachable(scope)], collection)
+
+    async def read(
+        self, source_id: str, collection: str, *, scope: KnowledgeScope | None = None
+    ) -> str | None:
+        return await self._base.read(self._scopes[self._reachable(scope)], collection, source_id)
+
+    async def search(
+        self,
+        query: str,
+        limit: int = 10,
+        *,
+        mode: SearchMode = "hybrid",
+        scope: KnowledgeScope | Sequence[KnowledgeScope] | None = None,
+        collection: str | Sequence[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> list[KnowledgeHit]:
+        names = self._scopes if scope is None else map(self._reachable, _texts(scope, "scope"))
+        scopes = {name: self._scopes[name] for name in names}
+        collections = None if collection is None else _texts(collection, "collection")
+        request = SearchRequest(
+            query=query, limit=limit, mode=mode, collections=collections, metadata=metadata or {}
+        )
+        return await self._base.search(scopes, request)
+
+    async def rebuild(self, progress: Progress) -> IngestReport:
+        async with self._changing():
+            return await self._base.rebuild(self._scopes, progress)
+
+    def _reachable(self, scope: str | None) -> KnowledgeScope:
+        for name in self._scopes:
+            if scope in (None, name):
+                return name
+        raise InvalidInputError(f"This handle has no scope {scope!r}. Use one of: {', '.join(self._scopes)}.")
+
+
+def _texts(given: str | Iterable[str], argument: str) -> tuple[str, ...]:
+    texts = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(text, str) for text in texts):
+        raise InvalidInputError(f"Give {argument} as a string or a list of strings.")
+    return texts
