@@ -1,15 +1,19 @@
-"""Values that are safe to store and send: frozen models that fail with a kit error, text, and free JSON."""
+"""Values that are safe to store and send: frozen models that fail with a kit error, text, JSON and ids."""
 
+import hashlib
 import json
 import math
 import os
+import re
+import secrets
 import sys
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo
 
-from _kit_core.errors import InvalidConfigError, InvalidInputError, KitError
+from _kit_core.errors import InvalidConfigError, InvalidInputError, KitError, NotFoundError
 
 
 def well_formed(text: str) -> str:
@@ -190,3 +194,24 @@ def _check_scalar(item: object, exact: bool) -> None:
             raise ValueError(f"it holds the number {item}, which JSON lacks; use None or text")
     elif isinstance(item, int) and abs(item) >= _TOO_LARGE:
         raise ValueError("it holds an integer of thousands of digits; pass it as text")
+
+
+_ID = re.compile(r"[a-z]+_[0-9a-f]{32}")
+"""Ids are a kind and 32 hex digits, so they are safe in keys, paths and URLs."""
+
+
+def new_id(kind: str) -> str:
+    """A fresh id. It starts with the time, so listings in id order are in order of creation."""
+    return f"{kind}_{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+
+
+def checked_id(kind: str, id: str) -> str:
+    """A caller's id, once it is known to be fit for a key."""
+    if not (isinstance(id, str) and id.startswith(f"{kind}_") and _ID.fullmatch(id)):
+        raise NotFoundError(f"No {kind} has the id {id!r:.80}. Pass an `id`, which looks like {kind}_0a1b...")
+    return id
+
+
+def digest(*parts: str) -> str:
+    """32 hex digits that stand for any texts, such as a user's name for something, inside a key."""
+    return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:32]

@@ -31,8 +31,8 @@ from ._errors import NotFoundError as NotFoundError
 from ._errors import ProtocolError as ProtocolError
 from ._errors import UnsupportedError as UnsupportedError
 from ._runs.lifecycle import AgentState as AgentState
-from ._store.agents import AgentInfo as AgentInfo
-from ._store.agents import AgentStorage as AgentStorage
+from ._store.agent_store import AgentInfo as AgentInfo
+from ._store.agent_store import AgentStorage as AgentStorage
 from ._store.erasing import ErasureReport as ErasureReport
 from ._values.conversations import AuditEntry as AuditEntry
 from ._values.conversations import Checkpoint as Checkpoint
@@ -50,8 +50,6 @@ from ._values.decisions import Dismiss as Dismiss
 from ._values.decisions import Interaction as Interaction
 from ._values.decisions import RememberedApproval as RememberedApproval
 from ._values.decisions import Submit as Submit
-from ._values.hooks import Hooks as Hooks
-from ._values.hooks import RunContext as RunContext
 from ._values.knowledge import IngestProgress as IngestProgress
 from ._values.knowledge import IngestReport as IngestReport
 from ._values.knowledge import KnowledgeHit as KnowledgeHit
@@ -59,6 +57,8 @@ from ._values.knowledge import KnowledgePolicy as KnowledgePolicy
 from ._values.knowledge import KnowledgeScope as KnowledgeScope
 from ._values.knowledge import KnowledgeSource as KnowledgeSource
 from ._values.knowledge import KnowledgeSourceInfo as KnowledgeSourceInfo
+from ._values.policy import Hooks as Hooks
+from ._values.policy import RunContext as RunContext
 from ._values.prompts import PromptRequest as PromptRequest
 from ._values.prompts import QueuedMessage as QueuedMessage
 from ._values.prompts import RunSettings as RunSettings

@@ -8,10 +8,8 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveIn
 
 from _kit_core.values import Config, Items, default
 from agents_kit._values.decisions import Approver
-from agents_kit._values.hooks import Hooks
-from agents_kit._values.policy import Rule
-from agents_kit._values.tool_selection import ToolSelection
-from agents_kit._values.workspaces import Name
+from agents_kit._values.policy import Hooks, Rule
+from agents_kit._values.workspaces import Name, ToolSelection
 from providers_kit import RequestOptions, ThinkingLevel
 
 __all__ = [

@@ -13,7 +13,7 @@ from agents_kit._api.shutdown import ShutdownReport, shut_down
 from agents_kit._api.workspace import Workspace
 from agents_kit._runs.lifecycle import AgentState, Lifecycle
 from agents_kit._runs.unattended import recover, unfinished
-from agents_kit._store.agents import AgentInfo, load_agent
+from agents_kit._store.agent_store import AgentInfo, load_agent
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.workers import WorkerInfo, list_workers
 from agents_kit._values.decisions import Interaction

@@ -15,12 +15,11 @@ from agents_kit._calling.tool import Tool, ToolHealth, ToolsetBackend, list_tool
 from agents_kit._runs.env import Resources, RunEnv
 from agents_kit._runs.lifecycle import AgentState, Closer, Lifecycle
 from agents_kit._runs.runs import Runs
-from agents_kit._store.agent_store import AgentStore
-from agents_kit._store.agents import AgentStorage, create_agent, store_of
+from agents_kit._store.agent_store import AgentStorage, AgentStore, create_agent, store_of
 from agents_kit._store.observing import Observers
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values import displays
-from agents_kit._values.redaction import redactor
+from agents_kit._values.credentials import redactor
 from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
 from agents_kit.runtimes._choice import make_runtime

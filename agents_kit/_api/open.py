@@ -15,11 +15,10 @@ from agents_kit._api.handle import runs_of, target_of
 from agents_kit._api.shutdown import unwind
 from agents_kit._calling.declare import ToolSource, flatten
 from agents_kit._runs.lifecycle import Closer
-from agents_kit._store.agents import DEFAULT_NAME, AgentStorage, agent_named
+from agents_kit._store.agent_store import DEFAULT_NAME, AgentStorage, agent_named
 from agents_kit._values.decisions import Approver
-from agents_kit._values.hooks import Hooks
-from agents_kit._values.policy import Rule
-from agents_kit._values.tool_selection import ToolSelection
+from agents_kit._values.policy import Hooks, Rule
+from agents_kit._values.workspaces import ToolSelection
 from agents_kit.config import (
     AgentConfig,
     CompactionConfig,

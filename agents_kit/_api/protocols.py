@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from agents_kit._store.agents import AgentInfo
+from agents_kit._store.agent_store import AgentInfo
 from agents_kit._values.conversations import ConversationInfo, FileRead, NewConversation, Notification
 from agents_kit._values.decisions import Decision
 from agents_kit._values.knowledge import IngestReport, KnowledgeSource

@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 from _kit_core.errors import InvalidInputError, NotFoundError
 from _kit_core.tasks import finish
+from _kit_core.values import digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import Handle, on_any_loop, request_of
 from agents_kit._calling.tool import list_tools
@@ -14,7 +15,6 @@ from agents_kit._store.journal import Journal
 from agents_kit._store.routines import RoutineStore
 from agents_kit._values.conversations import ConversationInfo, NewConversation
 from agents_kit._values.decisions import RememberedApproval
-from agents_kit._values.ids import digest
 from agents_kit._values.prompts import DefaultsFields
 from agents_kit._values.routines import (
     EmittedEvent,

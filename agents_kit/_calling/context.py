@@ -9,6 +9,7 @@ from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Threads
 from _kit_core.values import StrPath
 from agents_kit._values.conversations import NoticeKind
+from agents_kit._values.credentials import redact
 from agents_kit._values.decisions import Decision, Submit
 from agents_kit._values.knowledge import (
     IngestReport,
@@ -17,7 +18,6 @@ from agents_kit._values.knowledge import (
     KnowledgeSource,
     KnowledgeSourceInfo,
 )
-from agents_kit._values.redaction import redact
 from agents_kit._values.schemas import MismatchError, conform
 from agents_kit._values.tool_results import ToolError
 from agents_kit._values.workspaces import WorkspaceInfo

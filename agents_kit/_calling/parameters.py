@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from _kit_core.errors import InvalidConfigError
 from _kit_core.values import describe_faults, first_line
 from agents_kit._calling.annotations import Scope, is_context, note_of
-from agents_kit._calling.context import ToolContext, host_of
+from agents_kit._calling.context import ToolContext
 from agents_kit._values.schemas import MismatchError
 from agents_kit._values.tool_results import ToolResult, is_slow_to_write, result_of
 
@@ -103,7 +103,7 @@ class Runner:
     parameters: Parameters
 
     async def __call__(self, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
-        call = partial(host_of(context).threads.call, label=self.name)
+        call = partial(context._host.threads.call, label=self.name)
         value = await call(self.parameters.bind(self.function, arguments, context))
         result: ToolResult = await call(result_of, value) if is_slow_to_write(value) else result_of(value)
         return result

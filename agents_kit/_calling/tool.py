@@ -12,8 +12,7 @@ from agents_kit._calling.context import ToolContext
 from agents_kit._values.policy import Action, Rule, Verdict, judge
 from agents_kit._values.runs import Problem, RepairResult
 from agents_kit._values.tool_results import ToolError, ToolFault, ToolResult
-from agents_kit._values.tool_selection import ToolSelection
-from agents_kit._values.workspaces import WorkspaceInfo
+from agents_kit._values.workspaces import ToolSelection, WorkspaceInfo
 from agents_kit.config import CustomToolApproval, RepairConfig
 from agents_kit.journal._records import Notified
 from providers_kit import Text, ToolSpec

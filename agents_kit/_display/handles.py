@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from agents_kit._api.handle import Target
 from agents_kit._calling.tool import Tool
-from agents_kit._display import html, parts
+from agents_kit._display import html, values
 from agents_kit._display.html import MAX_ROWS, Html
 from agents_kit._display.notebook import Notebook, recent_of
 from agents_kit._display.transcript import conversation_html, read_recent, traces_known
@@ -15,7 +15,7 @@ from agents_kit._reports import wording
 from agents_kit._reports.traces import traces_of
 from agents_kit._runs.runs import Runs
 from agents_kit._runs.unattended import unfinished
-from agents_kit._store.agents import load_agent
+from agents_kit._store.agent_store import load_agent
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
 
@@ -74,7 +74,7 @@ def _agent(runs: Runs, name: str | None, workspaces: Sequence[WorkspaceInfo], cl
         html.row("Model:", html.code(model)) if (model := runs.runtime.defaults.model) else None,
         html.row("Tools:", html.code(tools)) if tools else None,
         html.table(("Workspace", "Revision", "Files"), rows),
-        parts.left_out(len(workspaces)),
+        values.left_out(len(workspaces)),
         closing,
     )
 
@@ -108,6 +108,6 @@ def _workspace(
         html.note(files, defaults.model),
         html.excerpt(defaults.instructions) if defaults.instructions else None,
         html.table(("Conversation", "Created", ""), rows),
-        parts.left_out(len(own)),
+        values.left_out(len(own)),
         closing,
     )

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable
 from _kit_core.errors import AbortedError, InvalidInputError, KitError
 from _kit_core.extras import needs_extra
 from agents_kit import events
-from agents_kit._display import parts
+from agents_kit._display import values
 from agents_kit._display.html import Html, badge, card, excerpt, join, note, panel, prose, row, tone_of
 from agents_kit._display.values import outcome
 from agents_kit._reports import wording
@@ -63,7 +63,7 @@ class _View:
         self._text = self._thinking = self._answer = ""
 
     def bundle(self) -> dict[str, str]:
-        draft = join(parts.reasoning(self._thinking), prose(self._text) if self._text else None)
+        draft = join(values.reasoning(self._thinking), prose(self._text) if self._text else None)
         html = card("Response", None, self.status, *self._blocks.values(), draft, note(self.remark))
         return {"text/html": html, "text/plain": self._text or self._answer}
 
@@ -106,7 +106,7 @@ class _View:
     def _replied(self, message: AssistantMessage) -> None:
         self._text = self._thinking = self.remark = ""
         self._answer = message.text
-        self._blocks[object()] = parts.replied(message)
+        self._blocks[object()] = values.replied(message)
         for call in message.tool_calls:
             self._calls[call.id] = call
             self._show_call(call.id, "requested")
@@ -126,7 +126,7 @@ class _View:
     def _show_call(self, id: str, status: str, text: str = "") -> None:
         if call := self._calls.get(id):
             self._statuses[id] = status
-            heading = row(parts.signature(call.name, call.arguments), badge(status))
+            heading = row(values.signature(call.name, call.arguments), badge(status))
             self._blocks[id] = panel(
                 tone_of(status),
                 heading,

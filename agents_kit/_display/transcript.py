@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agents_kit._display import parts
+from agents_kit._display import values
 from agents_kit._display.html import (
     Html,
     badge,
@@ -88,17 +88,17 @@ def _step(trace: Trace, step: Step) -> Html:
         summary = f"{wording.count(item.tokens_saved, 'token')} saved by a summary of earlier messages"
         return tag("div", "opacity:.7", folded(summary, plain(item.summary)))
     if item.role == "user":
-        return parts.said(item)
+        return values.said(item)
     assert item.role == "assistant"
     calls = (_called(trace.calls[step.position, call.id]) for call in item.tool_calls)
-    return join(parts.replied(item), *calls)
+    return join(values.replied(item), *calls)
 
 
 def _called(call: Call) -> Html:
     state = call.state
     return panel(
         tone_of(call.status),
-        row(parts.signature(state.call.name, state.call.arguments), badge(call.status)),
+        row(values.signature(state.call.name, state.call.arguments), badge(call.status)),
         excerpt(state.result.text) if state.result else None,
         note(*wording.describe_rulings(call.decisions), call.seconds and f"{call.seconds:.3g} s"),
     )
@@ -113,10 +113,10 @@ def _ending(trace: Trace) -> Html:
     )
     # A call that waits for its own approval says so itself.
     own_approvals = [call.approval.interaction for call in run.open_calls if call.approval]
-    questions = (parts.asked(item) for item in run.pending if item not in own_approvals)
+    questions = (values.asked(item) for item in run.pending if item not in own_approvals)
     seconds = None if run.is_open else f"{trace.seconds:.2f} s"
     facts = note(run.reply and run.reply.model, wording.describe_usage(run.usage), seconds)
-    return join(*rulings, *questions, _trouble(run), parts.cited(run.citations), facts)
+    return join(*rulings, *questions, _trouble(run), values.cited(run.citations), facts)
 
 
 def _trouble(run: RunState) -> Html | None:

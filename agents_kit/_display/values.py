@@ -1,4 +1,4 @@
-"""Responses, hits, ingest reports and query results."""
+"""Responses, hits, reports and query results, and the pieces of an exchange that all displays share."""
 
 import json
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from agents_kit._display import parts
 from agents_kit._display.html import (
     MAX_ROWS,
     Html,
@@ -14,9 +13,11 @@ from agents_kit._display.html import (
     card,
     code,
     excerpt,
+    folded,
     join,
     note,
     panel,
+    plain,
     prose,
     row,
     table,
@@ -26,9 +27,61 @@ from agents_kit._reports import wording
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.knowledge import IngestReport, KnowledgeHit
 from agents_kit._values.runs import PromptResponse
+from providers_kit import AssistantMessage, Image, Thinking, UserMessage
 
 if TYPE_CHECKING:
     import pyarrow
+
+
+def said(message: UserMessage) -> Html:
+    images = sum(isinstance(part, Image) for part in message.content)
+    return panel("info", note("User", images and wording.count(images, "image")), plain(message.text))
+
+
+def replied(message: AssistantMessage) -> Html:
+    thinking = "".join(part.text for part in message.content if isinstance(part, Thinking))
+    cut_off = message.stop_reason in ("incomplete", "length", "content_filter")
+    return join(
+        reasoning(thinking),
+        prose(message.text) if message.text else None,
+        row(badge("incomplete")) if cut_off else None,
+    )
+
+
+def reasoning(text: str) -> Html:
+    return tag("div", "opacity:.7", folded("Reasoning", plain(text))) if text.strip() else Html()
+
+
+def signature(name: str, arguments: dict[str, object]) -> Html:
+    text = wording.describe_call(name, arguments)
+    return code(text) if len(text) <= 300 else folded(code(f"{text[:120]}…"), code(text))
+
+
+def asked(item: Interaction) -> Html:
+    subject = signature(item.tool, item.arguments) if item.tool and item.kind == "approval" else item.title
+    return panel("notice", row(subject, badge("waiting")), note(f"Needs {_NEEDS[item.kind]}", item.id))
+
+
+_NEEDS = {"approval": "approval", "question": "an answer"}
+
+
+def cited(hits: Sequence[KnowledgeHit]) -> Html:
+    if not hits:
+        return Html()
+    sources = ", ".join(dict.fromkeys(hit.source_id for hit in hits))
+    return tag("div", "font-size:.92em", folded(f"Sources: {sources}", hit_table(hits)))
+
+
+def hit_table(hits: Sequence[KnowledgeHit]) -> Html:
+    rows = (
+        (f"{hit.score:.2f}", join(tag("b", "", hit.source_id), note(hit.location)), excerpt(hit.text))
+        for hit in hits[:MAX_ROWS]
+    )
+    return join(table(("Score", "Source", "Passage"), rows), left_out(len(hits)))
+
+
+def left_out(total: int) -> Html:
+    return note(total > MAX_ROWS and f"The first {MAX_ROWS} of {total:,} are shown.")
 
 
 def response_html(response: PromptResponse) -> Html:
@@ -47,14 +100,14 @@ def _answer(response: PromptResponse) -> Html:
 def outcome(response: PromptResponse) -> Html:
     """All of a response but its text."""
     unknown = (
-        panel("notice", row(parts.signature(call.name, call.arguments), badge("outcome_unknown")))
+        panel("notice", row(signature(call.name, call.arguments), badge("outcome_unknown")))
         for call in response.unknown_outcomes
     )
     cut_off = response.stop_reason == "length" and "cut off at the output limit"
     return join(
         *unknown,
-        *map(parts.asked, response.pending),
-        parts.cited(response.citations),
+        *map(asked, response.pending),
+        cited(response.citations),
         note(response.model, wording.describe_usage(response.usage), cut_off),
     )
 
@@ -64,13 +117,11 @@ def list_html(items: Sequence[object]) -> Html | None:
     if items and isinstance(items[0], KnowledgeHit):
         hits = [item for item in items if isinstance(item, KnowledgeHit)]
         if len(hits) == len(items):
-            return card(wording.count(len(hits), "passage"), None, None, parts.hit_table(hits))
+            return card(wording.count(len(hits), "passage"), None, None, hit_table(hits))
     elif items and isinstance(items[0], Interaction):
-        asked = [item for item in items if isinstance(item, Interaction)]
-        if len(asked) == len(items):
-            return card(
-                "Pending", None, None, *map(parts.asked, asked[:MAX_ROWS]), parts.left_out(len(asked))
-            )
+        waiting = [item for item in items if isinstance(item, Interaction)]
+        if len(waiting) == len(items):
+            return card("Pending", None, None, *map(asked, waiting[:MAX_ROWS]), left_out(len(waiting)))
     return None
 
 
@@ -79,7 +130,7 @@ def report_html(report: IngestReport) -> Html:
     troubles = [*(report.failed | report.warnings).items()]
     failures = [panel("bad", row(tag("b", "", id), cause)) for id, cause in troubles[:MAX_ROWS]]
     summary = table(("Outcome", "Count", "Sources"), outcomes, numeric=[1]) or note("No sources.")
-    return card("Ingest", None, None, summary, *failures, parts.left_out(len(troubles)))
+    return card("Ingest", None, None, summary, *failures, left_out(len(troubles)))
 
 
 def arrow_html(result: "pyarrow.Table") -> Html:
@@ -87,7 +138,7 @@ def arrow_html(result: "pyarrow.Table") -> Html:
     numeric = [at for at, cells in enumerate(columns) if any(type(c) in (int, float, Decimal) for c in cells)]
     rows = [[_cell(value) for value in cells] for cells in zip(*columns, strict=True)]
     body = table(result.column_names, rows, numeric=numeric) or note(", ".join(result.column_names))
-    return card(wording.count(result.num_rows, "row"), None, None, body, parts.left_out(result.num_rows))
+    return card(wording.count(result.num_rows, "row"), None, None, body, left_out(result.num_rows))
 
 
 def _cell(value: object) -> Html:

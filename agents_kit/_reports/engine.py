@@ -10,7 +10,107 @@ import duckdb
 import pyarrow as pa
 
 from _kit_core.errors import InvalidInputError, LimitError
-from agents_kit._reports.schema import VIEWS
+
+_IN_RUN = {"workspace_id": "text", "conversation_id": "text", "run_id": "text", "undone": "flag"}
+_TOKENS = dict.fromkeys(
+    (
+        "input_tokens",
+        "output_tokens",
+        "cached_tokens",
+        "cache_write_tokens",
+        "reasoning_tokens",
+        "total_tokens",
+    ),
+    "integer",
+)
+
+# The columns are a public format: they are only ever added.
+VIEWS: dict[str, dict[str, str]] = {
+    "workspaces": {
+        "id": "text",
+        "name": "text",
+        "revision": "integer",
+        "root": "text",
+        "sandbox": "text",
+        "network": "flag",
+        "model": "text",
+        "instructions": "text",
+    },
+    "conversations": {
+        "id": "text",
+        "workspace_id": "text",
+        "name": "text",
+        "title": "text",
+        "created_at": "time",
+        "forked_from": "text",
+        "delegated_by": "text",
+    },
+    "runs": {
+        "id": "text",
+        "workspace_id": "text",
+        "conversation_id": "text",
+        "undone": "flag",
+        "status": "text",
+        "prompt": "text",
+        "output": "text",
+        "model": "text",
+        "started_at": "time",
+        "ended_at": "time",
+        "seconds": "real",
+        "model_calls": "integer",
+        "tool_calls": "integer",
+        **_TOKENS,
+        "delegated_tokens": "integer",
+        "citations": "texts",
+        "context": "text",
+        "error": "text",
+    },
+    "messages": {
+        **_IN_RUN,
+        "position": "integer",
+        "created_at": "time",
+        "role": "text",
+        "text": "text",
+        "call_id": "text",
+        "model": "text",
+        "stop_reason": "text",
+        "seconds": "real",
+        **_TOKENS,
+    },
+    "tool_calls": {
+        "id": "text",
+        **_IN_RUN,
+        "name": "text",
+        "arguments": "text",
+        "status": "text",
+        "result": "text",
+        "requested_at": "time",
+        "started_at": "time",
+        "ended_at": "time",
+        "seconds": "real",
+    },
+    "decisions": {
+        **_IN_RUN,
+        "call_id": "text",
+        "subject": "text",
+        "arguments": "text",
+        "decision": "text",
+        "decided_by": "text",
+        "reason": "text",
+        "decided_at": "time",
+    },
+    "sources": {
+        "source_id": "text",
+        "scope": "text",
+        "workspace_id": "text",
+        "conversation_id": "text",
+        "collection": "text",
+        "title": "text",
+        "passages": "integer",
+        "metadata": "text",
+    },
+}
+
 
 MEMORY_LIMIT = "2GB"
 _TYPES = {

@@ -1,12 +1,12 @@
-"""Planning the one commit that wins a conversation's lease: for a new run, a queued one or one that rests."""
+"""The one commit that wins a conversation's lease: for a new run, a queued one or one that rests."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from _kit_core.errors import InvalidConfigError, LimitError
+from _kit_core.errors import IntegrationError, InvalidConfigError, LimitError
 from agents_kit._calling.tool import Tool, select
-from agents_kit._runs.execution import Setup, aborted
+from agents_kit._runs.execution import Parent, Setup, aborted
 from agents_kit._runs.runtime import Runtime
 from agents_kit._runs.supervisor import Supervisor, already_running
 from agents_kit._store.agent_store import AgentStore
@@ -14,8 +14,7 @@ from agents_kit._store.children import setbacks_of
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.prompts import RunSettings
-from agents_kit._values.tool_selection import ToolSelection
-from agents_kit._values.workspaces import Defaults, WorkspaceInfo
+from agents_kit._values.workspaces import Defaults, ToolSelection, WorkspaceInfo
 from agents_kit.config import AgentConfig
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._state import RunState
@@ -35,18 +34,39 @@ class Admitted(NamedTuple):
     """Whether the run has an idempotency key, so that its caller can come back for it."""
 
 
+Attempt = Callable[["Admission", Batch], Awaitable[Admitted]]
+"""Such as `start`, `rejoin` or `advance`. It reads the journal as it stands, and may be asked again."""
+
+
 @dataclass(frozen=True)
 class Admission:
-    """Each method is a plan: it reads the journal as it stands, and may be asked again."""
-
     journal: Journal
     tools: Mapping[str, Tool]
-    is_delegated: bool
+    parent: Parent | None
     owner: str
     config: AgentConfig
     store: AgentStore
     runtime: Runtime
     supervisor: Supervisor
+
+    async def commit(self, attempt: Attempt) -> Admitted:
+        admitted = Admitted()
+
+        async def plan(batch: Batch) -> Sequence[Record]:
+            nonlocal admitted
+            admitted = Admitted()
+            if self.parent:
+                await self.parent.run.extend_fence(batch)
+            admitted = await attempt(self, batch)
+            return admitted.records
+
+        try:
+            await self.journal.append(plan)
+        except IntegrationError as error:
+            if admitted.setup:
+                self.supervisor.disown(self.journal, error)
+            raise
+        return admitted
 
     async def start(
         self, batch: Batch, run_id: str, message: UserMessage, settings: RunSettings, *, keyed: bool
@@ -79,7 +99,7 @@ class Admission:
         return await self._claim(batch, run)
 
     async def _is_taken(self, run: RunState) -> bool:
-        if self.is_delegated:  # The parent's lease has fenced out the child's last owner.
+        if self.parent:  # The parent's lease has fenced out the child's last owner.
             return self.supervisor.execution_of(self.journal, run) is not None
         return await self.supervisor.is_live(self.journal, run)
 
@@ -121,7 +141,7 @@ class Admission:
             )
             return Admitted(run.id, await journal.end_run(batch, "abandoned", cause))
         undecided = run.status == "waiting" and isinstance(next_step(journal.state, ()), Wait)
-        if undecided and (self.is_delegated or not self.config.approver):
+        if undecided and (self.parent or not self.config.approver):
             return Admitted(run.id)
         self._require_tools(run, [call.call.name for call in run.open_calls])
         setup = await self._setup(batch, run.start.settings)

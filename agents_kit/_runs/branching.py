@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from _kit_core.errors import InvalidStateError
+from _kit_core.values import new_id
 from agents_kit._files.confined import FileRevert, revert_files
 from agents_kit._runs.runs import Runs
 from agents_kit._store.journal import Journal
 from agents_kit._store.paths import last_said, read_back, redo_at, unless_deleted, whole_path
 from agents_kit._values.conversations import Checkpoint, Place
-from agents_kit._values.ids import new_id
 from agents_kit.journal._history import file_moves
 from agents_kit.journal._records import Branched, Record, RunStarted
 from storage_kit import Batch

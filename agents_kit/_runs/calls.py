@@ -11,18 +11,16 @@ from typing import Any, NoReturn
 
 from _kit_core.errors import KitError
 from _kit_core.threads import Threads
-from _kit_core.values import StrPath, well_formed
+from _kit_core.values import StrPath, digest, well_formed
 from agents_kit._calling.context import Knowledge, R, ToolContext, answer_of
 from agents_kit._calling.invoke import invoke
 from agents_kit._calling.tool import Tool
 from agents_kit._files.reach import Reach
-from agents_kit._runs.decisions import InlineApprover, new_interaction
 from agents_kit._runs.env import scoped_knowledge
 from agents_kit._runs.execution import Execution
-from agents_kit._runs.gate import Gate
+from agents_kit._runs.gate import Gate, InlineApprover, new_interaction
 from agents_kit._values.conversations import NoticeKind
 from agents_kit._values.decisions import Decision
-from agents_kit._values.ids import digest
 from agents_kit._values.schemas import schema_of
 from agents_kit._values.tool_results import (
     ToolError,

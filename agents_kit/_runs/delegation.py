@@ -7,8 +7,8 @@ from contextlib import suppress
 from _kit_core.errors import AbortedError, ConflictError, DeadlineError, KitError, LimitError, NotFoundError
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import CallHost
-from agents_kit._runs.decisions import decide
 from agents_kit._runs.execution import Execution, Parent
+from agents_kit._runs.gate import decide
 from agents_kit._store.children import task_of
 from agents_kit._store.journal import Journal
 from agents_kit._store.lineage import add_conversation
@@ -17,8 +17,7 @@ from agents_kit._values.decisions import Allow
 from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.runs import PromptResponse
 from agents_kit._values.tool_results import ToolError, ToolResult, Unwind, unknown_outcome
-from agents_kit._values.tool_selection import ToolSelection
-from agents_kit._values.workspaces import Defaults, laid_over
+from agents_kit._values.workspaces import Defaults, ToolSelection, laid_over
 from agents_kit.events import Delegated
 from agents_kit.journal._records import Record
 from storage_kit import Batch

@@ -25,8 +25,8 @@ from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import traced
-from agents_kit._values.hooks import RunContext
 from agents_kit._values.knowledge import KnowledgePolicy
+from agents_kit._values.policy import RunContext
 from agents_kit._values.prompts import PromptRequest, RunSettings
 from agents_kit._values.runs import Ending, PromptResponse, TracedRun, failure_of
 from agents_kit._values.workspaces import WorkspaceInfo

@@ -1,19 +1,35 @@
-"""Whether a tool call may run: its arguments, the hook, policy, and approval."""
+"""Whether a tool call may run, by its arguments, the hook, policy and approval; and the decisions on it."""
 
+import asyncio
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
+from _kit_core.values import checked_id, new_id
 from agents_kit._calling.invoke import checked_arguments, cleared, tool_for
 from agents_kit._calling.tool import BY_DEFAULT, Permissions, Tool
-from agents_kit._runs.decisions import new_interaction
 from agents_kit._runs.execution import Execution
-from agents_kit._values.decisions import Allow, Deny
+from agents_kit._store.journal import Journal
+from agents_kit._values.decisions import (
+    Allow,
+    Approver,
+    Decision,
+    Deny,
+    Dismiss,
+    Interaction,
+    RememberedApproval,
+    Submit,
+)
 from agents_kit._values.policy import Verdict
+from agents_kit._values.schemas import MismatchError, conform
 from agents_kit._values.tool_results import ToolError, error_result, result_message
 from agents_kit.config import CustomToolApproval
-from agents_kit.journal._records import Asked, Record, Ruled, ToolFinished, ToolStarted
+from agents_kit.journal._records import Asked, Decided, Record, Ruled, ToolFinished, ToolStarted
 from agents_kit.journal._state import CallState
 from providers_kit import ToolCall
+from storage_kit import Batch
 
 _BY_HOOK = "hook"
 
@@ -117,3 +133,73 @@ def _start(call: ToolCall, tool: Tool, arguments: dict[str, Any], allowed_by: st
 
 def denied(by: str, reason: str | None) -> str:
     return f"The call was denied by {by} and did not run" + (f": {reason}" if reason else ".")
+
+
+def new_interaction(run: Execution, **fields: Any) -> Interaction:
+    return Interaction(
+        id=new_id("interaction"),
+        workspace_id=run.setup.workspace.id,
+        conversation_id=run.journal.id,
+        run_id=run.state.id,
+        **fields,
+    )
+
+
+async def decide(journal: Journal, interaction_id: str, decision: Decision, by: str) -> Interaction:
+    """Record a decision. Of any number that race, one lands and the others get `ConflictError`."""
+    checked_id("interaction", interaction_id)
+    interaction = None
+
+    async def plan(batch: Batch) -> list[Record]:
+        nonlocal interaction
+        pending = journal.state.run.pending if journal.state.run else []
+        interaction = next((item for item in pending if item.id == interaction_id), None)
+        if interaction is None:
+            if await journal.belongings.position_of("asked", interaction_id):
+                raise ConflictError(f"{interaction_id} was already decided or withdrawn.", "See pending().")
+            raise NotFoundError(f"This conversation has no interaction {interaction_id}.", "See pending().")
+        _check_fit(interaction, decision)
+        if isinstance(decision, Allow) and decision.remember and interaction.tool:
+            grant = RememberedApproval(tool=interaction.tool, scope=decision.remember, by=by, at=time.time())
+            journal.approvals.put(batch, grant)
+        return [Decided(interaction_id=interaction_id, decision=decision, by=by)]
+
+    await journal.append(plan)
+    assert interaction
+    return interaction
+
+
+def _check_fit(interaction: Interaction, decision: object) -> None:
+    fitting = Allow if interaction.kind == "approval" else Submit
+    if not isinstance(decision, fitting | Deny | Dismiss):
+        raise InvalidInputError(
+            f"{decision!r:.80} does not settle this {interaction.kind}. "
+            f"Give {fitting.__name__}(...), Deny(...) or Dismiss()."
+        )
+    if isinstance(decision, Submit) and interaction.response_schema:
+        try:
+            conform(decision.content, interaction.response_schema)
+        except MismatchError as error:
+            raise InvalidInputError(
+                f"The answer does not meet the schema: {error}. Submit another."
+            ) from None
+
+
+class InlineApprover:
+    """Puts each interaction of a run to the agent's `approver`, once."""
+
+    def __init__(self, run: Execution, approver: Approver) -> None:
+        self._run = run
+        self._approver = approver
+        self._seen: set[str] = set()
+        self._one_at_a_time = asyncio.Lock()
+
+    async def ask(self) -> None:
+        run = self._run
+        async with self._one_at_a_time:
+            while interaction := next((it for it in run.state.pending if it.id not in self._seen), None):
+                self._seen.add(interaction.id)
+                decision = await run.env.threads.call(self._approver, interaction.model_copy(deep=True))
+                if decision is not None:
+                    with suppress(ConflictError):  # Someone else was quicker, and their decision stands.
+                        await decide(run.journal, interaction.id, decision, "approver")

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from _kit_core.errors import BusyError, ClosedError, InvalidStateError
 from _kit_core.loops import LoopTurns, PerLoop
 from _kit_core.tasks import Deadline, NoAnswerError, cancel_and_wait
+from _kit_core.values import new_id
 from agents_kit._store.watched import WatchedStore
-from agents_kit._values.ids import new_id
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ Handles, workers and the service all come through here.
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -14,7 +14,6 @@ from weakref import WeakKeyDictionary
 
 from _kit_core.errors import (
     ClosedError,
-    IntegrationError,
     InvalidInputError,
     InvalidStateError,
     KitError,
@@ -22,11 +21,12 @@ from _kit_core.errors import (
     NotFoundError,
 )
 from _kit_core.tasks import Deadline, cancel_and_wait, finish
+from _kit_core.values import digest, new_id
 from agents_kit._calling.tool import Tool, list_tools
-from agents_kit._runs.admission import Admission, Admitted, make_setup
-from agents_kit._runs.decisions import decide
+from agents_kit._runs.admission import Admission, Admitted, Attempt, make_setup
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution, Parent, Setup, aborted, interrupted
+from agents_kit._runs.gate import decide
 from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._runs.runtime import Runtime
 from agents_kit._runs.supervisor import POLL_INTERVAL, Supervisor
@@ -37,8 +37,7 @@ from agents_kit._store.paths import replay
 from agents_kit._telemetry import new_trace
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.decisions import Decision
-from agents_kit._values.hooks import RunContext
-from agents_kit._values.ids import digest, new_id
+from agents_kit._values.policy import RunContext
 from agents_kit._values.prompts import (
     PromptRequest,
     QueuedMessage,
@@ -73,7 +72,6 @@ class RunRef(NamedTuple):
     keyed: bool = False
 
 
-_Attempt = Callable[[Admission, Batch], Awaitable[Admitted]]
 _Launched = list[RunRef]
 """Is given what an attempt wins, since a caller who is cancelled just then gets no result."""
 
@@ -136,7 +134,7 @@ class Runs:
     async def resume(self, journal: Journal, output_type: Any) -> PromptResponse | None:
         """As `advance`, and wait. A run that was decided here is the one in question, whoever took it up."""
         decided = self.decided.pop(journal, None)
-        attempt: _Attempt = partial(Admission.advance, needs_all_tools=False)
+        attempt: Attempt = partial(Admission.advance, needs_all_tools=False)
         if decided and await self.store.has_worker():
             attempt = partial(Admission.rejoin, run_id=decided, keyed=False)
         async with self._for_caller() as launched:
@@ -246,22 +244,21 @@ class Runs:
 
     async def wait(self, ref: RunRef) -> PromptResponse:
         """The response once the run completes or waits for a decision, or the error that stopped it."""
-        journal, execution = ref.journal, ref.execution
-        if execution and execution.done.is_set() and not self._has_last_word(execution):
-            execution = None
-        while True:
-            if execution and await _comes_to_rest(execution):
-                return self._response(ref, execution.state)
-            self.lifecycle.require_open()
-            run = await journal.find_run(ref.id)
-            if execution := self.supervisor.execution_of(journal, run) if run else None:
-                continue
-            if run and await self._rests(journal, run):
-                # An owner that has just left may have stored the end first.
-                run = await journal.find_run(ref.id) if run.status == "running" else run
-                if run and await self._rests(journal, run):
-                    return self._response(ref, run)
-            await asyncio.sleep(POLL_INTERVAL)
+        run = await self.supervisor.until_rest(ref.journal, ref.id, ref.execution)
+        if not run.is_open:
+            self._output_types.pop(run.id, None)
+            if self.decided.get(ref.journal) == run.id:
+                del self.decided[ref.journal]
+        if run.status not in ("completed", "waiting"):
+            raise error_of(run.error) if run.error else interrupted()
+        try:
+            return response_of(
+                run, structured_output(run, ref.output_type) if run.status == "completed" else None
+            )
+        except MismatchError as error:
+            raise InvalidInputError(
+                f"The answer of {run.id} does not fit this output_type: {error}. Pass its original type."
+            ) from None
 
     async def screened(self, journal: Journal, run_id: str, request: PromptRequest) -> PromptRequest:
         """The request after the `before_run` hook."""
@@ -277,7 +274,7 @@ class Runs:
     async def _admit(
         self,
         journal: Journal,
-        attempt: _Attempt,
+        attempt: Attempt,
         output_type: Any = None,
         launched: _Launched | None = None,
         parent: Parent | None = None,
@@ -290,7 +287,7 @@ class Runs:
             )
 
         async def commit_and_launch(admission: Admission) -> RunRef | None:
-            admitted = await self._commit(admission, attempt, parent)
+            admitted = await admission.commit(attempt)
             if admitted.run_id is None:
                 return None
             execution = self._launch(journal, admitted.setup, output_type, parent) if admitted.setup else None
@@ -306,26 +303,7 @@ class Runs:
                 await self.supervisor.free_lease(journal)
                 parts = self.lifecycle.owner, self.env.config, self.store, self.runtime, self.supervisor
                 # A commit that was cancelled halfway could leave a run that nobody executes.
-                return await finish(commit_and_launch(Admission(journal, tools, bool(parent), *parts)))
-
-    async def _commit(self, admission: Admission, attempt: _Attempt, parent: Parent | None) -> Admitted:
-        admitted = Admitted()
-
-        async def plan(batch: Batch) -> Sequence[Record]:
-            nonlocal admitted
-            admitted = Admitted()
-            if parent:
-                await parent.run.extend_fence(batch)
-            admitted = await attempt(admission, batch)
-            return admitted.records
-
-        try:
-            await admission.journal.append(plan)
-        except IntegrationError as error:
-            if admitted.setup:
-                self.supervisor.disown(admission.journal, error)
-            raise
-        return admitted
+                return await finish(commit_and_launch(Admission(journal, tools, parent, *parts)))
 
     def _launch(self, journal: Journal, setup: Setup, output_type: Any, parent: Parent | None) -> Execution:
         execution = Execution(
@@ -415,32 +393,6 @@ class Runs:
         except KitError as error:
             return error
 
-    async def _rests(self, journal: Journal, run: RunState) -> bool:
-        """A run that has all its decisions does not, if a worker is there to take it up."""
-        if run.is_decided and not journal.info.delegated_by and await self.store.has_worker():
-            return False
-        return not await self.supervisor.is_live(journal, run)
-
-    def _has_last_word(self, execution: Execution) -> bool:
-        """Whether the store can tell no more than this execution, which has ended."""
-        return not execution.state.is_open or execution.holds_lease or self.lifecycle.sealed
-
-    def _response(self, ref: RunRef, run: RunState) -> PromptResponse:
-        if not run.is_open:
-            self._output_types.pop(run.id, None)
-            if self.decided.get(ref.journal) == run.id:
-                del self.decided[ref.journal]
-        if run.status not in ("completed", "waiting"):
-            raise error_of(run.error) if run.error else interrupted()
-        try:
-            return response_of(
-                run, structured_output(run, ref.output_type) if run.status == "completed" else None
-            )
-        except MismatchError as error:
-            raise InvalidInputError(
-                f"The answer of {run.id} does not fit this output_type: {error}. Pass its original type."
-            ) from None
-
     def _admit_message(self, journal: Journal) -> None:
         self.lifecycle.admit()
         if journal.info.delegated_by:
@@ -479,15 +431,6 @@ class Runs:
 def run_id_of(journal: Journal, request: PromptRequest) -> str:
     key = request.idempotency_key
     return new_id("run") if key is None else f"run_{digest(journal.id, key)}"
-
-
-async def _comes_to_rest(execution: Execution) -> bool:
-    """False if the run came to wait, and someone has already decided or resumed it."""
-    await execution.done.wait()
-    status = execution.state.status
-    if execution.error and status not in ("completed", "waiting"):
-        raise execution.error
-    return not (execution.state.is_decided or (status == "running" and not execution.holds_lease))
 
 
 async def _next_event(

@@ -6,7 +6,12 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
-from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, NotFoundError
+from _kit_core.errors import (
+    BusyError,
+    IntegrationError,
+    InvalidStateError,
+    NotFoundError,
+)
 from _kit_core.loops import PerLoop
 from agents_kit._runs.execution import Execution, aborted
 from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle
@@ -151,6 +156,33 @@ class Supervisor:
     async def is_live(self, journal: Journal, run: RunState) -> bool:
         return run.status == "running" and await self.is_alive(journal.id, run.owner)
 
+    async def until_rest(self, journal: Journal, run_id: str, execution: Execution | None) -> RunState:
+        """Wait until nobody executes a run. If it stopped early here, this raises what stopped it."""
+        if execution and execution.done.is_set() and not self._has_last_word(execution):
+            execution = None
+        while not (execution and await _comes_to_rest(execution)):
+            self._lifecycle.require_open()
+            run = await journal.find_run(run_id)
+            if execution := self.execution_of(journal, run) if run else None:
+                continue
+            if run and await self._rests(journal, run):
+                # An owner that has just left may have stored the end first.
+                run = await journal.find_run(run_id) if run.status == "running" else run
+                if run and await self._rests(journal, run):
+                    return run
+            await asyncio.sleep(POLL_INTERVAL)
+        return execution.state
+
+    async def _rests(self, journal: Journal, run: RunState) -> bool:
+        """A run that has all its decisions does not, if a worker is there to take it up."""
+        if run.is_decided and not journal.info.delegated_by and await self._store.has_worker():
+            return False
+        return not await self.is_live(journal, run)
+
+    def _has_last_word(self, execution: Execution) -> bool:
+        """Whether the store can tell no more than this execution, which has ended."""
+        return not execution.state.is_open or execution.holds_lease or self._lifecycle.sealed
+
     async def require_rest(self, journal: Journal) -> RunState | None:
         """Raise `BusyError` if the conversation runs or waits. Returns the open run that nobody executes."""
         run = journal.state.open_run
@@ -210,3 +242,12 @@ def already_running(journal: Journal) -> BusyError:
         f"The conversation {journal.info.name!r} is running a prompt.",
         "Queue a message with follow_up() or steer(), see pending(), or abort() it.",
     )
+
+
+async def _comes_to_rest(execution: Execution) -> bool:
+    """False if the run came to wait, and someone has already decided or resumed it."""
+    await execution.done.wait()
+    status = execution.state.status
+    if execution.error and status not in ("completed", "waiting"):
+        raise execution.error
+    return not (execution.state.is_decided or (status == "running" and not execution.holds_lease))

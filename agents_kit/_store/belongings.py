@@ -3,12 +3,11 @@
 from typing import Literal, TypeVar
 
 from _kit_core.errors import InvalidStateError, NotFoundError
-from _kit_core.values import Value
+from _kit_core.values import Value, digest
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load, load_all
 from agents_kit._values.conversations import Checkpoint
 from agents_kit._values.decisions import RememberedApproval
-from agents_kit._values.ids import digest
 from agents_kit.journal._history import Content
 from storage_kit import Batch, StateStoreBackend
 

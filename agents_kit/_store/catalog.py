@@ -18,9 +18,8 @@ from typing import Any
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from _kit_core.errors import UnsupportedError
-from _kit_core.values import Value
+from _kit_core.values import Value, digest
 from agents_kit._store.documents import decode, load, load_all
-from agents_kit._values.ids import digest
 from agents_kit._values.knowledge import KnowledgeScope
 from storage_kit import Entry, PartitionView, StateStoreBackend
 

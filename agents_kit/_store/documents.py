@@ -13,10 +13,9 @@ from _kit_core.errors import (
     KitError,
     NotFoundError,
 )
-from _kit_core.values import Value, describe_faults, read_stored, unstorable
+from _kit_core.values import Value, checked_id, describe_faults, read_stored, unstorable
 from agents_kit._store import keys
 from agents_kit._values.conversations import ConversationInfo
-from agents_kit._values.ids import checked_id
 from agents_kit._values.workspaces import WorkspaceInfo
 from storage_kit import ABSENT, Batch, Entry, StateStoreBackend
 from storage_kit.state._protocol import DamagedRecordError

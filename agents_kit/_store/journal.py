@@ -6,7 +6,7 @@ from weakref import ref
 
 from _kit_core.errors import AbortedError, ConflictError, KitError, NotFoundError
 from _kit_core.loops import PerLoop
-from _kit_core.values import Value
+from _kit_core.values import Value, checked_id
 from agents_kit._store import keys, paths
 from agents_kit._store.belongings import Approvals, Belongings
 from agents_kit._store.children import close_children
@@ -14,7 +14,6 @@ from agents_kit._store.documents import Stored, commit, encode, load_conversatio
 from agents_kit._store.observing import Subscription
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo, Place
-from agents_kit._values.ids import checked_id
 from agents_kit._values.runs import Ending, RunStatus
 from agents_kit._values.workspaces import Defaults, WorkspaceInfo, laid_over
 from agents_kit.events import Event

@@ -2,7 +2,7 @@
 
 import math
 
-from agents_kit._values.ids import digest
+from _kit_core.values import digest
 
 
 def agent(agent_id: str = "") -> str:

@@ -7,14 +7,9 @@ from _kit_core.errors import InvalidStateError
 from agents_kit._store import keys
 from agents_kit._store.documents import PAGE, load_conversation, scan_all
 from agents_kit._values.conversations import ConversationInfo, Place
+from agents_kit.journal import _records as records
 from agents_kit.journal._records import (
-    Branched,
-    Compacted,
-    Configured,
     Placed,
-    Queued,
-    RunStarted,
-    Withdrawn,
     damaged,
     decode_record,
 )
@@ -62,7 +57,7 @@ async def read_back(store: StateStoreBackend, place: Place) -> AsyncIterator[Pla
                 raise damaged(conversation_id, position, "is missing")
             placed = decode_record(conversation_id, position, entry.value)
             yield placed
-            if isinstance(placed.record, Branched):
+            if isinstance(placed.record, records.Branched):
                 conversation_id, position = placed.record.to.conversation_id, placed.record.to.position
                 limit = _FIRST_PAGE
                 break
@@ -72,7 +67,7 @@ async def read_back(store: StateStoreBackend, place: Place) -> AsyncIterator[Pla
 async def last_said(store: StateStoreBackend, place: Place) -> Place:
     """The earliest place with the same history. Pointing there keeps branches from forming a chain."""
     async for conversation_id, position, record in read_back(store, place):
-        if not isinstance(record, Branched | Queued | Withdrawn | Configured):
+        if not isinstance(record, records.Branched | records.Queued | records.Withdrawn | records.Configured):
             return Place(conversation_id=conversation_id, position=position)
     return Place(conversation_id=place.conversation_id, position=0)
 
@@ -80,8 +75,8 @@ async def last_said(store: StateStoreBackend, place: Place) -> Place:
 async def redo_at(store: StateStoreBackend, place: Place) -> tuple[Place, ...]:
     """Where `redo` could go when the conversation stood at a place."""
     async for _, _, record in read_back(store, place):
-        if isinstance(record, Branched | RunStarted):
-            return record.redo if isinstance(record, Branched) else ()
+        if isinstance(record, records.Branched | records.RunStarted):
+            return record.redo if isinstance(record, records.Branched) else ()
     return ()
 
 
@@ -100,16 +95,16 @@ async def state_at(store: StateStoreBackend, place: Place) -> ConversationState:
     keep_from = None
     async for placed in read_back(store, place):
         path.append(placed)
-        if keep_from is None and isinstance(placed.record, Compacted):
+        if keep_from is None and isinstance(placed.record, records.Compacted):
             keep_from = placed.record.keep_from
-        elif keep_from and placed.position <= keep_from and isinstance(placed.record, RunStarted):
+        elif keep_from and placed.position <= keep_from and isinstance(placed.record, records.RunStarted):
             break
     return fold(reversed(path))
 
 
 async def advance(store: StateStoreBackend, state: ConversationState, placed: Placed) -> ConversationState:
     """The state after one more record, which is a new object if the record branches."""
-    if isinstance(placed.record, Branched):
+    if isinstance(placed.record, records.Branched):
         state = await state_at(store, placed.record.to)
     state.apply(placed)
     return state
@@ -129,7 +124,7 @@ async def replay(
         if state is None:
             before = 0 if _begins_fork(placed) else after
             state = await state_at(store, Place(conversation_id=conversation_id, position=before))
-        if isinstance(placed.record, Branched):
+        if isinstance(placed.record, records.Branched):
             state = ConversationState()
         state.apply(placed)
         yield placed, state
@@ -148,7 +143,7 @@ async def run_from(store: StateStoreBackend, conversation_id: str, position: int
 def _begins_fork(placed: Placed) -> bool:
     record = placed.record
     return (
-        isinstance(record, Branched)
+        isinstance(record, records.Branched)
         and record.to.conversation_id != placed.conversation_id
         and record.to.position == placed.position - 1
     )

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from _kit_core.errors import AbortedError, ConflictError, NotFoundError
-from _kit_core.values import Value
+from _kit_core.values import Value, digest
 from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.documents import (
@@ -19,7 +19,6 @@ from agents_kit._store.documents import (
     scan_all,
 )
 from agents_kit._store.journal import Journal
-from agents_kit._values.ids import digest
 from agents_kit._values.routines import Event, RoutineInfo, RoutineRun, next_due
 from storage_kit import ABSENT, Batch, Entry
 

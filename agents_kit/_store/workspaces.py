@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 from _kit_core.errors import BusyError, ConflictError, InvalidStateError, KitError
 from _kit_core.tasks import finish
-from _kit_core.values import Value
+from _kit_core.values import Value, digest, new_id
 from agents_kit._store import keys
 from agents_kit._store.documents import (
     Stored,
@@ -21,7 +21,6 @@ from agents_kit._store.documents import (
     scan_all,
 )
 from agents_kit._store.journal import OpenRun
-from agents_kit._values.ids import digest, new_id
 from agents_kit._values.workspaces import (
     Defaults,
     NewWorkspace,

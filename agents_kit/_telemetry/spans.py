@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from agents_kit._values.redaction import redact
+from agents_kit._values.credentials import redact
 from agents_kit._values.runs import TracedRun
 from agents_kit._values.tool_results import ToolResult, Unwind
 from providers_kit import (

@@ -24,8 +24,7 @@ from _kit_core.errors import InvalidInputError
 from _kit_core.values import Coerced, Items, Value, check_json, default, is_stored
 from agents_kit._values.knowledge import KnowledgePolicy
 from agents_kit._values.schemas import schema_of
-from agents_kit._values.tool_selection import ToolSelection
-from agents_kit._values.workspaces import Defaults
+from agents_kit._values.workspaces import Defaults, ToolSelection
 from providers_kit import Image, RequestOptions, Text, ThinkingLevel, UserMessage
 from providers_kit._messages import MAX_IMAGE_DATA
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from _kit_core.errors import InvalidConfigError, KitError
 from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of
-from agents_kit._values.redaction import redact
+from agents_kit._values.credentials import redact
 
 logger = logging.getLogger("agents_kit")
 

@@ -21,7 +21,7 @@ from agents_kit import (
 )
 from agents_kit._api.open import embedder_of, store_config_of
 from agents_kit._calling.declare import ToolSource
-from agents_kit._store.agents import DEFAULT_NAME, agent_named
+from agents_kit._store.agent_store import DEFAULT_NAME, agent_named
 from agents_kit._store.catalog import Catalog
 from agents_kit.cli._options import Place, name_for
 from providers_kit import Embedder, ProviderBackend

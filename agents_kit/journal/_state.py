@@ -7,33 +7,17 @@ from typing import Any, get_args
 
 from pydantic_core import from_json
 
+from _kit_core.values import digest
 from agents_kit._values.conversations import Place
 from agents_kit._values.decisions import Decision, Interaction
-from agents_kit._values.ids import digest
 from agents_kit._values.knowledge import KnowledgeHit, render_passages
 from agents_kit._values.prompts import QueuedMessage
 from agents_kit._values.runs import Ending, Failure, PromptResponse, RunStatus
 from agents_kit._values.schemas import MismatchError, conform
+from agents_kit.journal import _records as records
 from agents_kit.journal._records import (
-    AbortRequested,
-    Asked,
-    Branched,
-    Compacted,
-    Decided,
     Placed,
-    Queued,
     Record,
-    Replied,
-    Retrieved,
-    RunClaimed,
-    RunEnded,
-    RunPaused,
-    RunStarted,
-    Said,
-    Spent,
-    ToolFinished,
-    ToolStarted,
-    Withdrawn,
     damaged,
 )
 from providers_kit import (
@@ -93,7 +77,7 @@ class CallState:
 
 @dataclass(slots=True)
 class RunState:
-    start: RunStarted
+    start: records.RunStarted
     position: int
     owner: str
     lease: int
@@ -173,22 +157,22 @@ class RunState:
     def apply(self, position: int, record: Record) -> None:
         """Fold one record in. One that names an unknown call or interaction raises `LookupError`."""
         match record:
-            case Replied():
+            case records.Replied():
                 self._replied(position, record.message)
-            case ToolStarted():
+            case records.ToolStarted():
                 self._tool_started(record)
-            case ToolFinished():
+            case records.ToolFinished():
                 self._tool_finished(record)
-            case Said():
+            case records.Said():
                 self._said(record)
-            case Retrieved():
+            case records.Retrieved():
                 self.citations += [hit for hit in record.hits if hit not in self.citations]
                 self.unsearched = None
-            case Spent():
+            case records.Spent():
                 self.usage += record.usage
-            case Asked() | Decided():
+            case records.Asked() | records.Decided():
                 self._interacted(record)
-            case RunClaimed() | RunPaused() | RunEnded() | AbortRequested():
+            case records.RunClaimed() | records.RunPaused() | records.RunEnded() | records.AbortRequested():
                 self._changed_hands(position, record)
             case _:
                 return
@@ -206,14 +190,14 @@ class RunState:
         if message.usage:
             self.usage += message.usage
 
-    def _tool_started(self, record: ToolStarted) -> None:
+    def _tool_started(self, record: records.ToolStarted) -> None:
         call = self.calls[record.call_id]
         call.started_at, call.idempotent, call.unlaunched = record.at, record.idempotent, False
         call.suspended = False
         if record.arguments is not None:
             call.call = call.call.model_copy(update={"arguments": record.arguments})
 
-    def _tool_finished(self, record: ToolFinished) -> None:
+    def _tool_finished(self, record: records.ToolFinished) -> None:
         call = self.calls[record.result.call_id]
         call.result, call.ended_at = record.result, record.at
         self.unknown_outcomes += record.unknown_outcomes or ()
@@ -226,14 +210,14 @@ class RunState:
         if record.usage:
             self.usage += record.usage
 
-    def _said(self, record: Said) -> None:
+    def _said(self, record: records.Said) -> None:
         self.answered = False
         if record.queued_id:
             self.turns = self.actions = 0
             self.steered, self.unsearched = True, record.message.text
 
-    def _interacted(self, record: Asked | Decided) -> None:
-        if isinstance(record, Decided):
+    def _interacted(self, record: records.Asked | records.Decided) -> None:
+        if isinstance(record, records.Decided):
             {ask.interaction.id: ask for ask in self.asks}[record.interaction_id].decision = record.decision
         elif record.interaction.call_id is None:
             self.model_approval = Ask(record.interaction)
@@ -245,11 +229,13 @@ class RunState:
             call.suspended = record.key.startswith(SUSPENDS)
 
     def _changed_hands(
-        self, position: int, record: RunClaimed | RunPaused | RunEnded | AbortRequested
+        self,
+        position: int,
+        record: records.RunClaimed | records.RunPaused | records.RunEnded | records.AbortRequested,
     ) -> None:
-        if isinstance(record, AbortRequested):
+        if isinstance(record, records.AbortRequested):
             self.abort_requested = True
-        elif isinstance(record, RunClaimed):
+        elif isinstance(record, records.RunClaimed):
             if self.status == "running":
                 self.crashed_at += (record.at,)
             self.status, self.error, self.owner, self.lease = "running", None, record.owner, position
@@ -257,7 +243,7 @@ class RunState:
             if record.status == "failed":
                 self.failed_at += (record.at,)
             self.status, self.error = record.status, record.error
-            if isinstance(record, RunPaused):
+            if isinstance(record, records.RunPaused):
                 for call_id in record.unlaunched or ():
                     self.calls[call_id].unlaunched = True
 
@@ -321,7 +307,7 @@ class ConversationState:
     """The latest run, open or not."""
     context: list[Entry] = field(default_factory=list)
     """The messages since the last compaction. Results join it together, in call order, once all are in."""
-    compaction: Compacted | None = None
+    compaction: records.Compacted | None = None
     preface: Entry | None = None
     """The message that carries the summary."""
     uncounted_tokens: int = 0
@@ -349,39 +335,39 @@ class ConversationState:
             self._change_context(position, record)
         except LookupError:
             raise damaged(placed.conversation_id, position, "does not fit the records before it") from None
-        if isinstance(record, RunStarted):
+        if isinstance(record, records.RunStarted):
             self.run = RunState(
                 record, position, record.owner, position, record.at, unsearched=record.message.text
             )
             self.redo = ()
-        elif isinstance(record, Branched):
+        elif isinstance(record, records.Branched):
             self.redo = record.redo
         self.head = position
 
     def _change_queue(self, record: Record) -> None:
         match record:
-            case Queued():
+            case records.Queued():
                 self.queue[record.item.id] = record.item
-            case RunStarted() | Said() | Withdrawn() if record.queued_id:
+            case records.RunStarted() | records.Said() | records.Withdrawn() if record.queued_id:
                 self.queue.pop(record.queued_id, None)
-            case Compacted() | Branched():
+            case records.Compacted() | records.Branched():
                 self.queue = {item.id: item for item in record.queue}
 
     def _change_context(self, position: int, record: Record) -> None:
         match record:
-            case Replied(message=message):
+            case records.Replied(message=message):
                 if message.usage:
                     self.uncounted_tokens = max(0, message.usage.input_tokens - self.tokens)
                 self._add(Entry(position, message))
-            case ToolFinished() if self.run and not self.run.open_calls:
+            case records.ToolFinished() if self.run and not self.run.open_calls:
                 for call in self.run.calls.values():
                     assert call.result
                     self._add(Entry(position, call.result))
-            case RunStarted() | Said():
+            case records.RunStarted() | records.Said():
                 self._add(Entry(position, record.message))
-            case Retrieved():
+            case records.Retrieved():
                 self._add_passages(record)
-            case Compacted():
+            case records.Compacted():
                 self._compact(record)
 
     def _add(self, entry: Entry) -> None:
@@ -391,7 +377,7 @@ class ConversationState:
             self.call_ids.add(entry.message.call_id)
             self.largest_result = max(self.largest_result, entry.tokens)
 
-    def _add_passages(self, record: Retrieved) -> None:
+    def _add_passages(self, record: records.Retrieved) -> None:
         entry = self.context.pop()
         self.tokens -= entry.tokens
         passages = Text(text=f"{render_passages(record.hits)}\n\n")
@@ -399,7 +385,7 @@ class ConversationState:
             Entry(entry.position, entry.message, UserMessage(content=(passages, *entry.message.content)))
         )
 
-    def _compact(self, record: Compacted) -> None:
+    def _compact(self, record: records.Compacted) -> None:
         self.compaction, self.preface = record, preface_of(record.result.summary, record.request)
         kept = kept_entries(self.context, record.keep_from, record.passages_from)
         self.context, self.call_ids, self.largest_result, self.uncounted_tokens = [], set(), 0, 0

@@ -12,10 +12,9 @@ from pydantic import Field
 from _kit_core.errors import InvalidConfigError
 from _kit_core.progress import is_watched, progress_bar
 from _kit_core.threads import Threads
-from _kit_core.values import Value
+from _kit_core.values import Value, new_id
 from agents_kit._store.catalog import Catalog, Head, IndexInfo
 from agents_kit._store.documents import decode
-from agents_kit._values.ids import new_id
 from agents_kit._values.knowledge import (
     IngestProgress,
     IngestReport,

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from _kit_core.errors import KitError, NotFoundError
 from _kit_core.tasks import finish
+from _kit_core.values import new_id
 from agents_kit._store.catalog import DATABASE_LOCK_KEY, Catalog, data_prefix, erasing_prefix, heads_prefix
 from agents_kit._store.documents import scan_all
-from agents_kit._values.ids import new_id
 from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import OutOfReachError, Places
 from storage_kit import Batch, Database, DatabaseBackend, Entry

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidStateError, KitError, NotFoundError
 from _kit_core.tasks import finish
+from _kit_core.values import new_id
 from agents_kit._store.catalog import (
     DATABASE_LOCK_KEY,
     INDEXES_KEY,
@@ -16,7 +17,6 @@ from agents_kit._store.catalog import (
     place_key,
 )
 from agents_kit._store.documents import encode
-from agents_kit._values.ids import new_id
 from agents_kit.knowledge._erasing import erase_partitions
 from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import OutOfReachError, Places

@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from _kit_core.errors import InvalidConfigError, InvalidStateError
-from _kit_core.values import Value, well_formed
+from _kit_core.values import Value, digest, well_formed
 from agents_kit._store.catalog import Catalog, Head, IndexInfo
-from agents_kit._values.ids import digest
 from agents_kit._values.knowledge import KnowledgeHit, Metadata
 from agents_kit.knowledge._embedding import Embedding, shortened
 from agents_kit.knowledge._indexes import IndexManager, check_embedder, index_must_exist

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from _kit_core.errors import ClosedError, KitError
 from _kit_core.tasks import finish
+from _kit_core.values import digest
 from agents_kit._store.catalog import SourceRecord
 from agents_kit._store.documents import encode
-from agents_kit._values.ids import digest
 from agents_kit.knowledge._chunking import Chunk, chunk_document
 from agents_kit.knowledge._draft import Draft
 from agents_kit.knowledge._embedding import Embedding, shortened

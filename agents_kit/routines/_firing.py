@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from _kit_core.errors import ConflictError, LimitError, UnsupportedError
-from _kit_core.values import well_formed
+from _kit_core.values import digest, new_id, well_formed
 from agents_kit._runs.runs import Runs
 from agents_kit._store.documents import Stored
 from agents_kit._store.journal import Journal
 from agents_kit._store.routines import RoutineStore, Timer
 from agents_kit._values.conversations import Place
-from agents_kit._values.ids import digest, new_id
 from agents_kit._values.prompts import PromptRequest, queued_prompt
 from agents_kit._values.routines import Cause, Heartbeat, RoutineInfo, RoutineRun, SendMessage, next_due
 from agents_kit.journal._records import Branched, Notified, Queued, Record

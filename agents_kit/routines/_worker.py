@@ -9,12 +9,11 @@ from typing import cast
 
 from _kit_core.errors import InvalidInputError, KitError
 from _kit_core.tasks import cancel_and_wait, finish
+from _kit_core.values import new_id
 from agents_kit._runs.runs import Runs
-from agents_kit._store.agents import load_agent
+from agents_kit._store.agent_store import load_agent
 from agents_kit._store.workers import Beat, WorkerInfo, list_workers, put_beat, remove_workers
-from agents_kit._values.ids import new_id
-from agents_kit.routines._clock import Clock
-from agents_kit.routines._dispatch import Dispatcher
+from agents_kit.routines._duties import Clock, Dispatcher
 
 _FIRST_RETRY = 0.1
 _SLOWEST_RETRY = 5

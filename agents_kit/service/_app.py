@@ -17,13 +17,12 @@ from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import runs_of
 from agents_kit._api.workspace import Workspace
 from agents_kit._runs.lifecycle import AgentState
+from agents_kit._values.credentials import service_token
 from agents_kit._values.decisions import Interaction
-from agents_kit._values.token import service_token
 from agents_kit._values.workspaces import NewWorkspace
 from agents_kit.routines import RoutineRun, WorkerInfo
-from agents_kit.service import _inbox, _stream
-from agents_kit.service._errors import RefusalError, error_response
-from agents_kit.service._guard import Guard, fingerprint
+from agents_kit.service import _conversations
+from agents_kit.service._guard import Guard, RefusalError, error_response, fingerprint
 from agents_kit.service._values import (
     ErrorBody,
     Health,
@@ -122,8 +121,8 @@ async def send_message(
     message: IncomingMessage, workspace: _Workspace, response: Response, key: _Key = None, wait: _Wait = 0
 ) -> RunReport:
     """Store a message and run it in its turn. The status is 202 while it is queued or running."""
-    conversation, run_id = await finish(_inbox.deliver(workspace, message, key))
-    report = await _inbox.report(conversation, run_id, wait)
+    conversation, run_id = await finish(_conversations.deliver(workspace, message, key))
+    report = await _conversations.report(conversation, run_id, wait)
     response.status_code = 202 if report.status in ("queued", "running") else 200
     return report
 
@@ -131,7 +130,7 @@ async def send_message(
 @_guarded.get("/conversations/{conversation_id}/runs/{run_id}")
 async def get_run(conversation: _Conversation, run_id: str, wait: _Wait = 0) -> RunReport:
     """Where a run stands."""
-    return await _inbox.report(conversation, run_id, wait)
+    return await _conversations.report(conversation, run_id, wait)
 
 
 @_guarded.get("/conversations/{conversation_id}/messages")
@@ -151,9 +150,9 @@ async def follow_events(
     run: Annotated[str | None, Query(description="Start where this run was queued.")] = None,
 ) -> Response:
     """The stored events, from the first or from beyond `Last-Event-ID`, and then new ones."""
-    cursor = await _stream.cursor_of(conversation, last_event_id, run)
+    cursor = await _conversations.cursor_of(conversation, last_event_id, run)
     return EventSourceResponse(
-        _stream.events_after(conversation, cursor), send_timeout=_STALLED_READER_TIMEOUT
+        _conversations.events_after(conversation, cursor), send_timeout=_STALLED_READER_TIMEOUT
     )
 
 
@@ -167,19 +166,19 @@ async def list_pending(agent: _Agent, workspace: _Workspace) -> list[Interaction
 async def decide(conversation: _Conversation, interaction_id: str, body: IncomingDecision) -> None:
     """Record a decision, and let the run go on."""
     deciding = conversation.resolve_notification(interaction_id, body.decision, by=body.by)
-    await finish(_inbox.move_on_after(deciding, conversation))
+    await finish(_conversations.move_on_after(deciding, conversation))
 
 
 @_guarded.post("/conversations/{conversation_id}/abort", status_code=204)
 async def abort(conversation: _Conversation) -> None:
     """End the unfinished run, on whichever server it is. The next queued message then starts."""
-    await finish(_inbox.move_on_after(conversation.abort(), conversation))
+    await finish(_conversations.move_on_after(conversation.abort(), conversation))
 
 
 @_guarded.post("/events")
 async def emit_event(event: IncomingEvent, workspace: _Workspace, key: _Key = None) -> list[RoutineRun]:
     """Fire the routines that wait for an event, and tell what came of each."""
-    await _inbox.bind_key(workspace, key, event)
+    await _conversations.bind_key(workspace, key, event)
     try:
         return await finish(workspace.emit_event(event.name, event.payload, idempotency_key=key))
     except LimitError as error:  # The payload is too long, so trying again would not help.

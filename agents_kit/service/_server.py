@@ -5,16 +5,52 @@ import logging
 import socket
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of
 from agents_kit.service._app import create_app
-from agents_kit.service._connection import protocol_with
 from agents_kit.service._values import ServiceLimits
+
+_SPARE_CONNECTIONS = 1024
+"""Beyond `max_requests`: those that are idle, or are about to be refused."""
+
+
+class _Connection(H11Protocol):
+    """Unlike uvicorn's, it hangs up on a client that sends half a header, or more of what was refused."""
+
+    limits: ServiceLimits
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._restart_clock(self.limits.header_timeout)
+        if len(self.connections) > self.limits.max_requests + _SPARE_CONNECTIONS:
+            transport.abort()
+
+    def on_response_complete(self) -> None:
+        self._clock.cancel()
+        unsent = self.transport.get_write_buffer_size()
+        self._restart_clock(self.limits.body_timeout if unsent else self.limits.header_timeout)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._clock.cancel()
+        super().connection_lost(exc)
+
+    def _restart_clock(self, seconds: float) -> None:
+        self._clock = self.loop.call_later(seconds, self._time_up)
+
+    def _time_up(self) -> None:
+        if self.cycle and not self.cycle.response_complete and not self.transport.is_closing():
+            self._restart_clock(self.limits.header_timeout)  # The app has the request, and its own limits.
+        else:
+            self.transport.abort()
+
 
 _LAST_RESPONSES = 1
 """Seconds that open requests get once the agent has no more to tell them."""
@@ -55,7 +91,7 @@ async def serve(
     app = create_app(agent, token=token, workspace=workspace, limits=limits)
     config = uvicorn.Config(
         app,
-        http=protocol_with(limits or ServiceLimits()),
+        http=type("Connection", (_Connection,), {"limits": limits or ServiceLimits()}),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -15,9 +15,8 @@ from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import CallHost
 from agents_kit._store.workers import list_workers
 from agents_kit._telemetry import trace_headers
-from agents_kit._values.redaction import redact
+from agents_kit._values.credentials import redact, service_token
 from agents_kit._values.runs import Failure
-from agents_kit._values.token import service_token
 from agents_kit._values.tool_results import ToolError, ToolResult, error_result, result_of, unknown_outcome
 from providers_kit import Text
 

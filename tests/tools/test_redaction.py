@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents_kit._values.redaction import MARKER, redact
+from agents_kit._values.credentials import MARKER, redact
 from tests.tools.harness import make_files
 
 # Joined here, so that no scanner takes this file for a leak.

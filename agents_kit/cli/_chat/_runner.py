@@ -11,7 +11,7 @@ from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit import Allow, Conversation, Decision, Deny, Interaction, PromptResponse, Workspace
 from agents_kit._api.handle import journal_of
 from agents_kit._store.observing import Subscription
-from agents_kit._values.tool_selection import ToolSelection
+from agents_kit._values.workspaces import ToolSelection
 from agents_kit.cli._chat._commands import LeaveError, Prompts, parse, show_help
 from agents_kit.cli._chat._keyboard import Keyboard
 from agents_kit.cli._exits import report

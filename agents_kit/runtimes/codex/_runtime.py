@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from _kit_core.values import digest
 from agents_kit._runs.execution import Setup
-from agents_kit._values.ids import digest
 from agents_kit._values.workspaces import WorkspaceContext
 from agents_kit.config import AgentConfig, CodexConfig, CustomToolApproval
 from agents_kit.runtimes.codex._link import CodexLink, Message, RefusedError

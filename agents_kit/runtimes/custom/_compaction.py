@@ -9,7 +9,7 @@ from _kit_core.errors import ContextOverflowError, KitError
 from agents_kit._runs.env import RunEnv
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
-from agents_kit._values.hooks import RunContext
+from agents_kit._values.policy import RunContext
 from agents_kit._values.runs import failure_of
 from agents_kit.events import CompactionEnd, CompactionStart
 from agents_kit.journal._records import Compacted

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from _kit_core.tasks import CANCEL_GRACE
 from _kit_core.threads import Threads
+from _kit_core.values import digest
 from agents_kit._calling.context import DetachedHost, ToolContext
 from agents_kit._calling.declare import ToolSource, flatten
 from agents_kit._calling.invoke import cleared, invoke
 from agents_kit._calling.tool import Permissions, Tool, list_tools
-from agents_kit._values.ids import digest
 from agents_kit._values.tool_results import ToolError, error_result, result_message
 from agents_kit._values.workspaces import Defaults, WorkspaceContext, WorkspaceInfo
 from agents_kit.journal._steps import paired

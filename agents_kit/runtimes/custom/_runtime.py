@@ -13,9 +13,9 @@ from _kit_core.errors import (
     KitError,
 )
 from agents_kit import events
-from agents_kit._runs.decisions import new_interaction
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution, Setup
+from agents_kit._runs.gate import new_interaction
 from agents_kit._runs.runtime import Feature
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult

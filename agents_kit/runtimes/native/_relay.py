@@ -8,13 +8,13 @@ import json
 from typing import Any, Protocol, cast
 
 from _kit_core.errors import ProtocolError
+from _kit_core.values import new_id
 from agents_kit import events
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import CallHost
 from agents_kit._runs.execution import Execution, Setup
 from agents_kit._values.decisions import Interaction
-from agents_kit._values.ids import new_id
 from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
 from agents_kit.journal._records import Notified, Record, Replied, ToolFinished, ToolStarted
 from agents_kit.runtimes.native._handover import Binding, turn_input, unseen

@@ -16,9 +16,8 @@ from agents_kit._runs.execution import Execution, Setup
 from agents_kit._runs.runtime import Feature
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
-from agents_kit._values.redaction import redact
-from agents_kit._values.tool_selection import ToolSelection
-from agents_kit._values.workspaces import Defaults
+from agents_kit._values.credentials import redact
+from agents_kit._values.workspaces import Defaults, ToolSelection
 from agents_kit.config import (
     AgentConfig,
     CodexConfig,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from _kit_core.errors import DeadlineError, IntegrationError, KitError
-from agents_kit._values.ids import new_id
+from _kit_core.values import new_id
 from agents_kit._values.tool_results import ToolResult, error_result, result_of
 from agents_kit.runtimes.native._link import Link, understanding
 from providers_kit import Content, Retrying, TextDelta, ThinkingDelta, ToolCall, ToolMessage, Usage

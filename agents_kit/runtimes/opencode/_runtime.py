@@ -7,8 +7,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from _kit_core.errors import InvalidConfigError, NotFoundError
+from _kit_core.values import digest
 from agents_kit._runs.execution import Setup
-from agents_kit._values.ids import digest
 from agents_kit.config import AgentConfig, CustomToolApproval, OpenCodeConfig
 from agents_kit.runtimes.native._runtime import NativeRuntime
 from agents_kit.runtimes.opencode._link import OpenCodeLink

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from _kit_core.errors import UnsupportedError
 from agents_kit._files.reach import Reach, real
-from agents_kit._values.redaction import is_secret_variable, redact
+from agents_kit._values.credentials import is_secret_variable, redact
 
 _TMP = Path("/tmp")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")

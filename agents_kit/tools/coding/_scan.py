@@ -12,7 +12,7 @@ from _kit_core.errors import InvalidInputError, KitError, LimitError
 from agents_kit._files.confined import explained, open_folder, read_bytes
 from agents_kit._files.reach import Reach, real
 from agents_kit._files.walk import walk_files
-from agents_kit._values.redaction import redact
+from agents_kit._values.credentials import redact
 from agents_kit.tools.coding._text import decode, split_lines
 
 _SURROUNDINGS = 4000

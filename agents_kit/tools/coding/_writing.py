@@ -15,7 +15,7 @@ from _kit_core.values import well_formed
 from agents_kit._calling.context import ToolContext
 from agents_kit._files.confined import explained, open_folder, read_bytes, replace_file
 from agents_kit._files.reach import Reach
-from agents_kit._values.redaction import MARKER, overwrites_secret
+from agents_kit._values.credentials import MARKER, overwrites_secret
 from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import reach_of
 from agents_kit.tools.coding._text import decode, replace_exactly

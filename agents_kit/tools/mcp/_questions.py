@@ -8,10 +8,9 @@ from typing import Any, Literal, NoReturn
 from mcp import types
 from pydantic import ValidationError
 
-from _kit_core.values import Value, well_formed
+from _kit_core.values import Value, digest, well_formed
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._values.decisions import Decision, Deny, Submit
-from agents_kit._values.ids import digest
 from agents_kit._values.tool_results import ToolError, Unwind
 from agents_kit.tools.mcp._server import Server
 

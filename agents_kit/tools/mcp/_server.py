@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.extras import needs_extra
-from agents_kit._values.redaction import MIN_SECRET_LENGTH, is_secret_variable, redact
+from agents_kit._values.credentials import MIN_SECRET_LENGTH, is_secret_variable, redact
 
 if TYPE_CHECKING:
     import httpx2

@@ -1,22 +1,124 @@
-"""The worker's duty of filling free slots: first with runs to repair, then with queued and decided ones."""
+"""A worker's duties: firing what is due, and filling free slots with runs to repair, then with others."""
 
 import asyncio
+import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple
 
-from _kit_core.errors import BusyError, ClosedError
+from _kit_core.errors import BusyError, ClosedError, ConflictError, IntegrationError, NotFoundError
 from agents_kit._runs.runs import Runs
-from agents_kit._store.backlog import Backlog, is_decision, place_of
+from agents_kit._store.backlog import Backlog, is_decision, place_of, time_of
 from agents_kit._store.documents import PAGE, decode
-from agents_kit._store.journal import UnsettledRun
+from agents_kit._store.journal import Journal, UnsettledRun
+from agents_kit._store.routines import RoutineStore, Timer
+from agents_kit.routines._firing import Occasion, fire
+from agents_kit.routines._heartbeat import conclude_check
 from agents_kit.routines._repair import RunRepair, examine
-from agents_kit.routines._set_aside import SetAside
 from storage_kit import Entry
+
+_FIRST_WAIT = 1
+_LONGEST_WAIT = 600
+_LONGEST_WAIT_FOR_A_SERVER = 60
+
+logger = logging.getLogger("agents_kit")
+
+
+class _Wait(NamedTuple):
+    revision: int
+    seconds: float
+    until: float
+
+
+class SetAside:
+    """The entries that this worker could do nothing with. Each waits longer every time, unless it changes."""
+
+    def __init__(self) -> None:
+        self._waits: dict[str, _Wait] = {}
+        self._next_pruning = 0.0
+        self._last_logged = ""
+
+    def __contains__(self, entry: Entry) -> bool:
+        wait = self._waits.get(entry.key)
+        return wait is not None and wait.revision == entry.revision and time.monotonic() < wait.until
+
+    def add(self, entry: Entry, error: Exception | None = None) -> None:
+        now, last = time.monotonic(), self._waits.get(entry.key)
+        seconds: float = _FIRST_WAIT
+        if last and last.revision == entry.revision:
+            passing = isinstance(error, IntegrationError | OSError)
+            seconds = min(last.seconds * 4, _LONGEST_WAIT_FOR_A_SERVER if passing else _LONGEST_WAIT)
+        elif error and str(error) != self._last_logged:  # One cause can hold up thousands.
+            self._last_logged = str(error)
+            logger.warning("This worker sets %s aside for now: %r", entry.key, error)
+        self._waits[entry.key] = _Wait(entry.revision, seconds, now + seconds)
+        if now > self._next_pruning:
+            self._waits = {key: wait for key, wait in self._waits.items() if wait.until > now - _LONGEST_WAIT}
+            self._next_pruning = now + _LONGEST_WAIT
+
+
+_IDLE = 0.5
+_SIDE_BY_SIDE = 16
+
+
+class Clock:
+    """Fires the routines that are due."""
+
+    def __init__(self, runs: Runs, on_fired: asyncio.Event) -> None:
+        self._runs = runs
+        self._store = runs.store.state
+        self._on_fired = on_fired
+        self._timers = Backlog(runs.store).timers
+        self._aside = SetAside()
+        self._journals: dict[str, Journal] = {}
+        self._slots = asyncio.Semaphore(_SIDE_BY_SIDE)
+
+    async def tick(self) -> float:
+        """Fire one page of due timers. Returns the seconds until the next look."""
+        if not (page := await self._timers.next_page()):
+            return _IDLE
+        now = await self._store.now()
+        passed = [entry for entry in page if time_of(entry) <= now]
+        if len(passed) < len(page):
+            self._timers.after = None
+        if due := [entry for entry in passed if entry not in self._aside]:
+            random.shuffle(due)  # Workers that wake together start at different ends.
+            await asyncio.gather(*map(self._ring, due))
+            return 0
+        if len(passed) == len(page):
+            return _IDLE
+        return min(_IDLE, time_of(page[len(passed)]) - now)
+
+    async def _ring(self, entry: Entry) -> None:
+        async with self._slots:
+            try:
+                if self._runs.lifecycle.accepting:
+                    with suppress(ConflictError):  # Another worker was first.
+                        await self._act_on(entry)
+            except Exception as error:
+                self._aside.add(entry, error)
+
+    async def _act_on(self, entry: Entry) -> None:
+        timer = decode(entry, Timer).value
+        routines = RoutineStore(self._runs.store, timer.workspace_id, self._journals)
+        try:
+            if timer.check:
+                return await conclude_check(routines, timer, entry, await self._store.now())
+            if await fire(self._runs, routines, timer.routine, Occasion("schedule", timer.at)):
+                return self._on_fired.set()
+        except NotFoundError:
+            if await routines.workspace_exists():
+                raise
+        # Unless another worker has fired and removed it, this timer has outlived its workspace.
+        if await self._store.get(entry.key):
+            await routines.end_timer(entry)
+        return None
+
 
 _BUSY = 0.01
 _FULL = 0.025
-_IDLE = 0.5
 _SWEEP_INTERVAL = 1
 _CONTENTION_MEMORY = 30
 _SUSPECT_AFTER = 3
@@ -24,6 +126,8 @@ _SUSPECT_AFTER = 3
 
 
 class Dispatcher:
+    """Fills free slots: first with runs to repair, then with queued and decided ones."""
+
     def __init__(self, runs: Runs) -> None:
         self._runs, self._supervisor = runs, runs.supervisor
         self._stall_timeout = runs.env.config.repair.stall_timeout

@@ -1,19 +1,25 @@
-"""Routing a message to its conversation, and getting its run going without a worker."""
+"""Between HTTP and a conversation: routing a message to it, reporting on a run, and its events."""
 
 import asyncio
 import json
-from collections.abc import Awaitable
-from contextlib import suppress
+import logging
+import math
+import re
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing, suppress
 from functools import partial
+from typing import NamedTuple
 
-from _kit_core.errors import ConflictError, KitError
-from _kit_core.values import Value
+from sse_starlette import ServerSentEvent
+
+from _kit_core.errors import ConflictError, InvalidInputError, KitError
+from _kit_core.values import Value, digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._api.workspace import Workspace
 from agents_kit._runs.unattended import move_on, standing_of, submit
-from agents_kit._values.ids import digest
 from agents_kit._values.prompts import PromptRequest
+from agents_kit.events import Lagged
 from agents_kit.service._values import IncomingMessage, RunReport
 
 
@@ -60,3 +66,50 @@ async def report(conversation: Conversation, run_id: str, wait: float) -> RunRep
             return reporting(status=response.status, response=response)
     status, answer, error = await standing_of(runs_of(conversation), journal_of(conversation), run_id)
     return reporting(status=status, response=answer, error=error)
+
+
+logger = logging.getLogger("agents_kit.service")
+
+
+class Cursor(NamedTuple):
+    """The last event that a client has: a position, and an index in it that is infinite for all of them."""
+
+    position: int
+    number: float = math.inf
+
+
+async def cursor_of(conversation: Conversation, last_id: str | None, run_id: str | None) -> Cursor:
+    journal = journal_of(conversation)
+    if last_id:
+        match = re.fullmatch(r"([0-9]{1,10})-([0-9]{1,4})", last_id)
+        if not match or int(match[1]) > (await journal.refresh()).head:
+            raise InvalidInputError(
+                f"This conversation has no event {last_id!r:.80}. Send the id of the last event that arrived."
+            )
+        return Cursor(int(match[1]), int(match[2]))
+    if run_id:
+        await conversation.get_run(run_id)
+        return Cursor((await journal.belongings.first_position_of(run_id) or 1) - 1)
+    return Cursor(0)
+
+
+async def events_after(conversation: Conversation, cursor: Cursor) -> AsyncGenerator[ServerSentEvent, None]:
+    """Each stored event beyond the cursor once, and the deltas between them, until the agent closes."""
+    try:
+        while True:
+            here = Cursor(0)
+            async with aclosing(conversation.events(after=max(cursor.position - 1, 0))) as events:
+                async for event in events:
+                    if isinstance(event, Lagged):
+                        break  # What was dropped is read again from the store.
+                    if event.position is None:
+                        yield ServerSentEvent(event.model_dump_json(), event=event.type)
+                        continue
+                    here = Cursor(event.position, here.number + 1 if event.position == here.position else 0)
+                    if here > cursor:
+                        cursor, id = here, f"{here.position}-{here.number}"
+                        yield ServerSentEvent(event.model_dump_json(), event=event.type, id=id)
+                else:
+                    return
+    except KitError as error:  # The client hears of it when it reconnects.
+        logger.info("A stream of %s ended: %s", conversation.id, error)

@@ -1,8 +1,11 @@
-"""Hides credentials in text. Line breaks are kept, so line numbers still match the original."""
+"""Credentials: the service's bearer token, and hiding them all in text. Line numbers stay as they were."""
 
+import os
 import re
 from collections.abc import Callable, Collection
 from functools import cache
+
+from _kit_core.errors import InvalidConfigError
 
 MARKER = "[REDACTED]"
 MIN_SECRET_LENGTH = 8
@@ -106,3 +109,17 @@ def _hide_key(match: re.Match[str]) -> str:
     if not re.search(r"[A-Za-z0-9+/]{40}|\A(?:\s|\\n)++[A-Za-z0-9+/]{8}", body):
         return match[0]
     return header + re.sub(_KEY_LINE, MARKER, body)
+
+
+_VARIABLE = "AGENTS_KIT_TOKEN"
+
+
+def service_token(given: str | None) -> str:
+    token = os.environ.get(_VARIABLE, "") if given is None else given
+    if not isinstance(token, str) or not token.strip():
+        raise InvalidConfigError(
+            f"The service needs a bearer token. Set one: export {_VARIABLE}=$(openssl rand -hex 16)"
+        )
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise InvalidConfigError("The token cannot go in a header. Use printable ASCII without spaces.")
+    return token.strip()
