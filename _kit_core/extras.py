@@ -13,6 +13,6 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InvalidConfigError(
-            f"{purpose} needs the '{extra}' extra ({error.name} is missing). "
-            f'In the agents-kit folder, run: pip install ".[{extra}]"'
+            f"{purpose} needs the '{extra}' extra ({error.name} is missing).",
+            f'In the agents-kit folder, run: pip install ".[{extra}]"',
         ) from error

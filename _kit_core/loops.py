@@ -140,5 +140,5 @@ async def _wait_while_running(
 
 def _not_shareable(fault: str) -> InvalidStateError:
     return InvalidStateError(
-        f"The agent {fault}. Open an agent in each thread, or keep the loop that opened this one running."
+        f"The agent {fault}.", "Open an agent in each thread, or keep the loop that opened this one running."
     )

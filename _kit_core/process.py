@@ -30,7 +30,7 @@ def _supervisor(lifeline: int, grace: float) -> list[str]:
 def supervised(command: Sequence[str]) -> list[str]:
     """The command line that runs `command` so that its whole process tree ends with it, or with us."""
     if os.name != "posix":
-        raise UnsupportedError("Tools that start processes need Linux or macOS. On Windows, use WSL.")
+        raise UnsupportedError("Tools that start processes need Linux or macOS.", "On Windows, use WSL.")
     return [*_supervisor(_STDERR, _COMMAND_GRACE), *command]
 
 

@@ -60,7 +60,9 @@ class Deadline:
         if self._timer:
             self._timer.cancel()
             if self.spent and isinstance(error, NoAnswerError):
-                raise DeadlineError(f"The deadline of {self._seconds:g} s passed. {error}") from error
+                raise DeadlineError(
+                    f"The deadline of {self._seconds:g} s passed. {error.cause}", error.remedy
+                ) from error
 
 
 T = TypeVar("T")

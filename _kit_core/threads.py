@@ -86,7 +86,7 @@ class Threads:
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a blocking function. If the caller is cancelled, a call that has begun runs on unheard."""
         if self._closed:
-            raise ClosedError(f"The {self._name} is closed. Open it again.")
+            raise ClosedError(f"The {self._name} is closed.", "Open it again.")
         is_wanted = True
         try:
             result: T = await self.submit(lambda: function(*args, **kwargs) if is_wanted else None)

@@ -83,9 +83,9 @@ class Value(BaseModel):
                 self.__pydantic_validator__.validate_python(fields, self_instance=self)
             except ValidationError as error:
                 known = type(self).model_fields
-                remedy = "" if fields.keys() <= known.keys() else f" It takes: {', '.join(known)}."
+                remedy = None if fields.keys() <= known.keys() else f"It takes: {', '.join(known)}."
                 raise self._error(
-                    f"Invalid {type(self).__name__}: {describe_faults(error)}.{remedy}"
+                    f"Invalid {type(self).__name__}: {describe_faults(error)}.", remedy
                 ) from None
 
         # Tells pydantic that nested and JSON validation need not come through this method.
@@ -145,8 +145,8 @@ def is_stored(info: ValidationInfo) -> bool:
 def unstorable(value: object, error: ValueError) -> InvalidInputError:
     cause = describe_faults(error) if isinstance(error, ValidationError) else first_line(error)
     return InvalidInputError(
-        f"A {type(value).__name__} cannot be stored and read back ({cause:.200}). "
-        "Use only JSON values and valid text."
+        f"A {type(value).__name__} cannot be stored and read back ({cause:.200}).",
+        "Use only JSON values and valid text.",
     )
 
 
@@ -208,7 +208,9 @@ def new_id(kind: str) -> str:
 def checked_id(kind: str, id: str) -> str:
     """A caller's id, once it is known to be fit for a key."""
     if not (isinstance(id, str) and id.startswith(f"{kind}_") and _ID.fullmatch(id)):
-        raise NotFoundError(f"No {kind} has the id {id!r:.80}. Pass an `id`, which looks like {kind}_0a1b...")
+        raise NotFoundError(
+            f"No {kind} has the id {id!r:.80}.", f"Pass an `id`, which looks like {kind}_0a1b..."
+        )
     return id
 
 

@@ -17,7 +17,7 @@ def dumps(value: Any) -> bytes:
         try:
             return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
         except (TypeError, ValueError) as error:
-            raise InvalidInputError(f"The request is not JSON: {error}. Pass only JSON values.") from None
+            raise InvalidInputError(f"The request is not JSON: {error}.", "Pass only JSON values.") from None
 
 
 def loads(data: bytes | str) -> Any:

@@ -182,8 +182,8 @@ def _read_image_data(data: Any) -> tuple[str, str | None]:
         return text, stated or found
     if _URL.match(data):  # It is not quoted, since it may hold a credential.
         raise InvalidInputError(
-            "Invalid Image: its data is a URL, and none is fetched. "
-            "Download the image and give its bytes or their base64: Image(data=response.content)."
+            "Invalid Image: its data is a URL, and none is fetched.",
+            "Download the image and give its bytes or their base64: Image(data=response.content).",
         )
     raise _refusal("not base64" if text else "empty")
 
@@ -201,6 +201,6 @@ def _media_type(raw: bytes) -> str | None:
 
 def _refusal(fault: str) -> InvalidInputError:
     return InvalidInputError(
-        f"Invalid Image: its data is {fault}. Give the image's bytes or their base64; "
-        "for a file, Image(data=Path(name).read_bytes())."
+        f"Invalid Image: its data is {fault}.",
+        "Give the image's bytes or their base64; for a file, Image(data=Path(name).read_bytes()).",
     )

@@ -39,7 +39,7 @@ class OneServer:
     async def find(self, selector: str) -> tuple[Server, str]:
         model = selector.removeprefix(f"{self._server.name}/")
         if not model.strip():
-            raise InvalidConfigError(f"No model was named. Pass one that {self._server.name} serves.")
+            raise InvalidConfigError("No model was named.", f"Pass one that {self._server.name} serves.")
         return self._server, model
 
     async def listed(self) -> tuple[Server, str]:

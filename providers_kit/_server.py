@@ -44,7 +44,7 @@ class Server:
         try:
             reports = await with_retries(self._adapter.list_models, self.endpoint.pool.config)
         except SHAPE_ERRORS:
-            raise ProtocolError(str(self.endpoint.nonsense("it is not a list of models"))) from None
+            raise self.endpoint.nonsense("it is not a list of models").after(attempts=1) from None
         return [await self._completed(report.info, report.info.selector) for report in reports]
 
     async def attempt(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
@@ -92,7 +92,7 @@ class Server:
             self._remember(fitted, is_new=True)
             fault = f"{reply.model} answered without the required tool call"
             if attempt > _MAX_REMINDERS:
-                raise ProtocolError(f"{fault}, {attempt} times. Try again, or use a stronger model.")
+                raise ProtocolError(f"{fault}, {attempt} times.", "Try again, or use a stronger model.")
             yield Retrying(attempt, 0, fault, usage=reply.usage)
             request = replace(request, messages=[*request.messages, reply, demand_for_call(request)])
 

@@ -30,8 +30,8 @@ def split_selector(selector: str) -> tuple[str, str]:
     vendor, _, model = selector.partition("/")
     if vendor not in VENDORS or not model.strip():
         raise InvalidConfigError(
-            f"The model {selector!r} is not of the form 'provider/model', as in 'ollama/qwen3'. "
-            f"Use 'local', or one of the providers {', '.join(VENDORS)}."
+            f"The model {selector!r} is not of the form 'provider/model', as in 'ollama/qwen3'.",
+            f"Use 'local', or one of the providers {', '.join(VENDORS)}.",
         )
     return vendor, model
 
@@ -51,7 +51,7 @@ def config_from_env(name: str, env: Mapping[str, str], **given: Any) -> _config.
         return vendor.config(**{field: value for field, value in fields.items() if value})
     except InvalidConfigError as error:
         variables = " and ".join(vendor.url_variables + vendor.key_variables)
-        raise InvalidConfigError(f"{error} Check {variables}.") from None
+        raise InvalidConfigError(str(error), f"Check {variables}.") from None
 
 
 def keys_in(env: Mapping[str, str]) -> set[str]:

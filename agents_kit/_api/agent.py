@@ -170,7 +170,7 @@ class Agent(Handle):
     async def repair(self, problem: Problem | None = None) -> list[RepairResult]:
         """Act on one problem, or on all, without waiting for `retry_at`. Resumed runs go on in the agent."""
         if not isinstance(problem, Problem | None):
-            raise InvalidInputError(f"A {type(problem).__name__} is no Problem. Pass one from diagnose().")
+            raise InvalidInputError(f"A {type(problem).__name__} is no Problem.", "Pass one from diagnose().")
         self._lifecycle.admit()
         runs = self._runs
         return [await repair(runs, each) for each in ([problem] if problem else await diagnose(runs))]
@@ -183,7 +183,7 @@ class Agent(Handle):
         """Take work again after `suspend`."""
         if self.state is not AgentState.SUSPENDED:
             raise InvalidStateError(
-                f"The agent is {self.state}, not suspended. To finish runs, call recover()."
+                f"The agent is {self.state}, not suspended.", "To finish runs, call recover()."
             )
         self._lifecycle.move_to(AgentState.ACTIVE)
 
@@ -214,7 +214,7 @@ def _require_same(stored: WorkspaceInfo, request: NewWorkspace) -> None:
     if name := next((name for name in ("cwd", *have) if have[name] != want[name]), None):
         raise ConflictError(
             f"The workspace {stored.name!r} is stored with {'root' if name == 'cwd' else name} "
-            f"{have[name]!s:.200}, not {want[name]!s:.200}. "
+            f"{have[name]!s:.200}, not {want[name]!s:.200}.",
             "Change it with update_workspace(), or use another name.",
             current_revision=stored.revision,
         )

@@ -90,7 +90,7 @@ class AgentBuilder:
     async def build(self) -> Agent:
         """Start the toolsets and open the agent. This contacts no model. A failure closes the backends."""
         if self._used:
-            raise InvalidStateError("This builder has been built. Make a new one, with new backends.")
+            raise InvalidStateError("This builder has been built.", "Make a new one, with new backends.")
         self._used = True
         try:
             runs = await self._assemble()
@@ -153,5 +153,5 @@ class AgentBuilder:
 def _require(value: object, kind: type) -> None:
     if not isinstance(value, kind):
         raise InvalidConfigError(
-            f"A {type(value).__name__} was given where a {kind.__name__} is needed. Pass one."
+            f"A {type(value).__name__} was given where a {kind.__name__} is needed.", "Pass one."
         )

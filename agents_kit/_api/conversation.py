@@ -300,7 +300,7 @@ def _request(text: Prompt, output_type: Any, fields: PromptFields) -> PromptRequ
 def _checked_position(after: int) -> int:
     if not isinstance(after, int) or after < 0:
         raise InvalidInputError(
-            f"`after` is {after!r:.80}. Give the `position` of the last item that was handled."
+            f"`after` is {after!r:.80}.", "Give the `position` of the last item that was handled."
         )
     return after
 

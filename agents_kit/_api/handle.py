@@ -65,7 +65,7 @@ class Target:
         (self.parent or self.runs.lifecycle).require_open()
         if self.closed:
             kind = "conversation" if self.journal else "workspace"
-            raise ClosedError(f"This {kind} handle was closed. Get it again to go on.")
+            raise ClosedError(f"This {kind} handle was closed.", "Get it again to go on.")
 
     async def close(self) -> None:
         self.closed = True

@@ -163,7 +163,7 @@ def _config(
         remedy = (
             f"Pass request_options=RequestOptions({unknown[0]}=...)." if in_options else "See docs/agents.md."
         )
-        raise InvalidConfigError(f"open_agent has no argument {unknown[0]!r}. {remedy}")
+        raise InvalidConfigError(f"open_agent has no argument {unknown[0]!r}.", remedy)
     if model is not None:
         own["model"] = model
     return AgentConfig(name=name, runtime=runtime_config(runtime, own), **settings)
@@ -203,6 +203,6 @@ def embedder_of(embedder: Embedder | str | None) -> Embedder | None:
     if vendor == "openai" and model:
         return providers_kit.OpenAIEmbedder(model)
     raise InvalidConfigError(
-        f"There is no embedder {embedder!r}. "
-        'Use "ollama/NAME", "openai/NAME", or OnnxEmbedder(model_or_folder).'
+        f"There is no embedder {embedder!r}.",
+        'Use "ollama/NAME", "openai/NAME", or OnnxEmbedder(model_or_folder).',
     )

@@ -77,8 +77,8 @@ async def _settle_and_close(runs: Runs) -> ShutdownReport:
     if failures:
         causes = "; ".join(f"{name}: {error!r}" for name, error in failures)
         raise IntegrationError(
-            f"The agent shut down with its data stored, but not everything closed ({causes}). "
-            "Check those backends."
+            f"The agent shut down with its data stored, but not everything closed ({causes}).",
+            "Check those backends.",
         ) from ExceptionGroup("failures to close", [error for _, error in failures])
     return ShutdownReport(interrupted=interrupted, stuck=tuple(stuck))
 

@@ -143,7 +143,7 @@ class Workspace(Handle):
         await routines.get(name)
         if run := await fire(runs, routines, digest(name), Occasion("manual")):
             return run
-        raise NotFoundError(f"The routine {name!r} has just been deleted. Add it again.")
+        raise NotFoundError(f"The routine {name!r} has just been deleted.", "Add it again.")
 
     async def emit_event(
         self, name: str, payload: Any = None, *, idempotency_key: str | None = None
@@ -163,7 +163,7 @@ class Workspace(Handle):
     async def list_routine_runs(self, name: str, *, limit: int = 100) -> list[RoutineRun]:
         """The latest times that a routine was due, newest first. The last 1,000 are kept."""
         if not isinstance(limit, int) or limit < 1:
-            raise InvalidInputError(f"The limit is {limit!r:.80}. Give a whole number above 0.")
+            raise InvalidInputError(f"The limit is {limit!r:.80}.", "Give a whole number above 0.")
         return await self._routines.latest_runs(name, limit)
 
     async def close(self) -> None:

@@ -80,7 +80,7 @@ class Layers:
         try:
             given = signature.bind_partial(*[None] * count, **dict.fromkeys(keywords)).arguments
         except TypeError as error:
-            raise InvalidConfigError(f"What is bound does not fit {name}: {error}. Correct it.") from None
+            raise InvalidConfigError(f"What is bound does not fit {name}: {error}.", "Correct it.") from None
         fixed = {*given, *_bound(self.items)[1]}
         remaining = [item for item in signature.parameters.values() if item.name not in fixed]
         # With nothing but `*args, **kwargs`, a decorator has hidden the real parameters.
@@ -97,7 +97,7 @@ def _refuse_variadics(signature: inspect.Signature, name: str) -> None:
         if item.kind in _VARIADIC:
             stars = "*" if item.kind is item.VAR_POSITIONAL else "**"
             raise InvalidConfigError(
-                f"{name} takes {stars}{item.name}, which no schema describes. Name each parameter."
+                f"{name} takes {stars}{item.name}, which no schema describes.", "Name each parameter."
             )
 
 
@@ -147,7 +147,9 @@ def _signature(function: Any, name: str) -> inspect.Signature:
     try:
         return inspect.signature(function, **options)
     except (TypeError, ValueError):
-        raise InvalidConfigError(f"{name} has no signature to read. Wrap it in a typed function.") from None
+        raise InvalidConfigError(
+            f"{name} has no signature to read.", "Wrap it in a typed function."
+        ) from None
 
 
 def _docstring(item: Any) -> str:

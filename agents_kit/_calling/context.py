@@ -184,7 +184,7 @@ class DetachedHost:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # Python and pytest probe for such names.
             raise AttributeError(name)
-        raise UnsupportedError(f"A tool can use `{name}` only in a conversation. {self.remedy}")
+        raise UnsupportedError(f"A tool can use `{name}` only in a conversation.", self.remedy)
 
 
 def answer_of(question: str, schema: Any, decision: Decision) -> Any:

@@ -130,20 +130,20 @@ def _describe(layers: Layers, name: str) -> tuple[str, Parameters]:
 def _check_declaration(layers: Layers, name: str, options: _Options) -> None:
     if unknown := options.keys() - _Options.__annotations__:
         raise InvalidConfigError(
-            f"@tool has no option {min(unknown)!r}. Use {', '.join(_Options.__annotations__)}."
+            f"@tool has no option {min(unknown)!r}.", f"Use {', '.join(_Options.__annotations__)}."
         )
     # A decorator may gather what a generator yields, so only the function that is called counts.
     called = next(filter(inspect.isfunction, layers.items), layers.core)
     if not callable(layers.core) or inspect.isgeneratorfunction(called) or inspect.isasyncgenfunction(called):
         what = name or f"A {type(layers.core).__name__}"
-        raise InvalidConfigError(f"{what} cannot be a tool. Give a function that returns its result.")
+        raise InvalidConfigError(f"{what} cannot be a tool.", "Give a function that returns its result.")
     if not _NAME.fullmatch(name):
         raise InvalidConfigError(
-            f"Models do not accept {name!r} as a tool's name. "
-            "Pass tool(function, name=...) with up to 64 letters, digits, _ and -."
+            f"Models do not accept {name!r} as a tool's name.",
+            "Pass tool(function, name=...) with up to 64 letters, digits, _ and -.",
         )
     if (timeout := options.get("timeout")) is not None and not timeout > 0:
-        raise InvalidConfigError(f"The timeout of {name} is {timeout}. Give seconds above 0, or None.")
+        raise InvalidConfigError(f"The timeout of {name} is {timeout}.", "Give seconds above 0, or None.")
 
 
 ToolSource = Tool | ToolsetBackend | Callable[..., Any] | Iterable["ToolSource"]
@@ -157,10 +157,12 @@ def flatten(source: ToolSource) -> list[Tool | ToolsetBackend]:
     if callable(source):
         name = getattr(source, "__name__", "")
         if getattr(source, "__module__", "").startswith("agents_kit.") and name.endswith(("_tool", "_tools")):
-            raise InvalidConfigError(f"{name} makes tools, and is not one. Call it: {name}(...).")
+            raise InvalidConfigError(f"{name} makes tools, and is not one.", f"Call it: {name}(...).")
         return flatten(tool(source))
     if isinstance(source, Iterable) and not isinstance(source, str | bytes):
         return [item for inner in source for item in flatten(inner)]
     # The repr of another object may show a credential.
     what = f"{source!r:.80}" if isinstance(source, str | int | None) else f"A {type(source).__name__}"
-    raise InvalidConfigError(f"{what} is not a tool. Give a function, a Tool, a toolset or a list of them.")
+    raise InvalidConfigError(
+        f"{what} is not a tool.", "Give a function, a Tool, a toolset or a list of them."
+    )

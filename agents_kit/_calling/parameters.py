@@ -44,8 +44,8 @@ class Parameters:
             self.schema = self._model.model_json_schema(schema_generator=_Untitled)
         except (NameError, PydanticUserError, ValueError) as error:
             raise InvalidConfigError(
-                f"The parameters of {name} cannot be described to a model: {first_line(error)} "
-                "Use JSON types or pydantic models that are defined at module level."
+                f"The parameters of {name} cannot be described to a model: {first_line(error)}",
+                "Use JSON types or pydantic models that are defined at module level.",
             ) from error
         del self.schema["title"]
 
@@ -78,13 +78,13 @@ def _resolved(name: str, parameter: inspect.Parameter, scope: Scope) -> inspect.
         return parameter.replace(annotation=scope.resolve(parameter.annotation))
     except Exception as error:  # An annotation is an expression, and may raise anything.
         raise InvalidConfigError(
-            f"The type of {parameter.name} in {name} cannot be resolved: {first_line(error)}. "
-            "Define or import it at module level, before the tool is made."
+            f"The type of {parameter.name} in {name} cannot be resolved: {first_line(error)}.",
+            "Define or import it at module level, before the tool is made.",
         ) from error
 
 
 def unbound_method(name: str) -> InvalidConfigError:
-    return InvalidConfigError(f"{name} is a method. Take it from an instance, as in thing.{name}.")
+    return InvalidConfigError(f"{name} is a method.", f"Take it from an instance, as in thing.{name}.")
 
 
 def _field(parameter: inspect.Parameter, documented: str) -> tuple[Any, Any]:

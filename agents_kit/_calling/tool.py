@@ -92,7 +92,7 @@ async def list_tools(sources: Sequence[Tool | ToolsetBackend]) -> dict[str, Tool
         for item in [source] if isinstance(source, Tool) else await source.list_tools():
             if tools.setdefault(item.name, item) is not item:
                 raise InvalidConfigError(
-                    f"Two tools are named {item.name!r}. Rename or prefix one, as with tool(it, name=...)."
+                    f"Two tools are named {item.name!r}.", "Rename or prefix one, as with tool(it, name=...)."
                 )
     return tools
 
@@ -102,11 +102,11 @@ def select(tools: Mapping[str, Tool], selection: ToolSelection) -> dict[str, Too
         return {}
     if missing := [name for name in selection.names or () if name not in tools]:
         raise InvalidInputError(
-            f"The tool selection names {missing[0]!r}, which this agent lacks. "
-            f"It has: {', '.join(tools) or 'none'}."
+            f"The tool selection names {missing[0]!r}, which this agent lacks.",
+            f"It has: {', '.join(tools) or 'none'}.",
         )
     if selection.mode == "required" and not tools:
-        raise InvalidInputError("A tool call is required, but the agent has no tools. Give it some.")
+        raise InvalidInputError("A tool call is required, but the agent has no tools.", "Give it some.")
     return {name: item for name, item in tools.items() if selection.names is None or name in selection.names}
 
 

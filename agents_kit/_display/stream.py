@@ -25,7 +25,7 @@ async def display_stream(stream: AsyncIterable[events.Event]) -> PromptResponse:
     with needs_extra("notebooks", "display_stream"):
         from IPython.display import display
     if not isinstance(stream, AsyncIterable):
-        raise InvalidInputError("display_stream takes a stream. Pass it conversation.prompt_stream(...).")
+        raise InvalidInputError("display_stream takes a stream.", "Pass it conversation.prompt_stream(...).")
     view, timer = _View(), None
     output = display(view.bundle(), raw=True, display_id=True)
 
@@ -42,7 +42,7 @@ async def display_stream(stream: AsyncIterable[events.Event]) -> PromptResponse:
             timer = timer or asyncio.get_running_loop().call_later(_REDRAW_SECONDS, redraw)
             if isinstance(event, events.RunEnd):
                 return event.response
-        raise InvalidInputError("The stream ended without a response. Pass a new prompt_stream(...).")
+        raise InvalidInputError("The stream ended without a response.", "Pass a new prompt_stream(...).")
     except (KitError, asyncio.CancelledError) as error:
         view.stop(error)
         raise

@@ -67,7 +67,9 @@ def read_bytes(target: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     """Read a resolved path."""
     with open_file(target) as file:
         if os.fstat(file.fileno()).st_size > limit or len(data := file.read()) > limit:
-            raise LimitError(f"{target} is larger than the limit of {limit // 2**20} MiB. Use it in parts.")
+            raise LimitError(
+                f"{target} is larger than the limit of {limit // 2**20} MiB.", "Use it in parts."
+            )
     return data
 
 
@@ -81,7 +83,7 @@ def open_file(target: Path) -> Iterator[BufferedReader]:
         if not stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
             os.close(descriptor)
             kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
-            raise InvalidInputError(f"{target} is {kind}. Name a file.")
+            raise InvalidInputError(f"{target} is {kind}.", "Name a file.")
         with os.fdopen(descriptor, "rb") as file:
             yield file
 
@@ -129,12 +131,12 @@ def explained(target: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise NotFoundError(f"{target} does not exist. Check the path.") from None
+        raise NotFoundError(f"{target} does not exist.", "Check the path.") from None
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG):
-            raise InvalidInputError(f"Cannot use {target}: {error.strerror}. Check the path.") from None
+            raise InvalidInputError(f"Cannot use {target}: {error.strerror}.", "Check the path.") from None
         raise IntegrationError(
-            f"Cannot use {target}: {error.strerror}. Check its rights and disk."
+            f"Cannot use {target}: {error.strerror}.", "Check its rights and disk."
         ) from error
 
 

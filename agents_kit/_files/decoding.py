@@ -34,10 +34,10 @@ def _as_given(data: bytes, encoding: str) -> Decoded:
     try:
         text = data.decode(encoding, "surrogatepass")
     except LookupError:
-        raise InvalidInputError(f"Unknown encoding {encoding!r}. Use a name such as 'cp1252'.") from None
+        raise InvalidInputError(f"Unknown encoding {encoding!r}.", "Use a name such as 'cp1252'.") from None
     except UnicodeError:
         raise InvalidInputError(
-            f"The file is not text in the encoding {encoding}. Give another, or none to have it detected."
+            f"The file is not text in the encoding {encoding}.", "Give another, or none to have it detected."
         ) from None
     # A code page decodes any bytes, and one encoding is given for a whole folder.
     sample = text[:_SAMPLE_CHARACTERS] + text[_SAMPLE_CHARACTERS:][-_SAMPLE_CHARACTERS:]
@@ -64,6 +64,6 @@ def _as_detected(data: bytes) -> Decoded:
 
 def _binary() -> UnsupportedError:
     return UnsupportedError(
-        "The file looks binary, not like text or a supported document. "
-        "Convert it or name it in .gitignore, or give its encoding if it is text."
+        "The file looks binary, not like text or a supported document.",
+        "Convert it or name it in .gitignore, or give its encoding if it is text.",
     )

@@ -18,7 +18,7 @@ _PLAIN_FIELD = re.compile(r"^([\w-]+):[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
 def existing_folder(folder: str | Path, purpose: str) -> Path:
     path = Path(folder).expanduser().resolve()
     if not path.is_dir():
-        raise NotFoundError(f"The {purpose} folder {path} does not exist. Check the path.")
+        raise NotFoundError(f"The {purpose} folder {path} does not exist.", "Check the path.")
     return path
 
 
@@ -27,12 +27,12 @@ def read_text(path: Path) -> str:
     try:
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise InvalidConfigError(
-                f"{path} is not a file of at most {MAX_FILE_BYTES:,} bytes. Split or move it."
+                f"{path} is not a file of at most {MAX_FILE_BYTES:,} bytes.", "Split or move it."
             )
         return decode_text(path.read_bytes()).text
     except OSError as error:
         raise InvalidConfigError(
-            f"{path} cannot be read ({error.strerror}). Check its permissions."
+            f"{path} cannot be read ({error.strerror}).", "Check its permissions."
         ) from error
 
 

@@ -27,14 +27,14 @@ class Reach:
 
     def __init__(self, context: WorkspaceContext, private_paths: Iterable[Path]) -> None:
         if context.cwd is None:
-            raise InvalidConfigError("This workspace has no folder. Give it one, with root=.")
+            raise InvalidConfigError("This workspace has no folder.", "Give it one, with root=.")
         self.cwd = real(context.cwd)
         self.zones: dict[Path, Access] = _root_zones(context) | dict.fromkeys(private_paths, "private")
         """The innermost zone that holds a path decides on it."""
         if self.access(self.cwd) == "private":
             raise InvalidConfigError(
-                f"The working folder {self.cwd} is the agent's own store, which no tool may reach. "
-                "Open the agent in a folder of its own, such as a subfolder."
+                f"The working folder {self.cwd} is the agent's own store, which no tool may reach.",
+                "Open the agent in a folder of its own, such as a subfolder.",
             )
 
     def access(self, path: Path) -> Access | None:
@@ -54,15 +54,17 @@ class Reach:
             target = real(self.cwd / os.path.expanduser(name))  # noqa: PTH111 (Path raises on ~unknown)
             os.fsencode(target)
         except ValueError:
-            raise InvalidInputError(f"{name!r} is not a valid path. Leave out its odd characters.") from None
+            raise InvalidInputError(
+                f"{name!r} is not a valid path.", "Leave out its odd characters."
+            ) from None
         access = self.access(target)
         if access is None:
             roots = ", ".join(str(root) for root in self.zones if self.can_read(root))
-            raise InvalidInputError(f"{name!r} leads outside the workspace. Use a path under: {roots}.")
+            raise InvalidInputError(f"{name!r} leads outside the workspace.", f"Use a path under: {roots}.")
         if access == "private":
             raise InvalidInputError(f"{name!r} is in the agent's own store, which no tool may reach.")
         if write and access == "read_only":
-            raise InvalidInputError(f"{name!r} is read-only in this workspace. Write to a writable root.")
+            raise InvalidInputError(f"{name!r} is read-only in this workspace.", "Write to a writable root.")
         return target
 
     def show(self, path: Path) -> str:
@@ -92,7 +94,7 @@ def _place_of(root: WorkspaceRoot, context: WorkspaceContext) -> Path:
             place = real(place / name)
         elif (place := place / name).is_symlink():
             raise InvalidConfigError(
-                f"The root {root.path} is reached through a link inside a writable root. "
-                "List the folder that it should lead to instead."
+                f"The root {root.path} is reached through a link inside a writable root.",
+                "List the folder that it should lead to instead.",
             )
     return place

@@ -162,8 +162,8 @@ class Query:
         kinds = [statement.type for statement in self._connection.extract_statements(self._text)]
         if kinds != [duckdb.StatementType.SELECT]:
             raise InvalidInputError(
-                "The views are read-only. Give exactly one SELECT, DESCRIBE, SUMMARIZE or SHOW; "
-                "a PIVOT must list its values with IN."
+                "The views are read-only.",
+                "Give exactly one SELECT, DESCRIBE, SUMMARIZE or SHOW; a PIVOT must list its values with IN.",
             )
         named: set[str] = set()
 
@@ -196,9 +196,13 @@ def _kit_errors() -> Iterator[None]:
     try:
         yield
     except (duckdb.OutOfMemoryException, MemoryError):
-        raise LimitError(f"The query passed its memory limit of {MEMORY_LIMIT}. Make it hold less.") from None
+        raise LimitError(
+            f"The query passed its memory limit of {MEMORY_LIMIT}.", "Make it hold less."
+        ) from None
     except duckdb.PermissionException:
-        raise InvalidInputError(f"A query cannot reach files. Use the views: {', '.join(VIEWS)}.") from None
+        raise InvalidInputError(
+            "A query cannot reach files.", f"Use the views: {', '.join(VIEWS)}."
+        ) from None
     except (duckdb.Error, RecursionError, OverflowError, UnicodeError) as error:
         message = " ".join(re.split(r"\n+LINE \d+:", str(error))[0].split())
         if message.startswith("Catalog Error: Table with name"):

@@ -21,7 +21,7 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 async def export(runs: Runs, journal: Journal, format: str) -> str:
     if format not in ("jsonl", "markdown"):
-        raise InvalidInputError(f'There is no export format {format!r:.80}. Use "jsonl" or "markdown".')
+        raise InvalidInputError(f"There is no export format {format!r:.80}.", 'Use "jsonl" or "markdown".')
     path = await journal.path()
     if format == "jsonl":
         return await asyncio.to_thread(lambda: _as_jsonl(messages_of(path)))

@@ -136,8 +136,8 @@ class Admission:
         crashes = (await setbacks_of(self.store.state, run)).crashes
         if run.status == "running" and crashes >= self.config.max_recoveries:
             cause = LimitError(
-                f"The run lost its process {crashes + 1} times in a row and was given up. "
-                "Find what kills it, then send the prompt again."
+                f"The run lost its process {crashes + 1} times in a row and was given up.",
+                "Find what kills it, then send the prompt again.",
             )
             return Admitted(run.id, await journal.end_run(batch, "abandoned", cause))
         undecided = run.status == "waiting" and isinstance(next_step(journal.state, ()), Wait)

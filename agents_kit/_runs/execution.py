@@ -85,11 +85,13 @@ class Parent(NamedTuple):
 
 
 def aborted() -> AbortedError:
-    return AbortedError("The run was aborted. Send a new prompt to go on.")
+    return AbortedError("The run was aborted.", "Send a new prompt to go on.")
 
 
 def interrupted() -> ClosedError:
-    return ClosedError("The agent stopped before the run ended. Open it and call resume() to finish the run.")
+    return ClosedError(
+        "The agent stopped before the run ended.", "Open it and call resume() to finish the run."
+    )
 
 
 RunChild = Callable[[Journal, PromptRequest, Parent, Mapping[str, Tool]], Awaitable[PromptResponse]]
@@ -360,14 +362,14 @@ class Execution:
         if self.state.status == "aborted":
             return aborted()
         return ConflictError(
-            f"Another process took over run {self.state.id} while this one was paused or cut off. "
-            "Attach to it with get_run()."
+            f"Another process took over run {self.state.id} while this one was paused or cut off.",
+            "Attach to it with get_run().",
         )
 
     def _time_out(self) -> None:
         seconds = self.setup.settings.timeout
         self._overdue = DeadlineError(
-            f"The run passed its deadline of {seconds:g} s. Give it a longer timeout."
+            f"The run passed its deadline of {seconds:g} s.", "Give it a longer timeout."
         )
         self.stop(self._overdue)
 
@@ -385,7 +387,7 @@ def _as_kit_error(error: BaseException) -> KitError:
     if isinstance(error, asyncio.CancelledError):  # The event loop is closing.
         return interrupted()
     wrapped = IntegrationError(
-        f"The run stopped on {type(error).__name__}: {error}. Mend that, then call resume()."
+        f"The run stopped on {type(error).__name__}: {error}.", "Mend that, then call resume()."
     )
     wrapped.__cause__ = error
     return wrapped

@@ -173,15 +173,15 @@ def _check_fit(interaction: Interaction, decision: object) -> None:
     fitting = Allow if interaction.kind == "approval" else Submit
     if not isinstance(decision, fitting | Deny | Dismiss):
         raise InvalidInputError(
-            f"{decision!r:.80} does not settle this {interaction.kind}. "
-            f"Give {fitting.__name__}(...), Deny(...) or Dismiss()."
+            f"{decision!r:.80} does not settle this {interaction.kind}.",
+            f"Give {fitting.__name__}(...), Deny(...) or Dismiss().",
         )
     if isinstance(decision, Submit) and interaction.response_schema:
         try:
             conform(decision.content, interaction.response_schema)
         except MismatchError as error:
             raise InvalidInputError(
-                f"The answer does not meet the schema: {error}. Submit another."
+                f"The answer does not meet the schema: {error}.", "Submit another."
             ) from None
 
 

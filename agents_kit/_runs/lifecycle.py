@@ -93,7 +93,7 @@ class Lifecycle:
     def move_to(self, state: AgentState) -> None:
         if state not in _NEXT[self.state]:
             raise InvalidStateError(
-                f"An agent that is {self.state} cannot become {state}. Check agent.state first."
+                f"An agent that is {self.state} cannot become {state}.", "Check agent.state first."
             )
         self.state = state
         if state is AgentState.RETIRING:
@@ -102,11 +102,11 @@ class Lifecycle:
     def require_open(self) -> None:
         if self.inherited:
             raise ClosedError(
-                "This agent was opened before a fork, and belongs to the parent process. "
-                'Start processes with multiprocessing\'s "spawn" method, and open an agent in each.'
+                "This agent was opened before a fork, and belongs to the parent process.",
+                'Start processes with multiprocessing\'s "spawn" method, and open an agent in each.',
             )
         if self.sealed:
-            raise ClosedError("The agent was shut down. Open it again to go on.")
+            raise ClosedError("The agent was shut down.", "Open it again to go on.")
 
     def admit(self) -> None:
         """Refuse new work unless the agent takes some. What a running tool starts is part of its own work."""
@@ -116,8 +116,8 @@ class Lifecycle:
         if self.state is AgentState.ACTIVE or _working_for.get() is self:
             return
         if self.state is AgentState.SUSPENDED:
-            raise BusyError("The agent is suspended and takes no new work. Call agent.resume() first.")
-        raise ClosedError("The agent is shutting down and takes no new work. Open it again to go on.")
+            raise BusyError("The agent is suspended and takes no new work.", "Call agent.resume() first.")
+        raise ClosedError("The agent is shutting down and takes no new work.", "Open it again to go on.")
 
     async def hold(self) -> None:
         """Show other processes that this agent is alive, from its first work on."""
@@ -182,7 +182,7 @@ class Lifecycle:
         except TimeoutError:
             if deadline.expired():
                 raise ClosedError(
-                    "The agent shut down before this work ended. Open it and try again."
+                    "The agent shut down before this work ended.", "Open it and try again."
                 ) from None
             raise
 

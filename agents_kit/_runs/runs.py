@@ -182,7 +182,7 @@ class Runs:
         async def plan(batch: Batch) -> list[Record]:
             if id not in journal.state.queue:
                 raise NotFoundError(
-                    f"No queued message has the id {id!r:.80}; it may have been delivered. See queued()."
+                    f"No queued message has the id {id!r:.80}; it may have been delivered.", "See queued()."
                 )
             return [Withdrawn(queued_id=id)]
 
@@ -257,7 +257,7 @@ class Runs:
             )
         except MismatchError as error:
             raise InvalidInputError(
-                f"The answer of {run.id} does not fit this output_type: {error}. Pass its original type."
+                f"The answer of {run.id} does not fit this output_type: {error}.", "Pass its original type."
             ) from None
 
     async def screened(self, journal: Journal, run_id: str, request: PromptRequest) -> PromptRequest:
@@ -283,7 +283,7 @@ class Runs:
         """Commit what an attempt plans, and execute the run if that wins its lease."""
         if journal.info.delegated_by and not parent:
             raise InvalidStateError(
-                f"This conversation works for {journal.info.delegated_by}. Prompt or resume that one."
+                f"This conversation works for {journal.info.delegated_by}.", "Prompt or resume that one."
             )
 
         async def commit_and_launch(admission: Admission) -> RunRef | None:
@@ -366,7 +366,7 @@ class Runs:
             return
         if launched[-1].keyed:
             cause = ClosedError(
-                "The caller was cancelled before the run ended. Repeat its key, or call resume()."
+                "The caller was cancelled before the run ended.", "Repeat its key, or call resume()."
             )
             await run.stop_and_wait(cause)
             return
@@ -397,7 +397,7 @@ class Runs:
         self.lifecycle.admit()
         if journal.info.delegated_by:
             raise InvalidInputError(
-                f"This conversation works for {journal.info.delegated_by}. Talk to that one."
+                f"This conversation works for {journal.info.delegated_by}.", "Talk to that one."
             )
 
     async def _queue(self, journal: Journal, item: QueuedMessage, *, keyed: bool = False) -> str:
@@ -407,7 +407,7 @@ class Runs:
                 return []
             if len(state.queue) >= limit:
                 raise LimitError(
-                    f"This conversation has {limit} queued messages. Withdraw some, or raise queue_limit."
+                    f"This conversation has {limit} queued messages.", "Withdraw some, or raise queue_limit."
                 )
             if keyed:
                 journal.belongings.mark_keyed(batch, item.id)

@@ -60,8 +60,8 @@ class Supervisor:
         config = self._config
         if self._seated >= config.prompt_limit + config.queue_limit:
             raise BusyError(
-                f"{config.prompt_limit} prompts are running and {config.queue_limit} are waiting. "
-                "Try again later, or raise prompt_limit or queue_limit."
+                f"{config.prompt_limit} prompts are running and {config.queue_limit} are waiting.",
+                "Try again later, or raise prompt_limit or queue_limit.",
             )
         self._seated += 1
         try:
@@ -188,8 +188,8 @@ class Supervisor:
         run = journal.state.open_run
         if run and run.is_decided:
             raise BusyError(
-                f"The conversation {journal.info.name!r} has a decided run that is not finished. "
-                "Call resume(); or queue a message with follow_up(); or abort()."
+                f"The conversation {journal.info.name!r} has a decided run that is not finished.",
+                "Call resume(); or queue a message with follow_up(); or abort().",
             )
         if run and run.status == "waiting":
             raise BusyError(

@@ -58,7 +58,7 @@ class AgentStorage:
     def __init__(self, store: StateStoreBackend) -> None:
         if not isinstance(store, StateStoreBackend):
             raise InvalidConfigError(
-                f"A {type(store).__name__} is not a state store. Await StateStore.connect(config)."
+                f"A {type(store).__name__} is not a state store.", "Await StateStore.connect(config)."
             )
         self._store = WatchedStore(store)
 
@@ -77,7 +77,7 @@ def store_of(storage: AgentStorage) -> WatchedStore:
 async def load_agent(store: StateStoreBackend, id: str) -> AgentInfo:
     if stored := await load(store, keys.agent(checked_id("agent", id)), AgentInfo):
         return stored.value
-    raise NotFoundError(f"This store has no agent {id}. See list_agents().")
+    raise NotFoundError(f"This store has no agent {id}.", "See list_agents().")
 
 
 async def create_agent(storage: AgentStorage, name: str | None) -> str:
@@ -91,7 +91,7 @@ async def create_agent(storage: AgentStorage, name: str | None) -> str:
         with suppress(ConflictError):
             await commit(store_of(storage), Batch(expects={key: ABSENT}, puts=puts))
             return id
-    raise ConflictError(f"An agent is already named {name!r}. Reopen it, or choose another name.")
+    raise ConflictError(f"An agent is already named {name!r}.", "Reopen it, or choose another name.")
 
 
 async def agent_named(storage: AgentStorage, name: str) -> str:
@@ -183,8 +183,8 @@ class AgentStore:
     async def _require_free_name(self, info: ConversationInfo) -> None:
         if await find_id(self.state, info.workspace_id, info.name):
             raise ConflictError(
-                f"A conversation is already named {info.name!r}. "
-                "Open it with conversation(name), or choose another name."
+                f"A conversation is already named {info.name!r}.",
+                "Open it with conversation(name), or choose another name.",
             )
 
     async def conversations(
@@ -243,7 +243,8 @@ class AgentStore:
             if run and info.id in map(run.child_of, run.calls):
                 raise BusyError(
                     f"The conversation {info.id} carries out a task for {parent.info.name!r} ({parent.id}), "
-                    "whose run is unfinished. Resume or abort that run first, or delete that conversation."
+                    "whose run is unfinished.",
+                    "Resume or abort that run first, or delete that conversation.",
                 )
 
     async def empty_trash(self, only: str | None = None) -> ErasureReport:

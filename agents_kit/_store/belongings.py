@@ -51,7 +51,7 @@ class Belongings:
             if item.id == name_or_id:
                 return item
         raise NotFoundError(
-            f"This conversation has no checkpoint {name_or_id!r:.80}. See list_checkpoints()."
+            f"This conversation has no checkpoint {name_or_id!r:.80}.", "See list_checkpoints()."
         )
 
     def put_checkpoint(self, batch: Batch, checkpoint: Checkpoint) -> None:
@@ -111,5 +111,5 @@ class Approvals:
 
     async def revoke(self, tool: str) -> None:
         if tool not in {item.tool for item in await self.all()}:
-            raise NotFoundError(f"No approval of {tool!r} is remembered here. See list_approvals().")
+            raise NotFoundError(f"No approval of {tool!r} is remembered here.", "See list_approvals().")
         await self._store.commit(Batch(deletes={keys.grant(id, tool) for id in self._ids}))

@@ -134,7 +134,9 @@ class Catalog:
         """Whether the store has ever held knowledge. A newer format is refused."""
         if not self._in_use and (entry := await self.store.get(FORMAT_KEY)):
             if not entry.value.isdigit() or int(entry.value) > FORMAT_VERSION:
-                raise UnsupportedError("A newer agents-kit wrote this store's knowledge. Upgrade agents-kit.")
+                raise UnsupportedError(
+                    "A newer agents-kit wrote this store's knowledge.", "Upgrade agents-kit."
+                )
             self._in_use = True
         return self._in_use
 

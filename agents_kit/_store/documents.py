@@ -73,8 +73,8 @@ def decode(entry: Entry, kind: type[V]) -> Stored[V]:
         return Stored(entry.key, read_stored(kind.__pydantic_validator__, entry.value), entry.revision)
     except ValidationError as error:
         raise InvalidStateError(
-            f"The value at {entry.key} cannot be read ({describe_faults(error):.200}). "
-            "Upgrade agents-kit if a newer version wrote it, or restore the store from a backup."
+            f"The value at {entry.key} cannot be read ({describe_faults(error):.200}).",
+            "Upgrade agents-kit if a newer version wrote it, or restore the store from a backup.",
         ) from None
 
 
@@ -124,7 +124,9 @@ async def load_readable(
     async for rest, data in scan_past_damage(store, prefix, page=min(limit or PAGE, PAGE), after=start):
         try:
             if data is None:
-                raise InvalidStateError(f"The value at {prefix}{rest} fails its checksum. Restore a backup.")
+                raise InvalidStateError(
+                    f"The value at {prefix}{rest} fails its checksum.", "Restore a backup."
+                )
             values.append(decode(Entry(prefix + rest, data, 0), kind).value)
         except InvalidStateError as error:
             report_damage(id := rest.rpartition("/")[2], error)
@@ -137,7 +139,7 @@ async def load_readable(
 
 def _start_of_page(prefix: str, after: str | None, limit: int | None) -> str | None:
     if limit is not None and not (isinstance(limit, int) and limit > 0):
-        raise InvalidInputError(f"The limit is {limit!r}. Give a whole number above 0, or None for all.")
+        raise InvalidInputError(f"The limit is {limit!r}.", "Give a whole number above 0, or None for all.")
     return None if after is None else f"{prefix}{after}"
 
 
@@ -153,7 +155,9 @@ async def find_id(store: StateStoreBackend, parent_id: str, name: str) -> str | 
 async def load_workspace(store: StateStoreBackend, agent_id: str, id: str) -> Stored[WorkspaceInfo]:
     if stored := await load(store, keys.workspace(agent_id, checked_id("workspace", id)), WorkspaceInfo):
         return stored
-    raise NotFoundError(f"This agent has no workspace {id}; it may have been deleted. See list_workspaces().")
+    raise NotFoundError(
+        f"This agent has no workspace {id}; it may have been deleted.", "See list_workspaces()."
+    )
 
 
 async def load_conversation(store: StateStoreBackend, workspace_id: str, id: str) -> Stored[ConversationInfo]:
@@ -161,7 +165,7 @@ async def load_conversation(store: StateStoreBackend, workspace_id: str, id: str
     if stored := await load(store, key, ConversationInfo):
         return stored
     raise NotFoundError(
-        f"This workspace has no conversation {id}; it may have been deleted. See list_conversations()."
+        f"This workspace has no conversation {id}; it may have been deleted.", "See list_conversations()."
     )
 
 
@@ -173,7 +177,9 @@ async def commit(store: StateStoreBackend, batch: Batch) -> None:
         if not await _landed(store, batch):
             if isinstance(error, KitError):
                 raise
-            raise IntegrationError(f"The state store failed: {error!r}. Mend it, then try again.") from error
+            raise IntegrationError(
+                f"The state store failed: {error!r}.", "Mend it, then try again."
+            ) from error
 
 
 async def _landed(store: StateStoreBackend, batch: Batch) -> bool:

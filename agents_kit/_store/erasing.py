@@ -61,7 +61,7 @@ async def discard_damaged(store: StateStoreBackend, address: tuple[str, str, str
         with suppress(InvalidStateError):
             run = await load(store, keys.open_run(*address), OpenRun)
             if run and run.value.owner and await store.is_held(run.value.owner):
-                raise BusyError(f"The conversation {id} is running a prompt. Wait for it, or abort it.")
+                raise BusyError(f"The conversation {id} is running a prompt.", "Wait for it, or abort it.")
             batch.expects[keys.open_run(*address)] = run.revision if run else ABSENT
         await discard_conversation(store, batch, address, name)
         with suppress(ConflictError):

@@ -99,7 +99,7 @@ class Journal:
                     await self._catch_up()
                 if await self._try(plan):
                     return
-        raise ConflictError(f"Other writers kept changing {self.id}. Try again.")
+        raise ConflictError(f"Other writers kept changing {self.id}.", "Try again.")
 
     async def workspace(self) -> Stored[WorkspaceInfo]:
         return await load_workspace(self._store, self._agent_id, self.info.workspace_id)
@@ -156,9 +156,9 @@ class Journal:
                 return await paths.run_from(self._store, self.id, position)
         if was_queued:
             raise AbortedError(
-                f"The queued message {run_id} was withdrawn, or joined another run. See history()."
+                f"The queued message {run_id} was withdrawn, or joined another run.", "See history()."
             )
-        raise NotFoundError(f"This conversation has no run {run_id}. See list_runs().")
+        raise NotFoundError(f"This conversation has no run {run_id}.", "See list_runs().")
 
     async def _try(self, plan: Plan) -> bool:
         head = self.state.head

@@ -63,7 +63,7 @@ class RoutineStore:
         await self.while_workspace_lasts()
         if isinstance(name, str) and (stored := await self.find(digest(name))):
             return stored
-        raise NotFoundError(f"This workspace has no routine named {name!r:.80}. See list_routines().")
+        raise NotFoundError(f"This workspace has no routine named {name!r:.80}.", "See list_routines().")
 
     async def all(self) -> list[RoutineInfo]:
         await self.while_workspace_lasts()

@@ -43,7 +43,7 @@ class _Wait:
         self._waits.discard(self)
         if self._given_up and self._task.uncancel() <= self._cancellations and kind is asyncio.CancelledError:
             raise NoAnswerError(
-                "The state store did not answer in time. Check that it is reachable, then try again."
+                "The state store did not answer in time.", "Check that it is reachable, then try again."
             ) from None
 
 

@@ -110,7 +110,7 @@ class Workspaces:
         stored = await load_workspace(self._store, self._agent_id, id)
         if (current := stored.value.revision) != expected:
             raise ConflictError(
-                f"The workspace {stored.value.name!r} is at revision {current}, not {expected}. "
+                f"The workspace {stored.value.name!r} is at revision {current}, not {expected}.",
                 "Read it again, and repeat the change if it still applies.",
                 current_revision=current,
             )
@@ -176,7 +176,7 @@ class Workspaces:
         old = stored.value
         activity = await self._store.get(keys.activity(old.id))
         if work := await self._work_in_progress(old, new):
-            raise BusyError(f"The workspace {old.name!r} is busy: {work}. Wait for that, or abort it.")
+            raise BusyError(f"The workspace {old.name!r} is busy: {work}.", "Wait for that, or abort it.")
         batch.expects |= {
             **stored.expectation,
             keys.activity(old.id): activity.revision if activity else ABSENT,
@@ -185,5 +185,5 @@ class Workspaces:
 
 def _name_taken(name: str) -> ConflictError:
     return ConflictError(
-        f"A workspace is already named {name!r}. Open it with workspace(name), or choose another name."
+        f"A workspace is already named {name!r}.", "Open it with workspace(name), or choose another name."
     )

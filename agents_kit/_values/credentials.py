@@ -118,8 +118,8 @@ def service_token(given: str | None) -> str:
     token = os.environ.get(_VARIABLE, "") if given is None else given
     if not isinstance(token, str) or not token.strip():
         raise InvalidConfigError(
-            f"The service needs a bearer token. Set one: export {_VARIABLE}=$(openssl rand -hex 16)"
+            "The service needs a bearer token.", f"Set one: export {_VARIABLE}=$(openssl rand -hex 16)"
         )
     if not re.fullmatch(r"[!-~]+", token.strip()):
-        raise InvalidConfigError("The token cannot go in a header. Use printable ASCII without spaces.")
+        raise InvalidConfigError("The token cannot go in a header.", "Use printable ASCII without spaces.")
     return token.strip()

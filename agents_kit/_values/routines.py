@@ -177,6 +177,7 @@ def check_payload(payload: Any) -> None:
         ]
     if level or len(json.dumps(payload, ensure_ascii=False)) > MAX_TEXT_CHARACTERS:
         raise LimitError(
-            f"A payload may hold {MAX_TEXT_CHARACTERS:,} characters of JSON, "
-            f"nested {_MAX_NESTING} levels deep. Send less."
+            f"A payload may hold {MAX_TEXT_CHARACTERS:,} characters of JSON, nested {_MAX_NESTING} levels "
+            "deep.",
+            "Send less.",
         )

@@ -22,7 +22,7 @@ def schema_of(shape: Any) -> dict[str, Any]:
             return TypeAdapter(shape).json_schema()
         except (PydanticUserError, TypeError) as error:
             raise InvalidInputError(
-                f"{shape!r} has no JSON Schema. Give a pydantic model, a plain type or a schema as a dict."
+                f"{shape!r} has no JSON Schema.", "Give a pydantic model, a plain type or a schema as a dict."
             ) from error
     import jsonschema
 
@@ -34,7 +34,7 @@ def schema_of(shape: Any) -> dict[str, Any]:
     try:
         dialect.check_schema(shape, format_checker=formats)
     except jsonschema.SchemaError as error:
-        raise InvalidInputError(f"The JSON Schema is not valid: {error.message}. Correct it.") from error
+        raise InvalidInputError(f"The JSON Schema is not valid: {error.message}.", "Correct it.") from error
     return shape
 
 

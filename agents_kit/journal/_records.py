@@ -268,8 +268,8 @@ def decode_record(conversation_id: str, position: int, data: bytes) -> Placed:
 
 def damaged(conversation_id: str, position: int, fault: str) -> InvalidStateError:
     return InvalidStateError(
-        f"Record {position} of {conversation_id} {fault}. "
-        "Upgrade agents-kit if a newer version wrote it, or restore the store from a backup."
+        f"Record {position} of {conversation_id} {fault}.",
+        "Upgrade agents-kit if a newer version wrote it, or restore the store from a backup.",
     )
 
 

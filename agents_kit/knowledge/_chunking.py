@@ -175,7 +175,7 @@ class _Cutter:
                 return passage, end
             if tokens > self._budget:
                 if end == start + 1:
-                    raise InvalidConfigError(f"A limit of {self._budget} tokens holds no text. Raise it.")
+                    raise InvalidConfigError(f"A limit of {self._budget} tokens holds no text.", "Raise it.")
                 share = (self._budget - header_tokens) / (tokens - header_tokens)
                 end = start + max(1, int((end - start) * share * 0.98))
             end, is_break = self._best_break(start, end), True

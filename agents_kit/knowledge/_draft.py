@@ -164,7 +164,7 @@ class Draft:
                 continue
             if key in self._alive:
                 raise NotFoundError("The workspace or conversation was deleted, so nothing was ingested.")
-            raise ConflictError("This process stalled and another took over the collection. Ingest again.")
+            raise ConflictError("This process stalled and another took over the collection.", "Ingest again.")
 
 
 @asynccontextmanager

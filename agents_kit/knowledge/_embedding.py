@@ -44,7 +44,7 @@ class Embedding:
         except Exception as error:
             cause = first_line(f"{type(error).__name__}: {error}")
             raise IntegrationError(
-                f"The embedder {self.name} failed ({cause}). Mend it and retry."
+                f"The embedder {self.name} failed ({cause}).", "Mend it and retry."
             ) from error
         return self._checked(vectors, len(texts), dimension)
 
@@ -68,7 +68,7 @@ class Embedding:
         return list((matrix / lengths).astype(np.float32))
 
     def _fault(self, what: str) -> ProtocolError:
-        return ProtocolError(f"The embedder {self.name} gave {what}. Check the model and retry.")
+        return ProtocolError(f"The embedder {self.name} gave {what}.", "Check the model and retry.")
 
 
 def shortened(text: str, max_tokens: int, count_tokens: Callable[[str], int]) -> str:

@@ -65,8 +65,8 @@ class Ingest:
         for source in inputs:
             if source.folder and source.folder not in usable:
                 raise InvalidInputError(
-                    f"No file in {source.folder} could be read, so nothing was changed. Check the path. "
-                    f"{source.source_id}: {self._unreadable[source.source_id]}"
+                    f"No file in {source.folder} could be read, so nothing was changed.",
+                    f"Check the path. {source.source_id}: {self._unreadable[source.source_id]}",
                 )
 
     async def remove(self, source_ids: list[str]) -> IngestReport:
@@ -80,7 +80,7 @@ class Ingest:
         self._total = len(self._stored)
         for record in self._stored.values():
             if (text := await self._catalog.text(self.draft.head, record)) is None:
-                raise InvalidStateError(f"The text of {record.source_id!r} is lost. Remove that source.")
+                raise InvalidStateError(f"The text of {record.source_id!r} is lost.", "Remove that source.")
             await self._stager.add([await self._threads.run(self._prepare_again, record, text)])
         await self._stager.flush()
         for source_id, cause in self._stager.failed.items():

@@ -104,7 +104,9 @@ class ScopedKnowledge:
         for name in self._scopes:
             if scope in (None, name):
                 return name
-        raise InvalidInputError(f"This handle has no scope {scope!r}. Use one of: {', '.join(self._scopes)}.")
+        raise InvalidInputError(
+            f"This handle has no scope {scope!r}.", f"Use one of: {', '.join(self._scopes)}."
+        )
 
 
 def _texts(given: str | Iterable[str], argument: str) -> tuple[str, ...]:

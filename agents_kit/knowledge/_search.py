@@ -95,7 +95,7 @@ class Search:
 
     async def _query_vector(self, index: IndexInfo, heads: list[Head]) -> Sequence[float] | None:
         if self._request.mode == "vector" and self._embedding.name is None:
-            raise InvalidConfigError('mode="vector" needs an embedder. Open the agent with one.')
+            raise InvalidConfigError('mode="vector" needs an embedder.', "Open the agent with one.")
         if self._request.mode == "text" or self._embedding.name is None:
             return None
         check_embedder(heads, self._embedding.name)

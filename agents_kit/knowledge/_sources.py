@@ -71,8 +71,8 @@ def find_inputs(
         for found in _inputs_of(source, skip):
             if inputs.setdefault(found.source_id, found) is not found:
                 raise InvalidInputError(
-                    f"Two sources have the id {found.source_id!r}. Rename one, ingest the folder that holds "
-                    "both, or give each its own collection."
+                    f"Two sources have the id {found.source_id!r}.",
+                    "Rename one, ingest the folder that holds both, or give each its own collection.",
                 )
             found.metadata = {**metadata, **found.metadata}
             found.encoding = found.encoding or encoding
@@ -105,7 +105,7 @@ def _existing(given: str | os.PathLike[str]) -> Path:
     name = os.path.expanduser(given)  # noqa: PTH111 - Path("") would be the current folder.
     if not os.path.exists(name):  # noqa: PTH110 - Path.exists raises on a name that is too long.
         raise NotFoundError(
-            f"The path {name[:200]!r} does not exist. Check it, or wrap text in KnowledgeSource(text=...)."
+            f"The path {name[:200]!r} does not exist.", "Check it, or wrap text in KnowledgeSource(text=...)."
         )
     return Path(name).absolute()
 
@@ -114,8 +114,8 @@ def _read_file(path: Path) -> bytes:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise InvalidInputError("It is not a regular file. Name a file or a folder.")
+            raise InvalidInputError("It is not a regular file.", "Name a file or a folder.")
         check_file_size(status.st_size)
         return path.read_bytes()
     except OSError as error:
-        raise InvalidInputError(f"It cannot be read ({error.strerror}). Check its permissions.") from error
+        raise InvalidInputError(f"It cannot be read ({error.strerror}).", "Check its permissions.") from error

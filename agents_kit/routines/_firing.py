@@ -163,10 +163,12 @@ class _Firing:
             return "Its previous run has not ended."
         if len(state.queue) < self._runs.env.config.queue_limit:
             return None
-        full = f"The queue of the routine {info.name!r} is full. Run more workers, or raise queue_limit."
+        full = LimitError(
+            f"The queue of the routine {info.name!r} is full.", "Run more workers, or raise queue_limit."
+        )
         if cause != "schedule":
-            raise LimitError(full)
-        return full
+            raise full
+        return str(full)
 
     def _clean_slate(self, journal: Journal) -> list[Record]:
         """Each check starts without the earlier ones, so that its cost does not grow."""

@@ -49,7 +49,7 @@ async def _read(journal: Journal, private_paths: tuple[Path, ...], path: str) ->
         return ""
     text, _ = await asyncio.to_thread(decode_text, data)
     if len(text) > MAX_TEXT_CHARACTERS:
-        raise LimitError(f"The checklist {path} is over {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
+        raise LimitError(f"The checklist {path} is over {MAX_TEXT_CHARACTERS:,} characters.", "Shorten it.")
     return text
 
 

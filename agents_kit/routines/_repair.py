@@ -66,7 +66,7 @@ class RunRepair:
     async def stop_stalled(self) -> None:
         """Take the lease from a stalled run, which makes it a failed one. That fences its owner out."""
         error = IntegrationError(
-            f"The run was stopped. {self.problem.detail} Find what hangs, or raise stall_timeout."
+            f"The run was stopped. {self.problem.detail}", "Find what hangs, or raise stall_timeout."
         )
 
         async def plan(batch: Batch) -> list[Record]:

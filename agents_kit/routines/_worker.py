@@ -34,7 +34,7 @@ Duty = Callable[[], Awaitable[float]]
 class Worker:
     def __init__(self, runs: Runs, capabilities: Sequence[str], address: str | None) -> None:
         if isinstance(address, str) and _CREDENTIALS.match(address):
-            raise InvalidInputError("The address holds credentials, and it is stored. Leave them out.")
+            raise InvalidInputError("The address holds credentials, and it is stored.", "Leave them out.")
         self._runs, self._lifecycle, self._store = runs, runs.lifecycle, runs.store.state
         self._info = WorkerInfo(
             id=new_id("worker"),

@@ -21,11 +21,13 @@ def runtime_config(runtime: str | RuntimeConfig, fields: dict[str, Any]) -> Runt
     if isinstance(runtime, str) and runtime in _CONFIGS:
         runtime = _CONFIGS[runtime]()
     if not isinstance(runtime, RuntimeConfig):
-        raise InvalidConfigError(f'There is no runtime {runtime!r:.80}. Use "custom", "codex" or "opencode".')
+        raise InvalidConfigError(
+            f"There is no runtime {runtime!r:.80}.", 'Use "custom", "codex" or "opencode".'
+        )
     kind = type(runtime)
     if foreign := [name for name in fields if name not in kind.model_fields]:
         raise UnsupportedError(
-            f'{kind.__name__} has no setting {foreign[0]}. Leave it out, or use runtime="custom".'
+            f"{kind.__name__} has no setting {foreign[0]}.", 'Leave it out, or use runtime="custom".'
         )
     return kind(**{**dict(runtime), **fields})
 
@@ -44,7 +46,8 @@ def make_runtime(config: AgentConfig, provider: ProviderBackend | None) -> Runti
         return CustomRuntime(config.runtime, provider)
     if provider is not None:
         raise UnsupportedError(
-            'Codex and OpenCode call the model themselves. Give model="provider/name" instead of a provider.'
+            "Codex and OpenCode call the model themselves.",
+            'Give model="provider/name" instead of a provider.',
         )
     if isinstance(config.runtime, CodexConfig):
         from agents_kit.runtimes.codex._runtime import CodexRuntime

@@ -85,7 +85,7 @@ class Loop:
             passed = f"max_model_turns={turns}"
         if passed:
             raise LimitError(
-                f"The run reached its limit of {passed}. Raise the limit, or ask for less at a time."
+                f"The run reached its limit of {passed}.", "Raise the limit, or ask for less at a time."
             )
 
     def _passed_limit(self, actions: int, tokens: int) -> str | None:
@@ -105,8 +105,8 @@ class Loop:
             if self._output_retries > self._config.loop_limits.max_output_retries:
                 await self._run.commit(_said(feedback))
                 raise ProtocolError(
-                    f"The answer missed its output_type {self._output_retries} times: {fault}. "
-                    "Call resume() to try again, or use a stronger model."
+                    f"The answer missed its output_type {self._output_retries} times: {fault}.",
+                    "Call resume() to try again, or use a stronger model.",
                 ) from None
             return feedback
         return None

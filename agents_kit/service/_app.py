@@ -48,7 +48,9 @@ def create_app(
         workspace: Its name. It is created on first use.
     """
     if not isinstance(agent, Agent):
-        raise InvalidConfigError(f"Expected an agent, not {type(agent).__name__}. Await open_agent() first.")
+        raise InvalidConfigError(
+            f"Expected an agent, not {type(agent).__name__}.", "Await open_agent() first."
+        )
     app = FastAPI(
         title="agents-kit",
         version=version("agents-kit"),

@@ -45,7 +45,7 @@ async def bind_key(workspace: Workspace, key: str | None, body: Value) -> None:
     if key is not None and not await runs_of(workspace).store.workspaces.bind_request(
         workspace.id, key, body
     ):
-        raise ConflictError("This Idempotency-Key was first sent with another body. Use a new key.")
+        raise ConflictError("This Idempotency-Key was first sent with another body.", "Use a new key.")
 
 
 async def move_on_after(change: Awaitable[None], conversation: Conversation) -> None:
@@ -84,7 +84,8 @@ async def cursor_of(conversation: Conversation, last_id: str | None, run_id: str
         match = re.fullmatch(r"([0-9]{1,10})-([0-9]{1,4})", last_id)
         if not match or int(match[1]) > (await journal.refresh()).head:
             raise InvalidInputError(
-                f"This conversation has no event {last_id!r:.80}. Send the id of the last event that arrived."
+                f"This conversation has no event {last_id!r:.80}.",
+                "Send the id of the last event that arrived.",
             )
         return Cursor(int(match[1]), int(match[2]))
     if run_id:

@@ -67,13 +67,13 @@ def _refusal_of(error: Exception, *, takes_work: bool) -> RefusalError:
             return RefusalError(next(statuses, 500), error)
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
-            return RefusalError(422, errors.InvalidInputError(f"{'; '.join(faults)}. See openapi.json."))
+            return RefusalError(422, errors.InvalidInputError(f"{'; '.join(faults)}.", "See openapi.json."))
         case HTTPException():
             kind = errors.NotFoundError if error.status_code == 404 else errors.InvalidInputError
-            cause = kind(f"{error.detail}. See openapi.json.")
+            cause = kind(f"{error.detail}.", "See openapi.json.")
             return RefusalError(error.status_code, cause, dict(error.headers or {}))
     logger.error("A request failed.", exc_info=error)
-    return RefusalError(500, errors.IntegrationError("The request failed. See the server's log."))
+    return RefusalError(500, errors.IntegrationError("The request failed.", "See the server's log."))
 
 
 # A body is held as bytes, as parsed JSON, and as the values that are made from that.
@@ -143,7 +143,7 @@ class Guard:
             return
         self._check_token(request)
         if self._open_requests >= self._limits.max_requests:
-            raise BusyError(f"{self._open_requests} requests are open. Try again, or raise max_requests.")
+            raise BusyError(f"{self._open_requests} requests are open.", "Try again, or raise max_requests.")
 
         async def send(message: Message) -> None:
             # Only reading may be refused this late, since anything else has had its effect.
@@ -167,13 +167,13 @@ class Guard:
         exchange.memory += size
         self._memory += size
         if self._memory > self._limits.max_memory_bytes and _LIGHT < exchange.memory < self._memory - _LIGHT:
-            raise BusyError("Too many large requests are open. Try again, or raise max_memory_bytes.")
+            raise BusyError("Too many large requests are open.", "Try again, or raise max_memory_bytes.")
 
     def _check_token(self, request: Request) -> None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         matches = hmac.compare_digest(fingerprint(token.strip(" ")), self._fingerprint)
         if not matches or scheme.lower() != "bearer":
-            cause = InvalidInputError("The token is missing or wrong. Send Authorization: Bearer TOKEN.")
+            cause = InvalidInputError("The token is missing or wrong.", "Send Authorization: Bearer TOKEN.")
             raise RefusalError(401, cause, {"WWW-Authenticate": "Bearer"})
 
     async def _read_body(self, request: Request, exchange: _Exchange) -> bytes:
@@ -188,19 +188,19 @@ class Guard:
                     self._check_size(len(body))
                     self._reserve(exchange, _MEMORY_PER_BYTE * len(chunk))
         except TimeoutError:
-            cause = DeadlineError(f"The body took over {self._limits.body_timeout:g} s. Send it again.")
+            cause = DeadlineError(f"The body took over {self._limits.body_timeout:g} s.", "Send it again.")
             raise RefusalError(408, cause, {"Connection": "close"}) from None
         return bytes(body)
 
     def _check_size(self, size: float) -> None:
         if size > (limit := self._limits.max_body_bytes):
-            raise RefusalError(413, LimitError(f"A body may hold {limit:,} bytes. Send a shorter one."))
+            raise RefusalError(413, LimitError(f"A body may hold {limit:,} bytes.", "Send a shorter one."))
 
 
 def _check_media_type(request: Request) -> None:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise RefusalError(
-            415, InvalidInputError("A body must be JSON. Send Content-Type: application/json.")
+            415, InvalidInputError("A body must be JSON.", "Send Content-Type: application/json.")
         )
 
 
@@ -214,7 +214,7 @@ def _count_values(body: bytes) -> int:
 
 
 def _too_many_values() -> RefusalError:
-    cause = LimitError(f"A body may hold {_MAX_VALUES:,} JSON values. Send a reference to the data.")
+    cause = LimitError(f"A body may hold {_MAX_VALUES:,} JSON values.", "Send a reference to the data.")
     return RefusalError(413, cause)
 
 

@@ -117,7 +117,7 @@ def _listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError, TypeError) as error:
-        raise InvalidConfigError(f"Cannot listen on {host}:{port}: {error}. Choose another.") from None
+        raise InvalidConfigError(f"Cannot listen on {host}:{port}: {error}.", "Choose another.") from None
     # Connections inherit this. Without it a body waits some 40 ms for its head to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -35,4 +35,4 @@ def with_notes(text: str, *notes: str) -> str:
 
 def check_seconds(name: str, seconds: float) -> None:
     if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
-        raise InvalidConfigError(f"{name} is {seconds!r}. Give a number of seconds above 0.")
+        raise InvalidConfigError(f"{name} is {seconds!r}.", "Give a number of seconds above 0.")

@@ -34,7 +34,7 @@ def delegate_tool(
     own = flatten([item for item in given if not isinstance(item, str)])
     if not all(isinstance(item, Tool) for item in own):
         raise InvalidConfigError(
-            "A helper cannot own a toolset. Give it to the agent, and list its tools' names here."
+            "A helper cannot own a toolset.", "Give it to the agent, and list its tools' names here."
         )
     defaults = (
         Defaults(instructions=instructions, model=model) if model else Defaults(instructions=instructions)

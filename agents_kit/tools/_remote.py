@@ -52,7 +52,7 @@ def remote_agent_tool(
         max_depth: How many remote calls may be nested, this one included.
     """
     if not agent and not capability:
-        raise InvalidConfigError("A remote agent tool must know whom to call. Give agent= or capability=.")
+        raise InvalidConfigError("A remote agent tool must know whom to call.", "Give agent= or capability=.")
     secret = service_token(token)
 
     async def hand_over(task: str, context: ToolContext) -> ToolResult:

@@ -84,8 +84,8 @@ class OnnxEmbedder:
             return model.embed(texts, self.max_tokens, self._pooling)
         except Exception as error:
             raise IntegrationError(
-                f"The model {self._source} failed ({first_line(error)}). "
-                "Check that it is a sentence embedder, and that max_tokens is within its limit."
+                f"The model {self._source} failed ({first_line(error)}).",
+                "Check that it is a sentence embedder, and that max_tokens is within its limit.",
             ) from error
 
     def _loaded(self) -> "_Model":
@@ -96,8 +96,8 @@ class OnnxEmbedder:
                     self._model = _Model(tokenizer, weights)
                 except Exception as error:
                     raise InvalidConfigError(
-                        f"The model {self._source} cannot be loaded ({first_line(error)}). "
-                        f"Replace or delete its files in {tokenizer.parent}."
+                        f"The model {self._source} cannot be loaded ({first_line(error)}).",
+                        f"Replace or delete its files in {tokenizer.parent}.",
                     ) from error
             return self._model
 
@@ -153,7 +153,8 @@ def _find_files(source: str) -> tuple[Path, Path]:
         if weights.is_file() and (folder / _TOKENIZER).is_file():
             return folder / _TOKENIZER, weights
     raise InvalidConfigError(
-        f"{folder} holds no embedding model. Name a folder with {_TOKENIZER} and model.onnx, or a hub model."
+        f"{folder} holds no embedding model.",
+        f"Name a folder with {_TOKENIZER} and model.onnx, or a hub model.",
     )
 
 

@@ -51,7 +51,7 @@ class _RemoteEmbedder(ABC):
         """One vector for each text. A text that is refused for its length gets the mean of its halves."""
         self._pool.check_open()
         if isinstance(texts, str):
-            raise InvalidInputError("embed takes a list of texts. Put the text in a list.")
+            raise InvalidInputError("embed takes a list of texts.", "Put the text in a list.")
         vectors: list[list[float]] = []
         for start in range(0, len(texts), self._batch_size):
             # Servers refuse an empty text, or leave it out of the answer.
@@ -97,7 +97,7 @@ class _RemoteEmbedder(ABC):
 
     def _broken(self, what: str) -> ProtocolError:
         return ProtocolError(
-            f"The embedder {self.name} returned {what}. Check that it is an embedding model."
+            f"The embedder {self.name} returned {what}.", "Check that it is an embedding model."
         )
 
 

@@ -39,7 +39,7 @@ class LocalOllama:
                 if not self._closed:
                     task.result()
             if self._closed or not self._ready:
-                raise ClosedError("This local Ollama was closed. Open a new agent or LocalOllama.")
+                raise ClosedError("This local Ollama was closed.", "Open a new agent or LocalOllama.")
             return self._ready[0].url, self._ready[1]
 
     async def close(self) -> None:
@@ -62,8 +62,8 @@ class LocalOllama:
             self._ready = server, model
         except OSError as error:
             raise IntegrationError(
-                f"Could not set up a local model: {error}. "
-                "Make room there, or set AGENTS_KIT_CACHE to a folder that can be written."
+                f"Could not set up a local model: {error}.",
+                "Make room there, or set AGENTS_KIT_CACHE to a folder that can be written.",
             ) from error
         finally:
             if server and server.child and not self._ready:

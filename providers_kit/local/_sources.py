@@ -32,7 +32,7 @@ async def first_that_works(
             if isinstance(fault, IntegrationError) and len(faults) < len(sources):
                 say(f"Trying another source, because {_one_line(fault)}.")
     kind = DownloadError if any(isinstance(fault, DownloadError) for fault in faults) else IntegrationError
-    raise kind(f"Could not set up {wanted}: {'; '.join(map(_one_line, faults))}. {remedy}") from faults[-1]
+    raise kind(f"Could not set up {wanted}: {'; '.join(map(_one_line, faults))}.", remedy) from faults[-1]
 
 
 @asynccontextmanager

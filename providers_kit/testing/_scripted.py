@@ -89,7 +89,7 @@ class ScriptedModel:
 
     def _check_open(self) -> None:
         if self.closed:
-            raise ClosedError("This ScriptedModel was closed. Make a new one for each agent.")
+            raise ClosedError("This ScriptedModel was closed.", "Make a new one for each agent.")
 
     def _next_step(self, request: ModelRequest) -> Step:
         self._check_open()
@@ -110,7 +110,7 @@ class ScriptedModel:
         window = self._context_window
         if window is not None and (size := estimate_tokens(request)) > window:
             raise ContextOverflowError(
-                f"The request has {size} tokens and the window holds {window}. Shorten it.", window=window
+                f"The request has {size} tokens and the window holds {window}.", "Shorten it.", window=window
             )
 
 

@@ -66,10 +66,10 @@ class Credentials:
                     token = await self._source()
                 except Exception as error:
                     # Its message may quote a credential that is not known here.
-                    message = f"The token source raised {type(error).__name__}. Check its login."
-                    raise IntegrationError(message) from None
+                    cause = f"The token source raised {type(error).__name__}."
+                    raise IntegrationError(cause, "Check its login.") from None
                 if not isinstance(token, str) or not token.strip():
-                    raise InvalidConfigError("The token source gave no token. It must return a string.")
+                    raise InvalidConfigError("The token source gave no token.", "It must return a string.")
                 self._tokens = [token.strip(), *self._tokens[:_REMEMBERED_TOKENS]]
                 self._current = self._fixed | {"authorization": f"Bearer {token.strip()}"}
             return self._current

@@ -109,8 +109,8 @@ class Endpoint:
 
     def endless(self, limit: str) -> LimitError:
         return LimitError(
-            f"{self._subject()} sent a reply of more than {limit}, which was cut off. "
-            "Set max_output_tokens, or use another model."
+            f"{self._subject()} sent a reply of more than {limit}, which was cut off.",
+            "Set max_output_tokens, or use another model.",
         )
 
     @cached_property
@@ -128,7 +128,9 @@ class Endpoint:
         self, path: str, body: bytes | None, options: RequestOptions
     ) -> "ClientResponse":
         if self._lacks_key and not options.headers:
-            raise InvalidConfigError(f"There is no API key for {self.config.name}. Set {self._key_setting}.")
+            raise InvalidConfigError(
+                f"There is no API key for {self.config.name}.", f"Set {self._key_setting}."
+            )
         headers = await self.credentials.headers()
         response = await self._send(path, body, headers, options)
         if response.status == 401 and self.credentials.refreshable:
@@ -163,7 +165,8 @@ class Endpoint:
             if isinstance(error, OSError):  # A certificate error is both.
                 raise
             raise InvalidConfigError(
-                f"A header, address or proxy for {self.config.name} is malformed. Look for line breaks in it."
+                f"A header, address or proxy for {self.config.name} is malformed.",
+                "Look for line breaks in it.",
             ) from None
         if options.after_response:
             info = ResponseInfo(
@@ -199,8 +202,8 @@ class Endpoint:
         subject = self._subject() + (" (through a proxy)" if self._proxy else "")
         if isinstance(error, aiohttp.ClientSSLError):
             return InvalidConfigError(
-                f"TLS with {subject} failed: {self._quote(str(error.os_error), options)}. "
-                "Check the address, or set SSL_CERT_FILE to the certificate of its authority."
+                f"TLS with {subject} failed: {self._quote(str(error.os_error), options)}.",
+                "Check the address, or set SSL_CERT_FILE to the certificate of its authority.",
             )
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             refused = error.errno == errno.ECONNREFUSED
@@ -223,7 +226,7 @@ class Endpoint:
             return (
                 TransientError(cause, remedy)
                 if error.status >= 500
-                else InvalidConfigError(f"{cause}. {remedy}")
+                else InvalidConfigError(f"{cause}.", remedy)
             )
         return TransientError(f"The connection to {subject} broke ({type(error).__name__})")
 
@@ -236,7 +239,9 @@ async def run_hook(hook: Callable[[Any], Any], argument: Any, name: str) -> Any:
     except KitError:
         raise
     except Exception as error:
-        raise IntegrationError(f"The {name} hook raised {type(error).__name__}. Correct the hook.") from error
+        raise IntegrationError(
+            f"The {name} hook raised {type(error).__name__}.", "Correct the hook."
+        ) from error
 
 
 async def _reported(response: "ClientResponse") -> ReportedError:

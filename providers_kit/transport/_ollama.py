@@ -15,8 +15,8 @@ async def ollama_client(url: str, **httpx_options: Any) -> "AsyncClient":
             from ollama import AsyncClient  # It is slow, and builds a client from the environment.
         except Exception as error:  # The message may quote a proxy's password.
             raise InvalidConfigError(
-                f"The ollama package cannot be loaded ({type(error).__name__}). "
-                "Check OLLAMA_HOST, SSL_CERT_FILE, and proxy variables such as ALL_PROXY and NO_PROXY."
+                f"The ollama package cannot be loaded ({type(error).__name__}).",
+                "Check OLLAMA_HOST, SSL_CERT_FILE, and proxy variables such as ALL_PROXY and NO_PROXY.",
             ) from None
         return AsyncClient(url, follow_redirects=False, **httpx_options)
 

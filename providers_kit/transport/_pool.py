@@ -33,7 +33,7 @@ class Pool:
 
     def check_open(self) -> None:
         if self._closed:
-            raise ClosedError("This provider or embedder is closed. Make a new one.")
+            raise ClosedError("This provider or embedder is closed.", "Make a new one.")
 
     async def session(self) -> "ClientSession":
         self.check_open()
@@ -58,8 +58,8 @@ class Pool:
             return None
         if "://" in proxy and not proxy.startswith(("http://", "https://")):
             raise InvalidConfigError(
-                f"Only HTTP proxies are supported. Set {url.scheme.upper()}_PROXY to one, "
-                f"or add {url.hostname} to NO_PROXY."
+                "Only HTTP proxies are supported.",
+                f"Set {url.scheme.upper()}_PROXY to one, or add {url.hostname} to NO_PROXY.",
             )
         return proxy if "://" in proxy else f"http://{proxy}"
 
@@ -116,8 +116,8 @@ def _tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=file, capath=folder)
     except OSError as error:
         raise InvalidConfigError(
-            f"The certificates in {file or folder} cannot be read ({error.strerror}). "
-            f"Correct or unset {variable or 'SSL_CERT_DIR'}."
+            f"The certificates in {file or folder} cannot be read ({error.strerror}).",
+            f"Correct or unset {variable or 'SSL_CERT_DIR'}.",
         ) from None
     if not (file or folder):
         import certifi  # Some builds of Python see none of the system's certificates.

@@ -182,7 +182,9 @@ class _OllamaReader(Reader):
 
 def _overflow(cause: str, model: str, window: int) -> ContextOverflowError:
     return ContextOverflowError(
-        f"{cause} the {window}-token window of {model!r}. Shorten it, or raise context_window.", window=window
+        f"{cause} the {window}-token window of {model!r}.",
+        "Shorten it, or raise context_window.",
+        window=window,
     )
 
 

@@ -166,7 +166,7 @@ def _unusable(selector: str, reason: str, usage: Usage | None) -> Exception:
     cause = f"{selector} did not finish its reply: it stopped with the reason {reason!r:.100}"
     if re.match(rf"({_WORTH_A_RETRY})\b", reason.lower()):
         return TransientError(cause, "Try again, or use another model.", usage=usage)
-    return ProtocolError(f"{cause}. Try again, or use another model.")
+    return ProtocolError(f"{cause}.", "Try again, or use another model.")
 
 
 def _prose(part: Prose) -> Text | Thinking | None:

@@ -151,7 +151,7 @@ class Database:
     async def _connected(self) -> AsyncIterator[Any]:
         """Give the connection, and turn what LanceDB raises into a kit error."""
         if self._closed:
-            raise ClosedError("The knowledge database is closed. Open it again.")
+            raise ClosedError("The knowledge database is closed.", "Open it again.")
         try:
             yield self._connection or await self._connect()
         except KitError:

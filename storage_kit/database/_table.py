@@ -50,7 +50,8 @@ class PassageTable:
         if (version := int(schema.metadata[_FORMAT_KEY])) > FORMAT_VERSION:
             raise UnsupportedError(
                 f"The knowledge index has format {version}, and this agents-kit reads up to "
-                f"{FORMAT_VERSION}. Upgrade agents-kit."
+                f"{FORMAT_VERSION}.",
+                "Upgrade agents-kit.",
             )
         return cls(table, schema)
 

@@ -78,23 +78,23 @@ class Engine(ABC):
 def check_format(version: int, place: str) -> None:
     if version > FORMAT_VERSION:
         raise UnsupportedError(
-            f"The store at {place} has format {version}, and this version reads up to {FORMAT_VERSION}. "
-            "Upgrade agents-kit."
+            f"The store at {place} has format {version}, and this version reads up to {FORMAT_VERSION}.",
+            "Upgrade agents-kit.",
         )
 
 
 def busy(place: str) -> BusyError:
     return BusyError(
-        f"Another process has kept the store at {place} locked for {LOCK_WAIT:g} s. Resume or end it."
+        f"Another process has kept the store at {place} locked for {LOCK_WAIT:g} s.", "Resume or end it."
     )
 
 
 def disk_fault(place: str, code: int | None, cause: object) -> KitError:
     """The error for a failure whose `errno` is `code`."""
     if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return IntegrationError(f"The disk that holds {place} is full. Free some space and try again.")
+        return IntegrationError(f"The disk that holds {place} is full.", "Free some space and try again.")
     if code in (errno.EACCES, errno.EPERM, errno.EROFS):
-        return IntegrationError(f"The store at {place} is read-only or forbidden. Make it writable.")
+        return IntegrationError(f"The store at {place} is read-only or forbidden.", "Make it writable.")
     return IntegrationError(
-        f"The store at {place} failed ({first_line(cause)}). Check its disk's free space and permissions."
+        f"The store at {place} failed ({first_line(cause)}).", "Check its disk's free space and permissions."
     )

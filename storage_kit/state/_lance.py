@@ -77,7 +77,7 @@ class LanceEngine(Engine):
         version = ((await table.schema()).metadata or {}).get(_FORMAT_KEY)
         if version is None:
             raise InvalidConfigError(
-                f"{self.place} holds another program's table. Name a new or empty folder for the store."
+                f"{self.place} holds another program's table.", "Name a new or empty folder for the store."
             )
         check_format(int(version), self.place)
         return table

@@ -77,7 +77,8 @@ class SharedFile:
             # The child's SQLite would count on locks that only the parent has, and lose commits.
             raise UnsupportedError(
                 f"The store at {path.parent} was open when this process was forked, so it cannot be opened "
-                f"here. {SPAWN_INSTEAD}"
+                "here.",
+                SPAWN_INSTEAD,
             )
         self.path = path
         with _guard:

@@ -104,7 +104,7 @@ class PostgresEngine(Engine):
     def _prepare(self, connection: Connection, create: bool) -> None:
         if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
             raise InvalidConfigError(
-                f"The database at {self.place} cannot hold all text. Create one with ENCODING 'UTF8'."
+                f"The database at {self.place} cannot hold all text.", "Create one with ENCODING 'UTF8'."
             )
         connection.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_LOCK_CLASS}, 0)")
         tables = {name for (name,) in connection.execute(_TABLES)}
@@ -113,10 +113,10 @@ class PostgresEngine(Engine):
             check_format(version, self.place)
         elif tables:
             raise InvalidConfigError(
-                f"The database at {self.place} has another program's {min(tables)}. Name another database."
+                f"The database at {self.place} has another program's {min(tables)}.", "Name another database."
             )
         elif not create:
-            raise NotFoundError(f"The database at {self.place} holds no store. Check the URL.")
+            raise NotFoundError(f"The database at {self.place} holds no store.", "Check the URL.")
         else:
             connection.execute(_SCHEMA)
         connection.commit()

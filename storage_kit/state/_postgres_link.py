@@ -181,16 +181,18 @@ class Pool:
         if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted | errors.UndefinedTable):
             return damaged(self.place, cause)
         if isinstance(error, errors.ReadOnlySqlTransaction):
-            return IntegrationError(f"The store at {self.place} is read-only. Connect to a writable primary.")
+            return IntegrationError(
+                f"The store at {self.place} is read-only.", "Connect to a writable primary."
+            )
         refusals = ("authentication failed", "does not exist", "no password", "pg_hba", "invalid ")
         if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName) or any(
             words in cause for words in refusals
         ):
             return InvalidConfigError(
-                f"The store at {self.place} refused us ({cause}). Check the URL and the user's rights."
+                f"The store at {self.place} refused us ({cause}).", "Check the URL and the user's rights."
             )
         return IntegrationError(
-            f"The store at {self.place} failed ({cause}). Check that the server is running and reachable."
+            f"The store at {self.place} failed ({cause}).", "Check that the server is running and reachable."
         )
 
     def _without_password(self, text: str) -> str:
@@ -220,8 +222,9 @@ def _parse(url: str) -> dict[str, Any]:
         or settings.get("port", "").strip("0123456789,")
     ):
         raise InvalidConfigError(
-            "The PostgreSQL URL cannot be read. Write postgresql://user:password@host:port/database, "
-            "and percent-encode characters such as @, / and % in the password."
+            "The PostgreSQL URL cannot be read.",
+            "Write postgresql://user:password@host:port/database, and percent-encode characters such as @, / "
+            "and % in the password.",
         )
     settings.pop("client_encoding", None)
     return {**_DEFAULTS, **settings}

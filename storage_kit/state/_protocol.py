@@ -103,13 +103,13 @@ _ABOVE_ANY_KEY: Final = "\U0010ffff" * (MAX_KEY_BYTES // 4 + 1)
 class DamagedRecordError(InvalidStateError):
     """One record cannot be read. It can still be deleted, by its `key`."""
 
-    def __init__(self, message: str, *, key: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, remedy: str | None, *, key: str) -> None:
+        super().__init__(cause, remedy)
         self.key = key
 
 
 def damaged(place: str, cause: str) -> InvalidStateError:
-    return InvalidStateError(f"The store at {place} is damaged ({cause}). Restore it from a backup.")
+    return InvalidStateError(f"The store at {place} is damaged ({cause}).", "Restore it from a backup.")
 
 
 def seal(key: str, value: bytes, revision: int) -> Row:
@@ -119,7 +119,8 @@ def seal(key: str, value: bytes, revision: int) -> Row:
 def unseal(row: Row, place: str) -> Entry:
     key, value, revision, _ = row
     if not isinstance(key, str) or not isinstance(value, bytes) or seal(key, value, revision) != row:
-        raise DamagedRecordError(str(damaged(place, f"the record {key!r} fails its checksum")), key=key)
+        error = damaged(place, f"the record {key!r} fails its checksum")
+        raise DamagedRecordError(error.cause, error.remedy, key=key)
     return Entry(key, value, revision)
 
 
@@ -146,7 +147,7 @@ class Changes:
         """Add a batch if its expectations hold after the earlier ones. If not, return its conflict."""
         for key, expected in batch.expects.items():
             if self._revision(key, stored) != expected:
-                return ConflictError(f"Another writer changed {key!r} first. Read it again and retry.")
+                return ConflictError(f"Another writer changed {key!r} first.", "Read it again and retry.")
         if batch.clears:
             prefixes = tuple(batch.clears)
             self.clears.update(prefixes)

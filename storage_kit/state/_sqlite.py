@@ -106,7 +106,8 @@ class SqliteEngine(Engine):
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
                 raise InvalidConfigError(
-                    f"{self._file.path} is not a SQLite database. Restore a backup, or name another folder."
+                    f"{self._file.path} is not a SQLite database.",
+                    "Restore a backup, or name another folder.",
                 ) from error
             raise _explain(error, str(folder)) from error
 
@@ -273,7 +274,8 @@ class Log:
                 raise
             raise BusyError(
                 f"Another connection is in the middle of reading or writing {self._file.path}, so deleted "
-                "text is still in its files. Let that transaction end."
+                "text is still in its files.",
+                "Let that transaction end.",
             ) from None
         finally:
             self._writing.execute(f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}")
@@ -371,7 +373,8 @@ def _prepare(connection: sqlite3.Connection, folder: Path) -> None:
         check_format(version, str(folder))
     elif application or version or tables:
         raise InvalidConfigError(
-            f"{folder / SQLITE_FILE} is another program's database. Name a new or empty folder for the store."
+            f"{folder / SQLITE_FILE} is another program's database.",
+            "Name a new or empty folder for the store.",
         )
     else:
         connection.executescript("PRAGMA journal_mode = WAL;" + _SCHEMA)

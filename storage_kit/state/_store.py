@@ -115,7 +115,7 @@ class StateStore:
         """Keep `owner` alive until `release` or `close`, or for `ttl` seconds after this process stops."""
         _check_key(owner, "owner")
         if not isinstance(ttl, int | float) or not 0 < ttl < math.inf:
-            raise InvalidInputError(f"The ttl {ttl!r:.80} is not valid. Use a positive number of seconds.")
+            raise InvalidInputError(f"The ttl {ttl!r:.80} is not valid.", "Use a positive number of seconds.")
         await self._call(partial(self._engine.holds.hold, owner, float(ttl)))
 
     async def release(self, owner: str) -> None:
@@ -179,9 +179,9 @@ class StateStore:
 
     def _check_open(self) -> None:
         if self._closing is not None:
-            raise ClosedError(f"The store at {self._place} is closed. Connect again.")
+            raise ClosedError(f"The store at {self._place} is closed.", "Connect again.")
         if self._pid != os.getpid():  # A forked child has none of the threads.
-            raise ClosedError(f"The store at {self._place} was opened before a fork. {SPAWN_INSTEAD}")
+            raise ClosedError(f"The store at {self._place} was opened before a fork.", SPAWN_INSTEAD)
 
     def _call(self, work: Callable[[], T]) -> asyncio.Future[T]:
         self._check_open()
@@ -270,34 +270,34 @@ def _open(config: StateStoreConfig, create: bool, given_up: threading.Event) -> 
 
         return PostgresEngine(config.url, create=create, given_up=given_up)
     raise InvalidConfigError(
-        f"A {type(config).__name__} does not name a store. Pass a SqliteStateStoreConfig, "
-        "LanceStateStoreConfig or PostgresStateStoreConfig."
+        f"A {type(config).__name__} does not name a store.",
+        "Pass a SqliteStateStoreConfig, LanceStateStoreConfig or PostgresStateStoreConfig.",
     )
 
 
 def _check_key(key: object, what: str = "key") -> None:
     if not isinstance(key, str) or not key or "\0" in key:
-        raise InvalidInputError(f"The {what} {key!r:.80} is not valid. Use non-empty text without NUL.")
+        raise InvalidInputError(f"The {what} {key!r:.80} is not valid.", "Use non-empty text without NUL.")
     try:
         size = len(key.encode())
     except UnicodeEncodeError:
-        raise InvalidInputError(f"The {what} {key!r:.80} has a lone surrogate. Remove it.") from None
+        raise InvalidInputError(f"The {what} {key!r:.80} has a lone surrogate.", "Remove it.") from None
     if size > MAX_KEY_BYTES:
-        raise LimitError(f"The {what} {key[:40]!r}... has {size} bytes. Use at most {MAX_KEY_BYTES}.")
+        raise LimitError(f"The {what} {key[:40]!r}... has {size} bytes.", f"Use at most {MAX_KEY_BYTES}.")
 
 
 def _check_integer(number: object, what: str, *, least: int) -> None:
     if type(number) is not int or not least <= number <= _MAX_INTEGER:
         raise InvalidInputError(
-            f"The {what} {number!r:.80} is not valid. Use an integer from {least} to 2**63 - 1."
+            f"The {what} {number!r:.80} is not valid.", f"Use an integer from {least} to 2**63 - 1."
         )
 
 
 def _check_batch(batch: Batch) -> None:
     if not isinstance(batch, Batch):
-        raise InvalidInputError(f"A {type(batch).__name__} cannot be committed. Pass a Batch.")
+        raise InvalidInputError(f"A {type(batch).__name__} cannot be committed.", "Pass a Batch.")
     if isinstance(batch.clears, str) or isinstance(batch.deletes, str):
-        raise InvalidInputError("The clears or deletes of a batch are one string. Pass a set of strings.")
+        raise InvalidInputError("The clears or deletes of a batch are one string.", "Pass a set of strings.")
     _check_integer(batch.revision, "revision", least=1)
     for key, revision in batch.expects.items():
         _check_key(key)
@@ -305,9 +305,13 @@ def _check_batch(batch: Batch) -> None:
     for key, value in batch.puts.items():
         _check_key(key)
         if not isinstance(value, bytes):
-            raise InvalidInputError(f"The value of {key!r} is a {type(value).__name__}. Encode it as bytes.")
+            raise InvalidInputError(
+                f"The value of {key!r} is a {type(value).__name__}.", "Encode it as bytes."
+            )
         if len(value) > MAX_VALUE_BYTES:
-            raise LimitError(f"The value of {key!r} has {len(value)} bytes. Use at most {MAX_VALUE_BYTES}.")
+            raise LimitError(
+                f"The value of {key!r} has {len(value)} bytes.", f"Use at most {MAX_VALUE_BYTES}."
+            )
     for key in batch.deletes:
         _check_key(key)
     for prefix in batch.clears:

@@ -76,6 +76,17 @@ def test_approve_only_records_and_the_next_chat_runs_the_call(fake, folder):
     assert (folder / "notes.txt").exists()
 
 
+def test_a_servers_words_are_kept_and_the_remedy_names_a_flag(fake):
+    class Refusing(Scripted):
+        def chat(self, request):
+            self.reply({"error": "embedder=None does not support tools"}, status=400)
+
+    fake.RequestHandlerClass = Refusing
+    error = chat("one\n").stderr.splitlines()[-1]
+    assert "embedder=None does not support tools" in error
+    assert "offer none (--no-tools)" in error
+
+
 def test_tools_are_offered_only_where_they_are_wanted_and_can_be_used(fake):
     result = chat("one\n/model ollama/plain\ntwo\n/model nonsense\nthree\n")
     chat("four\n", "--no-tools")

@@ -52,6 +52,7 @@ async def test_a_fault_is_typed_and_the_conversation_goes_on(rig, tmp_path, faul
             with pytest.raises(kind, match=r"panic near \S+$" if word == "die" else "resume") as caught:
                 await chat.prompt(word)
             assert KEY not in str(caught.value)
+            assert str(caught.value) == f"{caught.value.cause} {caught.value.remedy}"
         assert (await chat.prompt("Hello.")).output == "Fine."
     assert has_ended(rig)
 

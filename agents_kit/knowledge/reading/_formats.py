@@ -40,15 +40,17 @@ _OFFICE_FOLDERS: dict[str, BinaryFormat] = {"word": "DOCX", "ppt": "PPTX", "xl":
 _BINARY_SUFFIXES: dict[str, BinaryFormat] = {".pdf": "PDF", ".docx": "DOCX", ".pptx": "PPTX", ".xlsx": "XLSX"}
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _UNSUPPORTED = (
-    (_OLE_SIGNATURE, "in an old binary Office format. Save it as DOCX, XLSX or PPTX"),
-    (b"{\\rtf", "in RTF, which is not supported. Save it as DOCX"),
+    (_OLE_SIGNATURE, "in an old binary Office format", "Save it as DOCX, XLSX or PPTX."),
+    (b"{\\rtf", "in RTF, which is not supported", "Save it as DOCX."),
     (
         (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"),
-        "a binary image with no text. Use an OCR tool",
+        "a binary image with no text",
+        "Use an OCR tool.",
     ),
     (
         (b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!\x1a", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"),
-        "a binary archive. Unpack it",
+        "a binary archive",
+        "Unpack it.",
     ),
 )
 # Readers allow junk before the header, but a text that only mentions it is no PDF.
@@ -64,9 +66,9 @@ def binary_format(data: bytes) -> BinaryFormat | None:
         return _office_format(data)
     if data.startswith(_OLE_SIGNATURE) and "EncryptedPackage".encode("utf-16-le") in data:
         raise encrypted()
-    for signatures, cause in _UNSUPPORTED:
+    for signatures, cause, remedy in _UNSUPPORTED:
         if data.startswith(signatures):
-            raise UnsupportedError(f"The file is {cause}.")
+            raise UnsupportedError(f"The file is {cause}.", remedy)
     header = _PDF_START.search(data[:1024])
     return "PDF" if header and (header.start() == 0 or b"%%EOF" in data[-64:]) else None
 
@@ -106,6 +108,6 @@ def _office_format(data: bytes) -> BinaryFormat:
     found = next((name for folder, name in _OFFICE_FOLDERS.items() if folder in folders), None)
     if found is None or "[Content_Types].xml" not in folders:
         raise UnsupportedError(
-            "The file is a binary archive, not DOCX, XLSX or PPTX. Unpack it, or save it as one of those."
+            "The file is a binary archive, not DOCX, XLSX or PPTX.", "Unpack it, or save it as one of those."
         )
     return found

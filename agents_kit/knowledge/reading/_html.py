@@ -60,7 +60,9 @@ def _parse(text: str) -> Element | None:
     text = re.sub(r"</(?:body|html)\s*>", "", text, flags=re.IGNORECASE)
     page: Element | None = etree.fromstring(text.encode("utf-8", "replace"), parser)
     if any("depth" in fault.message for fault in parser.error_log):
-        raise LimitError("The page nests its elements too deeply to be read whole. Save it from a browser.")
+        raise LimitError(
+            "The page nests its elements too deeply to be read whole.", "Save it from a browser."
+        )
     return page
 
 

@@ -47,7 +47,7 @@ def read_pdf(data: bytes) -> Document:
             blocks += found
     if not has_text:
         raise UnsupportedError(
-            "The PDF has no text: it is blank or a scan. Add a text layer with an OCR tool."
+            "The PDF has no text: it is blank or a scan.", "Add a text layer with an OCR tool."
         )
     _check_legible(blocks)
     title = "" if _PLACEHOLDER_TITLE.search(title) else title
@@ -131,5 +131,5 @@ def _check_legible(blocks: list[Block]) -> None:
     sample = "".join("".join(block.text[:500].split()) for block in blocks[:200])
     if sum(c == "\ufffd" or unicodedata.category(c) in ("Cc", "Co") for c in sample) * 3 > len(sample):
         raise UnsupportedError(
-            "The PDF has no text that can be read, as its fonts hide their letters. Use an OCR tool."
+            "The PDF has no text that can be read, as its fonts hide their letters.", "Use an OCR tool."
         )

@@ -73,9 +73,9 @@ def _decoded(data: bytes, name: str, encoding: str | None) -> Decoded:
             raise damaged(promised) from None
         raise
     if not text.strip():
-        raise InvalidInputError("The file is empty. Add text to it, or remove it.")
+        raise InvalidInputError("The file is empty.", "Add text to it, or remove it.")
     if text.startswith("version https://git-lfs.") and len(text) < 300:
-        raise InvalidInputError("The file is only a Git LFS pointer. Fetch its content with: git lfs pull")
+        raise InvalidInputError("The file is only a Git LFS pointer.", "Fetch its content with: git lfs pull")
     # One line under a document's name is what a failed download leaves, not a misnamed text.
     if promised and "\n" not in text.strip() and text_format(text, name, None) != "HTML":
         raise damaged(promised)
@@ -119,7 +119,7 @@ def _finished(document: Document) -> Document:
     check_text_size(sum(len(block.text) for block in document.blocks))
     blocks = tuple(_merged(block for block in map(_trimmed, document.blocks) if block.text))
     if not blocks:
-        raise InvalidInputError("The file has no text. If its words are in pictures, use an OCR tool.")
+        raise InvalidInputError("The file has no text.", "If its words are in pictures, use an OCR tool.")
     first_heading = blocks[0].text if blocks[0].kind == "heading" else ""
     title = " ".join(_normalised(document.title or first_heading).split())[:200]
     return Document(blocks=blocks, title=title or None, warning=document.warning)

@@ -10,28 +10,29 @@ MAX_TEXT_CHARACTERS = 50_000_000
 
 def check_file_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise LimitError(f"The file is too large: the limit is {MAX_FILE_BYTES // _MIB} MiB. Split it.")
+        raise LimitError(f"The file is too large: the limit is {MAX_FILE_BYTES // _MIB} MiB.", "Split it.")
 
 
 def check_unpacked_size(size: int) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise LimitError(
-            f"The file is too large when unpacked: the limit is {MAX_UNPACKED_BYTES // _MIB} MiB. Split it."
+            f"The file is too large when unpacked: the limit is {MAX_UNPACKED_BYTES // _MIB} MiB.",
+            "Split it.",
         )
 
 
 def check_text_size(characters: int) -> None:
     if characters > MAX_TEXT_CHARACTERS:
         raise LimitError(
-            f"The file's text is too large: the limit is {MAX_TEXT_CHARACTERS:,} characters. Split it."
+            f"The file's text is too large: the limit is {MAX_TEXT_CHARACTERS:,} characters.", "Split it."
         )
 
 
 def encrypted() -> UnsupportedError:
-    return UnsupportedError("The file is encrypted. Save a copy without the password.")
+    return UnsupportedError("The file is encrypted.", "Save a copy without the password.")
 
 
 def damaged(format_name: str) -> InvalidInputError:
     return InvalidInputError(
-        f"The file is damaged: it is not a valid {format_name} file. Restore or export it again."
+        f"The file is damaged: it is not a valid {format_name} file.", "Restore or export it again."
     )

@@ -55,7 +55,7 @@ class CodexLink(Link):
         finally:
             del self._replies[id]
         if "error" in (message := reply.result()):
-            raise RefusedError(f"Codex refused {method}: {message['error']}. Mend that, then try again.")
+            raise RefusedError(f"Codex refused {method}: {message['error']}.", "Mend that, then try again.")
         return message.get("result")
 
     async def _serve(self) -> None:
@@ -109,7 +109,7 @@ class CodexLink(Link):
                 self.decline(message)
         elif message["id"] == 0:
             if "error" in message:
-                raise RefusedError(f"Codex refused to initialize: {message['error']}. Check its version.")
+                raise RefusedError(f"Codex refused to initialize: {message['error']}.", "Check its version.")
             self.send(method="initialized")
             self._ready.set_result(None)
         elif reply := self._replies.get(message["id"]):

@@ -136,8 +136,8 @@ class CodexTurn(Turn):
         else:
             self._link.decline(message)
             raise ProtocolError(
-                f"Codex made the unknown request {method!r:.80}. "
-                "Install the version that docs/runtimes.md names, then call resume()."
+                f"Codex made the unknown request {method!r:.80}.",
+                "Install the version that docs/runtimes.md names, then call resume().",
             )
 
     def _asked_for(self, method: str, params: Message) -> ToolCall:
@@ -154,5 +154,7 @@ class CodexTurn(Turn):
             return Ended()
         error = turn.get("error") or {"message": f"the turn was {turn['status']}."}
         if error.get("codexErrorInfo") == "contextWindowExceeded":
-            return Ended(ContextOverflowError("Codex ran out of context window. Start a new conversation."))
+            return Ended(
+                ContextOverflowError("Codex ran out of context window.", "Start a new conversation.")
+            )
         return Ended(self._model_failed(error["message"]))

@@ -158,13 +158,13 @@ async def ask_model(
             size = 0 if isinstance(event, Retrying) else size + (len(event.text) or 1)
             if size > most:
                 raise LimitError(
-                    f"The reply of {request.model} passed the limit of {limit}, and was cut off. "
-                    "Set max_output_tokens, or ask for less at a time."
+                    f"The reply of {request.model} passed the limit of {limit}, and was cut off.",
+                    "Set max_output_tokens, or ask for less at a time.",
                 )
             on_event(event)
     if reply is None:
         raise ProtocolError(
-            f"The stream of {request.model} ended without a reply. Call resume() to try again."
+            f"The stream of {request.model} ended without a reply.", "Call resume() to try again."
         )
     return reply
 
@@ -178,8 +178,8 @@ def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[s
         return _with_storable_calls(reply, used_ids)
     if reply.stop_reason == "length" and not reply.text.strip():
         raise LimitError(
-            f"{request.model} reached its output limit before any text, as thinking or a long tool call can. "
-            "Raise max_output_tokens or lower reasoning_effort."
+            f"{request.model} reached its output limit before any text, as thinking or a long tool call can.",
+            "Raise max_output_tokens or lower reasoning_effort.",
         )
     if not reply.text.strip():
         cause = (
@@ -187,10 +187,10 @@ def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[s
             if reply.stop_reason == "content_filter"
             else "gave an empty reply"
         )
-        raise ProtocolError(f"{request.model} {cause}. Call resume() to try again, or reword the prompt.")
+        raise ProtocolError(f"{request.model} {cause}.", "Call resume() to try again, or reword the prompt.")
     if request.tool_choice == "required":
         raise ProtocolError(
-            f"{request.model} answered without the required tool call. Call resume() to try again."
+            f"{request.model} answered without the required tool call.", "Call resume() to try again."
         )
     return reply
 

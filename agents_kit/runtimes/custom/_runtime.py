@@ -122,11 +122,11 @@ class ModelStep:
         if verdict and verdict.effect == "deny":
             await run.commit(Ruled(subject=model, effect="deny", by=verdict.by, reason=verdict.reason))
             raise AbortedError(
-                f"Policy denies calls to {model} ({verdict.reason or verdict.by}). Use another model."
+                f"Policy denies calls to {model} ({verdict.reason or verdict.by}).", "Use another model."
             )
         if approval and approval.interaction.arguments == {"model": model}:
             if not isinstance(approval.decision, Allow):
-                raise AbortedError(f"The call to {model} was denied. Send a new prompt to go on.")
+                raise AbortedError(f"The call to {model} was denied.", "Send a new prompt to go on.")
         elif verdict and verdict.effect == "escalate":
             title = f"Call {model}? {verdict.reason or ''}".strip()
             interaction = new_interaction(run, kind="approval", title=title, arguments={"model": model})
@@ -211,7 +211,7 @@ class ModelStep:
                 kinds = UserMessage | AssistantMessage | ToolMessage
                 if not messages or not all(isinstance(message, kinds) for message in messages):
                     raise InvalidInputError(
-                        "transform_context must return some messages, or None. Mend the hook."
+                        "transform_context must return some messages, or None.", "Mend the hook."
                     )
                 changes["messages"] = paired(messages)
         return replace(self._template, **changes)
@@ -269,7 +269,9 @@ class ModelStep:
 class CustomRuntime:
     def __init__(self, config: CustomAgentConfig, provider: ProviderBackend | None) -> None:
         if config.model and provider is None:
-            raise InvalidConfigError(f"The model {config.model!r} has no provider. Call with_provider(...).")
+            raise InvalidConfigError(
+                f"The model {config.model!r} has no provider.", "Call with_provider(...)."
+            )
         self._config = config
         self._optional_provider = provider
         self._windows = Windows(config)
@@ -282,7 +284,7 @@ class CustomRuntime:
     @property
     def _provider(self) -> ProviderBackend:
         if self._optional_provider is None:
-            raise InvalidConfigError("This agent has no model provider. Build it with with_provider(...).")
+            raise InvalidConfigError("This agent has no model provider.", "Build it with with_provider(...).")
         return self._optional_provider
 
     def require(self, feature: Feature) -> None:
@@ -294,7 +296,7 @@ class CustomRuntime:
     def _model_of(self, setup: Setup) -> str:
         if setup.settings.model is None or self._optional_provider is None:
             raise InvalidConfigError(
-                'This agent has no model. Open it with one, such as model="local" or model="ollama/qwen3".'
+                "This agent has no model.", 'Open it with one, such as model="local" or model="ollama/qwen3".'
             )
         return setup.settings.model
 
@@ -314,7 +316,7 @@ class CustomRuntime:
         model = self._model_of(setup)
         if (verdict := model_verdict(env.config.policy, setup, model)) and verdict.effect != "allow":
             raise AbortedError(
-                f"Policy does not simply allow calls to {model} ({verdict.by}). Use another model."
+                f"Policy does not simply allow calls to {model} ({verdict.by}).", "Use another model."
             )
         info = (await self._provider.model_info(model)).model_copy(update={"selector": model})
         options = request_options(self._config.request_options, setup, env.config.policy)
@@ -332,7 +334,9 @@ class CustomRuntime:
         async def plan(batch: Batch) -> list[Record]:
             await require_rest()
             if journal.state.context != before:
-                raise ConflictError("The conversation changed while it was summarised. Call compact() again.")
+                raise ConflictError(
+                    "The conversation changed while it was summarised.", "Call compact() again."
+                )
             return [with_queue(record, journal.state)]
 
         try:

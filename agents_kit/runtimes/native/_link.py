@@ -30,8 +30,8 @@ def understanding(program: str) -> Iterator[None]:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ProtocolError(
-            f"{program} sent a message that is not understood ({type(error).__name__}: {error!s:.200}). "
-            "Install the version that docs/runtimes.md names, then call resume()."
+            f"{program} sent a message that is not understood ({type(error).__name__}: {error!s:.200}).",
+            "Install the version that docs/runtimes.md names, then call resume().",
         ) from None
 
 
@@ -56,7 +56,9 @@ class Link(ABC):
         try:
             with understanding(self.program):
                 await self._serve()
-            raise IntegrationError(f"{self.program} closed the connection. Call resume() to connect again.")
+            raise IntegrationError(
+                f"{self.program} closed the connection.", "Call resume() to connect again."
+            )
         except KitError as error:
             self._note(error)
         except Exception as error:
@@ -75,18 +77,18 @@ class Link(ABC):
             raise self.failure.result()
 
     def _shut_down(self) -> ClosedError:
-        return ClosedError(f"{self.program} was shut down. Open the agent again and call resume().")
+        return ClosedError(f"{self.program} was shut down.", "Open the agent again and call resume().")
 
     def too_slow(self, what: str) -> DeadlineError:
         return DeadlineError(
-            f"{self.program} did not {what} within {self.timeout:g} s. "
-            "Call resume() to try again, or raise request_timeout."
+            f"{self.program} did not {what} within {self.timeout:g} s.",
+            "Call resume() to try again, or raise request_timeout.",
         )
 
     def unreachable(self, error: Exception) -> IntegrationError:
         return IntegrationError(
-            f"The connection to {self.program} failed ({type(error).__name__}: {error!s:.200}). "
-            "Check its address and credentials, then call resume()."
+            f"The connection to {self.program} failed ({type(error).__name__}: {error!s:.200}).",
+            "Check its address and credentials, then call resume().",
         )
 
     def fail(self, error: KitError) -> None:
@@ -108,7 +110,8 @@ class Link(ABC):
         """The running program. Leave the block when its output ends, and its last words are raised."""
         if not (path := await asyncio.to_thread(shutil.which, command[0], path=env.get("PATH"))):
             raise InvalidConfigError(
-                f"The program {command[0]!r} was not found. Install it with: npm install -g {self.package}"
+                f"The program {command[0]!r} was not found.",
+                f"Install it with: npm install -g {self.package}",
             )
         # It starts outside any project, whose settings would otherwise apply to every workspace.
         line, cwd = [str(Path.cwd() / path), *command[1:]], Path(os.sep)
@@ -119,6 +122,6 @@ class Link(ABC):
                     await asyncio.wait_for(process.wait(), 1)
             words = " ".join(tail(log).split())
         raise IntegrationError(
-            f"{self.program} exited with code {process.returncode}. Call resume() to start it again. "
-            f"Its last words: {words or 'none'}"
+            f"{self.program} exited with code {process.returncode}.",
+            f"Call resume() to start it again. Its last words: {words or 'none'}",
         )

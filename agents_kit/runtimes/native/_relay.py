@@ -201,7 +201,7 @@ class Relay:
         if ending.error or not run.partial_text.strip():
             run.note_usage(usage)
             raise ending.error or ProtocolError(
-                f"{self._program.name} ended its turn without an answer. Call resume() to try again."
+                f"{self._program.name} ended its turn without an answer.", "Call resume() to try again."
             )
         reply = self._message(session.turn, usage=usage, stop_reason="length" if ending.cut_off else "stop")
         await run.commit(Replied(message=reply))

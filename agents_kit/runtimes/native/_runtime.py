@@ -76,7 +76,9 @@ class NativeRuntime(ABC, Generic[L]):
     async def _models(self) -> list[ModelInfo]: ...
 
     def _refuse(self, what: str, remedy: str = "Leave it out") -> NoReturn:
-        raise UnsupportedError(f'The {self.name} runtime cannot {what}. {remedy}, or use runtime="custom".')
+        raise UnsupportedError(
+            f"The {self.name} runtime cannot {what}.", f'{remedy}, or use runtime="custom".'
+        )
 
     def _check_agent(self, agent: AgentConfig) -> None:
         if agent.runtime.tool_approval is CustomToolApproval.DENY:
@@ -116,7 +118,7 @@ class NativeRuntime(ABC, Generic[L]):
         if settings.request_options is not None:
             self._refuse("apply request_options")
         if context.cwd and not context.cwd.is_dir():
-            raise InvalidConfigError(f"The workspace's folder {context.cwd} does not exist. Create it.")
+            raise InvalidConfigError(f"The workspace's folder {context.cwd} does not exist.", "Create it.")
 
     async def compact(
         self,
@@ -160,7 +162,7 @@ class NativeRuntime(ABC, Generic[L]):
         if (link := self._links.get(key)) and link.failure.done():
             await link.close()
         if self._closed:
-            raise ClosedError("The agent has shut down. Open it again.")
+            raise ClosedError("The agent has shut down.", "Open it again.")
         if self._links.get(key) is link and (link is None or link.failure.done()):
             self._links[key] = connect()
         link = self._links[key]

@@ -140,7 +140,7 @@ class Turn(ABC):
                     await self._interrupt()
                     await self._until(lambda: self.ended)
         except (TimeoutError, KitError):
-            link.fail(IntegrationError(f"{link.program} would not stop a turn. Call resume() to go on."))
+            link.fail(IntegrationError(f"{link.program} would not stop a turn.", "Call resume() to go on."))
         finally:
             link.failure.remove_done_callback(self._link_failed)
             await self._release()
@@ -155,8 +155,8 @@ class Turn(ABC):
                     await self._changed.wait()
             except TimeoutError:
                 self._failure = DeadlineError(
-                    f"{self._link.program} was silent for {self._stall_timeout:g} s. "
-                    "Call resume() to try again, or raise stall_timeout."
+                    f"{self._link.program} was silent for {self._stall_timeout:g} s.",
+                    "Call resume() to try again, or raise stall_timeout.",
                 )
 
     def _write(self, part: str, text: str) -> None:
@@ -207,8 +207,8 @@ class Turn(ABC):
 
     def _model_failed(self, reason: str) -> IntegrationError:
         return IntegrationError(
-            f"{self._link.program} could not finish its turn: {' '.join(reason.split())} "
-            "Mend that, then call resume()."
+            f"{self._link.program} could not finish its turn: {' '.join(reason.split())}",
+            "Mend that, then call resume().",
         )
 
     def _end(self, ending: Ended) -> None:

@@ -84,12 +84,15 @@ class OpenCodeLink(Link):
                 method, self._url + path, params=query, json=body, allow_redirects=False
             ) as response:
                 if response.status == 401:
-                    raise InvalidConfigError("OpenCode refused the login. Give OpenCodeConfig its password.")
+                    raise InvalidConfigError(
+                        "OpenCode refused the login.", "Give OpenCodeConfig its password."
+                    )
                 if response.status >= 300:
                     kind = NotFoundError if response.status == 404 else IntegrationError
                     words = " ".join((await response.text(errors="replace")).split())
                     raise kind(
-                        f"OpenCode answered {path} with {response.status}: {words} Mend that, then try again."
+                        f"OpenCode answered {path} with {response.status}: {words}",
+                        "Mend that, then try again.",
                     )
                 yield response
         except aiohttp.ClientError as error:

@@ -41,7 +41,7 @@ class OpenCodeRuntime(NativeRuntime[OpenCodeLink]):
     def _check_model(self, selector: str | None) -> None:
         super()._check_model(selector)
         if selector and not all(selector.partition("/")):
-            raise InvalidConfigError(f"The model {selector!r} is not 'provider/model'. See list_models().")
+            raise InvalidConfigError(f"The model {selector!r} is not 'provider/model'.", "See list_models().")
 
     def check(self, setup: Setup) -> None:
         super().check(setup)
@@ -123,7 +123,7 @@ class OpenCodeRuntime(NativeRuntime[OpenCodeLink]):
             inherited = dict(json.loads(self._env.get("OPENCODE_CONFIG_CONTENT") or "{}"))
         except (ValueError, TypeError):
             raise InvalidConfigError(
-                "OPENCODE_CONFIG_CONTENT is not a JSON object. Mend or unset it."
+                "OPENCODE_CONFIG_CONTENT is not a JSON object.", "Mend or unset it."
             ) from None
         ours = {"provider": providers, "share": "disabled", "experimental": {"continue_loop_on_deny": True}}
         return merged(merged(inherited, ours), self._config.settings)

@@ -145,7 +145,7 @@ class OpenCodeTurn(Turn):
     def _read_error(self, error: Fields) -> None:
         """OpenCode may yet recover, as it does from an overflow by compacting."""
         reason = error.get("data", {}).get("message") or error["name"]
-        overflow = ContextOverflowError("OpenCode ran out of context window. Start a new conversation.")
+        overflow = ContextOverflowError("OpenCode ran out of context window.", "Start a new conversation.")
         self._ending = Ended(
             overflow if error["name"] == "ContextOverflowError" else self._model_failed(reason)
         )

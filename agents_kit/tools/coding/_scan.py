@@ -43,7 +43,9 @@ def grep_files(
     try:
         regex = re.compile(pattern, flags)
     except (re.error, OverflowError, RecursionError) as error:
-        raise InvalidInputError(f"Invalid regular expression: {error}. Escape it, or set literal.") from None
+        raise InvalidInputError(
+            f"Invalid regular expression: {error}.", "Escape it, or set literal."
+        ) from None
     for name, target in _files(reach, path, glob):
         for line in _grep_file(name, target, regex, context):
             yield line
@@ -101,7 +103,7 @@ def _matcher(glob: str) -> Callable[[str], bool]:
     try:
         spec = GitIgnoreSpec.from_lines(globs)
     except (ValueError, re.error):
-        raise InvalidInputError(f"{glob!r} is not a valid glob. Try one like **/*.py.") from None
+        raise InvalidInputError(f"{glob!r} is not a valid glob.", "Try one like **/*.py.") from None
     return lambda relative: spec.match_file(relative) != excludes
 
 

@@ -53,16 +53,18 @@ def replace_exactly(text: str, old: str, new: str, *, everywhere: bool) -> str:
     """Replace `old`, whichever line ends it is given with. The new lines end as those around them do."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if old == new:
-        raise InvalidInputError("old_string and new_string are the same. Give the changed text.")
+        raise InvalidInputError("old_string and new_string are the same.", "Give the changed text.")
     # The look-behind keeps a leading line break from matching both halves of one CRLF.
     pattern = re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, old.split("\n"))))
     first = pattern.search(text)
     if first is None:
-        raise InvalidInputError("old_string is not in the file. Read it again, and copy whitespace exactly.")
+        raise InvalidInputError(
+            "old_string is not in the file.", "Read it again, and copy whitespace exactly."
+        )
     if not everywhere and (second := pattern.search(text, first.start() + 1)):
         lines = " and ".join(str(text.count("\n", 0, match.start()) + 1) for match in (first, second))
         raise InvalidInputError(
-            f"old_string occurs more than once (lines {lines}). Add text around it, or set replace_all."
+            f"old_string occurs more than once (lines {lines}).", "Add text around it, or set replace_all."
         )
     if "\n" not in new:
         return pattern.sub(lambda _: new, text)

@@ -86,7 +86,7 @@ class Connection:
         if self._client is None:
             failure = self._failure
             await self.close()
-            raise IntegrationError(self._report("could not be reached", failure, self._handshake))
+            raise self._error("could not be reached", failure, self._handshake)
         return self._client
 
     async def list_tools(self, timeout: float) -> list[types.Tool]:
@@ -99,11 +99,11 @@ class Connection:
                 if is_session_lost(error, exchange):
                     self.session_lost = True
                     await self.close()
-                raise IntegrationError(self._report("did not list its tools", error, exchange)) from None
+                raise self._error("did not list its tools", error, exchange) from None
 
-    def _report(self, event: str, error: BaseException | None, exchange: Exchange) -> str:
+    def _error(self, event: str, error: BaseException | None, exchange: Exchange) -> IntegrationError:
         advice = remedy(error, exchange) or "Check that it runs."
-        return f"{self.explain(event, describe(error, exchange))} {advice}"
+        return IntegrationError(self.explain(event, describe(error, exchange)), advice)
 
     def explain(self, event: str, cause: str) -> str:
         """One line on what went wrong, with the server's last words."""

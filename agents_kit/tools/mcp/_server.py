@@ -79,10 +79,12 @@ def locate(
         )
     if (env or cwd) if url else (headers or auth):
         raise InvalidConfigError(
-            "env and cwd are for a command, and headers and auth for a URL. Leave the others out."
+            "env and cwd are for a command, and headers and auth for a URL.", "Leave the others out."
         )
     if not all(isinstance(text, str) for pair in [*env.items(), *headers.items()] for text in pair):
-        raise InvalidConfigError("env and headers take only strings. Check for a variable that is not set.")
+        raise InvalidConfigError(
+            "env and headers take only strings.", "Check for a variable that is not set."
+        )
     if auth not in (None, "oauth"):
         _check_auth(auth)
     return Server(f"The MCP server {label}", command, url, dict(env), cwd, dict(headers), auth)
@@ -93,7 +95,7 @@ def _check_auth(auth: object) -> None:
         import httpx2
     if not isinstance(auth, httpx2.Auth):  # It may be a token, so it is not shown.
         raise InvalidConfigError(
-            'auth takes "oauth" or an object from mcp.client.oauth. Give a fixed token in headers.'
+            'auth takes "oauth" or an object from mcp.client.oauth.', "Give a fixed token in headers."
         )
 
 

@@ -64,7 +64,9 @@ def mcp_tools(
     check_seconds("timeout", timeout)
     check_seconds("connect_timeout", connect_timeout)
     if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
-        raise InvalidConfigError(f"Models do not accept {prefix!r}. Use up to 32 letters, digits, _ and -.")
+        raise InvalidConfigError(
+            f"Models do not accept {prefix!r}.", "Use up to 32 letters, digits, _ and -."
+        )
     return McpToolset(
         locate(server, env or {}, cwd, headers or {}, auth),
         prefix=prefix if prefix[-1:] in ("", "_", "-") else f"{prefix}_",
@@ -133,7 +135,7 @@ class McpToolset:
             if self._connection is stale:  # Unless another task has replaced it meanwhile.
                 self._connection = None
         if self._closed:
-            raise ClosedError(f"{self._server.label} was closed. Call mcp_tools again for a new agent.")
+            raise ClosedError(f"{self._server.label} was closed.", "Call mcp_tools again for a new agent.")
         if self._connection is None:
             from agents_kit.tools.mcp._connection import Connection
 
@@ -174,7 +176,7 @@ class McpToolset:
         names = [each.name for each in listed]
         if missing := set(self._include or ()).difference(names):
             raise InvalidConfigError(
-                f"{self._server.label} has no tool {min(missing)!r}. Include some of: {', '.join(names)}."
+                f"{self._server.label} has no tool {min(missing)!r}.", f"Include some of: {', '.join(names)}."
             )
         return tuple(
             self._declare(each, _portable_name(self._prefix, each.name, names), instructions)

@@ -82,10 +82,12 @@ def run_query(reach: Reach, query: str, limit: int, memory_mb: int) -> Iterator[
         )
         yield from map(list, result.limit(limit).project(", ".join(as_text)).fetchall())
     except (duckdb.OutOfMemoryException, MemoryError):
-        raise LimitError(f"The query passed its memory limit of {memory_mb} MB. Make it hold less.") from None
+        raise LimitError(
+            f"The query passed its memory limit of {memory_mb} MB.", "Make it hold less."
+        ) from None
     except duckdb.PermissionException:
         raise InvalidInputError(
-            "Only the workspace's files can be read. Name each by a plain string."
+            "Only the workspace's files can be read.", "Name each by a plain string."
         ) from None
     except duckdb.Error as error:
         # The rest is a traceback, or quotes the rewritten statement.
@@ -125,7 +127,7 @@ def _limit_memory(memory_mb: int) -> None:
 def _confined(connection: duckdb.DuckDBPyConnection, query: str) -> str:
     kinds = [statement.type for statement in connection.extract_statements(query)]
     if kinds != [duckdb.StatementType.SELECT]:
-        raise InvalidInputError("This tool is read-only. Give exactly one SELECT, DESCRIBE or SUMMARIZE.")
+        raise InvalidInputError("This tool is read-only.", "Give exactly one SELECT, DESCRIBE or SUMMARIZE.")
     [(tree,)] = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     redirected = json.dumps(json.loads(tree, object_hook=_redirect))
     [(statement,)] = connection.execute("SELECT json_deserialize_sql(?)", [redirected]).fetchall()
