@@ -124,7 +124,7 @@ class Child:
         while self.exit_code is None:  # noqa: ASYNC110 (a process has no event to await)
             await asyncio.sleep(0.02)
         self._output.close()
-        self._remove_log()
+        await asyncio.to_thread(self._remove_log)
 
     def _remove_log(self) -> None:
         with suppress(OSError):  # Windows refuses while the file is open.

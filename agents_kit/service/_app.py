@@ -34,6 +34,7 @@ from agents_kit.service._values import (
 )
 from providers_kit import Message
 
+_VERSION = version("agents-kit")
 _HEALTH_TIMEOUT = 3
 _STALLED_READER_TIMEOUT = 30
 
@@ -53,7 +54,7 @@ def create_app(
         )
     app = FastAPI(
         title="agents-kit",
-        version=version("agents-kit"),
+        version=_VERSION,
         docs_url=None,  # These pages could not send the token, and would load scripts from elsewhere.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,

@@ -45,26 +45,26 @@ def install_line() -> str:
     return _INSTALL_LINES.get(platform.system(), "see https://ollama.com/download")
 
 
-def installed(folder: Path) -> Path | None:
+async def installed(folder: Path) -> Path | None:
     """The program in `folder`, if an installation there ran to its end."""
-    return _program_in(folder) if (folder / _COMPLETE).exists() else None
+    return await asyncio.to_thread(lambda: _program_in(folder) if (folder / _COMPLETE).exists() else None)
 
 
 async def install(source: str, folder: Path, archive_url: str | None) -> Path:
     """Install from "conda" or "archive" unless that is already done, and return the program."""
-    if program := installed(folder):
+    if program := await installed(folder):
         return program
     async with exclusive(folder.with_suffix(".lock")):
-        if program := installed(folder):
+        if program := await installed(folder):
             return program
         await finish(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
         if source == "conda":
             await _from_conda(folder)
         else:
             await _from_archive(folder, archive_url or _release_url())
-        if not (program := _program_in(folder)):
+        if not (program := await asyncio.to_thread(_program_in, folder)):
             raise IntegrationError(f"the {source} installation holds no ollama program")
-        (folder / _COMPLETE).touch()
+        await finish(asyncio.to_thread((folder / _COMPLETE).touch))
         return program
 
 
@@ -75,11 +75,12 @@ def _program_in(folder: Path) -> Path | None:
 
 
 async def _from_conda(folder: Path) -> None:
-    manager = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    managers = [await asyncio.to_thread(shutil.which, name) for name in ("micromamba", "mamba", "conda")]
+    manager = next(filter(None, managers), None)
     if manager is None:
         raise NotFoundError("no micromamba, mamba or conda is on PATH")
     package, about = "ollama=*=cpu*", "about 20 MB"
-    if shutil.which("nvidia-smi"):
+    if await asyncio.to_thread(shutil.which, "nvidia-smi"):
         package, about = "ollama", "with CUDA, which is large"
     async with progress_bar(f"Installing Ollama from conda-forge ({about})"):
         options = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
@@ -117,7 +118,7 @@ async def _from_archive(folder: Path, url: str) -> None:
                 stop.set()
                 await finish(unpacking)
     finally:
-        archive.unlink(missing_ok=True)
+        await finish(asyncio.to_thread(archive.unlink, missing_ok=True))
 
 
 async def _download(url: str, target: Path) -> None:

@@ -32,9 +32,8 @@ class Server:
 async def obtain_server(config: LocalConfig) -> Server:
     sources = list(config.program_sources)
     # Of the sources that download, one that already did goes first.
-    cached_first = iter(
-        sorted((s for s in sources if s in _DOWNLOADED), key=lambda s: not installed(_folder(config, s)))
-    )
+    cached = {s: await installed(_folder(config, s)) for s in sources if s in _DOWNLOADED}
+    cached_first = iter(sorted((s for s in sources if s in cached), key=lambda s: not cached[s]))
     return await first_that_works(
         [next(cached_first) if source in _DOWNLOADED else source for source in sources],
         partial(_from_source, config),
@@ -51,7 +50,7 @@ async def _from_source(config: LocalConfig, source: ProgramSource) -> Server:
     if source == "running":
         return await _running()
     if source == "path":
-        if not (on_path := shutil.which("ollama")):
+        if not (on_path := await asyncio.to_thread(shutil.which, "ollama")):
             raise NotFoundError("no ollama is on PATH")
         return await _serve(Path(on_path), None)
     program = await install(source, _folder(config, source), config.archive_url)

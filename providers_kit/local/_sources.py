@@ -10,6 +10,7 @@ import filelock
 
 from _kit_core.errors import IntegrationError, NotFoundError
 from _kit_core.progress import say
+from _kit_core.tasks import finish
 
 S = TypeVar("S", bound=str)
 T = TypeVar("T")
@@ -39,20 +40,20 @@ async def first_that_works(
 async def exclusive(path: Path) -> AsyncIterator[None]:
     """Hold a lock across processes. The system releases it if its holder dies."""
     await asyncio.to_thread(path.parent.mkdir, parents=True, exist_ok=True)
-    lock = filelock.FileLock(path, blocking=False)
-    if not _acquired(lock):
-        say("Waiting for another set-up to finish...")
-        while not _acquired(lock):  # noqa: ASYNC110 (the holder is another process)
-            await asyncio.sleep(0.1)
+    lock = filelock.FileLock(path, blocking=False, thread_local=False)
     try:
+        if not await _acquired(lock):
+            say("Waiting for another set-up to finish...")
+            while not await _acquired(lock):  # noqa: ASYNC110 (the holder is another process)
+                await asyncio.sleep(0.1)
         yield
     finally:
         lock.release()
 
 
-def _acquired(lock: filelock.BaseFileLock) -> bool:
+async def _acquired(lock: filelock.BaseFileLock) -> bool:
     try:
-        lock.acquire()
+        await finish(asyncio.to_thread(lock.acquire))
     except filelock.Timeout:
         return False
     return True
