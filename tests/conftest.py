@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.postgres", "tests.support.ollama"]
+pytest_plugins = ["tests.support.blocking", "tests.support.postgres", "tests.support.ollama"]
