@@ -1,9 +1,11 @@
 """The calls to Ollama that set-up makes."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
@@ -16,15 +18,18 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def connect(url: str) -> AsyncIterator["AsyncClient"]:
-    address = httpx.URL(url)
-    async with await ollama_client(
-        url,
-        auth=(address.username, address.password) if address.userinfo else None,  # The package drops them.
-        trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # Never through a proxy.
-        verify=address.scheme == "https",  # Plain HTTP need not wait for certificates to load.
-        timeout=httpx.Timeout(600, connect=5),
-    ) as client:
+    async with await ollama_client(url, **_options(url)) as client:
         yield client
+
+
+def _options(url: str) -> dict[str, Any]:
+    address = httpx.URL(url)
+    return {
+        "auth": (address.username, address.password) if address.userinfo else None,  # The package drops them.
+        "trust_env": address.host not in ("127.0.0.1", "localhost", "::1"),  # Never through a proxy.
+        "verify": address.scheme == "https",  # Plain HTTP need not wait for certificates to load.
+        "timeout": httpx.Timeout(600, connect=5),
+    }
 
 
 @contextmanager
@@ -65,3 +70,27 @@ async def follow(
                     on_report(report)
     if status != "success":
         raise IntegrationError("Ollama stopped before it had finished")
+
+
+async def upload(url: str, path: Path) -> str:
+    """Give the server a file, and return its digest.
+
+    An interrupted import may have left it there, and the package's `create_blob` would then always fail.
+    """
+    checksum = hashlib.sha256()
+    async for chunk in _chunks(path):
+        await asyncio.to_thread(checksum.update, chunk)
+    digest = f"sha256:{checksum.hexdigest()}"
+    with typed_errors():
+        async with await asyncio.to_thread(httpx.AsyncClient, base_url=url, **_options(url)) as client:
+            if not (await client.head(f"/api/blobs/{digest}")).is_success:
+                response = await client.post(f"/api/blobs/{digest}", content=_chunks(path))
+                if not response.is_success:
+                    raise IntegrationError(f"it answered {response.status_code}: {response.text:.400}")
+    return digest
+
+
+async def _chunks(path: Path) -> AsyncIterator[bytes]:
+    with await asyncio.to_thread(path.open, "rb") as file:
+        while chunk := await asyncio.to_thread(file.read, 1 << 20):
+            yield chunk

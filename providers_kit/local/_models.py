@@ -73,7 +73,7 @@ async def _from_source(
         await _pull(client, name)
     else:
         name = _smollm.NAME
-        await _smollm.import_into(client, server.private_models)
+        await _smollm.import_into(client, server)
     if not await _calls_tools(client, name):
         raise IntegrationError(f"{name} cannot call tools")
     return name

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from types import MappingProxyType
 
 import pytest
 
@@ -77,6 +78,14 @@ async def test_an_unreachable_library_gives_way_to_an_import_that_is_then_reused
     fake.requests.clear()
     assert await chosen() == FALLBACK
     assert fake.requests == ["/api/tags", "/api/tags", "/api/show"]
+
+
+async def test_an_import_does_not_send_again_what_an_interrupted_one_left(fake):
+    fake.files = {name: name.encode() for name in FALLBACK_FILES}
+    await chosen(model_sources="huggingface")
+    fake.models.clear()
+    fake.blobs = MappingProxyType(fake.blobs)  # Like the real server, it now breaks off an upload.
+    assert await chosen(model_sources="huggingface") == FALLBACK
 
 
 @pytest.mark.parametrize(
