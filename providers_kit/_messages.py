@@ -164,8 +164,8 @@ def _read_image_data(data: Any) -> tuple[str, str | None]:
     """The base64 of bytes, base64 or a `data:` URL, and the media type if the data tells it."""
     if isinstance(data, bytes | bytearray | memoryview):
         raw = bytes(data)
-        if _media_type(raw) or not raw.isascii():
-            return base64.b64encode(raw).decode(), _media_type(raw)
+        if media_type_of(raw) or not raw.isascii():
+            return base64.b64encode(raw).decode(), media_type_of(raw)
         data = raw.decode()  # What `base64.b64encode` returns.
     if not isinstance(data, str):
         raise _refusal("a path" if isinstance(data, os.PathLike) else f"of type {type(data).__name__}")
@@ -174,11 +174,11 @@ def _read_image_data(data: Any) -> tuple[str, str | None]:
         data, stated = data[url.end() :], url[1].lower()
     text = data.strip().replace("\n", "").replace("\r", "")
     if raw := _decoded(text):
-        return text, stated or _media_type(raw)
+        return text, stated or media_type_of(raw)
     # Many a path or phrase would pass for loose base64, so it counts only if it holds an image.
     text = "".join(text.split()).translate(_URL_SAFE).rstrip("=")
     text += "=" * (-len(text) % 4)
-    if found := _media_type(_decoded(text)):
+    if found := media_type_of(_decoded(text)):
         return text, stated or found
     if _URL.match(data):  # It is not quoted, since it may hold a credential.
         raise InvalidInputError(
@@ -195,7 +195,7 @@ def _decoded(text: str) -> bytes:
         return b""
 
 
-def _media_type(raw: bytes) -> str | None:
+def media_type_of(raw: bytes) -> str | None:
     return f"image/{found.lastgroup}" if (found := _MAGIC.match(raw)) else None
 
 

@@ -28,7 +28,7 @@ os._exit(0)
 
 
 @dataclass
-class Harvest:
+class WorkerResult:
     """What a worker yielded before it ended."""
 
     items: list[Any] = field(default_factory=list)
@@ -36,7 +36,7 @@ class Harvest:
     crash: str | None = None
 
 
-async def run_worker(work: str, *arguments: object, timeout: float) -> Harvest:
+async def run_worker(work: str, *arguments: object, timeout: float) -> WorkerResult:
     """Collect the JSON values that the generator named `module:function` yields.
 
     It is named, not passed, so that only the worker imports it. A kit error in it becomes a `ToolError`.
@@ -53,18 +53,18 @@ async def run_worker(work: str, *arguments: object, timeout: float) -> Harvest:
                 while chunk := await process.stdout.read(2**16):
                     output += chunk
                 exit_code = await process.wait()
-    return _harvest(output.decode(errors="replace"), exit_code)
+    return _read_output(output.decode(errors="replace"), exit_code)
 
 
-def _harvest(output: str, exit_code: int | None) -> Harvest:
-    harvest = Harvest(timed_out=exit_code is None)
-    last_words = f"exit code {exit_code}"
+def _read_output(output: str, exit_code: int | None) -> WorkerResult:
+    result = WorkerResult(timed_out=exit_code is None)
+    last_line = f"exit code {exit_code}"
     for line in output.split("\n")[:-1]:  # What follows the last line break was cut short.
         if not line.startswith("\x1e"):
-            last_words = line
+            last_line = line
         elif "refusal" in (message := json.loads(line[1:])):
             raise ToolError(message["refusal"])
         else:
-            harvest.items.append(message["item"])
-    harvest.crash = last_words if exit_code else None
-    return harvest
+            result.items.append(message["item"])
+    result.crash = last_line if exit_code else None
+    return result

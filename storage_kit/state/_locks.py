@@ -11,6 +11,7 @@ import shutil
 import sqlite3
 import threading
 import time
+from _thread import LockType
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,8 +31,8 @@ _guard = threading.RLock()
 """Held over a fork, so that the child finds the records below whole."""
 _lock_descriptors: set[int] = set()
 _connections: WeakSet[sqlite3.Connection] = WeakSet()
-_gates: WeakSet["Gate"] = WeakSet()
-_closed_gates: list["Gate"] = []
+_fork_locks: WeakSet[LockType] = WeakSet()
+_held_locks: list[LockType] = []
 _users: Counter[Path] = Counter()
 _raw_descriptors: dict[Path, list[int]] = {}
 _inherited_files: set[Path] = set()
@@ -60,13 +61,12 @@ class Connection(sqlite3.Connection):
             _connections.add(self)
 
 
-class Gate:
-    """Held while a thread is in SQLite. A fork waits for it, or the child could inherit a locked mutex."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        with _guard:
-            _gates.add(self)
+def fork_lock() -> LockType:
+    """To hold while a thread is in SQLite. A fork waits for it, or the child could inherit a locked mutex."""
+    lock = threading.Lock()
+    with _guard:
+        _fork_locks.add(lock)
+    return lock
 
 
 class SharedFile:
@@ -103,24 +103,24 @@ class SharedFile:
 
 def _before_fork() -> None:
     with _guard:
-        gates = list(_gates)
+        locks = list(_fork_locks)
     deadline = time.monotonic() + _LONGEST_PAUSE
-    closed = [gate for gate in gates if gate.lock.acquire(timeout=max(0, deadline - time.monotonic()))]
+    held = [lock for lock in locks if lock.acquire(timeout=max(0, deadline - time.monotonic()))]
     _guard.acquire()
-    _closed_gates[:] = closed
+    _held_locks[:] = held
 
 
 def _in_parent() -> None:
-    while _closed_gates:
-        _closed_gates.pop().lock.release()
+    while _held_locks:
+        _held_locks.pop().release()
     _guard.release()
 
 
 def _in_child() -> None:
     global _guard
     _guard = threading.RLock()
-    _gates.clear()
-    _closed_gates.clear()
+    _fork_locks.clear()
+    _held_locks.clear()
     _inherited_files.update(_users)
     while _lock_descriptors:
         os.close(_lock_descriptors.pop())

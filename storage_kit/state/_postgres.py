@@ -19,7 +19,7 @@ from pydantic import SecretStr
 from _kit_core.errors import InvalidConfigError, KitError, NotFoundError
 from _kit_core.threads import Heartbeat
 from storage_kit.state._engine import FORMAT_VERSION, Engine, check_format
-from storage_kit.state._postgres_link import Connection, Pool, server_time
+from storage_kit.state._postgres_pool import Connection, Pool, server_time
 from storage_kit.state._protocol import Changes, Row, key_range
 
 _LOCK_CLASS = int.from_bytes(b"AKit")

@@ -112,13 +112,13 @@ def damaged(place: str, cause: str) -> InvalidStateError:
     return InvalidStateError(f"The store at {place} is damaged ({cause}).", "Restore it from a backup.")
 
 
-def seal(key: str, value: bytes, revision: int) -> Row:
+def to_row(key: str, value: bytes, revision: int) -> Row:
     return key, value, revision, crc32(value, crc32(f"{revision} {key}".encode()))
 
 
-def unseal(row: Row, place: str) -> Entry:
+def to_entry(row: Row, place: str) -> Entry:
     key, value, revision, _ = row
-    if not isinstance(key, str) or not isinstance(value, bytes) or seal(key, value, revision) != row:
+    if not isinstance(key, str) or not isinstance(value, bytes) or to_row(key, value, revision) != row:
         error = damaged(place, f"the record {key!r} fails its checksum")
         raise DamagedRecordError(error.cause, error.remedy, key=key)
     return Entry(key, value, revision)
@@ -156,7 +156,7 @@ class Changes:
             self.deletes.add(key)
             self.puts.pop(key, None)
         for key, value in batch.puts.items():
-            self.puts[key] = seal(key, value, batch.revision)
+            self.puts[key] = to_row(key, value, batch.revision)
         return None
 
     def _revision(self, key: str, stored: Mapping[str, int]) -> int:

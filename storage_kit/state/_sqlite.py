@@ -14,8 +14,8 @@ from typing import Final
 from _kit_core.errors import BusyError, InvalidConfigError, KitError
 from storage_kit.state._engine import FORMAT_VERSION, LOCK_WAIT, Engine, busy, check_format, disk_fault
 from storage_kit.state._folder import SQLITE_FILE, claim_folder, sync
-from storage_kit.state._locks import Connection, FileHolds, Gate, SharedFile, locked
-from storage_kit.state._protocol import Changes, Entry, Row, damaged, key_range, seal
+from storage_kit.state._locks import Connection, FileHolds, SharedFile, fork_lock, locked
+from storage_kit.state._protocol import Changes, Entry, Row, damaged, key_range, to_row
 from storage_kit.state._sqlite_pages import PAGE_BYTES, ChangedPages, Pages
 
 _APPLICATION_ID: Final = int.from_bytes(b"AKit")
@@ -82,7 +82,7 @@ class SqliteEngine(Engine):
         self.folder = folder = claim_folder(path, SQLITE_FILE)
         self.place, self.holds = str(folder), FileHolds(folder)
         self._file = SharedFile(folder / SQLITE_FILE)
-        self._read_gate, self._write_gate = Gate(), Gate()
+        self._read_lock, self._write_lock = fork_lock(), fork_lock()
         self._reading: sqlite3.Connection | None = None
         self._writing: tuple[sqlite3.Connection, Log] | None = None
         self._bytes_put = 0
@@ -90,7 +90,7 @@ class SqliteEngine(Engine):
         self._is_wiped = self._has_changed = self._wipe_is_due = False
         with ExitStack() as on_failure:
             on_failure.callback(self._file.close)
-            with self._write_gate.lock:
+            with self._write_lock:
                 self._open(folder)
             on_failure.pop_all()
 
@@ -113,7 +113,7 @@ class SqliteEngine(Engine):
 
     def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
         query = _BACKWARD if reverse else _FORWARD
-        with self._read_gate.lock:
+        with self._read_lock:
             connection, lasting = (self._reading, True) if self._reading else self._connect_to_read()
             self._reading = connection if lasting else None
             try:
@@ -138,7 +138,7 @@ class SqliteEngine(Engine):
         return self._writing
 
     def write(self, keys: set[str], decide: Callable[[Mapping[str, int]], Changes]) -> None:
-        with self._write_gate.lock:
+        with self._write_lock:
             connection, log = self._connect_to_write()
             if log.is_long:
                 log.checkpoint()
@@ -158,7 +158,7 @@ class SqliteEngine(Engine):
                 self._wipe_if_due(_WIPE_WAIT)
 
     def wipe(self) -> None:
-        with self._write_gate.lock:
+        with self._write_lock:
             if not self._is_wiped:
                 self._wipe_is_due = True
                 self._wipe_now(_WIPE_WAIT)
@@ -180,7 +180,7 @@ class SqliteEngine(Engine):
             raise _explain(error, self.place) from error
 
     def close(self) -> None:
-        with self._write_gate.lock, closing(self._file):
+        with self._write_lock, closing(self._file):
             if self._reading:
                 self._reading.close()
             if self._writing:
@@ -254,7 +254,11 @@ class Log:
         """Copy the log into the file, so that the next commit can start it afresh."""
         frames = 0
         # If this fails, the commit that follows says why, or the log only grows for a while.
-        with self._write_lock(), suppress(BusyError, OSError, sqlite3.Error), locked(self._log, wait=0):
+        with (
+            self._excluding_writers(),
+            suppress(BusyError, OSError, sqlite3.Error),
+            locked(self._log, wait=0),
+        ):
             self._changed.add(self._log)
             frames, _ = self._copy()
         kept_from_starting_afresh = frames > 4 * _CHECKPOINT_PAGES
@@ -288,7 +292,7 @@ class Log:
             self._copying.close()
 
     def _wipe(self, deadline: float) -> None:
-        with self._write_lock():
+        with self._excluding_writers():
             self._changed.add(self._log)
             self._copy_all(deadline)
             pages = Pages(self._file.descriptor())
@@ -314,7 +318,7 @@ class Log:
         self._writing.commit()
 
     @contextmanager
-    def _write_lock(self) -> Iterator[None]:
+    def _excluding_writers(self) -> Iterator[None]:
         self._writing.execute("BEGIN IMMEDIATE")
         try:
             yield
@@ -401,7 +405,7 @@ def write_copy(path: Path | str, entries: Generator[Entry, None, None]) -> None:
     try:
         with closing(entries), closing(_connect(draft)) as connection:
             connection.executescript(_SCHEMA + "BEGIN;")
-            _insert(connection, (seal(*entry) for entry in entries))
+            _insert(connection, (to_row(*entry) for entry in entries))
             connection.commit()
             connection.executescript("PRAGMA journal_mode = WAL;")
         draft.replace(folder / SQLITE_FILE)

@@ -31,7 +31,7 @@ from storage_kit.state._protocol import (
     Changes,
     Entry,
     key_range,
-    unseal,
+    to_entry,
 )
 
 T = TypeVar("T")
@@ -146,7 +146,7 @@ class StateStore:
 
         self._check_open()
         target = SqliteStateStoreConfig(path=folder).path
-        entries = (unseal(row, self._place) for row in self._engine.snapshot())
+        entries = (to_entry(row, self._place) for row in self._engine.snapshot())
         try:
             await in_thread(_TASK, partial(write_copy, target, entries))
         except KitError:
@@ -200,7 +200,7 @@ class StateStore:
             # A cancelled commit is either being applied or never will be. Waiting makes this read final.
             with self._applying:
                 self._abandoned = False
-        return [unseal(row, self._place) for row in self._engine.select(low, high, limit, reverse)]
+        return [to_entry(row, self._place) for row in self._engine.select(low, high, limit, reverse)]
 
     def _serve_calls(self, jobs: list[Job]) -> None:
         for job in jobs:

@@ -39,7 +39,7 @@ class CodexLink(Link):
     def send(self, **message: Any) -> None:
         self._outbox.put_nowait(json.dumps(message))
 
-    def tell(self, method: str, **params: Any) -> None:
+    def send_request(self, method: str, **params: Any) -> None:
         """Make a request whose answer does not matter."""
         self.send(id=next(self._ids), method=method, params=params)
 
@@ -71,7 +71,7 @@ class CodexLink(Link):
                 stdin.write(f"{line}\n".encode())
                 await stdin.drain()
 
-            await self._converse(_lines(stdout), write)
+            await self._exchange(_lines(stdout), write)
 
     async def _attach(self, url: str) -> None:
         import aiohttp
@@ -84,9 +84,9 @@ class CodexLink(Link):
             http.ws_connect(url, max_msg_size=_MAX_MESSAGE_BYTES) as socket,
         ):
             texts = (frame.data async for frame in socket if frame.type is aiohttp.WSMsgType.TEXT)
-            await self._converse(texts, socket.send_str)
+            await self._exchange(texts, socket.send_str)
 
-    async def _converse(
+    async def _exchange(
         self, incoming: AsyncIterator[str | bytes], write: Callable[[str], Awaitable[None]]
     ) -> None:
         async def keep_writing() -> None:

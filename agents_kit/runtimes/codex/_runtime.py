@@ -9,8 +9,8 @@ from _kit_core.values import digest
 from agents_kit._runs.execution import Setup
 from agents_kit._values.workspaces import WorkspaceContext
 from agents_kit.config import AgentConfig, CodexConfig, CustomToolApproval
+from agents_kit.runtimes.codex._events import CodexTurn
 from agents_kit.runtimes.codex._link import CodexLink, Message, RefusedError
-from agents_kit.runtimes.codex._turn import CodexTurn
 from agents_kit.runtimes.native._runtime import NativeRuntime
 from providers_kit import ModelInfo, OpenAIConfig
 

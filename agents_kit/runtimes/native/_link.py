@@ -24,7 +24,7 @@ from _kit_core.tasks import finish
 
 
 @contextmanager
-def understanding(program: str) -> Iterator[None]:
+def as_protocol_error(program: str) -> Iterator[None]:
     """Turn whatever reading a message of an unexpected shape raises into a `ProtocolError`."""
     try:
         yield
@@ -46,25 +46,25 @@ class Link(ABC):
         self.failure: asyncio.Future[KitError] = asyncio.get_running_loop().create_future()
         """Done once the link is of no more use."""
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._task = asyncio.create_task(self._live(), name=f"agents-kit {self.program}")
+        self._task = asyncio.create_task(self._run(), name=f"agents-kit {self.program}")
 
     @abstractmethod
     async def _serve(self) -> None:
         """Connect, resolve `_ready`, and return when the other side has gone."""
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
-            with understanding(self.program):
+            with as_protocol_error(self.program):
                 await self._serve()
             raise IntegrationError(
                 f"{self.program} closed the connection.", "Call resume() to connect again."
             )
         except KitError as error:
-            self._note(error)
+            self._set_failure(error)
         except Exception as error:
-            self._note(self.unreachable(error))
+            self._set_failure(self.unreachable(error))
         finally:
-            self._note(self._shut_down())
+            self._set_failure(self._closed_error())
 
     async def ready(self) -> None:
         await self.answer(self._ready, "start")
@@ -76,7 +76,7 @@ class Link(ABC):
             self.fail(self.too_slow(what))
             raise self.failure.result()
 
-    def _shut_down(self) -> ClosedError:
+    def _closed_error(self) -> ClosedError:
         return ClosedError(f"{self.program} was shut down.", "Open the agent again and call resume().")
 
     def too_slow(self, what: str) -> DeadlineError:
@@ -94,15 +94,15 @@ class Link(ABC):
     def fail(self, error: KitError) -> None:
         """Give the link up, which ends a program that we started. The first cause counts."""
         if not self.failure.done():
-            self._note(error)
+            self._set_failure(error)
             self._task.cancel()
 
-    def _note(self, error: KitError) -> None:
+    def _set_failure(self, error: KitError) -> None:
         if not self.failure.done():
             self.failure.set_result(error)
 
     async def close(self) -> None:
-        self.fail(self._shut_down())
+        self.fail(self._closed_error())
         await finish(asyncio.wait([self._task]))
 
     @asynccontextmanager

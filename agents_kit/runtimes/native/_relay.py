@@ -18,7 +18,7 @@ from agents_kit._values.decisions import Interaction
 from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
 from agents_kit.journal._records import Notified, Record, Replied, ToolFinished, ToolStarted
 from agents_kit.runtimes.native._handover import Binding, turn_input, unseen
-from agents_kit.runtimes.native._link import understanding
+from agents_kit.runtimes.native._link import as_protocol_error
 from agents_kit.runtimes.native._session import Session
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
 from providers_kit import (
@@ -115,7 +115,7 @@ class Relay:
         lost = old is not None and old.seen is None
         if old and lost:
             await program.abandon(run.setup, old.thread)
-        with understanding(program.name):
+        with as_protocol_error(program.name):
             turn = await program.open_turn(
                 run.setup, old.thread if old and old.fits(signature, state) else None
             )

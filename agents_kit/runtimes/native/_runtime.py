@@ -27,7 +27,7 @@ from agents_kit.config import (
     OpenCodeConfig,
 )
 from agents_kit.runtimes._loop import Loop
-from agents_kit.runtimes.native._link import Link, understanding
+from agents_kit.runtimes.native._link import Link, as_protocol_error
 from agents_kit.runtimes.native._relay import Relay
 from agents_kit.runtimes.native._session import Session
 from agents_kit.runtimes.native._turn import Turn
@@ -171,7 +171,7 @@ class NativeRuntime(ABC, Generic[L]):
 
     async def list_models(self) -> list[ModelInfo]:
         try:
-            with understanding(self.name):
+            with as_protocol_error(self.name):
                 models = {model.selector: model for model in await self._models()}
         except KitError as error:
             raise self._presentable(error) from None

@@ -49,7 +49,7 @@ class Session:
     async def _decide_ahead(self, host: CallHost) -> None:
         """Ask about later calls on behalf of the current one, whose result they hold back."""
         undecided: dict[str, Call] = {}
-        for step in self.turn.obstacles:
+        for step in self.turn.blocking_calls:
             if await host.run.root.journal.approvals.allow(step.call.name):
                 await self._allow(step, "remembered approval")
             else:

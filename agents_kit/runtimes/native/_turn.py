@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from _kit_core.errors import DeadlineError, IntegrationError, KitError
 from _kit_core.values import new_id
 from agents_kit._values.tool_results import ToolResult, error_result, result_of
-from agents_kit.runtimes.native._link import Link, understanding
+from agents_kit.runtimes.native._link import Link, as_protocol_error
 from providers_kit import Content, Retrying, TextDelta, ThinkingDelta, ToolCall, ToolMessage, Usage
 
 _STOP_SECONDS = 10
@@ -46,7 +46,7 @@ Step = TextDelta | ThinkingDelta | Retrying | Usage | Call | Ended
 class Turn(ABC):
     """It goes on collecting steps while its run waits for a decision."""
 
-    longest_yield: ClassVar[float | None] = None
+    longest_command_wait: ClassVar[float | None] = None
     """Seconds after which the program itself stops waiting for a command, if it does."""
     withholds_results: ClassVar[bool] = False
     """Whether the program reports no result while any request for approval is open."""
@@ -91,9 +91,9 @@ class Turn(ABC):
     def broken(self) -> bool:
         return self._failure is not None
 
-    def hear(self, message: dict[str, Any]) -> None:
+    def receive(self, message: dict[str, Any]) -> None:
         try:
-            with understanding(self._link.program):
+            with as_protocol_error(self._link.program):
                 self._read(message)
         except KitError as error:
             self.fail(error)
@@ -111,18 +111,18 @@ class Turn(ABC):
         return self._steps.popleft()
 
     async def outcome(self, call: Call) -> ToolResult | None:
-        """The result of one of the program's own tools, or `None` if `obstacles` must be decided first."""
+        """The result of one of the program's own tools, or `None` while there are `blocking_calls`."""
         await self._until(lambda: call.result or any(other.request is not None for other in self._queued))
         # A command that never ends must not hold up a later call, which the program may be waiting for.
         try:
-            async with asyncio.timeout(self.longest_yield):
-                await self._until(lambda: call.result or self.obstacles)
+            async with asyncio.timeout(self.longest_command_wait):
+                await self._until(lambda: call.result or self.blocking_calls)
         except TimeoutError:
             return _STILL_RUNNING
         return call.result
 
     @property
-    def obstacles(self) -> list[Call]:
+    def blocking_calls(self) -> list[Call]:
         asking = [call for call in self._queued if call.request is not None and not call.is_ours]
         return asking if self.withholds_results else []
 
@@ -186,14 +186,14 @@ class Turn(ABC):
         known = self._calls.pop(call.id)
         known.result, known.request = known.result or result, None
 
-    def _step_over(self, usage: Usage) -> None:
+    def _finish_step(self, usage: Usage) -> None:
         """The model's request is over, and it has been told of each call."""
-        self._let_go()
+        self._leave_running()
         self._texts.clear()
         self._retries = 0
         self._steps.append(usage)
 
-    def _let_go(self) -> None:
+    def _leave_running(self) -> None:
         for call in self._calls.values():
             if call.request is None:
                 call.result = call.result or _STILL_RUNNING
@@ -217,5 +217,5 @@ class Turn(ABC):
             for call in self._calls.values():
                 if call.request is not None:
                     call.request, call.result = None, error_result("The turn ended before the call ran.")
-            self._let_go()
+            self._leave_running()
             self._steps.append(ending)

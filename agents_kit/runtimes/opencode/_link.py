@@ -12,7 +12,7 @@ import aiohttp
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, NotFoundError
 from agents_kit.config import OpenCodeConfig
-from agents_kit.runtimes.native._link import Link, understanding
+from agents_kit.runtimes.native._link import Link, as_protocol_error
 from providers_kit.transport._frames import Frame, FrameDecoder
 
 _LISTENING = re.compile(rb"listening on (http://127\.0\.0\.1:\d+)")
@@ -59,14 +59,14 @@ class OpenCodeLink(Link):
         except TimeoutError:
             self.fail(self.too_slow(f"answer {path}"))
             raise self.failure.result() from None
-        with understanding(self.program):
+        with as_protocol_error(self.program):
             return json.loads(content or b"null")
 
     async def events(self, directory: str) -> AsyncIterator[Frame]:
         decoder = FrameDecoder()
         async with self._exchange("GET", "/event", directory, None) as response:
             async for chunk in response.content.iter_any():
-                with understanding(self.program):
+                with as_protocol_error(self.program):
                     frames = list(decoder.feed(chunk))
                 for frame in frames:
                     yield frame

@@ -11,8 +11,8 @@ from _kit_core.values import digest
 from agents_kit._runs.execution import Setup
 from agents_kit.config import AgentConfig, CustomToolApproval, OpenCodeConfig
 from agents_kit.runtimes.native._runtime import NativeRuntime
+from agents_kit.runtimes.opencode._events import Fields, OpenCodeTurn
 from agents_kit.runtimes.opencode._link import OpenCodeLink
-from agents_kit.runtimes.opencode._turn import Fields, OpenCodeTurn
 from providers_kit import ModelInfo
 from providers_kit._json import merged
 from providers_kit._vendors import config_from_env

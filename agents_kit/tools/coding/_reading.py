@@ -1,9 +1,7 @@
 """`read` and `ls`."""
 
 import asyncio
-import base64
 import os
-import re
 from typing import Annotated
 
 from pydantic import Field
@@ -15,15 +13,10 @@ from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import MAX_CHARACTERS, MAX_LINES, fitting, reach_of, with_notes
 from agents_kit.tools.coding._text import decode, redacted_lines, split_lines
 from providers_kit import Image
+from providers_kit._messages import media_type_of
 
 MAX_IMAGE_BYTES = 24_000_000
-"""5 MB in base64, the most that every vendor takes."""
-_IMAGE_SIGNATURES = {
-    rb"\x89PNG\r\n\x1a\n": "image/png",
-    rb"\xff\xd8\xff": "image/jpeg",
-    rb"GIF8[79]a": "image/gif",
-    rb"(?s)RIFF....WEBP": "image/webp",
-}
+"""As much as the images of one tool result may hold."""
 
 Count = Annotated[int, Field(ge=1)]
 Offset = Annotated[int, Field(ge=0)]
@@ -41,8 +34,10 @@ async def read(ctx: ToolContext, path: str, offset: Offset = 1, limit: Count = M
 
     def load() -> str | Image:
         data = read_bytes(reach.resolve(path))
-        if image := _as_image(data):
-            return image
+        if media_type_of(data):
+            if len(data) > MAX_IMAGE_BYTES:
+                raise ToolError(f"The image passes the limit of {MAX_IMAGE_BYTES:,} bytes. Scale it down.")
+            return Image(data=data)
         if (file := decode(data)) is None:
             raise ToolError(f"{path} is binary ({len(data):,} bytes). Inspect it with another tool.")
         return _page(ctx, split_lines(file.text), max(offset, 1) - 1, min(limit, MAX_LINES))
@@ -66,15 +61,6 @@ async def ls(ctx: ToolContext, path: str = ".", offset: Offset = 1, limit: Count
     end = start + len(shown)
     more = f"Entries {start + 1}-{end} of {len(names)}. Continue with offset={end + 1}."
     return with_notes("\n".join(shown), more if end < len(names) else "")
-
-
-def _as_image(data: bytes) -> Image | None:
-    for signature, media_type in _IMAGE_SIGNATURES.items():
-        if re.match(signature, data):
-            if len(data) > MAX_IMAGE_BYTES:
-                raise ToolError(f"The image passes the limit of {MAX_IMAGE_BYTES:,} bytes. Scale it down.")
-            return Image(data=base64.b64encode(data).decode(), media_type=media_type)
-    return None
 
 
 def _page(ctx: ToolContext, lines: list[str], start: int, limit: int) -> str:

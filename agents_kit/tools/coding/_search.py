@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agents_kit._calling.context import ToolContext
 from agents_kit._files.confined import MAX_FILE_BYTES
-from agents_kit._files.worker import Harvest, run_worker
+from agents_kit._files.worker import WorkerResult, run_worker
 from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import MAX_LINES, fitting, reach_of, with_notes
 from agents_kit.tools.coding._reading import Count
@@ -47,13 +47,13 @@ class Search:
         limit = min(limit, MAX_LINES // (2 * context + 1))
         regex = (re.escape(pattern) if literal else pattern, re.IGNORECASE if ignore_case else 0)
         arguments = (await reach_of(ctx), path, glob, *regex, context, limit + 1)
-        harvest = await run_worker(f"{_SCAN}:grep_files", *arguments, timeout=self.timeout)
-        found = [Line(*item) for item in harvest.items]
+        result = await run_worker(f"{_SCAN}:grep_files", *arguments, timeout=self.timeout)
+        found = [Line(*item) for item in result.items]
         lines = [_format(ctx, line) for line in found if line.number]
         has_more = sum(line.column is not None for line in found) > limit
         large = ", ".join([line.file for line in found if not line.number][:10])
         skipped = large and f"Not searched, being over {MAX_FILE_BYTES // 2**20} MiB: {large}."
-        return with_notes(self._report(harvest, lines, has_more), skipped)
+        return with_notes(self._report(result, lines, has_more), skipped)
 
     async def find(self, ctx: ToolContext, pattern: str, path: str = ".", limit: Count = 1000) -> str:
         """Find files by name, leaving out what .gitignore names.
@@ -65,15 +65,15 @@ class Search:
         """
         limit = min(limit, MAX_LINES)
         arguments = (await reach_of(ctx), path, pattern, limit + 1)
-        harvest = await run_worker(f"{_SCAN}:find_files", *arguments, timeout=self.timeout)
-        return self._report(harvest, harvest.items, len(harvest.items) > limit)
+        result = await run_worker(f"{_SCAN}:find_files", *arguments, timeout=self.timeout)
+        return self._report(result, result.items, len(result.items) > limit)
 
-    def _report(self, harvest: Harvest, lines: list[str], has_more: bool) -> str:
+    def _report(self, result: WorkerResult, lines: list[str], has_more: bool) -> str:
         """With `has_more`, the last line is the first match past the limit."""
-        if harvest.crash:
-            raise ToolError(f"The search failed: {harvest.crash}")
+        if result.crash:
+            raise ToolError(f"The search failed: {result.crash}")
         shown = fitting(lines[:-1] if has_more else lines)
-        if harvest.timed_out:
+        if result.timed_out:
             late = f"The search passed its deadline of {self.timeout:g} s. Narrow the pattern or the path."
             raise ToolError(with_notes("\n".join(shown), late))
         more = "There are more matches. Narrow the pattern or the path, or raise limit."

@@ -70,7 +70,7 @@ class Shell:
             raise job.failure
         if background:
             return result_of(f'Started with id "{job.id}". Read it with bash_output.')
-        text, was_cut = await _news(job)
+        text, was_cut = await _new_output(job)
         if not was_cut:
             commands.forget(job)
         text = with_notes(text, job.status if job.exit_code != 0 else "") or "[No output.]"
@@ -89,7 +89,7 @@ async def bash_output(ctx: ToolContext, id: str, wait: Wait = 1, offset: Count |
     """
     job = ctx.resource(Commands).get(id)
     if offset is None:
-        return await _await_news(job, wait)
+        return await _wait_for_output(job, wait)
     snapshot = await job.snapshot()
     return with_notes(snapshot.page(offset - 1), job.status)
 
@@ -114,7 +114,7 @@ async def bash_input(
         raise ToolError("The workspace's limits changed since this command began. Kill it and run it again.")
     else:
         await _send(job, well_formed(input).encode(), close=close)
-    return await _await_news(job, wait)
+    return await _wait_for_output(job, wait)
 
 
 def _launcher(reach: Reach, scratch: Path | None, network: bool) -> tuple[list[str], dict[str, str]]:
@@ -142,25 +142,25 @@ async def _send(job: Command, data: bytes, *, close: bool) -> None:
 
 
 async def _report_until_ended(ctx: ToolContext, job: Command) -> None:
-    while not await _happens(job.ended, _PROGRESS_SECONDS):
+    while not await _wait_for(job.ended, _PROGRESS_SECONDS):
         if job.changed.is_set():
             job.changed.clear()
             if lines := job.output.freeze(ctx.redact, finished=False, last=2**16)().lines:
                 ctx.progress(lines[-1][-500:])
 
 
-async def _await_news(job: Command, wait: float) -> str:
+async def _wait_for_output(job: Command, wait: float) -> str:
     if job.output.size == job.bytes_seen and not job.ended.is_set():
         job.changed.clear()
-        await _happens(job.changed, wait)
+        await _wait_for(job.changed, wait)
     # Output comes in bursts, often just before the end.
-    await _happens(job.ended, min(wait, _SETTLE_SECONDS))
+    await _wait_for(job.ended, min(wait, _SETTLE_SECONDS))
     status = job.status
-    text, _ = await _news(job)
+    text, _ = await _new_output(job)
     return with_notes(text or "[No new output.]", status)
 
 
-async def _news(job: Command) -> tuple[str, bool]:
+async def _new_output(job: Command) -> tuple[str, bool]:
     """The output since the last look, and whether it was cut. An unfinished line comes again, whole."""
     size = job.output.size
     snapshot = await job.snapshot()
@@ -169,7 +169,7 @@ async def _news(job: Command) -> tuple[str, bool]:
     return snapshot.tail(since, job.id)
 
 
-async def _happens(event: asyncio.Event, seconds: float) -> bool:
+async def _wait_for(event: asyncio.Event, seconds: float) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

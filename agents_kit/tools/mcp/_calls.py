@@ -1,24 +1,26 @@
 """One call of an MCP tool, through every round of questions to its result."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, UrlElicitationRequiredError
 
-from _kit_core.errors import KitError
+from _kit_core.errors import InvalidInputError, KitError
 from agents_kit._calling.context import ToolContext
 from agents_kit._values.tool_results import ToolError, ToolResult, error_result, unknown_outcome
 from agents_kit.tools.mcp import _faults
 from agents_kit.tools.mcp._connection import Connection, list_all
 from agents_kit.tools.mcp._http import Exchange
 from agents_kit.tools.mcp._questions import Asker, Round
-from agents_kit.tools.mcp._results import tool_result
 from agents_kit.tools.mcp._server import Server
-from providers_kit import Text
+from providers_kit import Content, Image, Text
 
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MAX_ROUNDS = 20
 _POLL_SECONDS = 0.25
 """The pause after a round in which the server asked nothing, and only said to come back."""
@@ -81,7 +83,7 @@ class Call:
                 self._check_may_repeat()
             answer = await self._request(connect)
             if isinstance(answer, types.CallToolResult):
-                return tool_result(answer, self._server.redact)
+                return _tool_result(answer, self._server.redact)
             if self._round.number >= _MAX_ROUNDS:
                 return unknown_outcome(f"{self._server.label} had not finished after {_MAX_ROUNDS} rounds")
             self._round, questions = self._next_round(answer)
@@ -179,3 +181,49 @@ def _links(error: MCPError) -> UrlElicitationRequiredError | None:
     except (ValueError, TypeError, AttributeError):
         return None
     return links if links.elicitations else None
+
+
+def _tool_result(answer: types.CallToolResult, redact: Callable[[str], str]) -> ToolResult:
+    parts = [_content(block) for block in answer.content]
+    if answer.structured_content is not None and not _is_repeated(answer.structured_content, parts):
+        parts.append(Text(text=json.dumps(answer.structured_content, ensure_ascii=False)))
+    content = [Text(text=redact(part.text)) if isinstance(part, Text) else part for part in parts]
+    return ToolResult(content=tuple(content) or (Text(text="[No output.]"),), is_error=answer.is_error)
+
+
+def _content(block: types.ContentBlock) -> Content:
+    match block:
+        case types.TextContent():
+            return Text(text=block.text)
+        case types.ImageContent():
+            return _binary(block.data, block.mime_type)
+        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+            return Text(text=resource.text)
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
+            return _binary(blob.blob, blob.mime_type)
+        case types.ResourceLink():
+            return Text(text=f"[Resource {block.name}: {block.uri}]")
+        case _:
+            return Text(text=f"[Content of type {block.type} cannot be shown.]")
+
+
+def _binary(data: str, media_type: str | None) -> Content:
+    if media_type in _IMAGE_TYPES:
+        with suppress(InvalidInputError):  # A broken image should not cost the rest of the result.
+            return Image(data=data, media_type=media_type)
+    return Text(text=f"[Data of type {media_type or 'unknown'} cannot be shown.]")
+
+
+def _is_repeated(structured: Any, parts: list[Content]) -> bool:
+    """Servers are told to give a structured result as text too, and the model needs it only once."""
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    values = [_parsed(text) for text in texts]
+    forms = [*texts, *values, texts, values]
+    return any(structured in (form, {"result": form}) for form in forms) and bool(texts)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

@@ -14,8 +14,7 @@ from _kit_core.errors import IntegrationError, ProtocolError
 from _kit_core.process import supervised
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit.tools.mcp._faults import describe, is_session_lost, remedy
-from agents_kit.tools.mcp._http import Exchange, http_transport
-from agents_kit.tools.mcp._login import Login
+from agents_kit.tools.mcp._http import Exchange, Login, http_transport
 from agents_kit.tools.mcp._routing import QuestionRouter
 from agents_kit.tools.mcp._server import Server
 

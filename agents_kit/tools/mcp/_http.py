@@ -1,4 +1,4 @@
-"""The HTTP transport, and a record of what came of each request, which the SDK's errors leave out."""
+"""The HTTP transport: its login, and a record of what came of each request, which the SDK's errors omit."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -8,8 +8,17 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import httpx2
-from mcp.client.oauth import BrowserAuth, UserAuth
+from mcp.client.oauth import (
+    AuthorizationRequiredError,
+    BrowserAuth,
+    Challenge,
+    FileOAuthStore,
+    OAuthApp,
+    UserAuth,
+    authorize_in_browser,
+)
 from mcp.client.streamable_http import streamable_http_client
+from platformdirs import user_data_path
 
 from agents_kit.tools.mcp._server import Server
 
@@ -30,14 +39,14 @@ class Exchange:
     @contextmanager
     def watched(self) -> Iterator[Self]:
         """Record the requests of this task. The SDK sends each one in the context of its caller."""
-        token = current_exchange.set(self)
+        token = _current_exchange.set(self)
         try:
             yield self
         finally:
-            current_exchange.reset(token)
+            _current_exchange.reset(token)
 
 
-current_exchange: ContextVar[Exchange | None] = ContextVar("MCP exchange", default=None)
+_current_exchange: ContextVar[Exchange | None] = ContextVar("MCP exchange", default=None)
 
 
 @asynccontextmanager
@@ -82,4 +91,47 @@ async def _note_response(response: httpx2.Response) -> None:
 
 def _exchange_of(request: httpx2.Request) -> Exchange | None:
     """Answers to a server's questions, and resumed streams, share the context of a call that is under way."""
-    return current_exchange.get() if request.extensions.get("mcp.message_kind") == "request" else None
+    return _current_exchange.get() if request.extensions.get("mcp.message_kind") == "request" else None
+
+
+class Login:
+    """The credentials of one connection, and time limits that stand still while the user logs in.
+
+    `auth="oauth"` is the SDK's OAuth client, with its tokens in a file of the user's and in no agent's store.
+    """
+
+    def __init__(self, server: Server) -> None:
+        self.auth = self._oauth(server.url) if isinstance(server.auth, str) else server.auth
+        self._limits: dict[asyncio.Timeout, float] = {}
+        self._in_browser = False
+
+    @asynccontextmanager
+    async def timeout(self, seconds: float) -> AsyncIterator[None]:
+        async with asyncio.timeout(None if self._in_browser else seconds) as limit:
+            self._limits[limit] = seconds
+            try:
+                yield
+            finally:
+                del self._limits[limit]
+
+    def _oauth(self, url: str) -> httpx2.Auth:
+        folder = user_data_path("agents-kit", appauthor=False) / "mcp-logins"
+        store = FileOAuthStore(folder, encryption_key=None)
+        app = OAuthApp("agents-kit", store=store, authorization_handler=self._log_in)
+        return app.auth(url, user_id="local")
+
+    async def _log_in(self, auth: UserAuth, challenge: Challenge | None) -> None:
+        if (exchange := _current_exchange.get()) and exchange.in_background:
+            raise AuthorizationRequiredError  # No browser opens out of the blue.
+        self._set_in_browser(True)
+        try:
+            await authorize_in_browser(auth, challenge)
+        finally:
+            self._set_in_browser(False)
+
+    def _set_in_browser(self, in_browser: bool) -> None:
+        self._in_browser = in_browser
+        now = asyncio.get_running_loop().time()
+        for limit, seconds in self._limits.items():
+            if not limit.expired():
+                limit.reschedule(None if in_browser else now + seconds)

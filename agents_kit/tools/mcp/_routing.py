@@ -81,13 +81,13 @@ class QuestionRouter:
 
     async def answer(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
         if sender := _sender.get():
-            suspects, conversations = [sender], set()
+            candidates, conversations = [sender], set()
         else:
-            suspects, conversations = await self._suspects(), set(self._lingering())
-        conversations |= {call.asker.conversation_id for call in suspects}
-        waiting = [call for call in suspects if call in self._open and not call.request.done()]
+            candidates, conversations = await self._candidates(), set(self._lingering())
+        conversations |= {call.asker.conversation_id for call in candidates}
+        waiting = [call for call in candidates if call in self._open and not call.request.done()]
         if waiting and len(conversations) == 1:
-            question = _Question(params, len(suspects) == 1, asyncio.get_running_loop().create_future())
+            question = _Question(params, len(candidates) == 1, asyncio.get_running_loop().create_future())
             waiting[0].inbox.put_nowait(question)
             return await question.answer
         for call in waiting:
@@ -97,7 +97,7 @@ class QuestionRouter:
             )
         return types.ElicitResult(action="cancel")
 
-    async def _suspects(self) -> list[_OpenCall]:
+    async def _candidates(self) -> list[_OpenCall]:
         """The call that asks cannot end before its answer, so each that does end is ruled out."""
         calls = list(self._open)
         with suppress(TimeoutError):

@@ -13,12 +13,11 @@ from urllib.parse import parse_qsl, urlsplit
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.extras import needs_extra
+from _kit_core.values import StrPath
 from agents_kit._values.credentials import MIN_SECRET_LENGTH, is_secret_variable, redact
 
 if TYPE_CHECKING:
     import httpx2
-
-StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError
 from _kit_core.extras import needs_extra
 from _kit_core.loops import PerLoop
-from _kit_core.values import well_formed
+from _kit_core.values import StrPath, well_formed
 from agents_kit._calling.context import ToolContext
 from agents_kit._calling.tool import Tool
 from agents_kit._values.tool_results import ToolResult
 from agents_kit.tools._builtin import check_seconds
-from agents_kit.tools.mcp._server import Server, StrPath, locate
+from agents_kit.tools.mcp._server import Server, locate
 from providers_kit import ToolSpec
 
 if TYPE_CHECKING:

@@ -38,17 +38,15 @@ def sql_tool(*, max_rows: int = 200, timeout: float = 30, memory_mb: int = 1024)
             query: One SELECT, DESCRIBE or SUMMARIZE statement.
         """
         arguments = (await reach_of(ctx), query, max_rows + 1, memory_mb)
-        harvest = await run_worker("agents_kit.tools.sql._query:run_query", *arguments, timeout=timeout)
-        if harvest.timed_out:
+        result = await run_worker("agents_kit.tools.sql._query:run_query", *arguments, timeout=timeout)
+        if result.timed_out:
             raise ToolError(f"The query passed its time limit of {timeout:g} s. Make it do less.")
-        if harvest.crash:
-            raise ToolError(
-                f"The query died, probably at its memory limit of {memory_mb} MB: {harvest.crash}"
-            )
-        lines = fitting(_csv_line(ctx, row) for row in harvest.items[: max_rows + 1])
+        if result.crash:
+            raise ToolError(f"The query died, probably at its memory limit of {memory_mb} MB: {result.crash}")
+        lines = fitting(_csv_line(ctx, row) for row in result.items[: max_rows + 1])
         more = f"Only the first {len(lines) - 1} rows are shown. Aggregate, or page with LIMIT and OFFSET."
-        empty = "No rows." if len(harvest.items) == 1 else ""
-        return with_notes("\n".join(lines), more if len(lines) < len(harvest.items) else empty)
+        empty = "No rows." if len(result.items) == 1 else ""
+        return with_notes("\n".join(lines), more if len(lines) < len(result.items) else empty)
 
     return tool(sql, idempotent=True, tags=["read", "sql"])
 

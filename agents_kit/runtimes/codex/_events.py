@@ -1,14 +1,14 @@
-"""One turn of a Codex thread."""
+"""Codex's notifications, requests and items, as the steps of one turn."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from _kit_core.errors import ContextOverflowError, ProtocolError
-from agents_kit.runtimes.codex._items import Item, as_arguments, call_of, result_in, usage_in
+from agents_kit._values.tool_results import ToolResult, result_of
 from agents_kit.runtimes.codex._link import CodexLink, Message, RefusedError
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
-from providers_kit import Content, Text, ThinkingDelta, ToolCall, ToolMessage
+from providers_kit import Content, Text, ThinkingDelta, ToolCall, ToolMessage, Usage
 from providers_kit._messages import data_url
 
 _POLITE_REFUSALS: dict[str, Message] = {
@@ -20,7 +20,7 @@ _WIDENINGS = ("additionalPermissions", "networkApprovalContext", "grantRoot")
 
 
 class CodexTurn(Turn):
-    longest_yield = 30
+    longest_command_wait = 30
     withholds_results = True
     _link: CodexLink
 
@@ -32,7 +32,7 @@ class CodexTurn(Turn):
         self._total: object = None
 
     async def begin(self, content: Sequence[Content]) -> None:
-        self._link.listeners[self.thread] = self.hear
+        self._link.listeners[self.thread] = self.receive
         parts = [
             {"type": "text", "text": part.text}
             if isinstance(part, Text)
@@ -72,9 +72,9 @@ class CodexTurn(Turn):
             await self._link.request("thread/backgroundTerminals/clean", threadId=self.thread)
 
     async def _release(self) -> None:
-        if self._link.listeners.get(self.thread) == self.hear:
+        if self._link.listeners.get(self.thread) == self.receive:
             del self._link.listeners[self.thread]
-            self._link.tell("thread/unsubscribe", threadId=self.thread)
+            self._link.send_request("thread/unsubscribe", threadId=self.thread)
 
     def _read(self, message: Message) -> None:
         method, params = message["method"], message["params"]
@@ -99,12 +99,12 @@ class CodexTurn(Turn):
                 self._item_completed(params["item"])
             case "thread/tokenUsage/updated" if params["tokenUsage"]["total"] != self._total:
                 self._total = params["tokenUsage"]["total"]
-                self._step_over(usage_in(params["tokenUsage"]["last"]))
+                self._finish_step(_usage_in(params["tokenUsage"]["last"]))
             case "error" if params["willRetry"]:
                 self._retry(params["error"].get("additionalDetails") or params["error"]["message"])
 
-    def _item_started(self, item: Item) -> None:
-        if (call := call_of(item)) is None:
+    def _item_started(self, item: Message) -> None:
+        if (call := _call_of(item)) is None:
             return
         self._announced[call.id] = call
         known = self._calls.get(call.id)
@@ -112,13 +112,13 @@ class CodexTurn(Turn):
         if (item.get("processId") or item["type"] == "mcpToolCall") and (known is None or known.result):
             self._open(Call(call))
 
-    def _item_completed(self, item: Item) -> None:
+    def _item_completed(self, item: Message) -> None:
         if item["type"] == "userMessage":
             self.accepted = True
         elif item["type"] == "agentMessage":
             self._complete_text(item["id"], item["text"])
-        elif call := call_of(item):
-            self._close(call, result_in(item))
+        elif call := _call_of(item):
+            self._close(call, _result_in(item))
 
     def _read_request(self, message: Message) -> None:
         method, params = message["method"], message["params"]
@@ -126,7 +126,7 @@ class CodexTurn(Turn):
             given = params["arguments"]
             malformed = None if isinstance(given, dict) else repr(given)
             call = ToolCall(
-                id=params["callId"], name=params["tool"], arguments=as_arguments(given), malformed=malformed
+                id=params["callId"], name=params["tool"], arguments=_as_arguments(given), malformed=malformed
             )
             self._open(Call(call, message["id"], is_ours=True))
         elif method in ("item/commandExecution/requestApproval", "item/fileChange/requestApproval"):
@@ -158,3 +158,43 @@ class CodexTurn(Turn):
                 ContextOverflowError("Codex ran out of context window.", "Start a new conversation.")
             )
         return Ended(self._model_failed(error["message"]))
+
+
+def _call_of(item: Message) -> ToolCall | None:
+    """The call of an item that is one of Codex's own tools."""
+    match item["type"]:
+        case "commandExecution":
+            name, arguments = "bash", {"command": item["command"], "cwd": item["cwd"]}
+        case "fileChange":
+            name, arguments = "apply_patch", {"changes": item["changes"]}
+        case "mcpToolCall":
+            name, arguments = f"mcp__{item['server']}__{item['tool']}", _as_arguments(item["arguments"])
+        case "webSearch":
+            name, arguments = "web_search", {"query": item["query"]}
+        case "imageView":
+            name, arguments = "view_image", {"path": item["path"]}
+        case _:
+            return None
+    return ToolCall(id=item["id"], name=name, arguments=arguments)
+
+
+def _as_arguments(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _result_in(item: Message) -> ToolResult:
+    status = item.get("status", "completed")
+    output = item.get("aggregatedOutput") or item.get("error") or item.get("result") or ""
+    if code := item.get("exitCode"):
+        output = f"{output}\n[Exit code {code}]".lstrip()
+    return ToolResult(content=result_of(output or f"[{status}]").content, is_error=status != "completed")
+
+
+def _usage_in(counts: dict[str, int]) -> Usage:
+    return Usage(
+        input_tokens=counts["inputTokens"],
+        output_tokens=counts["outputTokens"],
+        cached_tokens=counts.get("cachedInputTokens", 0),
+        cache_write_tokens=counts.get("cacheWriteInputTokens", 0),
+        reasoning_tokens=counts.get("reasoningOutputTokens", 0),
+    )

@@ -1,4 +1,4 @@
-"""One turn of an OpenCode session."""
+"""OpenCode's events, as the steps of one turn."""
 
 import asyncio
 import time
@@ -100,7 +100,7 @@ class OpenCodeTurn(Turn):
                 self._note_connected()
                 fields = event.get("properties")
                 if isinstance(fields, dict) and fields.get("sessionID") == self.thread:
-                    self.hear(event)
+                    self.receive(event)
         except KitError as error:
             self.fail(error)
             self._note_connected()
@@ -168,7 +168,7 @@ class OpenCodeTurn(Turn):
         elif part["type"] == "step-finish":
             self._finished.update(self._part_types)
             self._ending = Ended(cut_off=part["reason"] == "length")
-            self._step_over(_usage_in(part["tokens"]))
+            self._finish_step(_usage_in(part["tokens"]))
 
     def _read_tool(self, part: Fields) -> None:
         state = part["state"]
