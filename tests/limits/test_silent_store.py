@@ -184,9 +184,11 @@ class Proxy:
         self._port = port
 
     async def serve(self, client_reader, client_writer):
-        reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
-        self.sockets += [writer, client_writer]
-        await asyncio.gather(self._relay(client_reader, writer), self._relay(reader, client_writer))
+        with closing(client_writer):
+            reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
+            with closing(writer):
+                self.sockets += [writer, client_writer]
+                await asyncio.gather(self._relay(client_reader, writer), self._relay(reader, client_writer))
 
     async def _relay(self, reader, writer):
         with suppress(ConnectionError):

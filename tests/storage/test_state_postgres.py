@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import traceback
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 
@@ -88,8 +88,10 @@ async def cutting_proxy(port, cuts):
         writer.close()
 
     async def serve(client_reader, client_writer):
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(relay(client_reader, writer), relay(reader, client_writer))
+        with closing(client_writer):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            with closing(writer):
+                await asyncio.gather(relay(client_reader, writer), relay(reader, client_writer))
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         yield server.sockets[0].getsockname()[1]
