@@ -13,6 +13,7 @@ _ENCODINGS = (
     *("iso8859-1", "iso8859-2", "koi8-r", "koi8-u", "mac-cyrillic", "mac-roman"),
 )
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f\x7f-\x84\x86-\x9f]")
+_NO_MERE_ACCENTS = re.compile(rb"[\x80-\xff]{4}")
 _SAMPLE_CHARACTERS = 4096
 _LEAST_CONFIDENCE = 0.2
 
@@ -56,7 +57,7 @@ def _as_detected(data: bytes) -> Decoded:
         encoding = "cp1252"
     text = data.decode(encoding, "replace")  # A file that was cut short may end inside a character.
     # A few accents give little confidence in any code page, but cp1252 is then nearly always right.
-    if found["confidence"] < _LEAST_CONFIDENCE and encoding != "cp1252":
+    if found["confidence"] < _LEAST_CONFIDENCE and (encoding != "cp1252" or _NO_MERE_ACCENTS.search(data)):
         doubt = f"Its encoding is unclear and was taken as {encoding}. If that is wrong, give the encoding."
         return Decoded(text, doubt)
     return Decoded(text)

@@ -6,12 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
-from _kit_core.errors import (
-    BusyError,
-    IntegrationError,
-    InvalidStateError,
-    NotFoundError,
-)
+from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, NotFoundError
 from _kit_core.loops import PerLoop
 from agents_kit._runs.execution import Execution, aborted
 from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle

@@ -6,13 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from _kit_core.errors import (
-    IntegrationError,
-    InvalidInputError,
-    InvalidStateError,
-    KitError,
-    NotFoundError,
-)
+from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError, NotFoundError
 from _kit_core.values import Value, checked_id, describe_faults, read_stored, unstorable
 from agents_kit._store import keys
 from agents_kit._values.conversations import ConversationInfo

@@ -8,11 +8,7 @@ from agents_kit._store import keys
 from agents_kit._store.documents import PAGE, load_conversation, scan_all
 from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.journal import _records as records
-from agents_kit.journal._records import (
-    Placed,
-    damaged,
-    decode_record,
-)
+from agents_kit.journal._records import Placed, damaged, decode_record
 from agents_kit.journal._state import ConversationState, RunState, fold
 from storage_kit import Entry, StateStoreBackend
 

@@ -15,11 +15,7 @@ from agents_kit._values.prompts import QueuedMessage
 from agents_kit._values.runs import Ending, Failure, PromptResponse, RunStatus
 from agents_kit._values.schemas import MismatchError, conform
 from agents_kit.journal import _records as records
-from agents_kit.journal._records import (
-    Placed,
-    Record,
-    damaged,
-)
+from agents_kit.journal._records import Placed, Record, damaged
 from providers_kit import (
     AssistantMessage,
     Message,

@@ -6,14 +6,7 @@ from typing import Any
 
 from _kit_core.errors import ConflictError, KitError, NotFoundError
 from _kit_core.tasks import finish
-from agents_kit._store.catalog import (
-    FORMAT_KEY,
-    FORMAT_VERSION,
-    Catalog,
-    Head,
-    IndexInfo,
-    SourceRecord,
-)
+from agents_kit._store.catalog import FORMAT_KEY, FORMAT_VERSION, Catalog, Head, IndexInfo, SourceRecord
 from agents_kit._store.documents import Stored, encode, load
 from agents_kit.knowledge._indexes import IndexManager, index_must_exist
 from agents_kit.knowledge._locks import StoreLocks

@@ -16,7 +16,8 @@ from agents_kit import (
     WorkspaceBackend,
     open_agent,
 )
-from agents_kit.config import CustomAgentConfig, CustomLoopLimits, CustomToolApproval, ToolSelection
+from agents_kit._values.workspaces import ToolSelection
+from agents_kit.config import CustomAgentConfig, CustomLoopLimits, CustomToolApproval
 from agents_kit.tools import coding_tools
 from providers_kit import OllamaConfig, Provider, ProviderConfig, TransportConfig
 from providers_kit.testing import ScriptedModel

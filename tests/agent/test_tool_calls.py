@@ -16,7 +16,8 @@ from agents_kit import (
     run_turn,
     tool,
 )
-from agents_kit.config import CustomLoopLimits, ToolSelection
+from agents_kit._values.workspaces import ToolSelection
+from agents_kit.config import CustomLoopLimits
 from agents_kit.tools import ToolResult
 from providers_kit import Image, ModelRequest, Text, ToolCall, UserMessage
 from providers_kit.testing import ScriptedModel, call

@@ -158,6 +158,9 @@ assert (await chat.prompt("Hi.")).output == "Hello."
     kernel.run("shared = ScriptedModel.from_function(lambda _: 'Hello.')")
     for _ in range(8):
         kernel.run(cell)
+    # An agent is not dropped before its watcher, which outlasts a run by a moment, has ended.
+    kernel.run("await asyncio.gather(*(t for t in asyncio.all_tasks() if 'watcher' in t.get_name()))")
+    kernel.run(cell)
     kernel.run("""
 from tests.support.waiting import until
 await until(lambda: sum(thread.name == "state-writer" for thread in threading.enumerate()) <= 2)

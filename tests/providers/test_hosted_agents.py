@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from agents_kit import Allow, ContextOverflowError, LimitError, open_agent, tool
-from agents_kit.config import ToolSelection
+from agents_kit._values.workspaces import ToolSelection
 from providers_kit import AssistantMessage, RequestOptions, TextDelta, ToolCall, Usage
 from providers_kit.testing import HashEmbedder, ScriptedModel
 from tests.providers.hosted import Claude, DeepSeek, Gemini, Grok, OpenAI, without_cache_marks

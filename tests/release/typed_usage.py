@@ -19,7 +19,8 @@ from agents_kit import (
     open_agent,
     tool,
 )
-from agents_kit.config import AgentConfig, CodexConfig, ToolSelection
+from agents_kit._values.workspaces import ToolSelection
+from agents_kit.config import AgentConfig, CodexConfig
 from agents_kit.testing import ScriptedToolContext
 from agents_kit.tools import Rule, ToolResult
 from providers_kit import AssistantMessage, Image, RequestOptions, Text, ToolMessage, UserMessage

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from agents_kit import Allow, ClosedError, InvalidInputError, tool
-from agents_kit.config import ToolSelection
+from agents_kit._values.workspaces import ToolSelection
 from agents_kit.routines import Interval, SendMessage
 from tests.agent.helpers import Door
 from tests.routines.helpers import runs_reach

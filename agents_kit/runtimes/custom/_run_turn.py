@@ -13,13 +13,7 @@ from agents_kit._values.tool_results import ToolError, error_result, result_mess
 from agents_kit._values.workspaces import Defaults, WorkspaceContext, WorkspaceInfo
 from agents_kit.journal._steps import paired
 from agents_kit.runtimes.custom._request import Listener, ask_model, usable
-from providers_kit import (
-    Message,
-    ModelRequest,
-    ProviderBackend,
-    ToolCall,
-    ToolMessage,
-)
+from providers_kit import Message, ModelRequest, ProviderBackend, ToolCall, ToolMessage
 
 
 async def run_turn(

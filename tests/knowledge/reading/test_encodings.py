@@ -47,6 +47,11 @@ def test_the_encoding_is_found_after_a_long_ascii_start(encoding, end):
     assert text_of(b"plain line\n" * 30_000 + end.encode(encoding), "a.txt").endswith(end)
 
 
+def test_a_code_page_that_shows_too_little_to_be_found_comes_with_a_warning():
+    data = b"plain line\n" * 100 + RUSSIAN.encode("cp1251")
+    assert "give the encoding" in read_document(data, name="a.txt").warning
+
+
 @pytest.mark.parametrize("text", ["Müller Köln\nAndré Genève\nÅsa Malmö", "Größe 5 €", "It’s “only” £5"])
 def test_a_guess_from_a_few_accents_comes_with_a_warning(text):
     assert "give the encoding" in read_document(text.encode("cp1252"), name="a.txt").warning
