@@ -96,9 +96,8 @@ class Agent(Handle):
         self, id: str | UpdateWorkspaceRequest, **fields: Unpack[UpdateFields]
     ) -> WorkspaceUpdateReadiness:
         """Raise what `update_workspace` would, but report a busy workspace. This reserves nothing."""
-        is_ready = await self._runs.store.workspaces.is_ready_for(
-            request_of(UpdateWorkspaceRequest, id, fields, "id")
-        )
+        request = request_of(UpdateWorkspaceRequest, id, fields, "id")
+        is_ready = await self._runs.store.workspaces.is_ready_for(request)
         return WorkspaceUpdateReadiness.READY if is_ready else WorkspaceUpdateReadiness.BUSY
 
     async def update_workspace(
@@ -116,10 +115,8 @@ class Agent(Handle):
         self, id: str | DeleteWorkspaceRequest, *, expected_revision: int | None = None
     ) -> ErasureReport:
         """Delete an idle workspace with its conversations and knowledge. The files in its roots stay."""
-        runs, fields = (
-            self._runs,
-            {} if expected_revision is None else {"expected_revision": expected_revision},
-        )
+        runs = self._runs
+        fields = {} if expected_revision is None else {"expected_revision": expected_revision}
         request = request_of(DeleteWorkspaceRequest, id, fields, "id")
         await runs.store.workspaces.discard(request.id, request.expected_revision)
         await runs.env.resources.close(request.id)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
@@ -32,7 +33,7 @@ class Recent:
         """`None` if they could not be read, or the conversation has gone back beyond them."""
         self.own_records = 0
         """How many records this agent has appended."""
-        self._left: list[list[Placed]] = []
+        self._left: deque[list[Placed]] = deque(maxlen=64)
         """The paths that undo and restore have left, to which redo may return."""
 
     def hear(self, placed: Placed, own: bool) -> None:
@@ -67,9 +68,8 @@ class Notebook:
         with suppress(KitError):
             for info in await store.workspaces.all(limit=MAX_ROWS):
                 notebook.workspaces[info.id] = info
-                notebook.conversations |= {
-                    it.id: it for it in await store.conversations(info.id, limit=MAX_ROWS)
-                }
+                found = await store.conversations(info.id, limit=MAX_ROWS)
+                notebook.conversations |= {item.id: item for item in found}
         return notebook
 
     async def saw(self, thing: WorkspaceInfo | Journal) -> None:
@@ -111,8 +111,5 @@ class Notebook:
 
 
 def recent_of(target: Target) -> Recent | None:
-    return (
-        target.viewer.recent.get(target.journal)
-        if isinstance(target.viewer, Notebook) and target.journal
-        else None
-    )
+    viewer, journal = target.viewer, target.journal
+    return viewer.recent.get(journal) if isinstance(viewer, Notebook) and journal else None

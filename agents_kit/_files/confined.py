@@ -49,7 +49,11 @@ def revert_files(
         return
     reach = Reach(context, private_paths)
     digests = [_digest(Path(change.path)) for change in changes]
-    due = [(change, now) for change, now in zip(changes, digests, strict=True) if now != _sha(change.content)]
+    due = [
+        (change, now)
+        for change, now in zip(changes, digests, strict=True)
+        if now != sha256_of(change.content)
+    ]
     if changed := [str(change.path) for change, now in due if now not in change.expected_sha256]:
         raise ConflictError(
             f"Changed by someone else since the agent wrote: {', '.join(changed)}.",
@@ -147,7 +151,7 @@ def _inherit(descriptor: int, old: os.stat_result) -> None:
         os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
 
 
-def _sha(content: bytes | None) -> str | None:
+def sha256_of(content: bytes | None) -> str | None:
     return None if content is None else hashlib.sha256(content).hexdigest()
 
 

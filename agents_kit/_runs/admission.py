@@ -13,13 +13,12 @@ from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.children import setbacks_of
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import ConversationInfo
-from agents_kit._values.prompts import RunSettings
+from agents_kit._values.prompts import QueuedMessage, RunSettings
 from agents_kit._values.workspaces import Defaults, ToolSelection, WorkspaceInfo
 from agents_kit.config import AgentConfig
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._state import RunState
 from agents_kit.journal._steps import Wait, next_step
-from providers_kit import UserMessage
 from storage_kit import Batch
 
 
@@ -68,17 +67,15 @@ class Admission:
             raise
         return admitted
 
-    async def start(
-        self, batch: Batch, run_id: str, message: UserMessage, settings: RunSettings, *, keyed: bool
-    ) -> Admitted:
+    async def start(self, batch: Batch, prompt: QueuedMessage, *, keyed: bool) -> Admitted:
         """A repeated key gives the first run, and takes it up if it rests."""
         if keyed:
-            if await self.journal.belongings.first_position_of(run_id):
-                return await self.rejoin(batch, run_id, keyed=True)
-            self.journal.belongings.mark_keyed(batch, run_id)
+            if await self.journal.belongings.first_position_of(prompt.id):
+                return await self.rejoin(batch, prompt.id, keyed=True)
+            self.journal.belongings.mark_keyed(batch, prompt.id)
         closing = await self.supervisor.abandon(self.journal, batch)
-        setup = await self._setup(batch, settings)
-        return Admitted(run_id, [*closing, self._started(run_id, message, settings, setup)], setup, keyed)
+        started, setup = await self._begin(batch, prompt, queued_id=None)
+        return Admitted(prompt.id, [*closing, started], setup, keyed)
 
     async def rejoin(self, batch: Batch, run_id: str, *, keyed: bool) -> Admitted:
         """Take up a known run if it rests. If another has it, or it has ended, only name it."""
@@ -89,8 +86,12 @@ class Admission:
             found = await self._claim(batch, run)
         return Admitted(run_id, found.records, found.setup, keyed or found.keyed)
 
-    async def advance(self, batch: Batch, *, needs_all_tools: bool) -> Admitted:
-        """Take up the open run, or else start the first queued prompt."""
+    async def advance(
+        self, batch: Batch, *, needs_all_tools: bool = False, only_if: Callable[[], bool] | None = None
+    ) -> Admitted:
+        """Take up the open run, or else start the first queued prompt. `only_if` sees the current state."""
+        if only_if and not only_if():
+            return Admitted()
         if (run := self.journal.state.open_run) is None:
             return await self._start_queued(batch)
         if await self.supervisor.is_live(self.journal, run):
@@ -106,28 +107,24 @@ class Admission:
     async def _start_queued(self, batch: Batch, only: str | None = None) -> Admitted:
         for item in self.journal.state.queue.values():
             if item.starts_run and only in (None, item.id):
-                settings = item.settings or RunSettings()
-                setup = await self._setup(batch, settings)
-                started = self._started(item.id, item.message, settings, setup, item.id)
+                started, setup = await self._begin(batch, item, queued_id=item.id)
                 return Admitted(item.id, [started], setup, await self.journal.belongings.is_keyed(item.id))
         return Admitted()
 
-    def _started(
-        self,
-        run_id: str,
-        message: UserMessage,
-        settings: RunSettings,
-        setup: Setup,
-        queued_id: str | None = None,
-    ) -> RunStarted:
-        return RunStarted(
-            run_id=run_id,
+    async def _begin(
+        self, batch: Batch, prompt: QueuedMessage, queued_id: str | None
+    ) -> tuple[RunStarted, Setup]:
+        settings = prompt.settings or RunSettings()
+        setup = await self._setup(batch, settings)
+        started = RunStarted(
+            run_id=prompt.id,
             owner=self.owner,
-            message=message,
+            message=prompt.message,
             settings=settings,
             tools=tuple(setup.tools),
             queued_id=queued_id,
         )
+        return started, setup
 
     async def _claim(self, batch: Batch, run: RunState) -> Admitted:
         journal = self.journal
@@ -145,9 +142,8 @@ class Admission:
             return Admitted(run.id)
         self._require_tools(run, [call.call.name for call in run.open_calls])
         setup = await self._setup(batch, run.start.settings)
-        return Admitted(
-            run.id, [RunClaimed(owner=self.owner)], setup, await journal.belongings.is_keyed(run.id)
-        )
+        keyed = await journal.belongings.is_keyed(run.id)
+        return Admitted(run.id, [RunClaimed(owner=self.owner)], setup, keyed)
 
     def _require_tools(self, run: RunState, names: Sequence[str]) -> None:
         if missing := [name for name in names if name in run.start.tools and name not in self.tools]:
@@ -179,6 +175,5 @@ def make_setup(
     if values["instructions"] is None:
         values["instructions"] = config.instructions
     resolved = settings.model_copy(update={**values, "timeout": settings.timeout or config.prompt_timeout})
-    return Setup(
-        workspace, conversation.id, resolved, select(tools, resolved.tool_selection or ToolSelection.AUTO)
-    )
+    offered = select(tools, resolved.tool_selection or ToolSelection.AUTO)
+    return Setup(workspace, conversation.id, resolved, offered)

@@ -9,12 +9,13 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
-from _kit_core.errors import KitError
+from _kit_core.errors import InvalidInputError, KitError
 from _kit_core.threads import Threads
 from _kit_core.values import StrPath, digest, well_formed
 from agents_kit._calling.context import Knowledge, R, ToolContext, answer_of
 from agents_kit._calling.invoke import invoke
 from agents_kit._calling.tool import Tool
+from agents_kit._files.confined import sha256_of
 from agents_kit._files.reach import Reach
 from agents_kit._runs.env import scoped_knowledge
 from agents_kit._runs.execution import Execution
@@ -127,19 +128,23 @@ class CallHost:
         await (root.journal.append(plan) if self._closed else root.transact(plan))
 
     async def record_change(self, path: StrPath, before: bytes | None, after: bytes) -> None:
+        if not isinstance(before, bytes | None) or not isinstance(after, bytes):
+            raise InvalidInputError("A file's contents must be bytes.", "Encode text as it is written.")
         root, context = self.run.root, self.run.setup.workspace.context
-        path = await asyncio.to_thread(
-            lambda: Reach(context, self.private_paths).resolve(Path(path), write=True)
-        )
-        old, new = await asyncio.to_thread(
-            lambda: (None if before is None else _sha256(before), _sha256(after))
-        )
+
+        def describe() -> FileChanged:
+            target = Reach(context, self.private_paths).resolve(Path(path), write=True)
+            return FileChanged(
+                path=str(target), before=sha256_of(before), after=hashlib.sha256(after).hexdigest()
+            )
+
+        change = await asyncio.to_thread(describe)
 
         async def plan(batch: Batch) -> list[Record]:
-            root.journal.belongings.put_file(batch, new, after)
-            if old and before is not None:
-                root.journal.belongings.put_file(batch, old, before)
-            return [FileChanged(path=str(path), before=old, after=new)]
+            root.journal.belongings.put_file(batch, change.after, after)
+            if change.before and before is not None:
+                root.journal.belongings.put_file(batch, change.before, before)
+            return [change]
 
         await root.transact(plan)
 
@@ -191,10 +196,6 @@ class CallHost:
         )
 
 
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 class ToolCalls:
     def __init__(
         self, run: Execution, tools: Mapping[str, Tool], mode: CustomToolApproval, parallel: int
@@ -227,7 +228,7 @@ class ToolCalls:
     async def _settle(self, state: CallState) -> None:
         run, call_id = self._run, state.call.id
         async with self._slots:
-            is_cleared = run.awaits_launch(call_id)
+            is_cleared = run.is_unlaunched(call_id)
             retried = state.started and not is_cleared
             if not is_cleared:
                 records = [self._restart(state)] if state.started else await self._gate.clear(state)
@@ -235,7 +236,7 @@ class ToolCalls:
                     await (run.commit_with_children if retried else run.commit)(*records)
                     return
                 await run.commit_start(state, records)
-            run.launch(call_id)
+            run.mark_launched(call_id)
             await self._execute(self._tools[state.call.name], state, retried=retried)
 
     def _restart(self, state: CallState) -> ToolStarted | ToolFinished:

@@ -60,10 +60,8 @@ def _unfinished(cause: KitError) -> ToolError:
 
 
 async def _is_gone(host: CallHost) -> bool:
-    parent = host.run
-    return not await parent.store.has_conversation(
-        parent.setup.workspace.id, parent.state.child_of(host.call.call.id)
-    )
+    parent, child_id = host.run, host.run.state.child_of(host.call.call.id)
+    return not await parent.store.has_conversation(parent.setup.workspace.id, child_id)
 
 
 async def _child_of(host: CallHost, defaults: Defaults) -> Journal:
@@ -106,7 +104,7 @@ async def _run_child(host: CallHost, child: Journal, task: str, tools: Mapping[s
         token_budget=budget,
         request_options=settings.request_options,
     )
-    return await parent.run_child(child, request, Parent(parent, host.call.call.id), tools)
+    return await parent.run_child(child, request, Parent(parent, tools))
 
 
 async def _relay_decisions(host: CallHost, child: Journal, response: PromptResponse) -> None:

@@ -20,8 +20,8 @@ from _kit_core.errors import (
 from _kit_core.tasks import Deadline, finish
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.env import RunEnv
-from agents_kit._runs.last_words import partial_reply, storable
 from agents_kit._runs.lifecycle import Lifecycle
+from agents_kit._runs.stopping import partial_reply, storable
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import traced
@@ -78,10 +78,10 @@ class Setup:
 
 
 class Parent(NamedTuple):
-    """The run that delegated to this one."""
+    """The run that delegated a task, and the tools that it gave for it."""
 
     run: "Execution"
-    call_id: str
+    tools: Mapping[str, Tool]
 
 
 def aborted() -> AbortedError:
@@ -94,8 +94,9 @@ def interrupted() -> ClosedError:
     )
 
 
-RunChild = Callable[[Journal, PromptRequest, Parent, Mapping[str, Tool]], Awaitable[PromptResponse]]
-"""Runs a delegated task in its own conversation, with its own tools, until it completes or waits."""
+Drive = Callable[["Execution"], Awaitable[None]]
+RunChild = Callable[[Journal, PromptRequest, Parent], Awaitable[PromptResponse]]
+"""Runs a delegated task in its own conversation, until it completes or waits."""
 
 
 class Execution:
@@ -225,17 +226,17 @@ class Execution:
     async def commit_start(self, call: CallState, records: Sequence[Record]) -> None:
         """Store that a call starts. If an earlier try may have had its effect, it never counts as not run."""
         if call.unlaunched or call.suspended or not call.started:
-            self.await_launch(call.call.id)
+            self.mark_unlaunched(call.call.id)
         await self.commit(*records)
 
-    def await_launch(self, call_id: str) -> None:
+    def mark_unlaunched(self, call_id: str) -> None:
         """Note that a call which is stored as started has not run."""
         self._unlaunched.add(call_id)
 
-    def awaits_launch(self, call_id: str) -> bool:
+    def is_unlaunched(self, call_id: str) -> bool:
         return call_id in self._unlaunched
 
-    def launch(self, call_id: str) -> None:
+    def mark_launched(self, call_id: str) -> None:
         """From now until its result is kept, the outcome of a call is unknown if the run stops."""
         self._unlaunched.discard(call_id)
 
@@ -287,9 +288,7 @@ class Execution:
         return TracedRun(self.store.agent_id, name, *place, self.env.secrets, outcome)
 
     @traced("invoke_agent", lambda run, *_: (run.as_traced(),))
-    async def run(
-        self, drive: Callable[["Execution"], Awaitable[None]], slot: AbstractAsyncContextManager[Any]
-    ) -> None:
+    async def run(self, drive: Drive, slot: AbstractAsyncContextManager[Any]) -> None:
         """Drive the run until it rests, and store why if it stopped early. This does not raise."""
         self.lifecycle.mark_task()
         self.journal.on_catch_up = self._look_for_orders
@@ -309,9 +308,7 @@ class Execution:
             if self.journal.on_catch_up == self._look_for_orders:
                 self.journal.on_catch_up = None
 
-    async def _drive(
-        self, drive: Callable[["Execution"], Awaitable[None]], slot: AbstractAsyncContextManager[Any]
-    ) -> None:
+    async def _drive(self, drive: Drive, slot: AbstractAsyncContextManager[Any]) -> None:
         self._look_for_orders()
         if self.error:
             raise self.error
@@ -347,7 +344,7 @@ class Execution:
             )
             return [*records, paused]
         if not open_ids and not self.state.answered:
-            records += partial_reply(self._deltas, self.setup.settings.model or "")
+            records += partial_reply(self.partial_text, self.setup.settings.model or "")
         return records + closing_records(
             self.state, ending, error, settled=self._unsaved, unlaunched=self._unlaunched
         )

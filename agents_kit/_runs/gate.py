@@ -85,9 +85,8 @@ class Gate:
 
     async def _follow_policy(self, tool: Tool, call: ToolCall, arguments: dict[str, Any]) -> list[Record]:
         verdict = self._permissions.verdict(tool, arguments)
-        if verdict == Verdict("escalate", BY_DEFAULT) and await self._run.root.journal.approvals.allow(
-            tool.name
-        ):
+        remembered = self._run.root.journal.approvals
+        if verdict == Verdict("escalate", BY_DEFAULT) and await remembered.allow(tool.name):
             verdict = Verdict("allow", "remembered approval")
         if verdict.effect == "allow":
             return [_start(call, tool, arguments, verdict.by)]
@@ -105,9 +104,8 @@ class Gate:
         if not isinstance(decision, Allow):
             reason = decision.reason if isinstance(decision, Deny) else None
             return [self._refusal(state.call, denied("the user", reason))]
-        if (
-            verdict := self._permissions.verdict(tool, arguments)
-        ).effect == "deny":  # Policy may have changed since.
+        verdict = self._permissions.verdict(tool, arguments)  # Policy may have changed since.
+        if verdict.effect == "deny":
             return self._denial(state.call, arguments, verdict)
         return [_start(state.call, tool, arguments, None)]
 

@@ -6,8 +6,9 @@ Handles, workers and the service all come through here.
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
@@ -22,8 +23,8 @@ from _kit_core.errors import (
 )
 from _kit_core.tasks import Deadline, cancel_and_wait, finish
 from _kit_core.values import digest, new_id
-from agents_kit._calling.tool import Tool, list_tools
-from agents_kit._runs.admission import Admission, Admitted, Attempt, make_setup
+from agents_kit._calling.tool import list_tools
+from agents_kit._runs.admission import Admission, Attempt, make_setup
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution, Parent, Setup, aborted, interrupted
 from agents_kit._runs.gate import decide
@@ -44,7 +45,6 @@ from agents_kit._values.prompts import (
     RunSettings,
     message_of,
     queued_prompt,
-    settings_of,
 )
 from agents_kit._values.runs import PromptResponse, RunStatus, error_of
 from agents_kit._values.schemas import MismatchError, schema_of
@@ -72,8 +72,14 @@ class RunRef(NamedTuple):
     keyed: bool = False
 
 
-_Launched = list[RunRef]
-"""Is given what an attempt wins, since a caller who is cancelled just then gets no result."""
+@dataclass
+class Caller:
+    """Who asks for a run, and with what."""
+
+    output_type: Any = None
+    parent: Parent | None = None
+    run: RunRef | None = None
+    """Set as soon as it is stored, since a caller who is cancelled just then gets no result."""
 
 
 class Runs:
@@ -85,68 +91,45 @@ class Runs:
         self._output_types: OrderedDict[str, Any] = OrderedDict()
         """By run id. A store holds only their schemas, which lack the validators."""
 
-    async def start(
-        self,
-        journal: Journal,
-        request: PromptRequest,
-        launched: _Launched | None = None,
-        parent: Parent | None = None,
-        tools: Mapping[str, Tool] | None = None,
-    ) -> RunRef:
-        """Store a prompt and begin its run. A delegated one has a `parent`, and `tools` of its own."""
+    async def start(self, journal: Journal, request: PromptRequest, caller: Caller | None = None) -> RunRef:
+        """Store a prompt and begin its run."""
         self.decided.pop(journal, None)
+        caller = caller or Caller(request.output_type)
         run_id, keyed = run_id_of(journal, request), request.idempotency_key is not None
         with Deadline(request.timeout or self.env.config.prompt_timeout):
             self.lifecycle.admit()
-            if not parent and not (keyed and await journal.belongings.first_position_of(run_id)):
+            if not caller.parent and not (keyed and await journal.belongings.first_position_of(run_id)):
                 request = await self.screened(journal, run_id, request)
-            prompt = run_id, message_of(request), settings_of(request)
-            run = await self._admit(
-                journal,
-                lambda admission, batch: admission.start(batch, *prompt, keyed=keyed),
-                request.output_type,
-                launched,
-                parent,
-                tools,
-            )
+            attempt = partial(Admission.start, prompt=queued_prompt(run_id, request), keyed=keyed)
+            run = await self._admit(journal, attempt, caller)
         assert run
         return run
 
     async def advance(
-        self, journal: Journal, *, needs_all_tools: bool = False, only_if: Callable[[], bool] = lambda: True
+        self, journal: Journal, *, needs_all_tools: bool = False, only_if: Callable[[], bool] | None = None
     ) -> RunRef | None:
-        """Take up the open run or start the first queued prompt, without waiting for it.
-
-        `only_if` sees the current state.
-        """
-
-        async def attempt(admission: Admission, batch: Batch) -> Admitted:
-            return (
-                await admission.advance(batch, needs_all_tools=needs_all_tools) if only_if() else Admitted()
-            )
-
-        return await self._admit(journal, attempt)
+        """Take up the open run or start the first queued prompt, without waiting for it."""
+        attempt = partial(Admission.advance, needs_all_tools=needs_all_tools, only_if=only_if)
+        return await self._admit(journal, attempt, Caller())
 
     async def prompt(self, journal: Journal, request: PromptRequest) -> PromptResponse:
-        async with self._for_caller() as launched:
-            return await self._see_through(await self.start(journal, request, launched), launched)
+        async with self._stopping_with(caller := Caller(request.output_type)):
+            return await self._see_through(await self.start(journal, request, caller), caller)
 
     async def resume(self, journal: Journal, output_type: Any) -> PromptResponse | None:
         """As `advance`, and wait. A run that was decided here is the one in question, whoever took it up."""
-        decided = self.decided.pop(journal, None)
-        attempt: Attempt = partial(Admission.advance, needs_all_tools=False)
-        if decided and await self.store.has_worker():
+        attempt: Attempt = Admission.advance
+        if (decided := self.decided.pop(journal, None)) and await self.store.has_worker():
             attempt = partial(Admission.rejoin, run_id=decided, keyed=False)
-        async with self._for_caller() as launched:
-            run = await self._admit(journal, attempt, output_type, launched)
-            return await self._see_through(run, launched) if run else None
+        async with self._stopping_with(caller := Caller(output_type)):
+            run = await self._admit(journal, attempt, caller)
+            return await self._see_through(run, caller) if run else None
 
     async def stream(self, journal: Journal, request: PromptRequest) -> AsyncGenerator[Event, None]:
-        events, waiter = journal.subscribe(), None
-        launched: _Launched = []
+        events, caller, waiter = journal.subscribe(), Caller(request.output_type), None
         try:
-            run = await self.start(journal, request, launched)
-            waiter = self.lifecycle.spawn(self._outcome(run, launched), "stream")
+            run = await self.start(journal, request, caller)
+            waiter = self.lifecycle.spawn(self._outcome(run, caller), "stream")
             waiter.add_done_callback(lambda _: events.close())
             while event := await events.get():
                 if event.run_id == run.id and not isinstance(event, RunEnd):
@@ -156,7 +139,7 @@ class Runs:
                 raise outcome
             yield RunEnd(conversation_id=journal.id, run_id=run.id, response=outcome)
         except asyncio.CancelledError:
-            await finish(self._give_up(launched, waiter))
+            await finish(self._give_up(caller, waiter))
             raise
         finally:
             events.close()
@@ -174,9 +157,8 @@ class Runs:
     async def queue_message(self, journal: Journal, kind: Literal["steer", "follow_up"], text: str) -> str:
         self.runtime.require(kind)
         self._admit_message(journal)
-        return await self._queue(
-            journal, QueuedMessage(id=new_id("run"), kind=kind, message=message_of(PromptRequest(text=text)))
-        )
+        message = message_of(PromptRequest(text=text))
+        return await self._queue(journal, QueuedMessage(id=new_id("run"), kind=kind, message=message))
 
     async def withdraw(self, journal: Journal, id: str) -> None:
         async def plan(batch: Batch) -> list[Record]:
@@ -252,13 +234,12 @@ class Runs:
         if run.status not in ("completed", "waiting"):
             raise error_of(run.error) if run.error else interrupted()
         try:
-            return response_of(
-                run, structured_output(run, ref.output_type) if run.status == "completed" else None
-            )
+            structured = structured_output(run, ref.output_type) if run.status == "completed" else None
         except MismatchError as error:
             raise InvalidInputError(
                 f"The answer of {run.id} does not fit this output_type: {error}.", "Pass its original type."
             ) from None
+        return response_of(run, structured)
 
     async def screened(self, journal: Journal, run_id: str, request: PromptRequest) -> PromptRequest:
         """The request after the `before_run` hook."""
@@ -271,16 +252,9 @@ class Runs:
                 return PromptRequest(**{**dict(request), "text": text})
         return request
 
-    async def _admit(
-        self,
-        journal: Journal,
-        attempt: Attempt,
-        output_type: Any = None,
-        launched: _Launched | None = None,
-        parent: Parent | None = None,
-        tools: Mapping[str, Tool] | None = None,
-    ) -> RunRef | None:
+    async def _admit(self, journal: Journal, attempt: Attempt, caller: Caller) -> RunRef | None:
         """Commit what an attempt plans, and execute the run if that wins its lease."""
+        parent = caller.parent
         if journal.info.delegated_by and not parent:
             raise InvalidStateError(
                 f"This conversation works for {journal.info.delegated_by}.", "Prompt or resume that one."
@@ -288,35 +262,33 @@ class Runs:
 
         async def commit_and_launch(admission: Admission) -> RunRef | None:
             admitted = await admission.commit(attempt)
-            if admitted.run_id is None:
-                return None
-            execution = self._launch(journal, admitted.setup, output_type, parent) if admitted.setup else None
-            run = RunRef(journal, admitted.run_id, output_type, execution, admitted.keyed)
-            if launched is not None:
-                launched.append(run)
-            return run
+            if admitted.run_id is not None:
+                execution = self._launch(journal, admitted.setup, caller) if admitted.setup else None
+                caller.run = RunRef(journal, admitted.run_id, caller.output_type, execution, admitted.keyed)
+            return caller.run
 
         async with self.lifecycle.work():
             with nullcontext() if parent else self.supervisor.seat():
                 await self.lifecycle.hold()
-                tools = await list_tools(self.env.tools) if tools is None else tools
+                tools = parent.tools if parent else await list_tools(self.env.tools)
                 await self.supervisor.free_lease(journal)
                 parts = self.lifecycle.owner, self.env.config, self.store, self.runtime, self.supervisor
                 # A commit that was cancelled halfway could leave a run that nobody executes.
                 return await finish(commit_and_launch(Admission(journal, tools, parent, *parts)))
 
-    def _launch(self, journal: Journal, setup: Setup, output_type: Any, parent: Parent | None) -> Execution:
+    def _launch(self, journal: Journal, setup: Setup, caller: Caller) -> Execution:
+        given = caller.output_type
         execution = Execution(
             journal,
             setup,
             env=self.env,
             store=self.store,
             lifecycle=self.lifecycle,
-            parent=parent,
-            output_type=lambda run: self._remembered_type(run) if output_type is None else output_type,
+            parent=caller.parent,
+            output_type=lambda run: self._remembered_type(run) if given is None else given,
             run_child=self._run_child,
         )
-        self._remember_type(execution.state.id, output_type)
+        self._remember_type(execution.state.id, given)
         self.supervisor.launch(execution)
         return execution
 
@@ -337,34 +309,31 @@ class Runs:
         except KitError as error:
             logger.info("The next prompt of %s stays queued: %s", journal.id, error)
 
-    async def _run_child(
-        self, journal: Journal, request: PromptRequest, parent: Parent, tools: Mapping[str, Tool]
-    ) -> PromptResponse:
-        launched: _Launched = []
+    async def _run_child(self, journal: Journal, request: PromptRequest, parent: Parent) -> PromptResponse:
+        caller = Caller(parent=parent)
         try:
-            return await self.wait(await self.start(journal, request, launched, parent, tools))
+            return await self.wait(await self.start(journal, request, caller))
         except asyncio.CancelledError:
-            if launched and (execution := launched[0].execution):
+            if caller.run and (execution := caller.run.execution):
                 # If only this call was cancelled, the child is closed with the call's result.
                 await execution.stop_and_wait(aborted() if parent.run.is_ending else interrupted())
             raise
 
     @asynccontextmanager
-    async def _for_caller(self) -> AsyncIterator[_Launched]:
-        launched: _Launched = []
+    async def _stopping_with(self, caller: Caller) -> AsyncIterator[None]:
         try:
-            yield launched
+            yield
         except asyncio.CancelledError:
-            await finish(self._give_up(launched))
+            await finish(self._give_up(caller))
             raise
 
-    async def _give_up(self, launched: _Launched, waiter: asyncio.Task[Any] | None = None) -> None:
+    async def _give_up(self, caller: Caller, waiter: asyncio.Task[Any] | None = None) -> None:
         """Stop a run that a cancelled caller started. One that it only attached to goes on."""
         if waiter:
             await cancel_and_wait(waiter)
-        if not launched or not (run := launched[-1].execution):
+        if not caller.run or not (run := caller.run.execution):
             return
-        if launched[-1].keyed:
+        if caller.run.keyed:
             cause = ClosedError(
                 "The caller was cancelled before the run ended.", "Repeat its key, or call resume()."
             )
@@ -376,7 +345,7 @@ class Runs:
                 await self.supervisor.abort(run.journal, run.state.id)
             await self.env.resources.close(run.journal.id)
 
-    async def _see_through(self, run: RunRef, launched: _Launched) -> PromptResponse:
+    async def _see_through(self, run: RunRef, caller: Caller) -> PromptResponse:
         """Wait for the run. A repeat of a key takes it over from a caller that is cancelled or dies."""
         while True:
             try:
@@ -385,11 +354,11 @@ class Runs:
                 if run.execution or not run.keyed or not self.lifecycle.accepting:
                     raise
             attempt = partial(Admission.rejoin, run_id=run.id, keyed=True)
-            run = await self._admit(run.journal, attempt, run.output_type, launched) or run
+            run = await self._admit(run.journal, attempt, caller) or run
 
-    async def _outcome(self, run: RunRef, launched: _Launched) -> PromptResponse | KitError:
+    async def _outcome(self, run: RunRef, caller: Caller) -> PromptResponse | KitError:
         try:
-            return await self.lifecycle.in_turn(partial(self._see_through, run, launched))
+            return await self.lifecycle.in_turn(partial(self._see_through, run, caller))
         except KitError as error:
             return error
 

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, NotFoundError
 from _kit_core.loops import PerLoop
-from agents_kit._runs.execution import Execution, aborted
+from agents_kit._runs.execution import Drive, Execution, aborted
 from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.journal import Journal, Plan
@@ -31,7 +31,7 @@ class Supervisor:
         store: AgentStore,
         lifecycle: Lifecycle,
         config: AgentConfig,
-        drive: Callable[[Execution], Awaitable[None]],
+        drive: Drive,
         on_retired: Callable[[Execution], None],
     ) -> None:
         self.active: dict[str, Execution] = {}
@@ -142,14 +142,14 @@ class Supervisor:
         execution = self.active.get(journal.id)
         return execution if execution and execution.state is run and execution.holds_lease else None
 
-    async def is_alive(self, conversation_id: str, owner: str) -> bool:
+    async def is_owner_alive(self, conversation_id: str, owner: str) -> bool:
         """The one rule for whether the owner that a conversation's run is stored with is executing it."""
         if owner != self._lifecycle.owner:
             return await self._store.state.is_held(owner)
         return conversation_id in self.active and self.active[conversation_id].holds_lease
 
     async def is_live(self, journal: Journal, run: RunState) -> bool:
-        return run.status == "running" and await self.is_alive(journal.id, run.owner)
+        return run.status == "running" and await self.is_owner_alive(journal.id, run.owner)
 
     async def until_rest(self, journal: Journal, run_id: str, execution: Execution | None) -> RunState:
         """Wait until nobody executes a run. If it stopped early here, this raises what stopped it."""

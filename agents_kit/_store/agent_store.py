@@ -43,6 +43,8 @@ from storage_kit import ABSENT, Batch, StateStoreBackend
 DEFAULT_NAME = "default"
 _NAMESPACE = "store"
 
+logger = logging.getLogger("agents_kit")
+
 
 class AgentInfo(Value):
     """An agent as it is stored. Its model, tools and other settings are given anew at each opening."""
@@ -84,10 +86,8 @@ async def create_agent(storage: AgentStorage, name: str | None) -> str:
     id = new_id("agent")
     for candidate in [name] if name else [DEFAULT_NAME, id]:
         key = keys.name(_NAMESPACE, candidate)
-        puts = {
-            key: id.encode(),
-            keys.agent(id): encode(AgentInfo(id=id, name=candidate, created_at=time.time())),
-        }
+        info = AgentInfo(id=id, name=candidate, created_at=time.time())
+        puts = {key: id.encode(), keys.agent(id): encode(info)}
         with suppress(ConflictError):
             await commit(store_of(storage), Batch(expects={key: ABSENT}, puts=puts))
             return id
@@ -100,9 +100,6 @@ async def agent_named(storage: AgentStorage, name: str) -> str:
         with suppress(ConflictError):  # Someone else has just created it.
             return await create_agent(storage, name)
     return id
-
-
-logger = logging.getLogger("agents_kit")
 
 
 class AgentStore:
@@ -162,15 +159,10 @@ class AgentStore:
         self, journal: Journal, name: str | None, place: Callable[[], Awaitable[Place]]
     ) -> Journal:
         id = new_id("conversation")
-        fields = {
-            "id": id,
-            "name": NewConversation(name=name).name or id,
-            "forked_from": journal.id,
-            "delegated_by": None,
-        }
+        fields = {"id": id, "name": NewConversation(name=name).name or id, "forked_from": journal.id}
 
         async def plan(batch: Batch) -> list[Record]:
-            info = journal.info.model_copy(update={**fields, "created_at": time.time()})
+            info = journal.info.model_copy(update={**fields, "delegated_by": None, "created_at": time.time()})
             await self._require_free_name(info)
             batch.expects |= (await journal.workspace()).expectation
             await add_fork_link(self.state, batch, id, await place())
@@ -211,9 +203,8 @@ class AgentStore:
 
     async def has_worker(self) -> bool:
         """Whether some process is taking up this agent's queued and decided runs."""
-        return any(
-            it.agent_id == self.agent_id and it.status == "online" for it in await list_workers(self.state)
-        )
+        workers = await list_workers(self.state)
+        return any(it.agent_id == self.agent_id and it.status == "online" for it in workers)
 
     async def discard_conversation(
         self, workspace_id: str, id: str, require_rest: Callable[[Journal], Awaitable[object]]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from weakref import ref
 
 from _kit_core.errors import AbortedError, ConflictError, KitError, NotFoundError
@@ -112,7 +113,7 @@ class Journal:
         return workspace.value
 
     def fence(self, batch: Batch) -> None:
-        """Make another journal's batch land only while this one stands where it does now."""
+        """Make a batch, also another journal's, land only while this one stands where it does now."""
         batch.expects[keys.log(self.id, self.state.head + 1)] = ABSENT
 
     def signal(self, batch: Batch, owner: str) -> None:
@@ -162,7 +163,8 @@ class Journal:
 
     async def _try(self, plan: Plan) -> bool:
         head = self.state.head
-        batch = Batch(expects={self.stored.key: self.stored.revision, keys.log(self.id, head + 1): ABSENT})
+        batch = Batch(expects=self.stored.expectation)
+        self.fence(batch)
         appended = [
             Placed(self.id, head + number, record) for number, record in enumerate(await plan(batch), 1)
         ]
@@ -250,18 +252,12 @@ def _index_open_run(
     batch: Batch, address: tuple[str, str, str], before: ConversationState, record: records.Record
 ) -> None:
     _, workspace_id, conversation_id = address
+    open_run = partial(OpenRun, workspace_id=workspace_id, conversation_id=conversation_id)
     match record:
         case records.RunStarted() | records.RunClaimed():
-            run = OpenRun(
-                workspace_id=workspace_id,
-                conversation_id=conversation_id,
-                status="running",
-                owner=record.owner,
-            )
-            batch.puts[keys.open_run(*address)] = encode(run)
+            batch.puts[keys.open_run(*address)] = encode(open_run(status="running", owner=record.owner))
         case records.RunPaused():
-            run = OpenRun(workspace_id=workspace_id, conversation_id=conversation_id, status=record.status)
-            batch.puts[keys.open_run(*address)] = encode(run)
+            batch.puts[keys.open_run(*address)] = encode(open_run(status=record.status))
         case records.RunEnded():
             batch.deletes.add(keys.open_run(*address))
         case records.AbortRequested() if before.run:

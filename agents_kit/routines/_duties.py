@@ -188,7 +188,7 @@ class Dispatcher:
             return entry in self._not_before
         # One look at another process holds for all its runs.
         if run.owner not in alive or run.owner == self._runs.lifecycle.owner:
-            alive[run.owner] = await self._supervisor.is_alive(place_of(entry)[1], run.owner)
+            alive[run.owner] = await self._supervisor.is_owner_alive(place_of(entry)[1], run.owner)
         return alive[run.owner] and (now - run.since <= self._stall_timeout or entry in self._not_before)
 
     async def _examine(self, entry: Entry, now: float) -> bool:

@@ -225,7 +225,7 @@ class Relay:
         else:
             start = ToolStarted(call_id=call.id, idempotent=True, allowed_by=step.allowed_by)
             await run.commit(Replied(message=reply), start)
-            run.await_launch(call.id)  # So the loop goes straight to the stand-in.
+            run.mark_unlaunched(call.id)  # So the loop goes straight to the stand-in.
         run.drop_text()
         return None
 

@@ -11,18 +11,12 @@ from storage_kit.state._protocol import MAX_VALUE_BYTES
 _MAX_PARTIAL_CHARACTERS = 1_000_000
 
 
-def partial_reply(deltas: Iterable[str], model: str) -> list[Replied]:
+def partial_reply(streamed: str, model: str) -> list[Replied]:
     """The start of the text that was streamed so far, if there is any."""
-    kept, room = [], _MAX_PARTIAL_CHARACTERS
-    for delta in deltas:
-        kept.append(delta[:room])
-        if (room := room - len(delta)) <= 0:
-            break
-    if not (text := well_formed("".join(kept))).strip():
+    if not (text := well_formed(streamed[:_MAX_PARTIAL_CHARACTERS])).strip():
         return []
-    return [
-        Replied(message=AssistantMessage(content=(Text(text=text),), model=model, stop_reason="incomplete"))
-    ]
+    message = AssistantMessage(content=(Text(text=text),), model=model, stop_reason="incomplete")
+    return [Replied(message=message)]
 
 
 def storable(records: Iterable[Record]) -> list[Record]:
