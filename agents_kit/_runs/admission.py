@@ -155,7 +155,7 @@ class Admission:
     async def _setup(self, batch: Batch, settings: RunSettings) -> Setup:
         workspace = await self.journal.begin_work(batch)
         setup = make_setup(self.config, self.runtime, workspace, self.journal.info, settings, self.tools)
-        self.runtime.check(setup)
+        await self.runtime.check(setup)
         return setup
 
 

@@ -23,7 +23,7 @@ class Runtime(Protocol):
     def require(self, feature: Feature) -> None:
         """Raise `UnsupportedError` for what this runtime cannot do."""
 
-    def check(self, setup: Setup) -> None:
+    async def check(self, setup: Setup) -> None:
         """Refuse a run before anything is stored."""
 
     async def drive(self, run: Execution) -> None:

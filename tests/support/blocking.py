@@ -34,8 +34,6 @@ EXEMPT = (
     "storage_kit.state.*:Lance*._open_table",
     # This starts a process, which asyncio too does on the loop.
     "_kit_core.*:Child.__init__",
-    # One look at the workspace's folder for each run of Codex or OpenCode.
-    "agents_kit.runtimes.*:NativeRuntime.check",
 )
 # A command looks up the paths that it was given before its loop has anyone else to serve.
 PATH_LOOKUPS = ("os.stat", "os.listdir", "os.path.abspath")

@@ -36,8 +36,8 @@ class CodexRuntime(NativeRuntime[CodexLink]):
             vendors = ", ".join(_RESPONSES_VENDORS)
             self._refuse(f"call {selector}, as it speaks only the Responses API", f"Choose one of {vendors}")
 
-    def check(self, setup: Setup) -> None:
-        super().check(setup)
+    async def check(self, setup: Setup) -> None:
+        await super().check(setup)
         self._sandbox(setup.workspace.context)
         if taken := [name for name in _OWN_TOOLS if name in setup.tools]:
             self._refuse(f"offer a tool named {taken[0]}, as it has its own", "Rename or drop the tool")

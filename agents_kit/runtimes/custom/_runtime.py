@@ -290,7 +290,7 @@ class CustomRuntime:
     def require(self, feature: Feature) -> None:
         """This runtime has every feature."""
 
-    def check(self, setup: Setup) -> None:
+    async def check(self, setup: Setup) -> None:
         self._model_of(setup)
 
     def _model_of(self, setup: Setup) -> str:

@@ -110,14 +110,14 @@ class NativeRuntime(ABC, Generic[L]):
         if feature == "branch":
             self._refuse("checkpoint, restore, undo, redo or fork", "Start a new conversation")
 
-    def check(self, setup: Setup) -> None:
+    async def check(self, setup: Setup) -> None:
         settings, context = setup.settings, setup.workspace.context
         self._check_model(settings.model)
         if settings.tool_selection and dict(settings.tool_selection) != dict(ToolSelection.AUTO):
             self._refuse("narrow or require tools, as tool_selection asks")
         if settings.request_options is not None:
             self._refuse("apply request_options")
-        if context.cwd and not context.cwd.is_dir():
+        if context.cwd and not await asyncio.to_thread(context.cwd.is_dir):
             raise InvalidConfigError(f"The workspace's folder {context.cwd} does not exist.", "Create it.")
 
     async def compact(

@@ -43,8 +43,8 @@ class OpenCodeRuntime(NativeRuntime[OpenCodeLink]):
         if selector and not all(selector.partition("/")):
             raise InvalidConfigError(f"The model {selector!r} is not 'provider/model'.", "See list_models().")
 
-    def check(self, setup: Setup) -> None:
-        super().check(setup)
+    async def check(self, setup: Setup) -> None:
+        await super().check(setup)
         context = setup.workspace.context
         if setup.tools:
             self._refuse(f"offer Python tools such as {next(iter(setup.tools))}", 'Use runtime="codex"')
