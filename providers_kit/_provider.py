@@ -1,7 +1,6 @@
 """The built-in provider: it finds the server of a selector, and calls it with retries and fallbacks."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
@@ -28,93 +27,26 @@ if TYPE_CHECKING:
 
 
 LOCAL = "local"
-
-
-class OneServer:
-    """Every selector is a model of one configured server."""
-
-    def __init__(self, config: ServerConfig, pool: Pool) -> None:
-        self._server = Server(config, pool)
-
-    async def find(self, selector: str) -> tuple[Server, str]:
-        model = selector.removeprefix(f"{self._server.name}/")
-        if not model.strip():
-            raise InvalidConfigError("No model was named.", f"Pass one that {self._server.name} serves.")
-        return self._server, model
-
-    async def listed(self) -> tuple[Server, str]:
-        """The server whose models are listed, and the prefix of their selectors."""
-        return self._server, ""
-
-    def secrets(self) -> frozenset[str]:
-        return self._server.endpoint.credentials.secrets()
-
-    async def close(self) -> None:
-        """Nothing was started."""
-
-
-class ByVendor:
-    """Selectors are `provider/model` or `local`, and each server is made when it is first needed."""
-
-    def __init__(self, default: str | None, pool: Pool) -> None:
-        self._default = default if default == LOCAL else split_selector(default)[0] if default else "ollama"
-        self._pool = pool
-        self._keys = long_enough(keys_in(pool.env))
-        self._servers: dict[str, Server] = {}
-        self._local: LocalOllama | None = None
-        self._local_url = ""
-
-    async def find(self, selector: str) -> tuple[Server, str]:
-        if selector == LOCAL:
-            return await self._start_local()
-        vendor, model = split_selector(selector)
-        return self._server(vendor), model
-
-    async def listed(self) -> tuple[Server, str]:
-        server = (await self._start_local())[0] if self._default == LOCAL else self._server(self._default)
-        return server, f"{server.name}/"
-
-    def secrets(self) -> frozenset[str]:
-        return self._keys.union(*(server.endpoint.credentials.secrets() for server in self._servers.values()))
-
-    async def close(self) -> None:
-        if self._local is not None:
-            await self._local.close()
-
-    def _server(self, vendor: str) -> Server:
-        if vendor not in self._servers:
-            self._servers[vendor] = Server(config_from_env(vendor, self._pool.env), self._pool)
-        return self._servers[vendor]
-
-    async def _start_local(self) -> tuple[Server, str]:
-        """Asked at every call, since a server that died is started again at another address."""
-        if self._local is None:
-            from providers_kit.local import LocalOllama
-
-            self._local = LocalOllama()
-        base_url, model = await self._local.start()
-        if base_url != self._local_url:
-            config = config_from_env("ollama", self._pool.env, base_url=base_url)
-            # It is now this provider's Ollama, so that the models it lists can be selected.
-            self._servers["ollama"], self._local_url = Server(config, self._pool), base_url
-        return self._servers["ollama"], model
-
-
 _WORTH_A_FALLBACK = (IntegrationError, ProtocolError, NotFoundError, UnsupportedError, InvalidConfigError)
 
 
 class Provider:
     """A `ProviderBackend` over HTTP. Make one with `from_env` or `from_config`; neither does any I/O."""
 
-    def __init__(self, routes: OneServer | ByVendor, pool: Pool) -> None:
-        self._routes = routes
+    def __init__(self, pool: Pool, *, only: ServerConfig | None = None, default: str | None = None) -> None:
         self._pool = pool
+        self._only = Server(only, pool) if only else None
+        """Serves every selector. Without it, each vendor's server is made when it is first needed."""
+        self._default = default if default == LOCAL else split_selector(default)[0] if default else "ollama"
+        self._keys = long_enough(keys_in(pool.env))
+        self._servers: dict[str, Server] = {}
+        self._local: LocalOllama | None = None
+        self._local_url = ""
 
     @classmethod
     def from_config(cls, config: ProviderConfig) -> Self:
         """A provider for one server, which takes that server's own model names."""
-        pool = Pool(config.transport, dict(os.environ))
-        return cls(OneServer(config.kind, pool), pool)
+        return cls(Pool(config.transport), only=config.kind)
 
     @classmethod
     def from_env(cls, *, model: str | None = None, transport: TransportConfig | None = None) -> Self:
@@ -122,8 +54,7 @@ class Provider:
 
         Keys and addresses are read from the environment now. `model` picks the vendor for `list_models`.
         """
-        pool = Pool(transport or TransportConfig(), dict(os.environ))
-        return cls(ByVendor(model, pool), pool)
+        return cls(Pool(transport), default=model)
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
         """Make one model call. After a `Retrying` event the reply starts again from nothing."""
@@ -132,7 +63,7 @@ class Provider:
         while True:
             self._pool.check_open()
             try:
-                server, model = await self._routes.find(request.model)
+                server, model = await self._find(request.model)
                 async with aclosing(server.attempt(replace(request, model=model))) as events:
                     async for event in events:
                         yield event
@@ -156,18 +87,20 @@ class Provider:
     async def model_info(self, model: str) -> ModelInfo:
         """What is known about a model. A server that is down or lacks it is reported by `stream`."""
         self._pool.check_open()
-        server, name = await self._routes.find(model)
+        server, name = await self._find(model)
         return (await server.model_info(name)).model_copy(update={"selector": model})
 
     async def list_models(self) -> list[ModelInfo]:
         self._pool.check_open()
-        server, prefix = await self._routes.listed()
+        server, prefix = await self._listed()
         models = sorted(await server.list_models(), key=lambda info: info.selector)
         return [info.model_copy(update={"selector": prefix + info.selector}) for info in models]
 
     def secrets(self) -> frozenset[str]:
         """The credentials that are configured or in use, for keeping them out of what is stored."""
-        return self._routes.secrets()
+        if self._only:
+            return self._only.endpoint.credentials.secrets()
+        return self._keys.union(*(server.endpoint.credentials.secrets() for server in self._servers.values()))
 
     async def close(self) -> None:
         """End the calls in progress, and the Ollama that `local` started."""
@@ -177,10 +110,48 @@ class Provider:
         try:
             await self._pool.close()
         finally:
-            await self._routes.close()
+            if self._local is not None:
+                await self._local.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _find(self, selector: str) -> tuple[Server, str]:
+        """The server of a selector, and the model's name there."""
+        if self._only:
+            model = selector.removeprefix(f"{self._only.name}/")
+            if not model.strip():
+                raise InvalidConfigError("No model was named.", f"Pass one that {self._only.name} serves.")
+            return self._only, model
+        if selector == LOCAL:
+            return await self._start_local()
+        vendor, model = split_selector(selector)
+        return self._server(vendor), model
+
+    async def _listed(self) -> tuple[Server, str]:
+        """The server whose models are listed, and the prefix of their selectors."""
+        if self._only:
+            return self._only, ""
+        server = (await self._start_local())[0] if self._default == LOCAL else self._server(self._default)
+        return server, f"{server.name}/"
+
+    def _server(self, vendor: str) -> Server:
+        if vendor not in self._servers:
+            self._servers[vendor] = Server(config_from_env(vendor, self._pool.env), self._pool)
+        return self._servers[vendor]
+
+    async def _start_local(self) -> tuple[Server, str]:
+        """Asked at every call, since a server that died is started again at another address."""
+        if self._local is None:
+            from providers_kit.local import LocalOllama
+
+            self._local = LocalOllama()
+        base_url, model = await self._local.start()
+        if base_url != self._local_url:
+            config = config_from_env("ollama", self._pool.env, base_url=base_url)
+            # It is now this provider's Ollama, so that the models it lists can be selected.
+            self._servers["ollama"], self._local_url = Server(config, self._pool), base_url
+        return self._servers["ollama"], model

@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from _kit_core.errors import ContextOverflowError, KitError, ProtocolError, UnsupportedError
@@ -29,7 +30,6 @@ class Server:
         self.name = config.name
         self.endpoint = Endpoint(config, pool)
         self._adapter = _adapter_for(self.endpoint)
-        self._over_responses: Adapter[Any] | None = None
         self._profiles: dict[str, Profile] = {}
         """What the server has reported and what refusals have taught, beyond a model's name."""
         self._windows: dict[str, int | None] = {}
@@ -52,9 +52,7 @@ class Server:
         known = profile = self._profile(request.model)
         lessons = 0
         while True:
-            fitted = await fit(
-                request, profile.without(*self._adapter.lacks) if self._adapter.lacks else profile
-            )
+            fitted = await fit(request, profile.without(*self._adapter.lacks))
             try:
                 async with aclosing(self._ask(fitted)) as events:
                     async for event in events:
@@ -74,7 +72,7 @@ class Server:
 
     async def _ask(self, fitted: Fitted) -> AsyncGenerator[StreamEvent, None]:
         """Send the request, and remind a model that cannot be forced of the call that it owes."""
-        adapter, request = self._responses() if fitted.over_responses else self._adapter, fitted.request
+        adapter, request = self._responses if fitted.over_responses else self._adapter, fitted.request
         for attempt in range(1, _MAX_REMINDERS + 2):
             reply = None
             async with aclosing(adapter.attempt(request, fitted.profile)) as events:
@@ -141,11 +139,11 @@ class Server:
             update={"context_window": window, "caches_prompts": bool(profile.vendor) or None}
         )
 
+    @cached_property
     def _responses(self) -> Adapter[Any]:
         from providers_kit.wire._responses import ResponsesAdapter
 
-        self._over_responses = self._over_responses or ResponsesAdapter(self.endpoint)
-        return self._over_responses
+        return ResponsesAdapter(self.endpoint)
 
 
 def _adapter_for(endpoint: Endpoint) -> Adapter[Any]:

@@ -1,7 +1,6 @@
 """Embedders that call a server."""
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
@@ -34,13 +33,12 @@ class _RemoteEmbedder(ABC):
     ) -> None:
         if not model.strip() or batch_size < 1:
             raise InvalidConfigError("An embedder needs a model's name and a batch_size of at least 1.")
-        env = dict(os.environ)
+        self._pool = Pool(transport)
         config = config_from_env(
-            self._vendor, env, base_url=base_url, api_key=api_key, token_source=token_source
+            self._vendor, self._pool.env, base_url=base_url, api_key=api_key, token_source=token_source
         )
         self._model = model
         self._batch_size = batch_size
-        self._pool = Pool(transport or TransportConfig(), env)
         self._endpoint = Endpoint(config, self._pool)
 
     @property

@@ -68,7 +68,7 @@ class Profile:
         return feature not in self.lacks and (feature, case) not in self.lacks
 
     def without(self, *lacks: Lack) -> Self:
-        return replace(self, lacks=self.lacks.union(lacks))
+        return replace(self, lacks=self.lacks.union(lacks)) if lacks else self
 
     def refusing(self, parts: Iterable[str]) -> Self:
         return replace(self, refused_parts=self.refused_parts.union(map(hash, parts)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import ssl
 from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING
@@ -20,9 +21,9 @@ _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 class Pool:
     """Opens nothing, and does not import the HTTP client, until the first request."""
 
-    def __init__(self, config: TransportConfig, env: Mapping[str, str]) -> None:
-        self.config = config
-        self.env = env
+    def __init__(self, config: TransportConfig | None) -> None:
+        self.config = config or TransportConfig()
+        self.env = dict(os.environ)
         self.responses: set[ClientResponse] = set()
         self._closed = False
         self._sessions: dict[asyncio.AbstractEventLoop, ClientSession] = {}

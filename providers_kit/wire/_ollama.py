@@ -128,14 +128,12 @@ class OllamaAdapter(Adapter[bytes]):
         """A first reply waits for this, so it does without the `ollama` package, which is slow to load."""
         if model not in self._cards:
             try:
-                card = _read_card(
-                    await self.endpoint.json("/api/show", {"model": model}, timeout=_SHOW_SECONDS)
-                )
+                shown = await self.endpoint.json("/api/show", {"model": model}, timeout=_SHOW_SECONDS)
+                self._cards[model] = _read_card(shown)
             except ClosedError:
                 raise
             except (KitError, *SHAPE_ERRORS):
                 return _Card()  # The chat request reports the fault, with its retries and fallbacks.
-            self._cards[model] = card
         return self._cards[model]
 
 

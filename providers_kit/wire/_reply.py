@@ -14,6 +14,8 @@ from providers_kit.transport._faults import TransientError
 from providers_kit.transport._frames import Frame
 from providers_kit.wire._arguments import as_written, calls_in_text, opens_call, read_arguments
 
+DeltaType = type[TextDelta] | type[ThinkingDelta]
+
 # The words of all vendors. Gemini adds a detail, as in "content_filter: RECITATION".
 _STOP_REASONS: dict[StopReason, str] = {
     "stop": r"stop(_sequence|_word|ped)?|end(_turn)?|eos(_token)?|completed?|normal|finished"
@@ -31,7 +33,7 @@ _WORTH_A_RETRY = (
 class Prose:
     """Text or thinking in the making."""
 
-    delta: type[TextDelta] | type[ThinkingDelta]
+    delta: DeltaType
     pieces: list[str] = field(default_factory=list)
     signature: str | None = None
     phase: str | None = None
@@ -92,7 +94,7 @@ class Reader(ABC):
         elif known != "stop" or self.stop_reason is None:
             self.stop_reason = known
 
-    def write(self, delta: type[TextDelta] | type[ThinkingDelta], text: str) -> None:
+    def write(self, delta: DeltaType, text: str) -> None:
         """Add to the last part if it is of this kind, else to a new one."""
         part = self.parts[-1] if self.parts else None
         if not isinstance(part, Prose) or part.delta is not delta:

@@ -21,11 +21,11 @@ from providers_kit.models._profile import Profile
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
 from providers_kit.wire._adapter import Adapter, Prepared, array, safe_id, safe_name
-from providers_kit.wire._reply import Call, Prose, Reader, count
+from providers_kit.wire._reply import Call, DeltaType, Prose, Reader, count
 
 _GROK_EFFORTS = {"off": "none", "minimal": "low", "xhigh": "high", "max": "high"}
 _ITEM_TYPES = {TextDelta: "message", ThinkingDelta: "reasoning"}
-_DELTAS: dict[str, type[TextDelta] | type[ThinkingDelta]] = {
+_DELTAS: dict[str, DeltaType] = {
     "response.output_text.delta": TextDelta,
     "response.refusal.delta": TextDelta,
     "response.reasoning_summary_text.delta": ThinkingDelta,
@@ -103,7 +103,7 @@ class _ResponsesReader(Reader):
             self._read_response(frame)
 
     def _find(self, kind: type, item_id: str | None, index: int | None) -> Any:
-        return self._items.get((kind, item_id)) or self._items.get((kind, index))
+        return self._items.get((kind, item_id or "")) or self._items.get((kind, index))
 
     def _keep(self, kind: type, item_id: str | None, index: int | None, part: Any) -> Any:
         self.parts.append(part)
@@ -112,16 +112,12 @@ class _ResponsesReader(Reader):
             self._items[kind, item_id] = part
         return part
 
-    def _prose(
-        self, item_id: str | None, index: int | None, delta: type[TextDelta] | type[ThinkingDelta]
-    ) -> Prose:
-        part: Prose = self._find(delta, item_id or "", index) or self._keep(
-            delta, item_id, index, Prose(delta)
-        )
+    def _prose(self, item_id: str | None, index: int | None, delta: DeltaType) -> Prose:
+        part: Prose = self._find(delta, item_id, index) or self._keep(delta, item_id, index, Prose(delta))
         return part
 
     def _call(self, item_id: str | None, index: int | None, call_id: str = "") -> Call:
-        call: Call | None = self._find(Call, item_id or "", index)
+        call: Call | None = self._find(Call, item_id, index)
         is_another = call and call_id and call.id and call.id != call_id
         return self._keep(Call, item_id, index, Call()) if call is None or is_another else call
 
