@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import httpx
 
 from _kit_core.errors import IntegrationError
-from providers_kit.transport._ollama import ollama_client
+from providers_kit.transport._pool import ollama_client
 
 if TYPE_CHECKING:
     from ollama import AsyncClient, ProgressResponse

@@ -1,13 +1,19 @@
 """Choosing, pulling or importing a model that can call tools."""
 
+import ast
 import asyncio
+import re
+import sys
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from _kit_core.errors import IntegrationError, NotFoundError
+from _kit_core.process import Child
 from _kit_core.progress import progress_bar
-from providers_kit.local import _smollm
-from providers_kit.local._api import connect, follow, typed_errors
+from _kit_core.tasks import finish
+from providers_kit.local import _fetch
+from providers_kit.local._api import connect, follow, typed_errors, upload
 from providers_kit.local._config import LocalConfig, ModelSource
 from providers_kit.local._server import Server
 from providers_kit.local._sources import DownloadError, exclusive, first_that_works
@@ -19,6 +25,45 @@ if TYPE_CHECKING:
 _LEAST_MODEL_BYTES = 1_000_000
 _CONTACT_SECONDS = 15
 _STALL_SECONDS = 60
+
+# The model of last resort: SmolLM2, imported into Ollama from Hugging Face's safetensors.
+_SMOLLM = "agents-kit/smollm2:1.7b"
+_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_FILES = (
+    "config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "model.safetensors",
+)
+# A model this small calls tools reliably only at temperature 0.
+_PARAMETERS = {"temperature": 0, "stop": ["<|im_end|>"]}
+_TEMPLATE = """\
+{{- if or .System .Tools }}<|im_start|>system
+{{ .System }}
+{{- if .Tools }}
+You can call functions. The functions you have:
+<tools>[{{ range $i, $t := .Tools }}{{ if $i }}, {{ end }}{{ json $t }}{{ end }}]</tools>
+
+To call functions, reply with only this and no other text:
+<tool_call>[{"name": "function_name", "arguments": {"argument": "value"}}]</tool_call>
+When a function's result is given, answer the user in plain words.
+{{- end }}<|im_end|>
+{{ end }}
+{{- range .Messages }}
+{{- if eq .Role "user" }}<|im_start|>user
+{{ .Content }}<|im_end|>
+{{ else if eq .Role "assistant" }}<|im_start|>assistant
+{{ if .ToolCalls }}<tool_call>[{{ range $i, $c := .ToolCalls }}\
+{"name": "{{ $c.Function.Name }}", "arguments": {{ $c.Function.Arguments }}}{{ end }}]</tool_call>\
+{{ else }}{{ .Content }}{{ end }}<|im_end|>
+{{ else if eq .Role "tool" }}<|im_start|>user
+The function returned: {{ .Content }}
+Now answer in plain words.<|im_end|>
+{{ end }}
+{{- end }}<|im_start|>assistant
+"""
 
 
 async def obtain_model(server: Server, config: LocalConfig) -> str:
@@ -45,7 +90,7 @@ async def _at_hand(client: "AsyncClient", config: LocalConfig) -> str | None:
         name for it in local if (name := it.model or it.name) and not name.endswith((":cloud", "-cloud"))
     ]
     pulled = [name for name in names if name in (config.library_model, f"{config.library_model}:latest")]
-    imported = [name for name in names if name == _smollm.NAME]
+    imported = [name for name in names if name == _SMOLLM]
     others = [name for name in names if name not in pulled + imported]
     offers = {"installed": pulled + others + imported, "library": pulled, "huggingface": imported}
     for source in config.model_sources:
@@ -72,8 +117,8 @@ async def _from_source(
         name = config.library_model
         await _pull(client, name)
     else:
-        name = _smollm.NAME
-        await _smollm.import_into(client, server)
+        name = _SMOLLM
+        await _import_smollm(client, server)
     if not await _calls_tools(client, name):
         raise IntegrationError(f"{name} cannot call tools")
     return name
@@ -105,3 +150,50 @@ async def _pull(client: "AsyncClient", name: str) -> None:
         unreachable = any(sign in str(error) for sign in ("dial tcp", 'Get "', "max retries", "proxyconnect"))
         trouble = "is out of reach" if unreachable else f"did not give {name}"
         raise DownloadError(f"Ollama's library {trouble} ({error})") from error
+
+
+async def _import_smollm(client: "AsyncClient", server: Server) -> None:
+    folder = await _download_smollm()
+    try:
+        async with progress_bar("Importing SmolLM2-1.7B into Ollama (1.8 GB, a few minutes)"):
+            digests = {name: await upload(server.url, folder / name) for name in _FILES}
+            await follow(
+                await client.create(
+                    _SMOLLM,
+                    quantize="q8_0",
+                    files=digests,
+                    template=_TEMPLATE,
+                    parameters=_PARAMETERS,
+                    stream=True,
+                )
+            )
+    except IntegrationError as error:
+        raise IntegrationError(f"Ollama could not import {_REPOSITORY} ({error})") from error
+    if server.private_models:
+        await finish(asyncio.to_thread(_remove_unused_blobs, server.private_models))
+
+
+async def _download_smollm() -> Path:
+    async with progress_bar("Downloading SmolLM2-1.7B from Hugging Face (3.4 GB)") as progress:
+        child = Child([sys.executable, "-P", _fetch.__file__, _REPOSITORY, *_FILES])
+        try:
+            while child.exit_code is None:
+                await asyncio.sleep(0.1)
+                if counts := re.fullmatch(r"(\d+) (\d+)", child.last_words()):
+                    progress.done, progress.total = map(int, counts.groups())
+            if child.exit_code:
+                kind = DownloadError if child.exit_code == _fetch.REFUSED else IntegrationError
+                raise kind(f"Hugging Face did not give {_REPOSITORY} ({child.last_words()})")
+            progress.done = progress.total
+            folder = Path(ast.literal_eval(child.last_words()))
+        finally:
+            await child.stop()
+        return folder
+
+
+def _remove_unused_blobs(models: Path) -> None:
+    """Free the 7 GB of uploads and unquantised weights that an import leaves behind."""
+    manifests = b"".join(path.read_bytes() for path in (models / "manifests").rglob("*") if path.is_file())
+    for blob in (models / "blobs").glob("sha256-" + "?" * 64):
+        if blob.name.removeprefix("sha256-").encode() not in manifests:
+            blob.unlink(missing_ok=True)

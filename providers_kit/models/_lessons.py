@@ -5,8 +5,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from providers_kit._protocol import ModelRequest
-from providers_kit.models._fitting import LEVELS, Fitted, schema_digest, thinking_mode
-from providers_kit.models._history import past_calls, signatures_in, unanswered
+from providers_kit.models._fitting import (
+    LEVELS,
+    Fitted,
+    past_calls,
+    schema_digest,
+    signatures_in,
+    thinking_mode,
+    unanswered,
+)
 from providers_kit.models._images import earlier_images, has_images, unreadable
 from providers_kit.models._profile import Feature, Lack, Profile
 

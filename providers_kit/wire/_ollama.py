@@ -16,7 +16,7 @@ from providers_kit.models._profile import Profile, Report, profile_of
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
-from providers_kit.transport._ollama import ollama_client
+from providers_kit.transport._pool import ollama_client
 from providers_kit.wire._adapter import SHAPE_ERRORS, Adapter, Prepared, array
 from providers_kit.wire._reply import Call, Reader, count
 
