@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, Unpack, overload
 from _kit_core.errors import ClosedError, InvalidInputError
 from agents_kit._api.handle import Handle, Target, journal_of, on_any_loop, request_of
 from agents_kit._files.confined import read_confined
+from agents_kit._reports.traces import traces_of
 from agents_kit._runs.branching import Branching
 from agents_kit._runs.runs import RunRef
 from agents_kit._runs.supervisor import POLL_INTERVAL
@@ -29,7 +30,7 @@ from agents_kit._values.runs import PromptResponse, RunInfo, T
 from agents_kit._values.workspaces import Defaults, WorkspaceContext
 from agents_kit.events import Event
 from agents_kit.journal._announce import audit_entry_of, notification_of
-from agents_kit.journal._history import messages_of, run_infos
+from agents_kit.journal._history import messages_of
 from providers_kit import Message
 
 Prompt = str | PromptRequest
@@ -198,10 +199,7 @@ class Conversation(Handle):
     async def list_runs(self) -> list[RunInfo]:
         """The same history by run: each prompt with its answer, tool calls, usage and state."""
         runs, journal = self._runs, self._journal
-        infos, run = run_infos(self.id, await journal.path()), journal.state.run
-        if run and infos and (infos[-1].id, infos[-1].status) == (run.id, "running"):
-            infos[-1] = infos[-1].model_copy(update={"status": await runs.status(journal, run)})
-        return infos
+        return [trace.info(self.id) for trace in await traces_of(runs, journal.info, await journal.path())]
 
     async def export(self, format: Literal["jsonl", "markdown"]) -> str:
         """The history as JSONL, with one message a line, or as a Markdown transcript."""

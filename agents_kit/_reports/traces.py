@@ -1,4 +1,4 @@
-"""Runs with all that happened in them, in order. The SQL views, exports and displays all read these."""
+"""Runs with all that happened in them, in order. Listings, SQL, exports and displays all read these."""
 
 import asyncio
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from _kit_core.errors import NotFoundError
 from agents_kit._runs.runs import Runs
 from agents_kit._values.conversations import AuditEntry, CompactionResult, ConversationInfo
+from agents_kit._values.runs import RunInfo, ToolCallInfo
 from agents_kit.journal import _records as records
 from agents_kit.journal._announce import audit_entry_of
 from agents_kit.journal._records import Placed, damaged
@@ -68,6 +69,27 @@ class Trace:
     @property
     def seconds(self) -> float:
         return round(self.run.updated_at - self.run.start.at, 3)
+
+    def info(self, conversation_id: str) -> RunInfo:
+        run, calls = self.run, (call.state for call in self.calls.values())
+        return RunInfo(
+            id=run.id,
+            conversation_id=conversation_id,
+            status=run.status,
+            prompt=run.start.message.text,
+            output=run.output if run.answered else "",
+            context=run.start.settings.context,
+            model=run.reply.model if run.reply else None,
+            tool_calls=[
+                ToolCallInfo(call=it.call, result=it.result, started_at=it.started_at, ended_at=it.ended_at)
+                for it in calls
+            ],
+            citations=run.citations,
+            usage=run.usage,
+            error=run.error,
+            started_at=run.start.at,
+            updated_at=run.updated_at,
+        )
 
     def add(self, position: int, record: records.Record) -> None:
         since = self.run.updated_at

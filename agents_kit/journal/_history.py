@@ -1,13 +1,12 @@
-"""What a whole path of records tells: its messages, its runs, and the files that it changed."""
+"""What a whole path of records tells: its messages, and the files that it changed."""
 
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
 from _kit_core.errors import ConflictError
-from agents_kit._values.runs import RunInfo, ToolCallInfo
-from agents_kit.journal._records import FileChanged, Placed, Replied, RunStarted
-from agents_kit.journal._state import CallState, ConversationState, RunState
+from agents_kit.journal._records import FileChanged, Placed
+from agents_kit.journal._state import ConversationState
 from providers_kit import Message
 
 
@@ -30,41 +29,6 @@ def _added_at(state: ConversationState, position: int) -> list[Message]:
             break
         added.append(entry.message)
     return added[::-1]
-
-
-def run_infos(conversation_id: str, path: Iterable[Placed]) -> list[RunInfo]:
-    state = ConversationState()
-    runs: list[tuple[RunState, list[CallState]]] = []
-    for placed in path:
-        state.apply(placed)
-        if state.run and isinstance(placed.record, RunStarted):
-            runs.append((state.run, []))
-        elif state.run and isinstance(placed.record, Replied):
-            runs[-1][1].extend(state.run.calls.values())
-    return [_run_info(conversation_id, run, calls) for run, calls in runs]
-
-
-def _run_info(conversation_id: str, run: RunState, calls: list[CallState]) -> RunInfo:
-    return RunInfo(
-        id=run.id,
-        conversation_id=conversation_id,
-        status=run.status,
-        prompt=run.start.message.text,
-        output=run.output if run.answered else "",
-        context=run.start.settings.context,
-        model=run.reply.model if run.reply else None,
-        tool_calls=[
-            ToolCallInfo(
-                call=call.call, result=call.result, started_at=call.started_at, ended_at=call.ended_at
-            )
-            for call in calls
-        ],
-        citations=run.citations,
-        usage=run.usage,
-        error=run.error,
-        started_at=run.start.at,
-        updated_at=run.updated_at,
-    )
 
 
 class Content(NamedTuple):
