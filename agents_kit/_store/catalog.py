@@ -19,14 +19,15 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from _kit_core.errors import UnsupportedError
 from _kit_core.values import Value, digest
-from agents_kit._store.documents import decode, load, load_all
+from agents_kit._store.documents import decode, encode, load, load_all
 from agents_kit._values.knowledge import KnowledgeScope
-from storage_kit import Entry, PartitionView, StateStoreBackend
+from storage_kit import Batch, Entry, PartitionView, StateStoreBackend
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "knowledge/format"
-INDEXES_KEY = "knowledge/indexes"
 DATABASE_LOCK_KEY = "knowledge/turn"
+_INDEXES_KEY = "knowledge/indexes"
+_PLACES = "knowledge/places/"
 _ALL = 2**31 - 1
 
 
@@ -48,6 +49,15 @@ class Indexes(Value):
     known: tuple[IndexInfo, ...] = ()
     rebuilding: str | None = None
     """The index that an unfinished rebuild was filling."""
+
+
+class IndexPlace(Value):
+    """It never holds credentials or other settings. A program's own kind of database has no `uri`."""
+
+    uri: str | None = None
+    """A URL or a folder. One inside the store's folder is relative, since it is moved and copied with it."""
+    store: str | None = None
+    """For an index outside, the store's folder, so that a copy of the store leaves that index alone."""
 
 
 class Head(_Record):
@@ -115,16 +125,12 @@ def data_prefix(scope_id: str) -> str:
     return f"knowledge/data/{scope_id}/"
 
 
-def place_key(index: str) -> str:
-    return f"knowledge/places/{index}"
-
-
 def erasing_prefix(item_id: str) -> str:
     return f"knowledge/erasing/{item_id}/"
 
 
 class Catalog:
-    """Reads the records."""
+    """Reads the records, and writes those of the indexes."""
 
     def __init__(self, store: StateStoreBackend) -> None:
         self.store = store
@@ -148,9 +154,27 @@ class Catalog:
         scopes = await asyncio.gather(*(load_all(self.store, prefix, Head) for prefix in prefixes))
         return [head for heads in scopes for head in heads]
 
+    async def heads_of_agent(self, agent_id: str) -> list[Head]:
+        return [head for head in await self.heads() if head.agent_id in (None, agent_id)]
+
+    async def used_indexes(self) -> set[str]:
+        return {head.index.name for head in await self.heads() if head.index}
+
     async def indexes(self) -> Indexes:
-        stored = await load(self.store, INDEXES_KEY, Indexes)
+        stored = await load(self.store, _INDEXES_KEY, Indexes)
         return stored.value if stored else Indexes()
+
+    async def save_indexes(self, indexes: Indexes, lock: dict[str, int]) -> None:
+        gone = set((await self.indexes()).known) - set(indexes.known)
+        places = {_PLACES + index.name for index in gone}
+        await self.store.commit(Batch(expects=lock, puts={_INDEXES_KEY: encode(indexes)}, deletes=places))
+
+    async def place(self, index: str) -> IndexPlace | None:
+        stored = await load(self.store, _PLACES + index, IndexPlace)
+        return stored.value if stored else None
+
+    async def save_place(self, index: str, place: IndexPlace) -> None:
+        await self.store.commit(Batch(puts={_PLACES + index: encode(place)}))
 
     async def sources(self, head: Head, source_ids: Iterable[str] | None = None) -> dict[str, SourceRecord]:
         """The manifest of a collection, or that part of it."""

@@ -123,9 +123,10 @@ async def _read_all(store: StateStore) -> int:
 
 
 async def _index(place: Place, store: StateStore) -> Finding | None:
-    if not (heads := [head for head in await Catalog(store).heads() if head.passages]):
+    catalog = Catalog(store)
+    if not (heads := [head for head in await catalog.heads() if head.passages]):
         return None
-    places = Places(store, store.folder, own := database_of(place, store))
+    places = Places(catalog, store.folder, own := database_of(place, store))
 
     async def count_of(head: Head) -> int | None:
         if head.index and (database := own if place.knowledge else await places.find(head.index.name)):

@@ -107,7 +107,7 @@ def _embedder_named(choice: str) -> Embedder | None:
 
 async def _embedder_of_index(store: StateStore, agent_id: str, *, indexing: bool) -> Embedder | None:
     """Without an embedder that is a program's own, its index can still be searched by words."""
-    heads = [head for head in await Catalog(store).heads() if head.agent_id in (None, agent_id)]
+    heads = await Catalog(store).heads_of_agent(agent_id)
     index = next((head.index for head in heads if head.passages and head.index), None)
     if index is None:
         return embedder_of("default")

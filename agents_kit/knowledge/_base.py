@@ -70,11 +70,9 @@ class KnowledgeBase:
     ) -> None:
         self._catalog = Catalog(store)
         self._embedding = Embedding(embedder)
-        self._locks = StoreLocks(store, owner)
-        self._places = places = Places(store, store_folder, database)
-        self._indexes = (
-            None if database is None else IndexManager(self._catalog, database, places, self._locks)
-        )
+        locks = StoreLocks(store, owner)
+        self._places = places = Places(self._catalog, store_folder, database)
+        self._indexes = None if database is None else IndexManager(self._catalog, locks, database, places)
         self.eraser = Eraser(self._catalog, places)
         self._private_paths = private_paths
         self._threads = Threads("knowledge", limit=4, daemon=False)
@@ -130,7 +128,7 @@ class KnowledgeBase:
     ) -> IngestReport:
         self._required_indexes()
         await self._check_embedder(scopes)
-        await self._import("._ingest")
+        await self._import_ingest()
         from agents_kit.knowledge._sources import find_inputs
 
         inputs = await self._threads.run(
@@ -164,7 +162,7 @@ class KnowledgeBase:
     async def rebuild(self, scopes: Scopes, progress: Progress) -> IngestReport:
         """Move every collection of the agent, and the shared ones, to a new index."""
         indexes = self._required_indexes()
-        if not (heads := await self._heads_of_agent(scopes)):
+        if not (heads := await self._catalog.heads_of_agent(scopes["agent"])):
             await indexes.forget_lost()
             return IngestReport()
         [vector] = await self._embedding.embed(["test"], None)
@@ -188,28 +186,22 @@ class KnowledgeBase:
         self, head: Head, alive: Mapping[str, int], progress: Progress
     ) -> AsyncIterator["Ingest"]:
         indexes = self._required_indexes()
-        await self._import("._ingest")
+        await self._import_ingest()
         from agents_kit.knowledge._ingest import Ingest
 
-        async with (
-            open_draft(self._catalog, indexes, self._locks, head, alive) as draft,
-            _reporter(progress) as report,
-        ):
-            yield Ingest(draft, self._catalog, self._embedding, self._threads, report)
+        async with open_draft(indexes, head, alive) as draft, _reporter(progress) as report:
+            yield Ingest(draft, self._embedding, self._threads, report)
 
-    async def _import(self, module: str) -> None:
-        if f"{__package__}{module}" not in sys.modules:
-            await self._threads.run(importlib.import_module, module, __package__)
+    async def _import_ingest(self) -> None:
+        if f"{__package__}._ingest" not in sys.modules:
+            await self._threads.run(importlib.import_module, "._ingest", __package__)
 
     async def _check_embedder(self, scopes: Scopes) -> None:
         name = self._embedding.name
         if await self._catalog.in_use() and any(
             i.embedder != name for i in (await self._catalog.indexes()).known
         ):
-            check_embedder(await self._heads_of_agent(scopes), name)
-
-    async def _heads_of_agent(self, scopes: Scopes) -> list[Head]:
-        return [head for head in await self._catalog.heads() if head.agent_id in (None, scopes["agent"])]
+            check_embedder(await self._catalog.heads_of_agent(scopes["agent"]), name)
 
     async def _collections(self, scope_id: str, name: str | None) -> list[Head]:
         return [head for head in await self._catalog.heads([scope_id]) if name in (None, head.name)]

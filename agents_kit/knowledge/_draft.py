@@ -6,10 +6,9 @@ from typing import Any
 
 from _kit_core.errors import ConflictError, KitError, NotFoundError
 from _kit_core.tasks import finish
-from agents_kit._store.catalog import FORMAT_KEY, FORMAT_VERSION, Catalog, Head, IndexInfo, SourceRecord
+from agents_kit._store.catalog import FORMAT_KEY, FORMAT_VERSION, Head, IndexInfo, SourceRecord
 from agents_kit._store.documents import Stored, encode, load
 from agents_kit.knowledge._indexes import IndexManager, index_must_exist
-from agents_kit.knowledge._locks import StoreLocks
 from storage_kit import ABSENT, Batch, DatabaseBackend, Passage
 
 _WRITES_PER_UPKEEP = 64
@@ -19,19 +18,14 @@ class Draft:
     """Nothing is written until something is staged, so an ingest that finds no change costs only reads."""
 
     def __init__(
-        self,
-        catalog: Catalog,
-        indexes: IndexManager,
-        head: Head,
-        fence: dict[str, int],
-        alive: Mapping[str, int],
+        self, indexes: IndexManager, head: Head, fence: dict[str, int], alive: Mapping[str, int]
     ) -> None:
         self.head = head
         self.generation = head.last_attempt + 1
         self.index = head.index if head.passages else None
         """Where passages go. If none is set, it is the embedder's newest."""
         self.exists = fence[head.key] != ABSENT
-        self._catalog = catalog
+        self.catalog = indexes.catalog
         self._indexes = indexes
         self._fence = {**fence, **alive}
         self._alive = alive
@@ -61,12 +55,10 @@ class Draft:
 
     async def stage_passages(self, index: IndexInfo, passages: Sequence[Passage]) -> None:
         self._writes += 1
-        async with self._writing():
-            with index_must_exist():
-                database = await self._database(index)
-                await finish(database.add(index.name, passages))
-                if self._writes % _WRITES_PER_UPKEEP == 0:
-                    await database.maintain(index.name)
+        async with self._writing(index) as database:
+            await finish(database.add(index.name, passages))
+            if self._writes % _WRITES_PER_UPKEEP == 0:
+                await database.maintain(index.name)
 
     async def publish(
         self, *, new: Sequence[SourceRecord], old: Sequence[SourceRecord], failed: Sequence[SourceRecord]
@@ -111,17 +103,14 @@ class Draft:
             self.index = self.head.index
         first = self.head.generation + 1 if self.index == self.head.index else 1
         if self.index and (abandoned := range(first, self.generation)):
-            async with self._writing():
-                with index_must_exist():
-                    database = await self._database(self.index)
-                    await database.delete(self.index.name, self.head.partition, generations=abandoned)
+            async with self._writing(self.index) as database:
+                await database.delete(self.index.name, self.head.partition, generations=abandoned)
 
     async def _tidy(self) -> None:
         head = self.head
         if head.index is None:
             return
-        async with self._writing():
-            database = await self._database(head.index)
+        async with self._writing(head.index) as database:
             if head.retired:
                 await database.delete(head.index.name, head.partition, groups=head.retired)
                 await self._commit(Batch(), retired=(), last_attempt=head.last_attempt)
@@ -131,19 +120,20 @@ class Draft:
         return await self._indexes.database_of(index, [self.head])
 
     @asynccontextmanager
-    async def _writing(self) -> AsyncIterator[None]:
+    async def _writing(self, index: IndexInfo) -> AsyncIterator[DatabaseBackend]:
         async with self._indexes.writing():
             await self._check_fence()
-            yield
+            with index_must_exist():
+                yield await self._database(index)
 
     async def _commit(self, batch: Batch, **changes: Any) -> None:
         head = self.head.model_copy(update={"last_attempt": self.generation, **changes})
         batch.expects = dict(self._fence)
         batch.puts[head.key] = encode(head)
-        if not await self._catalog.in_use():
+        if not await self.catalog.in_use():
             batch.puts[FORMAT_KEY] = b"%d" % FORMAT_VERSION
         try:
-            await self._catalog.store.commit(batch)
+            await self.catalog.store.commit(batch)
         except ConflictError:
             await self._check_fence()
             raise
@@ -152,7 +142,7 @@ class Draft:
 
     async def _check_fence(self) -> None:
         for key in sorted(self._fence, key=lambda key: key not in self._alive):
-            entry = await self._catalog.store.get(key)
+            entry = await self.catalog.store.get(key)
             if (entry.revision if entry else ABSENT) == self._fence[key]:
                 continue
             if key in self._alive:
@@ -161,13 +151,11 @@ class Draft:
 
 
 @asynccontextmanager
-async def open_draft(
-    catalog: Catalog, indexes: IndexManager, locks: StoreLocks, blank: Head, alive: Mapping[str, int]
-) -> AsyncIterator[Draft]:
+async def open_draft(indexes: IndexManager, blank: Head, alive: Mapping[str, int]) -> AsyncIterator[Draft]:
     """Wait for the lock on a collection. `blank` stands for it if it does not exist yet."""
-    async with locks.hold(f"{blank.prefix}turn") as lock:
-        stored = await load(catalog.store, blank.key, Head) or Stored(blank.key, blank, ABSENT)
-        draft = Draft(catalog, indexes, stored.value, lock | stored.expectation, alive)
+    async with indexes.locks.hold(f"{blank.prefix}turn") as lock:
+        stored = await load(indexes.catalog.store, blank.key, Head) or Stored(blank.key, blank, ABSENT)
+        draft = Draft(indexes, stored.value, lock | stored.expectation, alive)
         try:
             yield draft
         except (ConflictError, NotFoundError) as error:

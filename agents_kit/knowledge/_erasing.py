@@ -103,7 +103,7 @@ class Eraser:
 
     async def _is_used(self, index: str) -> bool:
         """One that no collection uses is left from a rebuild, and may have anyone's passages."""
-        return any(head.index and head.index.name == index for head in await self._catalog.heads())
+        return index in await self._catalog.used_indexes()
 
 
 def _cause(notes: list[Entry], faults: dict[bytes, str]) -> str | None:

@@ -1,26 +1,18 @@
 """The indexes in the database: which embedder each belongs to, and the lock for writing."""
 
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidStateError, KitError, NotFoundError
 from _kit_core.tasks import finish
 from _kit_core.values import new_id
-from agents_kit._store.catalog import (
-    DATABASE_LOCK_KEY,
-    INDEXES_KEY,
-    Catalog,
-    Head,
-    Indexes,
-    IndexInfo,
-    place_key,
-)
-from agents_kit._store.documents import encode
+from agents_kit._store.catalog import DATABASE_LOCK_KEY, Catalog, Head, Indexes, IndexInfo
 from agents_kit.knowledge._erasing import erase_partitions
 from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import OutOfReachError, Places
-from storage_kit import Batch, DatabaseBackend, PartitionView
+from storage_kit import DatabaseBackend, PartitionView
 
 logger = logging.getLogger("agents_kit")
 
@@ -50,16 +42,14 @@ def index_must_exist() -> Iterator[None]:
         ) from error
 
 
+@dataclass
 class IndexManager:
-    def __init__(
-        self, catalog: Catalog, database: DatabaseBackend, places: Places, locks: StoreLocks
-    ) -> None:
-        self._database = database
-        self._places = places
-        self._here: set[str] = set()
-        self._catalog = catalog
-        self._locks = locks
-        self._whole: set[tuple[str, str]] = set()
+    catalog: Catalog
+    locks: StoreLocks
+    _database: DatabaseBackend
+    _places: Places
+    _here: set[str] = field(default_factory=set)
+    _whole: set[tuple[str, str]] = field(default_factory=set)
 
     async def database_of(self, index: IndexInfo, heads: Iterable[Head]) -> DatabaseBackend:
         """The agent's own, except that shared knowledge lies with whichever agent indexed it."""
@@ -79,15 +69,13 @@ class IndexManager:
                     )
                 self._whole.add((index.name, head.partition))
 
-    @asynccontextmanager
-    async def writing(self) -> AsyncIterator[dict[str, int]]:
+    def writing(self) -> AbstractAsyncContextManager[dict[str, int]]:
         """Every write to the database holds this lock, briefly."""
-        async with self._locks.hold(DATABASE_LOCK_KEY) as lock:
-            yield lock
+        return self.locks.hold(DATABASE_LOCK_KEY)
 
     async def newest(self, embedder: str | None) -> IndexInfo | None:
         """Of those in the agent's own database. Another agent of the store may keep its own elsewhere."""
-        for index in reversed((await self._catalog.indexes()).known):
+        for index in reversed((await self.catalog.indexes()).known):
             if index.embedder == embedder and await self._is_here(index):
                 return index
         return None
@@ -107,7 +95,7 @@ class IndexManager:
     async def start_rebuild(self, embedder: str | None, dimension: int) -> IndexInfo:
         """A new index, or the one that an interrupted rebuild left, with the vectors that it paid for."""
         async with self.writing() as lock:
-            rebuilding = (await self._catalog.indexes()).rebuilding
+            rebuilding = (await self.catalog.indexes()).rebuilding
             with suppress(NotFoundError, IntegrationError):
                 index = await self.newest(embedder)
                 if index and (index.name, index.dimension) == (rebuilding, dimension):
@@ -118,26 +106,21 @@ class IndexManager:
     async def finish_rebuild(self, index: IndexInfo, moved: list[Head]) -> None:
         """Drop the indexes that the collections have left, or clear them out of those still in use."""
         async with self.writing() as lock:
-            used = await self._used()
-            known = (await self._catalog.indexes()).known
+            used = await self.catalog.used_indexes()
+            known = (await self.catalog.indexes()).known
             kept = [old for old in known if old == index or await self._leave(old, moved, old.name in used)]
-            await self._save(Indexes(known=tuple(kept)), lock)
+            await self.catalog.save_indexes(Indexes(known=tuple(kept)), lock)
 
     async def forget_lost(self) -> None:
         """Give up the unused indexes that are out of reach, which would keep erasure waiting for ever."""
-        if indexes := (await self._catalog.indexes()).known:
+        if indexes := (await self.catalog.indexes()).known:
             async with self.writing() as lock:
-                used, lost = await self._used(), set()
-                for index in indexes:
-                    if index.name not in used and not await self._is_within_reach(index):
-                        lost.add(index)
-                if lost:
-                    old = await self._catalog.indexes()
+                used = await self.catalog.used_indexes()
+                unused = [index for index in indexes if index.name not in used]
+                if lost := [index for index in unused if not await self._is_within_reach(index)]:
+                    old = await self.catalog.indexes()
                     known = tuple(index for index in old.known if index not in lost)
-                    await self._save(Indexes(known=known, rebuilding=old.rebuilding), lock)
-
-    async def _used(self) -> set[str]:
-        return {head.index.name for head in await self._catalog.heads() if head.index}
+                    await self.catalog.save_indexes(Indexes(known=known, rebuilding=old.rebuilding), lock)
 
     async def _is_within_reach(self, index: IndexInfo) -> bool:
         try:
@@ -170,14 +153,7 @@ class IndexManager:
         index = IndexInfo(name=new_id("passages"), embedder=embedder, dimension=dimension)
         await self._database.create_index(index.name, dimension=dimension)
         await self._places.note_here(index.name)
-        old = await self._catalog.indexes()
+        old = await self.catalog.indexes()
         unfinished = index.name if rebuilding else old.rebuilding
-        await self._save(Indexes(known=(*old.known, index), rebuilding=unfinished), lock)
+        await self.catalog.save_indexes(Indexes(known=(*old.known, index), rebuilding=unfinished), lock)
         return index
-
-    async def _save(self, indexes: Indexes, lock: dict[str, int]) -> None:
-        gone = set((await self._catalog.indexes()).known) - set(indexes.known)
-        places = {place_key(index.name) for index in gone}
-        await self._catalog.store.commit(
-            Batch(expects=lock, puts={INDEXES_KEY: encode(indexes)}, deletes=places)
-        )

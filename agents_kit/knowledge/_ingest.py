@@ -8,7 +8,7 @@ from collections.abc import Callable
 from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError
 from _kit_core.tasks import cancel_and_wait
 from _kit_core.threads import Threads
-from agents_kit._store.catalog import Catalog, IndexInfo, SourceRecord
+from agents_kit._store.catalog import IndexInfo, SourceRecord
 from agents_kit._store.documents import decode
 from agents_kit._values.knowledge import IngestProgress, IngestReport
 from agents_kit.knowledge._draft import Draft
@@ -26,15 +26,9 @@ class Ingest:
     """One pass over one collection."""
 
     def __init__(
-        self,
-        draft: Draft,
-        catalog: Catalog,
-        embedding: Embedding,
-        threads: Threads,
-        progress: Callable[[IngestProgress], None],
+        self, draft: Draft, embedding: Embedding, threads: Threads, progress: Callable[[IngestProgress], None]
     ) -> None:
         self.draft = draft
-        self._catalog = catalog
         self._embedding = embedding
         self._threads = threads
         self._progress = progress
@@ -48,7 +42,7 @@ class Ingest:
     async def update(self, inputs: list[Input], *, replace: bool) -> IngestReport:
         source_ids = {source.source_id for source in inputs}
         self._total = len(inputs)
-        self._stored = await self._catalog.sources(self.draft.head, None if replace else source_ids)
+        self._stored = await self.draft.catalog.sources(self.draft.head, None if replace else source_ids)
         await self._stage(deque(inputs))
         self._refuse_unreadable_folders(inputs)
         # A subfolder that could not be listed keeps its files.
@@ -70,16 +64,16 @@ class Ingest:
                 )
 
     async def remove(self, source_ids: list[str]) -> IngestReport:
-        self._stored = await self._catalog.sources(self.draft.head, source_ids)
+        self._stored = await self.draft.catalog.sources(self.draft.head, source_ids)
         return await self._publish(sorted(self._stored))
 
     async def reindex(self, index: IndexInfo) -> IngestReport:
         """Stage every source again. All must succeed, since the old index cannot stand in for a few."""
         self.draft.index = index
-        self._stored = await self._catalog.sources(self.draft.head)
+        self._stored = await self.draft.catalog.sources(self.draft.head)
         self._total = len(self._stored)
         for record in self._stored.values():
-            if (text := await self._catalog.text(self.draft.head, record)) is None:
+            if (text := await self.draft.catalog.text(self.draft.head, record)) is None:
                 raise InvalidStateError(f"The text of {record.source_id!r} is lost.", "Remove that source.")
             await self._stager.add([await self._threads.run(self._prepare_again, record, text)])
         await self._stager.flush()

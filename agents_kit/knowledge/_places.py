@@ -5,28 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, NotFoundError
-from _kit_core.values import Value
-from agents_kit._store.catalog import place_key
-from agents_kit._store.documents import encode, load
-from storage_kit import (
-    Batch,
-    Database,
-    DatabaseBackend,
-    LanceDatabaseConfig,
-    PartitionView,
-    StateStoreBackend,
-)
+from agents_kit._store.catalog import Catalog, IndexPlace
+from storage_kit import Database, DatabaseBackend, LanceDatabaseConfig, PartitionView
 
 _MEMORY = "memory://"
-
-
-class IndexPlace(Value):
-    """It never holds credentials or other settings. A program's own kind of database has no `uri`."""
-
-    uri: str | None = None
-    """A URL or a folder. One inside the store's folder is relative, since it is moved and copied with it."""
-    store: str | None = None
-    """For an index outside, the store's folder, so that a copy of the store leaves that index alone."""
 
 
 class OutOfReachError(InvalidConfigError):
@@ -34,9 +16,9 @@ class OutOfReachError(InvalidConfigError):
 
 
 class Places:
-    def __init__(self, store: StateStoreBackend, folder: Path | None, own: DatabaseBackend | None) -> None:
+    def __init__(self, catalog: Catalog, folder: Path | None, own: DatabaseBackend | None) -> None:
         self.own = own
-        self._store = store
+        self._catalog = catalog
         self._folder = folder
         self._folder_name = str(folder) if folder else None
         self._others: dict[Path, Database] = {}
@@ -60,18 +42,18 @@ class Places:
         """The last release noted no places, and an index may have been moved."""
         if index not in self._noted:
             place = await asyncio.to_thread(self._own_place)
-            if await self._place_of(index) != place:
-                await self._store.commit(Batch(puts={place_key(index): encode(place)}))
+            if await self._catalog.place(index) != place:
+                await self._catalog.save_place(index, place)
             self._noted.add(index)
 
     async def note_dropped(self, index: str) -> None:
         """Like one in memory, it has no files any more."""
-        await self._store.commit(Batch(puts={place_key(index): encode(IndexPlace(uri=_MEMORY))}))
+        await self._catalog.save_place(index, IndexPlace(uri=_MEMORY))
         self._noted.discard(index)
 
     async def find(self, index: str) -> DatabaseBackend | None:
         """The database that has an index, or had it last. `None` for one in another process's memory."""
-        place, own_place = await self._place_of(index), await asyncio.to_thread(self._own_place)
+        place, own_place = await self._catalog.place(index), await asyncio.to_thread(self._own_place)
         try:
             if await self.is_here(index):
                 return self.own
@@ -97,10 +79,6 @@ class Places:
     async def close(self) -> None:
         while self._others:
             await self._others.popitem()[1].close()
-
-    async def _place_of(self, index: str) -> IndexPlace | None:
-        stored = await load(self._store, place_key(index), IndexPlace)
-        return stored.value if stored else None
 
     def _own_place(self) -> IndexPlace:
         if not isinstance(self.own, Database):

@@ -6,17 +6,20 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from _kit_core.errors import InvalidInputError, NotFoundError
+from agents_kit._files.walk import walk_files
 from agents_kit._values.knowledge import KnowledgeSource
-from agents_kit.knowledge.reading import READER_VERSION, Document, read_document, walk_folder
+from agents_kit.knowledge.reading import READER_VERSION, Document, read_document
 from agents_kit.knowledge.reading._refusals import check_file_size
 
 Source = str | os.PathLike[str] | KnowledgeSource
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
+_OFFICE_LOCK_PREFIX = "~$"
+_HIDDEN_ON_WINDOWS = frozenset({"thumbs.db", "desktop.ini"})
 
 
 @dataclass(slots=True, kw_only=True)
@@ -24,8 +27,9 @@ class Input:
     """A source that has been found but not read."""
 
     source_id: str
+    """In a folder, the POSIX path under it. That of a subfolder which could not be listed ends in a slash."""
     content: Path | bytes | str
-    metadata: Mapping[str, Any]
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     title: str | None = None
     media_type: str | None = None
     encoding: str | None = None
@@ -87,18 +91,30 @@ def _inputs_of(source: object, skip: Sequence[Path]) -> Iterator[Input]:
     elif not isinstance(source, str | os.PathLike):
         raise InvalidInputError(f"A source is a path or a KnowledgeSource, not {type(source).__name__}.")
     elif not (path := _existing(source)).is_dir():
-        name = os.fsencode(path.name).decode("utf-8", "backslashreplace")
-        yield Input(source_id=name, content=path, metadata={})
-    elif files := list(walk_folder(path, skip=skip)):
-        for file in files:
-            yield Input(
-                source_id=file.source_id, content=file.path, error=file.error, metadata={}, folder=path
-            )
+        yield Input(source_id=_storable(path.name), content=path)
+    elif files := list(_files_in(path, skip)):
+        yield from files
     else:
         raise InvalidInputError(
             f"The folder {path} has no files to read (hidden and ignored ones are skipped).",
             "Check the path, or ingest an empty list to clear the collection.",
         )
+
+
+def _files_in(folder: Path, skip: Sequence[Path]) -> Iterator[Input]:
+    """A folder's files in a stable order, without the ignored, hidden and special ones."""
+    for relative, path, status in walk_files(folder, skip=skip):
+        if path.name.startswith(_OFFICE_LOCK_PREFIX) or path.name.lower() in _HIDDEN_ON_WINDOWS:
+            continue
+        found = Input(source_id=_storable(relative), content=path, folder=folder)
+        if isinstance(status, OSError):
+            found.error = f"It cannot be read ({status.strerror}). Check that it exists, and its permissions."
+        yield found
+
+
+def _storable(name: str) -> str:
+    """A name that is not UTF-8 could not be stored."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")
 
 
 def _existing(given: str | os.PathLike[str]) -> Path:

@@ -1,4 +1,4 @@
-"""Reading files: finding them in a folder, and turning their bytes into text that knows its place."""
+"""Reading files: turning their bytes into text that knows its place."""
 
 import lazy_loader
 

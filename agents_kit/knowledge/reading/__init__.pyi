@@ -1,7 +1,5 @@
 from ._document import Block as Block
 from ._document import Document as Document
-from ._folder import FoundFile as FoundFile
-from ._folder import walk_folder as walk_folder
 from ._read import READER_VERSION as READER_VERSION
 from ._read import read_document as read_document
 from ._refusals import MAX_FILE_BYTES as MAX_FILE_BYTES

@@ -3,7 +3,9 @@ import sys
 
 import pytest
 
-from agents_kit.knowledge.reading import MAX_FILE_BYTES, walk_folder
+from agents_kit import InvalidInputError, LimitError
+from agents_kit.knowledge._sources import find_inputs
+from agents_kit.knowledge.reading import MAX_FILE_BYTES
 
 
 def make(folder, *names, **ignore_files):
@@ -14,15 +16,18 @@ def make(folder, *names, **ignore_files):
         (folder / name).write_text(text)
 
 
+def walk(folder, skip=()):
+    return find_inputs(folder, skip=skip, metadata={}, encoding=None)
+
+
 def ids(folder, skip=()):
-    return [found.source_id for found in walk_folder(folder, skip=skip)]
+    return [found.source_id for found in walk(folder, skip)]
 
 
-def test_files_come_in_a_stable_order_with_their_size_and_time(tmp_path):
+def test_files_come_in_a_stable_order(tmp_path):
     make(tmp_path, "b/z.md", "z.md", "a/b/c.md", "a/d.md", "a.md")
     assert ids(tmp_path) == ["a.md", "z.md", "a/d.md", "a/b/c.md", "b/z.md"]
-    first = next(walk_folder(tmp_path))
-    assert (first.path.stat().st_size, first.error) == (4, None)
+    assert walk(tmp_path)[0].read() == b"text"
 
 
 def test_nested_ignore_files_work_as_in_git(tmp_path):
@@ -68,9 +73,11 @@ def test_what_cannot_be_read_is_reported(tmp_path):
     (tmp_path / "broken").symlink_to("gone")
     with (tmp_path / "huge.txt").open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)
-    broken, huge = walk_folder(tmp_path)
-    assert "cannot be read" in broken.error
-    assert "too large" in huge.error
+    broken, huge = walk(tmp_path)
+    with pytest.raises(InvalidInputError, match="cannot be read"):
+        broken.read()
+    with pytest.raises(LimitError, match="too large"):
+        huge.read()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
