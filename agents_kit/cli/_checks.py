@@ -52,7 +52,7 @@ async def all_checks(place: Place, model: str | None) -> AsyncIterator[Finding]:
 
 
 def _failure(check: str, error: Exception) -> Finding:
-    return Finding(check, "fail", *explain(error))
+    return Finding(check, "fail", *explain(error, "doctor"))
 
 
 def _installation() -> Iterator[Finding]:
@@ -92,7 +92,7 @@ def _sandbox() -> Finding:
     try:
         try_out(program)
     except (KitError, OSError, subprocess.TimeoutExpired) as error:
-        return Finding("sandbox", "note", explain(error)[0], remedy)
+        return Finding("sandbox", "note", explain(error, "doctor")[0], remedy)
     return Finding("sandbox", "ok", f"{program} confines commands")
 
 

@@ -39,7 +39,7 @@ _REMEDIES = {
     "builder.": "Name its folder or s3:// URL with --knowledge.",
     "Check the path, or ingest an empty list to clear the collection.": "Check the path.",
     "Choose a model that has tools, or offer none (ToolSelection.NONE); knowledge works without them.": (
-        "Choose a model that has tools, or offer none (--no-tools); knowledge works without them."
+        "Choose a model that has tools{or_none}."
     ),
     "Leave out files=True.": "Add the word `chat` to leave the files alone.",
     "Queue a message with follow_up() or steer(), see pending(), or abort() it.": (
@@ -65,13 +65,13 @@ class KitGroup(click.Group):
             ctx.exit(INTERRUPTED)
 
 
-def report(error: Exception, command: str | None = None) -> int:
+def report(error: Exception, command: str | None) -> int:
     """Show an error, and give its exit code."""
     notice(" ".join(filter(None, ("Error:", *explain(error, command)))), style="red")
     return next((code for kind, code in _CODES.items() if isinstance(error, kind)), FAILED)
 
 
-def explain(error: Exception, command: str | None = None) -> tuple[str, str | None]:
+def explain(error: Exception, command: str | None) -> tuple[str, str | None]:
     """The cause as it is, since it may quote the user, and the remedy for someone who ran this command."""
     if not isinstance(error, errors.KitError) or not error.remedy:
         return str(error), None
@@ -79,4 +79,6 @@ def explain(error: Exception, command: str | None = None) -> tuple[str, str | No
         return error.cause, error.remedy
     can_rebuild = command in ("ask", "ingest")
     rebuild = "add --rebuild" if can_rebuild else "run agents-kit ingest --rebuild on this store"
-    return error.cause, _REMEDIES[error.remedy].format(rebuild=rebuild, Rebuild=rebuild.capitalize())
+    or_none = ", or offer none (--no-tools); knowledge works without them" if command == "chat" else ""
+    remedy = _REMEDIES[error.remedy].format(rebuild=rebuild, Rebuild=rebuild.capitalize(), or_none=or_none)
+    return error.cause, remedy

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cli.helpers import COMMAND, assert_error, hear_ctrl_c, run
+from tests.cli.helpers import COMMAND, Scripted, assert_error, hear_ctrl_c, run
 
 QUESTION = "How long do refunds take?"
 
@@ -34,6 +34,17 @@ def test_answers_with_sources_and_names_what_it_could_not_read(folder, fake):
     assert "Could not read broken.pdf" in result.stderr
     assert "Refunds take nine days." in fake.chats[0]["messages"][-1]["content"]
     assert sorted(path.name for path in folder.iterdir()) == ["broken.pdf", "refunds.md"]
+
+
+def test_a_remedy_names_no_flag_that_only_chat_has(folder, fake):
+    class Refusing(Scripted):
+        def chat(self, request):
+            self.reply({"error": "able does not support tools"}, status=400)
+
+    fake.RequestHandlerClass = Refusing
+    result = ask(folder)
+    assert result.exit_code == 1
+    assert result.stderr.endswith(" Choose a model that has tools.\n")
 
 
 def test_a_second_run_embeds_nothing_again_and_continues_until_told_not_to(folder, fake):

@@ -133,7 +133,7 @@ class Runner:
                 await self.chat.steer(text)
                 self._steered = True
         except InvalidInputError as error:
-            report(error)
+            report(error, "chat")
 
     def _text_for_run(self, typed: str | None) -> str:
         """What a line that is typed before the run has ended says to it."""
@@ -161,7 +161,7 @@ class Runner:
                 if text := self._text_for_run(await self.keyboard.read(_PROMPTS[item.kind])):
                     return await self.chat.resolve_notification(item.id, _decision(item, text))
             except InvalidInputError as error:
-                report(error)
+                report(error, "chat")
             except ConflictError:
                 return notice("It was decided elsewhere meanwhile, and that decision stands.", style="yellow")
 

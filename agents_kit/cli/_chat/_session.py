@@ -182,7 +182,7 @@ class Session:
         return True
 
     def _fail(self, error: KitError) -> None:
-        code = report(error)
+        code = report(error, "chat")
         self._code = self._code or code
 
     async def _resume_unfinished(self) -> None:
