@@ -14,7 +14,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from _kit_core.errors import KitError, NotFoundError
-from agents_kit import AgentStorage
+from agents_kit import AgentInfo, AgentStorage
 from agents_kit._reports.wording import count
 from agents_kit._store.catalog import Catalog, Head
 from agents_kit._store.erasing import list_trash
@@ -104,7 +104,7 @@ async def _store(place: Place) -> AsyncIterator[Finding]:
             yield Finding("store", "ok", f"{store.folder or 'the database'} holds {contents}")
             if finding := await _index(place, store):
                 yield finding
-            if finding := await _erasure(store):
+            if finding := await _erasure(store, agents):
                 yield finding
     except (KitError, OSError) as error:
         if isinstance(error, NotFoundError) and place.store is None:
@@ -150,10 +150,8 @@ async def _index(place: Place, store: StateStore) -> Finding | None:
     return Finding("index", "fail", "it is missing, or does not match the stored text", remedy)
 
 
-async def _erasure(store: StateStore) -> Finding | None:
-    ids = [
-        id for agent in await AgentStorage(store).list_agents() for id in await list_trash(store, agent.id)
-    ]
+async def _erasure(store: StateStore, agents: list[AgentInfo]) -> Finding | None:
+    ids = [id for agent in agents for id in await list_trash(store, agent.id)]
     if not ids:
         return None
     remedy = (

@@ -156,17 +156,17 @@ def choose(kind: str, items: Sequence[N], wanted: str | None, *, how: str | None
     raise NotFoundError(f"There is no {kind} here yet.", "Check --store.")
 
 
-async def folder_workspace(agent: Agent, place: Place) -> Workspace:
+async def _folder_workspace(agent: Agent, place: Place) -> Workspace:
     """The one that was named, or else the folder's. A missing one is made, with the folder as its root."""
     infos = await agent.list_workspaces()
-    found = of_folder(infos, place.root) if place.workspace is None else matching(infos, place.workspace)
+    found = _of_folder(infos, place.root) if place.workspace is None else matching(infos, place.workspace)
     if found:
         return await agent.get_workspace(choose("workspace", found, None).id)
     name = name_for(place.root) if place.workspace is None else place.workspace
     return await agent.workspace(name, root=place.root)
 
 
-def of_folder(infos: Sequence[WorkspaceInfo], root: Path) -> list[WorkspaceInfo]:
+def _of_folder(infos: Sequence[WorkspaceInfo], root: Path) -> list[WorkspaceInfo]:
     rooted = [info for info in infos if info.context.cwd and info.context.cwd.resolve() == root]
     return matching(infos, name_for(root)) or rooted
 
@@ -200,14 +200,28 @@ def _choices(items: Sequence[Named]) -> str:
 async def ingest_target(agent: Agent, place: Place, *, whole_folder: bool) -> Workspace:
     """A folder never replaces the knowledge of a workspace that stands for another folder."""
     infos = await agent.list_workspaces()
-    if place.workspace is None and not of_folder(infos, place.root):
+    if place.workspace is None and not _of_folder(infos, place.root):
         if whole_folder:
             infos = [
                 info for info in infos if not info.context.cwd or info.name != name_for(info.context.cwd)
             ]
         if infos:
             return await agent.get_workspace(choose("workspace", infos, None).id)
-    return await folder_workspace(agent, place)
+    return await _folder_workspace(agent, place)
+
+
+async def chat_workspace(agent: Agent, place: Place, conversation: str | None) -> Workspace:
+    """That of a conversation that was named, where the folder has no workspace of its own."""
+    infos = await agent.list_workspaces()
+    if conversation is not None and place.workspace is None and not _of_folder(infos, place.root):
+        homes = [
+            info
+            for info in infos
+            if matching(await (await agent.get_workspace(info.id)).list_conversations(), conversation)
+        ]
+        if homes:
+            return await agent.get_workspace(choose("workspace", homes, None).id)
+    return await _folder_workspace(agent, place)
 
 
 async def search_scope(
@@ -218,7 +232,7 @@ async def search_scope(
     if place.workspace is None:
         if not infos:
             return agent if conversation is None else choose("conversation", [], conversation)
-        infos = of_folder(infos, place.root) or infos
+        infos = _of_folder(infos, place.root) or infos
     workspace = await agent.get_workspace(choose("workspace", infos, place.workspace).id)
     if conversation is None:
         return workspace

@@ -18,14 +18,7 @@ from agents_kit.cli._chat._keyboard import open_keyboard
 from agents_kit.cli._chat._runner import Runner
 from agents_kit.cli._exits import report
 from agents_kit.cli._messages import show_messages
-from agents_kit.cli._opening import (
-    choose,
-    folder_workspace,
-    matching,
-    numbered_conversation,
-    of_folder,
-    one_agent,
-)
+from agents_kit.cli._opening import chat_workspace, matching, numbered_conversation, one_agent
 from agents_kit.cli._options import Place
 from agents_kit.cli._output import line, notice, shortened
 from agents_kit.config import AgentConfig, CustomAgentConfig, CustomToolApproval
@@ -82,7 +75,7 @@ def _usual_folders(root: Path, kind: str) -> list[Path]:
 
 
 async def _workspace(agent: Agent, place: Place, options: Options) -> Workspace:
-    workspace = await _home_of(agent, place, options.conversation) or await folder_workspace(agent, place)
+    workspace = await chat_workspace(agent, place, options.conversation)
     info = await workspace.info()
     sandbox, network = options.sandbox, options.network
     if sandbox not in (None, info.context.sandbox) or network not in (None, info.context.network):
@@ -90,19 +83,6 @@ async def _workspace(agent: Agent, place: Place, options: Options) -> Workspace:
             info.id, expected_revision=info.revision, sandbox=sandbox, network=network
         )
     return workspace
-
-
-async def _home_of(agent: Agent, place: Place, conversation: str | None) -> Workspace | None:
-    """The workspace of a conversation that was named, where the folder has no workspace of its own."""
-    infos = await agent.list_workspaces()
-    if conversation is None or place.workspace is not None or of_folder(infos, place.root):
-        return None
-    homes = [
-        info
-        for info in infos
-        if matching(await (await agent.get_workspace(info.id)).list_conversations(), conversation)
-    ]
-    return await agent.get_workspace(choose("workspace", homes, None).id) if homes else None
 
 
 async def _conversation(workspace: Workspace, options: Options) -> Conversation:
