@@ -1,9 +1,10 @@
 """The one loop. Plain, streamed, resumed, delegated and scheduled runs all go through `Loop.run`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Protocol
 
 from _kit_core.errors import LimitError, ProtocolError
+from agents_kit import events
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import ToolCalls
 from agents_kit._runs.execution import Execution
@@ -13,16 +14,37 @@ from agents_kit.config import CustomAgentConfig
 from agents_kit.journal._records import Record, RunEnded, RunPaused, Said
 from agents_kit.journal._state import structured_output
 from agents_kit.journal._steps import CallModel, Deliver, Finish, RunTools, Step, Wait, next_step
-from providers_kit import AssistantMessage, Text, UserMessage
+from providers_kit import AssistantMessage, Text, TextDelta, ThinkingDelta, UserMessage
 
 
-class Replier(Protocol):
+class Replier(ABC):
     """Where replies come from: a model, or a program that has its own."""
 
-    answer_only: bool
+    def __init__(self, run: Execution) -> None:
+        self.answer_only = False
+        """Set to ask for a corrected answer. Some servers enforce a schema only if no tool can be called."""
+        self._run = run
+        self._message_started = False
 
+    @abstractmethod
     async def next_reply(self) -> AssistantMessage | None:
         """A reply to store, or `None` after storing something else."""
+
+    def _start_turn(self, model: str) -> None:
+        self._run.emit(events.TurnStart, model=model)
+        self._message_started = False
+
+    def _start_message(self) -> None:
+        if not self._message_started:
+            self._message_started = True
+            self._run.emit(events.MessageStart)
+
+    def _pass_on(self, delta: TextDelta | ThinkingDelta) -> None:
+        self._start_message()
+        if isinstance(delta, TextDelta):
+            self._run.add_text(delta.text)
+        else:
+            self._run.emit(events.ThinkingDelta, text=delta.text)
 
 
 class Loop:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from _kit_core.errors import ContextOverflowError, ProtocolError
+from _kit_core.errors import ProtocolError
 from agents_kit._values.tool_results import ToolResult, result_of
 from agents_kit.runtimes.codex._link import CodexLink, Message, RefusedError
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
@@ -24,8 +24,8 @@ class CodexTurn(Turn):
     withholds_results = True
     _link: CodexLink
 
-    def __init__(self, link: CodexLink, thread: str, stall_timeout: float, options: Message) -> None:
-        super().__init__(link, thread, stall_timeout)
+    def __init__(self, link: CodexLink, thread: str, options: Message) -> None:
+        super().__init__(link, thread)
         self._options = options
         self._id: str | None = None
         self._announced: dict[str, ToolCall] = {}
@@ -154,9 +154,7 @@ class CodexTurn(Turn):
             return Ended()
         error = turn.get("error") or {"message": f"the turn was {turn['status']}."}
         if error.get("codexErrorInfo") == "contextWindowExceeded":
-            return Ended(
-                ContextOverflowError("Codex ran out of context window.", "Start a new conversation.")
-            )
+            return Ended(self._overflowed())
         return Ended(self._model_failed(error["message"]))
 
 

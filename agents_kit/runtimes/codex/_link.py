@@ -27,7 +27,7 @@ class CodexLink(Link):
     package = "@openai/codex"
 
     def __init__(self, config: CodexConfig, env: Mapping[str, str]) -> None:
-        super().__init__(config.request_timeout)
+        super().__init__(config)
         self.listeners: dict[str, Callable[[Message], None]] = {}
         """By thread id."""
         self._config = config

@@ -1,7 +1,6 @@
 """Codex as a runtime: its threads, models and sandbox."""
 
 import json
-import os
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +10,7 @@ from agents_kit._values.workspaces import WorkspaceContext
 from agents_kit.config import AgentConfig, CodexConfig, CustomToolApproval
 from agents_kit.runtimes.codex._events import CodexTurn
 from agents_kit.runtimes.codex._link import CodexLink, Message, RefusedError
-from agents_kit.runtimes.native._runtime import NativeRuntime
+from agents_kit.runtimes.native._runtime import NativeRuntime, cwd_of
 from providers_kit import ModelInfo, OpenAIConfig
 
 _PROVIDER = "agents_kit"
@@ -60,7 +59,7 @@ class CodexRuntime(NativeRuntime[CodexLink]):
             with suppress(RefusedError):  # It is on another machine, or another Codex has it open.
                 opened = await link.request("thread/resume", threadId=thread, excludeTurns=True, **options)
         opened = opened or await link.request("thread/start", dynamicTools=_tool_specs(setup), **options)
-        turn = CodexTurn(link, opened["thread"]["id"], self._config.stall_timeout, self._turn_options(setup))
+        turn = CodexTurn(link, opened["thread"]["id"], self._turn_options(setup))
         turn.model = setup.settings.model or opened["model"]
         return turn
 
@@ -94,7 +93,7 @@ class CodexRuntime(NativeRuntime[CodexLink]):
         config |= self._config.settings
         if not _is_online(context):
             config["web_search"] = "disabled"
-        options = {"cwd": _cwd(context), "developerInstructions": _instructions(setup), "config": config}
+        options = {"cwd": cwd_of(setup), "developerInstructions": _instructions(setup), "config": config}
         if provider := self._provider(selector):
             config[f"model_providers.{_PROVIDER}"] = provider
             options["modelProvider"] = _PROVIDER
@@ -115,7 +114,7 @@ class CodexRuntime(NativeRuntime[CodexLink]):
         asking = "untrusted" if asks_always else "on-request"
         effort = setup.settings.reasoning_effort
         return {
-            "cwd": _cwd(context),
+            "cwd": cwd_of(setup),
             "environments": None if _has_files(context) else [],
             "model": _model(setup),
             "sandboxPolicy": self._sandbox(context),
@@ -144,10 +143,6 @@ class CodexRuntime(NativeRuntime[CodexLink]):
             "excludeSlashTmp": True,
             "excludeTmpdirEnvVar": True,
         }
-
-
-def _cwd(context: WorkspaceContext) -> str:
-    return str(context.cwd or os.sep)
 
 
 def _model(setup: Setup) -> str | None:

@@ -26,7 +26,7 @@ from agents_kit.config import CustomAgentConfig
 from agents_kit.events import CompactionEnd
 from agents_kit.journal._records import Asked, Compacted, Notified, Record, Ruled
 from agents_kit.journal._steps import READ_OUTPUT, Context, context_of, paired
-from agents_kit.runtimes._loop import Loop
+from agents_kit.runtimes._loop import Loop, Replier
 from agents_kit.runtimes.custom._compaction import Compactor, Reason, count_turns, with_queue
 from agents_kit.runtimes.custom._request import (
     Window,
@@ -58,7 +58,7 @@ from storage_kit import Batch
 _SMALLEST_RESULT = 64
 
 
-class ModelStep:
+class ModelStep(Replier):
     def __init__(
         self,
         run: Execution,
@@ -67,15 +67,12 @@ class ModelStep:
         windows: Windows,
         model: str,
     ) -> None:
-        self._run = run
+        super().__init__(run)
         self._provider = provider
         self._windows = windows
         self._model = ModelInfo(selector=model)
         self._model_is_known = False
-        self._message_started = False
         self._summary_failed = False
-        self.answer_only = False
-        """Set to ask for a corrected answer. Some servers enforce a schema only if no tool can be called."""
         self.read_output = read_output_tool(run, lambda: self._window.result_limit * 3 // 4)
         self._template = ModelRequest(
             model=model,
@@ -224,8 +221,7 @@ class ModelStep:
 
     async def _ask(self, request: ModelRequest) -> AssistantMessage:
         run = self._run
-        run.emit(events.TurnStart, model=request.model)
-        self._message_started = False
+        self._start_turn(request.model)
         try:
             reply = await ask_model(self._provider, request, self._on_event, run.setup.settings.token_budget)
         except Exception:
@@ -238,19 +234,10 @@ class ModelStep:
             self._run.note_usage(reply.usage)
             raise
 
-    def _start_message(self) -> None:
-        if not self._message_started:
-            self._message_started = True
-            self._run.emit(events.MessageStart)
-
     def _on_event(self, event: StreamEvent) -> None:
         run = self._run
-        if isinstance(event, TextDelta):
-            self._start_message()
-            run.add_text(event.text)
-        elif isinstance(event, ThinkingDelta):
-            self._start_message()
-            run.emit(events.ThinkingDelta, text=event.text)
+        if isinstance(event, TextDelta | ThinkingDelta):
+            self._pass_on(event)
         elif isinstance(event, Retrying):
             run.drop_text()
             self._run.note_usage(event.usage)

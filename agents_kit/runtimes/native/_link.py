@@ -21,6 +21,7 @@ from _kit_core.errors import (
 )
 from _kit_core.process import running, tail
 from _kit_core.tasks import finish
+from agents_kit.config import CodexConfig, OpenCodeConfig
 
 
 @contextmanager
@@ -41,8 +42,8 @@ class Link(ABC):
     program: ClassVar[str]
     package: ClassVar[str]
 
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
+    def __init__(self, config: CodexConfig | OpenCodeConfig) -> None:
+        self.timeout, self.stall_timeout = config.request_timeout, config.stall_timeout
         self.failure: asyncio.Future[KitError] = asyncio.get_running_loop().create_future()
         """Done once the link is of no more use."""
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()

@@ -5,61 +5,124 @@ has a stand-in, which gives the approval if one was asked for and waits for the 
 """
 
 import json
-from typing import Any, Protocol, cast
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, cast
 
-from _kit_core.errors import ProtocolError
+from _kit_core.errors import KitError, ProtocolError
 from _kit_core.values import new_id
 from agents_kit import events
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import CallHost
 from agents_kit._runs.execution import Execution, Setup
-from agents_kit._values.decisions import Interaction
+from agents_kit._runs.gate import denied
+from agents_kit._values.decisions import Allow, Deny, Interaction
 from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
 from agents_kit.journal._records import Notified, Record, Replied, ToolFinished, ToolStarted
+from agents_kit.runtimes._loop import Replier
 from agents_kit.runtimes.native._handover import Binding, turn_input, unseen
 from agents_kit.runtimes.native._link import as_protocol_error
-from agents_kit.runtimes.native._session import Session
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
-from providers_kit import (
-    AssistantMessage,
-    Retrying,
-    Text,
-    TextDelta,
-    Thinking,
-    ThinkingDelta,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
+from providers_kit import AssistantMessage, Retrying, Text, Thinking, ThinkingDelta, ToolCall, ToolSpec, Usage
 from storage_kit import Batch
 
 _PASSAGE_TOKENS = 3000
 
 
-class Program(Protocol):
+@dataclass
+class Session:
+    """A turn in progress, with what ties it to the journal. It outlasts an execution that ends by waiting."""
+
+    turn: Turn
+    binding: Binding
+    seen: int
+    """The position of the last message that the thread holds."""
+    current: Call | None = None
+    call_id: str = ""
+    """The call that the journal has reached, and its id there."""
+    grant: Interaction | None = None
+    """An approval whose request was lost with its turn. It is good for one equal request in this turn."""
+
+    def spend_grant(self, step: Call) -> None:
+        grant, call = self.grant, step.call
+        if (
+            grant
+            and step.request is not None
+            and (grant.tool, grant.arguments) == (call.name, call.arguments)
+        ):
+            self.grant, step.allowed_by = None, f"approval {grant.id}"
+
+    async def outcome(self, host: CallHost) -> ToolResult:
+        """Let the current call run if it asked to, and wait for its result."""
+        turn, call = self.turn, self.current
+        assert call
+        try:
+            if call.request is not None:
+                await turn.allow(call)
+            while (result := await turn.outcome(call)) is None:
+                await self._decide_ahead(host)
+        except KitError as error:
+            turn.fail(error)  # The next step raises it, once this result is stored.
+            return unknown_outcome("its program failed after the tool had started")
+        return result
+
+    async def _decide_ahead(self, host: CallHost) -> None:
+        """Ask about later calls on behalf of the current one, whose result they hold back."""
+        undecided: dict[str, Call] = {}
+        for step in self.turn.blocking_calls:
+            if await host.run.root.journal.approvals.allow(step.call.name):
+                await self._allow(step, "remembered approval")
+            else:
+                undecided[step.key] = step
+        wanted = {
+            key: {
+                "kind": "approval",
+                "title": f"Run {call.name}?",
+                "tool": call.name,
+                "arguments": call.arguments,
+            }
+            for key, call in ((key, step.call) for key, step in undecided.items())
+        }
+        for key, decision in (await host.interact(wanted)).items():
+            if (step := undecided[key]).request is None:
+                continue  # The program withdrew it meanwhile.
+            if isinstance(decision, Allow):
+                await self._allow(step, f"approval {host.call.questions[key].interaction.id}")
+            else:
+                reason = decision.reason if isinstance(decision, Deny) else None
+                step.refusal = error_result(denied("the user", reason))
+                await self.turn.reply(step, result_message(step.call, step.refusal))
+
+    async def _allow(self, step: Call, by: str) -> None:
+        step.allowed_by = by
+        await self.turn.allow(step)
+
+
+class Program(ABC):
     name: str
 
+    @abstractmethod
     def signature(self, setup: Setup) -> str:
         """Stands for the settings that a thread cannot change."""
 
+    @abstractmethod
     async def open_turn(self, setup: Setup, thread: str | None) -> Turn:
         """A turn that has not begun: on `thread` if the program can go on with it, else on a new one."""
 
+    @abstractmethod
     async def abandon(self, setup: Setup, thread: str) -> None:
         """Stop a turn that a lost process may have left running in a server that outlived it."""
 
 
-class Relay:
+class Relay(Replier):
     def __init__(self, program: Program, run: Execution) -> None:
+        super().__init__(run)
         self.session: Session | None = None
-        self.answer_only = False
         self.tools = dict(run.setup.tools)
         self._program = program
-        self._run = run
         self._belongings = run.journal.belongings
         self._thinking: list[str] = []
-        self._started = False
         self._grant: Interaction | None = None
         self._started_before = {state.call.id for state in run.state.open_calls if state.started}
         for state in run.state.open_calls:
@@ -81,7 +144,7 @@ class Relay:
         await self._answer(session)
         session.seen = self._run.journal.state.context[-1].position
         self.tools.update(self._run.setup.tools)  # A stand-in may have had the name of one.
-        self._run.emit(events.TurnStart, model=session.turn.model)
+        self._start_turn(session.turn.model)
         step, usage = await self._listen(session.turn)
         if isinstance(step, Ended):
             await self._conclude(session, step, usage)
@@ -107,11 +170,8 @@ class Relay:
     async def _begin(self) -> Session:
         run, program = self._run, self._program
         await run.add_passages(_PASSAGE_TOKENS)
-        state, signature, old = (
-            run.journal.state,
-            program.signature(run.setup),
-            await self._belongings.thread(Binding),
-        )
+        state, signature = run.journal.state, program.signature(run.setup)
+        old = await self._belongings.thread(Binding)
         lost = old is not None and old.seen is None
         if old and lost:
             await program.abandon(run.setup, old.thread)
@@ -161,7 +221,6 @@ class Relay:
     async def _listen(self, turn: Turn) -> tuple[Call | Ended, Usage | None]:
         """Pass on what the model writes, up to its next call or its end."""
         run, usage, settled = self._run, None, 0
-        self._started = False
         while not isinstance(step := await turn.next_step(), Call | Ended):
             if isinstance(step, Usage):
                 run.note_usage(usage)
@@ -174,20 +233,9 @@ class Relay:
                 )
             else:
                 self._pass_on(step)
+                if isinstance(step, ThinkingDelta):
+                    self._thinking.append(step.text)
         return step, usage
-
-    def _pass_on(self, delta: TextDelta | ThinkingDelta) -> None:
-        self._start_message()
-        if isinstance(delta, TextDelta):
-            self._run.add_text(delta.text)
-        else:
-            self._thinking.append(delta.text)
-            self._run.emit(events.ThinkingDelta, text=delta.text)
-
-    def _start_message(self) -> None:
-        if not self._started:
-            self._started = True
-            self._run.emit(events.MessageStart)
 
     def _message(self, turn: Turn, *calls: ToolCall, **fields: Any) -> AssistantMessage:
         self._start_message()

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -28,9 +28,7 @@ from agents_kit.config import (
 )
 from agents_kit.runtimes._loop import Loop
 from agents_kit.runtimes.native._link import Link, as_protocol_error
-from agents_kit.runtimes.native._relay import Relay
-from agents_kit.runtimes.native._session import Session
-from agents_kit.runtimes.native._turn import Turn
+from agents_kit.runtimes.native._relay import Program, Relay, Session
 from providers_kit import ModelInfo
 from providers_kit._config import ServerConfig
 from providers_kit._vendors import VENDORS, config_from_env, keys_in, split_selector
@@ -44,8 +42,11 @@ _UNHEARD_HOOKS = ("transform_context", "before_tool", "after_tool", "before_comp
 _NO_LIMITS = CustomLoopLimits(max_model_turns=sys.maxsize, max_tool_actions=sys.maxsize)
 
 
-class NativeRuntime(ABC, Generic[L]):
-    name: str
+def cwd_of(setup: Setup) -> str:
+    return str(setup.workspace.context.cwd or os.sep)
+
+
+class NativeRuntime(Program, Generic[L]):
     unguarded: ClassVar[tuple[str, ...]]
     """The names under which the program may run a tool without asking, which no rule can therefore govern."""
 
@@ -62,15 +63,6 @@ class NativeRuntime(ABC, Generic[L]):
         self._closed = False
         self._check_agent(agent)
         self._check_model(config.model)
-
-    @abstractmethod
-    def signature(self, setup: Setup) -> str: ...
-
-    @abstractmethod
-    async def open_turn(self, setup: Setup, thread: str | None) -> Turn: ...
-
-    @abstractmethod
-    async def abandon(self, setup: Setup, thread: str) -> None: ...
 
     @abstractmethod
     async def _models(self) -> list[ModelInfo]: ...

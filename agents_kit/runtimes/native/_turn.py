@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
-from _kit_core.errors import DeadlineError, IntegrationError, KitError
+from _kit_core.errors import ContextOverflowError, DeadlineError, IntegrationError, KitError
 from _kit_core.values import new_id
 from agents_kit._values.tool_results import ToolResult, error_result, result_of
 from agents_kit.runtimes.native._link import Link, as_protocol_error
@@ -51,14 +51,13 @@ class Turn(ABC):
     withholds_results: ClassVar[bool] = False
     """Whether the program reports no result while any request for approval is open."""
 
-    def __init__(self, link: Link, thread: str, stall_timeout: float) -> None:
+    def __init__(self, link: Link, thread: str) -> None:
         self.thread = thread
         self.model = ""
         self.accepted = False
         """Whether the thread is known to hold the turn's input."""
         self.ended = False
         self._link = link
-        self._stall_timeout = stall_timeout
         self._steps: deque[Step] = deque()
         self._calls: dict[str, Call] = {}
         self._texts: dict[str, str] = {}
@@ -151,11 +150,11 @@ class Turn(ABC):
                 raise self._failure
             self._changed.clear()
             try:
-                async with asyncio.timeout(self._stall_timeout):
+                async with asyncio.timeout(self._link.stall_timeout):
                     await self._changed.wait()
             except TimeoutError:
                 self._failure = DeadlineError(
-                    f"{self._link.program} was silent for {self._stall_timeout:g} s.",
+                    f"{self._link.program} was silent for {self._link.stall_timeout:g} s.",
                     "Call resume() to try again, or raise stall_timeout.",
                 )
 
@@ -209,6 +208,11 @@ class Turn(ABC):
         return IntegrationError(
             f"{self._link.program} could not finish its turn: {' '.join(reason.split())}",
             "Mend that, then call resume().",
+        )
+
+    def _overflowed(self) -> ContextOverflowError:
+        return ContextOverflowError(
+            f"{self._link.program} ran out of context window.", "Start a new conversation."
         )
 
     def _end(self, ending: Ended) -> None:

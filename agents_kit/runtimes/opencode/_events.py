@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from _kit_core.errors import ContextOverflowError, KitError, NotFoundError
+from _kit_core.errors import KitError, NotFoundError
 from _kit_core.tasks import cancel_and_wait
 from agents_kit._values.tool_results import error_result, result_of
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
@@ -27,12 +27,11 @@ class OpenCodeTurn(Turn):
         self,
         link: OpenCodeLink,
         thread: str,
-        stall_timeout: float,
         directory: str,
         options: Fields,
         will_ask: Callable[[str], bool],
     ) -> None:
-        super().__init__(link, thread, stall_timeout)
+        super().__init__(link, thread)
         self._directory = directory
         self._options = options
         self._will_ask = will_ask
@@ -145,10 +144,8 @@ class OpenCodeTurn(Turn):
     def _read_error(self, error: Fields) -> None:
         """OpenCode may yet recover, as it does from an overflow by compacting."""
         reason = error.get("data", {}).get("message") or error["name"]
-        overflow = ContextOverflowError("OpenCode ran out of context window.", "Start a new conversation.")
-        self._ending = Ended(
-            overflow if error["name"] == "ContextOverflowError" else self._model_failed(reason)
-        )
+        is_overflow = error["name"] == "ContextOverflowError"
+        self._ending = Ended(self._overflowed() if is_overflow else self._model_failed(reason))
         if not self.accepted and error["name"] != "MessageAbortedError":
             self._end(self._ending)
 

@@ -24,7 +24,7 @@ class OpenCodeLink(Link):
     package = "opencode-ai"
 
     def __init__(self, config: OpenCodeConfig, env: Mapping[str, str], password: str | None) -> None:
-        super().__init__(config.request_timeout)
+        super().__init__(config)
         self._config = config
         self._env = env
         self._url = (config.url or "").rstrip("/")

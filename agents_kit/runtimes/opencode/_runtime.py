@@ -10,7 +10,7 @@ from _kit_core.errors import InvalidConfigError, NotFoundError
 from _kit_core.values import digest
 from agents_kit._runs.execution import Setup
 from agents_kit.config import AgentConfig, CustomToolApproval, OpenCodeConfig
-from agents_kit.runtimes.native._runtime import NativeRuntime
+from agents_kit.runtimes.native._runtime import NativeRuntime, cwd_of
 from agents_kit.runtimes.opencode._events import Fields, OpenCodeTurn
 from agents_kit.runtimes.opencode._link import OpenCodeLink
 from providers_kit import ModelInfo
@@ -54,10 +54,10 @@ class OpenCodeRuntime(NativeRuntime[OpenCodeLink]):
             self._refuse(f"enforce sandbox={context.sandbox!r}", 'Give the workspace sandbox="full_access"')
 
     def signature(self, setup: Setup) -> str:
-        return digest(self.name, _directory(setup))
+        return digest(self.name, cwd_of(setup))
 
     async def open_turn(self, setup: Setup, thread: str | None) -> OpenCodeTurn:
-        selector, directory = setup.settings.model, _directory(setup)
+        selector, directory = setup.settings.model, cwd_of(setup)
         link = await self._link(selector)
         agent = (await link.request("GET", "/agent", directory))[0]  # The default one comes first.
         rules, session = self._permissions(setup, agent["permission"]), None
@@ -76,18 +76,14 @@ class OpenCodeRuntime(NativeRuntime[OpenCodeLink]):
                 "providerID": self._provider(selector)[0],
                 "modelID": selector.partition("/")[2],
             }
-        turn = OpenCodeTurn(
-            link, session["id"], self._config.stall_timeout, directory, options, self._will_ask
-        )
+        turn = OpenCodeTurn(link, session["id"], directory, options, self._will_ask)
         turn.model = selector or ""
         return turn
 
     async def abandon(self, setup: Setup, thread: str) -> None:
         if self._config.url and thread.startswith("ses"):
             with suppress(NotFoundError):
-                await (await self._link(None)).request(
-                    "POST", f"/session/{thread}/abort", _directory(setup), {}
-                )
+                await (await self._link(None)).request("POST", f"/session/{thread}/abort", cwd_of(setup), {})
 
     async def _models(self) -> list[ModelInfo]:
         listed = await (await self._link(self.defaults.model)).request("GET", "/config/providers", os.sep)
@@ -164,7 +160,3 @@ def _rule(permission: str, pattern: str, action: str) -> Fields:
 
 def _unless_denied(rule: Fields, permission: str, action: str) -> Fields:
     return _rule(permission, rule["pattern"], "deny" if rule["action"] == "deny" else action)
-
-
-def _directory(setup: Setup) -> str:
-    return str(setup.workspace.context.cwd or os.sep)
