@@ -96,6 +96,14 @@ async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
+async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
+    """Wait at most `seconds` for an event, and say whether it is set."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
 CANCEL_GRACE = 0.5
 """Seconds that cancelled code has to clean up."""
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import cast
 
 from _kit_core.errors import InvalidInputError, KitError
-from _kit_core.tasks import cancel_and_wait, finish
+from _kit_core.tasks import cancel_and_wait, finish, wait_for_event
 from _kit_core.values import new_id
 from agents_kit._runs.runs import Runs
 from agents_kit._store.agent_store import load_agent
@@ -113,6 +113,4 @@ async def _repeat(name: str, duty: Duty, wake: asyncio.Event) -> None:
                     "The worker's %s failed, and will go on: %s", name, error, exc_info=not expected
                 )
             pause = retry = min(max(retry * 2, _FIRST_RETRY), _SLOWEST_RETRY)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(pause):
-                await wake.wait()
+        await wait_for_event(wake, pause)

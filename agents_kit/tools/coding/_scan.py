@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,11 +31,8 @@ class Line(NamedTuple):
 
 
 def find_files(reach: Reach, path: str, glob: str, limit: int) -> Iterator[str]:
-    for name, target in _files(reach, path, glob):
-        if _is_in_place(target):
-            yield name
-            if (limit := limit - 1) == 0:
-                return
+    names = (name for name, target in _files(reach, path, glob) if _is_in_place(target))
+    return islice(names, limit)
 
 
 def grep_files(

@@ -3,13 +3,13 @@
 import asyncio
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from _kit_core.tasks import wait_for_event
 from _kit_core.values import well_formed
 from agents_kit._calling.context import ToolContext
 from agents_kit._files.reach import Reach
@@ -142,7 +142,7 @@ async def _send(job: Command, data: bytes, *, close: bool) -> None:
 
 
 async def _report_until_ended(ctx: ToolContext, job: Command) -> None:
-    while not await _wait_for(job.ended, _PROGRESS_SECONDS):
+    while not await wait_for_event(job.ended, _PROGRESS_SECONDS):
         if job.changed.is_set():
             job.changed.clear()
             if lines := job.output.freeze(ctx.redact, finished=False, last=2**16)().lines:
@@ -152,9 +152,9 @@ async def _report_until_ended(ctx: ToolContext, job: Command) -> None:
 async def _wait_for_output(job: Command, wait: float) -> str:
     if job.output.size == job.bytes_seen and not job.ended.is_set():
         job.changed.clear()
-        await _wait_for(job.changed, wait)
+        await wait_for_event(job.changed, wait)
     # Output comes in bursts, often just before the end.
-    await _wait_for(job.ended, min(wait, _SETTLE_SECONDS))
+    await wait_for_event(job.ended, min(wait, _SETTLE_SECONDS))
     status = job.status
     text, _ = await _new_output(job)
     return with_notes(text or "[No new output.]", status)
@@ -167,10 +167,3 @@ async def _new_output(job: Command) -> tuple[str, bool]:
     since, job.bytes_seen = job.lines_seen, size
     job.lines_seen = snapshot.end - (not snapshot.last_is_whole)
     return snapshot.tail(since, job.id)
-
-
-async def _wait_for(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()

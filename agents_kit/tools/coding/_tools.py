@@ -6,8 +6,7 @@ from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.tools._builtin import check_seconds
-from agents_kit.tools.coding._reading import ls, read
-from agents_kit.tools.coding._search import Search
+from agents_kit.tools.coding._reading import Search, ls, read
 from agents_kit.tools.coding._shell import Shell, bash_input, bash_output
 from agents_kit.tools.coding._writing import edit, write
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -36,33 +37,26 @@ class _RequestError(Exception):
         """Whether the error is the server's own answer."""
 
 
+@dataclass(repr=False)
 class Call:
     """A request is sent again only if the server did not handle it, or if the tool is read-only."""
 
-    def __init__(
-        self,
-        server: Server,
-        name: str,
-        arguments: dict[str, Any],
-        ctx: ToolContext,
-        asker: Asker,
-        *,
-        read_only: bool,
-    ) -> None:
-        self._server = server
-        self._name = name
-        self._arguments = arguments
-        self._ctx = ctx
-        self._asker = asker
-        self._read_only = read_only
-        self._round, self._answers = asker.resumed()
+    server: Server
+    name: str
+    arguments: dict[str, Any]
+    ctx: ToolContext
+    asker: Asker
+    read_only: bool
+
+    def __post_init__(self) -> None:
+        self._round, self._answers = self.asker.resumed()
 
     async def run(self, connect: _Connect) -> ToolResult:
         try:
             result = await self._run_or_start_over(connect)
         except _RequestError as error:
             result = error.result
-        notes = [Text(text=note) for note in dict.fromkeys(self._asker.unasked)]
+        notes = [Text(text=note) for note in dict.fromkeys(self.asker.unasked)]
         return result.model_copy(update={"content": (*result.content, *notes)})
 
     async def _run_or_start_over(self, connect: _Connect) -> ToolResult:
@@ -71,9 +65,9 @@ class Call:
             return await self._run_rounds(connect)
         except _RequestError as error:
             # While the user thought, the state may have expired, or ended with the server's process.
-            if not (error.is_own and self._read_only and resumed.state and self._round is resumed):
+            if not (error.is_own and self.read_only and resumed.state and self._round is resumed):
                 raise
-        self._asker.start_over()
+        self.asker.start_over()
         self._round, self._answers = Round(number=resumed.number), {}
         return await self._run_rounds(connect)
 
@@ -83,11 +77,11 @@ class Call:
                 self._check_may_repeat()
             answer = await self._request(connect)
             if isinstance(answer, types.CallToolResult):
-                return _tool_result(answer, self._server.redact)
+                return _tool_result(answer, self.server.redact)
             if self._round.number >= _MAX_ROUNDS:
-                return unknown_outcome(f"{self._server.label} had not finished after {_MAX_ROUNDS} rounds")
+                return unknown_outcome(f"{self.server.label} had not finished after {_MAX_ROUNDS} rounds")
             self._round, questions = self._next_round(answer)
-            self._answers = await self._asker.between_requests(self._round, questions)
+            self._answers = await self.asker.between_requests(self._round, questions)
             if not questions:
                 await asyncio.sleep(_POLL_SECONDS)
 
@@ -101,7 +95,7 @@ class Call:
         questions = {}
         for name, request in (answer.input_requests or {}).items():
             if not isinstance(request, types.ElicitRequest):
-                raise ToolError(f"{self._server.label} needs {request.method}, which is not supported.")
+                raise ToolError(f"{self.server.label} needs {request.method}, which is not supported.")
             questions[name] = request.params
         return Round(number=number, state=answer.request_state), questions
 
@@ -109,7 +103,7 @@ class Call:
         """The call ended in an error that sent the user to a link. It may have had an effect before that."""
         if any(answer.action != "accept" for answer in self._answers.values()):
             raise ToolError("The call failed: it needs a step in the browser, which the user declined.")
-        if not self._read_only:
+        if not self.read_only:
             raise ToolError(
                 "The call failed for lack of a step in the browser, which the user has now taken. "
                 "It was not sent again. Call the tool again to go on."
@@ -123,12 +117,12 @@ class Call:
             raise _RequestError(error_result(f"{error} {self._not_run('was not sent')}")) from None
         exchange = Exchange()
         try:
-            return await connection.questions.serve(self._asker, partial(self._send, client, exchange))
+            return await connection.questions.serve(self.asker, partial(self._send, client, exchange))
         except Exception as error:
             if may_reconnect and _faults.is_session_lost(error, exchange):
                 await connection.close()
                 return await self._request(connect, may_reconnect=False)
-            if isinstance(error, ConnectionClosedError) and not self._server.url:
+            if isinstance(error, ConnectionClosedError) and not self.server.url:
                 await connection.close()
             raise self._classify(error, exchange, connection) from None
 
@@ -136,8 +130,8 @@ class Call:
         try:
             with exchange.watched():
                 return await client.session.call_tool(
-                    self._name,
-                    self._arguments,
+                    self.name,
+                    self.arguments,
                     progress_callback=self._report,
                     input_responses={**self._answers} or None,
                     request_state=self._round.state,
@@ -154,7 +148,7 @@ class Call:
 
     async def _report(self, progress: float, total: float | None, message: str | None) -> None:
         text = message or f"{progress:g}" + (f" of {total:g}" if total else "")
-        self._ctx.progress(self._ctx.redact(self._server.redact(text)))
+        self.ctx.progress(self.ctx.redact(self.server.redact(text)))
 
     def _classify(self, error: Exception, exchange: Exchange, connection: Connection) -> _RequestError:
         cause = _faults.describe(error, exchange)
@@ -164,7 +158,7 @@ class Call:
             sentences = [connection.explain("is unreachable", cause), self._not_run("was not sent")]
         elif _faults.is_own_error(error, exchange):
             earlier = f" {_PART_WAY}" if self._round.number else ""
-            return _RequestError(error_result(self._server.redact(str(error)) + earlier), is_own=True)
+            return _RequestError(error_result(self.server.redact(str(error)) + earlier), is_own=True)
         else:
             explained = connection.explain("gave no usable answer", cause)
             return _RequestError(unknown_outcome(explained.removesuffix(".")))

@@ -12,10 +12,10 @@ from mcp.client.subscriptions import ListenNotSupportedError
 
 from _kit_core.errors import IntegrationError, ProtocolError
 from _kit_core.process import supervised
-from _kit_core.tasks import cancel_and_wait, finish
+from _kit_core.tasks import cancel_and_wait, finish, wait_for_event
 from agents_kit.tools.mcp._faults import describe, is_session_lost, remedy
 from agents_kit.tools.mcp._http import Exchange, Login, http_transport
-from agents_kit.tools.mcp._routing import QuestionRouter
+from agents_kit.tools.mcp._questions import QuestionRouter
 from agents_kit.tools.mcp._server import Server
 
 _POLITE_SECONDS = 1.0
@@ -151,8 +151,7 @@ class Connection:
         listener = asyncio.create_task(self._listen(client, tried), name="MCP subscription")
         try:
             self._client = client
-            with suppress(TimeoutError):
-                await asyncio.wait_for(tried.wait(), _SUBSCRIBE_SECONDS)
+            await wait_for_event(tried, _SUBSCRIBE_SECONDS)
             self._settled.set()
             await self._closing.wait()
         except asyncio.CancelledError:  # The program is exiting, and should not wait for the server.
