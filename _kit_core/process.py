@@ -124,7 +124,8 @@ class Child:
         while self.exit_code is None:  # noqa: ASYNC110 (a process has no event to await)
             await asyncio.sleep(0.02)
         self._output.close()
-        await asyncio.to_thread(self._remove_log)
+        if sys.platform == "win32":  # Elsewhere it is gone, and a full executor must not delay the stop.
+            await asyncio.to_thread(self._remove_log)
 
     def _remove_log(self) -> None:
         with suppress(OSError):  # Windows refuses while the file is open.

@@ -28,7 +28,11 @@ def prctl(option: int, value: int) -> None:
 
 
 def start(command: list[str], *, with_stdin: bool) -> int:
+    """Return once the command runs. Until then it would miss a SIGTERM."""
+    reader, closed_by_exec = os.pipe()
     if pid := os.fork():
+        os.close(closed_by_exec)
+        os.read(reader, 1)
         return pid
     try:
         os.setsid()

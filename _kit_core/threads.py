@@ -77,10 +77,13 @@ class Threads:
         """Queue a job. It is served even if its future is cancelled."""
         job = Job(request, asyncio.get_running_loop().create_future(), label)
         with self._lock:
-            if self._staying < self._limit and self._staying <= len(self._unfinished):
-                self._start_thread()
-            self._unfinished.add(job)
-            self._queue.put(job)
+            try:
+                if self._staying < self._limit and self._staying <= len(self._unfinished):
+                    self._start_thread()
+                self._unfinished.add(job)
+                self._queue.put(job)
+            finally:
+                self._end_spare_threads()  # Ctrl-C may have left the new thread without its job.
         return job.future
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -132,10 +135,16 @@ class Threads:
             return self._threads
 
     def _start_thread(self) -> None:
+        """The thread is counted first, because Ctrl-C may come while `start` waits for it to run."""
         thread = threading.Thread(target=self._work, name=self._name, daemon=self._daemon)
-        thread.start()
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         self._staying += 1
+        try:
+            thread.start()
+        except RuntimeError:  # The system has no thread to spare.
+            self._threads.pop()
+            self._staying -= 1
+            raise
 
     def _end_spare_threads(self) -> None:
         may_idle = _MAX_IDLE if self._daemon and not self._closed else 0
