@@ -67,10 +67,7 @@ class Database:
             await connection.drop_table(index, ignore_missing=True)
 
     async def add(self, index: str, passages: Sequence[Passage]) -> None:
-        async def add_to(table: "PassageTable") -> None:
-            await table.add(await self._threads.run(table.rows, passages))
-
-        await self._use(index, add_to, tries=1)
+        await self._use(index, lambda table: table.add(passages, self._threads), tries=1)
 
     async def delete(
         self,

@@ -9,6 +9,7 @@ import pyarrow as pa
 from lancedb.index import FTS, BTree, IvfSq
 
 from _kit_core.errors import UnsupportedError
+from _kit_core.threads import Threads
 from storage_kit.database._protocol import PartitionView, Passage, PassageMatch, PassageQuery
 from storage_kit.database._search import CLUSTER_ROWS, TableSearch, in_view, one_of, record_of, vectors_of
 from storage_kit.database._terms import passage_terms
@@ -55,8 +56,10 @@ class PassageTable:
             )
         return cls(table, schema)
 
-    def rows(self, passages: Sequence[Passage]) -> Any:
-        """Prepare passages for `add`. This blocks."""
+    async def add(self, passages: Sequence[Passage], threads: Threads) -> None:
+        await self._table.add(await threads.run(self._rows, passages))
+
+    def _rows(self, passages: Sequence[Passage]) -> Any:
         columns: dict[str, Any] = {"terms": [passage_terms(passage.text) for passage in passages]}
         columns["record"] = list(map(record_of, passages))
         if "vector" in self._schema.names:
@@ -67,9 +70,6 @@ class PassageTable:
         for name in set(self._schema.names) - set(columns):
             columns[name] = [getattr(passage, name) for passage in passages]
         return pa.table(columns, schema=self._schema)
-
-    async def add(self, rows: Any) -> None:
-        await self._table.add(rows)
 
     async def delete(self, partition: str, groups: Collection[str] | None, generations: range | None) -> None:
         condition = one_of("partition", [partition])

@@ -4,7 +4,6 @@ A forked child inherits the locks, and is kept from using or harming them.
 """
 
 import fcntl
-import hashlib
 import os
 import secrets
 import shutil
@@ -20,6 +19,7 @@ from weakref import WeakSet
 
 from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Heartbeat
+from _kit_core.values import digest
 from storage_kit.state._engine import LOCK_WAIT, busy
 
 SPAWN_INSTEAD = 'Start processes with multiprocessing\'s "spawn" method, and open the store in each.'
@@ -180,13 +180,13 @@ class FileHolds:
         self._beat()
         draft = self._own / "draft"
         draft.write_text(str(ttl))
-        draft.replace(self._own / _file_name(owner))
+        draft.replace(self._own / digest(owner))
 
     def release(self, owner: str) -> None:
-        (self._own / _file_name(owner)).unlink(missing_ok=True)
+        (self._own / digest(owner)).unlink(missing_ok=True)
 
     def is_held(self, owner: str) -> bool:
-        name = _file_name(owner)
+        name = digest(owner)
         for folder in self._connections():
             with suppress(FileNotFoundError, NotADirectoryError, ValueError):
                 ttl = float((folder / name).read_text())
@@ -227,10 +227,6 @@ class FileHolds:
                     dead = time.time() - folder.stat().st_mtime > _UNFINISHED_AGE
                 if dead:
                     shutil.rmtree(folder)
-
-
-def _file_name(owner: str) -> str:
-    return hashlib.sha256(owner.encode()).hexdigest()[:32]
 
 
 def _is_locked(pulse: Path) -> bool:
