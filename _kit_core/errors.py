@@ -39,6 +39,8 @@ class KitError(Exception):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle would look for a kit's class under the name that is shown, and import `agents_kit`."""
         kind = type(self)
+        if isinstance(self, OSError):  # Only its `__init__` sets its fields.
+            return kind, self.args, vars(self)
         reference = (_DEFINED_IN[kind], kind.__name__) if kind in _DEFINED_IN else kind
         return _restored, (reference, self.args), vars(self)
 

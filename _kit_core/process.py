@@ -74,7 +74,8 @@ async def _stop(starting: asyncio.Future[Process]) -> None:
             while await process.stdout.read(2**16):  # Unread output would keep the pipe, and `wait`, open.
                 pass
             await process.wait()
-    process._transport.close()  # type: ignore[attr-defined]  # asyncio has no public way to free the pipes.
+    # asyncio has no public way to free the pipes.
+    process._transport.close()  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 def tail(log: IO[bytes]) -> str:

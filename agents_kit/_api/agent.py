@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from _kit_core.errors import ConflictError, InvalidInputError, InvalidStateError
-from _kit_core.tasks import finish
 from agents_kit._api.handle import Handle, on_any_loop, request_of
 from agents_kit._api.shutdown import ShutdownReport, shut_down
 from agents_kit._api.workspace import Workspace
@@ -119,8 +118,7 @@ class Agent(Handle):
         fields = {} if expected_revision is None else {"expected_revision": expected_revision}
         request = request_of(DeleteWorkspaceRequest, id, fields, "id")
         await runs.store.workspaces.discard(request.id, request.expected_revision)
-        await runs.env.resources.close(request.id)
-        return await finish(runs.store.empty_trash(request.id))
+        return await runs.erase(request.id)
 
     async def list_models(self) -> list[ModelInfo]:
         """The models that a prompt can select, ordered by selector."""

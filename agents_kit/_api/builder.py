@@ -138,7 +138,7 @@ class AgentBuilder:
             threads=threads,
             knowledge=knowledge,
             observers=Observers(self._config.observers, threads),
-            resources=Resources(),
+            resources=Resources(threads),
             private_paths=private_paths,
             secrets=secrets,
             redact=hide,

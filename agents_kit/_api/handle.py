@@ -136,14 +136,8 @@ class Handle:
         Only what changed is embedded, and a search sees the old set or the new one. `metadata` and
         `encoding` are defaults for the sources. `progress` is a callback, or turns the line on or off.
         """
-        return await self._knowledge.add(
-            sources,
-            collection,
-            scope=scope,
-            metadata=metadata,
-            encoding=encoding,
-            progress=progress,
-            replace=True,
+        return await self._knowledge.ingest(
+            sources, collection, scope, metadata, encoding, progress, replace=True
         )
 
     async def add_knowledge(
@@ -157,8 +151,8 @@ class Handle:
         progress: Progress = None,
     ) -> IngestReport:
         """Like `ingest_knowledge`, but the collection's other sources stay."""
-        return await self._knowledge.add(
-            sources, collection, scope=scope, metadata=metadata, encoding=encoding, progress=progress
+        return await self._knowledge.ingest(
+            sources, collection, scope, metadata, encoding, progress, replace=False
         )
 
     async def remove_knowledge(
@@ -216,7 +210,7 @@ class Handle:
 
 def target_of(handle: Handle) -> Target:
     """The one way in for the service, the displays and the command line, which need more than users do."""
-    return handle._target
+    return handle._target  # noqa: SLF001
 
 
 def runs_of(handle: Handle) -> Runs:

@@ -61,7 +61,7 @@ async def _settle_and_close(runs: Runs) -> ShutdownReport:
 
     own = [
         Closer("runs", lambda: runs.supervisor.close(deadline - loop.time())),
-        Closer("background commands", env.resources.close),
+        Closer("resources of tools", env.resources.close),
         Closer("observers", lambda: env.observers.close(2 * CANCEL_GRACE)),
         Closer("threads", end_threads),
         Closer("knowledge", env.knowledge.close),

@@ -3,7 +3,6 @@
 from typing import Any, Unpack
 
 from _kit_core.errors import InvalidInputError, NotFoundError
-from _kit_core.tasks import finish
 from _kit_core.values import digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import Handle, on_any_loop, request_of
@@ -74,8 +73,7 @@ class Workspace(Handle):
         """Delete a conversation that neither runs nor waits, with its knowledge. Its forks live on."""
         runs = self._runs
         await runs.store.discard_conversation(self.id, id, runs.supervisor.require_rest)
-        await runs.env.resources.close(id)
-        return await finish(runs.store.empty_trash(id))
+        return await runs.erase(id)
 
     async def list_tools(self) -> list[ToolSpec]:
         """The tools that a prompt here can select from."""

@@ -26,7 +26,8 @@ T = TypeVar("T")
 
 
 class Resource(Protocol):
-    async def close(self) -> None: ...
+    def close(self) -> object:
+        """Sync or async."""
 
 
 R = TypeVar("R", bound=Resource)
@@ -162,7 +163,7 @@ class ToolContext:
         await self._host.record_change(path, before, after)
 
     def resource(self, kind: Callable[[], R]) -> R:
-        """The conversation's one `kind()`, whose async `close()` is called on abort, close and shutdown."""
+        """The conversation's one `kind()`, whose `close()` is called on abort, close and shutdown."""
         return self._host.resource(kind)
 
 
@@ -198,4 +199,4 @@ def answer_of(question: str, schema: Any, decision: Decision) -> Any:
 
 def host_of(context: ToolContext) -> ToolHost:
     """For the tools that are parts of the engine: delegation, and the questions of servers and programs."""
-    return context._host
+    return context._host  # noqa: SLF001

@@ -103,7 +103,7 @@ class Runner:
     parameters: Parameters
 
     async def __call__(self, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
-        call = partial(context._host.threads.call, label=self.name)
+        call = partial(context._host.threads.call, label=self.name)  # noqa: SLF001
         value = await call(self.parameters.bind(self.function, arguments, context))
         result: ToolResult = await call(result_of, value) if is_slow_to_write(value) else result_of(value)
         return result

@@ -10,7 +10,7 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "utf-32-be", "utf-32-le"),
     *("big5hkscs", "cp932", "cp949", "euc_jis_2004", "gb18030", "iso2022_jp_2"),
     *("cp850", "cp866", "cp874", *(f"cp{number}" for number in range(1250, 1259))),
-    *("iso8859-1", "iso8859-2", "koi8-r", "koi8-u", "mac-cyrillic", "mac-roman"),
+    *("iso8859-1", "iso8859-2", "iso8859-5", "koi8-r", "koi8-u", "mac-cyrillic", "mac-roman"),
 )
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f\x7f-\x84\x86-\x9f]")
 _NO_MERE_ACCENTS = re.compile(rb"[\x80-\xff]{4}")
@@ -51,13 +51,17 @@ def _as_detected(data: bytes) -> Decoded:
     import chardet
 
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
-    if (encoding := found["encoding"]) is None:
-        raise _binary()
+    if (encoding := found["encoding"]) is None:  # It takes "BMW" for a bitmap, and a coloured log for data.
+        try:
+            return _as_given(data, "utf-8")
+        except InvalidInputError:
+            raise _binary() from None
     if encoding == "iso8859-1":  # As in browsers, this name stands for Windows' extension of it.
         encoding = "cp1252"
     text = data.decode(encoding, "replace")  # A file that was cut short may end inside a character.
     # A few accents give little confidence in any code page, but cp1252 is then nearly always right.
-    if found["confidence"] < _LEAST_CONFIDENCE and (encoding != "cp1252" or _NO_MERE_ACCENTS.search(data)):
+    is_likely = not data or (encoding == "cp1252" and not _NO_MERE_ACCENTS.search(data))
+    if found["confidence"] < _LEAST_CONFIDENCE and not is_likely:
         doubt = f"Its encoding is unclear and was taken as {encoding}. If that is wrong, give the encoding."
         return Decoded(text, doubt)
     return Decoded(text)

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import hashlib
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import takewhile
@@ -129,11 +130,18 @@ class CallHost:
 
     async def record_change(self, path: StrPath, before: bytes | None, after: bytes) -> None:
         if not isinstance(before, bytes | None) or not isinstance(after, bytes):
-            raise InvalidInputError("A file's contents must be bytes.", "Encode text as it is written.")
+            raise InvalidInputError(
+                "A file's contents must be bytes.", "Encode text; a deletion cannot be recorded."
+            )
         root, context = self.run.root, self.run.setup.workspace.context
 
         def describe() -> FileChanged:
             target = Reach(context, self.private_paths).resolve(Path(path), write=True)
+            if not Path(path).is_absolute() or target.is_dir():
+                raise InvalidInputError(
+                    f"{os.fspath(path)!r} is not the absolute path of a file.",
+                    "Join its name to context.workspace.context.cwd.",
+                )
             return FileChanged(
                 path=str(target), before=sha256_of(before), after=hashlib.sha256(after).hexdigest()
             )

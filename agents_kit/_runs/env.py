@@ -1,12 +1,16 @@
 """What the runs of an agent work with, apart from its store."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Callable, Container, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
+from weakref import WeakValueDictionary
 
+from _kit_core.errors import DeadlineError, IntegrationError, InvalidInputError
+from _kit_core.tasks import run_bounded
 from _kit_core.threads import Threads
 from agents_kit._calling.context import R, Resource
 from agents_kit._calling.tool import Tool, ToolHealth, ToolsetBackend
@@ -17,28 +21,45 @@ from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
 from agents_kit.knowledge._scoped import ScopedKnowledge, scopes_of
 
+_CLOSE_SECONDS = 10
+
 
 class Resources:
     """What tools keep between calls, such as background shells, by the conversation that it belongs to."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
         self._kept: dict[tuple[str, str, object], Resource] = {}
+        self._making: WeakValueDictionary[tuple[str, str, object], threading.Lock] = WeakValueDictionary()
+        self._lock = threading.Lock()
 
     def get(self, workspace_id: str, conversation_id: str, kind: Callable[[], R]) -> R:
+        """Plain tools ask from threads, side by side. One that is slow to make holds up no other."""
         key = workspace_id, conversation_id, kind
-        if key not in self._kept:
-            self._kept[key] = kind()
-        return cast(R, self._kept[key])
+        with self._lock:
+            making = self._making.setdefault(key, threading.Lock())
+        with making:
+            if key not in self._kept:
+                if not callable(getattr(made := kind(), "close", None)):
+                    raise InvalidInputError(f"A {type(made).__name__} is no resource.", "Give it a close().")
+                self._kept[key] = made
+            return cast(R, self._kept[key])
 
     async def close(self, owner_id: str | None = None, *, sparing: Container[str] = ()) -> None:
         """Close those of one workspace or conversation, or all, except in the conversations of `sparing`."""
-        chosen = [
-            key for key in self._kept if (owner_id is None or owner_id in key) and key[1] not in sparing
-        ]
-        ending = [self._kept.pop(key) for key in chosen]
-        for outcome in await asyncio.gather(*(item.close() for item in ending), return_exceptions=True):
+        chosen = [key for key in list(self._kept) if owner_id in (None, *key[:2]) and key[1] not in sparing]
+        ending = [self._close(self._kept.pop(key)) for key in chosen]
+        for outcome in await asyncio.gather(*ending, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
+
+    async def _close(self, resource: Resource) -> None:
+        name = f"tool's {type(resource).__name__}"
+        task = await run_bounded(self._threads.call(resource.close), timeout=_CLOSE_SECONDS, name=name)
+        if task is None or task.cancelled():
+            raise DeadlineError(f"A {name} did not close within {_CLOSE_SECONDS} s.", "Mend its close().")
+        if error := task.exception():
+            raise IntegrationError(f"A {name} did not close: {error!r}.", "Mend its close().") from error
 
 
 @dataclass(frozen=True, kw_only=True)

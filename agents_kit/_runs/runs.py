@@ -32,6 +32,7 @@ from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._runs.runtime import Runtime
 from agents_kit._runs.supervisor import POLL_INTERVAL, Supervisor
 from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.journal import Journal
 from agents_kit._store.observing import Subscription
 from agents_kit._store.paths import replay
@@ -186,6 +187,14 @@ class Runs:
                     self._output_types.pop(run.id, None)
         finally:
             await self.env.resources.close(journal.id)
+
+    async def erase(self, id: str) -> ErasureReport:
+        """Finish the deletion of a workspace or conversation that is in the trash."""
+        try:
+            await self.env.resources.close(id)
+        except KitError as error:  # That must not keep the text on disk.
+            logger.warning("%s", error)
+        return await finish(self.store.empty_trash(id))
 
     async def compact(self, journal: Journal, instructions: str | None) -> CompactionResult:
         await journal.refresh()

@@ -73,7 +73,7 @@ class AgentStorage:
 
 
 def store_of(storage: AgentStorage) -> WatchedStore:
-    return storage._store
+    return storage._store  # noqa: SLF001
 
 
 async def load_agent(store: StateStoreBackend, id: str) -> AgentInfo:

@@ -98,10 +98,17 @@ def _small_window(budget: int, question: str) -> int:
 @at_place("store", "folder", "agent", "workspace", "knowledge", "embedder")
 @click.option("--collection", metavar="NAME", help='[default: "default", or "added" with --add]')
 @click.option("--add", is_flag=True, help="Keep the collection's other sources.")
+@click.option("--encoding", metavar="NAME", help="That of the text files.  [default: detected]")
 @_rebuild
 @json_option
 async def ingest(
-    place: Place, paths: tuple[Path, ...], collection: str | None, add: bool, rebuild: bool, as_json: bool
+    place: Place,
+    paths: tuple[Path, ...],
+    collection: str | None,
+    add: bool,
+    encoding: str | None,
+    rebuild: bool,
+    as_json: bool,
 ) -> None:
     """Index files and folders for search, ask and chat.
 
@@ -119,9 +126,9 @@ async def ingest(
         if paths:
             workspace = await ingest_target(agent, place, whole_folder=whole_folder)
             if add:
-                report = await workspace.add_knowledge(paths, collection or "added")
+                report = await workspace.add_knowledge(paths, collection or "added", encoding=encoding)
             else:
-                report = await workspace.ingest_knowledge(paths, collection or "default")
+                report = await workspace.ingest_knowledge(paths, collection or "default", encoding=encoding)
     _show_report(report)
     if as_json:
         write_json(report.model_dump(mode="json"))

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import InvalidInputError
-from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
+from agents_kit._values.knowledge import (
+    IngestReport,
+    KnowledgeHit,
+    KnowledgeScope,
+    KnowledgeSource,
+    KnowledgeSourceInfo,
+)
 from agents_kit.knowledge._base import IngestRequest, KnowledgeBase, Progress
 from agents_kit.knowledge._search import SearchMode, SearchRequest
 
@@ -38,14 +44,31 @@ class ScopedKnowledge:
 
     async def add(
         self,
-        sources: "Source | Iterable[Source]",
+        sources: KnowledgeSource | Iterable[KnowledgeSource],
         collection: str = "added",
         *,
         scope: KnowledgeScope | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        encoding: str | None = None,
-        progress: Progress = False,
-        replace: bool = False,
+    ) -> IngestReport:
+        """For tools, so it takes no path: one that a model chose could lead out of the workspace."""
+        given = (
+            list(sources)
+            if isinstance(sources, Iterable) and not isinstance(sources, KnowledgeSource)
+            else [sources]
+        )
+        if not all(isinstance(item, KnowledgeSource) and item.path is None for item in given):
+            raise InvalidInputError("A tool cannot add a path.", "Give KnowledgeSources with text or data.")
+        return await self.ingest(given, collection, scope, None, None, False, replace=False)
+
+    async def ingest(
+        self,
+        sources: "Source | Iterable[Source]",
+        collection: str,
+        scope: KnowledgeScope | None,
+        metadata: Mapping[str, Any] | None,
+        encoding: str | None,
+        progress: Progress,
+        *,
+        replace: bool,
     ) -> IngestReport:
         request = IngestRequest(
             scope=self._reachable(scope),

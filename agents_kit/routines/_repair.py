@@ -30,7 +30,7 @@ async def _diagnose(runs: Runs, journal: Journal, run: RunState, now: float) -> 
         return problem(kind="failed", detail=run.error.message, failures=faults, retry_at=retry_at)
     if run.status != "running":
         return problem(kind="interrupted", detail="Its agent shut down, or its caller left, before it ended.")
-    if not await runs.supervisor.is_live(journal, run):
+    if await runs.status(journal, run) == "interrupted":
         crashes = (await setbacks_of(store, run)).crashes
         return problem(kind="lost_owner", detail="Its process is gone.", failures=crashes + 1)
     if run.pending or now - run.updated_at <= config.stall_timeout:

@@ -5,10 +5,10 @@ import json
 import logging
 import math
 import re
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from sse_starlette import ServerSentEvent
 
@@ -17,10 +17,14 @@ from _kit_core.values import Value, digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._api.workspace import Workspace
+from agents_kit._runs.runs import Runs
 from agents_kit._runs.unattended import move_on, standing_of, submit
 from agents_kit._values.prompts import PromptRequest
 from agents_kit.events import Lagged
 from agents_kit.service._values import IncomingMessage, RunReport
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 async def deliver(
@@ -31,7 +35,15 @@ async def deliver(
     request = PromptRequest(text=message.text, context={**message.context, **sender}, idempotency_key=key)
     await bind_key(workspace, key, message)
     conversation = await workspace.conversation(_conversation_name(message))
-    return conversation, await submit(runs_of(conversation), journal_of(conversation), request)
+    return conversation, await _in_turn(conversation, submit, request)
+
+
+async def _in_turn(
+    conversation: Conversation, work: Callable[[Runs, Any, *Ts], Awaitable[T]], *arguments: *Ts
+) -> T:
+    """As a handle's methods do, go to the agent's event loop, which may not be the server's."""
+    runs = runs_of(conversation)
+    return await runs.lifecycle.in_turn(partial(work, runs, journal_of(conversation), *arguments))
 
 
 def _conversation_name(message: IncomingMessage) -> str:
@@ -50,7 +62,7 @@ async def bind_key(workspace: Workspace, key: str | None, body: Value) -> None:
 
 async def move_on_after(change: Awaitable[None], conversation: Conversation) -> None:
     await change
-    await move_on(runs_of(conversation), journal_of(conversation))
+    await _in_turn(conversation, move_on)
 
 
 async def report(conversation: Conversation, run_id: str, wait: float) -> RunReport:
@@ -64,7 +76,7 @@ async def report(conversation: Conversation, run_id: str, wait: float) -> RunRep
             async with asyncio.timeout(wait):
                 response = await run.wait()
             return reporting(status=response.status, response=response)
-    status, answer, error = await standing_of(runs_of(conversation), journal_of(conversation), run_id)
+    status, answer, error = await _in_turn(conversation, standing_of, run_id)
     return reporting(status=status, response=answer, error=error)
 
 

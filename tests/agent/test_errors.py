@@ -17,6 +17,10 @@ class OrderError(NotFoundError):
         self.number = number
 
 
+class SlowError(KitError, TimeoutError):
+    pass
+
+
 class WrapperError(KitError):
     def __init__(self, message, cause):
         self.cause = cause
@@ -48,6 +52,7 @@ def test_a_subclass_keeps_a_cause_of_its_own():
         ContextOverflowError("Too long.", "Shorten it.", window=8),
         NoAnswerError("Silence.", "Try again."),
         OrderError(7, "Acme"),
+        SlowError("Too slow.", "Wait."),
         ToolError("No."),
     ],
 )

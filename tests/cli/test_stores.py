@@ -149,6 +149,13 @@ def test_ingest_search_and_ask_share_a_folders_store_and_embedder(handbook, fake
     assert (result.exit_code, json.loads(result.stdout)["removed"]) == (1, ["parcels.md"])
 
 
+def test_ingest_takes_an_encoding(tmp_path):
+    (folder := tmp_path / "people").mkdir()
+    (folder / "names.txt").write_bytes("Åsa Malmö".encode("cp1252"))
+    assert not parsed("ingest", folder, "--embedder", "none", "--encoding", "cp1252")["warnings"]
+    assert parsed("search", "Åsa", "--folder", folder)[0]["text"] == "Åsa Malmö"
+
+
 def test_a_folder_does_not_replace_another_folders_knowledge(store, handbook, tmp_path):
     (other := tmp_path / "other").mkdir()
     (other / "terms.txt").write_text("Refunds are never given.")

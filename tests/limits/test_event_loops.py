@@ -4,13 +4,15 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
-from agents_kit import InvalidStateError, open_agent
+from agents_kit import Hooks, InvalidStateError, open_agent
+from agents_kit.service import create_app
 from providers_kit import OllamaConfig, Provider, ProviderConfig
 from providers_kit.testing import ScriptedModel, call
 from tests.agent.helpers import Door
-from tests.service.helpers import hosted
+from tests.service.helpers import hosted, say
 
 
 async def echo(request):
@@ -139,3 +141,22 @@ async def test_a_provider_over_http_serves_several_loops():
         assert await asyncio.to_thread(asyncio.run, provider.list_models()) == []
         assert await provider.list_models() == []
         await provider.close()
+
+
+async def test_a_service_on_another_loop_does_its_work_on_the_agents(tmp_path):
+    loops = []
+
+    async def note_loop(run, text):
+        loops.append(asyncio.get_running_loop())
+
+    async def post(app):
+        headers = {"Authorization": "Bearer secret"}
+        async with (
+            hosted(app) as url,
+            httpx.AsyncClient(base_url=url, headers=headers, trust_env=False) as client,
+        ):
+            return await say(client, "hello")
+
+    async with opening(tmp_path, hooks=Hooks(before_run=note_loop)) as agent:
+        report = await asyncio.to_thread(asyncio.run, post(create_app(agent, token="secret")))
+    assert (report["response"]["output"], loops) == ("echo hello", [asyncio.get_running_loop()])

@@ -22,6 +22,7 @@ from agents_kit.tools import delegate_tool
 from providers_kit import AssistantMessage, Text, Usage
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import SqliteStateStoreConfig, StateStore
+from tests.agent.helpers import Door
 from tests.routines.helpers import VirtualStore
 
 VIEWS = ["workspaces", "conversations", "runs", "messages", "tool_calls", "decisions", "sources"]
@@ -148,6 +149,29 @@ async def test_delegated_tokens_are_counted_once(tmp_path):
             ("Look.", 11, 0),
         ]
         assert await rows(agent, "SELECT sum(total_tokens) FROM messages") == [(reply.usage.total_tokens,)]
+
+
+@pytest.mark.parametrize("view", ["list_runs", "sql", "diagnose"])
+async def test_a_run_whose_owner_finishes_and_leaves_meanwhile_is_not_called_interrupted(store, view):
+    door = Door()
+    async with await built_on(store, call("hold"), "Done.", tools=[door.tool]) as owner:
+        run = await (await chat_in(owner)).start("Go.")
+        await door.entered.wait()
+
+        async def gone_by_the_answer(_):
+            door.opened.set()
+            await run.wait()
+            return False
+
+        store.is_held = gone_by_the_answer
+        async with await AgentBuilder.reopen(AgentConfig(), AgentStorage(store), owner.id).build() as reader:
+            if view == "list_runs":
+                assert [info.status for info in await (await chat_in(reader)).list_runs()] == ["running"]
+            elif view == "sql":
+                assert await rows(reader, "SELECT status FROM runs") == [("running",)]
+            else:
+                assert await reader.diagnose() == []
+        assert door.opened.is_set()
 
 
 async def test_an_aborted_tool_has_an_unknown_outcome(store):

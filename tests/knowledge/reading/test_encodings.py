@@ -1,6 +1,6 @@
 import pytest
 
-from agents_kit import InvalidInputError, UnsupportedError
+from agents_kit import InvalidInputError
 from agents_kit.knowledge.reading import Document, read_document
 from tests.knowledge.reading.samples import text_of
 
@@ -59,10 +59,13 @@ def test_a_guess_from_a_few_accents_comes_with_a_warning(text):
     assert (told.blocks[0].text, told.warning) == (text, None)
 
 
-def test_text_that_begins_like_a_binary_file_is_read_once_its_encoding_is_given():
-    with pytest.raises(UnsupportedError, match="give its encoding"):
-        read_document(b"BMW sales rose.", name="a.txt")
-    assert text_of(b"BMW sales rose.", "a.txt", encoding="utf-8") == "BMW sales rose."
+@pytest.mark.parametrize("text", ["BMW sales rose.", "ID3 tags in Köln"])
+def test_text_that_looks_like_a_binary_file_is_read(text):
+    assert text_of(text.encode(), "a.txt") == text
+
+
+def test_a_log_full_of_terminal_colours_is_read():
+    assert text_of(b"\x1b[32mok\x1b[0m " * 9 + b"end", "a.txt") == "ok " * 9 + "end"
 
 
 def test_an_explicit_encoding_wins():
