@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import httpx
 
 from _kit_core.errors import IntegrationError
-from providers_kit.transport._pool import ollama_client
+from providers_kit.transport._ollama_package import import_ollama
 
 if TYPE_CHECKING:
     from ollama import AsyncClient, ProgressResponse
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def connect(url: str) -> AsyncIterator["AsyncClient"]:
-    async with await ollama_client(url, **_options(url)) as client:
+    await import_ollama()
+    from ollama import AsyncClient
+
+    async with await asyncio.to_thread(AsyncClient, url, follow_redirects=False, **_options(url)) as client:
         yield client
 
 

@@ -5,7 +5,7 @@ import importlib
 import os
 import ssl
 from collections.abc import AsyncGenerator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import SplitResult
 
 from _kit_core.errors import ClosedError, InvalidConfigError
@@ -14,7 +14,6 @@ from providers_kit._config import TransportConfig
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
-    from ollama import AsyncClient
 
 
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -127,19 +126,3 @@ def _tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
 
         context.load_verify_locations(certifi.where())
     return context
-
-
-async def ollama_client(url: str, **httpx_options: Any) -> "AsyncClient":
-    """A client of the `ollama` package, which manages models. Chat does not use it."""
-
-    def make() -> "AsyncClient":
-        try:
-            from ollama import AsyncClient  # It is slow, and builds a client from the environment.
-        except Exception as error:  # The message may quote a proxy's password.
-            raise InvalidConfigError(
-                f"The ollama package cannot be loaded ({type(error).__name__}).",
-                "Check OLLAMA_HOST, SSL_CERT_FILE, and proxy variables such as ALL_PROXY and NO_PROXY.",
-            ) from None
-        return AsyncClient(url, follow_redirects=False, **httpx_options)
-
-    return await asyncio.to_thread(make)

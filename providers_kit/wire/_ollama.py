@@ -1,7 +1,5 @@
 """Ollama's native chat API."""
 
-import asyncio
-import importlib
 import re
 from typing import Any, NamedTuple
 
@@ -16,7 +14,7 @@ from providers_kit.models._profile import Profile, Report, profile_of
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
-from providers_kit.transport._pool import ollama_client
+from providers_kit.transport._ollama_package import import_ollama
 from providers_kit.wire._adapter import SHAPE_ERRORS, Adapter, Prepared, array
 from providers_kit.wire._reply import Call, Reader, count
 
@@ -111,13 +109,11 @@ class OllamaAdapter(Adapter[bytes]):
         return Report(info)
 
     async def list_models(self) -> list[Report]:
-        httpx = await asyncio.to_thread(importlib.import_module, "httpx")
+        await import_ollama()
+        from ollama import ListResponse
 
-        async def send(request: Any) -> Any:  # The endpoint has the credentials, proxy and typed errors.
-            return httpx.Response(200, json=await self.endpoint.json(request.url.path))
-
-        async with await ollama_client("localhost", transport=httpx.MockTransport(send)) as client:
-            listed = (await client.list()).models
+        # The package's client would lack the endpoint's credentials, proxy and typed errors.
+        listed = ListResponse(**await self.endpoint.json("/api/tags")).models
         return [await self.describe(name) for it in listed if (name := it.name or it.model)]
 
     def _window(self, card: _Card, asked: int | None) -> int:
