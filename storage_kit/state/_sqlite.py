@@ -1,8 +1,6 @@
 """The SQLite store: a write-ahead log that is synced at every commit."""
 
-import errno
 import json
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -12,38 +10,15 @@ from pathlib import Path
 from typing import Final
 
 from _kit_core.errors import BusyError, InvalidConfigError, KitError
-from storage_kit.state._engine import FORMAT_VERSION, LOCK_WAIT, Engine, busy, check_format, disk_fault
+from storage_kit.state._engine import LOCK_WAIT, Engine
 from storage_kit.state._folder import SQLITE_FILE, claim_folder, sync
-from storage_kit.state._locks import Connection, FileHolds, SharedFile, fork_lock, locked
-from storage_kit.state._protocol import Changes, Entry, Row, damaged, key_range, to_row
+from storage_kit.state._locks import FileHolds, SharedFile, fork_lock, locked
+from storage_kit.state._protocol import Changes, Entry, Row, key_range, to_row
+from storage_kit.state._sqlite_file import LOG_SIZE_LIMIT, SCHEMA, connect, explain, lacks_space, open_store
 from storage_kit.state._sqlite_pages import PAGE_BYTES, ChangedPages, Pages
-
-_APPLICATION_ID: Final = int.from_bytes(b"AKit")
 
 # Small values sit in the key's tree, so a key is stored once. Large ones there would slow every search.
 _INLINE_BYTES: Final = 960
-_SCHEMA: Final = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE entries (
-    key TEXT PRIMARY KEY, value BLOB, revision INTEGER NOT NULL, checksum INTEGER NOT NULL
-) WITHOUT ROWID;
-CREATE TABLE large_values (key TEXT PRIMARY KEY REFERENCES entries ON DELETE CASCADE, value BLOB NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-_LOG_SIZE_LIMIT: Final = 1 << 20
-# On macOS only a full sync gets past the drive's cache. Checkpoints are made by `Log`.
-_SETTINGS: Final = f"""
-PRAGMA synchronous = FULL;
-PRAGMA fullfsync = ON;
-PRAGMA checkpoint_fullfsync = ON;
-PRAGMA foreign_keys = ON;
-PRAGMA secure_delete = ON;
-PRAGMA cell_size_check = ON;
-PRAGMA wal_autocheckpoint = 0;
-PRAGMA journal_size_limit = {_LOG_SIZE_LIMIT};
-"""
 
 _SELECT_ROWS: Final = """
 SELECT key, coalesce(value, (SELECT value FROM large_values WHERE key = entries.key)), revision, checksum
@@ -97,19 +72,19 @@ class SqliteEngine(Engine):
     def _open(self, folder: Path) -> None:
         try:
             try:
-                connection = _open_store(folder)
+                connection = open_store(folder)
                 self._writing = connection, Log(self._file, connection)
             except sqlite3.Error as error:
-                if not _lacks_space(error):
+                if not lacks_space(error):
                     raise
-                _open_store(folder, alone=True).close()
+                open_store(folder, alone=True).close()
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
                 raise InvalidConfigError(
                     f"{self._file.path} is not a SQLite database.",
                     "Restore a backup, or name another folder.",
                 ) from error
-            raise _explain(error, str(folder)) from error
+            raise explain(error, str(folder)) from error
 
     def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
         query = _BACKWARD if reverse else _FORWARD
@@ -125,15 +100,15 @@ class SqliteEngine(Engine):
     def _connect_to_read(self) -> tuple[sqlite3.Connection, bool]:
         """A connection, and whether others can use the store while it is open."""
         try:
-            return _connect(self._file.path), True
+            return connect(self._file.path), True
         except sqlite3.Error as error:
-            if not _lacks_space(error):
+            if not lacks_space(error):
                 raise
-            return _connect(self._file.path, alone=True), False
+            return connect(self._file.path, alone=True), False
 
     def _connect_to_write(self) -> tuple[sqlite3.Connection, "Log"]:
         if not self._writing:
-            connection = _connect(self._file.path)
+            connection = connect(self._file.path)
             self._writing = connection, Log(self._file, connection)
         return self._writing
 
@@ -177,7 +152,7 @@ class SqliteEngine(Engine):
             with closing(self._connect_to_read()[0]) as connection:
                 yield from connection.execute(_SELECT_ROWS + "ORDER BY key")
         except sqlite3.Error as error:
-            raise _explain(error, self.place) from error
+            raise explain(error, self.place) from error
 
     def close(self) -> None:
         with self._write_lock, closing(self._file):
@@ -202,7 +177,7 @@ class SqliteEngine(Engine):
             self._wipe_is_due = True
 
     def _explain_own(self, error: Exception) -> KitError:
-        return _explain(error, self.place)
+        return explain(error, self.place)
 
 
 def _revisions(connection: sqlite3.Connection, keys: set[str]) -> dict[str, int]:
@@ -238,7 +213,7 @@ class Log:
         self._pages = 0.0
         """About how many this connection has added since its last checkpoint."""
         with suppress(OSError):  # Connections that each add little must not let it grow for ever.
-            self._pages = _CHECKPOINT_PAGES if self._log.stat().st_size > _LOG_SIZE_LIMIT else 0
+            self._pages = _CHECKPOINT_PAGES if self._log.stat().st_size > LOG_SIZE_LIMIT else 0
         self._has_read_all = False
         """Other programs do not list the pages that they change, so the first wipe trusts no list."""
 
@@ -327,7 +302,7 @@ class Log:
 
     def _copy(self) -> tuple[int, bool]:
         """The frames in the log, and whether readers let them all be copied."""
-        self._copying = self._copying or _connect(self._file.path)
+        self._copying = self._copying or connect(self._file.path)
         [(blocked, frames, copied)] = self._copying.execute("PRAGMA wal_checkpoint(PASSIVE)")
         return frames, not blocked and frames == copied
 
@@ -339,50 +314,6 @@ class Log:
 
     def _pragma(self, name: str) -> int:
         return int(self._writing.execute(f"PRAGMA {name}").fetchall()[0][0])
-
-
-def _connect(file: Path, *, alone: bool = False) -> sqlite3.Connection:
-    """A connection that is `alone` shuts others out, and so needs no disk space to share the log's index."""
-    # SQLite cannot make a log in a read-only folder. If none was left, the file alone is the whole store.
-    frozen = not os.access(file.parent, os.W_OK) and file.exists() and not Path(f"{file}-wal").exists()
-    uri = file.as_uri() + ("?mode=ro&immutable=1" if frozen else "")
-    connection = sqlite3.connect(
-        uri, uri=True, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=Connection
-    )
-    try:
-        connection.executescript(("PRAGMA locking_mode = EXCLUSIVE;" if alone else "") + _SETTINGS)
-    except sqlite3.Error:
-        connection.close()
-        raise
-    return connection
-
-
-def _open_store(folder: Path, *, alone: bool = False) -> sqlite3.Connection:
-    """Connect to the folder's store after checking its format, or making it if there is none."""
-    with locked(folder):
-        connection = _connect(folder / SQLITE_FILE, alone=alone)
-        try:
-            _prepare(connection, folder)
-        except BaseException:
-            connection.close()
-            raise
-    return connection
-
-
-def _prepare(connection: sqlite3.Connection, folder: Path) -> None:
-    application, version, tables = connection.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if application == _APPLICATION_ID:
-        check_format(version, str(folder))
-    elif application or version or tables:
-        raise InvalidConfigError(
-            f"{folder / SQLITE_FILE} is another program's database.",
-            "Name a new or empty folder for the store.",
-        )
-    else:
-        connection.executescript("PRAGMA journal_mode = WAL;" + _SCHEMA)
-        sync(folder)
 
 
 def _insert(connection: sqlite3.Connection, rows: Iterable[Row]) -> None:
@@ -403,44 +334,15 @@ def write_copy(path: Path | str, entries: Generator[Entry, None, None]) -> None:
     folder = claim_folder(path, None)
     draft = folder / f"{SQLITE_FILE}.partial"
     try:
-        with closing(entries), closing(_connect(draft)) as connection:
-            connection.executescript(_SCHEMA + "BEGIN;")
+        with closing(entries), closing(connect(draft)) as connection:
+            connection.executescript(SCHEMA + "BEGIN;")
             _insert(connection, (to_row(*entry) for entry in entries))
             connection.commit()
             connection.executescript("PRAGMA journal_mode = WAL;")
         draft.replace(folder / SQLITE_FILE)
         sync(folder)
     except (sqlite3.Error, OSError) as error:
-        raise _explain(error, str(folder)) from error
+        raise explain(error, str(folder)) from error
     finally:
         if draft.exists():
             draft.unlink()
-
-
-def _lacks_space(error: Exception) -> bool:
-    code = getattr(error, "sqlite_errorcode", 0)
-    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
-
-
-def _is_full(folder: str) -> bool:
-    with suppress(OSError):
-        disk = os.statvfs(folder)
-        return bool(disk.f_blocks and not disk.f_bavail) or bool(disk.f_files and not disk.f_favail)
-    return False
-
-
-def _explain(error: Exception, place: str) -> KitError:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-        return damaged(place, str(error))
-    if isinstance(error, UnicodeDecodeError) or "Could not decode" in str(error):
-        return damaged(place, "a key is not valid text")
-    if code == sqlite3.SQLITE_BUSY:
-        return busy(place)
-    if _lacks_space(error):
-        return disk_fault(place, errno.ENOSPC, error)
-    if code == sqlite3.SQLITE_READONLY or (code == sqlite3.SQLITE_CANTOPEN and not os.access(place, os.W_OK)):
-        return disk_fault(place, errno.EROFS, error)
-    if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR) and _is_full(place):
-        return disk_fault(place, errno.ENOSPC, error)
-    return disk_fault(place, getattr(error, "errno", None), error)
