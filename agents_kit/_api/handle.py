@@ -134,7 +134,7 @@ class Handle:
         """Make a collection hold exactly these files, folders and `KnowledgeSource`s.
 
         Only what changed is embedded, and a search sees the old set or the new one. `metadata` and
-        `encoding` are defaults for the sources. `progress` is a callback, or turns the line on or off.
+        `encoding` are defaults for the sources. `progress` is a callback, or turns the bar on or off.
         """
         return await self._knowledge.ingest(
             sources, collection, scope, metadata, encoding, progress, replace=True

@@ -281,9 +281,18 @@ class Runs:
                 await self.lifecycle.hold()
                 tools = parent.tools if parent else await list_tools(self.env.tools)
                 await self.supervisor.free_lease(journal)
-                parts = self.lifecycle.owner, self.env.config, self.store, self.runtime, self.supervisor
+                admission = Admission(
+                    journal,
+                    tools,
+                    parent,
+                    owner=self.lifecycle.owner,
+                    config=self.env.config,
+                    store=self.store,
+                    runtime=self.runtime,
+                    supervisor=self.supervisor,
+                )
                 # A commit that was cancelled halfway could leave a run that nobody executes.
-                return await finish(commit_and_launch(Admission(journal, tools, parent, *parts)))
+                return await finish(commit_and_launch(admission))
 
     def _launch(self, journal: Journal, setup: Setup, caller: Caller) -> Execution:
         given = caller.output_type

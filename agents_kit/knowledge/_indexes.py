@@ -11,7 +11,7 @@ from _kit_core.values import new_id
 from agents_kit._store.catalog import DATABASE_LOCK_KEY, Catalog, Head, Indexes, IndexInfo
 from agents_kit.knowledge._erasing import erase_partitions
 from agents_kit.knowledge._locks import StoreLocks
-from agents_kit.knowledge._places import OutOfReachError, Places
+from agents_kit.knowledge._places import INDEX_ID_KIND, OutOfReachError, Places
 from storage_kit import DatabaseBackend, PartitionView
 
 logger = logging.getLogger("agents_kit")
@@ -150,7 +150,7 @@ class IndexManager:
     async def _create(
         self, embedder: str | None, dimension: int, lock: dict[str, int], *, rebuilding: bool = False
     ) -> IndexInfo:
-        index = IndexInfo(name=new_id("passages"), embedder=embedder, dimension=dimension)
+        index = IndexInfo(name=new_id(INDEX_ID_KIND), embedder=embedder, dimension=dimension)
         await self._database.create_index(index.name, dimension=dimension)
         await self._places.note_here(index.name)
         old = await self.catalog.indexes()

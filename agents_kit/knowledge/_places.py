@@ -8,6 +8,7 @@ from _kit_core.errors import IntegrationError, InvalidConfigError, NotFoundError
 from agents_kit._store.catalog import Catalog, IndexPlace
 from storage_kit import Database, DatabaseBackend, LanceDatabaseConfig, PartitionView
 
+INDEX_ID_KIND = "passages"
 _MEMORY = "memory://"
 
 
@@ -105,5 +106,5 @@ def _is_away(place: IndexPlace) -> bool:
     if not place.uri or not Path(place.uri).is_absolute():
         return False
     with suppress(OSError):
-        return not any(Path(place.uri).glob("passages_*"))
+        return not any(Path(place.uri).glob(f"{INDEX_ID_KIND}_*"))
     return True

@@ -17,9 +17,9 @@ from agents_kit.tools._builtin import MAX_CHARACTERS, MAX_LINES, fitting, reach_
 from agents_kit.tools.coding._scan import Line
 from agents_kit.tools.coding._text import decode, redacted_lines, split_lines
 from providers_kit import Image
-from providers_kit._messages import media_type_of
+from providers_kit._messages import MAX_IMAGE_DATA, media_type_of
 
-MAX_IMAGE_BYTES = 24_000_000
+MAX_IMAGE_BYTES = MAX_IMAGE_DATA * 3 // 4
 """As much as the images of one tool result may hold."""
 _LINE_CHARACTERS = 500
 _SCAN = Line.__module__
