@@ -1,4 +1,4 @@
-"""A private PostgreSQL server on loopback. Tests that use it must be marked `live`."""
+"""A private PostgreSQL server and PgBouncer on loopback. Tests that use them must be marked `live`."""
 
 import os
 import pwd
@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,23 @@ def _find_programs():
     on_path = shutil.which("initdb")
     found = [Path(on_path)] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     if not found:
-        pytest.fail("PostgreSQL is not installed. Install it, for example with: apt-get install postgresql")
+        pytest.fail("PostgreSQL is not installed. Install it with pgvector, as .ci/run does.")
     return found[-1].resolve().parent
+
+
+def _hand_over(folder):
+    """How to run a server that owns this folder. Both servers refuse to run as root."""
+    if os.geteuid():
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    for path in (folder, *folder.iterdir()):
+        os.chown(path, nobody.pw_uid, nobody.pw_gid)
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class PostgresServer:
@@ -26,15 +42,9 @@ class PostgresServer:
     def __init__(self, folder):
         self._folder = folder
         self._programs = _find_programs()
-        self._user = {}
         (folder / "password").write_text(self.password)
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            for path in (folder, folder / "password"):
-                os.chown(path, nobody.pw_uid, nobody.pw_gid)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self._user = _hand_over(folder)
+        self.port = _free_port()
         self._run("initdb", "-Ukit", "-Apassword", "--pwfile=password", "-EUTF8", "--no-locale", "--no-sync")
 
     def _run(self, program, *arguments):
@@ -71,6 +81,38 @@ class PostgresServer:
             return cursor.fetchall() if cursor.description else None
 
 
+class Pooler:
+    """PgBouncer in transaction mode. It takes its server connections in turn, so session state shows."""
+
+    def __init__(self, folder, server):
+        program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        if not program:
+            pytest.fail("PgBouncer is not installed. Install it with: apt-get install pgbouncer")
+        self._server, self.port = server, _free_port()
+        (folder / "users").write_text(f'"kit" "{server.password}"\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = plain\nauth_file = users\nlogfile = log\npool_mode = transaction\n"
+            "default_pool_size = 10\nmax_client_conn = 500\nserver_round_robin = 1\n"
+        )
+        self._process = subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=folder, **_hand_over(folder))
+        while not self._listens():
+            assert self._process.poll() is None, (folder / "log").read_text()
+            time.sleep(0.02)
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def url(self, direct_url):
+        return direct_url.replace(f":{self._server.port}/", f":{self.port}/")
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     # Not under pytest's own temporary folder, which other users cannot enter.
@@ -88,3 +130,27 @@ def postgres_url(postgres_server):
     postgres_server.execute(f"CREATE DATABASE {name}")
     yield postgres_server.url(name)
     postgres_server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+def pooler(postgres_server):
+    with tempfile.TemporaryDirectory(prefix="agents-kit-pgbouncer-") as folder:
+        pooler = Pooler(Path(folder), postgres_server)
+        yield pooler
+        pooler.stop()
+
+
+@pytest.fixture
+def pooled_url(pooler, postgres_url):
+    """The database of `postgres_url`, through PgBouncer."""
+    return pooler.url(postgres_url)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("postgres_url", id="direct", marks=pytest.mark.live),
+        pytest.param("pooled_url", id="pooled", marks=pytest.mark.live),
+    ]
+)
+def any_postgres_url(request):
+    return request.getfixturevalue(request.param)
