@@ -14,11 +14,22 @@ import pytest
 
 
 def _find_programs():
-    on_path = shutil.which("initdb")
-    found = [Path(on_path)] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    """The folder of an installation, and of several the first that has pgvector."""
+    folders = [
+        *map(Path, os.get_exec_path()),
+        *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True),
+    ]
+    found = [(folder / "initdb").resolve().parent for folder in folders if (folder / "initdb").exists()]
     if not found:
         pytest.fail("PostgreSQL is not installed. Install it with pgvector, as .ci/run does.")
-    return found[-1].resolve().parent
+    return next(filter(_has_pgvector, found), found[0])
+
+
+def _has_pgvector(programs):
+    if not (programs / "pg_config").exists():
+        return False
+    shared = subprocess.check_output([programs / "pg_config", "--sharedir"], text=True).strip()
+    return Path(shared, "extension", "vector.control").exists()
 
 
 def _hand_over(folder):
