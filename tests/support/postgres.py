@@ -105,7 +105,7 @@ class Pooler:
             f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
             "auth_type = plain\nauth_file = users\nlogfile = log\npool_mode = transaction\n"
-            "default_pool_size = 10\nmax_client_conn = 500\nserver_round_robin = 1\n"
+            "default_pool_size = 10\nmax_client_conn = 500\nserver_round_robin = 1\nserver_login_retry = 1\n"
         )
         self._process = subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=folder, **_hand_over(folder))
         while not self._listens():
