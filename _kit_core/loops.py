@@ -32,6 +32,47 @@ class PerLoop(Generic[T]):
         return self._value
 
 
+class Bell:
+    """Wakes one waiter, on whichever loop it is, from any thread. A ring that nobody waits for is kept."""
+
+    def __init__(self) -> None:
+        self._is_rung = False
+        self._waiter: tuple[asyncio.Future[None], int] | None = None
+
+    def ring(self) -> None:
+        if self._is_rung:
+            return
+        self._is_rung = True
+        if waiter := self._waiter:
+            future, thread = waiter
+            try:
+                if thread == threading.get_ident():
+                    _release(future)
+                else:
+                    future.get_loop().call_soon_threadsafe(_release, future)
+            except RuntimeError:  # Its loop has closed.
+                return
+
+    async def wait(self, seconds: float | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        self._waiter = future, threading.get_ident()
+        timer = None if seconds is None else loop.call_later(seconds, _release, future)
+        try:
+            if not self._is_rung:
+                await future
+            self._is_rung = False
+        finally:
+            self._waiter = None
+            if timer:
+                timer.cancel()
+
+
+def _release(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
 class LoopTurns:
     """Lets one loop at a time work with an agent.
 

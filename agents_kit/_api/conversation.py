@@ -13,7 +13,6 @@ from agents_kit._files.confined import read_confined
 from agents_kit._reports.traces import traces_of
 from agents_kit._runs.branching import Branching
 from agents_kit._runs.runs import RunRef
-from agents_kit._runs.supervisor import POLL_INTERVAL
 from agents_kit._store.journal import Journal
 from agents_kit._store.paths import read_forward, replay
 from agents_kit._values.conversations import (
@@ -213,7 +212,8 @@ class Conversation(Handle):
         Of a run in another process, only the stored events arrive: no deltas.
         """
         start = None if after is None else _checked_position(after)
-        async with aclosing(self._runs.follow(self._journal, start, self._target.require_open)) as events:
+        following = self._runs.store.followers.events(self._journal, start, self._target.require_open)
+        async with aclosing(following) as events:
             async for event in events:
                 yield event
 
@@ -222,9 +222,10 @@ class Conversation(Handle):
     ) -> AsyncGenerator[Notification, None]:
         """The stored notifications beyond a position, in order, and then new ones until the handle closes."""
         store, position = self._runs.store.state, _checked_position(after)
-        with suppress(ClosedError):
+        with suppress(ClosedError), self._runs.store.followers.following(self._journal) as follower:
+            await self._journal.refresh()
             while True:
-                if (await self._journal.refresh()).head > position:
+                if self._journal.state.head > position:
                     async for placed in read_forward(store, self.id, position):
                         position = placed.position
                         if notification := notification_of(placed):
@@ -237,7 +238,8 @@ class Conversation(Handle):
                             )
                 if not follow:
                     return
-                await asyncio.sleep(POLL_INTERVAL)
+                self._target.require_open()
+                await follower.wait()
 
     async def compact(self, instructions: str | None = None) -> CompactionResult:
         """Summarise all but the latest exchange for later requests. History keeps every message."""

@@ -69,6 +69,7 @@ class Target:
 
     async def close(self) -> None:
         self.closed = True
+        self.runs.store.followers.wake(self.ids[-1])
         await self.runs.env.resources.close(self.ids[-1], sparing=self.runs.supervisor.active)
 
 

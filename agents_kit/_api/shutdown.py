@@ -61,6 +61,7 @@ async def _settle_and_close(runs: Runs) -> ShutdownReport:
 
     own = [
         Closer("runs", lambda: runs.supervisor.close(deadline - loop.time())),
+        Closer("followers", runs.store.followers.close),
         Closer("resources of tools", env.resources.close),
         Closer("observers", lambda: env.observers.close(2 * CANCEL_GRACE)),
         Closer("threads", end_threads),

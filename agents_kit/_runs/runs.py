@@ -7,7 +7,7 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, nullcontext, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -30,12 +30,10 @@ from agents_kit._runs.execution import Execution, Parent, Setup, aborted, interr
 from agents_kit._runs.gate import decide
 from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._runs.runtime import Runtime
-from agents_kit._runs.supervisor import POLL_INTERVAL, Supervisor
+from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.journal import Journal
-from agents_kit._store.observing import Subscription
-from agents_kit._store.paths import replay
 from agents_kit._telemetry import new_trace
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.decisions import Decision
@@ -50,7 +48,6 @@ from agents_kit._values.prompts import (
 from agents_kit._values.runs import PromptResponse, RunStatus, error_of
 from agents_kit._values.schemas import MismatchError, schema_of
 from agents_kit.events import Event, RunEnd
-from agents_kit.journal._announce import events_of
 from agents_kit.journal._records import Queued, Record, Withdrawn
 from agents_kit.journal._state import RunState, response_of, structured_output
 from storage_kit import Batch
@@ -213,19 +210,6 @@ class Runs:
         now = (await journal.refresh()).run  # An owner that has just left may have stored the end first.
         is_unmoved = now is not None and (now.id, now.lease, now.status) == (run.id, lease, "running")
         return "interrupted" if is_unmoved and not await self.supervisor.is_live(journal, run) else run.status
-
-    async def follow(
-        self, journal: Journal, after: int | None, require_open: Callable[[], object]
-    ) -> AsyncGenerator[Event, None]:
-        """The stored events beyond a position, and then new ones until `require_open` raises."""
-        head = (await journal.refresh()).head
-        with closing(journal.subscribe()) as events:
-            if after is not None:
-                async for placed, state in replay(self.store.state, journal.id, after, head):
-                    for stored in list(events_of(placed, state)):
-                        yield stored
-            while event := await _next_event(journal, events, require_open):
-                yield event
 
     async def attach(self, journal: Journal, run_id: str, output_type: Any = None) -> RunRef:
         """Find a run or a queued prompt. This starts nothing."""
@@ -418,17 +402,3 @@ class Runs:
 def run_id_of(journal: Journal, request: PromptRequest) -> str:
     key = request.idempotency_key
     return new_id("run") if key is None else f"run_{digest(journal.id, key)}"
-
-
-async def _next_event(
-    journal: Journal, events: Subscription, require_open: Callable[[], object]
-) -> Event | None:
-    while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(POLL_INTERVAL):
-                return await events.get()
-        try:
-            require_open()
-            await journal.refresh()
-        except ClosedError:
-            events.close()

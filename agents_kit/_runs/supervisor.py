@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, NotFoundError
 from _kit_core.loops import PerLoop
@@ -12,14 +13,15 @@ from agents_kit._runs.execution import Drive, Execution, aborted
 from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.journal import Journal, Plan
+from agents_kit._store.polling import Condition
 from agents_kit._values.runs import failure_of
 from agents_kit.config import AgentConfig
 from agents_kit.journal._records import AbortRequested, Record, RunPaused
 from agents_kit.journal._state import RunState
 from storage_kit import Batch
 
-POLL_INTERVAL = 0.1
-"""Seconds between looks at what another process may have written."""
+_ORDERS_INTERVAL = 0.1
+"""Seconds between looks for orders: one read for all runs, so that a run alone needs no watcher."""
 _ABORT_PATIENCE = 5
 
 logger = logging.getLogger("agents_kit")
@@ -98,7 +100,7 @@ class Supervisor:
     async def _watch(self) -> None:
         """Pass on aborts from other processes, and free the leases that a store fault left held."""
         while self.active or self._unreleased:
-            await asyncio.sleep(POLL_INTERVAL)
+            await asyncio.sleep(_ORDERS_INTERVAL)
             if self._watcher is not asyncio.current_task():
                 return  # Another event loop has the agent now.
             with suppress(Exception):  # The runs themselves report a failing store.
@@ -155,18 +157,31 @@ class Supervisor:
         """Wait until nobody executes a run. If it stopped early here, this raises what stopped it."""
         if execution and execution.done.is_set() and not self._has_last_word(execution):
             execution = None
-        while not (execution and await _comes_to_rest(execution)):
-            self._lifecycle.require_open()
-            run = await journal.find_run(run_id)
-            if execution := self.execution_of(journal, run) if run else None:
-                continue
-            if run and await self._rests(journal, run):
-                # An owner that has just left may have stored the end first.
-                run = await journal.find_run(run_id) if run.status == "running" else run
+        if execution and await _comes_to_rest(execution):
+            return execution.state
+        with self._store.followers.following(journal) as follower:
+            while True:
+                self._lifecycle.require_open()
+                run = await journal.find_run(run_id)
+                if run and (execution := self.execution_of(journal, run)):
+                    follower.close()
+                    if await _comes_to_rest(execution):
+                        return execution.state
+                    continue
                 if run and await self._rests(journal, run):
-                    return run
-            await asyncio.sleep(POLL_INTERVAL)
-        return execution.state
+                    # An owner that has just left may have stored the end first.
+                    run = await journal.find_run(run_id) if run.status == "running" else run
+                    if run and await self._rests(journal, run):
+                        return run
+                self._lifecycle.require_open()
+                await follower.wait(self._keeps_going(journal, run) if run else None)
+
+    def _keeps_going(self, journal: Journal, run: RunState) -> tuple[str, Condition]:
+        """What keeps a run from resting, and can end without a record. Its name is shared by other runs."""
+        if run.status != "running":
+            return "worker", self._store.has_worker
+        name = journal.id if run.owner == self._lifecycle.owner else run.owner
+        return name, partial(self.is_owner_alive, journal.id, run.owner)
 
     async def _rests(self, journal: Journal, run: RunState) -> bool:
         """A run that has all its decisions does not, if a worker is there to take it up."""
@@ -215,14 +230,15 @@ class Supervisor:
                 return [] if run.abort_requested else [AbortRequested()]
             return await journal.end_run(batch, "aborted", aborted())
 
-        while (run := journal.state.open_run) and run.id == run_id:
-            if execution := self.execution_of(journal, run):
-                await execution.stop_and_wait(aborted())
-                continue
-            await self.free_lease(journal)
-            await journal.append(plan)
-            if run.is_open:
-                await asyncio.sleep(POLL_INTERVAL / 2)
+        with self._store.followers.following(journal) as follower:
+            while (run := journal.state.open_run) and run.id == run_id:
+                if execution := self.execution_of(journal, run):
+                    await execution.stop_and_wait(aborted())
+                    continue
+                await self.free_lease(journal)
+                await journal.append(plan)
+                if run.is_open:
+                    await follower.wait(self._keeps_going(journal, run), seconds=patience - time.monotonic())
 
     async def close(self, seconds: float) -> None:
         """A busy store gets `seconds` for the ends that it owes, or an aborted run would be recovered."""

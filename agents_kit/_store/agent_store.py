@@ -29,6 +29,7 @@ from agents_kit._store.erasing import (
     discard_conversation,
     discard_damaged,
 )
+from agents_kit._store.following import Followers
 from agents_kit._store.journal import Journal, OpenRun
 from agents_kit._store.lineage import add_conversation, add_fork_link
 from agents_kit._store.watched import WatchedStore
@@ -114,6 +115,7 @@ class AgentStore:
         self.agent_id = agent_id
         self.workspaces = Workspaces(state, agent_id)
         self.catalog = Catalog(state)
+        self.followers = Followers(state)
         self.journals: WeakValueDictionary[str, Journal] = WeakValueDictionary()
         """Those that are in use, by conversation id."""
         self._knowledge = knowledge

@@ -1,5 +1,8 @@
 """The indexes in which workers look for work, read a page at a time however large they are."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.documents import PAGE, scan_all
@@ -47,6 +50,16 @@ class Backlog:
             if key not in open_runs or is_decision(entry):
                 ready.append(entry)
         return ready
+
+
+@contextmanager
+def watching_for_work(
+    store: AgentStore, *, on_timer: Callable[[], None], on_due: Callable[[], None]
+) -> Iterator[None]:
+    """Call these, from any thread, when the timers or the prompts and decisions that are due change."""
+    watching = store.followers.watching
+    with watching(keys.timer(store.agent_id), on_timer), watching(keys.due(store.agent_id), on_due):
+        yield
 
 
 def place_of(entry: Entry) -> tuple[str, str]:

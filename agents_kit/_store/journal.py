@@ -6,7 +6,7 @@ from functools import partial
 from weakref import ref
 
 from _kit_core.errors import AbortedError, ConflictError, KitError, NotFoundError
-from _kit_core.loops import PerLoop
+from _kit_core.loops import Bell, PerLoop
 from _kit_core.values import Value, checked_id
 from agents_kit._store import keys, paths
 from agents_kit._store.belongings import Approvals, Belongings
@@ -49,6 +49,8 @@ class Journal:
         self.on_catch_up: Callable[[], None] | None = None
         self.listener: Callable[[Placed, bool], None] | None = None
         """Hears each record once it is folded in, and whether this agent appended it."""
+        self.bells: set[Bell] = set()
+        """Those of its followers, rung at each record."""
         self.belongings = Belongings(store, self.id)
         self.approvals = Approvals(store, self.info.workspace_id, self.id)
         self._store = store
@@ -83,10 +85,14 @@ class Journal:
             if subscription := reference():
                 subscription.put(event)
 
-    async def refresh(self) -> ConversationState:
-        """Read what others have appended. A deleted conversation raises `NotFoundError`."""
+    async def refresh(self, *, unless_beyond: int | None = None) -> ConversationState:
+        """Read what others have appended. A deleted conversation raises `NotFoundError`.
+
+        Of those who have heard of the record after the position `unless_beyond`, only the first reads.
+        """
         async with self._store.behind(self._lock.get()):
-            await self._catch_up()
+            if unless_beyond is None or self.state.head <= unless_beyond:
+                await self._catch_up()
         return self.state
 
     async def append(self, plan: Plan, *, refresh: bool = True) -> None:
@@ -199,6 +205,8 @@ class Journal:
         self.state = await paths.advance(self._store, self.state, placed)
         if self.listener:
             self.listener(placed, own)
+        for bell in self.bells:
+            bell.ring()
         if self.observed:
             for event in events_of(placed, self.state):
                 self.emit(event, own=own)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from _kit_core.loops import Bell
 from _kit_core.tasks import cancel_and_wait
 from _kit_core.threads import Threads
 from agents_kit.events import Event, Lagged, Observer, TextDelta, ThinkingDelta
@@ -21,9 +22,14 @@ class Subscription:
     def __init__(self, on_close: Callable[["Subscription"], None] = lambda _: None) -> None:
         self._events: deque[Event] = deque()
         self._dropped = 0
-        self._waiter: asyncio.Future[None] | None = None
+        self.bell = Bell()
         self._on_close = on_close
         self.closed = False
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether `get` would have to wait."""
+        return not self._events and not self.closed
 
     def put(self, event: Event) -> None:
         if len(self._events) >= MAX_BACKLOG // 2 and (merged := _merged(self._events[-1], event)):
@@ -33,15 +39,14 @@ class Subscription:
             self._events.popleft()
             self._dropped += 1
         self._events.append(event)
-        self._wake()
+        self.bell.ring()
 
     async def get(self) -> Event | None:
         """The next event, or `None` once the subscription is closed and read to its end."""
         while not self._events:
             if self.closed:
                 return None
-            self._waiter = asyncio.get_running_loop().create_future()
-            await self._waiter
+            await self.bell.wait()
         if self._dropped:
             dropped, self._dropped = self._dropped, 0
             return Lagged(conversation_id=self._events[0].conversation_id, dropped=dropped)
@@ -50,21 +55,7 @@ class Subscription:
     def close(self) -> None:
         self.closed = True
         self._on_close(self)
-        self._wake()
-
-    def _wake(self) -> None:
-        waiter, self._waiter = self._waiter, None
-        if waiter is None or waiter.done():
-            return
-        if (loop := waiter.get_loop()) is asyncio.get_running_loop():
-            waiter.set_result(None)
-        elif not loop.is_closed():
-            loop.call_soon_threadsafe(_release, waiter)
-
-
-def _release(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+        self.bell.ring()
 
 
 def _merged(last: Event, event: Event) -> Event | None:

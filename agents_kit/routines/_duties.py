@@ -66,7 +66,7 @@ _SIDE_BY_SIDE = 16
 class Clock:
     """Fires the routines that are due."""
 
-    def __init__(self, runs: Runs, on_fired: asyncio.Event) -> None:
+    def __init__(self, runs: Runs, on_fired: Callable[[], None]) -> None:
         self._runs = runs
         self._store = runs.store.state
         self._on_fired = on_fired
@@ -107,7 +107,7 @@ class Clock:
             if timer.check:
                 return await conclude_check(routines, timer, entry, await self._store.now())
             if await fire(self._runs, routines, timer.routine, Occasion("schedule", timer.at)):
-                return self._on_fired.set()
+                return self._on_fired()
         except NotFoundError:
             if await routines.workspace_exists():
                 raise

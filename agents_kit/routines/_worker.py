@@ -8,10 +8,12 @@ from contextlib import suppress
 from typing import cast
 
 from _kit_core.errors import InvalidInputError, KitError
-from _kit_core.tasks import cancel_and_wait, finish, wait_for_event
+from _kit_core.loops import Bell
+from _kit_core.tasks import cancel_and_wait, finish
 from _kit_core.values import new_id
 from agents_kit._runs.runs import Runs
 from agents_kit._store.agent_store import load_agent
+from agents_kit._store.backlog import watching_for_work
 from agents_kit._store.workers import Beat, WorkerInfo, list_workers, put_beat, remove_workers
 from agents_kit.routines._duties import Clock, Dispatcher
 
@@ -47,12 +49,12 @@ class Worker:
         )
 
     async def run(self) -> None:
-        fired = asyncio.Event()
-        duties: list[tuple[str, Duty, asyncio.Event]] = [
-            ("registry", self._beat, asyncio.Event()),
-            ("routines", self._unless_suspended(Clock(self._runs, fired).tick), asyncio.Event()),
-            ("runs", self._unless_suspended(Dispatcher(self._runs).tick), fired),
-            ("tidying", self._tidy, asyncio.Event()),
+        timers, due = Bell(), Bell()
+        duties: list[tuple[str, Duty, Bell]] = [
+            ("registry", self._beat, Bell()),
+            ("routines", self._unless_suspended(Clock(self._runs, due.ring).tick), timers),
+            ("runs", self._unless_suspended(Dispatcher(self._runs).tick), due),
+            ("tidying", self._tidy, Bell()),
         ]
         tasks = [asyncio.create_task(_repeat(*duty), name=f"agents-kit {duty[0]}") for duty in duties]
 
@@ -61,7 +63,8 @@ class Worker:
 
         self._lifecycle.enter(stop)
         try:
-            await self._lifecycle.retiring.wait()
+            with watching_for_work(self._runs.store, on_timer=timers.ring, on_due=due.ring):
+                await self._lifecycle.retiring.wait()
         finally:
             try:
                 await finish(self._leave(tasks))
@@ -100,10 +103,9 @@ class Worker:
             await asyncio.wait_for(remove_workers(self._store, self._info.id), _FAREWELL)
 
 
-async def _repeat(name: str, duty: Duty, wake: asyncio.Event) -> None:
+async def _repeat(name: str, duty: Duty, wake: Bell) -> None:
     retry = 0.0
     while True:
-        wake.clear()
         try:
             pause, retry = await duty(), 0
         except Exception as error:
@@ -113,4 +115,4 @@ async def _repeat(name: str, duty: Duty, wake: asyncio.Event) -> None:
                     "The worker's %s failed, and will go on: %s", name, error, exc_info=not expected
                 )
             pause = retry = min(max(retry * 2, _FIRST_RETRY), _SLOWEST_RETRY)
-        await wait_for_event(wake, pause)
+        await (asyncio.sleep(pause) if retry else wake.wait(pause))

@@ -2,9 +2,9 @@
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
-from typing import Final, Protocol
+from typing import Final, Protocol, TypeAlias
 
 from _kit_core.errors import BusyError, IntegrationError, KitError, UnsupportedError
 from _kit_core.values import first_line
@@ -25,6 +25,26 @@ class Holds(Protocol):
     def close(self) -> None: ...
 
 
+Hear: TypeAlias = Callable[[Iterable[str] | None], None]
+"""Takes the topics that a writer has named, or `None` if anything may have changed."""
+
+
+class Lookout(Protocol):
+    """An engine's means of watching keys. Calls block, and come from one thread."""
+
+    @property
+    def is_told(self) -> bool:
+        """Whether writers' notifications are known to arrive."""
+
+    def version(self) -> object:
+        """A cheap value that differs after any commit."""
+
+    def changed(self, seen: Mapping[str, int]) -> dict[str, int]:
+        """The revisions of those keys and prefixes that are no longer as they were seen."""
+
+    def close(self) -> None: ...
+
+
 class Engine(ABC):
     """Its calls block. One thread writes, while others read."""
 
@@ -39,6 +59,8 @@ class Engine(ABC):
     """Whether a read needs no I/O, since nobody else can write."""
     server_time: Callable[[], float] | None = None
     """Reads the clock that the store's users share, if that is not this machine's."""
+    open_lookout: Callable[[Hear], Lookout] | None = None
+    """Set if the engine can watch many keys at once. It does no I/O itself."""
 
     @abstractmethod
     def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:

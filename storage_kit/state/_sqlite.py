@@ -15,6 +15,7 @@ from storage_kit.state._folder import SQLITE_FILE, claim_folder, sync
 from storage_kit.state._locks import FileHolds, SharedFile, fork_lock, locked
 from storage_kit.state._protocol import Changes, Entry, Row, key_range, to_row
 from storage_kit.state._sqlite_file import LOG_SIZE_LIMIT, SCHEMA, connect, explain, lacks_space, open_store
+from storage_kit.state._sqlite_lookout import SqliteLookout
 from storage_kit.state._sqlite_pages import PAGE_BYTES, ChangedPages, Pages
 
 # Small values sit in the key's tree, so a key is stored once. Large ones there would slow every search.
@@ -57,6 +58,7 @@ class SqliteEngine(Engine):
         self.folder = folder = claim_folder(path, SQLITE_FILE)
         self.place, self.holds = str(folder), FileHolds(folder)
         self._file = SharedFile(folder / SQLITE_FILE)
+        self.open_lookout = lambda _: SqliteLookout(folder / SQLITE_FILE)
         self._read_lock, self._write_lock = fork_lock(), fork_lock()
         self._reading: sqlite3.Connection | None = None
         self._writing: tuple[sqlite3.Connection, Log] | None = None

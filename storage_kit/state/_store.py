@@ -33,6 +33,7 @@ from storage_kit.state._protocol import (
     key_range,
     to_entry,
 )
+from storage_kit.state._watcher import Watcher
 
 T = TypeVar("T")
 
@@ -59,6 +60,7 @@ class StateStore:
         self._applying = threading.Lock()
         """Held from when the writer picks the batches to apply until their outcome is final."""
         self._abandoned = False
+        self._watcher = Watcher(engine.open_lookout) if engine.open_lookout else None
         self._pid = os.getpid()
         self._closing: asyncio.Future[None] | None = None
 
@@ -248,8 +250,15 @@ class StateStore:
             with ExitStack() as steps:  # Every step runs, last first, even if one fails.
                 for step in (engine.close, engine.holds.close, self._readers.join, self._writer.join):
                     steps.callback(step)
+                if self._watcher:
+                    steps.callback(self._watcher.close)
         except Exception as error:
             raise self._engine.explain(error) from error
+
+
+def watcher_of(store: StateStore) -> Watcher | None:
+    """What all who follow this store share, if its engine can watch. It is no part of the protocol."""
+    return store._watcher  # noqa: SLF001
 
 
 def _open(config: StateStoreConfig, create: bool, given_up: threading.Event) -> Engine:

@@ -141,12 +141,11 @@ class NativeRuntime(Program, Generic[L]):
     async def _watch(self, run: Execution, session: Session) -> None:
         """Stop a waiting turn once its run has been ended, deleted or taken up elsewhere."""
         journal, state, lease = run.journal, run.state, run.state.lease
-        with suppress(KitError):
+        with suppress(KitError), run.store.followers.following(journal) as follower:
             while journal.state.run is state and state.is_open and not session.turn.broken:
                 if state.lease != lease and state.owner != run.lifecycle.owner:
                     break
-                await asyncio.sleep(_WATCH_SECONDS)
-                await journal.refresh()
+                await follower.wait(seconds=_WATCH_SECONDS)  # A turn breaks without a record.
         await finish(session.turn.stop())
         self._waiting.pop(journal.id, None)
 

@@ -1,0 +1,148 @@
+"""Waiting for what others write, at no cost while they write nothing."""
+
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+
+from _kit_core.errors import ClosedError
+from _kit_core.loops import Bell
+from agents_kit._store import keys
+from agents_kit._store.journal import Journal
+from agents_kit._store.paths import replay
+from agents_kit._store.polling import Condition, ConditionPoll, KeyPoll
+from agents_kit._store.watched import WatchedStore
+from agents_kit.events import Event
+from agents_kit.journal._announce import events_of
+from storage_kit import ABSENT, StateStore
+from storage_kit.state._marks import UNKNOWN, Watch
+from storage_kit.state._store import watcher_of
+
+
+class Followers:
+    """All who wait for an agent's store. They share the store's watcher or, if it has none, one poll."""
+
+    def __init__(self, store: WatchedStore) -> None:
+        self._store = store
+        self._poll = KeyPoll(store)
+        self.conditions = ConditionPoll()
+        backend = store.backend
+        self.watcher = (isinstance(backend, StateStore) and watcher_of(backend)) or self._poll
+        self._bells: dict[str, set[Bell]] = {}
+        """By conversation id, and again by workspace id."""
+
+    @contextmanager
+    def watching(self, prefix: str, ring: Callable[[], object]) -> Iterator[None]:
+        """Call `ring`, from any thread, when the first keys of an index change."""
+        self.watcher.add(watch := Watch(prefix, UNKNOWN, ring))
+        try:
+            yield
+        finally:
+            self.watcher.discard(watch)
+
+    @contextmanager
+    def following(self, journal: Journal, bell: Bell | None = None) -> Iterator["Follower"]:
+        """A `bell` that is given may also be rung by others, to end a wait."""
+        bell, ids = bell or Bell(), (journal.id, journal.info.workspace_id)
+        for id in ids:
+            self._bells.setdefault(id, set()).add(bell)
+        journal.bells.add(bell)
+        try:
+            with closing(Follower(self, journal, bell)) as follower:
+                yield follower
+        finally:
+            journal.bells.discard(bell)
+            for id in ids:
+                self._bells[id].discard(bell)
+                if not self._bells[id]:
+                    del self._bells[id]
+
+    async def events(
+        self, journal: Journal, after: int | None, require_open: Callable[[], object]
+    ) -> AsyncGenerator[Event, None]:
+        """The stored events beyond a position, and then new ones until `require_open` raises."""
+        head = (await journal.refresh()).head
+        with closing(journal.subscribe()) as events, self.following(journal, events.bell) as follower:
+            if after is not None:
+                async for placed, state in replay(self._store, journal.id, after, head):
+                    for stored in list(events_of(placed, state)):
+                        yield stored
+            while True:
+                try:
+                    while events.is_waiting:
+                        require_open()
+                        await follower.wait()
+                except ClosedError:
+                    events.close()
+                if not (event := await events.get()):
+                    return
+                yield event
+
+    def keep_polling(self) -> None:
+        """A task ends with its loop, and a follower may go on in another."""
+        self._poll.ticker.keep_going()
+
+    def wake(self, id: str) -> None:
+        """Have the followers in a workspace or conversation see whether their handles are still open."""
+        for bell in tuple(self._bells.get(id, ())):
+            bell.ring()
+
+    async def close(self) -> None:
+        for id in list(self._bells):
+            self.wake(id)
+        await self._poll.ticker.close()
+        await self.conditions.ticker.close()
+
+
+class Follower:
+    """Watches the place of a journal's next record, and the key that goes when it is deleted."""
+
+    def __init__(self, followers: Followers, journal: Journal, bell: Bell) -> None:
+        self._followers, self._journal, self._bell = followers, journal, bell
+        self._head = -1
+        self._watches: list[Watch] = []
+        self._has_news = self._is_in_doubt = False
+
+    async def wait(
+        self, relying_on: tuple[str, Condition] | None = None, *, seconds: float | None = None
+    ) -> None:
+        """Return once the journal may have moved since the last call, with what others appended folded in.
+
+        It also returns when the named condition fails, after `seconds`, and when a handle or the agent closes.
+        """
+        self._watch_head()
+        conditions = self._followers.conditions
+        with conditions.relying_on(*relying_on, self._bell.ring) if relying_on else nullcontext():
+            await self._bell.wait(seconds)
+        if self._is_in_doubt:
+            self._is_in_doubt = self._has_news = False
+            await self._journal.refresh()
+        elif self._has_news:
+            self._has_news = False
+            await self._journal.refresh(unless_beyond=self._head)
+
+    def close(self) -> None:
+        """Watch nothing until the next wait."""
+        self._head = -1
+        while self._watches:
+            self._followers.watcher.discard(self._watches.pop())
+
+    def _watch_head(self) -> None:
+        journal, followers = self._journal, self._followers
+        followers.keep_polling()
+        if journal.state.head == self._head:
+            return
+        self.close()
+        self._head, self._has_news = journal.state.head, False
+        self._watches = [
+            Watch(keys.log(journal.id, self._head + 1), ABSENT, self._note_news),
+            Watch(journal.stored.key, journal.stored.revision, self._note_doubt, urgent=False),
+        ]
+        for watch in self._watches:
+            followers.watcher.add(watch)
+
+    def _note_news(self) -> None:
+        self._has_news = True
+        self._bell.ring()
+
+    def _note_doubt(self) -> None:
+        self._is_in_doubt = True
+        self._bell.ring()

@@ -1,0 +1,115 @@
+"""One thread that looks at all of a store's watched keys with one query, and only after some commit."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import Final
+
+from storage_kit.state._engine import Hear, Lookout
+from storage_kit.state._locks import fork_lock
+from storage_kit.state._marks import Marks, Watch
+
+_POLL: Final = 0.02
+"""Seconds between looks while writers cannot reach us."""
+_SWEEP: Final = 1.0
+"""Seconds between looks at everything, for a writer that died before it told us, or that never tells."""
+_REST: Final = 0.002
+"""The shortest pause, in which the keys that are named close together gather for one query."""
+_LINGER: Final = 5.0
+"""Seconds that the thread and its connection outlast the last watch."""
+
+logger = logging.getLogger("storage_kit")
+
+
+class Watcher:
+    """It has a thread and a lookout only while something is watched."""
+
+    def __init__(self, open_lookout: Callable[[Hear], Lookout]) -> None:
+        self._open_lookout = open_lookout
+        self._marks = Marks()
+        self._lock = fork_lock()
+        self._wake = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._is_running = self._is_closed = False
+        self._next_sweep = 0.0
+        self._polled: object = None
+        self._swept: object = None
+        """The store's versions at the last look at the urgent keys, and at all of them."""
+
+    def add(self, watch: Watch) -> None:
+        self._marks.add(watch)
+        self._swept = None
+        with self._lock:
+            if not self._is_running and not self._is_closed:
+                thread = threading.Thread(target=self._run, name="state-watcher", daemon=True)
+                self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+                thread.start()
+                self._is_running = True
+        self._wake.set()
+
+    def discard(self, watch: Watch) -> None:
+        self._marks.discard(watch)
+
+    def close(self) -> None:
+        """This blocks. Whoever still waits is woken, and finds the store closed."""
+        with self._lock:
+            self._is_closed = True
+        self._wake.set()
+        self._marks.ring()
+        for thread in self._threads:
+            thread.join()
+
+    def _hear(self, topics: Iterable[str] | None) -> None:
+        if topics is None:
+            self._next_sweep = 0.0
+        if topics is None or self._marks.suspect(topics):
+            self._wake.set()
+
+    def _run(self) -> None:
+        self._polled = self._swept = None
+        needed_at = time.monotonic()
+        with closing(self._open_lookout(self._hear)) as lookout:
+            while self._goes_on(needed_at):
+                self._wake.clear()
+                if self._marks:
+                    pause = self._round(lookout)
+                    needed_at = time.monotonic()
+                else:
+                    pause = _SWEEP
+                time.sleep(_REST)
+                self._wake.wait(pause - _REST)
+
+    def _goes_on(self, needed_at: float) -> bool:
+        with self._lock:
+            is_needed = bool(self._marks) or time.monotonic() < needed_at + _LINGER
+            self._is_running = is_needed and not self._is_closed
+            return self._is_running
+
+    def _round(self, lookout: Lookout) -> float:
+        """Look once. Returns the seconds until the next look."""
+        began = time.monotonic()
+        try:
+            if seen := self._worth_a_look(lookout, began):
+                self._marks.report(lookout.changed(seen))
+        except Exception as error:
+            logger.debug("The store cannot be watched for now: %s", type(error).__name__)
+            self._polled = self._swept = None
+            self._marks.ring()
+            return _SWEEP
+        return min(self._next_sweep, math.inf if lookout.is_told else began + _POLL) - time.monotonic()
+
+    def _worth_a_look(self, lookout: Lookout, now: float) -> dict[str, int]:
+        """The version is read before the keys, so a commit between the two shows in the next round."""
+        suspects = self._marks.take_suspects()
+        if now >= self._next_sweep:
+            self._next_sweep = now + _SWEEP
+            if (version := lookout.version()) != self._swept:
+                self._polled = self._swept = version
+                return self._marks.seen(only_urgent=False)
+        elif not lookout.is_told and (version := lookout.version()) != self._polled:
+            self._polled = version
+            return self._marks.seen(only_urgent=True) | suspects
+        return suspects
