@@ -212,8 +212,7 @@ class Conversation(Handle):
         Of a run in another process, only the stored events arrive: no deltas.
         """
         start = None if after is None else _checked_position(after)
-        following = self._runs.store.followers.events(self._journal, start, self._target.require_open)
-        async with aclosing(following) as events:
+        async with aclosing(self._runs.follow(self._journal, start, self._target.require_open)) as events:
             async for event in events:
                 yield event
 

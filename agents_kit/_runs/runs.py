@@ -7,7 +7,7 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -34,6 +34,7 @@ from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.journal import Journal
+from agents_kit._store.paths import replay
 from agents_kit._telemetry import new_trace
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.decisions import Decision
@@ -48,6 +49,7 @@ from agents_kit._values.prompts import (
 from agents_kit._values.runs import PromptResponse, RunStatus, error_of
 from agents_kit._values.schemas import MismatchError, schema_of
 from agents_kit.events import Event, RunEnd
+from agents_kit.journal._announce import events_of
 from agents_kit.journal._records import Queued, Record, Withdrawn
 from agents_kit.journal._state import RunState, response_of, structured_output
 from storage_kit import Batch
@@ -210,6 +212,20 @@ class Runs:
         now = (await journal.refresh()).run  # An owner that has just left may have stored the end first.
         is_unmoved = now is not None and (now.id, now.lease, now.status) == (run.id, lease, "running")
         return "interrupted" if is_unmoved and not await self.supervisor.is_live(journal, run) else run.status
+
+    async def follow(
+        self, journal: Journal, after: int | None, require_open: Callable[[], object]
+    ) -> AsyncGenerator[Event, None]:
+        """The stored events beyond a position, and then new ones until `require_open` raises."""
+        head = (await journal.refresh()).head
+        following = self.store.followers.following
+        with closing(journal.subscribe()) as events, following(journal, events.bell) as follower:
+            if after is not None:
+                async for placed, state in replay(self.store.state, journal.id, after, head):
+                    for stored in list(events_of(placed, state)):
+                        yield stored
+            while event := await follower.next_event(events, require_open):
+                yield event
 
     async def attach(self, journal: Journal, run_id: str, output_type: Any = None) -> RunRef:
         """Find a run or a queued prompt. This starts nothing."""

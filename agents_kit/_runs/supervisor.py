@@ -159,22 +159,30 @@ class Supervisor:
             execution = None
         if execution and await _comes_to_rest(execution):
             return execution.state
-        with self._store.followers.following(journal) as follower:
-            while True:
-                self._lifecycle.require_open()
-                run = await journal.find_run(run_id)
-                if run and (execution := self.execution_of(journal, run)):
-                    follower.close()
-                    if await _comes_to_rest(execution):
-                        return execution.state
-                    continue
+        while True:
+            self._lifecycle.require_open()
+            run = await journal.find_run(run_id)
+            stage = _stage_of(journal, run_id)
+            if run and (execution := self.execution_of(journal, run)):
+                if await _comes_to_rest(execution):
+                    return execution.state
+                continue
+            if run and await self._rests(journal, run):
+                # An owner that has just left may have stored the end first.
+                run = await journal.find_run(run_id) if run.status == "running" else run
                 if run and await self._rests(journal, run):
-                    # An owner that has just left may have stored the end first.
-                    run = await journal.find_run(run_id) if run.status == "running" else run
-                    if run and await self._rests(journal, run):
-                        return run
+                    return run
+            await self._until_beyond(stage, journal, run_id, self._keeps_going(journal, run) if run else None)
+
+    async def _until_beyond(
+        self, stage: object, journal: Journal, run_id: str, relying_on: tuple[str, Condition] | None
+    ) -> None:
+        """The records of plain steps, and of the runs ahead in the queue, are no cause for another look."""
+        with self._store.followers.following(journal) as follower:
+            while _stage_of(journal, run_id) == stage:
                 self._lifecycle.require_open()
-                await follower.wait(self._keeps_going(journal, run) if run else None)
+                if not await follower.wait(relying_on):
+                    return
 
     def _keeps_going(self, journal: Journal, run: RunState) -> tuple[str, Condition]:
         """What keeps a run from resting, and can end without a record. Its name is shared by other runs."""
@@ -253,6 +261,13 @@ def already_running(journal: Journal) -> BusyError:
         f"The conversation {journal.info.name!r} is running a prompt.",
         "Queue a message with follow_up() or steer(), see pending(), or abort() it.",
     )
+
+
+def _stage_of(journal: Journal, run_id: str) -> object:
+    """It differs whenever a run leaves the queue, changes hands, is decided or stops."""
+    if (run := journal.state.run) and run.id == run_id:
+        return run.status, run.lease, run.is_decided
+    return run_id in journal.state.queue
 
 
 async def _comes_to_rest(execution: Execution) -> bool:

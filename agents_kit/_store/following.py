@@ -1,27 +1,29 @@
 """Waiting for what others write, at no cost while they write nothing."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 
 from _kit_core.errors import ClosedError
 from _kit_core.loops import Bell
 from agents_kit._store import keys
 from agents_kit._store.journal import Journal
-from agents_kit._store.paths import replay
+from agents_kit._store.observing import Subscription
 from agents_kit._store.polling import Condition, ConditionPoll, KeyPoll
 from agents_kit._store.watched import WatchedStore
 from agents_kit.events import Event
-from agents_kit.journal._announce import events_of
 from storage_kit import ABSENT, StateStore
 from storage_kit.state._marks import UNKNOWN, Watch
 from storage_kit.state._store import watcher_of
+
+_LAST_WORDS = 0.1
+"""Seconds for the next event of a run that shutdown is stopping."""
 
 
 class Followers:
     """All who wait for an agent's store. They share the store's watcher or, if it has none, one poll."""
 
     def __init__(self, store: WatchedStore) -> None:
-        self._store = store
         self._poll = KeyPoll(store)
         self.conditions = ConditionPoll()
         backend = store.backend
@@ -55,27 +57,6 @@ class Followers:
                 if not self._bells[id]:
                     del self._bells[id]
 
-    async def events(
-        self, journal: Journal, after: int | None, require_open: Callable[[], object]
-    ) -> AsyncGenerator[Event, None]:
-        """The stored events beyond a position, and then new ones until `require_open` raises."""
-        head = (await journal.refresh()).head
-        with closing(journal.subscribe()) as events, self.following(journal, events.bell) as follower:
-            if after is not None:
-                async for placed, state in replay(self._store, journal.id, after, head):
-                    for stored in list(events_of(placed, state)):
-                        yield stored
-            while True:
-                try:
-                    while events.is_waiting:
-                        require_open()
-                        await follower.wait()
-                except ClosedError:
-                    events.close()
-                if not (event := await events.get()):
-                    return
-                yield event
-
     def keep_polling(self) -> None:
         """A task ends with its loop, and a follower may go on in another."""
         self._poll.ticker.keep_going()
@@ -103,10 +84,11 @@ class Follower:
 
     async def wait(
         self, relying_on: tuple[str, Condition] | None = None, *, seconds: float | None = None
-    ) -> None:
-        """Return once the journal may have moved since the last call, with what others appended folded in.
+    ) -> bool:
+        """Wait for records from anyone, fold them in, and say whether there were any.
 
-        It also returns when the named condition fails, after `seconds`, and when a handle or the agent closes.
+        The wait also ends when the named condition fails, after `seconds`, and when a handle or the agent
+        closes. Callers therefore look at what they wait for, and call again.
         """
         self._watch_head()
         conditions = self._followers.conditions
@@ -118,10 +100,21 @@ class Follower:
         elif self._has_news:
             self._has_news = False
             await self._journal.refresh(unless_beyond=self._head)
+        return self._journal.state.head != self._head
+
+    async def next_event(self, events: Subscription, require_open: Callable[[], object]) -> Event | None:
+        """From a subscription whose bell this follower has. Once `require_open` raises, a lull ends it."""
+        with suppress(ClosedError):
+            while events.is_waiting:
+                require_open()
+                await self.wait()
+            return await events.get()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_WORDS):
+                return await events.get()
+        return None
 
     def close(self) -> None:
-        """Watch nothing until the next wait."""
-        self._head = -1
         while self._watches:
             self._followers.watcher.discard(self._watches.pop())
 
