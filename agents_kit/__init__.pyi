@@ -57,7 +57,9 @@ from ._values.knowledge import KnowledgePolicy as KnowledgePolicy
 from ._values.knowledge import KnowledgeScope as KnowledgeScope
 from ._values.knowledge import KnowledgeSource as KnowledgeSource
 from ._values.knowledge import KnowledgeSourceInfo as KnowledgeSourceInfo
+from ._values.policy import Block as Block
 from ._values.policy import Hooks as Hooks
+from ._values.policy import Replace as Replace
 from ._values.policy import RunContext as RunContext
 from ._values.prompts import PromptRequest as PromptRequest
 from ._values.prompts import QueuedMessage as QueuedMessage

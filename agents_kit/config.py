@@ -1,6 +1,6 @@
 """The settings of an agent. Making them does no I/O, and none is stored, so a reopen may change any."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveIn
 
 from _kit_core.values import Config, Items, default
 from agents_kit._values.decisions import Approver
-from agents_kit._values.policy import Hooks, Rule
+from agents_kit._values.policy import Hooks, Rule, RunContext
 from agents_kit._values.workspaces import Name, ToolSelection
 from providers_kit import RequestOptions, ThinkingLevel
 
@@ -119,6 +119,7 @@ class OpenCodeConfig(_ProgramConfig):
 
 
 RuntimeConfig = CustomAgentConfig | CodexConfig | OpenCodeConfig
+Instructions = str | Callable[[RunContext], Awaitable[str | None] | str | None]
 
 
 class AgentConfig(Config):
@@ -127,7 +128,10 @@ class AgentConfig(Config):
     runtime: RuntimeConfig = Field(default_factory=CustomAgentConfig)
     name: Name | None = None
     """Unique in a store. Without it a new agent is `"default"`, or goes by its id if that is taken."""
-    instructions: str | None = None
+    instructions: Instructions | None = None
+    """A function is asked each time that a run starts or is resumed."""
+    deps: Callable[[RunContext], object] | None = Field(default=None, repr=False)
+    """Gives what tools and hooks work with: an object, an awaitable or a context manager. Never stored."""
     lifecycle_timeout: PositiveFloat = 30
     """Seconds that shutdown lets running work finish."""
     prompt_limit: PositiveInt = 32

@@ -14,8 +14,8 @@ from _kit_core.values import Items, Value, default, well_formed
 MAX_IMAGE_DATA = 32_000_000
 """The base64 characters of all the images in one prompt or result, which is 24 MB of files."""
 
-StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete"]
-"""Why a reply ended. `incomplete` marks the partial text of a reply that was aborted."""
+StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete", "blocked"]
+"""Why a reply ended. `incomplete` marks an aborted one's partial text, `blocked` a guardrail's message."""
 
 
 class Text(Value):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from _kit_core.errors import ConflictError, InvalidInputError, InvalidStateError
+from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import Handle, on_any_loop, request_of
 from agents_kit._api.shutdown import ShutdownReport, shut_down
 from agents_kit._api.workspace import Workspace
@@ -15,7 +16,7 @@ from agents_kit._runs.unattended import recover, unfinished
 from agents_kit._store.agent_store import AgentInfo, load_agent
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.workers import WorkerInfo, list_workers
-from agents_kit._values.decisions import Interaction
+from agents_kit._values.decisions import Decision, Interaction
 from agents_kit._values.prompts import DefaultsFields
 from agents_kit._values.runs import Problem, RecoveredRun, RepairResult
 from agents_kit._values.workspaces import (
@@ -65,14 +66,28 @@ class Agent(Handle):
     async def info(self) -> AgentInfo:
         return await load_agent(self._runs.store.state, self.id)
 
-    async def workspace(self, name: str, **fields: Unpack[WorkspaceFields]) -> Workspace:
-        """Get the workspace with this name, or create it. An argument that differs raises `ConflictError`."""
-        request = request_of(NewWorkspace, name, fields, "name")
-        while not (id := await self._runs.store.workspaces.find(request.name)):
+    async def workspace(
+        self, name: str, *, update: bool = False, **fields: Unpack[WorkspaceFields]
+    ) -> Workspace:
+        """Get the workspace with this name, or create it.
+
+        An argument that differs from what is stored raises `ConflictError`, or with `update` replaces it.
+        """
+        request, workspaces = request_of(NewWorkspace, name, fields, "name"), self._runs.store.workspaces
+        while not (id := await workspaces.find(request.name)):
             with suppress(ConflictError):  # Someone else has just created it.
                 return await self.new_workspace(request)
-        _require_same(info := await self.workspace_info(id), request)
+        info = await workspaces.load(id)
+        if not update:
+            _require_same(info, request)
+        elif info.context != (info := await workspaces.redeclare(id, request)).context:
+            await self._runs.env.resources.close(id)
         return Workspace(await self._target.below(info))
+
+    async def find_workspace(self, name: str) -> Workspace | None:
+        """The workspace with this name, or `None`."""
+        id = await self._runs.store.workspaces.find(NewWorkspace(name=name).name)
+        return await self.get_workspace(id) if id else None
 
     async def new_workspace(self, name: str | NewWorkspace, **fields: Unpack[WorkspaceFields]) -> Workspace:
         """Create a workspace at revision 1. A name that is taken raises `ConflictError`."""
@@ -127,6 +142,17 @@ class Agent(Handle):
     async def pending(self) -> list[Interaction]:
         """The approvals and questions that any conversation waits for."""
         return [item async for _, run in unfinished(self._runs.store) for item in run.pending]
+
+    async def decide(self, interaction: Interaction, decision: Decision, *, by: str = "user") -> Conversation:
+        """Decide an item of `pending`. Returns its conversation, to `resume` it if no worker runs."""
+        if not isinstance(interaction, Interaction):
+            raise InvalidInputError(
+                f"A {type(interaction).__name__} is no Interaction.", "Pass one from pending()."
+            )
+        workspace = await self.get_workspace(interaction.workspace_id)
+        conversation = await workspace.get_conversation(interaction.conversation_id)
+        await conversation.resolve_notification(interaction.id, decision, by=by)
+        return conversation
 
     async def sql(
         self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None
@@ -210,6 +236,6 @@ def _require_same(stored: WorkspaceInfo, request: NewWorkspace) -> None:
         raise ConflictError(
             f"The workspace {stored.name!r} is stored with {'root' if name == 'cwd' else name} "
             f"{have[name]!s:.200}, not {want[name]!s:.200}.",
-            "Change it with update_workspace(), or use another name.",
+            "Pass update=True or call update_workspace() to change it, or use another name.",
             current_revision=stored.revision,
         )

@@ -165,6 +165,10 @@ class Conversation(Handle):
         """Take back a queued message. One that was already delivered raises `NotFoundError`."""
         await self._runs.withdraw(self._journal, id)
 
+    async def clear_queue(self) -> list[QueuedMessage]:
+        """Take back every queued message at once, and return them."""
+        return await self._runs.clear_queue(self._journal)
+
     async def pending(self) -> list[Interaction]:
         """The approvals and questions that the run waits for."""
         run = (await self._journal.refresh()).run
@@ -175,7 +179,7 @@ class Conversation(Handle):
         await self._runs.decide(self._journal, id, decision, by)
 
     async def list_approvals(self) -> list[RememberedApproval]:
-        """The remembered approvals that apply here: this conversation's own, then its workspace's."""
+        """The remembered approvals that apply here: this conversation's, its user's and its workspace's."""
         return await self._journal.approvals.all()
 
     async def revoke_approval(self, tool: str) -> None:
@@ -265,11 +269,15 @@ class Conversation(Handle):
         """Take back the last `undo` or `restore`, unless a prompt came since."""
         await Branching(self._runs, self._journal).redo(files)
 
-    async def fork(self, name: str | None = None, *, at: Checkpoint | str | None = None) -> "Conversation":
-        """A new conversation that goes on from the last finished run, or from a checkpoint.
+    async def fork(
+        self, name: str | None = None, *, at: Checkpoint | Run | RunInfo | PromptResponse | str | None = None
+    ) -> "Conversation":
+        """A new conversation that goes on from the last finished run, or from the run or checkpoint `at`.
 
         It shares the history without copying it, and outlives this one's deletion.
         """
+        if isinstance(at, Run | RunInfo | PromptResponse):
+            at = at.run_id if isinstance(at, PromptResponse) else at.id
         journal, workspace = await Branching(self._runs, self._journal).fork(name, at), self._target.parent
         assert workspace
         return Conversation(await workspace.below(journal))

@@ -13,6 +13,7 @@ from agents_kit._runs.env import scoped_knowledge
 from agents_kit._runs.runs import Runs
 from agents_kit._store.journal import Journal
 from agents_kit._values import displays
+from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.knowledge._base import Progress
@@ -53,6 +54,10 @@ class Target:
         if self.journal:
             return self.journal.info.workspace_id, self.journal.id
         return (self.workspace.id,) if self.workspace else ()
+
+    @property
+    def place(self) -> WorkspaceInfo | ConversationInfo | None:
+        return self.journal.info if self.journal else self.workspace
 
     async def below(self, thing: WorkspaceInfo | Journal) -> "Target":
         if self.viewer:
@@ -206,7 +211,7 @@ class Handle:
     @property
     def _knowledge(self) -> ScopedKnowledge:
         runs = self._runs
-        return scoped_knowledge(runs.env, runs.store, runs.lifecycle, *self._target.ids)
+        return scoped_knowledge(runs.env, runs.store, runs.lifecycle, self._target.place)
 
 
 def target_of(handle: Handle) -> Target:

@@ -1,7 +1,7 @@
 """`open_agent`: the short way to call the builder."""
 
 import os
-from collections.abc import Coroutine, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
@@ -17,7 +17,7 @@ from agents_kit._calling.declare import ToolSource, flatten
 from agents_kit._runs.lifecycle import Closer
 from agents_kit._store.agent_store import DEFAULT_NAME, AgentStorage, agent_named
 from agents_kit._values.decisions import Approver
-from agents_kit._values.policy import Hooks, Rule
+from agents_kit._values.policy import Hooks, Rule, RunContext
 from agents_kit._values.workspaces import ToolSelection
 from agents_kit.config import (
     AgentConfig,
@@ -25,6 +25,7 @@ from agents_kit.config import (
     CustomAgentConfig,
     CustomLoopLimits,
     CustomToolApproval,
+    Instructions,
     RepairConfig,
     RuntimeConfig,
 )
@@ -47,7 +48,8 @@ from storage_kit import (
 class Settings(TypedDict, total=False):
     """The fields of `AgentConfig` and `CustomAgentConfig`, as keywords."""
 
-    instructions: str | None
+    instructions: Instructions | None
+    deps: Callable[[RunContext], object] | None
     lifecycle_timeout: float
     prompt_limit: int
     queue_limit: int

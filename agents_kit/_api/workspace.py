@@ -36,6 +36,7 @@ class ConversationFields(DefaultsFields, total=False):
 
     title: str | None
     defaults: Defaults | None
+    user: str | None
 
 
 @on_any_loop
@@ -45,9 +46,14 @@ class Workspace(Handle):
     async def info(self) -> WorkspaceInfo:
         return await self._runs.store.workspaces.load(self.id)
 
-    async def conversation(self, name: str) -> Conversation:
-        """Get the conversation with this name, or create it."""
-        return await self._handle(await self._runs.store.journal_named(self.id, name))
+    async def conversation(self, name: str, *, user: str | None = None) -> Conversation:
+        """Get the conversation with this name, or create it. If it is not `user`'s: `ConflictError`."""
+        return await self._handle(await self._runs.store.journal_named(self.id, name, user))
+
+    async def find_conversation(self, name: str, *, user: str | None = None) -> Conversation | None:
+        """As `conversation`, but `None` if there is none with this name."""
+        journal = await self._runs.store.find_journal(self.id, name, user)
+        return await self._handle(journal) if journal else None
 
     async def new_conversation(
         self, name: str | NewConversation | None = None, **fields: Unpack[ConversationFields]
@@ -63,10 +69,14 @@ class Workspace(Handle):
         return (await load_conversation(self._runs.store.state, self.id, id)).value
 
     async def list_conversations(
-        self, *, limit: int | None = None, after: str | None = None
+        self, *, user: str | None = None, limit: int | None = None, after: str | None = None
     ) -> list[ConversationInfo]:
         """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
         await self.info()
+        if user is not None:
+            return await self._runs.store.users.conversations(
+                self.id, _checked_user(user), after=after, limit=limit
+            )
         return await self._runs.store.conversations(self.id, after=after, limit=limit)
 
     async def delete_conversation(self, id: str) -> ErasureReport:
@@ -75,6 +85,11 @@ class Workspace(Handle):
         await runs.store.discard_conversation(self.id, id, runs.supervisor.require_rest)
         return await runs.erase(id)
 
+    async def erase_user(self, user: str) -> ErasureReport:
+        """Abort a user's runs, and delete their conversations, queued messages, knowledge and approvals."""
+        await self.info()
+        return await self._runs.erase_user(self.id, _checked_user(user))
+
     async def list_tools(self) -> list[ToolSpec]:
         """The tools that a prompt here can select from."""
         await self.info()
@@ -82,11 +97,11 @@ class Workspace(Handle):
 
     async def list_approvals(self) -> list[RememberedApproval]:
         """The approvals that are remembered for the whole workspace."""
-        return await Approvals(self._runs.store.state, self.id).all()
+        return await Approvals(self._runs.store.state, await self.info()).all()
 
     async def revoke_approval(self, tool: str) -> None:
         """Make a tool ask again here, forgetting each approval that `list_approvals` shows for it."""
-        await Approvals(self._runs.store.state, self.id).revoke(tool)
+        await Approvals(self._runs.store.state, await self.info()).revoke(tool)
 
     async def add_routine(
         self,
@@ -174,3 +189,11 @@ class Workspace(Handle):
 
     async def _handle(self, journal: Journal) -> Conversation:
         return Conversation(await self._target.below(journal))
+
+
+def _checked_user(user: str) -> str:
+    if NewConversation(user=user).user is None:
+        raise InvalidInputError(
+            "The user is None.", "Give the name that their conversations were created with."
+        )
+    return user

@@ -30,10 +30,10 @@ class Scope:
         try:
             return get_type_hints(holder, self._globals, self._deferred, include_extras=True)["it"]
         except NameError as error:
+            if _NAMES_CONTEXT.search(str(annotation)):  # It, or the type of its deps, may be local.
+                return ToolContext
             if self._define(error.name):
                 return self.resolve(annotation)
-            if _NAMES_CONTEXT.search(str(annotation)):  # Its import may be local, or have no source to read.
-                return ToolContext
             raise
 
     def _define(self, name: str | None) -> bool:
@@ -77,11 +77,11 @@ def _names_given(statement: ast.stmt) -> list[str]:
 
 
 def is_context(annotation: Any) -> bool:
-    """Whether it is `ToolContext`: plain, optional, annotated or behind a `type` alias."""
+    """Whether it is `ToolContext`: plain, generic, optional, annotated or behind a `type` alias."""
     annotation = _unaliased(annotation)
     if get_origin(annotation) in (Annotated, Union, UnionType):
         return any(map(is_context, get_args(annotation)))
-    return annotation is ToolContext
+    return (get_origin(annotation) or annotation) is ToolContext
 
 
 def _unaliased(annotation: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NoReturn, Protocol, TypeVar, overload
+from typing import Any, Generic, Literal, NoReturn, Protocol, TypeVar, overload
 
 from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Threads
@@ -18,6 +18,7 @@ from agents_kit._values.knowledge import (
     KnowledgeSource,
     KnowledgeSourceInfo,
 )
+from agents_kit._values.policy import Deps
 from agents_kit._values.schemas import MismatchError, conform
 from agents_kit._values.tool_results import ToolError
 from agents_kit._values.workspaces import WorkspaceInfo
@@ -111,7 +112,7 @@ class ToolHost(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolContext:
+class ToolContext(Generic[Deps]):
     """Given to a tool that has a parameter of this type. The model does not see that parameter."""
 
     call_id: str
@@ -122,6 +123,9 @@ class ToolContext:
     workspace: WorkspaceInfo
     context: Any
     """The JSON that the prompt was given as `context`."""
+    user: str | None = None
+    deps: Deps = field(default=None, repr=False)  # type: ignore[assignment]
+    """What the agent's `deps` function gave for this run."""
     _host: ToolHost = field(repr=False)
 
     def progress(self, text: str) -> None:
@@ -146,7 +150,7 @@ class ToolContext:
 
     @property
     def knowledge(self) -> Knowledge:
-        """The knowledge of the conversation, its workspace and the agent, to search and to change."""
+        """The knowledge of the conversation, its user, its workspace and the agent, to search or change."""
         return self._host.knowledge
 
     @property

@@ -12,8 +12,7 @@ from agents_kit._calling.annotations import Scope
 from agents_kit._calling.callables import Layers
 from agents_kit._calling.docstrings import split_docstring, without_parameters
 from agents_kit._calling.parameters import Parameters, Runner, unbound_method
-from agents_kit._calling.tool import Tool, ToolsetBackend
-from agents_kit._values.workspaces import WorkspaceInfo
+from agents_kit._calling.tool import Approval, Tool, ToolsetBackend, add_tool
 from providers_kit import ToolSpec
 
 P = ParamSpec("P")
@@ -26,7 +25,7 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 class _Options(TypedDict, total=False):
     name: str
     description: str
-    approval: bool | Callable[[WorkspaceInfo], bool]
+    approval: Approval
     idempotent: bool
     timeout: float | None
     sequential: bool
@@ -85,7 +84,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     from another tool keeps the options that are not given anew.
 
     Args:
-        approval: Ask before each call.
+        approval: Ask before each call. A function of `(workspace)` or `(workspace, arguments)` may decide.
         idempotent: A call may run again after a crash, with the same `ToolContext.idempotency_key`.
         timeout: Seconds after which a call is given up, with its outcome unknown.
         sequential: Run alone, never beside other calls of the same reply.
@@ -142,6 +141,10 @@ def _check_declaration(layers: Layers, name: str, options: _Options) -> None:
             f"Models do not accept {name!r} as a tool's name.",
             "Pass tool(function, name=...) with up to 64 letters, digits, _ and -.",
         )
+    if inspect.iscoroutinefunction(options.get("approval")):
+        raise InvalidConfigError(
+            f"The approval function of {name} is async.", "Give a plain one, or use the before_tool hook."
+        )
     if (timeout := options.get("timeout")) is not None and not timeout > 0:
         raise InvalidConfigError(f"The timeout of {name} is {timeout}.", "Give seconds above 0, or None.")
 
@@ -166,3 +169,16 @@ def flatten(source: ToolSource) -> list[Tool | ToolsetBackend]:
     raise InvalidConfigError(
         f"{what} is not a tool.", "Give a function, a Tool, a toolset or a list of them."
     )
+
+
+def split_tools(given: Iterable[Tool | Callable[..., Any] | str]) -> tuple[dict[str, Tool], list[str]]:
+    """The tools that a helper or specialist owns, and the names of those that it borrows from the agent."""
+    items = list(given)
+    own: dict[str, Tool] = {}
+    for item in flatten([item for item in items if not isinstance(item, str)]):
+        if not isinstance(item, Tool):
+            raise InvalidConfigError(
+                "A helper cannot own a toolset.", "Give it to the agent, and list its tools' names here."
+            )
+        add_tool(own, item)
+    return own, [item for item in items if isinstance(item, str)]

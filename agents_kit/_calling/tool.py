@@ -1,5 +1,7 @@
 """A tool, a source of tools, and which tools are on offer and may be called."""
 
+import copy
+import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
@@ -19,6 +21,19 @@ from providers_kit import Text, ToolSpec
 
 BY_DEFAULT = "default"
 """Who gave a verdict that no rule did."""
+Approval = bool | Callable[[WorkspaceInfo], bool] | Callable[[WorkspaceInfo, dict[str, Any]], bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Specialist:
+    """Who takes over a conversation in a hand-off."""
+
+    name: str
+    instructions: str
+    model: str | None
+    tools: "Mapping[str, Tool]"
+    borrowed: Sequence[str]
+    """The names of those of the agent's tools that it also has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +45,7 @@ class Tool:
     """Does the work, given arguments that were coerced to the schema and have passed `check`."""
     check: Callable[[dict[str, Any]], object] | None = None
     """Raises `ToolError` for bad arguments. Without it they must meet the schema."""
-    approval: bool | Callable[[WorkspaceInfo], bool] = False
+    approval: Approval = False
     idempotent: bool = False
     """Whether running it again with the same `ToolContext.idempotency_key` does no harm."""
     timeout: float | None = None
@@ -39,6 +54,8 @@ class Tool:
     tags: frozenset[str] = frozenset()
     instructions: str = ""
     """Added to the system prompt whenever the tool is on offer."""
+    specialist: Specialist | None = None
+    """Set by `handoff_tool`."""
 
     @property
     def name(self) -> str:
@@ -53,6 +70,7 @@ class Permissions:
     context: Callable[[], Any] = lambda: None
     rules: Sequence[Rule] = ()
     mode: CustomToolApproval = CustomToolApproval.PER_TOOL
+    user: str | None = None
 
     def verdict(self, tool: Tool, arguments: dict[str, Any]) -> Verdict:
         if self.rules:
@@ -61,6 +79,7 @@ class Permissions:
                 name=tool.name,
                 workspace=self.workspace,
                 context=self.context(),
+                user=self.user,
                 tags=tool.tags,
                 arguments=arguments,
             )
@@ -68,11 +87,25 @@ class Permissions:
                 return verdict
         if self.mode is CustomToolApproval.DENY:
             return Verdict("deny", BY_DEFAULT, "this agent runs no tools")
-        if self.mode is CustomToolApproval.PER_TOOL:
-            asks = tool.approval(self.workspace) if callable(tool.approval) else tool.approval
-        else:
-            asks = self.mode is CustomToolApproval.INTERACTION
+        if self.mode is not CustomToolApproval.PER_TOOL:
+            return Verdict("escalate" if self.mode is CustomToolApproval.INTERACTION else "allow", BY_DEFAULT)
+        try:
+            asks = _needs_approval(tool.approval, self.workspace, arguments)
+        except (
+            Exception
+        ) as error:  # The model chose the arguments, so it must not get past a person this way.
+            return Verdict("escalate", BY_DEFAULT, f"Its approval function raised {type(error).__name__}.")
         return Verdict("escalate" if asks else "allow", BY_DEFAULT)
+
+
+def _needs_approval(approval: Any, workspace: WorkspaceInfo, arguments: dict[str, Any]) -> bool:
+    if not callable(approval):
+        return bool(approval)
+    try:
+        inspect.signature(approval).bind(workspace)
+    except TypeError:
+        return bool(approval(workspace, copy.deepcopy(arguments)))
+    return bool(approval(workspace))
 
 
 @runtime_checkable
@@ -90,11 +123,15 @@ async def list_tools(sources: Sequence[Tool | ToolsetBackend]) -> dict[str, Tool
     tools: dict[str, Tool] = {}
     for source in sources:
         for item in [source] if isinstance(source, Tool) else await source.list_tools():
-            if tools.setdefault(item.name, item) is not item:
-                raise InvalidConfigError(
-                    f"Two tools are named {item.name!r}.", "Rename or prefix one, as with tool(it, name=...)."
-                )
+            add_tool(tools, item)
     return tools
+
+
+def add_tool(tools: dict[str, Tool], item: Tool) -> None:
+    if tools.setdefault(item.name, item) is not item:
+        raise InvalidConfigError(
+            f"Two tools are named {item.name!r}.", "Rename or prefix one, as with tool(it, name=...)."
+        )
 
 
 def select(tools: Mapping[str, Tool], selection: ToolSelection) -> dict[str, Tool]:

@@ -79,7 +79,8 @@ class Trace:
             prompt=run.start.message.text,
             output=run.output if run.answered else "",
             context=run.start.settings.context,
-            model=run.reply.model if run.reply else None,
+            model=run.model,
+            agent=run.agent,
             tool_calls=[
                 ToolCallInfo(call=it.call, result=it.result, started_at=it.started_at, ended_at=it.ended_at)
                 for it in calls
@@ -116,7 +117,7 @@ class Trace:
 def add_record(traces: list[Trace], placed: Placed) -> None:
     conversation_id, position, record = placed
     if isinstance(record, records.RunStarted):
-        traces.append(Trace(RunState(record, position, record.owner, position, record.at)))
+        traces.append(Trace(RunState.started_by(record, position)))
     try:
         if traces:
             traces[-1].add(position, record)

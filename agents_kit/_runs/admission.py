@@ -2,19 +2,18 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, LimitError
-from agents_kit._calling.tool import Tool, select
-from agents_kit._runs.execution import Parent, Setup, aborted
+from agents_kit._calling.tool import Tool
+from agents_kit._runs.execution import Parent, aborted
 from agents_kit._runs.runtime import Runtime
+from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._runs.supervisor import Supervisor, already_running
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.children import setbacks_of
 from agents_kit._store.journal import Journal
-from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.prompts import QueuedMessage, RunSettings
-from agents_kit._values.workspaces import Defaults, ToolSelection, WorkspaceInfo
 from agents_kit.config import AgentConfig
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._state import RunState
@@ -116,6 +115,8 @@ class Admission:
     ) -> tuple[RunStarted, Setup]:
         settings = prompt.settings or RunSettings()
         setup = await self._setup(batch, settings)
+        # A specialist that the agent no longer has must not keep the conversation from going on.
+        agent = last.agent if (last := self.journal.state.run) else None
         started = RunStarted(
             run_id=prompt.id,
             owner=self.owner,
@@ -123,6 +124,8 @@ class Admission:
             settings=settings,
             tools=tuple(setup.tools),
             queued_id=queued_id,
+            agent=agent if agent and setup.specialist(agent) else None,
+            blocked=prompt.blocked,
         )
         return started, setup
 
@@ -142,6 +145,8 @@ class Admission:
             return Admitted(run.id)
         self._require_tools(run, [call.call.name for call in run.open_calls])
         setup = await self._setup(batch, run.start.settings)
+        if run.agent:
+            setup.handed_to(run.agent)  # Refused here, so that the run stays as it is for a worker that can.
         keyed = await journal.belongings.is_keyed(run.id)
         return Admitted(run.id, [RunClaimed(owner=self.owner)], setup, keyed)
 
@@ -154,26 +159,8 @@ class Admission:
 
     async def _setup(self, batch: Batch, settings: RunSettings) -> Setup:
         workspace = await self.journal.begin_work(batch)
-        setup = make_setup(self.config, self.runtime, workspace, self.journal.info, settings, self.tools)
+        setup = make_setup(
+            self.config, self.runtime.defaults, workspace, self.journal.info, settings, self.tools
+        )
         await self.runtime.check(setup)
         return setup
-
-
-def make_setup(
-    config: AgentConfig,
-    runtime: Runtime,
-    workspace: WorkspaceInfo,
-    conversation: ConversationInfo,
-    settings: RunSettings,
-    tools: Mapping[str, Tool],
-) -> Setup:
-    levels = (settings, conversation.defaults, workspace.defaults, runtime.defaults)
-    values: dict[str, Any] = {
-        name: next((value for level in levels if (value := getattr(level, name)) is not None), None)
-        for name in Defaults.model_fields
-    }
-    if values["instructions"] is None:
-        values["instructions"] = config.instructions
-    resolved = settings.model_copy(update={**values, "timeout": settings.timeout or config.prompt_timeout})
-    offered = select(tools, resolved.tool_selection or ToolSelection.AUTO)
-    return Setup(workspace, conversation.id, resolved, offered)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from _kit_core.errors import InvalidStateError
+from _kit_core.errors import BusyError, InvalidStateError, NotFoundError
 from _kit_core.values import new_id
 from agents_kit._files.confined import FileRevert, revert_files
 from agents_kit._runs.runs import Runs
@@ -13,7 +13,7 @@ from agents_kit._store.journal import Journal
 from agents_kit._store.paths import last_said, read_back, redo_at, unless_deleted, whole_path
 from agents_kit._values.conversations import Checkpoint, Place
 from agents_kit.journal._history import file_moves
-from agents_kit.journal._records import Branched, Record, RunStarted
+from agents_kit.journal._records import Branched, Record, RunEnded, RunStarted
 from storage_kit import Batch
 
 _Destination = tuple[Place, tuple[Place, ...]]
@@ -44,7 +44,11 @@ class Branching:
 
     async def fork(self, name: str | None, at: Checkpoint | str | None) -> Journal:
         async def place() -> Place:
-            return self._settled() if at is None else await self._place_of(at)
+            if at is None:
+                return self._settled()
+            if isinstance(at, str) and (end := await self._end_of_run(at)):
+                return end
+            return await self._place_of(at)
 
         return await self._runs.store.fork(self._journal, name, place)
 
@@ -107,6 +111,23 @@ class Branching:
         return Place(
             conversation_id=self._journal.id,
             position=state.open_run.position - 1 if state.open_run else state.head,
+        )
+
+    async def _end_of_run(self, run_id: str) -> Place | None:
+        """`None` if this is no run's id, or a checkpoint has taken it for a name."""
+        checkpoints = self._journal.belongings.checkpoints
+        if not run_id.startswith("run_") or any(it.name == run_id for it in await checkpoints()):
+            return None
+        end = None
+        async for conversation_id, position, record in read_back(self._store, self._journal.head):
+            if isinstance(record, RunEnded):
+                end = Place(conversation_id=conversation_id, position=position)
+            elif isinstance(record, RunStarted) and record.run_id == run_id:
+                if end is None:
+                    raise BusyError(f"The run {run_id} has not ended.", "Wait for it, or abort it.")
+                return end
+        raise NotFoundError(
+            f"This conversation's history has no run or checkpoint {run_id!r:.80}.", "See list_runs()."
         )
 
     async def _place_of(self, checkpoint: Checkpoint | str) -> Place:

@@ -53,6 +53,8 @@ class CallHost:
         self.call = call
         self.delegated = False
         """Whether this try of the call has handed it to a child conversation."""
+        self.hands_to: str | None = None
+        """Set by a hand-off, which is stored with the call's result."""
         self._approver = approver
         self._loop = asyncio.get_running_loop()
         self._questions_asked = 0
@@ -68,6 +70,8 @@ class CallHost:
             idempotency_key=run.state.key_of(self.call.call.id),
             workspace=run.setup.workspace,
             context=run.setup.context,
+            user=run.setup.user,
+            deps=run.setup.deps,
             _host=self,
         )
 
@@ -79,7 +83,7 @@ class CallHost:
     @property
     def knowledge(self) -> Knowledge:
         run = self.run
-        return scoped_knowledge(run.env, run.store, run.lifecycle, run.setup.workspace.id, run.journal.id)
+        return scoped_knowledge(run.env, run.store, run.lifecycle, run.journal.info)
 
     @property
     def private_paths(self) -> tuple[Path, ...]:
@@ -270,15 +274,20 @@ class ToolCalls:
             host.close()
         run.root.note(*run.env.tool_health.note(tool.name, result))
         if run.env.config.hooks.after_tool:
-            withheld = error_result(
-                "The tool ran, but the run stopped before the after_tool hook saw its result."
-            )
-            run.keep_result(ToolFinished(result=result_message(call, withheld)))
+            self._withhold(call, "after_tool")
             result = await self._after_tool(call, result)
         message = result_message(call, result, run.env.redact)
-        finished = ToolFinished(result=message, end_run=result.end_run or None)
+        hands_to = None if result.is_error else host.hands_to
+        finished = ToolFinished(result=message, end_run=result.end_run or None, hands_to=hands_to)
+        if result.end_run and run.env.config.hooks.check_output:
+            self._withhold(call, "check_output")
+            finished = await run.guardrails.last_result(finished)
         # An earlier try may have left a child, even if this one failed before it got that far.
         await run.commit_result(finished, may_have_child=host.delegated or retried)
+
+    def _withhold(self, call: ToolCall, hook: str) -> None:
+        withheld = error_result(f"The tool ran, but the run stopped before the {hook} hook saw its result.")
+        self._run.keep_result(ToolFinished(result=result_message(call, withheld)))
 
     async def _after_tool(self, call: ToolCall, result: ToolResult) -> ToolResult:
         run = self._run

@@ -84,6 +84,7 @@ async def _child_of(host: CallHost, defaults: Defaults) -> Journal:
         defaults=laid_over(inherited, defaults),
         created_at=time.time(),
         delegated_by=parent.journal.id,
+        user=parent.setup.user,
     )
 
     async def plan(batch: Batch) -> list[Record]:

@@ -17,9 +17,11 @@ from agents_kit._calling.tool import Tool, ToolHealth, ToolsetBackend
 from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.observing import Observers
+from agents_kit._values.conversations import ConversationInfo
+from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
-from agents_kit.knowledge._scoped import ScopedKnowledge, scopes_of
+from agents_kit.knowledge._scoped import ScopedKnowledge
 
 _CLOSE_SECONDS = 10
 
@@ -78,17 +80,19 @@ class RunEnv:
     redact: Callable[[str], str]
 
 
-def scoped_knowledge(env: RunEnv, store: AgentStore, lifecycle: Lifecycle, *ids: str) -> ScopedKnowledge:
-    """The knowledge that the agent sees, or with `ids` a workspace or one of its conversations."""
+def scoped_knowledge(
+    env: RunEnv, store: AgentStore, lifecycle: Lifecycle, place: WorkspaceInfo | ConversationInfo | None
+) -> ScopedKnowledge:
+    """The knowledge that the agent sees, or a workspace or one of its conversations."""
 
     @asynccontextmanager
     async def changing() -> AsyncIterator[dict[str, int]]:
         async with lifecycle.work():
             await lifecycle.hold()
-            if not ids:
+            if place is None:
                 yield {}
                 return
-            async with store.workspaces.ingesting(lifecycle.owner, *ids) as alive:
+            async with store.workspaces.ingesting(lifecycle.owner, place) as alive:
                 yield alive
 
-    return ScopedKnowledge(env.knowledge, scopes_of(store.agent_id, *ids), changing)
+    return ScopedKnowledge(env.knowledge, store.scopes_of(place), changing)

@@ -4,8 +4,6 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from _kit_core.errors import (
@@ -20,16 +18,16 @@ from _kit_core.errors import (
 from _kit_core.tasks import Deadline, finish
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.env import RunEnv
+from agents_kit._runs.guardrails import Guardrails
 from agents_kit._runs.lifecycle import Lifecycle
+from agents_kit._runs.setup import Setup
 from agents_kit._runs.stopping import partial_reply, storable
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import traced
-from agents_kit._values.knowledge import KnowledgePolicy
-from agents_kit._values.policy import RunContext
-from agents_kit._values.prompts import PromptRequest, RunSettings
+from agents_kit._values.knowledge import KnowledgePolicy, searched_scopes
+from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.runs import Ending, PromptResponse, TracedRun, failure_of
-from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.events import Event, TextDelta
 from agents_kit.journal._records import (
     Notified,
@@ -43,38 +41,12 @@ from agents_kit.journal._records import (
 )
 from agents_kit.journal._state import CallState, RunState
 from agents_kit.journal._steps import closing_records
-from agents_kit.knowledge._scoped import scopes_of
 from providers_kit import AssistantMessage, Usage
 from storage_kit import Batch
 
 _MAX_NOTES_PER_COMMIT = 20
 
 logger = logging.getLogger("agents_kit")
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a run works with, looked up each time it starts or goes on."""
-
-    workspace: WorkspaceInfo
-    conversation_id: str
-    settings: RunSettings
-    """The prompt's settings, filled in from its conversation, workspace and agent."""
-    tools: Mapping[str, Tool]
-    """The tools on offer."""
-
-    @cached_property
-    def context(self) -> Any:
-        """The prompt's context: unpacked when it is first needed, and one object for all tools and hooks."""
-        return self.settings.context
-
-    def hook_context(self, run_id: str | None) -> RunContext:
-        return RunContext(
-            run_id=run_id,
-            conversation_id=self.conversation_id,
-            workspace=self.workspace,
-            context=self.context,
-        )
 
 
 class Parent(NamedTuple):
@@ -163,6 +135,10 @@ class Execution:
         return await self.env.threads.call(hook, self.setup.hook_context(self.state.id), *arguments)
 
     @property
+    def guardrails(self) -> Guardrails:
+        return Guardrails(self.env, self.setup.hook_context(self.state.id))
+
+    @property
     def partial_text(self) -> str:
         """What the model has written of a reply that is not stored yet. A run that is ended keeps it."""
         return "".join(self._deltas)
@@ -190,9 +166,9 @@ class Execution:
         """Store the knowledge passages that go with the user's latest words."""
         settings = self.setup.settings
         budget = default_budget if settings.knowledge_budget is None else settings.knowledge_budget
-        wanted = (settings.knowledge_policy or KnowledgePolicy.DEFAULT).scopes
+        wanted = searched_scopes(settings.knowledge_policy or KnowledgePolicy.DEFAULT, self.setup.user)
         if (query := self.state.unsearched) and budget and wanted and await self.store.catalog.in_use():
-            visible = scopes_of(self.store.agent_id, self.setup.workspace.id, self.root.journal.id)
+            visible = self.store.scopes_of(self.root.journal.info)
             scopes = {scope: id for scope, id in visible.items() if scope in wanted}
             if hits := await self.env.knowledge.retrieve(scopes, query, budget_tokens=budget):
                 await self.commit(Retrieved(hits=tuple(hits)))
@@ -285,7 +261,14 @@ class Execution:
 
         name = self.journal.info.title if self.parent else self.env.config.name
         place = self.setup.workspace.id, self.journal.id, self.state.id
-        return TracedRun(self.store.agent_id, name, *place, self.env.secrets, outcome)
+        return TracedRun(
+            self.store.agent_id,
+            name,
+            *place,
+            self.env.secrets,
+            outcome,
+            bool(self.env.config.hooks.check_output),
+        )
 
     @traced("invoke_agent", lambda run, *_: (run.as_traced(),))
     async def run(self, drive: Drive, slot: AbstractAsyncContextManager[Any]) -> None:

@@ -39,7 +39,7 @@ class Gate:
         self._run = run
         self._tools = tools
         self._permissions = Permissions(
-            run.setup.workspace, lambda: run.setup.context, run.env.config.policy, mode
+            run.setup.workspace, lambda: run.setup.context, run.env.config.policy, mode, run.setup.user
         )
         self._health = run.env.tool_health
 
@@ -139,6 +139,7 @@ def new_interaction(run: Execution, **fields: Any) -> Interaction:
         workspace_id=run.setup.workspace.id,
         conversation_id=run.journal.id,
         run_id=run.state.id,
+        user=run.setup.user,
         **fields,
     )
 
@@ -199,5 +200,6 @@ class InlineApprover:
                 self._seen.add(interaction.id)
                 decision = await run.env.threads.call(self._approver, interaction.model_copy(deep=True))
                 if decision is not None:
+                    decision = await run.guardrails.decision(decision)
                     with suppress(ConflictError):  # Someone else was quicker, and their decision stands.
                         await decide(run.journal, interaction.id, decision, "approver")

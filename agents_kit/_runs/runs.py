@@ -8,13 +8,14 @@ import logging
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from _kit_core.errors import (
     ClosedError,
+    DeadlineError,
     InvalidInputError,
     InvalidStateError,
     KitError,
@@ -24,12 +25,16 @@ from _kit_core.errors import (
 from _kit_core.tasks import Deadline, cancel_and_wait, finish
 from _kit_core.values import digest, new_id
 from agents_kit._calling.tool import list_tools
-from agents_kit._runs.admission import Admission, Attempt, make_setup
+from agents_kit._runs.admission import Admission, Attempt
+from agents_kit._runs.deps import with_deps
+from agents_kit._runs.driving import drive
 from agents_kit._runs.env import RunEnv
-from agents_kit._runs.execution import Execution, Parent, Setup, aborted, interrupted
+from agents_kit._runs.execution import Execution, Parent, aborted, interrupted
 from agents_kit._runs.gate import decide
+from agents_kit._runs.guardrails import at_the_door
 from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._runs.runtime import Runtime
+from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.erasing import ErasureReport
@@ -37,8 +42,7 @@ from agents_kit._store.journal import Journal
 from agents_kit._store.paths import replay
 from agents_kit._telemetry import new_trace
 from agents_kit._values.conversations import CompactionResult
-from agents_kit._values.decisions import Decision
-from agents_kit._values.policy import RunContext
+from agents_kit._values.decisions import Decision, Deny, Submit
 from agents_kit._values.prompts import (
     PromptRequest,
     QueuedMessage,
@@ -85,7 +89,7 @@ class Caller:
 class Runs:
     def __init__(self, store: AgentStore, env: RunEnv, lifecycle: Lifecycle, runtime: Runtime) -> None:
         self.store, self.env, self.lifecycle, self.runtime = store, env, lifecycle, runtime
-        self.supervisor = Supervisor(store, lifecycle, env.config, runtime.drive, self._after)
+        self.supervisor = Supervisor(store, lifecycle, env.config, partial(drive, runtime), self._after)
         self.decided: WeakKeyDictionary[Journal, str] = WeakKeyDictionary()
         """The runs that were decided through this agent, until their outcome is handed to someone here."""
         self._output_types: OrderedDict[str, Any] = OrderedDict()
@@ -98,9 +102,11 @@ class Runs:
         run_id, keyed = run_id_of(journal, request), request.idempotency_key is not None
         with Deadline(request.timeout or self.env.config.prompt_timeout):
             self.lifecycle.admit()
-            if not caller.parent and not (keyed and await journal.belongings.first_position_of(run_id)):
-                request = await self.screened(journal, run_id, request)
-            attempt = partial(Admission.start, prompt=queued_prompt(run_id, request), keyed=keyed)
+            if caller.parent or (keyed and await journal.belongings.first_position_of(run_id)):
+                prompt = queued_prompt(run_id, request)
+            else:
+                prompt = await self.screened(journal, run_id, request)
+            attempt = partial(Admission.start, prompt=prompt, keyed=keyed)
             run = await self._admit(journal, attempt, caller)
         assert run
         return run
@@ -150,15 +156,18 @@ class Runs:
     async def enqueue(self, journal: Journal, request: PromptRequest) -> str:
         self._admit_message(journal)
         id = run_id_of(journal, request)
-        item = queued_prompt(id, await self.screened(journal, id, request))
+        item = await self.screened(journal, id, request)
         self._remember_type(id, request.output_type)
         return await self._queue(journal, item, keyed=request.idempotency_key is not None)
 
     async def queue_message(self, journal: Journal, kind: Literal["steer", "follow_up"], text: str) -> str:
         self.runtime.require(kind)
         self._admit_message(journal)
-        message = message_of(PromptRequest(text=text))
-        return await self._queue(journal, QueuedMessage(id=new_id("run"), kind=kind, message=message))
+        item = QueuedMessage(id=new_id("run"), kind=kind, message=message_of(PromptRequest(text=text)))
+        if self.env.config.hooks.check_input:
+            async with at_the_door(self.env, journal, *await _open_run_of(journal)) as guardrails:
+                item = await guardrails.message(item)
+        return await self._queue(journal, item)
 
     async def withdraw(self, journal: Journal, id: str) -> None:
         async def plan(batch: Batch) -> list[Record]:
@@ -171,7 +180,22 @@ class Runs:
         await journal.append(plan)
         self._output_types.pop(id, None)
 
+    async def clear_queue(self, journal: Journal) -> list[QueuedMessage]:
+        cleared: list[QueuedMessage] = []
+
+        async def plan(batch: Batch) -> list[Record]:
+            cleared[:] = journal.state.queue.values()
+            return [Withdrawn(queued_id=item.id) for item in cleared]
+
+        await journal.append(plan)
+        for item in cleared:
+            self._output_types.pop(item.id, None)
+        return cleared
+
     async def decide(self, journal: Journal, interaction_id: str, decision: Decision, by: str) -> None:
+        if self.env.config.hooks.check_input and isinstance(decision, Submit | Deny):
+            async with at_the_door(self.env, journal, *await _open_run_of(journal)) as guardrails:
+                decision = await guardrails.decision(decision)
         self.decided[journal] = (await decide(journal, interaction_id, decision, by)).run_id
 
     async def abort(self, journal: Journal) -> None:
@@ -195,14 +219,30 @@ class Runs:
             logger.warning("%s", error)
         return await finish(self.store.empty_trash(id))
 
+    async def erase_user(self, workspace_id: str, user: str) -> ErasureReport:
+        """A run that cannot be aborted is fenced out by the deletion of its conversation."""
+        users = self.store.users
+        while conversations := await users.conversation_ids(workspace_id, user):
+            for id in conversations:
+                with suppress(NotFoundError, InvalidStateError, DeadlineError):
+                    if not (journal := await self.store.journal(workspace_id, id)).info.delegated_by:
+                        await self.abort(journal)
+                with suppress(NotFoundError):
+                    await self.store.discard_conversation(workspace_id, id, require_rest=None)
+        await users.discard(workspace_id, user)
+        return await finish(self.store.empty_trash(workspace_id))
+
     async def compact(self, journal: Journal, instructions: str | None) -> CompactionResult:
         await journal.refresh()
         require_rest = partial(self.supervisor.require_rest, journal)
         async with self.lifecycle.work():
             await require_rest()
             workspace, tools = (await journal.workspace()).value, await list_tools(self.env.tools)
-            setup = make_setup(self.env.config, self.runtime, workspace, journal.info, RunSettings(), tools)
-            return await self.runtime.compact(self.env, journal, setup, instructions, require_rest)
+            config = self.env.config
+            setup = make_setup(config, self.runtime.defaults, workspace, journal.info, RunSettings(), tools)
+            async with with_deps(self.env, setup.hook_context(None)) as context:
+                setup = replace(setup, deps=context.deps)
+                return await self.runtime.compact(self.env, journal, setup, instructions, require_rest)
 
     async def status(self, journal: Journal, run: RunState) -> RunStatus:
         """As users see it: a run that is stored as running, but has no live owner, is interrupted."""
@@ -250,16 +290,13 @@ class Runs:
             ) from None
         return response_of(run, structured)
 
-    async def screened(self, journal: Journal, run_id: str, request: PromptRequest) -> PromptRequest:
-        """The request after the `before_run` hook."""
-        if hook := self.env.config.hooks.before_run:
-            workspace = (await journal.workspace()).value
-            context = RunContext(
-                run_id=run_id, conversation_id=journal.id, workspace=workspace, context=request.context
-            )
-            if (text := await self.env.threads.call(hook, context, request.text)) is not None:
-                return PromptRequest(**{**dict(request), "text": text})
-        return request
+    async def screened(self, journal: Journal, run_id: str, request: PromptRequest) -> QueuedMessage:
+        """A prompt as it is stored, after the hooks that see it first."""
+        hooks = self.env.config.hooks
+        if not (hooks.check_input or hooks.before_run):
+            return queued_prompt(run_id, request)
+        async with at_the_door(self.env, journal, run_id, request.context) as guardrails:
+            return await guardrails.prompt(run_id, request)
 
     async def _admit(self, journal: Journal, attempt: Attempt, caller: Caller) -> RunRef | None:
         """Commit what an attempt plans, and execute the run if that wins its lease."""
@@ -413,6 +450,12 @@ class Runs:
     def _remembered_type(self, run: RunState) -> Any:
         known = self._output_types.get(run.id)
         return known if known is not None and schema_of(known) == run.start.settings.output_schema else None
+
+
+async def _open_run_of(journal: Journal) -> tuple[str | None, Any]:
+    """The id and context of the run that a message or decision would join."""
+    run = (await journal.refresh()).open_run
+    return (run.id, run.start.settings.context) if run else (None, None)
 
 
 def run_id_of(journal: Journal, request: PromptRequest) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
 
 from agents_kit._runs.env import RunEnv
-from agents_kit._runs.execution import Execution, Setup
+from agents_kit._runs.execution import Execution
+from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.workspaces import Defaults

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from _kit_core.errors import BusyError, ConflictError, InvalidConfigError, InvalidStateError, NotFoundError
 from _kit_core.values import Value, checked_id, new_id
 from agents_kit._store import keys
+from agents_kit._store.belongings import scopes_at
 from agents_kit._store.catalog import Catalog
 from agents_kit._store.documents import (
     Stored,
@@ -32,11 +33,13 @@ from agents_kit._store.erasing import (
 from agents_kit._store.following import Followers
 from agents_kit._store.journal import Journal, OpenRun
 from agents_kit._store.lineage import add_conversation, add_fork_link
+from agents_kit._store.users import Users
 from agents_kit._store.watched import WatchedStore
 from agents_kit._store.workers import list_workers
 from agents_kit._store.workspaces import Workspaces
 from agents_kit._values.conversations import ConversationInfo, NewConversation, Place
-from agents_kit._values.workspaces import Defaults, laid_over
+from agents_kit._values.knowledge import KnowledgeScope
+from agents_kit._values.workspaces import Defaults, WorkspaceInfo, laid_over
 from agents_kit.events import Event
 from agents_kit.journal._records import Record
 from storage_kit import ABSENT, Batch, StateStoreBackend
@@ -114,12 +117,17 @@ class AgentStore:
         self.state = state
         self.agent_id = agent_id
         self.workspaces = Workspaces(state, agent_id)
+        self.users = Users(state, agent_id, knowledge)
         self.catalog = Catalog(state)
         self.followers = Followers(state)
         self.journals: WeakValueDictionary[str, Journal] = WeakValueDictionary()
         """Those that are in use, by conversation id."""
         self._knowledge = knowledge
         self._observer = observer
+
+    def scopes_of(self, place: WorkspaceInfo | ConversationInfo | None) -> dict[KnowledgeScope, str]:
+        """The ids of the scopes of knowledge that are seen from a place, or by the agent, narrowest first."""
+        return {**(scopes_at(place) if place else {}), "agent": self.agent_id, "shared": "shared"}
 
     async def journal(self, workspace_id: str, conversation_id: str) -> Journal:
         return self._journal_of(await load_conversation(self.state, workspace_id, conversation_id))
@@ -131,13 +139,24 @@ class AgentStore:
             journal = self.journals[stored.value.id] = Journal(self.state, self.agent_id, stored, observer)
         return journal
 
-    async def journal_named(self, workspace_id: str, name: str) -> Journal:
-        """That of the conversation with this name, which is created the first time."""
-        request = NewConversation(name=name)
-        while not (id := request.name and await find_id(self.state, workspace_id, request.name)):
+    async def find_journal(self, workspace_id: str, name: str, user: str | None) -> Journal | None:
+        """That of the conversation with this name. If a `user` is given, it has to be theirs."""
+        NewConversation(name=name, user=user)  # Refuses what is no name.
+        if not (id := name and await find_id(self.state, workspace_id, name)):
+            return None
+        journal = await self.journal(workspace_id, id)
+        if user not in (None, journal.info.user):
+            raise ConflictError(
+                f"The conversation {name!r} does not belong to the user {user!r}.", "Choose another name."
+            )
+        return journal
+
+    async def journal_named(self, workspace_id: str, name: str, user: str | None = None) -> Journal:
+        """As `find_journal`, but it is created the first time."""
+        while not (journal := await self.find_journal(workspace_id, name, user)):
             with suppress(ConflictError):  # Someone else has just created it.
-                return await self.new_conversation(workspace_id, request)
-        return await self.journal(workspace_id, id)
+                return await self.new_conversation(workspace_id, NewConversation(name=name, user=user))
+        return journal
 
     async def new_conversation(self, workspace_id: str, request: NewConversation) -> Journal:
         id = new_id("conversation")
@@ -146,6 +165,7 @@ class AgentStore:
             workspace_id=workspace_id,
             name=request.name or id,
             title=request.title,
+            user=request.user,
             defaults=laid_over(request.defaults or Defaults(), request),
             created_at=time.time(),
         )
@@ -209,19 +229,24 @@ class AgentStore:
         return any(it.agent_id == self.agent_id and it.status == "online" for it in workers)
 
     async def discard_conversation(
-        self, workspace_id: str, id: str, require_rest: Callable[[Journal], Awaitable[object]]
+        self, workspace_id: str, id: str, require_rest: Callable[[Journal], Awaitable[object]] | None
     ) -> None:
-        """Move a conversation that nothing depends on to the trash, however damaged it is."""
+        """Move a conversation that nothing depends on to the trash, however damaged it is.
+
+        Without `require_rest` it goes even if it runs or is needed.
+        """
         address = self.agent_id, workspace_id, id
 
         async def plan(batch: Batch) -> list[Record]:
-            await require_rest(journal)
+            if require_rest:
+                await require_rest(journal)
             await discard_conversation(self.state, batch, address, journal.info.name)
             return []
 
         try:
             journal = await self.journal(workspace_id, id)
-            await self._require_unneeded(journal.info)
+            if require_rest:
+                await self._require_unneeded(journal.info)
             await journal.append(plan)
         except InvalidStateError:
             await discard_damaged(self.state, address)

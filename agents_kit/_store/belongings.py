@@ -2,12 +2,14 @@
 
 from typing import Literal, TypeVar
 
-from _kit_core.errors import InvalidStateError, NotFoundError
+from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
 from _kit_core.values import Value, digest
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load, load_all
-from agents_kit._values.conversations import Checkpoint
+from agents_kit._values.conversations import Checkpoint, ConversationInfo
 from agents_kit._values.decisions import RememberedApproval
+from agents_kit._values.knowledge import KnowledgeScope
+from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.journal._history import Content
 from storage_kit import Batch, StateStoreBackend
 
@@ -86,15 +88,29 @@ class Belongings:
         await self._store.commit(Batch(puts={key: agent_id.encode()}) if agent_id else Batch(deletes={key}))
 
 
-class Approvals:
-    """Those that `Allow(remember=...)` left where they apply: in a workspace, or also in a conversation."""
+def scopes_at(place: WorkspaceInfo | ConversationInfo) -> dict[KnowledgeScope, str]:
+    """The ids of the scopes from a place up to its workspace, narrowest first."""
+    if isinstance(place, WorkspaceInfo):
+        return {"workspace": place.id}
+    scopes: dict[KnowledgeScope, str] = {"conversation": place.id}
+    if place.user is not None:
+        scopes["user"] = keys.user_id(place.workspace_id, place.user)
+    return {**scopes, "workspace": place.workspace_id}
 
-    def __init__(self, store: StateStoreBackend, *scope_ids: str) -> None:
+
+class Approvals:
+    """Those that `Allow(remember=...)` left where they apply: in a workspace, or in a conversation."""
+
+    def __init__(self, store: StateStoreBackend, place: WorkspaceInfo | ConversationInfo) -> None:
         self._store = store
-        self._ids = scope_ids[::-1]
+        self._place = place
+
+    @property
+    def _ids(self) -> list[str]:
+        return list(scopes_at(self._place).values())
 
     async def all(self) -> list[RememberedApproval]:
-        """The conversation's first."""
+        """The narrowest first."""
         return [
             it for id in self._ids for it in await load_all(self._store, keys.grant(id), RememberedApproval)
         ]
@@ -106,7 +122,10 @@ class Approvals:
         return False
 
     def put(self, batch: Batch, approval: RememberedApproval) -> None:
-        id = self._ids[0 if approval.scope == "conversation" else -1]
+        if not (id := scopes_at(self._place).get(approval.scope)):
+            raise InvalidInputError(
+                "This conversation has no user to remember an approval for.", 'Use remember="conversation".'
+            )
         batch.puts[keys.grant(id, approval.tool)] = encode(approval)
 
     async def revoke(self, tool: str) -> None:

@@ -96,7 +96,7 @@ async def load_all(
     limit: int | None = None,
 ) -> list[V]:
     """The values under a prefix, or one page of them beyond the id `after`."""
-    start = _start_of_page(prefix, after, limit)
+    start = start_of_page(prefix, after, limit)
     if limit is None:
         return [decode(entry, kind).value async for entry in scan_all(store, prefix, after=start)]
     return [decode(entry, kind).value for entry in await store.scan(prefix, after=start, limit=limit)]
@@ -113,7 +113,7 @@ async def load_readable(
 ) -> list[V]:
     """As `load_all`, but a value that is damaged is logged, noted in `damaged` and left out."""
     values: list[V] = []
-    start = _start_of_page(prefix, after, limit)
+    start = start_of_page(prefix, after, limit)
     async for rest, data in scan_past_damage(store, prefix, page=min(limit or PAGE, PAGE), after=start):
         try:
             if data is None:
@@ -130,7 +130,7 @@ async def load_readable(
     return values
 
 
-def _start_of_page(prefix: str, after: str | None, limit: int | None) -> str | None:
+def start_of_page(prefix: str, after: str | None, limit: int | None) -> str | None:
     if limit is not None and not (isinstance(limit, int) and limit > 0):
         raise InvalidInputError(f"The limit is {limit!r}.", "Give a whole number above 0, or None for all.")
     return None if after is None else f"{prefix}{after}"

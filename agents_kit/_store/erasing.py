@@ -126,6 +126,8 @@ class Trash:
     async def _clear(self, id: str, workspace_id: str) -> None:
         while True:
             batch = Batch(clears={keys.belongings(id)})
+            async for _, user_id in scan_past_damage(self._store, keys.owned(id, "user")):
+                batch.deletes |= {keys.owned(user_id.decode(), "conversation", id)} if user_id else set()
             await Pruning(self._store, batch).delete(id)
             children = await self._discard_children(batch, id, workspace_id)
             with self._noting_faults(id):
@@ -149,6 +151,10 @@ class Trash:
         )
         with self._noting_faults(id):
             await self._knowledge.plan_drop(batch, id, id)
+        async for user_id, _ in scan_past_damage(self._store, keys.owned(id, "user")):
+            batch.clears.add(keys.belongings(user_id))
+            with self._noting_faults(id):
+                await self._knowledge.plan_drop(batch, user_id, id)
         cleared: set[str] = set()
         count = 0
         async for conversation_id, _ in scan_past_damage(self._store, keys.conversation(id)):

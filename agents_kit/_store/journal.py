@@ -52,7 +52,7 @@ class Journal:
         self.bells: set[Bell] = set()
         """Those of its followers, rung at each record."""
         self.belongings = Belongings(store, self.id)
-        self.approvals = Approvals(store, self.info.workspace_id, self.id)
+        self.approvals = Approvals(store, self.info)
         self._store = store
         self._agent_id = agent_id
         self._lock = PerLoop(asyncio.Lock)

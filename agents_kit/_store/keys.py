@@ -47,8 +47,13 @@ def owned(parent_id: str, kind: str, item: str = "") -> str:
     return f"{belongings(parent_id)}{kind}/{item}"
 
 
+def user_id(workspace_id: str, user: str) -> str:
+    """What a user's things are kept under. The same name in another workspace is another user."""
+    return f"user_{digest(workspace_id, user)}"
+
+
 def grant(scope_id: str, tool: str | None = None) -> str:
-    """An approval that is remembered in a workspace or conversation."""
+    """An approval that is remembered in a conversation, for a user or in a workspace."""
     return owned(scope_id, "grant", "" if tool is None else digest(tool))
 
 

@@ -176,6 +176,13 @@ def add_conversation(batch: Batch, info: ConversationInfo) -> Stored[Conversatio
     batch.puts |= {name: info.id.encode(), key: encode(info)}
     if info.delegated_by:
         batch.puts[keys.owned(info.delegated_by, "child", info.id)] = b""
+    if info.user is not None:
+        user_id = keys.user_id(info.workspace_id, info.user)
+        batch.puts |= {
+            keys.owned(info.workspace_id, "user", user_id): b"",
+            keys.owned(user_id, "conversation", info.id): b"",
+            keys.owned(info.id, "user"): user_id.encode(),
+        }
     return Stored(key, info, batch.revision)
 
 

@@ -21,6 +21,7 @@ from agents_kit._store.documents import (
     scan_all,
 )
 from agents_kit._store.journal import OpenRun
+from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import (
     Defaults,
     NewWorkspace,
@@ -53,9 +54,12 @@ class Workspaces:
 
     @asynccontextmanager
     async def ingesting(
-        self, owner: str, id: str, conversation_id: str | None = None
+        self, owner: str, place: WorkspaceInfo | ConversationInfo
     ) -> AsyncIterator[dict[str, int]]:
         """Keep a workspace busy. The expectations hold for as long as the ingest's target exists."""
+        id, conversation_id = (
+            (place.id, None) if isinstance(place, WorkspaceInfo) else (place.workspace_id, place.id)
+        )
         marker = keys.owned(id, "ingest", new_id("ingest"))
         try:
             yield await self._begin_ingest(
@@ -157,6 +161,21 @@ class Workspaces:
             new = await self._plan_update(batch, stored.value, request)
             await self._require_idle(batch, stored, new)
             with suppress(ConflictError):  # The next round finds out what changed.
+                await commit(self._store, batch)
+                return new
+
+    async def redeclare(self, id: str, request: NewWorkspace) -> WorkspaceInfo:
+        """Make the given fields so. Only a new context needs rest: a run keeps the defaults it began with."""
+        while True:
+            stored = await load_workspace(self._store, self._agent_id, id)
+            old, new = stored.value, changed_by(stored.value, request)
+            if new.model_dump() == old.model_dump():
+                return old
+            new = new.model_copy(update={"revision": old.revision + 1})
+            batch = Batch(expects=stored.expectation, puts={stored.key: encode(new)})
+            if new.context != old.context:
+                await self._require_idle(batch, stored, new)
+            with suppress(ConflictError):
                 await commit(self._store, batch)
                 return new
 

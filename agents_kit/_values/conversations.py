@@ -18,6 +18,7 @@ class NewConversation(Defaults):
     name: Name | None = None
     title: Name | None = None
     defaults: Defaults | None = None
+    user: Name | None = None
 
 
 class ConversationInfo(Value):
@@ -32,6 +33,8 @@ class ConversationInfo(Value):
     forked_from: str | None = None
     delegated_by: str | None = None
     """The conversation whose tool call this one carries out."""
+    user: str | None = None
+    """Whom it belongs to. That never changes, and its forks and delegates keep it."""
 
 
 class Place(Value):

@@ -8,12 +8,14 @@ from pydantic import Field
 from _kit_core.values import Coerced, Positional, Value, default
 from agents_kit._values.prompts import Json
 
+ApprovalScope = Literal["conversation", "user", "workspace"]
+
 
 class Allow(Value):
     """Approves a call. `remember` also approves later calls of the same tool, with any arguments."""
 
     type: Literal["allow"] = "allow"
-    remember: Literal["conversation", "workspace"] | None = None
+    remember: ApprovalScope | None = None
 
 
 class Deny(Positional):
@@ -48,6 +50,7 @@ class Interaction(Value):
     workspace_id: str
     conversation_id: str
     run_id: str
+    user: str | None = None
     call_id: str | None = None
     """`None` when what needs approval is a model call."""
     tool: str | None = None
@@ -61,9 +64,9 @@ Approver = Callable[[Interaction], Decision | Awaitable[Decision | None] | None]
 
 
 class RememberedApproval(Value):
-    """A tool that no longer needs approval in a conversation or workspace."""
+    """A tool that no longer needs approval in a conversation, for a user, or in a workspace."""
 
     tool: str
-    scope: Literal["conversation", "workspace"]
+    scope: ApprovalScope
     by: str
     at: float

@@ -11,11 +11,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBytes, model_
 from _kit_core.values import Coerced, Items, StrPath, Value, check_json, default, well_formed
 from agents_kit._values import displays
 
-KnowledgeScope = Literal["conversation", "workspace", "agent", "shared"]
+KnowledgeScope = Literal["conversation", "user", "workspace", "agent", "shared"]
 
 
 class KnowledgePolicy(Value):
-    """The scopes whose passages are added to a prompt."""
+    """The scopes whose passages are added to a prompt. The default ones bring the user's with them."""
 
     scopes: Items[KnowledgeScope] = default(("conversation", "workspace", "agent", "shared"))
 
@@ -36,6 +36,13 @@ class KnowledgePolicy(Value):
 
 KnowledgePolicy.DEFAULT = KnowledgePolicy.model_construct()
 KnowledgePolicy.DISABLED = KnowledgePolicy.model_construct(scopes=())
+
+
+def searched_scopes(policy: KnowledgePolicy, user: str | None) -> list[KnowledgeScope]:
+    """The default stays as stores hold it, without "user", and means all that a conversation sees."""
+    scopes: list[KnowledgeScope] = [scope for scope in policy.scopes if scope != "user"]
+    wants_user = "user" in policy.scopes or policy.scopes == KnowledgePolicy.DEFAULT.scopes
+    return [*scopes, "user"] if wants_user and user is not None else scopes
 
 
 class KnowledgeHit(Value):

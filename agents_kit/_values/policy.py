@@ -5,13 +5,15 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeAlias
 
-from pydantic import model_validator
+from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import TypeVar
 
-from _kit_core.values import Config
+from _kit_core.values import Config, Positional, well_formed
 from agents_kit._values.decisions import Deny
-from agents_kit._values.workspaces import WorkspaceInfo
+from agents_kit._values.prompts import MAX_PROMPT_CHARACTERS
+from agents_kit._values.workspaces import WorkspaceInfo, checked_text
 from providers_kit import AssistantMessage, Message, ToolCall, ToolMessage
 
 Effect = Literal["allow", "deny", "escalate"]
@@ -25,6 +27,7 @@ class Action:
     name: str
     workspace: WorkspaceInfo
     context: Any = None
+    user: str | None = None
     tags: frozenset[str] = frozenset()
     arguments: dict[str, Any] = field(default_factory=dict)
 
@@ -83,14 +86,38 @@ _T = TypeVar("_T")
 _Change: TypeAlias = _T | Awaitable[_T | None] | None
 
 
+Deps = TypeVar("Deps", default=Any, covariant=True)
+_Words = Annotated[
+    str, AfterValidator(lambda text: checked_text(well_formed(text), "text", MAX_PROMPT_CHARACTERS))
+]
+
+
 @dataclass(frozen=True, kw_only=True)
-class RunContext:
+class RunContext(Generic[Deps]):
     """The first argument of every hook. `run_id` is `None` during `compact()`."""
 
     run_id: str | None
     conversation_id: str
     workspace: WorkspaceInfo
     context: Any
+    user: str | None = None
+    deps: Deps = field(default=None, repr=False)  # type: ignore[assignment]
+    """What the agent's `deps` function gave. That function itself sees `None` here."""
+
+
+class Replace(Positional):
+    """A guardrail's verdict: go on with this text instead."""
+
+    text: _Words = Field(kw_only=False)
+
+
+class Block(Positional):
+    """A guardrail's verdict: drop the text, and answer with this message."""
+
+    message: _Words = Field(kw_only=False)
+
+
+Guardrail = Callable[[RunContext, str], _Change[Replace | Block]]
 
 
 class Hooks(Config):
@@ -108,3 +135,7 @@ class Hooks(Config):
     """Sees what is about to be summarised, and may return the summary itself."""
     before_run_end: Callable[[RunContext, AssistantMessage], _Change[str]] | None = None
     """Sees the answer, and may return a message that makes the run go on."""
+    check_input: Guardrail | None = None
+    """Sees each text of a user before anything else does. If it raises, the text is refused."""
+    check_output: Guardrail | None = None
+    """Sees each text of the model before it is stored or streamed. If it raises, the run fails without it."""

@@ -153,6 +153,7 @@ class DefaultsFields(TypedDict, total=False):
 
     model: str | None
     instructions: str | None
+    extra_instructions: str | None
     reasoning_effort: ThinkingLevel | None
     knowledge_policy: KnowledgePolicy | None
     tool_selection: ToolSelection | None
@@ -179,6 +180,8 @@ class QueuedMessage(Value):
     settings: RunSettings | None = None
     starts_run: bool = False
     """Whether a worker or `resume` starts a run for it: a prompt, or a message that found no run."""
+    blocked: str | None = None
+    """If `check_input` blocked the text, what it is answered with. `message` then only holds its place."""
 
     @property
     def text(self) -> str:

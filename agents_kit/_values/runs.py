@@ -37,6 +37,8 @@ class PromptResponse(Value, Generic[T]):
     """The model that replied last, which shows when a fallback was used."""
     unknown_outcomes: list[ToolCall]
     """Calls that started but whose result is not known."""
+    agent: str | None = None
+    """The specialist that has the conversation after a hand-off."""
 
     def _repr_html_(self) -> str | None:
         return displays.load().html_of(self)
@@ -80,6 +82,7 @@ class RunInfo(Value):
     output: str
     context: Any = None
     model: str | None = None
+    agent: str | None = None
     tool_calls: list[ToolCallInfo]
     citations: list[KnowledgeHit]
     usage: Usage
@@ -133,3 +136,4 @@ class TracedRun(NamedTuple):
     secrets: Callable[[], Collection[str]]
     outcome: Callable[[], tuple[str, str | None]]
     """Its status, and the kind of the error that stopped it."""
+    checks_output: bool

@@ -113,6 +113,8 @@ class Defaults(Value):
 
     model: Name | None = None
     instructions: Annotated[str, AfterValidator(well_formed)] | None = None
+    extra_instructions: Annotated[str, AfterValidator(well_formed)] | None = None
+    """Added to the instructions. Those of the workspace, the conversation and the prompt all apply."""
     reasoning_effort: ThinkingLevel | None = None
     knowledge_policy: KnowledgePolicy | None = None
     tool_selection: ToolSelection | None = None

@@ -89,9 +89,8 @@ def _run_events(record: Record, run: RunState, fields: _Fields) -> Iterator[even
             yield events.RunFailed(status=record.status, error=record.error, **fields)
         case records.RunPaused() | records.RunEnded():
             is_structured = run.status == "completed" and run.start.settings.output_schema is not None
-            yield events.RunEnd(
-                response=response_of(run, json_output(run) if is_structured else None), **fields
-            )
+            structured = json_output(run) if is_structured and not run.is_blocked else None
+            yield events.RunEnd(response=response_of(run, structured), **fields)
 
 
 def _turn_events(record: Record, run: RunState, fields: _Fields) -> Iterator[events.Event]:

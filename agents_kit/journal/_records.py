@@ -33,6 +33,10 @@ class RunStarted(_Record):
     settings: RunSettings
     tools: tuple[str, ...] = ()
     queued_id: str | None = None
+    agent: str | None = None
+    """The specialist that it starts with."""
+    blocked: str | None = None
+    """Here and in other records: a guardrail blocked the text, and this is the answer to give."""
 
 
 class RunClaimed(_Record):
@@ -72,6 +76,7 @@ class Said(_Record):
     type: Literal["said"] = "said"
     message: UserMessage
     queued_id: str | None = None
+    blocked: str | None = None
 
 
 class Retrieved(_Record):
@@ -145,6 +150,9 @@ class ToolFinished(_Record):
     usage: Usage | None = None
     unknown_outcomes: tuple[ToolCall, ...] | None = None
     """Those of the run that the tool delegated to."""
+    hands_to: str | None = None
+    """The specialist that takes over once the reply's calls are done. Empty for the agent itself."""
+    blocked: str | None = None
 
 
 class FileChanged(_Record):

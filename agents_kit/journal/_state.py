@@ -106,6 +106,18 @@ class RunState:
     answered: bool = False
     """Whether the last word is an answer: a reply without calls, or a result that ends the run."""
     final_result: ToolMessage | None = None
+    agent: str | None = None
+    """The specialist whose turn it is."""
+    handing_to: str | None = None
+    """A hand-off that waits for the other calls of its reply, which are still the former agent's."""
+    refusal: str | None = None
+    """A guardrail's message that has yet to be given as the reply."""
+
+    @classmethod
+    def started_by(cls, start: records.RunStarted, position: int) -> "RunState":
+        run = cls(start, position, start.owner, position, start.at)
+        run.unsearched, run.agent, run.refusal = start.message.text, start.agent, start.blocked
+        return run
 
     @property
     def id(self) -> str:
@@ -128,6 +140,15 @@ class RunState:
     def output(self) -> str:
         message = self.final_result or self.reply
         return message.text if message else ""
+
+    @property
+    def model(self) -> str | None:
+        """The model that replied last."""
+        return (self.reply.model or None) if self.reply else None
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.reply is not None and self.reply.stop_reason == "blocked"
 
     @property
     def open_calls(self) -> list[CallState]:
@@ -181,7 +202,7 @@ class RunState:
         self.actions += len(self.calls)
         self.has_called = self.has_called or bool(self.calls)
         self.answered = not self.calls
-        self.model_approval = self.unsearched = self.final_result = None
+        self.model_approval = self.unsearched = self.final_result = self.refusal = None
         self.steered = False
         if message.usage:
             self.usage += message.usage
@@ -205,9 +226,14 @@ class RunState:
             self.answered, self.final_result = True, record.result
         if record.usage:
             self.usage += record.usage
+        self.refusal = record.blocked or self.refusal
+        if record.hands_to is not None:
+            self.handing_to = record.hands_to
+        if self.handing_to is not None and not self.open_calls:
+            self.agent, self.handing_to = self.handing_to or None, None
 
     def _said(self, record: records.Said) -> None:
-        self.answered = False
+        self.answered, self.refusal = False, record.blocked
         if record.queued_id:
             self.turns = self.actions = 0
             self.steered, self.unsearched = True, record.message.text
@@ -259,7 +285,8 @@ def response_of(run: RunState, structured: Any = None) -> PromptResponse:
         pending=run.pending,
         usage=run.usage,
         stop_reason=run.reply.stop_reason if run.reply else None,
-        model=run.reply.model if run.reply else None,
+        model=run.model,
+        agent=run.agent,
         unknown_outcomes=run.unknown_outcomes,
     )
 
@@ -267,7 +294,7 @@ def response_of(run: RunState, structured: Any = None) -> PromptResponse:
 def structured_output(run: RunState, output_type: Any) -> Any:
     """The run's answer as its type, or as JSON that meets the stored schema. It may raise `MismatchError`."""
     shape = run.start.settings.output_schema if output_type is None else output_type
-    return None if shape is None else conform(json_output(run), shape)
+    return None if shape is None or run.is_blocked else conform(json_output(run), shape)
 
 
 def json_output(run: RunState) -> Any:
@@ -332,9 +359,7 @@ class ConversationState:
         except LookupError:
             raise damaged(placed.conversation_id, position, "does not fit the records before it") from None
         if isinstance(record, records.RunStarted):
-            self.run = RunState(
-                record, position, record.owner, position, record.at, unsearched=record.message.text
-            )
+            self.run = RunState.started_by(record, position)
             self.redo = ()
         elif isinstance(record, records.Branched):
             self.redo = record.redo

@@ -31,6 +31,13 @@ class Deliver:
 
 
 @dataclass(frozen=True)
+class Refuse:
+    """Give a guardrail's message in place of a reply."""
+
+    message: str
+
+
+@dataclass(frozen=True)
 class Wait:
     pass
 
@@ -40,7 +47,7 @@ class Finish:
     pass
 
 
-Step = CallModel | RunTools | Deliver | Wait | Finish
+Step = CallModel | RunTools | Deliver | Refuse | Wait | Finish
 
 
 def next_step(state: ConversationState, sequential: Container[str]) -> Step:
@@ -50,6 +57,8 @@ def next_step(state: ConversationState, sequential: Container[str]) -> Step:
     if calls := run.open_calls:
         ready = [call for call in first_group(calls, sequential) if not call.blocked]
         return RunTools(ready) if ready else Wait()
+    if run.refusal:
+        return Refuse(run.refusal)
     if run.model_approval:
         return CallModel() if run.model_approval.decision else Wait()
     for kind, due in (("steer", not run.steered), ("follow_up", run.answered)):

@@ -20,19 +20,6 @@ if TYPE_CHECKING:
     from agents_kit.knowledge._sources import Source
 
 
-def scopes_of(
-    agent_id: str, workspace_id: str | None = None, conversation_id: str | None = None
-) -> dict[KnowledgeScope, str]:
-    """The ids of the scopes that are visible from a place, narrowest first."""
-    scopes: dict[KnowledgeScope, str | None] = {
-        "conversation": conversation_id,
-        "workspace": workspace_id,
-        "agent": agent_id,
-        "shared": "shared",
-    }
-    return {scope: id for scope, id in scopes.items() if id}
-
-
 @dataclass(frozen=True)
 class ScopedKnowledge:
     """Changes and listings concern the narrowest scope, unless `scope` names a wider one."""

@@ -12,7 +12,7 @@ from agents_kit._store.documents import Stored
 from agents_kit._store.journal import Journal
 from agents_kit._store.routines import RoutineStore, Timer
 from agents_kit._values.conversations import Place
-from agents_kit._values.prompts import PromptRequest, queued_prompt
+from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.routines import Cause, Heartbeat, RoutineInfo, RoutineRun, SendMessage, next_due
 from agents_kit.journal._records import Branched, Notified, Queued, Record
 from agents_kit.routines._heartbeat import FIRST_LOOK, check_prompt, checking_conversation
@@ -132,13 +132,13 @@ class _Firing:
             if text is None:
                 return self._outcome(detail="The checklist is missing or empty.")
             request = PromptRequest(text=text + _quoted(occasion), context=facts, timeout=action.timeout)
-            request = await self._runs.screened(journal, run_id, request)
+            item = await self._runs.screened(journal, run_id, request)
         except Exception as error:  # The user's hook may raise anything.
             if occasion.cause != "schedule":
                 raise
             await self._routines.while_workspace_lasts()  # Raises if the store is at fault, which is retried.
             return self._outcome(status="failed", detail=well_formed(self._runs.env.redact(repr(error))))
-        return Queued(item=queued_prompt(run_id, request))
+        return Queued(item=item)
 
     def _decide(
         self, journal: Journal, prepared: Notified | Queued | RoutineRun

@@ -2,18 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from itertools import takewhile
 
 from _kit_core.errors import LimitError, ProtocolError
 from agents_kit import events
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import ToolCalls
 from agents_kit._runs.execution import Execution
+from agents_kit._runs.guardrails import blocked_reply
 from agents_kit._values.prompts import QueuedMessage
 from agents_kit._values.schemas import MismatchError
 from agents_kit.config import CustomAgentConfig
 from agents_kit.journal._records import Record, RunEnded, RunPaused, Said
 from agents_kit.journal._state import structured_output
-from agents_kit.journal._steps import CallModel, Deliver, Finish, RunTools, Step, Wait, next_step
+from agents_kit.journal._steps import CallModel, Deliver, Finish, Refuse, RunTools, Step, Wait, next_step
 from providers_kit import AssistantMessage, Text, TextDelta, ThinkingDelta, UserMessage
 
 
@@ -41,6 +43,8 @@ class Replier(ABC):
 
     def _pass_on(self, delta: TextDelta | ThinkingDelta) -> None:
         self._start_message()
+        if self._run.env.config.hooks.check_output:
+            return
         if isinstance(delta, TextDelta):
             self._run.add_text(delta.text)
         else:
@@ -60,26 +64,26 @@ class Loop:
         self._output_retries = 0
 
     async def run(self) -> None:
-        """Ask the folded journal what comes next, do it, and store it, until the run completes or waits."""
-        while self._run.holds_lease:
+        """Ask the folded journal what comes next, do it, and store it, until it rests or is handed off."""
+        while self._run.holds_lease and self._run.state.agent == self._run.setup.agent:
             step = self._next_step()
             self._check_limits(step)
             match step:
                 case CallModel():
-                    if reply := await self._model.next_reply():
-                        await self._store_reply(reply)
+                    await self._call_model()
                 case RunTools(calls):
                     await self._tools.settle(calls)
                 case Deliver(messages):
                     await self._conclude(step, *self._deliveries(messages))
+                case Refuse(message):
+                    self._run.emit(events.MessageStart)
+                    await self._store_released(blocked_reply(message))
                 case Wait():
                     if self._tools.approver:
                         await self._tools.approver.ask()
                     await self._conclude(step, RunPaused(status="waiting"))
                 case Finish():
-                    objection = await self._output_fault() or await self._hook_objection()
-                    outcome = _said(objection) if objection else RunEnded(status="completed")
-                    await self._conclude(step, outcome)
+                    await self._conclude(step, await self._ending())
 
     def _next_step(self) -> Step:
         return next_step(self._run.journal.state, self._tools.sequential)
@@ -90,8 +94,29 @@ class Loop:
 
     def _deliveries(self, messages: list[QueuedMessage]) -> list[Said]:
         mode = self._config.steering_mode if messages[0].kind == "steer" else self._config.follow_up_mode
-        due = messages if mode == "all" else messages[:1]
-        return [Said(message=item.message, queued_id=item.id) for item in due]
+        together = list(takewhile(lambda item: not item.blocked, messages)) if mode == "all" else []
+        due = together or messages[:1]
+        return [Said(message=item.message, queued_id=item.id, blocked=item.blocked) for item in due]
+
+    async def _call_model(self) -> None:
+        run = self._run
+        if not (reply := await self._model.next_reply()):
+            return
+        if not run.env.config.hooks.check_output:
+            await self._store_reply(reply)
+            return
+        try:
+            reply = await run.guardrails.reply(reply)
+        except BaseException:
+            run.note_usage(reply.usage)
+            raise
+        await self._store_released(reply)
+
+    async def _store_released(self, reply: AssistantMessage) -> None:
+        """Store a reply of which no delta has left, and first give its text to those who read deltas."""
+        if reply.text:
+            self._run.emit(events.TextDelta, text=reply.text)
+        await self._store_reply(reply)
 
     async def _store_reply(self, reply: AssistantMessage) -> None:
         run = self._run
@@ -115,6 +140,13 @@ class Loop:
         if actions > most:
             return f"max_tool_actions={most}"
         return f"token_budget={budget}" if budget and tokens > budget else None
+
+    async def _ending(self) -> Record:
+        if not self._run.state.is_blocked and (
+            objection := await self._output_fault() or await self._hook_objection()
+        ):
+            return _said(objection)
+        return RunEnded(status="completed")
 
     async def _output_fault(self) -> str | None:
         """What to tell the model about an answer that misses its `output_type`."""

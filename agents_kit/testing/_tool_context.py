@@ -22,11 +22,13 @@ class Notice(NamedTuple):
     data: dict[str, Any]
 
 
-class ScriptedToolContext(ToolContext):
+class ScriptedToolContext(ToolContext[Any]):
     """Give it to a tool in a test. It answers from a script, and keeps what the tool reports.
 
     Args:
         context: What a prompt would have been given as `context`.
+        deps: What the agent's `deps` function would have given.
+        user: The user of the conversation.
         answers: One for each `ask`, in order. `Dismiss()` declines a question.
         workspace: A name, or a whole `WorkspaceInfo`.
         root: The folder of the workspace of that name.
@@ -39,6 +41,8 @@ class ScriptedToolContext(ToolContext):
         self,
         *,
         context: Any = None,
+        deps: Any = None,
+        user: str | None = None,
         answers: Iterable[Any] = (),
         workspace: str | WorkspaceInfo = "test",
         root: str | os.PathLike[str] | None = None,
@@ -56,6 +60,8 @@ class ScriptedToolContext(ToolContext):
             idempotency_key=idempotency_key or uuid.uuid4().hex,
             workspace=workspace,
             context=context,
+            deps=deps,
+            user=user,
             _host=_ScriptedHost(answers),
         )
 

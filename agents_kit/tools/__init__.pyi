@@ -5,6 +5,7 @@ from ._basics import Tool as Tool
 from ._basics import ToolResult as ToolResult
 from ._basics import ToolSource as ToolSource
 from ._delegate import delegate_tool as delegate_tool
+from ._handoff import handoff_tool as handoff_tool
 from ._knowledge import knowledge_tool as knowledge_tool
 from ._knowledge import memory_tools as memory_tools
 from ._remote import remote_agent_tool as remote_agent_tool

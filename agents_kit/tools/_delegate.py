@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from _kit_core.errors import InvalidConfigError
 from agents_kit._calling.context import ToolContext, host_of
-from agents_kit._calling.declare import flatten, tool
+from agents_kit._calling.declare import split_tools, tool
 from agents_kit._calling.tool import Tool, list_tools
 from agents_kit._runs.calls import CallHost
 from agents_kit._runs.delegation import delegate, depth_of
@@ -29,13 +28,7 @@ def delegate_tool(
         model: By default the parent's.
         max_depth: How many delegations may be nested, this one included.
     """
-    given = list(tools)
-    names = [item for item in given if isinstance(item, str)]
-    own = flatten([item for item in given if not isinstance(item, str)])
-    if not all(isinstance(item, Tool) for item in own):
-        raise InvalidConfigError(
-            "A helper cannot own a toolset.", "Give it to the agent, and list its tools' names here."
-        )
+    own, names = split_tools(tools)
     defaults = (
         Defaults(instructions=instructions, model=model) if model else Defaults(instructions=instructions)
     )
@@ -52,7 +45,7 @@ def delegate_tool(
         if missing := [item for item in names if item not in available]:
             raise ToolError(f"The helper is set up with the tool {missing[0]!r}, which this agent lacks.")
         return await delegate(
-            host, task, defaults, await list_tools([*own, *(available[item] for item in names)])
+            host, task, defaults, await list_tools([*own.values(), *(available[item] for item in names)])
         )
 
     return tool(hand_over, name=name, description=description, idempotent=True, tags=["delegate"])

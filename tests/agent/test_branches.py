@@ -107,3 +107,18 @@ async def test_text_is_erased_once_no_fork_needs_it(bench, tmp_path):
     assert await said(reopened) == "sharedSHAREDmoreMORE"
     await b.workspace.delete_conversation(grandchild.id)
     assert b"shared" not in await stored_bytes(tmp_path)
+
+
+async def test_a_fork_can_start_after_any_run_of_the_history(bench):
+    b = await bench("a", "b", call("pay", to="x"), tools=[ledger_tool([], approval=True)])
+    first, _, waiting = [await b.chat.prompt(text) for text in "123"]
+    with pytest.raises(BusyError):
+        await b.chat.fork(at=waiting)
+    fork = await b.chat.fork()
+    await b.chat.abort()
+    await b.workspace.delete_conversation(b.chat.id)
+    forks = [await fork.fork(at=at) for at in (first, first.run_id, (await fork.list_runs())[0])]
+    with pytest.raises(NotFoundError):
+        await fork.fork(at=waiting)
+    await b.workspace.delete_conversation(fork.id)
+    assert [texts(await each.history()) for each in forks] == [["1", "a"]] * 3

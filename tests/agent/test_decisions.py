@@ -159,3 +159,14 @@ async def test_any_other_tool_is_answered_inline_or_told_why_not_and_never_start
     await alone.chat.prompt("go")
     assert "idempotent=True" in alone.sent()[-1]
     assert len(starts) == len(set(starts)) == 3
+
+
+async def test_approval_can_depend_on_the_arguments_and_asks_if_it_cannot_tell(bench):
+    ledger = []
+    pay = ledger_tool(ledger, approval=lambda workspace, arguments: arguments["cents"] > 100)
+    b = await bench(
+        [call("pay", to="a", cents="5"), call("pay", to="b", cents=500), call("pay", to="c")], tools=[pay]
+    )
+    pending = (await b.chat.prompt("go")).pending
+    assert (ledger, [item.arguments["to"] for item in pending]) == ([("a", 5)], ["b", "c"])
+    assert "raised KeyError" in pending[1].title

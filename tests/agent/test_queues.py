@@ -79,3 +79,10 @@ async def test_a_message_that_finds_no_run_joins_the_next_or_starts_one(bench):
     await b.chat.steer("c")
     await b.chat.resume()
     assert texts(await b.chat.history()) == ["a", "A", "b", "B", "c", "C"]
+
+
+async def test_clearing_a_queue_takes_back_all_of_it(bench):
+    b = await bench()
+    ids = [await b.chat.enqueue("a"), await b.chat.follow_up("b")]
+    assert [item.id for item in await b.chat.clear_queue()] == ids
+    assert (await b.chat.queued(), await b.chat.clear_queue(), await b.chat.resume()) == ([], [], None)

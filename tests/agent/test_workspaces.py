@@ -157,3 +157,29 @@ async def test_bad_requests_are_typed_errors(bench, tmp_path):
     for id in ("main", "", "\0", "x" * 5000, None, agent.id):
         with pytest.raises(NotFoundError):
             await agent.get_workspace(id)
+
+
+async def test_finding_by_name_creates_nothing(bench):
+    b = await bench()
+    assert (await b.agent.find_workspace("other"), await b.workspace.find_conversation("other")) == (
+        None,
+        None,
+    )
+    assert (await (await b.agent.find_workspace("main")).find_conversation("chat")).id == b.chat.id
+    assert (len(await b.agent.list_workspaces()), len(await b.workspace.list_conversations())) == (1, 1)
+
+
+async def test_a_declaration_changes_defaults_while_others_work_but_no_context(bench, tmp_path):
+    door = Door()
+    b = await bench(call("hold"), "a", "b", tools=[door.tool])
+    run = await b.chat.start("go")
+    await door.entered.wait()
+    for _ in range(2):
+        declared = await b.agent.workspace("main", update=True, instructions="New.")
+        assert (await declared.info()).revision == 2
+    with pytest.raises(BusyError):
+        await b.agent.workspace("main", update=True, root=tmp_path)
+    door.opened.set()
+    await run.wait()
+    await b.chat.prompt("go")
+    assert [request.system for request in b.model.requests] == ["", "", "New."]

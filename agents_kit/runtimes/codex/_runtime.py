@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from _kit_core.values import digest
-from agents_kit._runs.execution import Setup
+from agents_kit._runs.setup import Setup
 from agents_kit._values.workspaces import WorkspaceContext
 from agents_kit.config import AgentConfig, CodexConfig, CustomToolApproval
 from agents_kit.runtimes.codex._events import CodexTurn
@@ -159,7 +159,7 @@ def _is_online(context: WorkspaceContext) -> bool:
 
 def _instructions(setup: Setup) -> str | None:
     sections = [
-        setup.settings.instructions,
+        setup.instructions,
         *dict.fromkeys(tool.instructions for tool in setup.tools.values()),
     ]
     return "\n\n".join(filter(None, sections)) or None

@@ -11,7 +11,8 @@ from _kit_core.errors import ContextOverflowError, LimitError, ProtocolError
 from _kit_core.values import check_json
 from agents_kit._calling.context import ToolContext
 from agents_kit._calling.tool import Tool
-from agents_kit._runs.execution import Execution, Setup
+from agents_kit._runs.execution import Execution
+from agents_kit._runs.setup import Setup
 from agents_kit._store.paths import read_back
 from agents_kit._telemetry import traced
 from agents_kit._values.policy import Action, Rule, Verdict, judge
@@ -40,7 +41,7 @@ _FILE_TAGS = frozenset({"read", "write", "shell", "mcp"})
 
 def system_prompt(setup: Setup) -> str:
     """Instructions, the workspace, what tools such as skills add, and the form of the answer."""
-    sections = [setup.settings.instructions]
+    sections = [setup.instructions]
     context = setup.workspace.context
     # Paths are of no use to other tools, and have led a small model to repeat a call.
     if context.cwd and any(tool.tags & _FILE_TAGS for tool in setup.tools.values()):
@@ -79,7 +80,10 @@ def request_options(agent: RequestOptions, setup: Setup, policy: tuple[Rule, ...
 def model_verdict(policy: tuple[Rule, ...], setup: Setup, model: str) -> Verdict | None:
     if not policy:
         return None
-    return judge(policy, Action(kind="model", name=model, workspace=setup.workspace, context=setup.context))
+    action = Action(
+        kind="model", name=model, workspace=setup.workspace, context=setup.context, user=setup.user
+    )
+    return judge(policy, action)
 
 
 _ASSUMED_WINDOW = 128_000

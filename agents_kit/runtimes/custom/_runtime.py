@@ -14,9 +14,10 @@ from _kit_core.errors import (
 )
 from agents_kit import events
 from agents_kit._runs.env import RunEnv
-from agents_kit._runs.execution import Execution, Setup
+from agents_kit._runs.execution import Execution
 from agents_kit._runs.gate import new_interaction
 from agents_kit._runs.runtime import Feature
+from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.decisions import Allow

@@ -15,8 +15,9 @@ from agents_kit import events
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import CallHost
-from agents_kit._runs.execution import Execution, Setup
+from agents_kit._runs.execution import Execution
 from agents_kit._runs.gate import denied
+from agents_kit._runs.setup import Setup
 from agents_kit._values.decisions import Allow, Deny, Interaction
 from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
 from agents_kit.journal._records import Notified, Record, Replied, ToolFinished, ToolStarted

@@ -12,8 +12,9 @@ from typing import ClassVar, Generic, NoReturn, TypeVar
 from _kit_core.errors import ClosedError, InvalidConfigError, KitError, UnsupportedError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._runs.env import RunEnv
-from agents_kit._runs.execution import Execution, Setup
+from agents_kit._runs.execution import Execution
 from agents_kit._runs.runtime import Feature
+from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.credentials import redact
@@ -38,7 +39,7 @@ L = TypeVar("L", bound=Link)
 
 _WATCH_SECONDS = 0.5
 _MAX_ERROR_CHARACTERS = 1000
-_UNHEARD_HOOKS = ("transform_context", "before_tool", "after_tool", "before_compaction")
+_UNHEARD_HOOKS = ("transform_context", "before_tool", "after_tool", "before_compaction", "check_output")
 _NO_LIMITS = CustomLoopLimits(max_model_turns=sys.maxsize, max_tool_actions=sys.maxsize)
 
 
@@ -107,6 +108,8 @@ class NativeRuntime(Program, Generic[L]):
         self._check_model(settings.model)
         if settings.tool_selection and dict(settings.tool_selection) != dict(ToolSelection.AUTO):
             self._refuse("narrow or require tools, as tool_selection asks")
+        if any(tool.specialist for tool in setup.tools.values()):
+            self._refuse("hand a conversation off", "Use delegate_tool")
         if settings.request_options is not None:
             self._refuse("apply request_options")
         if context.cwd and not await asyncio.to_thread(context.cwd.is_dir):

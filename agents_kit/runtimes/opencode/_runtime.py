@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from _kit_core.errors import InvalidConfigError, NotFoundError
 from _kit_core.values import digest
-from agents_kit._runs.execution import Setup
+from agents_kit._runs.setup import Setup
 from agents_kit.config import AgentConfig, CustomToolApproval, OpenCodeConfig
 from agents_kit.runtimes.native._runtime import NativeRuntime, cwd_of
 from agents_kit.runtimes.opencode._events import Fields, OpenCodeTurn
@@ -69,8 +69,8 @@ class OpenCodeRuntime(NativeRuntime[OpenCodeLink]):
             fields = {"title": f"agents-kit {setup.conversation_id}", "permission": rules}
             session = await link.request("POST", "/session", directory, fields)
         options = {"agent": agent["name"]}
-        if setup.settings.instructions:
-            options["system"] = setup.settings.instructions
+        if setup.instructions:
+            options["system"] = setup.instructions
         if selector:
             options["model"] = {
                 "providerID": self._provider(selector)[0],
