@@ -34,6 +34,8 @@ EXEMPT = (
     "storage_kit.state.*:Lance*._open_table",
     # This starts a process, which asyncio too does on the loop.
     "_kit_core.*:Child.__init__",
+    # The blocking API holds up its caller's loop, as its caller has asked. Its own is on another thread.
+    "agents_kit.sync._loop:wait",
 )
 # A command looks up the paths that it was given before its loop has anyone else to serve.
 PATH_LOOKUPS = ("os.stat", "os.listdir", "os.path.abspath")
