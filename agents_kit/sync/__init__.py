@@ -4,13 +4,17 @@ The classes are derived from the async ones as this module is imported. For type
 is derived from the same source, by `python -m tests.sync.stub`.
 """
 
-import agents_kit
+from agents_kit._api import agent as _agent
+from agents_kit._api import builder as _builder
+from agents_kit._api import conversation as _conversation
+from agents_kit._api import open as _open
+from agents_kit._api import workspace as _workspace
 from agents_kit.sync._loop import block_on
 from agents_kit.sync._mirror import mirror_classes, mirror_function
 
 Agent, AgentBuilder, Conversation, Run, Workspace = mirror_classes(
-    agents_kit.Agent, agents_kit.AgentBuilder, agents_kit.Conversation, agents_kit.Run, agents_kit.Workspace
+    _agent.Agent, _builder.AgentBuilder, _conversation.Conversation, _conversation.Run, _workspace.Workspace
 )
-open_agent = mirror_function(agents_kit.open_agent)
+open_agent = mirror_function(_open.open_agent)
 
 __all__ = ["Agent", "AgentBuilder", "Conversation", "Run", "Workspace", "block_on", "open_agent"]

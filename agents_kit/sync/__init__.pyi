@@ -132,8 +132,14 @@ class Agent(Handle):
     @property
     def state(self) -> AgentState: ...
     def info(self) -> AgentInfo: ...
-    def workspace(self, name: str, **fields: Unpack[WorkspaceFields]) -> Workspace:
-        """Get the workspace with this name, or create it. An argument that differs raises `ConflictError`."""
+    def workspace(self, name: str, *, update: bool = False, **fields: Unpack[WorkspaceFields]) -> Workspace:
+        """Get the workspace with this name, or create it.
+
+        An argument that differs from what is stored raises `ConflictError`, or with `update` replaces it.
+        """
+
+    def find_workspace(self, name: str) -> Workspace | None:
+        """The workspace with this name, or `None`."""
 
     def new_workspace(self, name: str | NewWorkspace, **fields: Unpack[WorkspaceFields]) -> Workspace:
         """Create a workspace at revision 1. A name that is taken raises `ConflictError`."""
@@ -163,6 +169,9 @@ class Agent(Handle):
 
     def pending(self) -> list[Interaction]:
         """The approvals and questions that any conversation waits for."""
+
+    def decide(self, interaction: Interaction, decision: Decision, *, by: str = "user") -> Conversation:
+        """Decide an item of `pending`. Returns its conversation, to `resume` it if no worker runs."""
 
     def sql(
         self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None
@@ -329,6 +338,9 @@ class Conversation(Handle):
     def withdraw(self, id: str) -> None:
         """Take back a queued message. One that was already delivered raises `NotFoundError`."""
 
+    def clear_queue(self) -> list[QueuedMessage]:
+        """Take back every queued message at once, and return them."""
+
     def pending(self) -> list[Interaction]:
         """The approvals and questions that the run waits for."""
 
@@ -336,7 +348,7 @@ class Conversation(Handle):
         """Record a decision, for `resume` or a worker to act on. `by` goes in the audit trail."""
 
     def list_approvals(self) -> list[RememberedApproval]:
-        """The remembered approvals that apply here: this conversation's own, then its workspace's."""
+        """The remembered approvals that apply here: this conversation's, its user's and its workspace's."""
 
     def revoke_approval(self, tool: str) -> None:
         """Make a tool ask again here, forgetting each approval that `list_approvals` shows for it."""
@@ -380,8 +392,10 @@ class Conversation(Handle):
     def redo(self, *, files: bool = False) -> None:
         """Take back the last `undo` or `restore`, unless a prompt came since."""
 
-    def fork(self, name: str | None = None, *, at: Checkpoint | str | None = None) -> Conversation:
-        """A new conversation that goes on from the last finished run, or from a checkpoint.
+    def fork(
+        self, name: str | None = None, *, at: Checkpoint | Run | RunInfo | PromptResponse | str | None = None
+    ) -> Conversation:
+        """A new conversation that goes on from the last finished run, or from the run or checkpoint `at`.
 
         It shares the history without copying it, and outlives this one's deletion.
         """
@@ -418,8 +432,11 @@ class Workspace(Handle):
         """The async object behind this one, for async code. A handle may be awaited on any event loop."""
 
     def info(self) -> WorkspaceInfo: ...
-    def conversation(self, name: str) -> Conversation:
-        """Get the conversation with this name, or create it."""
+    def conversation(self, name: str, *, user: str | None = None) -> Conversation:
+        """Get the conversation with this name, or create it. If it is not `user`'s: `ConflictError`."""
+
+    def find_conversation(self, name: str, *, user: str | None = None) -> Conversation | None:
+        """As `conversation`, but `None` if there is none with this name."""
 
     def new_conversation(
         self, name: str | NewConversation | None = None, **fields: Unpack[ConversationFields]
@@ -429,12 +446,15 @@ class Workspace(Handle):
     def get_conversation(self, id: str) -> Conversation: ...
     def conversation_info(self, id: str) -> ConversationInfo: ...
     def list_conversations(
-        self, *, limit: int | None = None, after: str | None = None
+        self, *, user: str | None = None, limit: int | None = None, after: str | None = None
     ) -> list[ConversationInfo]:
         """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
 
     def delete_conversation(self, id: str) -> ErasureReport:
         """Delete a conversation that neither runs nor waits, with its knowledge. Its forks live on."""
+
+    def erase_user(self, user: str) -> ErasureReport:
+        """Abort a user's runs, and delete their conversations, queued messages, knowledge and approvals."""
 
     def list_tools(self) -> list[ToolSpec]:
         """The tools that a prompt here can select from."""

@@ -10,12 +10,13 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from types import TracebackType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from _kit_core.errors import ClosedError, InvalidInputError, InvalidStateError
 from _kit_core.threads import Threads
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 _SIGNAL_POLL = 0.1
 """A signal that reaches another thread wakes nobody, so the main thread looks for one this often."""
@@ -31,7 +32,7 @@ class _Loop(asyncio.SelectorEventLoop):
         self._workers = Threads("agents-kit-sync-worker")
         self.thread = threading.Thread(target=self._serve, name="agents-kit-sync", daemon=True)
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:
+    def run_in_executor(self, executor: Any, func: Callable[[*Ts], T], *args: *Ts) -> asyncio.Future[T]:
         """The default executor refuses work once the main thread ends, when agents have yet to shut down."""
         if executor is None:
             return self._workers.submit(partial(func, *args))

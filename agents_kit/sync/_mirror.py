@@ -142,4 +142,4 @@ def _annotation(given: Any) -> Any:
         return given
     if origin in (Union, UnionType):
         return reduce(operator.or_, arguments)
-    return _mirrors.get(origin, origin)[arguments]
+    return GenericAlias(_mirrors.get(origin, origin), arguments)

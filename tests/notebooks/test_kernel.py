@@ -98,6 +98,21 @@ def test_the_first_program_runs_twice_with_top_level_await(kernel):
 
 
 @pytest.mark.live
+def test_the_blocking_api_is_interrupted_and_shown_in_a_kernel(kernel, tmp_path):
+    kernel.run(
+        "from agents_kit import sync\n"
+        f"agent = sync.open_agent({str(tmp_path)!r}, provider=ScriptedModel(stall, 'Still here.', 'Live.'))\n"
+        "chat = agent.workspace('desk').conversation('ticket-42')"
+    )
+    kernel.run("chat.prompt('Go.')", error="KeyboardInterrupt")
+    assert "aborted" in kernel.run("print(chat.list_runs()[0].status)")
+    assert "Still here." in kernel.run("chat.prompt('Again.')")
+    assert "Half a reply" in kernel.run("chat")
+    assert "Live." in kernel.run("sync.block_on(display_stream(chat.aio.prompt_stream('Go.')));")
+    kernel.run("agent.shutdown()")
+
+
+@pytest.mark.live
 @pytest.mark.parametrize(
     "cell", ["await chat.prompt('Go.')", "await display_stream(chat.prompt_stream('Go.'))"]
 )

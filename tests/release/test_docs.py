@@ -1,4 +1,7 @@
+import asyncio
 import re
+import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +29,8 @@ async def ollama_stand_in(tmp_path, monkeypatch):
     (tmp_path / "handbook/refunds.md").write_text("# Refunds\n\nAn order can be refunded for 30 days.\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OLLAMA_HOST", server.url)
+    monkeypatch.setenv("AGENTS_KIT_LOCAL_PROGRAM_SOURCES", "running")
+    monkeypatch.setenv("AGENTS_KIT_LOCAL_MODEL_SOURCES", "installed")
     monkeypatch.setattr(providers_kit, "OnnxEmbedder", HashEmbedder)
     yield server
     await server.close()
@@ -41,13 +46,15 @@ def test_the_examples_that_set_up_logging_and_tracing_run():
     subprocess.run([sys.executable, examples.__file__, SETS_GLOBALS], check=True)
 
 
-async def test_the_readme_example_continues_when_it_is_run_again(ollama_stand_in, capsys, monkeypatch):
-    await examples.run_page(ROOT / "README.md")
+async def test_the_readme_script_continues_when_it_is_run_again(ollama_stand_in, capsys, monkeypatch):
+    shutil.rmtree("handbook")  # It needs nothing beside it.
+    Path("support.py").write_text(examples.EXAMPLE.search(PAGES[0].read_text())[1])
+    await asyncio.to_thread(runpy.run_path, "support.py", run_name="__main__")
     embedded, embed = [], HashEmbedder.embed
     monkeypatch.setattr(
         HashEmbedder, "embed", lambda self, texts: embedded.extend(texts) or embed(self, texts)
     )
-    await examples.run_page(ROOT / "README.md")
+    await asyncio.to_thread(runpy.run_path, "support.py", run_name="__main__")
     assert capsys.readouterr().out == "Yes, within 30 days. ['refunds.md']\n" * 2
     roles = [message["role"] for message in ollama_stand_in.bodies[-1]["messages"]]
     assert roles[-3:] == ["user", "assistant", "user"]

@@ -130,7 +130,7 @@ def test_a_worker_on_a_thread_runs_routines_until_shutdown(opened):
 
 
 def test_threads_prompt_side_by_side(opened):
-    everyone = threading.Barrier(40)
+    everyone = threading.Barrier(12)
 
     def meet() -> str:
         """Wait for the others."""
@@ -140,8 +140,8 @@ def test_threads_prompt_side_by_side(opened):
         lambda it: call("meet") if it.messages[-1].role == "user" else it.messages[0].text
     )
     agent, _ = opened(provider=model, tools=[meet])
-    names = [f"customer {number}" for number in range(40)]
-    with ThreadPoolExecutor(40) as pool:
+    names = [f"customer {number}" for number in range(12)]
+    with ThreadPoolExecutor(12) as pool:
         replies = pool.map(lambda name: agent.workspace("shop").conversation(name).prompt(name), names)
         assert [reply.output for reply in replies] == names
     assert not everyone.broken

@@ -1,0 +1,90 @@
+"""The Django and Celery examples, as real servers, with a stand-in for Ollama."""
+
+import asyncio
+import socket
+import sqlite3
+import sys
+from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from providers_kit import AssistantMessage, ToolCall
+from tests.providers.server import Server
+from tests.providers.vendors import Ollama, says
+from tests.support.waiting import until
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+async def ollama(tmp_path, monkeypatch):
+    server = Server(Ollama(), [])
+    await server.start()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    monkeypatch.setenv("SUPPORT_MODEL", "ollama/qwen3")
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'examples'}")
+    yield server
+    await server.close()
+    assert server.violations == []
+
+
+async def python(*arguments):
+    process = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdout=asyncio.subprocess.PIPE)
+    try:
+        output, _ = await process.communicate()
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    assert process.returncode == 0
+    return output.decode().strip()
+
+
+@asynccontextmanager
+async def serving(*arguments):
+    process = await asyncio.create_subprocess_exec(sys.executable, *arguments)
+    try:
+        yield
+    finally:
+        process.terminate()
+        await process.wait()
+
+
+async def test_the_django_view_answers_with_a_tool_that_uses_the_orm(ollama, monkeypatch):
+    look_up = ToolCall(id="1", name="order_status", arguments={"order_id": 1009})
+    ollama.steps += [AssistantMessage(content=(look_up,)), says("It is on its way.")]
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "django_shop.settings")
+    await python("-m", "django", "migrate", "--run-syncdb")
+    with closing(sqlite3.connect("shop.sqlite3")) as database, database:
+        database.execute("INSERT INTO django_shop_order VALUES (1009, 'Shipped on Monday.')")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+
+    async def post(message):
+        with suppress(httpx.ConnectError):
+            return await client.post(f"http://{address}/tickets/42", data={"message": message})
+
+    client = httpx.AsyncClient(trust_env=False, timeout=60)
+    async with client, serving("-m", "django", "runserver", "--noreload", address):
+        assert (await until(lambda: post(""))).status_code == 400
+        assert (await post("Where is order 1009?")).json() == {"answer": "It is on its way."}
+    assert ollama.bodies[-1]["messages"][-1]["content"] == "Shipped on Monday."
+
+
+async def test_the_celery_task_answers_in_forked_workers_and_once_for_each_id(ollama):
+    ollama.steps += [says("It is on its way."), says("On Friday.")]
+    twice = (
+        "from celery_task import answer\n"
+        "for _ in range(2):\n"
+        "    result = answer.apply_async((42, 'When?'), task_id='same')\n"
+        "    print(result.get(interval=0.05))\n"
+        "    result.forget()\n"
+    )
+    worker = ["-m", "celery", "-A", "celery_task", "worker", "--pool=prefork", "--concurrency=2"]
+    async with serving(*worker, "--max-tasks-per-child=1"):
+        assert await python(ROOT / "examples/celery_task.py", "42", "Where is it?") == "It is on its way."
+        assert await python("-c", twice) == "On Friday.\nOn Friday."
+    asked = [message["content"] for message in ollama.bodies[-1]["messages"] if message["role"] == "user"]
+    assert (asked, len(ollama.bodies)) == (["Where is it?", "When?"], 2)
