@@ -128,7 +128,7 @@ class Pool:
         self._connections = _Connections(
             connection_class=_Dialled,
             kwargs={"dial": self._connect_when_wanted},
-            min_size=1,
+            min_size=0,
             max_size=size,
             num_workers=1,
             name=f"state-{subject}-pool",
@@ -201,8 +201,12 @@ class Pool:
             return InvalidConfigError(
                 f"{subject} refused us ({cause}).", "Check the URL and the user's rights."
             )
+        return self.failure(error)
+
+    def failure(self, error: Exception) -> IntegrationError:
         return IntegrationError(
-            f"{subject} failed ({cause}).", "Check that the server is running and reachable."
+            f"The {self._subject} at {self.place} failed ({self.cause_of(error)}).",
+            "Check that the server is running and reachable.",
         )
 
     def cause_of(self, error: Exception) -> str:
@@ -268,11 +272,13 @@ class Pool:
                 dialled.set_exception(error)
 
         began = time.monotonic()
-        threading.Thread(target=dial, name="state-connect", daemon=True).start()
+        thread = threading.Thread(target=dial, name="state-connect", daemon=True)
+        thread.start()
         while not wait([dialled], timeout=_TICK).done:
             if time.monotonic() - began > self._patience(LONGEST_SILENCE):
                 dialled.add_done_callback(_hang_up)
                 raise SilenceError("no answer while connecting")
+        thread.join()
         return dialled.result()
 
     def _patience(self, usual: float) -> float:

@@ -2,12 +2,13 @@
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Final, Protocol, TypeAlias
+from typing import Final, NamedTuple, Protocol, TypeAlias
 
 from _kit_core.errors import BusyError, IntegrationError, KitError, UnsupportedError
 from _kit_core.values import first_line
+from storage_kit.state._commits import Commit
 from storage_kit.state._protocol import Changes, Row
 
 LOCK_WAIT: Final = 30.0
@@ -45,8 +46,17 @@ class Lookout(Protocol):
     def close(self) -> None: ...
 
 
+class Range(NamedTuple):
+    """The first `limit` rows with `low <= key < high`, or with `reverse` the last."""
+
+    low: str
+    high: str
+    limit: int
+    reverse: bool
+
+
 class Engine(ABC):
-    """Its calls block. One thread writes, while others read."""
+    """Its calls block. Some threads write, while others read."""
 
     kind: str
     place: str
@@ -55,6 +65,12 @@ class Engine(ABC):
     folder: Path | None = None
     readers = 1
     """How many threads can read at once."""
+    reads_together = False
+    """Whether `read` is worth calling with several ranges."""
+    writers = 1
+    """How many threads can commit at once."""
+    group = 512
+    """The most commits that `commit` takes."""
     in_memory = False
     """Whether a read needs no I/O, since nobody else can write."""
     server_time: Callable[[], float] | None = None
@@ -63,12 +79,12 @@ class Engine(ABC):
     """Set if the engine can watch many keys at once. It does no I/O itself."""
 
     @abstractmethod
-    def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
-        """Read rows with `low <= key < high`."""
+    def read(self, ranges: Sequence[Range]) -> list[list[Row]]:
+        """The rows of each range."""
 
     @abstractmethod
-    def write(self, keys: set[str], decide: Callable[[Mapping[str, int]], Changes]) -> None:
-        """Exclude other writers, pass the revisions of `keys` to `decide`, and store what it returns."""
+    def commit(self, commits: Sequence[Commit]) -> None:
+        """Apply commits as if one by one, and give each that fails its `error`, or raise the error of all."""
 
     def wipe(self) -> None:  # noqa: B027 (a server's files are not ours to wipe)
         """Remove what is left of deleted rows."""
@@ -95,6 +111,31 @@ class Engine(ABC):
     @abstractmethod
     def _explain_own(self, error: Exception) -> KitError:
         """As `explain`, for an error of the engine's library."""
+
+
+class LocalEngine(Engine):
+    """One whose rows are so near that it can keep all other writers out while this process decides."""
+
+    @abstractmethod
+    def select(self, low: str, high: str, limit: int, reverse: bool) -> list[Row]:
+        """Read rows with `low <= key < high`."""
+
+    @abstractmethod
+    def write(self, keys: set[str], decide: Callable[[Mapping[str, int]], Changes]) -> None:
+        """Exclude other writers, pass the revisions of `keys` to `decide`, and store what it returns."""
+
+    def read(self, ranges: Sequence[Range]) -> list[list[Row]]:
+        return [self.select(*span) for span in ranges]
+
+    def commit(self, commits: Sequence[Commit]) -> None:
+        def decide(stored: Mapping[str, int]) -> Changes:
+            changes = Changes()
+            for commit in commits:
+                if commit.begin():
+                    commit.error = changes.admit(commit.batch, stored)
+            return changes
+
+        self.write({key for commit in commits for key in commit.batch.expects}, decide)
 
 
 def check_format(version: int, place: str) -> None:

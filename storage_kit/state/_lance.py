@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from _kit_core.errors import InvalidConfigError, KitError
 from _kit_core.values import first_line
-from storage_kit.state._engine import FORMAT_VERSION, Engine, check_format, disk_fault
+from storage_kit.state._engine import FORMAT_VERSION, LocalEngine, check_format, disk_fault
 from storage_kit.state._folder import LANCE_TABLE, claim_folder, sync
 from storage_kit.state._locks import FileHolds, locked
 from storage_kit.state._protocol import Changes, Row, damaged, key_range
@@ -40,7 +40,7 @@ _SCHEMA: Final = pa.schema(
 )
 
 
-class LanceEngine(Engine):
+class LanceEngine(LocalEngine):
     kind = "Lance"
 
     def __init__(self, path: Path | str | None) -> None:

@@ -112,6 +112,10 @@ def damaged(place: str, cause: str) -> InvalidStateError:
     return InvalidStateError(f"The store at {place} is damaged ({cause}).", "Restore it from a backup.")
 
 
+def conflict(key: str) -> ConflictError:
+    return ConflictError(f"Another writer changed {key!r} first.", "Read it again and retry.")
+
+
 def to_row(key: str, value: bytes, revision: int) -> Row:
     return key, value, revision, crc32(value, crc32(f"{revision} {key}".encode()))
 
@@ -147,7 +151,7 @@ class Changes:
         """Add a batch if its expectations hold after the earlier ones. If not, return its conflict."""
         for key, expected in batch.expects.items():
             if self._revision(key, stored) != expected:
-                return ConflictError(f"Another writer changed {key!r} first.", "Read it again and retry.")
+                return conflict(key)
         if batch.clears:
             prefixes = tuple(batch.clears)
             self.clears.update(prefixes)

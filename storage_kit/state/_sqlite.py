@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from _kit_core.errors import BusyError, InvalidConfigError, KitError
-from storage_kit.state._engine import LOCK_WAIT, Engine
+from storage_kit.state._engine import LOCK_WAIT, LocalEngine
 from storage_kit.state._folder import SQLITE_FILE, claim_folder, sync
 from storage_kit.state._locks import FileHolds, SharedFile, fork_lock, locked
 from storage_kit.state._protocol import Changes, Entry, Row, key_range, to_row
@@ -49,7 +49,7 @@ _UPKEEP_FAULTS = (BusyError, OSError, sqlite3.Error)
 _CHECKPOINT_PAGES = 100
 
 
-class SqliteEngine(Engine):
+class SqliteEngine(LocalEngine):
     """On a full disk the lasting connections cannot be made, so each call tries for them again."""
 
     kind = "Sqlite"

@@ -5,8 +5,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -15,21 +15,22 @@ from _kit_core.errors import ClosedError, InvalidConfigError, InvalidInputError,
 from _kit_core.extras import needs_extra
 from _kit_core.tasks import finish
 from _kit_core.threads import Job, Threads, in_thread
+from storage_kit.state._commits import Commit, CommitQueue
 from storage_kit.state._config import (
     LanceStateStoreConfig,
     PostgresStateStoreConfig,
     SqliteStateStoreConfig,
     StateStoreConfig,
 )
-from storage_kit.state._engine import Engine
+from storage_kit.state._engine import Engine, Range
 from storage_kit.state._folder import require_store
 from storage_kit.state._locks import SPAWN_INSTEAD
 from storage_kit.state._protocol import (
     MAX_KEY_BYTES,
     MAX_VALUE_BYTES,
     Batch,
-    Changes,
     Entry,
+    Row,
     key_range,
     to_entry,
 )
@@ -53,14 +54,16 @@ class StateStore:
         self._place = engine.place
         self._given_up = given_up
         """Once it is set, the engine no longer waits for an absent server."""
-        self._writer = Threads("state-writer", limit=1, batch=512, serve=self._serve_writes)
+        self._writer = Threads(
+            "state-writer", limit=engine.writers, batch=engine.group, serve=self._serve_writes
+        )
         self._readers = Threads(
             "state-reader", limit=engine.readers, batch=32 // engine.readers, serve=self._serve_calls
         )
-        self._applying = threading.Lock()
-        """Held from when the writer picks the batches to apply until their outcome is final."""
-        self._abandoned = False
         self._watcher = Watcher(engine.open_lookout) if engine.open_lookout else None
+        self._commits = CommitQueue()
+        self._accepting = threading.Lock()
+        """Gives the writers their commits in the order of the queue, whatever loops they come from."""
         self._pid = os.getpid()
         self._closing: asyncio.Future[None] | None = None
 
@@ -89,7 +92,7 @@ class StateStore:
     async def get(self, key: str) -> Entry | None:
         """Read one key."""
         _check_key(key)
-        entries = await self._read(key, key + "\x01", 1, False)
+        entries = await self._read(Range(key, key + "\x01", 1, False))
         return entries[0] if entries else None
 
     async def scan(
@@ -101,16 +104,20 @@ class StateStore:
         if after not in (None, ""):
             _check_key(after)
         _check_integer(limit, "limit", least=0)
-        return await self._read(*key_range(prefix, after, reverse), limit, reverse)
+        return await self._read(Range(*key_range(prefix, after, reverse), limit, reverse))
 
     async def commit(self, batch: Batch) -> None:
         """Apply a batch atomically, or raise `ConflictError` if one of its expectations fails."""
         self._check_open()
         _check_batch(batch)
+        commit = Commit(batch)
         try:
-            await self._writer.submit(batch)
-        except asyncio.CancelledError:
-            self._abandoned = True
+            with self._accepting:
+                self._commits.add(commit)
+                outcome = self._writer.submit(commit)
+            await outcome
+        except BaseException:
+            self._commits.cancel(commit)
             raise
 
     async def hold(self, owner: str, *, ttl: float) -> None:
@@ -189,59 +196,64 @@ class StateStore:
         self._check_open()
         return self._readers.submit(work)
 
-    async def _read(self, low: str, high: str, limit: int, reverse: bool) -> list[Entry]:
-        if not self._engine.in_memory or self._abandoned:
-            return await self._call(partial(self._entries, low, high, limit, reverse))
+    async def _read(self, span: Range) -> list[Entry]:
         self._check_open()
-        entries = self._entries(low, high, limit, reverse)
-        await asyncio.sleep(0)
+        entries: list[Entry]
+        if not self._engine.in_memory or self._commits.abandoned:
+            entries = await self._readers.submit(span)
+        else:
+            entries = self._entries(*self._rows([span]))
+            await asyncio.sleep(0)
         return entries
 
-    def _entries(self, low: str, high: str, limit: int, reverse: bool) -> list[Entry]:
-        if self._abandoned:
-            # A cancelled commit is either being applied or never will be. Waiting makes this read final.
-            with self._applying:
-                self._abandoned = False
-        return [to_entry(row, self._place) for row in self._engine.select(low, high, limit, reverse)]
+    def _rows(self, ranges: list[Range]) -> list[list[Row]]:
+        for span in ranges:
+            self._commits.wait_for_abandoned(span.low, span.high)
+        return self._engine.read(ranges)
+
+    def _entries(self, rows: list[Row]) -> list[Entry]:
+        return [to_entry(row, self._place) for row in rows]
 
     def _serve_calls(self, jobs: list[Job]) -> None:
+        """A request is a range to read, or a function to call."""
+        reads = [job for job in jobs if isinstance(job.request, Range)]
+        for together in [reads] if reads and self._engine.reads_together else [[job] for job in reads]:
+            with self._failing(together):
+                for job, rows in zip(together, self._rows([job.request for job in together]), strict=True):
+                    with self._failing([job]):
+                        job.result = self._entries(rows)
         for job in jobs:
-            try:
-                job.result = job.request()
-            except Exception as error:
-                job.error = self._engine.explain(error)
+            if not isinstance(job.request, Range):
+                with self._failing([job]):
+                    job.result = job.request()
 
     def _serve_writes(self, jobs: list[Job]) -> None:
-        """A job without a batch asks for a wipe, and one wipe serves all who wait together."""
+        """A job without a commit asks for a wipe, and one wipe serves all who wait together."""
         if commits := [job for job in jobs if job.request is not None]:
             self._serve_commits(commits)
         if wipes := [job for job in jobs if job.request is None]:
-            try:
+            with self._failing(wipes):
                 self._engine.wipe()
-            except Exception as error:
-                for job in wipes:
-                    job.error = self._engine.explain(error)
 
     def _serve_commits(self, jobs: list[Job]) -> None:
-        deciding = False
-
-        def decide(stored: Mapping[str, int]) -> Changes:
-            nonlocal deciding
-            deciding = deciding or self._applying.acquire()
-            changes = Changes()
-            for job in jobs:
-                if not job.future.cancelled():
-                    job.error = changes.admit(job.request, stored)
-            return changes
-
+        commits = [job.request for job in jobs]
         try:
-            self._engine.write({key for job in jobs for key in job.request.expects}, decide)
+            with self._failing(jobs):
+                self._commits.wait_for_turn(commits)
+                self._engine.commit(commits)
+                for job in jobs:
+                    job.error = job.request.error
+        finally:
+            self._commits.settle(commits)
+
+    @contextmanager
+    def _failing(self, jobs: list[Job]) -> Iterator[None]:
+        """What the block raises becomes the error of these jobs."""
+        try:
+            yield
         except Exception as error:
             for job in jobs:
                 job.error = self._engine.explain(error)
-        finally:
-            if deciding:
-                self._applying.release()
 
     def _shut_down(self) -> None:
         self._given_up.set()

@@ -12,6 +12,7 @@ from agents_kit import AgentBuilder, AgentConfig, AgentStorage, ToolContext, too
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import StateStore
 from tests.storage.child import config_for
+from tests.support.postgres import SERVED
 from tests.support.waiting import until
 
 # Forking from a server that has done the imports makes a real process cheap.
@@ -167,5 +168,5 @@ async def send(shop, text):
 
 
 def on_stores(*kinds):
-    marked = [pytest.param(kind, marks=[pytest.mark.live] * (kind == "postgres")) for kind in kinds]
+    marked = [pytest.param(kind, marks=[pytest.mark.live] * (kind in SERVED)) for kind in kinds]
     return pytest.mark.parametrize("shop", marked, indirect=True)

@@ -17,9 +17,9 @@ BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "crashes.py"
 
 @pytest.mark.live
 @pytest.mark.timeout(300)
-@on_stores("sqlite", "postgres")
+@on_stores("sqlite", "postgres", "pooled")
 async def test_random_kills_and_pauses_lose_nothing_and_repeat_nothing(shop):
-    store = shop.location if shop.kind == "postgres" else shop.kind
+    store = shop.kind if shop.kind == "sqlite" else shop.location
     command = [sys.executable, BENCHMARK, store, "--kills", "20", "--trials", "3"]
     done = subprocess.run(command, capture_output=True, text=True)
 

@@ -43,7 +43,7 @@ async def block_the_loop(shop):
         await (await shop.chat(tools=[block], lease_timeout=LEASE)).prompt("block")
 
 
-@on_stores("sqlite", "postgres")
+@on_stores("sqlite", "postgres", "pooled")
 async def test_a_tool_that_outlasts_the_lease_and_blocks_the_event_loop_runs_once(shop):
     owner = shop.spawn(block_the_loop)
     await shop.reach("block")
@@ -79,7 +79,7 @@ async def be_overtaken(shop):
         await chat.prompt("linger then charge")
 
 
-@on_stores("sqlite", "postgres")
+@on_stores("sqlite", "postgres", "pooled")
 async def test_a_paused_owner_that_wakes_after_a_takeover_writes_nothing_and_starts_no_tool(shop):
     owner = shop.spawn(be_overtaken)
     await shop.reach("linger")
@@ -136,7 +136,7 @@ async def be_aborted(shop, text):
         await (await shop.chat(model=model)).prompt(text)
 
 
-@on_stores("sqlite", "postgres")
+@on_stores("sqlite", "postgres", "pooled")
 @pytest.mark.parametrize("step", ["stall", "linger"])
 async def test_abort_reaches_a_run_in_another_process(shop, step):
     owner = shop.spawn(be_aborted, step)
@@ -158,7 +158,7 @@ async def send_once(shop):
     shop.note("run", (await chat.prompt("charge", idempotency_key="order 7")).run_id)
 
 
-@on_stores("sqlite", "postgres")
+@on_stores("sqlite", "postgres", "pooled")
 async def test_a_key_that_four_processes_send_starts_one_run(shop):
     await shop.chat()
     await shop.race(4, send_once)
@@ -196,7 +196,7 @@ async def approve_and_resume(shop):
         await chat.resume()
 
 
-@on_stores("sqlite", "postgres")
+@on_stores("sqlite", "postgres", "pooled")
 async def test_an_approval_that_two_processes_grant_at_once_is_used_once(shop):
     chat = await shop.chat()
     await chat.prompt("refund")

@@ -130,7 +130,7 @@ def execute(shop, sql, *arguments):
         return connection.execute(sql, arguments).fetchall()
 
 
-@on_stores("postgres")
+@on_stores("postgres", "pooled")
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
 async def test_a_run_outlives_a_restart_of_the_server(shop, postgres_server, mode):
     chat, rival = await shop.chat(), await shop.chat()
@@ -148,7 +148,7 @@ async def test_a_run_outlives_a_restart_of_the_server(shop, postgres_server, mod
     assert (shop.effects["linger"], shop.effects["charge"], shop.effects["request"]) == (1, 1, 3)
 
 
-@on_stores("postgres")
+@on_stores("postgres", "pooled")
 async def test_runs_outlive_dropped_connections(shop, postgres_server):
     drop = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
     chat, dropped = await shop.chat(), 0

@@ -9,6 +9,7 @@ from agents_kit import Allow, BusyError, IntegrationError
 from agents_kit.tools import delegate_tool
 from tests.durability.faults import FaultyStore
 from tests.durability.shop import chat_of, results_of, statuses_of
+from tests.support.postgres import SERVED
 from tests.support.waiting import until
 
 each_side = pytest.mark.parametrize("landed", [False, True], ids=["before", "after"])
@@ -18,7 +19,7 @@ CASES = [
     *(("sqlite", fault) for fault in FAULTS),
     ("lance", "blip"),
     ("lance", "death"),
-    *(pytest.param("postgres", fault, marks=pytest.mark.live) for fault in FAULTS),
+    *(pytest.param(kind, fault, marks=pytest.mark.live) for kind in SERVED for fault in FAULTS),
 ]
 
 

@@ -259,7 +259,7 @@ async def test_opening_a_silent_postgres_fails_or_can_be_cancelled(postgres_serv
 
 
 @pytest.mark.live
-@pytest.mark.parametrize("held", [b"Q\0\0\0\x0bCOMMIT", b"C\0\0\0\x0bCOMMIT"], ids=["request", "reply"])
+@pytest.mark.parametrize("held", [b"unnest", b"conflict\0"], ids=["request", "reply"])
 async def test_a_commit_that_meets_silence_lands_at_most_once(postgres_server, postgres_url, held):
     async with proxied(postgres_server, postgres_url) as (proxy, url):
         store = await StateStore.connect(PostgresStateStoreConfig(url=url))
@@ -270,4 +270,6 @@ async def test_a_commit_that_meets_silence_lands_at_most_once(postgres_server, p
         proxy.speaking.set()
         async with store:
             entry = await store.get("key")
-    assert (entry and entry.revision) == (batch.revision if held.startswith(b"C") else None)
+            await store.commit(Batch(puts={"later": b""}))
+            assert await store.get("key") == entry
+    assert entry in (("key", b"once", batch.revision), *[None] * (held == b"unnest"))

@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import os
+import random
 import resource
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import storage_kit
@@ -15,7 +17,7 @@ from storage_kit import ABSENT, Batch, StateStore
 def config_for(kind, location):
     if kind == "sqlite":
         return storage_kit.SqliteStateStoreConfig(path=location)
-    if kind == "postgres":
+    if kind in ("postgres", "pooled"):
         return storage_kit.PostgresStateStoreConfig(url=location)
     return storage_kit.LanceStateStoreConfig(path=None if kind == "memory" else location)
 
@@ -42,6 +44,41 @@ async def race(config):
     async with await StateStore.connect(config) as store:
         for _ in range(8):
             say(await increment(store))
+
+
+async def contend(config):
+    """Race other processes for the seat, and leave a mark while in it, in a room that is cleared meanwhile.
+
+    A seat is taken by writing one's own key on condition that the keys of all others are absent.
+    """
+    say("ready")
+    chance = random.Random(int(input()))
+    seats = [f"seat/{n}" for n in range(4)]
+
+    async def sit(store):
+        own, room = chance.choice(seats), await store.get("room")
+        if chance.random() < 0.15:
+            await store.commit(Batch({"room": room.revision}, {"room": b""}, clears={"mark/"}))
+        # Too many keys to lock one by one, now and then.
+        unused = dict.fromkeys((f"unused/{n}" for n in range(chance.choice([0, 0, 0, 100]))), ABSENT)
+        mark = {f"mark/{chance.random()}": b"%d" % room.revision, "activity": b""}
+        await store.commit(Batch({"room": room.revision, **unused}, mark))
+        sitting = Batch(dict.fromkeys(seats, ABSENT), {own: b"", "activity": b""})
+        await store.commit(sitting)
+        entries = await store.scan("")
+        assert [entry.revision for entry in entries if entry.key in seats] == [sitting.revision]
+        [room] = [entry for entry in entries if entry.key == "room"]
+        assert {int(entry.value) for entry in entries if entry.key.startswith("mark/")} <= {room.revision}
+        await store.commit(Batch({own: sitting.revision}, deletes={own}))
+
+    async def keep_trying(store):
+        for _ in range(40):
+            with suppress(ConflictError):
+                await sit(store)
+                say(await increment(store))
+
+    async with await StateStore.connect(config) as store:
+        await asyncio.gather(*(keep_trying(store) for _ in range(3)))
 
 
 async def count_for_ever(config):

@@ -1,11 +1,12 @@
 import pytest
 
 from tests.storage.stores import Place
+from tests.support.postgres import SERVED
 
 
 @pytest.fixture
 def location(kind, request, tmp_path):
-    return request.getfixturevalue("postgres_url") if kind == "postgres" else tmp_path / "a store?#%é"
+    return request.getfixturevalue(f"{kind}_url") if kind in SERVED else tmp_path / "a store?#%é"
 
 
 @pytest.fixture

@@ -11,8 +11,9 @@ from storage_kit import StateStore
 from tests.storage.child import config_for
 
 POSTGRES = pytest.param("postgres", marks=pytest.mark.live)
+POOLED = pytest.param("pooled", marks=pytest.mark.live)
 EMBEDDED = ["sqlite", "lance"]
-SHARED = [*EMBEDDED, POSTGRES]
+SHARED = [*EMBEDDED, POSTGRES, POOLED]
 ALL = ["memory", *SHARED]
 
 

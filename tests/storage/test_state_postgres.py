@@ -3,18 +3,19 @@
 import asyncio
 import socket
 import traceback
-from contextlib import asynccontextmanager, closing, suppress
+from urllib.parse import quote, urlsplit
 
 import pytest
 
-from agents_kit import IntegrationError, InvalidConfigError, KitError, UnsupportedError
+from agents_kit import IntegrationError, InvalidConfigError, KitError, LimitError, UnsupportedError
 from storage_kit import ABSENT, Batch, PostgresStateStoreConfig, StateStore
 from tests.storage.stores import Place
+from tests.support.postgres import SERVED
 
 
-@pytest.fixture
-def kind():
-    return "postgres"
+@pytest.fixture(params=SERVED)
+def kind(request):
+    return request.param
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hunter2%zz", "hunter2/x", "x@hunter2"])
@@ -63,6 +64,7 @@ async def test_calls_wait_out_a_server_crash(place, postgres_server):
 
 
 @pytest.mark.live
+@pytest.mark.parametrize("kind", ["postgres"])
 async def test_the_wait_for_a_server_is_bounded(place, postgres_server):
     store = await place.connect()
     await asyncio.to_thread(postgres_server.stop)
@@ -74,43 +76,89 @@ async def test_the_wait_for_a_server_is_bounded(place, postgres_server):
     assert await store.get("key") is None
 
 
-@asynccontextmanager
-async def cutting_proxy(port, cuts):
-    """Relay to the server, and hang up in place of relaying each message in `cuts`, once."""
+@pytest.mark.live
+async def test_each_schema_is_a_store_for_a_role_that_may_only_create_there(place, postgres_server):
+    names = ["plain", "Odd %s {entries}'\"; --"]
+    role = urlsplit(place.location).path.strip("/")
+    postgres_server.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{postgres_server.password}'")
+    postgres_server.execute(f"ALTER ROLE {role} SET default_transaction_isolation = serializable")
+    postgres_server.execute(f"REVOKE TEMPORARY ON DATABASE {role} FROM PUBLIC")
+    postgres_server.execute("REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC", place.location)
+    stores = []
+    for name in names:
+        schema = '"' + name.replace('"', '""') + '"'
+        grant = f"CREATE SCHEMA {schema}; GRANT USAGE, CREATE ON SCHEMA {schema} TO {role}"
+        postgres_server.execute(grant, place.location)
+        options = quote("-csearch_path=" + schema.replace(" ", "\\ "))
+        url = f"{place.location.replace('//kit:', f'//{role}:')}?options={options}"
+        stores.append(await (await place.enter_async_context(Place(place.kind, url))).connect())
 
-    async def relay(reader, writer):
-        with suppress(ConnectionError):
-            while data := await reader.read(65536):
-                if cuts and cuts[0] in data:
-                    cuts.pop(0)
-                    break
-                writer.write(data)
-        writer.close()
-
-    async def serve(client_reader, client_writer):
-        with closing(client_writer):
-            reader, writer = await asyncio.open_connection("127.0.0.1", port)
-            with closing(writer):
-                await asyncio.gather(relay(client_reader, writer), relay(reader, client_writer))
-
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        yield server.sockets[0].getsockname()[1]
+    for store, name in zip(stores, names, strict=True):
+        await store.commit(Batch({"key": ABSENT}, {"key": name.encode()}, clears={"k"}))
+        await store.hold(name, ttl=60)
+    for store, name in zip(stores, names, strict=True):
+        assert [entry.value.decode() for entry in await store.scan("")] == [name]
+        assert [await store.is_held(owner) for owner in names] == [owner == name for owner in names]
 
 
 @pytest.mark.live
-@pytest.mark.parametrize("lost", [b"Q\0\0\0\x0bCOMMIT", b"C\0\0\0\x0bCOMMIT"], ids=["request", "reply"])
-async def test_a_commit_of_unknown_outcome_is_resolved(postgres_server, postgres_url, lost):
-    cuts = []
-    async with (
-        cutting_proxy(postgres_server.port, cuts) as port,
-        Place("postgres", postgres_url.replace(f":{postgres_server.port}/", f":{port}/")) as place,
-    ):
+async def test_text_that_looks_like_sql_stays_text(place, postgres_server):
+    database = urlsplit(place.location).path.strip("/")
+    postgres_server.execute(f"ALTER DATABASE {database} SET standard_conforming_strings = off")
+    store = await place.connect()
+    keys = [
+        "'; DROP TABLE agents_kit_entries; --",
+        "\\'",
+        '\\"}',
+        "%(lane)s",
+        "{entries}",
+        "$1",
+        " a, b ",
+        "null",
+    ]
+    batch = Batch(dict.fromkeys(keys, ABSENT), {key: key.encode() for key in keys})
+    await store.commit(batch)
+    assert await store.scan("") == sorted((key, key.encode(), batch.revision) for key in keys)
+    for key in keys:
+        await store.hold(key, ttl=60)
+        assert await store.is_held(key)
+        await store.commit(Batch({key: batch.revision}, clears={key}))
+    assert await store.scan("") == []
+
+
+@pytest.mark.live
+async def test_a_batch_may_have_more_keys_than_the_server_has_locks(place):
+    store = await place.connect()
+    keys = [f"key/{n}" for n in range(40_000)]
+    batch = Batch(dict.fromkeys(keys, ABSENT), dict.fromkeys(keys, b""))
+    await store.commit(batch)
+    await store.commit(Batch(dict.fromkeys(keys, batch.revision), deletes=set(keys[1:])))
+    assert [entry.key for entry in await store.scan("")] == keys[:1]
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("kind", ["postgres"])
+async def test_a_batch_too_large_for_a_message_is_refused_alone(place):
+    store, value = await place.connect(), bytes(64 * 2**20)
+    batches = Batch(puts={f"huge/{n}": value for n in range(11)}), Batch(puts={"a": value, "b": b"small"})
+    refusal, outcome = await asyncio.gather(*map(store.commit, batches), return_exceptions=True)
+    assert (type(refusal), outcome) == (LimitError, None)
+    assert [len(entry.value) for entry in await store.scan("")] == [len(value), 5]
+
+
+@pytest.mark.live
+async def test_nothing_is_left_in_a_poolers_sessions(pooled_url, postgres_server, tmp_path):
+    async with Place("pooled", f"{pooled_url}?options=-csearch_path%3Dpublic") as place:
         store = await place.connect()
-        batch = Batch({"key": ABSENT}, {"key": b"once"})
-        cuts.append(lost)
-        await store.commit(batch)
-        assert not cuts
-        cuts.append(lost)
-        await store.commit(Batch({"key": batch.revision}, deletes={"key"}))
-        assert not cuts
-        assert await store.get("key") is None
+        await store.hold("owner", ttl=60)
+        for _ in range(8):
+            await asyncio.gather(store.commit(Batch(puts={"key": b""})), store.get("key"), store.now())
+        await store.backup(tmp_path / "copy")
+        leftovers = """
+            SELECT name FROM pg_settings
+            WHERE source = 'session' AND name NOT IN ('application_name', 'client_encoding')
+            UNION ALL SELECT name FROM pg_prepared_statements
+            UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()
+        """
+        for _ in range(10):  # The pooler takes its sessions in turn.
+            assert postgres_server.execute(leftovers, pooled_url) == []

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from storage_kit import Batch
-from tests.storage.stores import POSTGRES, Place, kill
+from tests.storage.stores import POOLED, POSTGRES, Place, kill
 from tests.support.waiting import until
 
 # Each process takes seconds to import Lance, so its longer cases run with the live tests.
-SLOW_LANCE = ["sqlite", pytest.param("lance", marks=pytest.mark.live), POSTGRES]
+SLOW_LANCE = ["sqlite", pytest.param("lance", marks=pytest.mark.live), POSTGRES, POOLED]
 
 
 async def counted(store):
@@ -33,6 +33,19 @@ async def test_eight_processes_make_one_store_and_lose_no_update(place):
     assert await counted(await place.connect()) == 64
 
 
+@pytest.mark.parametrize("kind", [POSTGRES, POOLED])
+async def test_processes_that_race_checks_absent_keys_and_clears_act_one_at_a_time(place):
+    store = await place.connect()
+    await store.commit(Batch(puts={"room": b""}))
+    racers = [await place.spawn("contend") for _ in range(4)]
+    for racer in racers:
+        assert await racer.stdout.readline() == b"ready\n"
+    outputs = await asyncio.gather(*(racer.communicate(b"%d\n" % n) for n, racer in enumerate(racers)))
+    assert [racer.returncode for racer in racers] == [0] * 4
+    turns = sorted(int(line) for output, _ in outputs for line in output.split())
+    assert turns == list(range(1, await counted(store) + 1))
+
+
 @pytest.mark.parametrize("kind", SLOW_LANCE)
 async def test_a_kill_loses_nothing_that_was_acknowledged(place):
     for commits in (3, 45, 60):
@@ -42,7 +55,7 @@ async def test_a_kill_loses_nothing_that_was_acknowledged(place):
         assert await counted(await place.connect()) in (acknowledged, acknowledged + 1)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", POSTGRES])
+@pytest.mark.parametrize("kind", ["sqlite", POSTGRES, POOLED])
 async def test_a_hold_follows_the_life_of_its_process(place):
     store = await place.connect()
     holder = await place.spawn("hold_with_a_blocked_loop")

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+SERVED = ("postgres", "pooled")
+"""The kinds of store whose location is the fixture `KIND_url`: the server itself, and through PgBouncer."""
+
 
 def _find_programs():
     """The folder of an installation, and of several the first that has pgvector."""
@@ -104,7 +107,7 @@ class Pooler:
         (folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
-            "auth_type = plain\nauth_file = users\nlogfile = log\npool_mode = transaction\n"
+            "auth_type = plain\nauth_file = users\nauth_user = kit\nlogfile = log\npool_mode = transaction\n"
             "default_pool_size = 10\nmax_client_conn = 500\nserver_round_robin = 1\nserver_login_retry = 1\n"
         )
         self._process = subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=folder, **_hand_over(folder))
