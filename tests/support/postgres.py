@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,17 @@ class PostgresServer:
     def url(self, database="postgres"):
         return f"postgresql://kit:{self.password}@127.0.0.1:{self.port}/{database}"
 
+    def core_seconds(self):
+        """The processor time that the server has used so far, on Linux. Elsewhere it is 0."""
+        ticks = 0
+        first = (self._folder / "data" / "postmaster.pid").read_text().split()[0]
+        for file in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                fields = file.read_text().rpartition(")")[2].split()
+                if first in (file.parent.name, fields[1]):  # It, with its children that ended, or a child.
+                    ticks += sum(map(int, fields[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def client(self, program, *arguments):
         """What one of PostgreSQL's client programs prints."""
         return subprocess.run(
@@ -103,11 +115,11 @@ class Pooler:
         if not program:
             pytest.fail("PgBouncer is not installed. Install it with: apt-get install pgbouncer")
         self._server, self.port = server, _free_port()
-        (folder / "users").write_text(f'"kit" "{server.password}"\n')
+        (folder / "users").write_text(f'"kit" "{server.password}"\n"tenant" "{server.password}"\n')
         (folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
-            "auth_type = plain\nauth_file = users\nauth_user = kit\nlogfile = log\npool_mode = transaction\n"
+            "auth_type = plain\nauth_file = users\nlogfile = log\npool_mode = transaction\n"
             "default_pool_size = 10\nmax_client_conn = 500\nserver_round_robin = 1\nserver_login_retry = 1\n"
         )
         self._process = subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=folder, **_hand_over(folder))
