@@ -161,7 +161,8 @@ async def test_nothing_is_left_in_a_poolers_sessions(pooled_url, postgres_server
         await store.backup(tmp_path / "copy")
         leftovers = """
             SELECT name FROM pg_settings
-            WHERE source = 'session' AND name NOT IN ('application_name', 'client_encoding', 'transaction_isolation')
+            WHERE source = 'session'
+                AND name NOT IN ('application_name', 'client_encoding', 'transaction_isolation')
             UNION ALL SELECT name FROM pg_prepared_statements
             UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()
         """
