@@ -119,7 +119,7 @@ class AgentStore:
         self.workspaces = Workspaces(state, agent_id)
         self.users = Users(state, agent_id, knowledge)
         self.catalog = Catalog(state)
-        self.followers = Followers(state)
+        self.followers = Followers(state, agent_id)
         self.journals: WeakValueDictionary[str, Journal] = WeakValueDictionary()
         """Those that are in use, by conversation id."""
         self._knowledge = knowledge

@@ -23,8 +23,8 @@ _LAST_WORDS = 0.1
 class Followers:
     """All who wait for an agent's store. They share the store's watcher or, if it has none, one poll."""
 
-    def __init__(self, store: WatchedStore) -> None:
-        self._poll = KeyPoll(store)
+    def __init__(self, store: WatchedStore, agent_id: str) -> None:
+        self._poll = KeyPoll(store, agent_id)
         self.conditions = ConditionPoll()
         backend = store.backend
         self.watcher = (isinstance(backend, StateStore) and watcher_of(backend)) or self._poll

@@ -2,11 +2,14 @@
 
 import asyncio
 import contextvars
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 from _kit_core.tasks import cancel_and_wait
+from agents_kit._store import keys
+from agents_kit._store.documents import PAGE
 from agents_kit._store.watched import WatchedStore
 from storage_kit import ABSENT
 from storage_kit.state._marks import FIRST_KEYS, MODULUS, Marks, Watch, is_prefix
@@ -55,14 +58,15 @@ class Ticker:
 class KeyPoll:
     """Watches with `get` and `scan` alone. A tick reads a bounded number of keys, however many there are.
 
-    A follower watches a new key after each record, so the newest keys are those of lively conversations.
-    These are read at every tick, and the others take turns.
+    It reads the keys that were watched last and the journals that have a run going. The others take turns.
     """
 
-    def __init__(self, store: WatchedStore) -> None:
-        self._store = store
+    def __init__(self, store: WatchedStore, agent_id: str) -> None:
+        self._store, self._agent_id = store, agent_id
         self._marks = Marks()
-        self._newest: OrderedDict[str, None] = OrderedDict()
+        self._urgent: dict[str, set[Watch]] = {}
+        """By their keys up to the last slash, which for a journal is its prefix. The newest come last."""
+        self._running: set[str] = set()
         self._turns: deque[str] = deque()
         self._ticks = 0
         self._has_swept = False
@@ -71,23 +75,35 @@ class KeyPoll:
     def add(self, watch: Watch) -> None:
         self._marks.add(watch)
         if watch.urgent:
-            self._newest[watch.key] = None
-            self._newest.move_to_end(watch.key)
-            if len(self._newest) > _KEYS_PER_TICK:
-                self._newest.popitem(last=False)
+            prefix = _prefix_of(watch)
+            self._urgent[prefix] = self._urgent.pop(prefix, set())
+            self._urgent[prefix].add(watch)
         self.ticker.keep_going()
 
     def discard(self, watch: Watch) -> None:
         self._marks.discard(watch)
-        if not self._marks.seen_at([watch.key]):
-            self._newest.pop(watch.key, None)
+        if watches := self._urgent.get(prefix := _prefix_of(watch)):
+            watches.discard(watch)
+            if not watches:
+                del self._urgent[prefix]
 
     async def _tick(self) -> None:
-        keys = list(self._marks.seen_at([*self._newest, *self._next_in_turn()]))
-        found = await asyncio.gather(*map(self._revision, keys), return_exceptions=True)
-        revisions = {key: it for key, it in zip(keys, found, strict=True) if isinstance(it, int)}
+        lively = {*await self._with_runs(), *islice(reversed(self._urgent), _KEYS_PER_TICK)}
+        chosen = {watch.key for prefix in lively for watch in self._urgent.get(prefix, ())}
+        due = list(self._marks.seen_at(chosen.union(self._next_in_turn())))
+        found = await asyncio.gather(*map(self._revision, due), return_exceptions=True)
+        revisions = {key: it for key, it in zip(due, found, strict=True) if isinstance(it, int)}
         self._marks.report(revisions)
-        self._marks.ring(set(keys) - revisions.keys())
+        self._marks.ring(set(due) - revisions.keys())
+
+    async def _with_runs(self) -> set[str]:
+        """The prefixes of the journals whose runs are going, or were at the last tick."""
+        before, self._running = self._running, set()
+        if len(self._urgent) > _KEYS_PER_TICK:
+            with suppress(Exception):  # The reads that follow meet the fault too.
+                page = await self._store.scan(keys.unsettled(self._agent_id), limit=PAGE)
+                self._running = {keys.log(entry.key.rpartition("/")[2]) for entry in page}
+        return before | self._running
 
     def _next_in_turn(self) -> list[str]:
         """The keys that are not urgent join a round once a second, and at most every other round."""
@@ -103,6 +119,10 @@ class KeyPoll:
             return sum(entry.revision % MODULUS for entry in await self._store.scan(key, limit=FIRST_KEYS))
         entry = await self._store.get(key)
         return entry.revision if entry else ABSENT
+
+
+def _prefix_of(watch: Watch) -> str:
+    return watch.key[: watch.key.rfind("/") + 1]
 
 
 class ConditionPoll:
