@@ -2,7 +2,7 @@
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple, Protocol, TypeAlias
 
@@ -26,16 +26,15 @@ class Holds(Protocol):
     def close(self) -> None: ...
 
 
-Hear: TypeAlias = Callable[[Iterable[str] | None], None]
-"""Takes the topics that a writer has named, or `None` if anything may have changed."""
+Hear: TypeAlias = Callable[[str], None]
+"""Takes writers' notices, on any thread."""
 
 
 class Lookout(Protocol):
     """An engine's means of watching keys. Calls block, and come from one thread."""
 
-    @property
-    def is_told(self) -> bool:
-        """Whether writers' notifications are known to arrive."""
+    def listen(self) -> bool:
+        """Pass on the notices that have come, without waiting. False if writers cannot reach us for now."""
 
     def version(self) -> object:
         """A cheap value that differs after any commit."""
@@ -85,6 +84,9 @@ class Engine(ABC):
     @abstractmethod
     def commit(self, commits: Sequence[Commit]) -> None:
         """Apply commits as if one by one, and give each that fails its `error`, or raise the error of all."""
+
+    def announce(self, keys: set[str]) -> None:  # noqa: B027 (only for an engine that has a lookout)
+        """Tell lookouts of keys whose commits have landed. This neither waits nor raises."""
 
     def wipe(self) -> None:  # noqa: B027 (a server's files are not ours to wipe)
         """Remove what is left of deleted rows."""

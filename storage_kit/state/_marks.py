@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import Final
 
 from storage_kit.state._locks import fork_lock
+from storage_kit.state._notices import topic_of
 
 UNKNOWN: Final = -1
 """A revision that nothing has, so the next look finds a change."""
@@ -33,16 +33,6 @@ def is_prefix(key: str) -> bool:
     return key.endswith("/")
 
 
-def topics_of(keys: Iterable[str]) -> set[str]:
-    """Short names for changed keys and their prefixes. They are digests, since a key may hold users' text."""
-    names = {name for key in keys for name in (key, "/".join(key.split("/", 2)[:2]) + "/")}
-    return set(map(_topic, names))
-
-
-def _topic(key: str) -> str:
-    return blake2b(key.encode(), digest_size=6).hexdigest()
-
-
 class Marks:
     """Any thread may use it. A look that finds nothing costs no loop over the watches."""
 
@@ -61,7 +51,7 @@ class Marks:
         key = watch.key
         with self._lock:
             self._watches.setdefault(key, set()).add(watch)
-            self._by_topic[_topic(key)] = key
+            self._by_topic[topic_of(key)] = key
             self._seen[key] = UNKNOWN
             if watch.urgent or key in self._urgent:
                 self._urgent[key] = UNKNOWN
@@ -76,7 +66,7 @@ class Marks:
             if not watches:
                 del self._watches[key], self._seen[key]
                 self._urgent.pop(key, None)
-                self._by_topic.pop(_topic(key), None)
+                self._by_topic.pop(topic_of(key), None)
                 self._suspects.discard(key)
 
     def suspect(self, topics: Iterable[str]) -> bool:

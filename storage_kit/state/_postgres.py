@@ -16,6 +16,7 @@ from storage_kit.state._commits import Commit
 from storage_kit.state._engine import FORMAT_VERSION, Engine, Range, busy, check_format
 from storage_kit.state._postgres_commit import LOCK_CLASS, MAX_GROUP, Lane, Tables, groups
 from storage_kit.state._postgres_holds import PostgresHolds
+from storage_kit.state._postgres_lookout import PostgresAnnouncer, PostgresLookout
 from storage_kit.state._protocol import Row, damaged
 
 _CONNECTIONS = 5
@@ -74,6 +75,8 @@ class PostgresEngine(Engine):
         self._resolving = threading.Lock()
         self.holds = PostgresHolds(pool, self._tables)
         self.server_time = partial(pool.run, server_time)
+        self.open_lookout = partial(PostgresLookout, pool, self._tables)
+        self._announcer = PostgresAnnouncer(pool)
 
     def _prepare(self, connection: Connection, create: bool) -> Tables:
         if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
@@ -171,6 +174,9 @@ class PostgresEngine(Engine):
                 self._doubtful_lanes[0].resolve(connection)
                 self._idle_lanes.append(self._doubtful_lanes.pop(0))
 
+    def announce(self, keys: set[str]) -> None:
+        self._announcer.announce(keys)
+
     def snapshot(self) -> Generator[Row, None, None]:
         with closing(self._pool.connect()) as connection, self._pool.transaction(connection):
             connection.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
@@ -179,6 +185,7 @@ class PostgresEngine(Engine):
 
     def close(self) -> None:
         with closing(self._pool), suppress(psycopg.Error):
+            self._announcer.close()
             for lane in self._idle_lanes:
                 self._pool.run(lane.forget)
 

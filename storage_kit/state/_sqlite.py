@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Final
@@ -15,7 +16,7 @@ from storage_kit.state._folder import SQLITE_FILE, claim_folder, sync
 from storage_kit.state._locks import FileHolds, SharedFile, fork_lock, locked
 from storage_kit.state._protocol import Changes, Entry, Row, key_range, to_row
 from storage_kit.state._sqlite_file import LOG_SIZE_LIMIT, SCHEMA, connect, explain, lacks_space, open_store
-from storage_kit.state._sqlite_lookout import SqliteLookout
+from storage_kit.state._sqlite_lookout import SqliteAnnouncer, SqliteLookout
 from storage_kit.state._sqlite_pages import PAGE_BYTES, ChangedPages, Pages
 
 # Small values sit in the key's tree, so a key is stored once. Large ones there would slow every search.
@@ -58,7 +59,8 @@ class SqliteEngine(LocalEngine):
         self.folder = folder = claim_folder(path, SQLITE_FILE)
         self.place, self.holds = str(folder), FileHolds(folder)
         self._file = SharedFile(folder / SQLITE_FILE)
-        self.open_lookout = lambda _: SqliteLookout(folder / SQLITE_FILE)
+        self.open_lookout = partial(SqliteLookout, self._file.path)
+        self._announcer = SqliteAnnouncer(self._file.path)
         self._read_lock, self._write_lock = fork_lock(), fork_lock()
         self._reading: sqlite3.Connection | None = None
         self._writing: tuple[sqlite3.Connection, Log] | None = None
@@ -134,6 +136,9 @@ class SqliteEngine(LocalEngine):
                 self._wipe_is_due = True
                 self._wipe_if_due(_WIPE_WAIT)
 
+    def announce(self, keys: set[str]) -> None:
+        self._announcer.announce(keys)
+
     def wipe(self) -> None:
         with self._write_lock:
             if not self._is_wiped:
@@ -157,7 +162,7 @@ class SqliteEngine(LocalEngine):
             raise explain(error, self.place) from error
 
     def close(self) -> None:
-        with self._write_lock, closing(self._file):
+        with self._write_lock, closing(self._file), closing(self._announcer):
             if self._reading:
                 self._reading.close()
             if self._writing:

@@ -15,7 +15,7 @@ from _kit_core.errors import ClosedError, InvalidConfigError, InvalidInputError,
 from _kit_core.extras import needs_extra
 from _kit_core.tasks import finish
 from _kit_core.threads import Job, Threads, in_thread
-from storage_kit.state._commits import Commit, CommitQueue
+from storage_kit.state._commits import Commit, CommitQueue, Footprint
 from storage_kit.state._config import (
     LanceStateStoreConfig,
     PostgresStateStoreConfig,
@@ -243,6 +243,8 @@ class StateStore:
                 self._engine.commit(commits)
                 for job in jobs:
                     job.error = job.request.error
+                if landed := Footprint(commit.batch for commit in commits if not commit.error).written:
+                    self._engine.announce(landed)
         finally:
             self._commits.settle(commits)
 

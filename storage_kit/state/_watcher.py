@@ -1,19 +1,22 @@
-"""One thread that looks at all of a store's watched keys with one query, and only after some commit."""
+"""One thread for all of a store's watched keys.
+
+It looks at those that writers name. Where no notices arrive, it looks at all after any commit, in one query.
+"""
 
 import logging
-import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from typing import Final
 
 from storage_kit.state._engine import Hear, Lookout
 from storage_kit.state._locks import fork_lock
 from storage_kit.state._marks import Marks, Watch
+from storage_kit.state._notices import EVERYTHING
 
 _POLL: Final = 0.02
-"""Seconds between looks while writers cannot reach us."""
+"""Seconds between rounds. One costs no query while writers can reach us and have named nothing."""
 _SWEEP: Final = 1.0
 """Seconds between looks at everything, for a writer that died before it told us, or that never tells."""
 _REST: Final = 0.002
@@ -34,6 +37,7 @@ class Watcher:
         self._wake = threading.Event()
         self._threads: list[threading.Thread] = []
         self._is_running = self._is_closed = False
+        self._is_all_suspect = False
         self._next_sweep = 0.0
         self._polled: object = None
         self._swept: object = None
@@ -62,10 +66,12 @@ class Watcher:
         for thread in self._threads:
             thread.join()
 
-    def _hear(self, topics: Iterable[str] | None) -> None:
-        if topics is None:
-            self._next_sweep = 0.0
-        if topics is None or self._marks.suspect(topics):
+    def _hear(self, notice: str) -> None:
+        if EVERYTHING in notice:
+            self._is_all_suspect = True
+        elif not self._marks.suspect(notice.split()):
+            return
+        if threading.current_thread() not in self._threads:
             self._wake.set()
 
     def _run(self) -> None:
@@ -99,17 +105,18 @@ class Watcher:
             self._polled = self._swept = None
             self._marks.ring()
             return _SWEEP
-        return min(self._next_sweep, math.inf if lookout.is_told else began + _POLL) - time.monotonic()
+        return began + _POLL - time.monotonic()
 
     def _worth_a_look(self, lookout: Lookout, now: float) -> dict[str, int]:
         """The version is read before the keys, so a commit between the two shows in the next round."""
+        is_told = lookout.listen()
         suspects = self._marks.take_suspects()
-        if now >= self._next_sweep:
-            self._next_sweep = now + _SWEEP
+        if now >= self._next_sweep or self._is_all_suspect:
+            self._next_sweep, self._is_all_suspect = now + _SWEEP, False
             if (version := lookout.version()) != self._swept:
                 self._polled = self._swept = version
                 return self._marks.seen(only_urgent=False)
-        elif not lookout.is_told and (version := lookout.version()) != self._polled:
+        elif not is_told and (version := lookout.version()) != self._polled:
             self._polled = version
             return self._marks.seen(only_urgent=True) | suspects
         return suspects

@@ -13,7 +13,7 @@ from tests.durability.faults import FaultyStore
 from tests.durability.shop import chat_of, kill, on_stores, send
 from tests.support.waiting import until
 
-WATCHED = ("sqlite", "postgres")
+WATCHED = ("sqlite", "postgres", "pooled")
 
 
 def note_reads(store):
