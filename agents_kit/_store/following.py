@@ -99,7 +99,7 @@ class Follower:
             await self._journal.refresh()
         elif self._has_news:
             self._has_news = False
-            await self._journal.refresh(unless_beyond=self._head)
+            await self._journal.read_beyond(self._head)
         return self._journal.state.head != self._head
 
     async def next_event(self, events: Subscription, require_open: Callable[[], object]) -> Event | None:

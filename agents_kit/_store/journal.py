@@ -85,15 +85,17 @@ class Journal:
             if subscription := reference():
                 subscription.put(event)
 
-    async def refresh(self, *, unless_beyond: int | None = None) -> ConversationState:
-        """Read what others have appended. A deleted conversation raises `NotFoundError`.
-
-        Of those who have heard of the record after the position `unless_beyond`, only the first reads.
-        """
+    async def refresh(self) -> ConversationState:
+        """Read what others have appended. A deleted conversation raises `NotFoundError`."""
         async with self._store.behind(self._lock.get()):
-            if unless_beyond is None or self.state.head <= unless_beyond:
-                await self._catch_up()
+            await self._catch_up()
         return self.state
+
+    async def read_beyond(self, position: int) -> None:
+        """Read records that are known to follow a position. Of all who know, only the first reads."""
+        async with self._store.behind(self._lock.get()):
+            if self.state.head <= position:
+                await self._read_news()
 
     async def append(self, plan: Plan, *, refresh: bool = True) -> None:
         """Commit what `plan` gives, on condition that the journal is still as the plan saw it.
@@ -188,6 +190,9 @@ class Journal:
 
     async def _catch_up(self) -> None:
         self.stored = await load_conversation(self._store, self.info.workspace_id, self.id)
+        await self._read_news()
+
+    async def _read_news(self) -> None:
         async with paths.unless_deleted(self._store, self.info):
             await self._read_records()
         if self.on_catch_up:

@@ -106,7 +106,7 @@ async def test_the_followers_of_one_conversation_share_each_read(shop):
     async with running(*map(anext, streams)) as followers:
         await other.enqueue("Second.")
         assert {event.position for event in await asyncio.gather(*followers)} == {2}
-    assert reads_of(reads, [chat]) == 2
+    assert reads_of(reads, [chat]) == 1
     await asyncio.gather(*(stream.aclose() for stream in streams))
 
 
