@@ -50,6 +50,7 @@ from ._values.decisions import Dismiss as Dismiss
 from ._values.decisions import Interaction as Interaction
 from ._values.decisions import RememberedApproval as RememberedApproval
 from ._values.decisions import Submit as Submit
+from ._values.files import File as File
 from ._values.knowledge import IngestProgress as IngestProgress
 from ._values.knowledge import IngestReport as IngestReport
 from ._values.knowledge import KnowledgeHit as KnowledgeHit

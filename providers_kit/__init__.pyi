@@ -10,6 +10,7 @@ from ._config import TokenSource as TokenSource
 from ._config import TransportConfig as TransportConfig
 from ._messages import AssistantMessage as AssistantMessage
 from ._messages import Content as Content
+from ._messages import File as File
 from ._messages import Image as Image
 from ._messages import Message as Message
 from ._messages import StopReason as StopReason

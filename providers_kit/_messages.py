@@ -6,13 +6,14 @@ import os
 import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.values import Items, Value, default, well_formed
 
 MAX_IMAGE_DATA = 32_000_000
 """The base64 characters of all the images in one prompt or result, which is 24 MB of files."""
+PDF = "application/pdf"
 
 StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete", "blocked"]
 """Why a reply ended. `incomplete` marks an aborted one's partial text, `blocked` a guardrail's message."""
@@ -54,6 +55,52 @@ class Image(Value):
                 fields["data"], found = _read_image_data(fields["data"])
                 if found and not fields.get("media_type"):
                     fields["media_type"] = found
+            super().__init__(**fields)
+
+        __init__.__pydantic_base_init__ = True
+
+
+class StoredFile(Value):
+    """Where a store keeps a file's bytes and text, by their digests, and what they cost in a request."""
+
+    conversation_id: str
+    data: str | None = None
+    text: str | None = None
+    tokens: int
+    pages: int = 0
+
+
+def _file_bytes(data: Any) -> Any:
+    if isinstance(data, str):  # As JSON holds them.
+        return binascii.a2b_base64(data, strict_mode=True)
+    return bytes(data) if isinstance(data, memoryview) else data
+
+
+class File(Value):
+    """A file to attach to a prompt, given as its bytes and a name, whose suffix helps to tell the format.
+
+    In a history it has its extracted `text`, and keeps its `data` only if it is an image or a PDF.
+    """
+
+    type: Literal["file"] = "file"
+    name: Annotated[str, Field(min_length=1, max_length=255), AfterValidator(well_formed)]
+    data: Annotated[
+        bytes,
+        BeforeValidator(_file_bytes),
+        PlainSerializer(lambda data: base64.b64encode(data).decode(), return_type=str, when_used="json"),
+    ] = Field(default=b"", repr=False)
+    media_type: str = ""
+    text: Annotated[str, AfterValidator(well_formed)] = Field(default="", repr=False)
+    stored: StoredFile | None = Field(default=None, repr=False, exclude_if=lambda stored: stored is None)
+    """Set in place of the content in records, events and queued messages. One that is given is ignored."""
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **fields: Any) -> None:
+            if isinstance(fields.get("data"), str | os.PathLike):
+                raise InvalidInputError(
+                    "Invalid File: its data is text or a path.", "Give bytes, or attach the path itself."
+                )
             super().__init__(**fields)
 
         __init__.__pydantic_base_init__ = True
@@ -112,7 +159,11 @@ class UserMessage(_Message):
     """What the user said."""
 
     role: Literal["user"] = "user"
-    content: Items[Content]
+    content: Items[Annotated[Text | Image | File, Field(discriminator="type")]]
+
+    @property
+    def files(self) -> list[File]:
+        return [part for part in self.content if isinstance(part, File)]
 
 
 class AssistantMessage(_Message):

@@ -120,6 +120,8 @@ class ModelInfo(Value):
     supports_tools: bool | None = None
     supports_thinking: bool | None = None
     supports_images: bool | None = None
+    supports_pdf: bool | None = None
+    """If it does, requests may hold PDFs as `File` parts. Otherwise they hold the extracted text."""
     caches_prompts: bool | None = None
     """Whether a change to the start of a conversation costs its prompt cache, or its earlier thinking."""
 

@@ -136,7 +136,11 @@ class Server:
             self._windows[model] = await asyncio.to_thread(catalogued_window, model, address, profile.vendor)
         window = info.context_window or self._windows.get(model) or profile.window
         return info.model_copy(
-            update={"context_window": window, "caches_prompts": bool(profile.vendor) or None}
+            update={
+                "context_window": window,
+                "caches_prompts": bool(profile.vendor) or None,
+                "supports_pdf": profile.takes("pdf") or None,
+            }
         )
 
     @cached_property

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
-from providers_kit._messages import Image, Message, Text, Thinking, ToolCall
+from providers_kit._messages import File, Image, Message, Text, Thinking, ToolCall
 from providers_kit._protocol import ModelRequest, ToolSpec
 
 K = TypeVar("K")
@@ -46,6 +46,7 @@ class Memo(Generic[K, V]):
 
 _IMAGE_TOKENS = 1600
 _FRAME_TOKENS = 4
+_LABEL_TOKENS = 30
 _DIGITS = string.digits.encode()
 _PROSE = (string.ascii_letters + " ").encode()
 
@@ -73,7 +74,11 @@ def _text_tokens(text: str) -> int:
     return -(-quarters // 4)
 
 
-def _part_tokens(part: Text | Image | Thinking | ToolCall) -> int:
+def _part_tokens(part: Text | Image | File | Thinking | ToolCall) -> int:
+    if isinstance(part, File):
+        if part.stored:
+            return part.stored.tokens
+        return _LABEL_TOKENS + _text_tokens(part.name) + (_text_tokens(part.text) or _IMAGE_TOKENS)
     if isinstance(part, Image):
         return _IMAGE_TOKENS
     if isinstance(part, ToolCall):

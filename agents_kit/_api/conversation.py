@@ -197,7 +197,7 @@ class Conversation(Handle):
 
     async def history(self) -> list[Message]:
         """Every message, oldest first, with whole tool results. Compaction removes none; undo does."""
-        return messages_of(await self._journal.path())
+        return await self._journal.with_files(messages_of(await self._journal.path()))
 
     async def list_runs(self) -> list[RunInfo]:
         """The same history by run: each prompt with its answer, tool calls, usage and state."""

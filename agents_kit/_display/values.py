@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 def said(message: UserMessage) -> Html:
     images = sum(isinstance(part, Image) for part in message.content)
-    return panel("info", note("User", images and wording.count(images, "image")), plain(message.text))
+    attached = (images and wording.count(images, "image"), *(file.name for file in message.files))
+    return panel("info", note("User", *attached), plain(message.text))
 
 
 def replied(message: AssistantMessage) -> Html:

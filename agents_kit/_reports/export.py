@@ -13,7 +13,7 @@ from agents_kit._runs.runs import Runs
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult, ConversationInfo
 from agents_kit.journal._history import messages_of
-from providers_kit import Image, Message
+from providers_kit import File, Image, Message
 
 # JSON allows these unescaped, but `str.splitlines` and many editors break lines at them.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -24,7 +24,8 @@ async def export(runs: Runs, journal: Journal, format: str) -> str:
         raise InvalidInputError(f"There is no export format {format!r:.80}.", 'Use "jsonl" or "markdown".')
     path = await journal.path()
     if format == "jsonl":
-        return await asyncio.to_thread(lambda: _as_jsonl(messages_of(path)))
+        messages = await journal.with_files(await asyncio.to_thread(messages_of, path))
+        return await asyncio.to_thread(_as_jsonl, messages)
     return await asyncio.to_thread(_as_markdown, journal.info, await traces_of(runs, journal.info, path))
 
 
@@ -49,6 +50,7 @@ def _run(trace: Trace, parser: MarkdownIt) -> Iterator[str]:
             if item.text:
                 yield _quoted(item.text, parser)
             yield from (f"*Image ({_plain(p.media_type)})*" for p in item.content if isinstance(p, Image))
+            yield from (f"*Attachment: {_plain(p.name)}*" for p in item.content if isinstance(p, File))
             for call in item.tool_calls if item.role == "assistant" else ():
                 yield from _call(trace.calls[position, call.id])
     run = trace.run

@@ -11,6 +11,7 @@ from agents_kit._runs.runtime import Runtime
 from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._runs.supervisor import Supervisor, already_running
 from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.attachments import put_files
 from agents_kit._store.children import setbacks_of
 from agents_kit._store.journal import Journal
 from agents_kit._values.prompts import QueuedMessage, RunSettings
@@ -120,7 +121,7 @@ class Admission:
         started = RunStarted(
             run_id=prompt.id,
             owner=self.owner,
-            message=prompt.message,
+            message=put_files(batch, prompt.message),
             settings=settings,
             tools=tuple(setup.tools),
             queued_id=queued_id,

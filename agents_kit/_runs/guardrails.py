@@ -1,7 +1,8 @@
 """The hooks that see a user's text before it is stored, and a model's before it leaves. All fail closed."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, Literal
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidInputError
@@ -12,7 +13,7 @@ from agents_kit._values.decisions import Decision, Deny, Submit
 from agents_kit._values.policy import Block, Replace, RunContext
 from agents_kit._values.prompts import PromptRequest, QueuedMessage, message_of, queued_prompt
 from agents_kit.journal._records import ToolFinished
-from providers_kit import AssistantMessage, Text, Thinking, ToolCall, Usage, UserMessage
+from providers_kit import AssistantMessage, File, Text, Thinking, ToolCall, Usage, UserMessage
 
 _WITHHELD = UserMessage(content=(Text(text="(This message was blocked.)"),))
 
@@ -26,12 +27,23 @@ class Guardrails:
         text = await self._check("check_input", request.text)
         if isinstance(text, Block):
             return _blocked(queued_prompt(run_id, request), text)
+        files = await self.files(request.attachments) if request.attachments else []
+        if isinstance(files, Block):
+            return _blocked(queued_prompt(run_id, request), files)
         if hook := self._env.config.hooks.before_run:
             changed = await self._env.threads.call(hook, self._context, text)
             text = text if changed is None else changed
         if text is not request.text:
             request = PromptRequest(**{**dict(request), "text": text})
-        return queued_prompt(run_id, request)
+        return queued_prompt(run_id, request, files)
+
+    async def files(self, attachments: Sequence[File | Path]) -> list[File] | Block:
+        from agents_kit._runs.attachments import read_attachments
+
+        return await read_attachments(attachments, self._context.conversation_id, self.text)
+
+    async def text(self, text: str) -> str | Block:
+        return await self._check("check_input", text)
 
     async def message(self, item: QueuedMessage) -> QueuedMessage:
         """A blocked one never steers: its answer comes when the work in progress is done."""

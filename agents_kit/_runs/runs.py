@@ -37,6 +37,7 @@ from agents_kit._runs.runtime import Runtime
 from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.attachments import put_files
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.journal import Journal
 from agents_kit._store.paths import replay
@@ -156,7 +157,8 @@ class Runs:
     async def enqueue(self, journal: Journal, request: PromptRequest) -> str:
         self._admit_message(journal)
         id = run_id_of(journal, request)
-        item = await self.screened(journal, id, request)
+        is_repeat = request.attachments and await journal.belongings.first_position_of(id)
+        item = queued_prompt(id, request) if is_repeat else await self.screened(journal, id, request)
         self._remember_type(id, request.output_type)
         return await self._queue(journal, item, keyed=request.idempotency_key is not None)
 
@@ -293,7 +295,7 @@ class Runs:
     async def screened(self, journal: Journal, run_id: str, request: PromptRequest) -> QueuedMessage:
         """A prompt as it is stored, after the hooks that see it first."""
         hooks = self.env.config.hooks
-        if not (hooks.check_input or hooks.before_run):
+        if not (hooks.check_input or hooks.before_run or request.attachments):
             return queued_prompt(run_id, request)
         async with at_the_door(self.env, journal, run_id, request.context) as guardrails:
             return await guardrails.prompt(run_id, request)
@@ -436,7 +438,8 @@ class Runs:
             if keyed:
                 journal.belongings.mark_keyed(batch, item.id)
             starts_run = item.starts_run or not state.open_run
-            return [Queued(item=item.model_copy(update={"starts_run": starts_run}))]
+            message = put_files(batch, item.message)
+            return [Queued(item=item.model_copy(update={"starts_run": starts_run, "message": message}))]
 
         await journal.append(plan)
         return item.id

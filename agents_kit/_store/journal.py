@@ -9,6 +9,7 @@ from _kit_core.errors import AbortedError, ConflictError, KitError, NotFoundErro
 from _kit_core.loops import Bell, PerLoop
 from _kit_core.values import Value, checked_id
 from agents_kit._store import keys, paths
+from agents_kit._store.attachments import with_files
 from agents_kit._store.belongings import Approvals, Belongings
 from agents_kit._store.children import close_children
 from agents_kit._store.documents import Stored, commit, encode, load_conversation, load_workspace
@@ -23,6 +24,7 @@ from agents_kit.journal._announce import events_of
 from agents_kit.journal._records import Configured, Placed, Record, encode_record
 from agents_kit.journal._state import ConversationState, RunState
 from agents_kit.journal._steps import closing_records
+from providers_kit import Message
 from storage_kit import ABSENT, Batch
 
 Plan = Callable[[Batch], Awaitable[Sequence[Record]]]
@@ -151,6 +153,11 @@ class Journal:
         await self.refresh()
         async with paths.unless_deleted(self._store, self.info):
             return await paths.whole_path(self._store, self.head)
+
+    async def with_files(self, messages: Sequence[Message]) -> list[Message]:
+        """Messages of this journal, with the content of their attachments."""
+        async with paths.unless_deleted(self._store, self.info):
+            return await with_files(self._store, messages)
 
     async def find_run(self, run_id: str) -> RunState | None:
         """A run's state, or `None` while it is still a queued prompt."""

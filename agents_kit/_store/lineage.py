@@ -93,6 +93,9 @@ class Pruning:
             return
         changes = (record for record in kept if isinstance(record, records.FileChanged))
         needed = {digest for change in changes for digest in (change.before, change.after)}
+        prompts = (record.message for record in kept if isinstance(record, records.RunStarted))
+        files = (file.stored for prompt in prompts for file in prompt.files if file.stored)
+        needed |= {digest for file in files for digest in (file.data, file.text)}
         async for digest, _ in scan_past_damage(self._store, keys.blob(id), page=_BLOBS_PER_PAGE):
             if digest not in needed:
                 self._batch.deletes.add(keys.blob(id, digest))

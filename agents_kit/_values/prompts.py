@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import (
@@ -21,14 +22,15 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 
 from _kit_core.errors import InvalidInputError
-from _kit_core.values import Coerced, Items, Value, check_json, default, is_stored
+from _kit_core.values import Coerced, Items, StrPath, Value, check_json, default, is_stored
 from agents_kit._values.knowledge import KnowledgePolicy
 from agents_kit._values.schemas import schema_of
 from agents_kit._values.workspaces import Defaults, ToolSelection
-from providers_kit import Image, RequestOptions, Text, ThinkingLevel, UserMessage
+from providers_kit import File, Image, RequestOptions, Text, ThinkingLevel, UserMessage
 from providers_kit._messages import MAX_IMAGE_DATA
 
 MAX_PROMPT_CHARACTERS = 8_000_000
+MAX_ATTACHMENTS = 100
 _LONGEST_UNPACKED = 4096
 
 
@@ -97,10 +99,25 @@ class PromptRequest(_RunOptions):
 
     text: str
     images: Items[Image] = default(())
+    attachments: Coerced[tuple[File | Path, ...], Sequence[File | StrPath]] = default(())
+    """Paths, which are read at once, or files in memory. JSON cannot name a path."""
     idempotency_key: str | None = None
     """A repeat in the same conversation gives the first run, not a second."""
     output_type: Any = None
     """A pydantic model, another type that pydantic can validate, or a JSON Schema."""
+
+    @field_validator("attachments", mode="before")
+    @classmethod
+    def _check_attachments(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, list | tuple):
+            raise ValueError("give a list of paths and Files")
+        if len(given) > MAX_ATTACHMENTS:
+            raise ValueError(f"a prompt may have {MAX_ATTACHMENTS} attachments; ingest more as knowledge")
+        if any(isinstance(item, bytes) for item in given):
+            raise ValueError("give bytes as File(data=, name=)")
+        if info.mode == "json" and not all(isinstance(item, dict) for item in given):
+            raise ValueError("JSON may come from a client, so it cannot name a path; give a name and data")
+        return tuple(given)
 
     @field_validator("output_type")
     @classmethod
@@ -123,7 +140,7 @@ class PromptRequest(_RunOptions):
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        if not self.text.strip() and not self.images:
+        if not self.text.strip() and not self.images and not self.attachments:
             raise ValueError("the text is blank; say something")
         if len(self.text) > MAX_PROMPT_CHARACTERS:
             raise ValueError(f"a prompt may hold {MAX_PROMPT_CHARACTERS:,} characters; ingest long texts")
@@ -132,9 +149,9 @@ class PromptRequest(_RunOptions):
         return self
 
 
-def message_of(request: PromptRequest) -> UserMessage:
+def message_of(request: PromptRequest, files: Sequence[File] = ()) -> UserMessage:
     text = (Text(text=request.text),) if request.text.strip() else ()
-    return UserMessage(content=(*text, *request.images))
+    return UserMessage(content=(*files, *text, *request.images))
 
 
 def settings_of(request: PromptRequest) -> RunSettings:
@@ -163,6 +180,7 @@ class PromptFields(DefaultsFields, total=False):
     """The fields of `PromptRequest`, as keywords."""
 
     images: Sequence[Image]
+    attachments: Sequence[File | StrPath]
     idempotency_key: str | None
     context: Any
     timeout: float | None
@@ -188,6 +206,7 @@ class QueuedMessage(Value):
         return self.message.text
 
 
-def queued_prompt(run_id: str, request: PromptRequest) -> QueuedMessage:
-    message, settings = message_of(request), settings_of(request)
+def queued_prompt(run_id: str, request: PromptRequest, files: Sequence[File] = ()) -> QueuedMessage:
+    """`files` are the request's attachments, once they are read."""
+    message, settings = message_of(request, files), settings_of(request)
     return QueuedMessage(id=run_id, kind="prompt", message=message, settings=settings, starts_run=True)

@@ -343,6 +343,8 @@ class ConversationState:
     """The estimate of `preface` and `context`, with nothing cut."""
     largest_result: int = 0
     """The tokens of the largest tool result in `context`."""
+    has_files: bool = False
+    """Whether `context` may name attachments, whose content is stored apart."""
 
     @property
     def open_run(self) -> RunState | None:
@@ -397,6 +399,8 @@ class ConversationState:
         if entry.message.role == "tool":
             self.call_ids.add(entry.message.call_id)
             self.largest_result = max(self.largest_result, entry.tokens)
+        elif entry.message.role == "user" and entry.message.files:
+            self.has_files = True
 
     def _add_passages(self, record: records.Retrieved) -> None:
         entry = self.context.pop()

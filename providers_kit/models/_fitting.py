@@ -3,6 +3,7 @@
 A history that the model has refused is sent in a plainer form. The store is not changed.
 """
 
+import asyncio
 import hashlib
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from providers_kit._messages import (
 )
 from providers_kit._protocol import ModelRequest, ThinkingLevel
 from providers_kit._schemas import with_schema
+from providers_kit.models._files import fit_files, has_files
 from providers_kit.models._images import fit_images, has_images
 from providers_kit.models._profile import Profile
 
@@ -76,6 +78,10 @@ def demand_for_call(request: ModelRequest) -> UserMessage:
 
 
 async def _fit_history(fitted: Fitted) -> None:
+    if has_files(fitted.request.messages):
+        fitted.change(
+            None, messages=await asyncio.to_thread(fit_files, fitted.request.messages, fitted.profile)
+        )
     if has_images(fitted.request.messages):
         messages, notes = await fit_images(fitted.request.messages, fitted.profile)
         fitted.change(None, messages=messages)

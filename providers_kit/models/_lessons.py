@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from providers_kit._protocol import ModelRequest
+from providers_kit.models._files import files_in, mark_of
 from providers_kit.models._fitting import (
     LEVELS,
     Fitted,
@@ -63,6 +64,11 @@ class Refusal:
 async def lesson_of(refusal: Refusal) -> Profile | None:
     """The profile with the first new thing that the refusal shows, or `None` if it shows none."""
     known, shows_images = refusal.sent.profile, has_images(refusal.sent.request.messages)
+    pdfs = files_in(refusal.sent.request.messages)
+    as_text = known.refusing(map(mark_of, pdfs))
+    if pdfs and (refusal.status == 413 or refusal.says(r"pdf|file|document|image|content.?(part|type)|mime")):
+        is_the_type = refusal.says(r"not support|unsupported|supported values|unknown variant|part type")
+        return refusal.lack("pdf") if is_the_type else as_text
     if shows_images and (refusal.status == 413 or refusal.says(r"image|vision|multi-?modal|base64")):
         return _first_new(await _about_images(refusal), known)
     if refusal.status == 413:
@@ -75,7 +81,9 @@ async def lesson_of(refusal: Refusal) -> Profile | None:
     if refusal.status not in (400, 422) or refusal.says("policy"):
         return None
     # The words name nothing, as in "invalid argument", so suspect what this model has never accepted.
-    return _first_new([*(await _about_images(refusal) if shows_images else ()), without_unanswered], known)
+    return _first_new(
+        [as_text, *(await _about_images(refusal) if shows_images else ()), without_unanswered], known
+    )
 
 
 def _first_new(lessons: Iterable[Profile | None], known: Profile) -> Profile | None:

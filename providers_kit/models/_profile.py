@@ -21,6 +21,7 @@ Feature = Literal[
     "max_tokens",  # That name for the output limit, in place of `max_completion_tokens`.
     "metadata",
     "output_format",  # Claude's field for a schema.
+    "pdf",
     "rebound_thinking",  # Thinking that was signed under another prefix.
     "repeated_roles",
     "responses",
@@ -94,6 +95,7 @@ class Report(NamedTuple):
 
 CLAUDE_IMAGES = ImageLimits(8000, 5_000_000, 20, 100, 28_000_000)
 _ADAPTIVE: Lack = ("thinking_type", "adaptive")
+_READS_PDF = r".*claude|(.*/)?(gpt-(4o|4\.|[5-9]|\d\d\b(?!-turbo))|chatgpt-|o\d|gemini-)"
 
 # The first match counts.
 _FAMILIES = {
@@ -115,6 +117,8 @@ _RULES: dict[str, Profile] = {
     r"claude-[a-z]+-4-6": Profile().without(("level", "xhigh")),
     r"^(gpt-[34]|chatgpt-)": Profile().without("level", "encrypted_reasoning"),
     r"^(gpt-([5-9]|\d\d\b(?!-turbo))|o\d)": Profile().without("max_tokens"),
+    # Other servers may drop a PDF without a word.
+    rf"^(?!{_READS_PDF})": Profile().without("pdf"),
     r"gpt-?oss": Profile().without("think_switch"),
 }
 

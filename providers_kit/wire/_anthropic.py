@@ -8,6 +8,7 @@ from urllib.parse import quote
 from providers_kit._json import dumps
 from providers_kit._messages import (
     AssistantMessage,
+    File,
     Image,
     Message,
     Text,
@@ -26,6 +27,7 @@ from providers_kit._protocol import (
     ToolSpec,
 )
 from providers_kit._schemas import as_object, closed, with_schema
+from providers_kit.models._files import base64_of
 from providers_kit.models._profile import Lack, Profile, Report
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
@@ -257,7 +259,7 @@ def _cached(blocks: bytes) -> bytes:
     return blocks[:-1] + _CACHED
 
 
-def _block(part: Text | Image | Thinking | ToolCall, *, own: bool) -> dict[str, Any] | None:
+def _block(part: Text | Image | File | Thinking | ToolCall, *, own: bool) -> dict[str, Any] | None:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text} if part.text.strip() else None
     if isinstance(part, Image):
@@ -265,6 +267,9 @@ def _block(part: Text | Image | Thinking | ToolCall, *, own: bool) -> dict[str, 
             "type": "image",
             "source": {"type": "base64", "media_type": part.media_type, "data": part.data},
         }
+    if isinstance(part, File):
+        source = {"type": "base64", "media_type": part.media_type, "data": base64_of(part)}
+        return {"type": "document", "source": source, "title": part.name}
     if isinstance(part, ToolCall):
         return {
             "type": "tool_use",

@@ -10,6 +10,7 @@ from providers_kit._json import dumps
 from providers_kit._messages import (
     AssistantMessage,
     Content,
+    File,
     Image,
     Message,
     Text,
@@ -20,6 +21,7 @@ from providers_kit._messages import (
 )
 from providers_kit._protocol import ModelRequest, TextDelta, ThinkingDelta, ToolSpec
 from providers_kit._schemas import as_object, inlined, openai_format, with_schema
+from providers_kit.models._files import pdf_url
 from providers_kit.models._profile import Profile
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.transport._faults import ReportedError
@@ -84,7 +86,8 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
             return message.role, self._assistant(message, own=message.model == selector), b""
         images = [part for part in message.content if isinstance(part, Image)]
         if not isinstance(message, ToolMessage):
-            content = [_part(part) for part in message.content] if images else message.text
+            parts = (self._file(part) if isinstance(part, File) else _part(part) for part in message.content)
+            content = list(parts) if images or message.files else message.text
             return message.role, dumps({"role": "user", "content": content}), b""
         call_id = safe_id(message.call_id)
         text = message.text or ("The result is the image below." if images else "")
@@ -93,6 +96,11 @@ class ChatAdapter(Adapter[tuple[str, bytes, bytes]]):
             return message.role, result, b""
         caption = Text(text=f"From the result of {message.name} ({call_id}):")
         return message.role, result, dumps({"role": "user", "content": [_part(caption), *map(_part, images)]})
+
+    def _file(self, file: File) -> dict[str, Any]:
+        if self._dialect is _GEMINI:  # It refuses parts of the type "file".
+            return {"type": "image_url", "image_url": {"url": pdf_url(file)}}
+        return {"type": "file", "file": {"filename": file.name, "file_data": pdf_url(file)}}
 
     def encode_tool(self, tool: ToolSpec) -> dict[str, Any]:
         flat = self._dialect.inlines_schemas or not self._dialect.hosted

@@ -37,7 +37,7 @@ class _Card(NamedTuple):
 
 class OllamaAdapter(Adapter[bytes]):
     path = "/api/chat"
-    lacks = ("forced_choice",)
+    lacks = ("forced_choice", "pdf")
 
     def __init__(self, endpoint: Endpoint, config: OllamaConfig) -> None:
         super().__init__(endpoint)

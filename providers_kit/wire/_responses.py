@@ -7,6 +7,7 @@ from providers_kit._json import dumps
 from providers_kit._messages import (
     AssistantMessage,
     Content,
+    File,
     Image,
     Message,
     Text,
@@ -17,6 +18,7 @@ from providers_kit._messages import (
 )
 from providers_kit._protocol import ModelRequest, TextDelta, ThinkingDelta, ToolSpec
 from providers_kit._schemas import as_object, openai_format, with_schema
+from providers_kit.models._files import pdf_url
 from providers_kit.models._profile import Profile
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
@@ -39,8 +41,8 @@ class ResponsesAdapter(Adapter[bytes]):
     def encode_message(self, selector: str, message: Message) -> bytes:
         if isinstance(message, AssistantMessage):
             return b",".join(_output_items(message, own=message.model == selector))
-        has_images = any(isinstance(part, Image) for part in message.content)
-        content = [_part(part) for part in message.content] if has_images else message.text
+        has_media = any(isinstance(part, Image | File) for part in message.content)
+        content = [_part(part) for part in message.content] if has_media else message.text
         if isinstance(message, ToolMessage):
             return dumps(
                 {"type": "function_call_output", "call_id": safe_id(message.call_id), "output": content}
@@ -204,7 +206,9 @@ def _output_items(message: AssistantMessage, *, own: bool) -> list[bytes]:
     return items
 
 
-def _part(part: Content) -> dict[str, Any]:
+def _part(part: Content | File) -> dict[str, Any]:
+    if isinstance(part, File):
+        return {"type": "input_file", "filename": part.name, "file_data": pdf_url(part)}
     if isinstance(part, Image):
         return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
     return {"type": "input_text", "text": part.text}

@@ -73,7 +73,7 @@ class Compactor:
         state = replace(self.journal.state, context=list(self.journal.state.context))
         if not (cut := self._cut(state, eager=reason != "threshold")):
             return None
-        older = [entry.message for entry in state.context[:cut]]
+        older = await self.journal.with_files([entry.message for entry in state.context[:cut]])
         fields = {"conversation_id": self.journal.id, "run_id": self.context.run_id}
         self.journal.emit(CompactionStart.model_validate({"reason": reason, **fields}))
         try:
@@ -183,7 +183,11 @@ def _take(lines: deque[str], budget: int) -> list[str]:
 
 def _transcript_line(message: Message) -> str:
     if isinstance(message, UserMessage):
-        return f"User: {_shortened(message.text, 16 * _TOOL_TEXT_TOKENS)}"
+        files = "".join(
+            f"User attached {file.name!r}: {_shortened(file.text, 4 * _TOOL_TEXT_TOKENS)}\n"
+            for file in message.files
+        )
+        return f"{files}User: {_shortened(message.text, 16 * _TOOL_TEXT_TOKENS)}"
     if isinstance(message, AssistantMessage):
         calls = (
             f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.tool_calls

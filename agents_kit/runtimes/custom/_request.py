@@ -23,6 +23,7 @@ from agents_kit.journal._steps import READ_OUTPUT, clip
 from providers_kit import (
     AssistantMessage,
     Completed,
+    File,
     Image,
     ModelInfo,
     ModelRequest,
@@ -135,7 +136,7 @@ class Windows:
 
     def learn(self, model: ModelInfo, error: ContextOverflowError, refused: ModelRequest) -> None:
         parts = (part for message in refused.messages for part in message.content)
-        if error.window is None and any(isinstance(part, Image) for part in parts):
+        if error.window is None and any(isinstance(part, Image | File) for part in parts):
             return  # The limit may be one of bytes, which says nothing of other conversations.
         guess = max(_SMALLEST_GUESS, estimate_tokens(refused) * 3 // 4)
         self._learned[model.selector] = min(self.of(model).size, error.window or guess)

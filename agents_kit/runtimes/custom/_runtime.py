@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import (
     AbortedError,
@@ -56,6 +57,9 @@ from providers_kit import (
 )
 from storage_kit import Batch
 
+if TYPE_CHECKING:
+    from agents_kit.runtimes.custom._attachments import Attachments
+
 _SMALLEST_RESULT = 64
 
 
@@ -91,6 +95,12 @@ class ModelStep(Replier):
     def _window(self) -> Window:
         return self._windows.of(self._model)
 
+    @cached_property
+    def _attachments(self) -> "Attachments":
+        from agents_kit.runtimes.custom._attachments import Attachments
+
+        return Attachments(self._run)
+
     async def next_reply(self) -> AssistantMessage | None:
         """The reply, not yet stored; or `None` if the call first needs a decision."""
         if not await self._is_permitted():
@@ -100,6 +110,14 @@ class ModelStep(Replier):
             self._model = info.model_copy(update={"selector": self._template.model})
             self._model_is_known = True
         await self._run.add_passages(self._window.passages)
+        while True:
+            try:
+                return await self._fitted_reply()
+            except ContextOverflowError:
+                if not (self._run.journal.state.has_files and self._attachments.shrink()):
+                    raise
+
+    async def _fitted_reply(self) -> AssistantMessage:
         request = await self._fitted_request()
         try:
             return await self._ask(request)
@@ -192,6 +210,11 @@ class ModelStep(Replier):
 
     async def _request(self, context: Context) -> ModelRequest:
         run = self._run
+        if run.journal.state.has_files:
+            spare = self._window.usable - context.tokens - self._fixed_tokens
+            context = context._replace(
+                messages=await self._attachments.filled(context.messages, self._model, spare)
+            )
         changes: dict[str, Any] = {"messages": context.messages}
         selection = run.setup.settings.tool_selection
         required = selection is not None and selection.mode == "required"

@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 
 from _kit_core.values import Value
+from agents_kit._store.attachments import as_plain
 from agents_kit.journal._state import ConversationState, Entry
 from providers_kit import Content, Image, Message, Text, ToolCall, ToolMessage
+from storage_kit import StateStoreBackend
 
 MAX_HISTORY_CHARACTERS = 300_000
 _MAX_RESULT_CHARACTERS = 8_000
@@ -37,6 +39,16 @@ def unseen(state: ConversationState, seen: int | None) -> list[Entry]:
     if seen is not None:
         return [entry for entry in state.context if entry.position > seen]
     return [state.preface, *state.context] if state.preface else state.context
+
+
+async def with_attachments(store: StateStoreBackend, entries: Sequence[Entry]) -> list[Entry]:
+    """The entries with text or an image for each attached file."""
+    filled = []
+    for entry in entries:
+        if entry.message.role == "user" and entry.message.files:
+            entry = Entry(entry.position, *await as_plain(store, [entry.message, entry.sent]))
+        filled.append(entry)
+    return filled
 
 
 def turn_input(entries: Sequence[Entry], *, after_loss: bool) -> tuple[list[Content], int]:

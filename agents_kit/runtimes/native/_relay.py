@@ -22,7 +22,7 @@ from agents_kit._values.decisions import Allow, Deny, Interaction
 from agents_kit._values.tool_results import ToolResult, error_result, result_message, unknown_outcome
 from agents_kit.journal._records import Notified, Record, Replied, ToolFinished, ToolStarted
 from agents_kit.runtimes._loop import Replier
-from agents_kit.runtimes.native._handover import Binding, turn_input, unseen
+from agents_kit.runtimes.native._handover import Binding, turn_input, unseen, with_attachments
 from agents_kit.runtimes.native._link import as_protocol_error
 from agents_kit.runtimes.native._turn import Call, Ended, Turn
 from providers_kit import AssistantMessage, Retrying, Text, Thinking, ThinkingDelta, ToolCall, ToolSpec, Usage
@@ -182,6 +182,8 @@ class Relay(Replier):
             )
         seen = old.seen if old and old.thread == turn.thread else None
         entries = unseen(state, seen)
+        if run.journal.state.has_files:
+            entries = await with_attachments(run.store.state, entries)
         content, left_out = turn_input(entries, after_loss=lost)
         if (schema := run.setup.settings.output_schema) is not None:
             content.append(

@@ -1,0 +1,73 @@
+"""A PDF is sent as it is where the model takes it, and as text everywhere else."""
+
+import base64
+import json
+
+import pytest
+
+from agents_kit import open_agent
+from providers_kit import RequestOptions
+from tests.agent.test_attachments import invoice
+from tests.providers.hosted import Claude, Gemini, OpenAI
+from tests.providers.server import Raw
+from tests.providers.vendors import CHAT, OLLAMA, Responses, says
+
+DATA = base64.b64encode(invoice().data).decode()
+URL = f"data:application/pdf;base64,{DATA}"
+SOURCE = {"type": "base64", "media_type": "application/pdf", "data": DATA}
+
+
+async def converse(folder, provider, model, *later, **fields):
+    async with open_agent(folder, provider=provider, model=model, embedder=None) as agent:
+        chat = await (await agent.workspace("main")).conversation("chat")
+        await chat.prompt("Right?", attachments=[invoice()], **fields)
+        for other in later:
+            await chat.prompt("Sure?", model=other)
+
+
+def forms(server):
+    return [(DATA in body, "120 euros" in body) for body in map(json.dumps, server.bodies)]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "model", "part"),
+    [
+        (Claude(), "claude-haiku-4-5", {"type": "document", "source": SOURCE, "title": "invoice.pdf"}),
+        (OpenAI(), "gpt-4o", {"type": "file", "file": {"filename": "invoice.pdf", "file_data": URL}}),
+        (Responses(), "gpt-5", {"type": "input_file", "filename": "invoice.pdf", "file_data": URL}),
+        (Gemini(), "gemini-2.5-flash", {"type": "image_url", "image_url": {"url": URL}}),
+    ],
+)
+async def test_each_vendor_gets_its_own_form(connect, tmp_path, vendor, model, part):
+    provider, server = await connect(vendor, says())
+    await converse(tmp_path, provider, model)
+    [body] = server.bodies
+    assert (body.get("messages") or body["input"])[-1]["content"][0] == part
+
+
+@pytest.mark.parametrize(("vendor", "model"), [(CHAT, "test-model"), (OLLAMA, "test-model")])
+async def test_other_models_get_the_text(connect, tmp_path, vendor, model):
+    provider, server = await connect(vendor, says())
+    await converse(tmp_path, provider, model)
+    assert forms(server) == [(False, True)]
+
+
+@pytest.mark.parametrize("words", ["Invalid content part type: file", "At most 100 PDF pages", "Bad request"])
+async def test_a_refused_pdf_is_sent_as_text_from_then_on(connect, tmp_path, words):
+    provider, server = await connect(CHAT, Raw({"error": {"message": words}}, 400), says(), says())
+    await converse(tmp_path, provider, "gpt-4o", "gpt-4o")
+    assert forms(server) == [(True, False), (False, True), (False, True)]
+
+
+async def test_a_pdf_that_overflows_is_sent_as_text(connect, tmp_path):
+    provider, server = await connect(CHAT, OverflowError(), says())
+    await converse(tmp_path, provider, "gpt-4o")
+    assert forms(server) == [(True, False), (False, True)]
+
+
+async def test_a_fallback_and_a_later_model_get_what_they_take(connect, tmp_path):
+    down = Raw({"error": {"message": "Overloaded"}}, 503)
+    provider, server = await connect(CHAT, down, says(), says(), says(), transport={"max_retries": 0})
+    options = RequestOptions(fallback_models=["test-model"])
+    await converse(tmp_path, provider, "gpt-4o", "another", "gpt-4o", request_options=options)
+    assert forms(server) == [(True, False), (False, True), (False, True), (True, False)]
