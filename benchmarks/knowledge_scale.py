@@ -1,6 +1,8 @@
 """Ingest time and memory, recall and search time at 100,000 passages, with clustered synthetic vectors.
 
-python benchmarks/knowledge_scale.py [--passages 100000]
+python benchmarks/knowledge_scale.py [--passages 100000] [--knowledge URL]
+
+With --knowledge postgresql://... the index goes in that database, which should be one to throw away.
 """
 
 import argparse
@@ -116,13 +118,16 @@ async def compare(workspace, numbers, vectors, embedder, bare, bare_filter):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--passages", type=int, default=100_000)
-    total = parser.parse_args().passages
+    parser.add_argument("--knowledge")
+    options = parser.parse_args()
+    total, knowledge = options.passages, options.knowledge
     scopes = {"small": range(total // 100), "large": range(total // 100, total)}
     embedder = ClusteredEmbedder()
     with tempfile.TemporaryDirectory() as scratch:
-        async with open_agent(Path(scratch, "quarter"), embedder=embedder) as agent:
-            await ingest(agent, "quarter", range(total // 4))
-        async with open_agent(Path(scratch, "whole"), embedder=embedder) as agent:
+        if not knowledge:
+            async with open_agent(Path(scratch, "quarter"), embedder=embedder) as agent:
+                await ingest(agent, "quarter", range(total // 4))
+        async with open_agent(Path(scratch, "whole"), embedder=embedder, knowledge=knowledge) as agent:
             workspaces = {name: await ingest(agent, name, numbers) for name, numbers in scopes.items()}
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
                 1 if sys.platform == "darwin" else 1024

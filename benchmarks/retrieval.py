@@ -1,9 +1,10 @@
 """Retrieval quality and ingest overhead, through the public API with its defaults.
 
-    python benchmarks/retrieval.py DATA [--limit 10] [--store DIR]
+    python benchmarks/retrieval.py DATA [--limit 10] [--store DIR] [--knowledge URL]
 
 DATA is a folder in the BEIR layout (corpus.jsonl, queries.jsonl, qrels.tsv), or a folder of such folders.
 With --store the indexes are kept, and a second run embeds only the queries.
+With --knowledge postgresql://... they go in that database, which should be one to throw away.
 """
 
 import argparse
@@ -56,7 +57,7 @@ def ndcg_at_10(hits, gains):
     return discounted([gains.get(source, 0) for source in sources]) / ideal
 
 
-async def measure(folder, store, limit):
+async def measure(folder, store, limit, knowledge):
     sources = [
         KnowledgeSource(source_id=row["_id"], title=row.get("title") or None, text=row["text"])
         for row in read_lines(folder / "corpus.jsonl")
@@ -64,7 +65,7 @@ async def measure(folder, store, limit):
     gains = read_judgements(folder / "qrels.tsv")
     queries = {row["_id"]: row["text"] for row in read_lines(folder / "queries.jsonl") if row["_id"] in gains}
     embedder = TimedEmbedder()
-    async with open_agent(store / folder.name, embedder=embedder) as agent:
+    async with open_agent(store / folder.name, embedder=embedder, knowledge=knowledge) as agent:
         started = time.perf_counter()
         report = await agent.ingest_knowledge(sources)
         seconds = time.perf_counter() - started
@@ -84,13 +85,14 @@ async def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--limit", type=int, default=10, help="passages asked for in each search")
     parser.add_argument("--store", type=Path)
+    parser.add_argument("--knowledge")
     options = parser.parse_args()
     folders = sorted(path.parent for path in options.data.rglob("corpus.jsonl"))
     if not folders:
         parser.error(f"there is no corpus.jsonl under {options.data}")
     with tempfile.TemporaryDirectory() as scratch:
         for folder in folders:
-            await measure(folder, options.store or Path(scratch), options.limit)
+            await measure(folder, options.store or Path(scratch), options.limit, options.knowledge)
 
 
 if __name__ == "__main__":

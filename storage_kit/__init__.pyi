@@ -5,6 +5,7 @@ from .database._protocol import PartitionView as PartitionView
 from .database._protocol import Passage as Passage
 from .database._protocol import PassageMatch as PassageMatch
 from .database._protocol import PassageQuery as PassageQuery
+from .database.postgres._database import PostgresDatabase as PostgresDatabase
 from .state._config import LanceStateStoreConfig as LanceStateStoreConfig
 from .state._config import PostgresStateStoreConfig as PostgresStateStoreConfig
 from .state._config import SqliteStateStoreConfig as SqliteStateStoreConfig

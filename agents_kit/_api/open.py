@@ -30,6 +30,7 @@ from agents_kit.config import (
     RuntimeConfig,
 )
 from agents_kit.events import Observer
+from agents_kit.knowledge._places import StoreDatabase
 from agents_kit.runtimes._choice import provider_for, runtime_config
 from agents_kit.tools._skills import skill_tools
 from providers_kit import Embedder, ProviderBackend, RequestOptions, ThinkingLevel
@@ -38,11 +39,14 @@ from storage_kit import (
     DatabaseBackend,
     LanceDatabaseConfig,
     LanceStateStoreConfig,
+    PostgresDatabase,
     PostgresStateStoreConfig,
     SqliteStateStoreConfig,
     StateStore,
     StateStoreConfig,
 )
+
+_POSTGRES = ("postgresql://", "postgres://")
 
 
 class Settings(TypedDict, total=False):
@@ -121,7 +125,8 @@ def open_agent(
         skills: Folders of `SKILL.md` folders, listed in the system prompt and read on demand.
         provider: Replaces the providers that come from the environment.
         embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone.
-        knowledge: Where the search index lives: a folder or an `s3://` URL. By default, beside the state.
+        knowledge: Where the search index lives: a folder, or an `s3://` or `postgresql://` URL. By default,
+            beside the state.
         runtime: `"custom"` for the kit's own loop, `"codex"`, `"opencode"`, or the config of one of them.
     """
 
@@ -132,7 +137,7 @@ def open_agent(
             sources.append(skill_tools(skills))
         store_config = store_config_of(location)
         parts = provider_for(config, provider), embedder_of(embedder)
-        database = _database(knowledge, store_config)
+        database = database_of(knowledge, store_config)
         storage = AgentStorage(store := await StateStore.connect(store_config))
         closers = [Closer("state store", store.close)]
         builder = AgentBuilder(config, storage, partial(agent_named, storage, name), closers)
@@ -177,14 +182,18 @@ def store_config_of(location: StrPath) -> StateStoreConfig:
     text = os.fspath(location)
     if text == ":memory:":
         return LanceStateStoreConfig.memory()
-    if text.startswith(("postgresql://", "postgres://")):
+    if text.startswith(_POSTGRES):
         return PostgresStateStoreConfig(url=text)
     return SqliteStateStoreConfig(path=text)
 
 
-def _database(
+def database_of(
     knowledge: StrPath | LanceDatabaseConfig | DatabaseBackend | None, store: StateStoreConfig
 ) -> DatabaseBackend | None:
+    if knowledge is None and isinstance(store, PostgresStateStoreConfig):
+        return StoreDatabase(store.url)
+    if isinstance(knowledge, str) and knowledge.startswith(_POSTGRES):
+        return PostgresDatabase(knowledge)
     if knowledge is None and isinstance(store, SqliteStateStoreConfig):
         knowledge = Path(store.path) / "knowledge"
     if knowledge == ":memory:" or (knowledge is None and isinstance(store, LanceStateStoreConfig)):

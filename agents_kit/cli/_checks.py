@@ -19,7 +19,7 @@ from agents_kit._reports.wording import count
 from agents_kit._store.catalog import Catalog, Head
 from agents_kit._store.erasing import list_trash
 from agents_kit.cli._exits import explain
-from agents_kit.cli._opening import connect, database_of
+from agents_kit.cli._opening import connect, index_database
 from agents_kit.cli._options import Place
 from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.tools.coding._sandbox import try_out
@@ -126,7 +126,7 @@ async def _index(place: Place, store: StateStore) -> Finding | None:
     catalog = Catalog(store)
     if not (heads := [head for head in await catalog.heads() if head.passages]):
         return None
-    places = Places(catalog, store.folder, own := database_of(place, store))
+    places = Places(catalog, store.folder, own := index_database(place, store))
 
     async def count_of(head: Head) -> int | None:
         if head.index and (database := own if place.knowledge else await places.find(head.index.name)):
@@ -138,7 +138,7 @@ async def _index(place: Place, store: StateStore) -> Finding | None:
             if [await count_of(head) for head in heads] == (stored := [head.passages for head in heads]):
                 return Finding("index", "ok", count(sum(stored), "passage"))
     except OutOfReachError:
-        if not own:
+        if not own or not await places.may_use_own():
             return Finding("index", "note", "it is out of reach from here", "Name it with --knowledge.")
     except KitError as error:
         return _failure("index", error)

@@ -35,8 +35,11 @@ _REMEDIES = {
     "gone.": "Open the agent with its knowledge= and call recover(), or {rebuild} if that index is gone.",
     "Check its name and the network, or give OnnxEmbedder a folder, or pass embedder=None for text search "
     "alone.": "Check its name and the network, or pass --embedder none for text search alone.",
-    "Pass knowledge= (a folder or an s3:// URL) to open_agent, or call with_knowledge_database on the "
-    "builder.": "Name its folder or s3:// URL with --knowledge.",
+    "Pass knowledge= (a folder, or an s3:// or postgresql:// URL) to open_agent, or call "
+    "with_knowledge_database on the builder.": "Name its folder or URL with --knowledge.",
+    "Have an administrator provide it (CREATE EXTENSION vector), or name another place with knowledge=.": (
+        "Have an administrator provide it (CREATE EXTENSION vector), or name another place with --knowledge."
+    ),
     "Check the path, or ingest an empty list to clear the collection.": "Check the path.",
     "Choose a model that has tools, or offer none (ToolSelection.NONE); knowledge works without them.": (
         "Choose a model that has tools{or_none}."

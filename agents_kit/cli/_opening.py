@@ -19,13 +19,13 @@ from agents_kit import (
     Workspace,
     WorkspaceInfo,
 )
-from agents_kit._api.open import embedder_of, store_config_of
+from agents_kit._api.open import database_of, embedder_of, store_config_of
 from agents_kit._calling.declare import ToolSource
 from agents_kit._store.agent_store import DEFAULT_NAME, agent_named
 from agents_kit._store.catalog import Catalog
 from agents_kit.cli._options import Place, name_for
 from providers_kit import Embedder, ProviderBackend
-from storage_kit import Database, LanceDatabaseConfig, LanceStateStoreConfig, StateStore
+from storage_kit import DatabaseBackend, LanceStateStoreConfig, StateStore
 from storage_kit.state._folder import LANCE_TABLE
 
 _CHOICES_SHOWN = 20
@@ -76,16 +76,15 @@ async def one_agent(
         builder.with_embedder(embedder)
         if provider:
             builder.with_provider(provider)
-        if database := database_of(place, store):
+        if database := index_database(place, store):
             builder.with_knowledge_database(database)
         async with await builder.build() as agent:
             yield agent
 
 
-def database_of(place: Place, store: StateStore) -> Database | None:
-    if uri := place.knowledge or (store.folder and str(store.folder / "knowledge")):
-        return Database.from_config(LanceDatabaseConfig(uri=uri))
-    return Database.from_config(LanceDatabaseConfig.memory()) if place.store == ":memory:" else None
+def index_database(place: Place, store: StateStore) -> DatabaseBackend | None:
+    knowledge = place.knowledge or (store.folder and store.folder / "knowledge")
+    return database_of(knowledge, store_config_of(place.location))
 
 
 def _holds_lance(path: str | Path) -> bool:

@@ -34,7 +34,7 @@ _PLACE_OPTIONS = {
     "agent": click.option("--agent", metavar="NAME", help="A name or id, if the store has several agents."),
     "workspace": click.option("--workspace", metavar="NAME", help="A name or id, if there are several."),
     "knowledge": click.option(
-        "--knowledge", metavar="DIR|URL", help="The search index, if not in the store."
+        "--knowledge", metavar="DIR|URL", help="The search index's folder or URL, if not in the store."
     ),
     "embedder": click.option(
         "--embedder",

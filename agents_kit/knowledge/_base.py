@@ -34,7 +34,7 @@ from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import Places
 from agents_kit.knowledge._search import Search, SearchRequest
 from providers_kit import Embedder, estimate_tokens
-from storage_kit import DatabaseBackend, StateStoreBackend
+from storage_kit import DatabaseBackend, PostgresDatabase, StateStoreBackend
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._ingest import Ingest
@@ -126,7 +126,7 @@ class KnowledgeBase:
         alive: Mapping[str, int],
         progress: Progress,
     ) -> IngestReport:
-        self._required_indexes()
+        await self._prepare_database()
         await self._check_embedder(scopes)
         await self._import_ingest()
         from agents_kit.knowledge._sources import find_inputs
@@ -161,10 +161,11 @@ class KnowledgeBase:
 
     async def rebuild(self, scopes: Scopes, progress: Progress) -> IngestReport:
         """Move every collection of the agent, and the shared ones, to a new index."""
-        indexes = self._required_indexes()
+        indexes = await self._required_indexes()
         if not (heads := await self._catalog.heads_of_agent(scopes["agent"])):
             await indexes.forget_lost()
             return IngestReport()
+        await self._prepare_database()
         [vector] = await self._embedding.embed(["test"], None)
         index = await indexes.start_rebuild(self._embedding.name, len(vector))
         updated = [source_id for head in heads for source_id in await self._move(head, index, progress)]
@@ -185,7 +186,7 @@ class KnowledgeBase:
     async def _changing(
         self, head: Head, alive: Mapping[str, int], progress: Progress
     ) -> AsyncIterator["Ingest"]:
-        indexes = self._required_indexes()
+        indexes = await self._required_indexes()
         await self._import_ingest()
         from agents_kit.knowledge._ingest import Ingest
 
@@ -206,12 +207,18 @@ class KnowledgeBase:
     async def _collections(self, scope_id: str, name: str | None) -> list[Head]:
         return [head for head in await self._catalog.heads([scope_id]) if name in (None, head.name)]
 
-    def _required_indexes(self) -> IndexManager:
-        if self._indexes is None:
+    async def _prepare_database(self) -> None:
+        """Refuse before anything is read, embedded or stored."""
+        await self._required_indexes()
+        if isinstance(self._places.own, PostgresDatabase):
+            await self._places.own.prepare()
+
+    async def _required_indexes(self) -> IndexManager:
+        if self._indexes is None or not await self._places.may_use_own():
             raise InvalidConfigError(
                 "This agent has no knowledge database.",
-                "Pass knowledge= (a folder or an s3:// URL) to open_agent, or call with_knowledge_database "
-                "on the builder.",
+                "Pass knowledge= (a folder, or an s3:// or postgresql:// URL) to open_agent, or call "
+                "with_knowledge_database on the builder.",
             )
         return self._indexes
 

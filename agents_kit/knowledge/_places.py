@@ -6,7 +6,7 @@ from pathlib import Path
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, NotFoundError
 from agents_kit._store.catalog import Catalog, IndexPlace
-from storage_kit import Database, DatabaseBackend, LanceDatabaseConfig, PartitionView
+from storage_kit import Database, DatabaseBackend, LanceDatabaseConfig, PartitionView, PostgresDatabase
 
 INDEX_ID_KIND = "passages"
 _MEMORY = "memory://"
@@ -14,6 +14,10 @@ _MEMORY = "memory://"
 
 class OutOfReachError(InvalidConfigError):
     """An index may exist, but not where this process can get at it."""
+
+
+class StoreDatabase(PostgresDatabase):
+    """The state store's own PostgreSQL database, which an agent gets when it names no other."""
 
 
 class Places:
@@ -38,6 +42,16 @@ class Places:
             if folder is None or not await asyncio.to_thread(lambda: list(folder.glob(f"{index}.*"))):
                 raise
         return True
+
+    async def may_use_own(self) -> bool:
+        """A database that nobody named must not start a second index beside one that lies elsewhere."""
+        if not isinstance(self.own, StoreDatabase) or self._noted:
+            return True
+        known, own_place = (await self._catalog.indexes()).known, await asyncio.to_thread(self._own_place)
+        places = [await self._catalog.place(index.name) for index in known]
+        if own_place in places or all(place and place.uri == _MEMORY for place in places):
+            return True
+        return any([await self.is_here(index.name) for index in known])
 
     async def note_here(self, index: str) -> None:
         """The last release noted no places, and an index may have been moved."""
@@ -82,7 +96,7 @@ class Places:
             await self._others.popitem()[1].close()
 
     def _own_place(self) -> IndexPlace:
-        if not isinstance(self.own, Database):
+        if not isinstance(self.own, Database | PostgresDatabase):
             return IndexPlace()
         if not self.own.folder:
             return IndexPlace(uri=self.own.uri)
@@ -102,7 +116,12 @@ class Places:
 
 
 def _is_away(place: IndexPlace) -> bool:
-    """A folder outside the store that holds no index may be another machine's, or an empty mount point."""
+    """A folder outside the store that holds no index may be another machine's, or an empty mount point.
+
+    A table that PostgreSQL does not show may be in a schema that only another user or URL sees.
+    """
+    if place.uri and place.uri.startswith("postgresql://"):
+        return True
     if not place.uri or not Path(place.uri).is_absolute():
         return False
     with suppress(OSError):

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -40,7 +40,7 @@ class Search:
         request: SearchRequest,
         catalog: Catalog,
         embedding: Embedding,
-        indexes: Callable[[], IndexManager],
+        indexes: Callable[[], Awaitable[IndexManager]],
     ) -> None:
         self._request = request
         self._catalog = catalog
@@ -72,7 +72,7 @@ class Search:
         return [head for head in heads if head.passages and (wanted is None or head.name in wanted)]
 
     async def _matches(self, heads: list[Head]) -> list[PassageMatch]:
-        request, indexes = self._request, self._indexes()
+        request, indexes = self._request, await self._indexes()
         by_index: defaultdict[IndexInfo, list[Head]] = defaultdict(list)
         for head in heads:  # There are two indexes only while a rebuild has moved some collections.
             if head.index:

@@ -214,11 +214,28 @@ def test_postgres(postgres_server, postgres_url, handbook):
     program(postgres_url, call("refund", cents=1))
     where = ["--store", postgres_url]
     assert run("approve", parsed("pending", *where)[0]["id"], *where).exit_code == 0
-    assert_error(run("ingest", handbook, *where, "--embedder", "none"), 2, "--knowledge")
     run("ingest", handbook, *where, "--embedder", "none", "--knowledge", "index")
     assert parsed("search", "refunds", *where, "--knowledge", "index")[0]["source_id"] == "refunds.md"
+    assert_error(run("ingest", handbook, *where, "--embedder", "none"), 2, "--knowledge")
     assert run("backup", "copy", *where).exit_code == 0
     assert program("copy", "Done.", prompt=None) == ["Refunded 1."]
+
+
+def test_the_index_of_a_postgres_store_is_in_its_database(any_postgres_url, handbook):
+    where = ["--store", any_postgres_url]
+    assert run("ingest", handbook, *where, "--embedder", "none").exit_code == 0
+    assert parsed("search", "refunds", *where)[0]["source_id"] == "refunds.md"
+    assert findings(*where)["index"]["status"] == "ok"
+
+
+def test_a_folder_s_store_may_keep_its_index_in_postgres(any_postgres_url, postgres_server, handbook, store):
+    where = ["--store", store, "--knowledge", any_postgres_url]
+    assert run("ingest", handbook, *where, "--embedder", "none").exit_code == 0
+    assert parsed("search", "refunds", *where)[0]["source_id"] == "refunds.md"
+    assert findings(*where)["index"]["status"] == "ok"
+    refused = run("search", "refunds", *where[:3], any_postgres_url.replace("s3cret", "wrong"))
+    assert_error(refused, 2, "refused us")
+    assert "of-the-test-server" not in refused.output
 
 
 def findings(*options):

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import agents_kit
@@ -13,3 +15,9 @@ def embedder():
 async def agent(tmp_path, embedder):
     async with agents_kit.open_agent(tmp_path / "agent", embedder=embedder) as agent:
         yield agent
+
+
+@pytest.fixture
+def sql(postgres_server, postgres_url):
+    """Runs a statement in the test's PostgreSQL database, as its superuser."""
+    return lambda statement: asyncio.to_thread(postgres_server.execute, statement, postgres_url)

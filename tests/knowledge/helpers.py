@@ -18,6 +18,13 @@ async def found(handle, query, **options):
     return sorted(hit.source_id for hit in hits)
 
 
+async def whole_set(agent):
+    """The one word that every passage in sight starts with, and how many there are."""
+    hits = await agent.search_knowledge("anything", limit=1000)
+    [word] = {hit.text.split()[0] for hit in hits}
+    return word, len(hits)
+
+
 def files_holding(folder, text):
     return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 

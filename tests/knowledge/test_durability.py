@@ -11,20 +11,13 @@ from agents_kit import AgentBuilder, AgentConfig, AgentStorage, ConflictError, I
 from agents_kit.config import CustomAgentConfig
 from providers_kit.testing import HashEmbedder, ScriptedModel
 from storage_kit import Database, LanceDatabaseConfig, SqliteStateStoreConfig, StateStore
-from tests.knowledge.helpers import GatedEmbedder, found, numbered, sources
+from tests.knowledge.helpers import GatedEmbedder, found, numbered, sources, whole_set
 from tests.knowledge.writer import writers
 
 
 async def rows_in_index(folder):
     [index] = folder.rglob("passages_*.lance")
     return await (await (await lancedb.connect_async(index.parent)).open_table(index.stem)).count_rows()
-
-
-async def whole_set(agent):
-    """The one word that every passage in sight starts with, and how many there are."""
-    hits = await agent.search_knowledge("anything", limit=1000)
-    [word] = {hit.text.split()[0] for hit in hits}
-    return word, len(hits)
 
 
 @pytest.mark.live
@@ -158,7 +151,8 @@ async def main():
         assert await chat.search_knowledge("anything") == []
 
 asyncio.run(main())
-print(*{{"lancedb", "pyarrow", "numpy", "onnxruntime", "tokenizers", "huggingface_hub"}} & set(sys.modules))
+heavy = {{"lancedb", "pyarrow", "numpy", "onnxruntime", "tokenizers", "huggingface_hub", "psycopg"}}
+print(*heavy & set(sys.modules))
 """
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""

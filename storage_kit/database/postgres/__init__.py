@@ -1,0 +1,1 @@
+"""The knowledge database on PostgreSQL with pgvector."""
