@@ -10,6 +10,8 @@ import duckdb
 import pyarrow as pa
 
 from _kit_core.errors import InvalidInputError, LimitError
+from agents_kit._reports.conditions import EVERYTHING, Condition, Fact
+from agents_kit._reports.plans import OPTIMIZERS, conditions_of
 
 _IN_RUN = {"workspace_id": "text", "conversation_id": "text", "run_id": "text", "undone": "flag"}
 _TOKENS = dict.fromkeys(
@@ -121,6 +123,13 @@ _TYPES = {
     "flag": pa.bool_(),
     "time": pa.timestamp("us", "UTC"),
 }
+_PLACE: dict[str, Fact] = {"workspace_id": "workspace_id", "conversation_id": "conversation_id"}
+_FACTS: dict[str, dict[str, Fact]] = {
+    view: _PLACE | {name: "recorded_at" for name, kind in columns.items() if kind == "time"}
+    for view, columns in VIEWS.items()
+}
+_FACTS["workspaces"] = {"id": "workspace_id", "name": "workspace_name"}
+_FACTS["conversations"] |= {"id": "conversation_id", "name": "conversation_name", "created_at": "created_at"}
 _READS_NO_VIEW = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 
@@ -140,17 +149,38 @@ class Query:
         with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets, where there is no bar.
             self._connection.execute("SET enable_progress_bar = false")
         self._connection.execute(
-            "SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
+            "SET TimeZone = 'UTC'; SET enable_external_access = false; "
+            "SET allowed_configs = ['disabled_optimizers']; SET lock_configuration = true"
         )
+        self._placeholders: list[dict[str, Any]] = []
         with _kit_errors():
-            self.views = self._views_named()
+            self._views = self._views_named()
+
+    def needs(self) -> dict[str, Condition]:
+        """What the query needs of each view, by its plan over empty tables. Without a plan, it needs all."""
+        if not self._views:
+            return {}
+        execute = self._connection.execute
+        optimizers = {name for (name,) in execute("SELECT name FROM duckdb_optimizers()").fetchall()}
+        execute("SET disabled_optimizers = ?", [",".join(optimizers.difference(OPTIMIZERS))])
+        for view in self._views:
+            self._connection.from_arrow(_table(view, [])).create(view)
+        execute("BEGIN")  # In one transaction, now() is the same when the query is planned and when it runs.
+        needs: dict[str, Condition] = dict.fromkeys(self._views, EVERYTHING)
+        try:
+            # A later DuckDB may write plans in which no scan is recognised, as if nothing were needed.
+            if self._planned(f"SELECT 1 FROM {', '.join(self._views)}") == needs:
+                needs = self._planned(self._with_variables())
+        except (duckdb.Error, LookupError, TypeError, ValueError, OverflowError, RecursionError):
+            execute("ROLLBACK")  # If the query is at fault, running it says how.
+        execute("".join(f"DROP TABLE {view}; " for view in self._views) + "RESET disabled_optimizers")
+        return needs
 
     def run(self, rows: Mapping[str, list[dict[str, Any]]]) -> pa.Table:
-        """The views that are not named are there but empty, so that `SHOW TABLES` lists them."""
+        """The views that are not needed are there but empty, so that `SHOW TABLES` lists them."""
         with self._connection as connection, _kit_errors():
-            for view, columns in VIEWS.items():
-                arrays = {name: _array(rows.get(view, []), name, kind) for name, kind in columns.items()}
-                connection.register(view, pa.table(arrays))
+            for view in VIEWS:
+                connection.register(view, _table(view, rows.get(view, [])))
             # The projection numbers columns of one name, which would hide each other in `to_pylist`.
             return connection.sql(self._text, params=self._parameters).project("*").to_arrow_table()
 
@@ -170,6 +200,8 @@ class Query:
         def note(node: dict[str, Any]) -> dict[str, Any]:
             if node.get("type") == "BASE_TABLE":
                 named.add(node["table_name"].lower())
+            elif node.get("class") == "PARAMETER":
+                self._placeholders.append(node)
             elif node.get("error") is True or (
                 node.get("type") == "TABLE_FUNCTION"
                 and node["function"].get("function_name", "").lower() not in _READS_NO_VIEW
@@ -180,6 +212,34 @@ class Query:
         [(tree,)] = self._connection.execute("SELECT json_serialize_sql(?)", [self._text]).fetchall()
         json.loads(tree, object_hook=note)
         return named & VIEWS.keys()
+
+    def _planned(self, text: str) -> dict[str, Condition]:
+        answer = self._connection.execute("SELECT json_serialize_plan(?, optimize := true)", [text])
+        [plan] = json.loads(answer.fetchall()[0][0])["plans"]
+        return conditions_of(plan, _FACTS)
+
+    def _with_variables(self) -> str:
+        """The query with a variable for each parameter, since a plan can be asked for only without those."""
+        values = self._parameters
+        if isinstance(values, list | tuple):
+            values = {str(number): value for number, value in enumerate(values, 1)}
+        assert isinstance(values, dict | None)
+        by_name = {str(name).lower(): value for name, value in (values or {}).items()}
+        text, pieces, done = self._text.encode(), [], 0
+        places = {node["query_location"]: node for node in self._placeholders}
+        for start, node in sorted(places.items()):
+            end = start + node["query_location_length"]
+            if text[start:end].decode().lstrip("$?") not in ("", node["identifier"]):
+                raise ValueError("The parameter is not where the parser put it.")
+            variable = f"parameter_{start}"
+            self._connection.execute(f"SET VARIABLE {variable} = ?", [by_name[node["identifier"].lower()]])
+            pieces += [text[done:start], f" getvariable('{variable}') ".encode()]
+            done = end
+        return b"".join([*pieces, text[done:]]).decode()
+
+
+def _table(view: str, rows: list[dict[str, Any]]) -> pa.Table:
+    return pa.table({name: _array(rows, name, kind) for name, kind in VIEWS[view].items()})
 
 
 def _array(rows: list[dict[str, Any]], name: str, kind: str) -> pa.Array:

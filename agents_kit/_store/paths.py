@@ -30,12 +30,17 @@ async def read_forward(store: StateStoreBackend, conversation_id: str, after: in
     """A conversation's own records beyond a position, undone ones included."""
     position = after
     async for entry in scan_all(store, keys.log(conversation_id), after=keys.log(conversation_id, after)):
-        placed = decode_record(conversation_id, _position_of(entry), entry.value)
-        begins_fork = position == after and _begins_fork(placed)
-        if placed.position != position + 1 and not begins_fork:
-            raise damaged(conversation_id, position + 1, "is missing")
+        placed = next_record(conversation_id, entry, position, position == after)
         position = placed.position
         yield placed
+
+
+def next_record(conversation_id: str, entry: Entry, previous: int, is_first: bool) -> Placed:
+    """The record that follows a position. Only a fork's first may leave a gap."""
+    placed = decode_record(conversation_id, _position_of(entry), entry.value)
+    if placed.position != previous + 1 and not (is_first and _begins_fork(placed)):
+        raise damaged(conversation_id, previous + 1, "is missing")
+    return placed
 
 
 async def read_back(store: StateStoreBackend, place: Place) -> AsyncIterator[Placed]:
