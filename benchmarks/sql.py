@@ -4,7 +4,10 @@ import argparse
 import asyncio
 import tempfile
 import time
+from contextlib import ExitStack
 from unittest.mock import patch
+
+from latency import LatencyProxy
 
 from agents_kit import Agent, open_agent
 from providers_kit.testing import ScriptedModel
@@ -54,11 +57,16 @@ async def main() -> None:
     parser.add_argument("conversations", nargs="?", type=int, default=10_000)
     parser.add_argument("--runs", type=int, default=1, help="in each conversation")
     parser.add_argument("--store", help="the URL of an empty PostgreSQL database, in place of SQLite")
+    parser.add_argument("--latency", type=float, default=5, help="milliseconds to add on the way to it")
     options = parser.parse_args()
     model = ScriptedModel.from_function(lambda request: "It is on its way.")
-    with tempfile.TemporaryDirectory() as folder:
-        async with open_agent(options.store or folder, provider=model, embedder=None) as agent:
+    with ExitStack() as stack:
+        location = options.store or stack.enter_context(tempfile.TemporaryDirectory())
+        async with open_agent(location, provider=model, embedder=None) as agent:
             ids = await fill(agent, options.conversations, options.runs)
+        if options.store:
+            location = stack.enter_context(LatencyProxy(location, options.latency / 1000)).url
+        async with open_agent(location, provider=model, embedder=None) as agent:
             for name, filter in _FILTERS.items():
                 print(f"{name:26}{await measure(agent, filter, ids)}")
 

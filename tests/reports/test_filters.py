@@ -63,9 +63,9 @@ async def test_random_queries_give_what_they_give_over_all_rows(store, monkeypat
 
 
 @pytest.mark.live
-async def test_the_same_holds_on_postgres(any_postgres_url, monkeypatch):
+async def test_the_same_holds_on_postgres(postgres_url, monkeypatch):
     random = Random(3)
-    config = PostgresStateStoreConfig(url=any_postgres_url)
+    config = PostgresStateStoreConfig(url=postgres_url)
     async with await StateStore.connect(config) as real, agent_on(store := CountingStore(real)) as agent:
         await live_through(agent, Clock(monkeypatch, days_ago=30), random, steps=50)
         assert await check_random_queries(agent, store, random, SHAPES) > 0

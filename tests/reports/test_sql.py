@@ -55,6 +55,11 @@ async def store(tmp_path):
         yield VirtualStore(real)
 
 
+@pytest.fixture(params=["tmp_path", pytest.param("postgres_url", marks=pytest.mark.live)])
+def location(request):
+    return request.getfixturevalue(request.param)
+
+
 async def built_on(store, *steps, tools=()):
     builder = AgentBuilder.create(AgentConfig(), AgentStorage(store))
     return await builder.with_provider(ScriptedModel(*steps)).with_toolset(tools).build()
@@ -79,9 +84,9 @@ async def test_an_empty_store_has_the_documented_views_and_columns(tmp_path):
             assert (table.num_rows, sorted(table.column_names)) == (0, sorted(documented))
 
 
-async def test_calls_and_decisions_show_what_became_of_each(tmp_path):
+async def test_calls_and_decisions_show_what_became_of_each(location):
     calls = [call("refund", order="1"), call("refund", order="2"), call("look_up", order="3")]
-    async with opened(tmp_path, calls, "Done.", tools=[refund, look_up]) as agent:
+    async with opened(location, calls, "Done.", tools=[refund, look_up]) as agent:
         chat = await chat_in(agent)
         first, second = (await chat.prompt("Refund both.", context={"customer": "ada"})).pending
         assert await rows(agent, "SELECT status, ended_at, output FROM runs") == [("waiting", None, None)]
@@ -106,13 +111,13 @@ async def test_calls_and_decisions_show_what_became_of_each(tmp_path):
         assert await rows(agent, "SELECT role FROM messages") == [(m.role,) for m in await chat.history()]
 
 
-async def test_forks_undo_and_compaction_count_each_run_once(tmp_path):
+async def test_forks_undo_and_compaction_count_each_run_once(location):
     steps = [costing(1, "A"), costing(10, "B"), costing(100, "C"), costing(1000, "D"), "Summary."]
     query = (
         "SELECT c.name, prompt, undone, input_tokens FROM runs "
         "JOIN conversations c ON c.id = conversation_id ORDER BY input_tokens"
     )
-    async with opened(tmp_path, *steps) as agent:
+    async with opened(location, *steps) as agent:
         chat = await chat_in(agent)
         await chat.prompt("a " * 500)
         await chat.prompt("b")
@@ -130,8 +135,8 @@ async def test_forks_undo_and_compaction_count_each_run_once(tmp_path):
         assert await rows(agent, query) == [("fork", *a), ("fork", "b", False, 10), d]
 
 
-async def test_redo_brings_a_run_back(tmp_path):
-    async with opened(tmp_path, "A", "B") as agent:
+async def test_redo_brings_a_run_back(location):
+    async with opened(location, "A", "B") as agent:
         chat = await chat_in(agent)
         await chat.prompt("a")
         await chat.prompt("b")
@@ -140,9 +145,9 @@ async def test_redo_brings_a_run_back(tmp_path):
             assert await rows(agent, "SELECT prompt FROM runs WHERE undone") == [(p,) for p in undone]
 
 
-async def test_delegated_tokens_are_counted_once(tmp_path):
+async def test_delegated_tokens_are_counted_once(location):
     steps = [costing(1, call("helper", task="Look.")), costing(10, "Seen."), costing(100, "Done.")]
-    async with opened(tmp_path, *steps, tools=[delegate_tool("helper", instructions="Help.")]) as agent:
+    async with opened(location, *steps, tools=[delegate_tool("helper", instructions="Help.")]) as agent:
         reply = await (await chat_in(agent)).prompt("Go.")
         assert await rows(agent, "SELECT prompt, total_tokens, delegated_tokens FROM runs ORDER BY 1") == [
             ("Go.", 103, 11),
@@ -214,9 +219,9 @@ async def test_sources_and_citations_on_lance():
         assert await rows(agent, "SELECT citations FROM runs") == [(["policy"],)]
 
 
-async def test_views_are_found_however_they_are_named_and_hold_one_agent(tmp_path):
+async def test_views_are_found_however_they_are_named_and_hold_one_agent(location):
     text = "'; DROP TABLE runs; --"
-    async with opened(tmp_path, "A") as agent, opened(tmp_path, name="other") as other:
+    async with opened(location, "A") as agent, opened(location, name="other") as other:
         await (await chat_in(agent)).prompt(text)
         await agent.suspend()
         for query, parameters in [
