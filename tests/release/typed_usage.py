@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import assert_type
 
 from agents_kit import (
+    Block,
     Conversation,
     Deny,
+    Hooks,
     KnowledgeSource,
     NewWorkspace,
     PromptRequest,
+    Replace,
+    RunContext,
     Submit,
     ToolContext,
     WorkspaceContext,
@@ -95,3 +99,13 @@ async def methods(shop: Shop) -> None:
     assert_type((shop.double(1), Shop.double(1), shop.shared(1, 2)), tuple[int, int, int])
     shop.refund(1, ScriptedToolContext())  # type: ignore[arg-type]
     await open_agent(":memory:", tools=[shop.refund, tool(shop.refund, name="b"), partial(add, b=1)])
+
+
+async def dependencies(context: ToolContext[Shop], run: RunContext[Shop], untyped: ToolContext) -> None:
+    def check(run: RunContext[Shop], text: str) -> Block | Replace | None:
+        return Block("No.") if run.user else Replace(text)
+
+    assert_type((context.deps, run.deps, context.user), tuple[Shop, Shop, str | None])
+    untyped.deps.anything()
+    hooks = Hooks(check_input=check)
+    await open_agent(":memory:", deps=lambda run: Shop(), hooks=hooks, instructions=lambda run: run.user)
