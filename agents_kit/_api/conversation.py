@@ -55,6 +55,8 @@ class Run(Generic[T]):
 
         A run that has all its decisions is waited for if a worker is there to take it up.
         """
+        if self._target.runs.lifecycle.inherited:  # A forked child has no copy of the run's task.
+            self._target.require_open()
         return await self._target.runs.wait(self._ref)
 
 

@@ -109,6 +109,14 @@ def test_handles_cross_within_containers_and_other_data_is_left_alone(opened):
     assert result["data"] is data
 
 
+def test_a_handle_is_an_argument(opened):
+    _, chat = opened(provider=echo())
+    first = chat.start("One.")
+    first.wait()
+    chat.prompt("Two.")
+    assert [run.output for run in chat.fork(at=first).list_runs()] == ["One."]
+
+
 def test_the_builder_and_other_awaitables(tmp_path):
     store = block_on(StateStore.connect(SqliteStateStoreConfig(path=tmp_path)))
     with AgentBuilder.create(AgentConfig(), AgentStorage(store)).with_provider(echo()).build() as agent:
@@ -218,6 +226,24 @@ def test_plain_tools_hooks_and_approvers_may_block(opened):
     agent, chat = opened(call("consult"), "Yes.", "Done.", tools=[consult], approver=approver, hooks=hooks)
     assert chat.prompt("Go.").output == "Done."
     assert results(chat) == ["Yes. (2)"]
+
+
+def test_a_plain_tool_may_abort_its_own_run_or_shut_its_agent_down(opened):
+    def give_up() -> None:
+        """Abort."""
+        chat.abort()
+
+    def leave() -> None:
+        """Shut down."""
+        reports.append(agent.shutdown())
+
+    reports = []
+    agent, chat = opened(call("give_up"), call("leave"), tools=[give_up, leave], lifecycle_timeout=0.1)
+    with pytest.raises(AbortedError):
+        chat.prompt("Go.")
+    with pytest.raises(ClosedError):
+        chat.prompt("Go.")
+    assert block_on(until(lambda: reports))[0].interrupted == (chat.id,)
 
 
 def test_a_plain_tool_asks_the_user_through_block_on(opened):

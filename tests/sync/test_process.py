@@ -85,6 +85,21 @@ def test_ctrl_c_settles_a_run_as_cancelling_does(run, waiting, status):
     """) == [status, "Next.", "closed"]
 
 
+def test_a_second_ctrl_c_does_not_wait_for_the_call_to_settle(run):
+    assert run("""
+        from agents_kit.sync import block_on
+        async def stubborn():
+            try:
+                await hang()
+            finally:
+                await hang()
+        try:
+            block_on(stubborn())
+        except KeyboardInterrupt:
+            print(opened("Next.")[1].prompt("Go.").output)
+    """) == ["Next.", "closed"]
+
+
 def test_a_time_limit_that_a_signal_raises_aborts_the_run(run):
     assert run("""
         def expire(*_):
@@ -143,15 +158,14 @@ def test_children_open_their_own_agents_whether_or_not_the_parent_had_one(run):
     """) == ["Child.", "closed", "closed", "Child.", "closed"]
 
 
-def test_a_child_is_refused_its_parents_agent_and_does_it_no_harm(run):
+def test_a_child_is_refused_its_parents_agent_and_does_it_no_harm(run, tmp_path):
     assert run("""
-        agent, chat = opened("One.", "Two.")
+        agent, chat = opened(call("linger"), "Done.")
         started = chat.start("Go.")
-        started.wait()
         stream = chat.events(after=0)
         next(stream)
         def child():
-            for use in (lambda: chat.prompt("Go."), lambda: next(stream), opened):
+            for use in (lambda: chat.prompt("Go."), started.wait, lambda: next(stream), opened):
                 try:
                     use()
                 except KitError as error:
@@ -159,8 +173,9 @@ def test_a_child_is_refused_its_parents_agent_and_does_it_no_harm(run):
             agent.shutdown()
             print(opened("Child.", at="other")[1].prompt("Go.").output)
         in_child(child)
-        print(chat.prompt("Go.").output, bool(next(stream)))
-    """) == [*["ClosedError True"] * 2, "UnsupportedError True", "Child.", "closed", "Two. True", "closed"]
+        print(*statuses(chat))
+    """) == [*["ClosedError True"] * 3, "UnsupportedError True", "Child.", "closed", "running", "closed"]
+    assert stored(tmp_path) == ["completed"]
 
 
 def test_importing_starts_no_thread_and_loads_only_what_the_async_api_does():
