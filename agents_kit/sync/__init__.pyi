@@ -536,6 +536,7 @@ def open_agent(
         skills: Folders of `SKILL.md` folders, listed in the system prompt and read on demand.
         provider: Replaces the providers that come from the environment.
         embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone.
-        knowledge: Where the search index lives: a folder or an `s3://` URL. By default, beside the state.
+        knowledge: Where the search index lives: a folder, or an `s3://` or `postgresql://` URL. By default,
+            beside the state.
         runtime: `"custom"` for the kit's own loop, `"codex"`, `"opencode"`, or the config of one of them.
     """
