@@ -1,5 +1,6 @@
 """The workspace handle."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from _kit_core.errors import InvalidInputError, NotFoundError
@@ -28,7 +29,7 @@ from agents_kit._values.routines import (
 )
 from agents_kit._values.workspaces import MAX_NAME_LENGTH, Defaults, WorkspaceInfo
 from agents_kit.routines._firing import Occasion, fire
-from providers_kit import ToolSpec
+from providers_kit import Message, ToolSpec
 
 
 class ConversationFields(DefaultsFields, total=False):
@@ -56,11 +57,22 @@ class Workspace(Handle):
         return await self._handle(journal) if journal else None
 
     async def new_conversation(
-        self, name: str | NewConversation | None = None, **fields: Unpack[ConversationFields]
+        self,
+        name: str | NewConversation | None = None,
+        *,
+        messages: Iterable[Message | Mapping[str, Any] | str] | None = None,
+        **fields: Unpack[ConversationFields],
     ) -> Conversation:
-        """Create a conversation. A name that is taken raises `ConflictError`."""
-        request = request_of(NewConversation, name, fields, "name")
-        return await self._handle(await self._runs.store.new_conversation(self.id, request))
+        """Create a conversation. A name that is taken raises `ConflictError`.
+
+        `messages` is a history to start from, as `history` or `export("jsonl")` gives it, or as dicts.
+        """
+        runs, request = self._runs, request_of(NewConversation, name, fields, "name")
+        if messages is None:
+            return await self._handle(await runs.store.new_conversation(self.id, request))
+        from agents_kit._runs.importing import from_history
+
+        return await self._handle(await from_history(runs.env, runs.store, self.id, request, messages))
 
     async def get_conversation(self, id: str) -> Conversation:
         return await self._handle(await self._runs.store.journal(self.id, id))

@@ -158,8 +158,16 @@ class AgentStore:
                 return await self.new_conversation(workspace_id, NewConversation(name=name, user=user))
         return journal
 
-    async def new_conversation(self, workspace_id: str, request: NewConversation) -> Journal:
-        id = new_id("conversation")
+    async def new_conversation(
+        self,
+        workspace_id: str,
+        request: NewConversation,
+        *,
+        id: str = "",
+        entries: dict[str, bytes] | None = None,
+    ) -> Journal:
+        """`entries` are the start of its journal, which were made for that `id`."""
+        id = id or new_id("conversation")
         info = ConversationInfo(
             id=id,
             workspace_id=workspace_id,
@@ -171,6 +179,7 @@ class AgentStore:
         )
         while True:
             batch = Batch(expects=(await load_workspace(self.state, self.agent_id, workspace_id)).expectation)
+            batch.puts |= entries or {}
             stored = add_conversation(batch, info)
             with suppress(ConflictError):
                 await commit(self.state, batch)

@@ -112,7 +112,8 @@ def show_messages(messages: list[Message]) -> None:
         if message.role == "user":
             if number:
                 line()
-            for text in message.text.splitlines() or ["(an image)"]:
+            attached = [f"(attached: {file.name!r})" for file in message.files]
+            for text in [*attached, *message.text.splitlines()] or ["(an image)"]:
                 line(f"{PROMPT}{text}", style="bold")
         elif message.role == "tool":
             line(_result_summary(message), style="dim")

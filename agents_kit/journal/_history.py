@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from _kit_core.errors import ConflictError
-from agents_kit.journal._records import FileChanged, Placed
+from agents_kit.journal._records import FileChanged, Placed, Replied
 from agents_kit.journal._state import ConversationState
 from providers_kit import Message
 
@@ -17,6 +17,8 @@ def messages_of(path: Iterable[Placed]) -> list[Message]:
     for placed in path:
         state.apply(placed)
         messages += _added_at(state, placed.position)
+        if isinstance(record := placed.record, Replied) and record.imported_usage:
+            messages[-1] = record.message.model_copy(update={"usage": record.imported_usage})
     if state.run and state.run.open_calls:
         messages += [call.result for call in state.run.calls.values() if call.result]
     return messages

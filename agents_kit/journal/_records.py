@@ -89,6 +89,8 @@ class Retrieved(_Record):
 class Replied(_Record):
     type: Literal["replied"] = "replied"
     message: AssistantMessage
+    imported_usage: Usage | None = None
+    """That of a message from another history. It is kept apart, since it was not spent here."""
 
 
 class Spent(_Record):

@@ -439,9 +439,16 @@ class Workspace(Handle):
         """As `conversation`, but `None` if there is none with this name."""
 
     def new_conversation(
-        self, name: str | NewConversation | None = None, **fields: Unpack[ConversationFields]
+        self,
+        name: str | NewConversation | None = None,
+        *,
+        messages: Iterable[Message | Mapping[str, Any] | str] | None = None,
+        **fields: Unpack[ConversationFields],
     ) -> Conversation:
-        """Create a conversation. A name that is taken raises `ConflictError`."""
+        """Create a conversation. A name that is taken raises `ConflictError`.
+
+        `messages` is a history to start from, as `history` or `export("jsonl")` gives it, or as dicts.
+        """
 
     def get_conversation(self, id: str) -> Conversation: ...
     def conversation_info(self, id: str) -> ConversationInfo: ...
