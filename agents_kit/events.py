@@ -20,6 +20,7 @@ from agents_kit._values.workspaces import Defaults
 from providers_kit import Message, ToolCall, ToolMessage, Usage
 
 __all__ = [
+    "ArgumentsDelta",
     "Audit",
     "CompactionEnd",
     "CompactionStart",
@@ -107,6 +108,16 @@ class ThinkingDelta(_Event):
     """More of the model's reasoning."""
 
     type: Literal["thinking_delta"] = "thinking_delta"
+    text: str
+
+
+class ArgumentsDelta(_Event):
+    """More of the JSON arguments of the reply's call number `index`. Only `run.events()` gives it."""
+
+    type: Literal["arguments_delta"] = "arguments_delta"
+    index: int
+    call_id: str
+    name: str
     text: str
 
 
@@ -226,6 +237,7 @@ Event = Annotated[
     | MessageStart
     | TextDelta
     | ThinkingDelta
+    | ArgumentsDelta
     | MessageEnd
     | Retry
     | ToolStart

@@ -20,6 +20,7 @@ from ._messages import ToolCall as ToolCall
 from ._messages import ToolMessage as ToolMessage
 from ._messages import Usage as Usage
 from ._messages import UserMessage as UserMessage
+from ._protocol import ArgumentsDelta as ArgumentsDelta
 from ._protocol import Completed as Completed
 from ._protocol import Embedder as Embedder
 from ._protocol import ModelInfo as ModelInfo

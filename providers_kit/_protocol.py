@@ -71,6 +71,8 @@ class ModelRequest:
     context_window: int | None = None
     """The window that the caller planned for, where the server lets a request set it."""
     options: RequestOptions = field(default_factory=RequestOptions)
+    stream_arguments: bool = False
+    """Whether the caller wants `ArgumentsDelta` events. A provider is free to give none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +86,19 @@ class TextDelta:
 class ThinkingDelta:
     """More of the model's reasoning."""
 
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentsDelta:
+    """More of the JSON arguments of the reply's call number `index`, if the request has `stream_arguments`.
+
+    `call_id` is empty until the vendor has given one. Only the calls in `Completed` may run.
+    """
+
+    index: int
+    call_id: str
+    name: str
     text: str
 
 
@@ -106,7 +121,7 @@ class Completed:
     message: AssistantMessage
 
 
-StreamEvent = TextDelta | ThinkingDelta | Retrying | Completed
+StreamEvent = TextDelta | ThinkingDelta | ArgumentsDelta | Retrying | Completed
 """A call streams deltas and retries, then exactly one `Completed`."""
 
 

@@ -12,6 +12,7 @@ from agents_kit._api.handle import Handle, Target, journal_of, on_any_loop, requ
 from agents_kit._files.confined import read_confined
 from agents_kit._reports.traces import traces_of
 from agents_kit._runs.branching import Branching
+from agents_kit._runs.reading import RunReader
 from agents_kit._runs.runs import RunRef
 from agents_kit._store.journal import Journal
 from agents_kit._store.paths import read_forward, replay
@@ -58,6 +59,17 @@ class Run(Generic[T]):
         if self._target.runs.lifecycle.inherited:  # A forked child has no copy of the run's task.
             self._target.require_open()
         return await self._target.runs.wait(self._ref)
+
+    async def events(self, *, after: int | None = None) -> AsyncGenerator[Event, None]:
+        """The run's events from its start, or beyond a position, in any process. Leaving stops nothing.
+
+        The last one, where `wait` would return or raise, is the only `RunEnd` or `RunFailed`. A reply that is
+        under way is given from its `MessageStart`, which replaces any unfinished text that the reader holds.
+        """
+        start = 0 if after is None else _checked_position(after)
+        async with aclosing(RunReader(self._target.runs, self._ref, start).events()) as events:
+            async for event in events:
+                yield event
 
 
 @on_any_loop

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, NamedTuple
 
@@ -17,23 +17,27 @@ from _kit_core.errors import (
 )
 from _kit_core.tasks import Deadline, finish
 from agents_kit._calling.tool import Tool
+from agents_kit._runs.deltas import Delta, event_of, merged
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.guardrails import Guardrails
 from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._runs.setup import Setup
 from agents_kit._runs.stopping import partial_reply, storable
+from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.drafts import DraftWriter
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._telemetry import traced
 from agents_kit._values.knowledge import KnowledgePolicy, searched_scopes
 from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.runs import Ending, PromptResponse, TracedRun, failure_of
-from agents_kit.events import Event, TextDelta
+from agents_kit.events import Event
 from agents_kit.journal._records import (
     Notified,
     Record,
     Replied,
     Retrieved,
+    RunEnded,
     RunPaused,
     Spent,
     ToolFinished,
@@ -41,7 +45,7 @@ from agents_kit.journal._records import (
 )
 from agents_kit.journal._state import CallState, RunState
 from agents_kit.journal._steps import closing_records
-from providers_kit import AssistantMessage, Usage
+from providers_kit import AssistantMessage, TextDelta, Usage
 from storage_kit import Batch
 
 _MAX_NOTES_PER_COMMIT = 20
@@ -91,7 +95,10 @@ class Execution:
         self.done = asyncio.Event()
         self._output_type = output_type
         self._error: KitError | None = None
-        self._deltas: list[str] = []
+        self._deltas: list[Delta] = []
+        self._draft: DraftWriter | None = None
+        """Set while a reader in another process follows the reply."""
+        self._drafting: asyncio.Task[None] | None = None
         self._unlaunched: set[str] = set()
         """Calls that are stored as started, but certainly have not run."""
         self._unsaved: dict[str, ToolFinished] = {}
@@ -128,8 +135,28 @@ class Execution:
 
     def emit(self, kind: Callable[..., Event], **fields: Any) -> None:
         """Announce work in flight. The event is made only if someone listens."""
-        if self.journal.observed:
-            self.journal.emit(kind(conversation_id=self.journal.id, run_id=self.state.id, **fields))
+        if self.is_followed:
+            event = kind(conversation_id=self.journal.id, run_id=self.state.id, **fields)
+            self.journal.emit(event)
+            if self._draft:
+                self._draft.add(event)
+
+    @property
+    def is_followed(self) -> bool:
+        return self.journal.observed or self._draft is not None
+
+    def share_draft(self, so_far: Iterable[Event]) -> None:
+        """Write the events of work in flight to the store, until the next reply is there."""
+        if self._draft:
+            self._draft.bell.ring()
+        elif self.holds_lease and not self.error:
+            self._draft = DraftWriter(self.journal, self.state, so_far)
+            self._drafting = self.lifecycle.spawn(self._draft.keep_writing(), f"draft of {self.state.id}")
+
+    def _end_draft(self) -> None:
+        if self._drafting:
+            self._drafting.cancel()
+        self._draft = self._drafting = None
 
     async def call_hook(self, hook: Callable[..., Any], *arguments: Any) -> Any:
         return await self.env.threads.call(hook, self.setup.hook_context(self.state.id), *arguments)
@@ -141,14 +168,19 @@ class Execution:
     @property
     def partial_text(self) -> str:
         """What the model has written of a reply that is not stored yet. A run that is ended keeps it."""
-        return "".join(self._deltas)
+        return "".join(delta.text for delta in self._deltas if isinstance(delta, TextDelta))
 
-    def add_text(self, delta: str) -> None:
+    def deltas_so_far(self) -> list[Event]:
+        place = {"conversation_id": self.journal.id, "run_id": self.state.id}
+        return merged(event_of(delta, **place) for delta in self._deltas)
+
+    def add_delta(self, delta: Delta) -> None:
         self._deltas.append(delta)
-        self.emit(TextDelta, text=delta)
+        if self.is_followed:
+            self.emit(event_of, delta=delta)
 
     def drop_text(self, keep: int = 0) -> None:
-        self._deltas = [self.partial_text[:keep]] if keep else []
+        self._deltas = [TextDelta(self.partial_text[:keep])] if keep else []
 
     def note(self, *records: Record) -> None:
         """Let records ride along with the next commit."""
@@ -189,9 +221,14 @@ class Execution:
                 raise self.error or self._overtaken()
             if self.parent:
                 await self.parent.run.extend_fence(batch)
-            return [*notes, *await plan(batch)]
+            records = [*notes, *await plan(batch)]
+            if self._draft and any(isinstance(it, Replied | RunPaused | RunEnded) for it in records):
+                batch.clears.add(keys.draft(self.journal.id))
+            return records
 
         await self.journal.append(fenced, refresh=False)
+        if self._draft and not self._draft.is_current:
+            self._end_draft()
 
     async def commit_reply(self, reply: AssistantMessage, starts: Sequence[ToolStarted]) -> None:
         """Store a reply, and in the same commit the starts of calls that have yet to be launched."""
@@ -286,6 +323,7 @@ class Execution:
             with suppress(asyncio.CancelledError), self._deadline:
                 await finish(self.lifecycle.spawn(self._release(), f"end of {self.state.id}"))
         finally:
+            self._end_draft()
             if timer:
                 timer.cancel()
             if self.journal.on_catch_up == self._look_for_orders:

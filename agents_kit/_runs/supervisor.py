@@ -6,16 +6,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from typing import Any
 
 from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, NotFoundError
 from _kit_core.loops import PerLoop
 from agents_kit._runs.execution import Drive, Execution, aborted
 from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle
+from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._store.polling import Condition
 from agents_kit._values.runs import failure_of
 from agents_kit.config import AgentConfig
+from agents_kit.events import Delegated, Event
 from agents_kit.journal._records import AbortRequested, Record, RunPaused
 from agents_kit.journal._state import RunState
 from storage_kit import Batch
@@ -108,9 +111,19 @@ class Supervisor:
 
     async def _look_around(self) -> None:
         await self._free_leases()
-        for conversation_id in await self._store.signalled(self._lifecycle.owner):
-            if signalled := self.active.get(conversation_id):
+        for name in await self._store.signalled(self._lifecycle.owner):
+            if signalled := self.active.get(name):
                 await signalled.journal.refresh()
+            elif followed := self.active.get(name.removeprefix(keys.WANTS_DRAFT)):
+                followed.share_draft(self.in_flight(followed))
+
+    def in_flight(self, run: Execution) -> Iterator[Event]:
+        """What has been written so far of a run's next reply, and of those of its delegates."""
+        yield from run.deltas_so_far()
+        place: dict[str, Any] = {"conversation_id": run.journal.id, "run_id": run.state.id}
+        for call_id in run.state.calls:
+            if child := self.active.get(run.state.child_of(call_id)):
+                yield from (Delegated(call_id=call_id, event=it, **place) for it in self.in_flight(child))
 
     def disown(self, journal: Journal, cause: IntegrationError) -> None:
         """After a failed admission, whose commit may yet have landed, see to it that no lease stays held."""
@@ -167,12 +180,12 @@ class Supervisor:
                 if await _comes_to_rest(execution):
                     return execution.state
                 continue
-            if run and await self._rests(journal, run):
+            if run and await self.rests(journal, run):
                 # An owner that has just left may have stored the end first.
                 run = await journal.find_run(run_id) if run.status == "running" else run
-                if run and await self._rests(journal, run):
+                if run and await self.rests(journal, run):
                     return run
-            await self._until_beyond(stage, journal, run_id, self._keeps_going(journal, run) if run else None)
+            await self._until_beyond(stage, journal, run_id, self.keeps_going(journal, run) if run else None)
 
     async def _until_beyond(
         self, stage: object, journal: Journal, run_id: str, relying_on: tuple[str, Condition] | None
@@ -184,14 +197,14 @@ class Supervisor:
                 if not await follower.wait(relying_on):
                     return
 
-    def _keeps_going(self, journal: Journal, run: RunState) -> tuple[str, Condition]:
+    def keeps_going(self, journal: Journal, run: RunState) -> tuple[str, Condition]:
         """What keeps a run from resting, and can end without a record. Its name is shared by other runs."""
         if run.status != "running":
             return "worker", self._store.has_worker
         name = journal.id if run.owner == self._lifecycle.owner else run.owner
         return name, partial(self.is_owner_alive, journal.id, run.owner)
 
-    async def _rests(self, journal: Journal, run: RunState) -> bool:
+    async def rests(self, journal: Journal, run: RunState) -> bool:
         """A run that has all its decisions does not, if a worker is there to take it up."""
         if run.is_decided and not journal.info.delegated_by and await self._store.has_worker():
             return False
@@ -246,7 +259,7 @@ class Supervisor:
                 await self.free_lease(journal)
                 await journal.append(plan)
                 if run.is_open:
-                    await follower.wait(self._keeps_going(journal, run), seconds=patience - time.monotonic())
+                    await follower.wait(self.keeps_going(journal, run), seconds=patience - time.monotonic())
 
     async def close(self, seconds: float) -> None:
         """A busy store gets `seconds` for the ends that it owes, or an aborted run would be recovered."""

@@ -249,6 +249,7 @@ def _index_record(
     if type(placed.record) in _UNINDEXED:
         return
     _index_positions(batch, placed)
+    _drop_draft(batch, before.open_run, placed)
     if info.delegated_by is None:  # A delegated run is reached only through its parent.
         _index_open_run(batch, (agent_id, info.workspace_id, info.id), before, placed.record)
         _index_unsettled(batch, keys.unsettled(agent_id, info.workspace_id, info.id), placed.record)
@@ -266,6 +267,15 @@ def _index_positions(batch: Batch, placed: Placed) -> None:
         case _:
             return
     batch.puts[keys.owned(placed.conversation_id, kind, id)] = str(placed.position).encode()
+
+
+def _drop_draft(batch: Batch, run: RunState | None, placed: Placed) -> None:
+    """With the end of a lease. A run that ends well has an owner who knows whether there is a draft."""
+    record = placed.record
+    if run and isinstance(record, records.RunClaimed | records.RunPaused | records.RunEnded):
+        batch.deletes.add(keys.draft_wanted(run.owner, placed.conversation_id))
+        if run.status == "running" and (isinstance(record, records.RunClaimed) or record.error):
+            batch.clears.add(keys.draft(placed.conversation_id))
 
 
 def _index_open_run(

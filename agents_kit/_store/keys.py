@@ -4,6 +4,8 @@ import math
 
 from _kit_core.values import digest
 
+WANTS_DRAFT = "draft:"
+
 
 def agent(agent_id: str = "") -> str:
     return f"agent/{agent_id}"
@@ -89,6 +91,17 @@ def worker(worker_id: str = "") -> str:
 def signal(owner: str, conversation_id: str = "") -> str:
     """Tells the owner of a run to read its journal."""
     return f"signal/{owner}/{conversation_id}"
+
+
+def draft_wanted(owner: str, conversation_id: str = "") -> str:
+    """Asks the owner of a run for its draft. It sorts after every `signal`, so it cannot hide one."""
+    return signal(owner, WANTS_DRAFT + conversation_id)
+
+
+def draft(conversation_id: str, after: int | None = None, piece: int | None = None) -> str:
+    """A piece of the reply that is being written after a position, for readers in other processes."""
+    prefix = owned(conversation_id, "draft", "" if after is None else f"{after:010d}/")
+    return prefix if piece is None else f"{prefix}{piece:010d}"
 
 
 def trash(agent_id: str, item_id: str = "") -> str:

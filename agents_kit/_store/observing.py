@@ -5,11 +5,12 @@ import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from _kit_core.loops import Bell
 from _kit_core.tasks import cancel_and_wait
 from _kit_core.threads import Threads
-from agents_kit.events import Event, Lagged, Observer, TextDelta, ThinkingDelta
+from agents_kit.events import ArgumentsDelta, Delegated, Event, Lagged, Observer, TextDelta, ThinkingDelta
 
 MAX_BACKLOG = 20_000
 
@@ -25,6 +26,8 @@ class Subscription:
         self.bell = Bell()
         self._on_close = on_close
         self.closed = False
+        self.takes_arguments = False
+        """Readers of the older streams may refuse an event that they do not know."""
 
     @property
     def is_waiting(self) -> bool:
@@ -32,6 +35,8 @@ class Subscription:
         return not self._events and not self.closed
 
     def put(self, event: Event) -> None:
+        if not self.takes_arguments and _is_arguments(event):
+            return
         if len(self._events) >= MAX_BACKLOG // 2 and (merged := _merged(self._events[-1], event)):
             self._events[-1] = merged
             return
@@ -58,12 +63,35 @@ class Subscription:
         self.bell.ring()
 
 
+def _is_arguments(event: Event) -> bool:
+    return _is_arguments(event.event) if event.type == "delegated" else event.type == "arguments_delta"
+
+
 def _merged(last: Event, event: Event) -> Event | None:
-    if isinstance(last, TextDelta | ThinkingDelta) and isinstance(event, type(last)):
-        return (
-            event.model_copy(update={"text": last.text + event.text}) if last.run_id == event.run_id else None
-        )
-    return None
+    return joined([last, event]) if strand_of(last) == strand_of(event) else None
+
+
+def strand_of(event: Event) -> object:
+    """Equal for deltas that can be joined, and for no other two events."""
+    match event:
+        case TextDelta() | ThinkingDelta():
+            return event.type, event.run_id
+        case ArgumentsDelta():
+            return event.type, event.run_id, event.index
+        case Delegated():
+            return event.call_id, strand_of(event.event)
+    return object()
+
+
+def joined(events: Sequence[Any], tidy: Callable[[str], str] = str) -> Event:
+    """One event for those of one strand."""
+    last: Event = events[-1]
+    match last:
+        case TextDelta() | ThinkingDelta() | ArgumentsDelta():
+            return last.model_copy(update={"text": tidy("".join(event.text for event in events))})
+        case Delegated():
+            return last.model_copy(update={"event": joined([event.event for event in events], tidy)})
+    return last
 
 
 class Observers:

@@ -8,6 +8,7 @@ from _kit_core.errors import LimitError, ProtocolError
 from agents_kit import events
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import ToolCalls
+from agents_kit._runs.deltas import Delta
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.guardrails import blocked_reply
 from agents_kit._values.prompts import QueuedMessage
@@ -16,7 +17,7 @@ from agents_kit.config import CustomAgentConfig
 from agents_kit.journal._records import Record, RunEnded, RunPaused, Said
 from agents_kit.journal._state import structured_output
 from agents_kit.journal._steps import CallModel, Deliver, Finish, Refuse, RunTools, Step, Wait, next_step
-from providers_kit import AssistantMessage, Text, TextDelta, ThinkingDelta, UserMessage
+from providers_kit import AssistantMessage, Text, UserMessage
 
 
 class Replier(ABC):
@@ -41,14 +42,10 @@ class Replier(ABC):
             self._message_started = True
             self._run.emit(events.MessageStart)
 
-    def _pass_on(self, delta: TextDelta | ThinkingDelta) -> None:
+    def _pass_on(self, delta: Delta) -> None:
         self._start_message()
-        if self._run.env.config.hooks.check_output:
-            return
-        if isinstance(delta, TextDelta):
-            self._run.add_text(delta.text)
-        else:
-            self._run.emit(events.ThinkingDelta, text=delta.text)
+        if not self._run.env.config.hooks.check_output:
+            self._run.add_delta(delta)
 
 
 class Loop:

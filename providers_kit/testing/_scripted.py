@@ -10,9 +10,19 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Self, cast
 
+from pydantic_core import to_json
+
 from _kit_core.errors import ClosedError, ContextOverflowError
 from providers_kit._messages import AssistantMessage, Text, Thinking, ToolCall, ToolMessage, Usage
-from providers_kit._protocol import Completed, ModelInfo, ModelRequest, StreamEvent, TextDelta, ThinkingDelta
+from providers_kit._protocol import (
+    ArgumentsDelta,
+    Completed,
+    ModelInfo,
+    ModelRequest,
+    StreamEvent,
+    TextDelta,
+    ThinkingDelta,
+)
 from providers_kit._tokens import estimate_tokens
 
 Part = str | Text | Thinking | ToolCall
@@ -69,7 +79,7 @@ class ScriptedModel:
         if isinstance(step, BaseException | type):
             raise step
         if not inspect.isasyncgen(step):
-            for event in _play(_reply(step, request)):
+            for event in _play(_reply(step, request), request):
                 yield event
             return
         events = cast("AsyncGenerator[StreamEvent, None]", step)
@@ -135,10 +145,13 @@ def _with_id(part: Text | Thinking | ToolCall) -> Text | Thinking | ToolCall:
     return part
 
 
-def _play(message: AssistantMessage) -> Iterator[StreamEvent]:
+def _play(message: AssistantMessage, request: ModelRequest) -> Iterator[StreamEvent]:
     for part in message.content:
         if not isinstance(part, ToolCall):
             yield from map(TextDelta if isinstance(part, Text) else ThinkingDelta, _WORD.findall(part.text))
+    for index, call in enumerate(message.tool_calls if request.stream_arguments else ()):
+        written = call.malformed or to_json(call.arguments, fallback=repr).decode()
+        yield ArgumentsDelta(index, call.id, call.name, written)
     yield Completed(message)
 
 

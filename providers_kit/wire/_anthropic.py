@@ -229,7 +229,7 @@ class _AnthropicReader(Reader):
 
     def _read_delta(self, part: Prose | Call | None, delta: dict[str, Any]) -> None:
         if isinstance(part, Call):
-            part.pieces.append(delta.get("partial_json") or "")
+            self.extend_call(part, delta.get("partial_json") or "")
         elif part and (text := delta.get("text") or delta.get("thinking")):
             self.extend(part, text)
         elif part and (signature := delta.get("signature")):

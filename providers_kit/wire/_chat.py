@@ -272,7 +272,7 @@ class _ChatReader(Reader):
         if (name := function.get("name")) and name != call.name:
             call.name += name
         if isinstance(arguments := function.get("arguments"), str):
-            call.pieces.append(arguments)
+            self.extend_call(call, arguments)
         elif arguments is not None:
             call.whole = arguments
         if extra := fragment.get("extra_content"):

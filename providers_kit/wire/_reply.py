@@ -9,7 +9,7 @@ from typing import Any
 from _kit_core.errors import ProtocolError
 from _kit_core.values import well_formed
 from providers_kit._messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, ToolMessage, Usage
-from providers_kit._protocol import ModelRequest, TextDelta, ThinkingDelta
+from providers_kit._protocol import ArgumentsDelta, ModelRequest, TextDelta, ThinkingDelta
 from providers_kit.transport._faults import TransientError
 from providers_kit.transport._frames import Frame
 from providers_kit.wire._arguments import as_written, calls_in_text, opens_call, read_arguments
@@ -48,6 +48,10 @@ class Call:
     pieces: list[str] = field(default_factory=list)
     whole: Any = None
     signature: str | None = None
+    index: int | None = None
+    """Its number among the calls of the reply, once a delta has told of it."""
+    told: list[str] = field(default_factory=list)
+    untold: str = ""
 
     @property
     def arguments(self) -> Any:
@@ -59,7 +63,7 @@ class Reader(ABC):
 
     def __init__(self, request: ModelRequest, *, recover_calls: bool = False) -> None:
         self.request = request
-        self.deltas: list[TextDelta | ThinkingDelta] = []
+        self.deltas: list[TextDelta | ThinkingDelta | ArgumentsDelta] = []
         """Deltas that the caller has yet to pass on and clear."""
         self.parts: list[Prose | Call] = []
         self.stop_reason: StopReason | None = None
@@ -114,12 +118,25 @@ class Reader(ABC):
         elif text:
             self.deltas.append(part.delta(text))
 
+    def extend_call(self, call: Call, text: str) -> None:
+        call.pieces.append(text)
+        if not (text and self.request.stream_arguments):
+            return
+        call.untold += text
+        if call.name and not "\ud800" <= text[-1] <= "\udbff":  # Else the name or a half pair is to come.
+            if call.index is None:
+                calls = (part for part in self.parts if isinstance(part, Call))
+                call.index = next((index for index, other in enumerate(calls) if other is call), None)
+            self._tell(call, well_formed(call.untold))
+
     def finish(self, selector: str) -> AssistantMessage:
         """The whole message. This may add last deltas."""
         if self.unfinished:
             raise _unusable(selector, self.unfinished, self.usage)
         if self._held and not self._recover_calls():
             self._release()
+        if self.request.stream_arguments:
+            self._tell_the_rest()
         taken: set[str] = set()
         if has_calls := any(isinstance(part, Call) for part in self.parts):
             taken = {message.call_id for message in self.request.messages if type(message) is ToolMessage}
@@ -131,6 +148,20 @@ class Reader(ABC):
             stop_reason="tool_use" if has_calls and reason == "stop" else reason,
             usage=self.usage,
         )
+
+    def _tell(self, call: Call, text: str) -> None:
+        if text and call.index is not None:
+            call.told.append(text)
+            call.untold = ""
+            name = well_formed(call.name).strip()
+            self.deltas.append(ArgumentsDelta(call.index, well_formed(call.id), name, text))
+
+    def _tell_the_rest(self) -> None:
+        """Arguments that came whole are one piece."""
+        for index, call in enumerate(part for part in self.parts if isinstance(part, Call)):
+            call.index, told = index, "".join(call.told)
+            if (whole := well_formed(as_written(call.arguments or {}))).startswith(told):
+                self._tell(call, whole[len(told) :])
 
     def _hold(self, text: str) -> None:
         self._held.append(text)

@@ -92,7 +92,7 @@ class _ResponsesReader(Reader):
         if delta := _DELTAS.get(kind):
             self.extend(self._prose(frame.get("item_id"), frame.get("output_index"), delta), frame["delta"])
         elif kind == "response.function_call_arguments.delta":
-            self._call(frame.get("item_id"), frame.get("output_index")).pieces.append(frame["delta"])
+            self.extend_call(self._call(frame.get("item_id"), frame.get("output_index")), frame["delta"])
         elif kind == "response.reasoning_summary_part.added" and frame.get("summary_index"):
             self.extend(self._prose(frame.get("item_id"), frame.get("output_index"), ThinkingDelta), "\n\n")
         elif kind in ("response.output_item.added", "response.output_item.done"):

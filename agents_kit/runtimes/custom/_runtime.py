@@ -14,6 +14,7 @@ from _kit_core.errors import (
     KitError,
 )
 from agents_kit import events
+from agents_kit._runs.deltas import Delta
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.gate import new_interaction
@@ -48,8 +49,6 @@ from providers_kit import (
     ProviderBackend,
     Retrying,
     StreamEvent,
-    TextDelta,
-    ThinkingDelta,
     ToolMessage,
     ToolSpec,
     UserMessage,
@@ -88,6 +87,7 @@ class ModelStep(Replier):
             output_schema=native_schema(run.setup),
             context_window=config.context_window,
             options=request_options(config.request_options, run.setup, run.env.config.policy),
+            stream_arguments=not run.env.config.hooks.check_output,
         )
         self._fixed_tokens = estimate_tokens(self._template)
 
@@ -260,7 +260,7 @@ class ModelStep(Replier):
 
     def _on_event(self, event: StreamEvent) -> None:
         run = self._run
-        if isinstance(event, TextDelta | ThinkingDelta):
+        if isinstance(event, Delta):
             self._pass_on(event)
         elif isinstance(event, Retrying):
             run.drop_text()
