@@ -23,7 +23,6 @@ from agents_kit._runs.guardrails import Guardrails
 from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._runs.setup import Setup
 from agents_kit._runs.stopping import partial_reply, storable
-from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.drafts import DraftWriter
 from agents_kit._store.journal import Journal, Plan
@@ -37,7 +36,6 @@ from agents_kit.journal._records import (
     Record,
     Replied,
     Retrieved,
-    RunEnded,
     RunPaused,
     Spent,
     ToolFinished,
@@ -222,8 +220,8 @@ class Execution:
             if self.parent:
                 await self.parent.run.extend_fence(batch)
             records = [*notes, *await plan(batch)]
-            if self._draft and any(isinstance(it, Replied | RunPaused | RunEnded) for it in records):
-                batch.clears.add(keys.draft(self.journal.id))
+            if self._draft:
+                self._draft.end_with(batch, records)
             return records
 
         await self.journal.append(fenced, refresh=False)

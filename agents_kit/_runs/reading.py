@@ -4,17 +4,19 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
 from typing import Any
 
-from _kit_core.errors import AbortedError, KitError
+from _kit_core.errors import AbortedError, ClosedError, KitError
 from agents_kit._runs.execution import interrupted
 from agents_kit._runs.mending import Mender, stored_events
 from agents_kit._runs.runs import RunRef, Runs
 from agents_kit._store.drafts import DraftReader
 from agents_kit._store.following import Follower
 from agents_kit._store.journal import Journal
-from agents_kit._store.observing import Subscription
+from agents_kit._store.observing import Subscription, is_arguments
+from agents_kit._store.paths import replay
 from agents_kit._values.runs import failure_of
 from agents_kit._values.schemas import MismatchError
 from agents_kit.events import Event, Lagged, RunEnd, RunFailed
+from agents_kit.journal._announce import events_of
 from agents_kit.journal._state import RunState, response_of, structured_output
 
 
@@ -59,6 +61,28 @@ def feed_of(runs: Runs, journal: Journal) -> Iterator[Feed]:
         feed = Feed(runs, journal, events, follower)
         with closing(feed.drafts):
             yield feed
+
+
+async def conversation_events(runs: Runs, journal: Journal, after: int) -> AsyncGenerator[Event, None]:
+    """As `Runs.follow`, but with the text of a reply that is under way, wherever it is written."""
+    await journal.refresh()
+    mender, require_open = Mender(runs.store.state, spells_out=False), runs.lifecycle.require_open
+    with feed_of(runs, journal) as feed:
+        async for placed, state in replay(runs.store.state, journal.id, after, feed.head):
+            for stored in list(events_of(placed, state)):
+                yield stored
+        with suppress(ClosedError):
+            while True:
+                async for event in feed.ready():
+                    for mended in () if is_arguments(event) else await mender.mended(event):
+                        yield mended
+                require_open()
+                await feed.read_draft(journal.state.open_run)
+                if feed.is_empty:
+                    await feed.follower.wait()
+        while last := await feed.follower.next_event(feed.events, require_open):
+            if not is_arguments(last):
+                yield last
 
 
 class RunReader:

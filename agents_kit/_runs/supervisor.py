@@ -12,8 +12,8 @@ from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, Not
 from _kit_core.loops import PerLoop
 from agents_kit._runs.execution import Drive, Execution, aborted
 from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle
-from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
+from agents_kit._store.drafts import asked_about
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._store.polling import Condition
 from agents_kit._values.runs import failure_of
@@ -114,7 +114,7 @@ class Supervisor:
         for name in await self._store.signalled(self._lifecycle.owner):
             if signalled := self.active.get(name):
                 await signalled.journal.refresh()
-            elif followed := self.active.get(name.removeprefix(keys.WANTS_DRAFT)):
+            elif followed := self.active.get(asked_about(name)):
                 followed.share_draft(self.in_flight(followed))
 
     def in_flight(self, run: Execution) -> Iterator[Event]:

@@ -21,7 +21,7 @@ from agents_kit._store.documents import commit, scan_all
 from agents_kit._store.journal import Journal
 from agents_kit._store.observing import joined, strand_of
 from agents_kit.events import Event, parse_event
-from agents_kit.journal._records import Record
+from agents_kit.journal._records import Record, Replied, RunEnded, RunPaused
 from agents_kit.journal._state import RunState
 from storage_kit import ABSENT, Batch
 from storage_kit.state._marks import Watch
@@ -38,6 +38,11 @@ Line = tuple[int, Event]
 def draft_id(run: RunState) -> int:
     """The position after which the next reply is written. A new owner starts a new draft."""
     return max(run.lease, run.reply_position)
+
+
+def asked_about(signal: str) -> str:
+    """The id of the conversation in a reader's mark."""
+    return signal.removeprefix(keys.WANTS_DRAFT)
 
 
 class DraftWriter:
@@ -58,6 +63,11 @@ class DraftWriter:
     def add(self, event: Event) -> None:
         self._lines.append((self._journal.state.head, event))
         self.bell.ring()
+
+    def end_with(self, batch: Batch, records: Sequence[Record]) -> None:
+        """Delete the draft in a commit of the run, if its records leave no use for it."""
+        if any(isinstance(record, Replied | RunPaused | RunEnded) for record in records):
+            batch.clears.add(keys.draft(self._journal.id))
 
     async def keep_writing(self) -> None:
         pieces: dict[str, bytes] = {}

@@ -35,7 +35,7 @@ class Subscription:
         return not self._events and not self.closed
 
     def put(self, event: Event) -> None:
-        if not self.takes_arguments and _is_arguments(event):
+        if not self.takes_arguments and is_arguments(event):
             return
         if len(self._events) >= MAX_BACKLOG // 2 and (merged := _merged(self._events[-1], event)):
             self._events[-1] = merged
@@ -63,8 +63,8 @@ class Subscription:
         self.bell.ring()
 
 
-def _is_arguments(event: Event) -> bool:
-    return _is_arguments(event.event) if event.type == "delegated" else event.type == "arguments_delta"
+def is_arguments(event: Event) -> bool:
+    return is_arguments(event.event) if event.type == "delegated" else event.type == "arguments_delta"
 
 
 def _merged(last: Event, event: Event) -> Event | None:

@@ -17,10 +17,11 @@ from _kit_core.values import Value, digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._api.workspace import Workspace
+from agents_kit._runs.reading import conversation_events
 from agents_kit._runs.runs import Runs
 from agents_kit._runs.unattended import move_on, standing_of, submit
 from agents_kit._values.prompts import PromptRequest
-from agents_kit.events import Lagged
+from agents_kit.events import Event, Lagged
 from agents_kit.service._values import IncomingMessage, RunReport
 
 T = TypeVar("T")
@@ -106,12 +107,19 @@ async def cursor_of(conversation: Conversation, last_id: str | None, run_id: str
     return Cursor(0)
 
 
+async def _events(conversation: Conversation, after: int) -> AsyncGenerator[Event, None]:
+    runs = runs_of(conversation)
+    async with aclosing(conversation_events(runs, journal_of(conversation), after)) as events:
+        while event := await runs.lifecycle.in_turn(lambda: anext(events, None)):
+            yield event
+
+
 async def events_after(conversation: Conversation, cursor: Cursor) -> AsyncGenerator[ServerSentEvent, None]:
     """Each stored event beyond the cursor once, and the deltas between them, until the agent closes."""
     try:
         while True:
             here = Cursor(0)
-            async with aclosing(conversation.events(after=max(cursor.position - 1, 0))) as events:
+            async with aclosing(_events(conversation, max(cursor.position - 1, 0))) as events:
                 async for event in events:
                     if isinstance(event, Lagged):
                         break  # What was dropped is read again from the store.

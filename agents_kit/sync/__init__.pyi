@@ -424,6 +424,13 @@ class Run(Generic[T]):
         A run that has all its decisions is waited for if a worker is there to take it up.
         """
 
+    def events(self, *, after: int | None = None) -> Generator[Event]:
+        """The run's events from its start, or beyond a position, in any process. Leaving stops nothing.
+
+        The last one, where `wait` would return or raise, is the only `RunEnd` or `RunFailed`. A reply that is
+        under way is given from its `MessageStart`, which replaces any unfinished text that the reader holds.
+        """
+
 class Workspace(Handle):
     """Files, knowledge and conversations that belong together. It always sees the current revision."""
 

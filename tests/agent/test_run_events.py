@@ -183,7 +183,7 @@ async def test_a_draft_takes_few_commits_grows_with_the_text_and_stops_when_its_
     join, commits
 ):
     keys, screen, words = Keyboard("Start "), Screen(), ["wörd\n" * 20] * 5000
-    owner, other = await join(keys.step, keys.step, tools=[add]), await join()
+    owner, other = await join(keys.step, keys.step, tools=[add], context_window=10**6), await join()
     run = await owner.start("go")
     async with screen.reading(await other.get_run(run.id)):
         await screen.shows("Start ")
