@@ -151,11 +151,14 @@ async def follow_events(
     conversation: _Conversation,
     last_event_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
     run: Annotated[str | None, Query(description="Start where this run was queued.")] = None,
+    drafts: Annotated[
+        bool, Query(description="Also send the text so far, and other servers' deltas.")
+    ] = False,
 ) -> Response:
     """The stored events, from the first or from beyond `Last-Event-ID`, and then new ones."""
     cursor = await _conversations.cursor_of(conversation, last_event_id, run)
     return EventSourceResponse(
-        _conversations.events_after(conversation, cursor), send_timeout=_STALLED_READER_TIMEOUT
+        _conversations.events_after(conversation, cursor, drafts=drafts), send_timeout=_STALLED_READER_TIMEOUT
     )
 
 

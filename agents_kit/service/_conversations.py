@@ -107,19 +107,23 @@ async def cursor_of(conversation: Conversation, last_id: str | None, run_id: str
     return Cursor(0)
 
 
-async def _events(conversation: Conversation, after: int) -> AsyncGenerator[Event, None]:
+async def _with_drafts(conversation: Conversation, after: int) -> AsyncGenerator[Event, None]:
     runs = runs_of(conversation)
     async with aclosing(conversation_events(runs, journal_of(conversation), after)) as events:
         while event := await runs.lifecycle.in_turn(lambda: anext(events, None)):
             yield event
 
 
-async def events_after(conversation: Conversation, cursor: Cursor) -> AsyncGenerator[ServerSentEvent, None]:
+async def events_after(
+    conversation: Conversation, cursor: Cursor, *, drafts: bool
+) -> AsyncGenerator[ServerSentEvent, None]:
     """Each stored event beyond the cursor once, and the deltas between them, until the agent closes."""
     try:
         while True:
             here = Cursor(0)
-            async with aclosing(_events(conversation, max(cursor.position - 1, 0))) as events:
+            after = max(cursor.position - 1, 0)
+            events = _with_drafts(conversation, after) if drafts else conversation.events(after=after)
+            async with aclosing(events):
                 async for event in events:
                     if isinstance(event, Lagged):
                         break  # What was dropped is read again from the store.

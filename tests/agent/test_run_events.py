@@ -12,21 +12,8 @@ from providers_kit import AssistantMessage, Completed, Text, TextDelta
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import StateStore
 from tests.agent.helpers import Door, add, ledger_tool
-from tests.agent.typist import typing
+from tests.agent.typist import Keyboard
 from tests.support.waiting import until
-
-
-class Keyboard:
-    """A model step that writes what the test types."""
-
-    def __init__(self, *lines):
-        self._lines = asyncio.Queue()
-        self.step = typing(self._lines.get)
-        self.type(*lines)
-
-    def type(self, *lines):
-        for line in lines:
-            self._lines.put_nowait(line)
 
 
 class Screen:

@@ -29,6 +29,19 @@ def typing(next_line):
     return step
 
 
+class Keyboard:
+    """A model step that writes what the test types."""
+
+    def __init__(self, *lines):
+        self._lines = asyncio.Queue()
+        self.step = typing(self._lines.get)
+        self.type(*lines)
+
+    def type(self, *lines):
+        for line in lines:
+            self._lines.put_nowait(line)
+
+
 async def main(store):
     async def next_line():
         return (await asyncio.to_thread(sys.stdin.readline)).removesuffix("\n") or "END"

@@ -2,6 +2,7 @@ from contextlib import aclosing
 
 from providers_kit import AssistantMessage, Completed, Text, TextDelta, ThinkingDelta
 from providers_kit.testing import ScriptedModel
+from tests.agent.typist import Keyboard
 from tests.service.helpers import events_of, path_of, say
 
 
@@ -63,3 +64,23 @@ async def test_a_reader_that_falls_behind_misses_no_stored_event(new_agent, moun
     live = [item for item in seen if item[0]]
     async with client.stream("GET", url, headers={"Last-Event-ID": last_id}) as stream:
         assert live == await read_run(stream)
+
+
+async def test_with_drafts_another_server_sends_the_text_as_it_is_written(new_agent, mount):
+    keys = Keyboard("One ")
+    near, far = (
+        await mount(await new_agent(provider=ScriptedModel(keys.step))),
+        await mount(await new_agent()),
+    )
+    url, texts = f"{path_of(await say(near, 'go', wait=0))}/events", []
+    async with (
+        far.stream("GET", url, params={"drafts": True}) as stream,
+        aclosing(events_of(stream)) as events,
+    ):
+        async for _, event in events:
+            if event["type"] == "text_delta":
+                texts.append(event["text"])
+                keys.type("two.", "END")
+            elif event["type"] == "run_end":
+                break
+    assert texts == ["One ", "two."]
