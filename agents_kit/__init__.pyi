@@ -72,6 +72,7 @@ from ._values.runs import RunInfo as RunInfo
 from ._values.runs import RunStatus as RunStatus
 from ._values.runs import ToolCallInfo as ToolCallInfo
 from ._values.tool_results import ToolError as ToolError
+from ._values.workspaces import Budget as Budget
 from ._values.workspaces import Defaults as Defaults
 from ._values.workspaces import DeleteWorkspaceRequest as DeleteWorkspaceRequest
 from ._values.workspaces import NewWorkspace as NewWorkspace
@@ -82,6 +83,7 @@ from ._values.workspaces import WorkspaceInfo as WorkspaceInfo
 from ._values.workspaces import WorkspaceRoot as WorkspaceRoot
 from ._values.workspaces import WorkspaceUpdateReadiness as WorkspaceUpdateReadiness
 from .config import AgentConfig as AgentConfig
+from .config import Price as Price
 from .runtimes.custom._run_turn import run_turn as run_turn
 from .tools._skills import Skill as Skill
 from .tools._skills import load_skills as load_skills

@@ -1,16 +1,16 @@
 """The settings of an agent. Making them does no I/O, and none is stored, so a reopen may change any."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
-from _kit_core.values import Config, Items, default
+from _kit_core.values import Coerced, Config, Items, default
 from agents_kit._values.decisions import Approver
 from agents_kit._values.policy import Hooks, Rule, RunContext
 from agents_kit._values.workspaces import Name, ToolSelection
-from providers_kit import RequestOptions, ThinkingLevel
+from providers_kit import Price, RequestOptions, ThinkingLevel
 
 __all__ = [
     "CodexConfig",
@@ -19,6 +19,7 @@ __all__ = [
     "CustomLoopLimits",
     "CustomToolApproval",
     "OpenCodeConfig",
+    "Price",
     "RepairConfig",
     "RuntimeConfig",
     "ToolSelection",
@@ -132,6 +133,8 @@ class AgentConfig(Config):
     """A function is asked each time that a run starts or is resumed."""
     deps: Callable[[RunContext], object] | None = Field(default=None, repr=False)
     """Gives what tools and hooks work with: an object, an awaitable or a context manager. Never stored."""
+    prices: Coerced[dict[str, Price], Mapping[str, Price]] = Field(default_factory=lambda: default({}))
+    """By model selector. They win over the catalogue."""
     lifecycle_timeout: PositiveFloat = 30
     """Seconds that shutdown lets running work finish."""
     prompt_limit: PositiveInt = 32

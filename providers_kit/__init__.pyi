@@ -39,3 +39,4 @@ from ._tokens import estimate_tokens as estimate_tokens
 from .embedders._onnx import OnnxEmbedder as OnnxEmbedder
 from .embedders._remote import OllamaEmbedder as OllamaEmbedder
 from .embedders._remote import OpenAIEmbedder as OpenAIEmbedder
+from .models._prices import Price as Price

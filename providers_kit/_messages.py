@@ -4,12 +4,14 @@ import base64
 import binascii
 import os
 import re
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.values import Items, Value, default, well_formed
+from providers_kit._money import Amount
 
 MAX_IMAGE_DATA = 32_000_000
 """The base64 characters of all the images in one prompt or result, which is 24 MB of files."""
@@ -126,20 +128,41 @@ class ToolCall(Value):
 
 
 class Usage(Value):
-    """Token counts. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
+    """Token counts and their cost. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cost: Amount | None = Field(default=None, exclude_if=lambda cost: cost is None)
+    """US dollars, or `None` if a price is unknown."""
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(**{name: count + other.__dict__[name] for name, count in self.__dict__.items()})
+        """The cost is unknown if either side has tokens without one."""
+        cost = None
+        if self.cost is not None or other.cost is not None:
+            costs = [part.cost for part in (self, other) if part.cost is not None or part.total_tokens]
+            cost = None if None in costs else sum(filter(None, costs))
+        return type(self)(cost=cost, **{name: self.__dict__[name] + other.__dict__[name] for name in _COUNTS})
+
+    def __eq__(self, other: object) -> bool:
+        """Costs are compared only where both are known, so a usage equals its bare token counts."""
+        if not isinstance(other, Usage):
+            return NotImplemented
+        agree = self.cost is None or other.cost is None or self.cost == other.cost
+        return agree and _counts_of(self) == _counts_of(other)
+
+    def __hash__(self) -> int:
+        return hash(_counts_of(self))
+
+
+_COUNTS = tuple(name for name in Usage.model_fields if name != "cost")
+_counts_of = attrgetter(*_COUNTS)
 
 
 Content = Annotated[Text | Image, Field(discriminator="type")]

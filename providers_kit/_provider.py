@@ -17,16 +17,16 @@ from _kit_core.tasks import finish
 from providers_kit._config import ProviderConfig, ServerConfig, TransportConfig
 from providers_kit._protocol import ModelInfo, ModelRequest, Retrying, StreamEvent
 from providers_kit._server import Server
-from providers_kit._vendors import config_from_env, keys_in, split_selector
+from providers_kit._vendors import LOCAL, config_from_env, keys_in, split_selector
+from providers_kit.models._prices import Hosting, usual_hosting
 from providers_kit.transport._credentials import long_enough
-from providers_kit.transport._faults import TransientError, delay_after
+from providers_kit.transport._faults import TransientError, billed, delay_after, usage_of
 from providers_kit.transport._pool import Pool
 
 if TYPE_CHECKING:
     from providers_kit.local import LocalOllama
 
 
-LOCAL = "local"
 _WORTH_A_FALLBACK = (IntegrationError, ProtocolError, NotFoundError, UnsupportedError, InvalidConfigError)
 
 
@@ -75,9 +75,9 @@ class Provider:
                 elif fallbacks:
                     # The window that was planned for belongs to the model that failed.
                     request = replace(request, model=fallbacks.pop(0), context_window=None)
-                    retry = Retrying(attempt, 0, str(error), fallback=request.model)
+                    retry = Retrying(attempt, 0, str(error), fallback=request.model, usage=usage_of(error))
                 elif isinstance(error, TransientError):
-                    raise error.after(attempt) from None
+                    raise billed(error.after(attempt), error.usage) from None
                 else:
                     raise
             attempt = 1 if retry.fallback else attempt + 1
@@ -95,6 +95,16 @@ class Provider:
         server, prefix = await self._listed()
         models = sorted(await server.list_models(), key=lambda info: info.selector)
         return [info.model_copy(update={"selector": prefix + info.selector}) for info in models]
+
+    def hosting_of(self, selector: str) -> Hosting | None:
+        """Where a model is served, which decides its price."""
+        if self._only:
+            return Hosting(self._only.endpoint.config, selector.removeprefix(f"{self._only.name}/"))
+        try:
+            vendor, model = split_selector(selector)
+            return Hosting(self._server(vendor).endpoint.config, model)
+        except InvalidConfigError:  # The call itself reports that.
+            return usual_hosting(selector)
 
     def secrets(self) -> frozenset[str]:
         """The credentials that are configured or in use, for keeping them out of what is stored."""

@@ -15,7 +15,7 @@ from providers_kit._protocol import Completed, ModelInfo, ModelRequest, Retrying
 from providers_kit.models._fitting import Fitted, demand_for_call, fit
 from providers_kit.models._profile import Profile, catalogued_window, profile_of
 from providers_kit.transport._endpoint import Endpoint
-from providers_kit.transport._faults import ReportedError, with_retries
+from providers_kit.transport._faults import ReportedError, billed, with_retries
 from providers_kit.transport._pool import Pool
 from providers_kit.wire._adapter import SHAPE_ERRORS, Adapter
 
@@ -90,7 +90,8 @@ class Server:
             self._remember(fitted, is_new=True)
             fault = f"{reply.model} answered without the required tool call"
             if attempt > _MAX_REMINDERS:
-                raise ProtocolError(f"{fault}, {attempt} times.", "Try again, or use a stronger model.")
+                error = ProtocolError(f"{fault}, {attempt} times.", "Try again, or use a stronger model.")
+                raise billed(error, reply.usage)
             yield Retrying(attempt, 0, fault, usage=reply.usage)
             request = replace(request, messages=[*request.messages, reply, demand_for_call(request)])
 

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit, urlunsplit
 from _kit_core.errors import InvalidConfigError
 from providers_kit import _config
 
+LOCAL = "local"
+
 
 class Vendor(NamedTuple):
     config: type[_config.ServerConfig]

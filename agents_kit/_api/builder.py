@@ -24,6 +24,7 @@ from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
 from agents_kit.runtimes._choice import make_runtime
 from providers_kit import Embedder, ProviderBackend
+from providers_kit.models._prices import PriceList
 from storage_kit import DatabaseBackend
 
 _SHORTEST_OPENING = 5.0
@@ -139,6 +140,7 @@ class AgentBuilder:
             knowledge=knowledge,
             observers=Observers(self._config.observers, threads),
             resources=Resources(threads),
+            prices=PriceList(self._config.prices, getattr(self._provider, "hosting_of", None)),
             private_paths=private_paths,
             secrets=secrets,
             redact=hide,

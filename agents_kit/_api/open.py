@@ -1,7 +1,7 @@
 """`open_agent`: the short way to call the builder."""
 
 import os
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
@@ -33,7 +33,7 @@ from agents_kit.events import Observer
 from agents_kit.knowledge._places import StoreDatabase
 from agents_kit.runtimes._choice import provider_for, runtime_config
 from agents_kit.tools._skills import skill_tools
-from providers_kit import Embedder, ProviderBackend, RequestOptions, ThinkingLevel
+from providers_kit import Embedder, Price, ProviderBackend, RequestOptions, ThinkingLevel
 from storage_kit import (
     Database,
     DatabaseBackend,
@@ -54,6 +54,7 @@ class Settings(TypedDict, total=False):
 
     instructions: Instructions | None
     deps: Callable[[RunContext], object] | None
+    prices: Mapping[str, Price]
     lifecycle_timeout: float
     prompt_limit: int
     queue_limit: int

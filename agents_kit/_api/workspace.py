@@ -1,7 +1,10 @@
 """The workspace handle."""
 
+import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Unpack
+from datetime import MINYEAR, datetime
+from decimal import Decimal
+from typing import Any, Literal, Unpack
 
 from _kit_core.errors import InvalidInputError, NotFoundError
 from _kit_core.values import digest
@@ -27,9 +30,9 @@ from agents_kit._values.routines import (
     Trigger,
     check_payload,
 )
-from agents_kit._values.workspaces import MAX_NAME_LENGTH, Defaults, WorkspaceInfo
+from agents_kit._values.workspaces import MAX_NAME_LENGTH, Budget, Defaults, WorkspaceInfo
 from agents_kit.routines._firing import Occasion, fire
-from providers_kit import Message, ToolSpec
+from providers_kit import Message, ToolSpec, Usage
 
 
 class ConversationFields(DefaultsFields, total=False):
@@ -101,6 +104,25 @@ class Workspace(Handle):
         """Abort a user's runs, and delete their conversations, queued messages, knowledge and approvals."""
         await self.info()
         return await self._runs.erase_user(self.id, _checked_user(user))
+
+    async def set_budget(
+        self, *, usd: Decimal | float | None, per: Literal["day", "month"] = "month"
+    ) -> None:
+        """Refuse model calls once this much is spent in a day or month, in UTC. `usd=None` lifts the budget.
+
+        It replaces the former budget, counts what was spent before it was set, and shows in `info()`.
+        """
+        await self._runs.store.spending.set_budget(self.id, None if usd is None else Budget(usd=usd, per=per))
+
+    async def spend(self, since: datetime | float | None = None, user: str | None = None) -> Usage:
+        """The tokens and cost of the model calls made here, those of deleted conversations included.
+
+        Args:
+            since: A `datetime`, or seconds since the epoch.
+        """
+        start, user = _seconds(since), None if user is None else _checked_user(user)
+        await self.info()
+        return await self._runs.store.spending.total(self.id, start, user)
 
     async def list_tools(self) -> list[ToolSpec]:
         """The tools that a prompt here can select from."""
@@ -201,6 +223,14 @@ class Workspace(Handle):
 
     async def _handle(self, journal: Journal) -> Conversation:
         return Conversation(await self._target.below(journal))
+
+
+def _seconds(since: datetime | float | None) -> float:
+    if isinstance(since, datetime):
+        since = since.timestamp() if since.year > MINYEAR else 0
+    if since is not None and not (isinstance(since, int | float) and math.isfinite(since)):
+        raise InvalidInputError(f"`since` is {since!r:.80}.", "Give a datetime, or seconds since the epoch.")
+    return max(0, since or 0)
 
 
 def _checked_user(user: str) -> str:

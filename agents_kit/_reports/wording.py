@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from decimal import Decimal
 
 from agents_kit._values.conversations import AuditEntry
 from agents_kit._values.knowledge import KnowledgeHit
@@ -22,7 +23,13 @@ def count(number: int, noun: str) -> str:
 
 def describe_usage(usage: Usage) -> str:
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
-    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+    cost = f", {describe_cost(usage.cost)}" if usage.cost else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{cost}"
+
+
+def describe_cost(cost: Decimal) -> str:
+    """Cents, or as many more places as show two digits."""
+    return f"${cost:,.{max(2, 1 - cost.adjusted()) if cost else 2}f}"
 
 
 def describe_decision(entry: AuditEntry) -> str:

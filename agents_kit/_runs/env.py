@@ -22,6 +22,7 @@ from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.config import AgentConfig
 from agents_kit.knowledge._base import KnowledgeBase
 from agents_kit.knowledge._scoped import ScopedKnowledge
+from providers_kit.models._prices import PriceList
 
 _CLOSE_SECONDS = 10
 
@@ -74,6 +75,7 @@ class RunEnv:
     knowledge: KnowledgeBase
     observers: Observers
     resources: Resources
+    prices: PriceList
     private_paths: tuple[Path, ...]
     """The agent's own storage, which no tool may reach."""
     secrets: Callable[[], frozenset[str]]

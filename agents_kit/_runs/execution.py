@@ -21,6 +21,7 @@ from agents_kit._runs.deltas import Delta, event_of, merged
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.guardrails import Guardrails
 from agents_kit._runs.lifecycle import Lifecycle
+from agents_kit._runs.metering import Limits, Meter
 from agents_kit._runs.setup import Setup
 from agents_kit._runs.stopping import partial_reply, storable
 from agents_kit._store.agent_store import AgentStore
@@ -90,6 +91,8 @@ class Execution:
         self.journal, self.state, self.setup = journal, journal.state.run, setup
         self.env, self.store, self.lifecycle = env, store, lifecycle
         self.parent, self.run_child = parent, run_child
+        limits = parent.run.meter.limits if parent else Limits(store, journal, setup, self.state)
+        self.meter: Meter = Meter(env.prices, store, journal, limits)
         self.done = asyncio.Event()
         self._output_type = output_type
         self._error: KitError | None = None
@@ -189,8 +192,16 @@ class Execution:
 
     def note_usage(self, usage: Usage | None) -> None:
         """Count tokens that no stored reply accounts for."""
-        if usage and usage.total_tokens:
+        if usage and (usage.total_tokens or usage.cost):
             self.note(Spent(usage=usage))
+
+    def note_unsaved_usage(self) -> None:
+        """Count every call since the last commit as one that leaves no reply."""
+        self._notes = self._notes_with_unsaved_usage()
+
+    def _notes_with_unsaved_usage(self) -> list[Record]:
+        others = (note for note in self._notes if not isinstance(note, Spent))
+        return [*others, *(Spent(usage=usage) for usage in self.meter.unsaved)]
 
     async def add_passages(self, default_budget: int) -> None:
         """Store the knowledge passages that go with the user's latest words."""
@@ -219,12 +230,14 @@ class Execution:
                 raise self.error or self._overtaken()
             if self.parent:
                 await self.parent.run.extend_fence(batch)
+            await self.meter.add_to(batch)
             records = [*notes, *await plan(batch)]
             if self._draft:
                 self._draft.end_with(batch, records)
             return records
 
         await self.journal.append(fenced, refresh=False)
+        self.meter.confirm()
         if self._draft and not self._draft.is_current:
             self._end_draft()
 
@@ -341,11 +354,13 @@ class Execution:
     async def _release(self) -> None:
         try:
             await self.journal.append(self.last_records, refresh=False)
+            self.meter.confirm()
         except Exception as error:
             logger.warning("The end of run %s is not stored yet: %s", self.state.id, error)
 
     async def last_records(self, batch: Batch) -> list[Record]:
         """The plan that stores how the run stopped, which frees its lease."""
+        await self.meter.add_to(batch)  # The money is spent, whoever has the run now.
         if not self.holds_lease:
             return []
         return storable(await self.journal.with_children(batch, self.state, self._how_it_stopped()))
@@ -353,7 +368,8 @@ class Execution:
     def _how_it_stopped(self) -> list[Record]:
         error = aborted() if self.state.abort_requested else self.error or interrupted()
         open_ids = {call.call.id for call in self.state.open_calls}
-        records = [*self._notes, *(result for id, result in self._unsaved.items() if id in open_ids)]
+        records = self._notes_with_unsaved_usage()
+        records += [result for id, result in self._unsaved.items() if id in open_ids]
         if (ending := self._ending_of(error)) is None:
             started = (call.call.id for call in self.state.open_calls if call.started)
             paused = RunPaused(

@@ -33,6 +33,7 @@ from agents_kit._runs.execution import Execution, Parent, aborted, interrupted
 from agents_kit._runs.gate import decide
 from agents_kit._runs.guardrails import at_the_door
 from agents_kit._runs.lifecycle import Lifecycle
+from agents_kit._runs.metering import Limits, Meter
 from agents_kit._runs.runtime import Runtime
 from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._runs.supervisor import Supervisor
@@ -242,9 +243,10 @@ class Runs:
             workspace, tools = (await journal.workspace()).value, await list_tools(self.env.tools)
             config = self.env.config
             setup = make_setup(config, self.runtime.defaults, workspace, journal.info, RunSettings(), tools)
-            async with with_deps(self.env, setup.hook_context(None)) as context:
+            meter = Meter(self.env.prices, self.store, journal, Limits(self.store, journal, setup, None))
+            async with meter, with_deps(self.env, setup.hook_context(None)) as context:
                 setup = replace(setup, deps=context.deps)
-                return await self.runtime.compact(self.env, journal, setup, instructions, require_rest)
+                return await self.runtime.compact(self.env, journal, setup, meter, instructions, require_rest)
 
     async def status(self, journal: Journal, run: RunState) -> RunStatus:
         """As users see it: a run that is stored as running, but has no live owner, is interrupted."""

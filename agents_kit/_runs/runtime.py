@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution
+from agents_kit._runs.metering import Meter
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
@@ -35,6 +36,7 @@ class Runtime(Protocol):
         env: RunEnv,
         journal: Journal,
         setup: Setup,
+        meter: Meter,
         instructions: str | None,
         require_rest: Callable[[], Awaitable[object]],
     ) -> CompactionResult:

@@ -33,6 +33,7 @@ from agents_kit._store.erasing import (
 from agents_kit._store.following import Followers
 from agents_kit._store.journal import Journal, OpenRun
 from agents_kit._store.lineage import add_conversation, add_fork_link
+from agents_kit._store.spending import Spending
 from agents_kit._store.users import Users
 from agents_kit._store.watched import WatchedStore
 from agents_kit._store.workers import list_workers
@@ -118,6 +119,7 @@ class AgentStore:
         self.agent_id = agent_id
         self.workspaces = Workspaces(state, agent_id)
         self.users = Users(state, agent_id, knowledge)
+        self.spending = Spending(state, agent_id)
         self.catalog = Catalog(state)
         self.followers = Followers(state, agent_id)
         self.journals: WeakValueDictionary[str, Journal] = WeakValueDictionary()

@@ -65,6 +65,8 @@ async def chat(work: Callable[[], Awaitable[AssistantMessage]], request: ModelRe
         span.set_attribute("gen_ai.response.model", _split(reply.model or request.model)[1])
         span.set_attribute("gen_ai.response.finish_reasons", [_finish_reason(reply)])
         span.set_attributes(_token_counts(reply.usage) if reply.usage else {})
+        if reply.usage and reply.usage.cost is not None:
+            span.set_attribute("agents_kit.usage.cost", float(reply.usage.cost))
         if not ((run := _run.get()) and run.checks_output):  # The guardrail has not seen it yet.
             _record_content(span, lambda: _of_reply(reply))
         return reply

@@ -3,11 +3,13 @@
 import json
 import math
 from collections.abc import Generator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import (
     AfterValidator,
+    Field,
     JsonValue,
     NonNegativeInt,
     PlainSerializer,
@@ -28,6 +30,7 @@ from agents_kit._values.schemas import schema_of
 from agents_kit._values.workspaces import Defaults, ToolSelection
 from providers_kit import File, Image, RequestOptions, Text, ThinkingLevel, UserMessage
 from providers_kit._messages import MAX_IMAGE_DATA
+from providers_kit._money import OptionalDollars
 
 MAX_PROMPT_CHARACTERS = 8_000_000
 MAX_ATTACHMENTS = 100
@@ -73,6 +76,8 @@ class _RunOptions(Defaults):
     """Seconds until the run ends with `DeadlineError`. It starts anew when the run is resumed."""
     token_budget: PositiveInt | None = None
     """The input and output tokens that the run may use in all."""
+    cost_budget: OptionalDollars = Field(default=default(None), exclude_if=lambda budget: budget is None)
+    """The US dollars after which the run, with its delegates, makes no further model call."""
     knowledge_budget: NonNegativeInt | None = None
     """The tokens of passages that may be added to the prompt."""
     request_options: RequestOptions | None = None
@@ -185,6 +190,7 @@ class PromptFields(DefaultsFields, total=False):
     context: Any
     timeout: float | None
     token_budget: int | None
+    cost_budget: Decimal | float | None
     knowledge_budget: int | None
     request_options: RequestOptions | None
 

@@ -6,11 +6,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from _kit_core.values import Coerced, StrPath, Value, default, well_formed
 from agents_kit._values.knowledge import KnowledgePolicy
 from providers_kit import ThinkingLevel
+from providers_kit._money import Dollars
 
 
 class ToolSelection(Value):
@@ -126,6 +127,13 @@ def laid_over(base: Defaults, change: Defaults) -> Defaults:
     return base.model_copy(update={name: getattr(change, name) for name in given})
 
 
+class Budget(Value):
+    """The US dollars that a workspace may spend in each day or month, in UTC."""
+
+    usd: Dollars
+    per: Literal["day", "month"]
+
+
 class WorkspaceInfo(Value):
     """A workspace as it is stored."""
 
@@ -134,6 +142,7 @@ class WorkspaceInfo(Value):
     context: WorkspaceContext
     defaults: Defaults
     revision: int
+    budget: Budget | None = Field(default=None, exclude_if=lambda budget: budget is None)
 
 
 class _WorkspaceChange(Defaults):

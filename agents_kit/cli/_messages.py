@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 
 from _kit_core.errors import InvalidInputError
 from agents_kit import Interaction, KnowledgeHit, PromptResponse, Submit, events
+from agents_kit._reports.wording import describe_usage
 from agents_kit.cli._output import PROMPT, line, notice, shortened, spinner, write
 from providers_kit import Message, ToolCall, ToolMessage
 
@@ -96,6 +97,8 @@ class ReplyView(AbstractContextManager["ReplyView"]):
 def _show_ending(response: PromptResponse) -> None:
     if response.stop_reason == "length":
         notice("The answer was cut off at the model's output limit.", style="yellow")
+    if response.status == "completed" and response.usage.cost:
+        notice(describe_usage(response.usage))
     if response.status == "completed" and response.citations:
         line()
         line("Sources:", style="bold")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, get_args
 
 from pydantic_core import from_json
@@ -206,6 +207,8 @@ class RunState:
         self.steered = False
         if message.usage:
             self.usage += message.usage
+        elif self.is_blocked and not message.model:  # No model was called.
+            self.usage += Usage(cost=Decimal(0))
 
     def _tool_started(self, record: records.ToolStarted) -> None:
         call = self.calls[record.call_id]

@@ -99,15 +99,10 @@ class Loop:
         run = self._run
         if not (reply := await self._model.next_reply()):
             return
-        if not run.env.config.hooks.check_output:
+        if run.env.config.hooks.check_output:
+            await self._store_released(await run.guardrails.reply(reply))
+        else:
             await self._store_reply(reply)
-            return
-        try:
-            reply = await run.guardrails.reply(reply)
-        except BaseException:
-            run.note_usage(reply.usage)
-            raise
-        await self._store_released(reply)
 
     async def _store_released(self, reply: AssistantMessage) -> None:
         """Store a reply of which no delta has left, and first give its text to those who read deltas."""

@@ -183,6 +183,17 @@ def _implied_status(body: Any) -> int:
 T = TypeVar("T")
 
 
+def billed(error: KitError, usage: Usage | None) -> KitError:
+    """The error, marked with the tokens of a whole reply that could not be used."""
+    vars(error)["usage"] = usage
+    return error
+
+
+def usage_of(error: Exception) -> Usage | None:
+    usage = getattr(error, "usage", None)
+    return usage if isinstance(usage, Usage) else None
+
+
 def delay_after(attempt: int, fault: TransientError, config: TransportConfig) -> float:
     """How long to wait after a failed attempt, counted from 1."""
     if fault.wait is not None:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from _kit_core.errors import ContextOverflowError, KitError
 from agents_kit._runs.env import RunEnv
+from agents_kit._runs.metering import Meter
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
 from agents_kit._values.policy import RunContext
@@ -23,6 +24,8 @@ from providers_kit import (
     ModelRequest,
     ProviderBackend,
     RequestOptions,
+    Retrying,
+    StreamEvent,
     Text,
     Usage,
     UserMessage,
@@ -49,6 +52,7 @@ class Compactor:
     model: ModelInfo
     options: RequestOptions
     context: RunContext
+    meter: Meter
     usage: Usage = field(default_factory=Usage)
     """What the summaries have cost so far."""
 
@@ -129,8 +133,9 @@ class Compactor:
         while lines:
             piece = _take(lines, self.window.size // 2 >> overflows)
             request = self._request(summary, "\n\n".join(piece), instructions)
+            await self.meter.admit(request.model, *request.options.fallback_models)
             try:
-                reply = await ask_model(self.provider, request, lambda _: None)
+                reply = await ask_model(self.provider, request, self._count_retry, self.meter)
             except ContextOverflowError as error:
                 if (overflows := overflows + 1) > _MAX_OVERFLOWS:
                     raise
@@ -141,6 +146,10 @@ class Compactor:
             text_only = reply.model_copy(update={"content": (Text(text=reply.text),)})
             summary = clip(usable(text_only, request).text.strip(), self.window.summary_limit)
         return summary
+
+    def _count_retry(self, event: StreamEvent) -> None:
+        if isinstance(event, Retrying) and event.usage:
+            self.usage += event.usage
 
     def _request(self, summary: str, transcript: str, instructions: str | None) -> ModelRequest:
         limit = self.window.summary_limit

@@ -4,14 +4,15 @@ import json
 import secrets
 from collections.abc import Callable, Container
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from _kit_core.errors import ContextOverflowError, LimitError, ProtocolError
+from _kit_core.errors import ContextOverflowError, KitError, LimitError, ProtocolError
 from _kit_core.values import check_json
 from agents_kit._calling.context import ToolContext
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.execution import Execution
+from agents_kit._runs.metering import Meter
 from agents_kit._runs.setup import Setup
 from agents_kit._store.paths import read_back
 from agents_kit._telemetry import traced
@@ -36,6 +37,7 @@ from providers_kit import (
     estimate_tokens,
 )
 from providers_kit._protocol import MAX_REPLY_CHARACTERS
+from providers_kit.transport._faults import usage_of
 
 _FILE_TAGS = frozenset({"read", "write", "shell", "mcp"})
 
@@ -148,30 +150,52 @@ _MOST_CHARACTERS_PER_TOKEN = 16
 
 @traced("chat", lambda provider, request, *_: (request,))
 async def ask_model(
-    provider: ProviderBackend, request: ModelRequest, on_event: Listener, token_budget: int | None = None
+    provider: ProviderBackend,
+    request: ModelRequest,
+    on_event: Listener,
+    meter: Meter | None = None,
+    token_budget: int | None = None,
 ) -> AssistantMessage:
-    """The provider counts tokens only at the end, so a stream that cannot fit the budget is cut by length."""
-    most, limit = MAX_REPLY_CHARACTERS, f"{MAX_REPLY_CHARACTERS:,} characters"
-    if token_budget and (affordable := max(token_budget, 1000) * _MOST_CHARACTERS_PER_TOKEN) < most:
-        most, limit = affordable, f"token_budget={token_budget}"
-    reply, size = None, 0
-    async with aclosing(provider.stream(request)) as stream:
-        async for event in stream:
-            if isinstance(event, Completed):
-                reply = event.message
-                continue
-            size = 0 if isinstance(event, Retrying) else size + (len(event.text) or 1)
-            if size > most:
-                raise LimitError(
-                    f"The reply of {request.model} passed the limit of {limit}, and was cut off.",
-                    "Set max_output_tokens, or ask for less at a time.",
-                )
-            on_event(event)
+    """One call, each attempt of which is charged to `meter` at the price of the model that made it."""
+    model, reply, size = request.model, None, 0
+    most, limit = _longest_reply(token_budget)
+    try:
+        async with aclosing(provider.stream(request)) as stream:
+            async for event in stream:
+                if isinstance(event, Completed):
+                    reply = event.message
+                elif isinstance(event, Retrying):
+                    await _retry(event, model, on_event, meter)
+                    model, size = event.fallback or model, 0
+                elif (size := size + (len(event.text) or 1)) > most:
+                    raise LimitError(
+                        f"The reply of {request.model} passed the limit of {limit}, and was cut off.",
+                        "Set max_output_tokens, or ask for less at a time.",
+                    )
+                else:
+                    on_event(event)
+    except KitError as error:
+        if meter and (usage := usage_of(error)):
+            await meter.charge(model, usage)
+        raise
     if reply is None:
         raise ProtocolError(
             f"The stream of {request.model} ended without a reply.", "Call resume() to try again."
         )
-    return reply
+    return await meter.charge_reply(model, request, reply) if meter else reply
+
+
+async def _retry(event: Retrying, model: str, on_event: Listener, meter: Meter | None) -> None:
+    on_event(replace(event, usage=await meter.charge(model, event.usage)) if meter and event.usage else event)
+    if meter:
+        await meter.admit(event.fallback or model)
+
+
+def _longest_reply(token_budget: int | None) -> tuple[int, str]:
+    """The provider counts tokens only at the end, so a stream that cannot fit the budget is cut by length."""
+    if token_budget and (most := max(token_budget, 1000) * _MOST_CHARACTERS_PER_TOKEN) < MAX_REPLY_CHARACTERS:
+        return most, f"token_budget={token_budget}"
+    return MAX_REPLY_CHARACTERS, f"{MAX_REPLY_CHARACTERS:,} characters"
 
 
 def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[str] = ()) -> AssistantMessage:

@@ -18,6 +18,7 @@ from agents_kit._runs.deltas import Delta
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.gate import new_interaction
+from agents_kit._runs.metering import Meter
 from agents_kit._runs.runtime import Feature
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
@@ -188,9 +189,9 @@ class ModelStep(Replier):
 
     def _compactor(self) -> Compactor:
         run = self._run
-        context = run.setup.hook_context(run.state.id)
+        options, context = self._template.options, run.setup.hook_context(run.state.id)
         return Compactor(
-            run.env, run.journal, self._provider, self._windows, self._model, self._template.options, context
+            run.env, run.journal, self._provider, self._windows, self._model, options, context, run.meter
         )
 
     async def _compact(self, reason: Reason) -> None:
@@ -198,7 +199,7 @@ class ModelStep(Replier):
         try:
             record = await compactor.compact(reason)
         finally:
-            self._run.note_usage(compactor.usage)
+            self._run.note_unsaved_usage()
         if record:
             await self._store(record)
 
@@ -245,18 +246,16 @@ class ModelStep(Replier):
 
     async def _ask(self, request: ModelRequest) -> AssistantMessage:
         run = self._run
+        await run.meter.admit(request.model, *request.options.fallback_models)
         self._start_turn(request.model)
         try:
-            reply = await ask_model(self._provider, request, self._on_event, run.setup.settings.token_budget)
+            budget = run.setup.settings.token_budget
+            reply = await ask_model(self._provider, request, self._on_event, run.meter, budget)
         except Exception:
             run.drop_text()
             raise
         self._start_message()
-        try:
-            return usable(reply, request, run.journal.state.call_ids)
-        except KitError:
-            self._run.note_usage(reply.usage)
-            raise
+        return usable(reply, request, run.journal.state.call_ids)
 
     def _on_event(self, event: StreamEvent) -> None:
         run = self._run
@@ -321,6 +320,7 @@ class CustomRuntime:
         env: RunEnv,
         journal: Journal,
         setup: Setup,
+        meter: Meter,
         instructions: str | None,
         require_rest: Callable[[], Awaitable[object]],
     ) -> CompactionResult:
@@ -332,7 +332,7 @@ class CustomRuntime:
         info = (await self._provider.model_info(model)).model_copy(update={"selector": model})
         options = request_options(self._config.request_options, setup, env.config.policy)
         compactor = Compactor(
-            env, journal, self._provider, self._windows, info, options, setup.hook_context(None)
+            env, journal, self._provider, self._windows, info, options, setup.hook_context(None), meter
         )
         state, before = journal.state, list(journal.state.context)
         record = await compactor.compact("manual", instructions)
@@ -348,10 +348,12 @@ class CustomRuntime:
                 raise ConflictError(
                     "The conversation changed while it was summarised.", "Call compact() again."
                 )
+            await meter.add_to(batch)
             return [with_queue(record, journal.state)]
 
         try:
             await journal.append(plan)
+            meter.confirm()
         except KitError as error:
             journal.emit(CompactionEnd(conversation_id=journal.id, error=failure_of(error)))
             raise

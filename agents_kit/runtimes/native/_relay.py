@@ -145,6 +145,7 @@ class Relay(Replier):
         await self._answer(session)
         session.seen = self._run.journal.state.context[-1].position
         self.tools.update(self._run.setup.tools)  # A stand-in may have had the name of one.
+        await self._run.meter.admit(session.turn.model)
         self._start_turn(session.turn.model)
         step, usage = await self._listen(session.turn)
         if isinstance(step, Ended):
@@ -227,7 +228,7 @@ class Relay(Replier):
         while not isinstance(step := await turn.next_step(), Call | Ended):
             if isinstance(step, Usage):
                 run.note_usage(usage)
-                usage, settled = step, len(run.partial_text)
+                usage, settled = await run.meter.charge(turn.model, step), len(run.partial_text)
             elif isinstance(step, Retrying):
                 run.drop_text(keep=settled)
                 self._thinking.clear()

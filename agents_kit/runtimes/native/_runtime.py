@@ -13,6 +13,7 @@ from _kit_core.errors import ClosedError, InvalidConfigError, KitError, Unsuppor
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution
+from agents_kit._runs.metering import Meter
 from agents_kit._runs.runtime import Feature
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
@@ -110,6 +111,8 @@ class NativeRuntime(Program, Generic[L]):
             self._refuse("narrow or require tools, as tool_selection asks")
         if any(tool.specialist for tool in setup.tools.values()):
             self._refuse("hand a conversation off", "Use delegate_tool")
+        if settings.cost_budget is not None or setup.workspace.budget:
+            self._refuse("hold a budget, since the program makes its own model calls")
         if settings.request_options is not None:
             self._refuse("apply request_options")
         if context.cwd and not await asyncio.to_thread(context.cwd.is_dir):
@@ -120,6 +123,7 @@ class NativeRuntime(Program, Generic[L]):
         env: RunEnv,
         journal: Journal,
         setup: Setup,
+        meter: Meter,
         instructions: str | None,
         require_rest: Callable[[], Awaitable[object]],
     ) -> CompactionResult:

@@ -1,0 +1,135 @@
+"""What a model's tokens cost: by the user's own prices, or else by the catalogue inside genai-prices."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from _kit_core.values import Config, default
+from providers_kit._config import OllamaConfig, ServerConfig
+from providers_kit._messages import Usage
+from providers_kit._money import Dollars, OptionalDollars
+from providers_kit._vendors import LOCAL, VENDORS
+from providers_kit.models._profile import profile_of
+
+Tariff = Callable[[Usage], Decimal]
+"""Gives the cost of one call."""
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Price(Config):
+    """US dollars for a million tokens. Without a rate of their own, cached tokens cost what input does."""
+
+    input: Dollars
+    output: Dollars
+    cached: OptionalDollars = default(None)
+    cache_write: OptionalDollars = default(None)
+
+    def cost_of(self, usage: Usage) -> Decimal:
+        """What these tokens cost at this price."""
+        fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+        millionths = (
+            fresh * self.input
+            + usage.cached_tokens * (self.input if self.cached is None else self.cached)
+            + usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
+            + usage.output_tokens * self.output
+        )
+        return millionths / 1_000_000
+
+
+class Hosting(NamedTuple):
+    """Where a model is served, and its name there."""
+
+    server: ServerConfig
+    model: str
+
+    @property
+    def is_free(self) -> bool:
+        """Any other server on this machine may be a gateway to one that charges."""
+        in_cloud = self.model.endswith((":cloud", "-cloud")) or self._host.endswith("ollama.com")
+        return isinstance(self.server, OllamaConfig) and not in_cloud
+
+    @property
+    def may_be_catalogued(self) -> bool:
+        return self._host not in _LOOPBACK or profile_of(self.model).vendor is not None
+
+    @property
+    def _host(self) -> str:
+        return urlsplit(self.server.base_url).hostname or ""
+
+
+def usual_hosting(selector: str) -> Hosting | None:
+    """What a selector alone tells."""
+    vendor, _, model = selector.partition("/")
+    known = VENDORS.get("ollama" if selector == LOCAL else vendor)
+    return Hosting(known.config.model_construct(), model) if known else None
+
+
+class PriceList:
+    """Each selector is looked up once. The catalogue is slow to load, so that happens in a thread."""
+
+    def __init__(
+        self, given: Mapping[str, Price], hosting_of: Callable[[str], Hosting | None] | None
+    ) -> None:
+        self.given = given
+        self._hosting_of = hosting_of or usual_hosting
+        self._tariffs: dict[str, Tariff | None] = {}
+
+    def prepare(self, selector: str) -> None:
+        """Start the look-up, so that it goes on while the model answers."""
+        if selector not in self._tariffs and (hosting := self._settle(selector)):
+            asyncio.get_running_loop().run_in_executor(None, self._look_up, selector, hosting)
+
+    async def tariff(self, selector: str) -> Tariff | None:
+        if selector not in self._tariffs and (hosting := self._settle(selector)):
+            await asyncio.to_thread(self._look_up, selector, hosting)
+        return self._tariffs[selector]
+
+    def _settle(self, selector: str) -> Hosting | None:
+        """Note the tariff if that needs no catalogue. Otherwise return what to look for there."""
+        hosting = self._hosting_of(selector)
+        if price := self.given.get(selector) or self._by_full_name(selector, hosting):
+            self._tariffs[selector] = price.cost_of
+        elif hosting and hosting.is_free:
+            self._tariffs[selector] = lambda _: Decimal(0)
+        elif hosting and hosting.may_be_catalogued:
+            return hosting
+        else:
+            self._tariffs[selector] = None
+        return None
+
+    def _by_full_name(self, selector: str, hosting: Hosting | None) -> Price | None:
+        """A provider for one server takes bare names, while prices name a model as its replies do."""
+        if hosting:
+            return self.given.get(f"{hosting.server.name}/{hosting.model}")
+        return next((price for name, price in self.given.items() if name.partition("/")[2] == selector), None)
+
+    def _look_up(self, selector: str, hosting: Hosting) -> None:
+        self._tariffs[selector] = _catalogued(hosting)
+
+
+def _catalogued(hosting: Hosting) -> Tariff | None:
+    """The price at the server's address, or else the list price of the model's vendor. This blocks."""
+    import genai_prices
+    from genai_prices.data_snapshot import get_snapshot
+
+    def tariff(usage: Usage) -> Decimal:
+        counts = genai_prices.Usage(
+            input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
+            cache_read_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            output_tokens=usage.output_tokens,
+        )
+        return model.get_prices(datetime.now(UTC)).calc_price(counts)["total_price"]
+
+    vendor = profile_of(hosting.model).vendor
+    for provider_id, url in [(None, hosting.server.base_url), *([(vendor, None)] if vendor else [])]:
+        with suppress(LookupError, ValueError):
+            _, model = get_snapshot().find_provider_model(hosting.model, None, provider_id, url)
+            tariff(Usage(input_tokens=1))  # The first sum loads more of the library.
+            return tariff
+    return None
