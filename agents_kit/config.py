@@ -10,7 +10,8 @@ from _kit_core.values import Coerced, Config, Items, default
 from agents_kit._values.decisions import Approver
 from agents_kit._values.policy import Hooks, Rule, RunContext
 from agents_kit._values.workspaces import Name, ToolSelection
-from providers_kit import Price, RequestOptions, ThinkingLevel
+from providers_kit import Price as Price  # For the lazy exports, which name nothing outside the package.
+from providers_kit import RequestOptions, ThinkingLevel
 
 __all__ = [
     "CodexConfig",
@@ -19,7 +20,6 @@ __all__ = [
     "CustomLoopLimits",
     "CustomToolApproval",
     "OpenCodeConfig",
-    "Price",
     "RepairConfig",
     "RuntimeConfig",
     "ToolSelection",

@@ -4,6 +4,7 @@ import base64
 import binascii
 import os
 import re
+from decimal import Decimal
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -128,7 +129,7 @@ class ToolCall(Value):
 
 
 class Usage(Value):
-    """Token counts and their cost. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
+    """Tokens and their cost. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -147,7 +148,7 @@ class Usage(Value):
         cost = None
         if self.cost is not None or other.cost is not None:
             costs = [part.cost for part in (self, other) if part.cost is not None or part.total_tokens]
-            cost = None if None in costs else sum(filter(None, costs))
+            cost = None if None in costs else sum(filter(None, costs), Decimal(0))
         return type(self)(cost=cost, **{name: self.__dict__[name] + other.__dict__[name] for name in _COUNTS})
 
     def __eq__(self, other: object) -> bool:

@@ -1,6 +1,8 @@
 # Generated from the async API by `python -m tests.sync.stub`. Do not edit.
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, Unpack, overload
 
@@ -49,7 +51,7 @@ from agents_kit.knowledge._base import Progress
 from agents_kit.knowledge._search import SearchMode
 from agents_kit.knowledge._sources import Source
 from agents_kit.sync._loop import block_on
-from providers_kit import Embedder, Message, ModelInfo, ProviderBackend, ToolSpec
+from providers_kit import Embedder, Message, ModelInfo, ProviderBackend, ToolSpec, Usage
 from storage_kit import DatabaseBackend, LanceDatabaseConfig
 
 __all__ = ["Agent", "AgentBuilder", "Conversation", "Run", "Workspace", "block_on", "open_agent"]
@@ -469,6 +471,19 @@ class Workspace(Handle):
 
     def erase_user(self, user: str) -> ErasureReport:
         """Abort a user's runs, and delete their conversations, queued messages, knowledge and approvals."""
+
+    def set_budget(self, *, usd: Decimal | float | None, per: Literal["day", "month"] = "month") -> None:
+        """Refuse model calls once this much is spent in a day or month, in UTC. `usd=None` lifts the budget.
+
+        It replaces the former budget, counts what was spent before it was set, and shows in `info()`.
+        """
+
+    def spend(self, since: datetime | float | None = None, user: str | None = None) -> Usage:
+        """The tokens and cost of the model calls made here, those of deleted conversations included.
+
+        Args:
+            since: A `datetime`, or seconds since the epoch.
+        """
 
     def list_tools(self) -> list[ToolSpec]:
         """The tools that a prompt here can select from."""

@@ -117,10 +117,8 @@ async def test_a_server_that_counts_no_tokens_is_not_free(bench):
 
 
 async def test_nothing_new_is_stored_or_sent_without_a_price(bench):
-    seen = []
     b = await bench(call("add", a=1, b=2), "3", tools=[add])
-    async with b.chat.prompt_stream("Add.") as stream:
-        seen += [event.model_dump_json() async for event in stream]
+    seen = [event.model_dump_json() async for event in b.chat.prompt_stream("Add.")]
     seen += [value.model_dump_json() for value in [*await b.chat.history(), await b.workspace.info()]]
     assert "input_tokens" in "".join(seen)
     assert '"cost' not in "".join(seen)

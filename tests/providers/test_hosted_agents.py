@@ -194,3 +194,12 @@ async def test_a_model_that_never_stops_ends_its_run(tmp_path, budget, limit, mo
             await chat.prompt("Go.", token_budget=budget)
         assert [run.status for run in await chat.list_runs()] == ["limit_reached"]
     assert model.sent <= most
+
+
+@pytest.mark.parametrize(("model", "vendor"), FLAGSHIPS[1::2])
+async def test_a_hosted_model_is_priced_from_the_catalogue(hosted, model, vendor):
+    _, opened = await hosted(model, vendor(), says("Hello."))
+    async with opened() as agent:
+        workspace = await agent.workspace("main")
+        reply = await (await workspace.conversation("chat")).prompt("Hi.", cost_budget=1)
+        assert 0 < reply.usage.cost == (await workspace.spend()).cost < 0.01

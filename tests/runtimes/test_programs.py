@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from _kit_core.process import running
-from agents_kit import Allow, Deny, IntegrationError, InvalidConfigError, tool
+from agents_kit import Allow, Deny, IntegrationError, InvalidConfigError, Price, tool
 from agents_kit.tools import Rule
-from tests.runtimes.rig import CODEX_TOML, KEY, chat_in
+from tests.runtimes.rig import CODEX_TOML, KEY, MODEL, chat_in
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.live
@@ -200,3 +200,13 @@ async def test_one_denial_rejects_the_commands_beside_it_and_the_turn_goes_on(ri
     assert list((tmp_path / "root").iterdir()) == []
     assert "Not now." in rig.heard[-1]
     assert own.read_text() == text
+
+
+@pytest.mark.parametrize("runtime", ["codex", "opencode"])
+async def test_the_calls_of_a_program_are_priced_and_counted(rig, tmp_path):
+    rig.will_say("Hello.")
+    prices = {MODEL: Price(input=1_000_000, output=1_000_000)}
+    async with rig.open(tmp_path, embedder=None, prices=prices) as agent:
+        usage = (await (await chat_in(agent)).prompt("Hi.")).usage
+        [info] = await agent.list_workspaces()
+        assert 0 < usage.total_tokens == usage.cost == (await (await agent.workspace(info.name)).spend()).cost

@@ -40,6 +40,7 @@ async def test_calls_are_refused_and_store_nothing(tmp_path, config):
             lambda: chat.steer("Left."),
             lambda: chat.prompt("Hi.", tool_selection="none"),
             lambda: chat.prompt("Hi.", request_options=RequestOptions()),
+            lambda: chat.prompt("Hi.", cost_budget=1),
         ):
             with pytest.raises(UnsupportedError):
                 await attempt()

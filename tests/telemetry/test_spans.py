@@ -13,6 +13,7 @@ from agents_kit import IntegrationError, open_agent
 from agents_kit.service import serve
 from agents_kit.tools import delegate_tool, remote_agent_tool
 from providers_kit.testing import ScriptedModel, call
+from tests.agent.pricing import PRICED, dollar
 from tests.service.helpers import TOKEN
 from tests.support.waiting import until
 
@@ -151,3 +152,9 @@ print([name for name in sys.modules if name.startswith(("opentelemetry", "fastap
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("done\n[]\n", "")
+
+
+async def test_a_model_call_shows_its_cost(spans, tmp_path):
+    async with open_agent(tmp_path, provider=ScriptedModel(dollar()), **PRICED) as agent:
+        await (await chat_of(agent)).prompt("Hi.")
+    assert [span.attributes.get("agents_kit.usage.cost") for span in spans()] == [None, 1]
