@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import NamedTuple
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from _kit_core.values import Config, default
@@ -15,10 +16,14 @@ from providers_kit._money import Dollars, OptionalDollars
 from providers_kit._vendors import LOCAL, VENDORS
 from providers_kit.models._profile import profile_of
 
+if TYPE_CHECKING:
+    import genai_prices.types
+
 Tariff = Callable[[Usage], Decimal]
 """Gives the cost of one call."""
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 
 class Price(Config):
@@ -114,22 +119,29 @@ class PriceList:
 
 def _catalogued(hosting: Hosting) -> Tariff | None:
     """The price at the server's address, or else the list price of the model's vendor. This blocks."""
-    import genai_prices
     from genai_prices.data_snapshot import get_snapshot
-
-    def tariff(usage: Usage) -> Decimal:
-        counts = genai_prices.Usage(
-            input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
-            cache_read_tokens=usage.cached_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-            output_tokens=usage.output_tokens,
-        )
-        return model.get_prices(datetime.now(UTC)).calc_price(counts)["total_price"]
 
     vendor = profile_of(hosting.model).vendor
     for provider_id, url in [(None, hosting.server.base_url), *([(vendor, None)] if vendor else [])]:
-        with suppress(LookupError, ValueError):
+        with suppress(LookupError):
             _, model = get_snapshot().find_provider_model(hosting.model, None, provider_id, url)
-            tariff(Usage(input_tokens=1))  # The first sum loads more of the library.
-            return tariff
+            return partial(_listed_cost, model)
     return None
+
+
+def _listed_cost(model: "genai_prices.types.ModelInfo", usage: Usage) -> Decimal:
+    """Rates may depend on the hour and the request's size. The library's own sum would slow every step."""
+    rates = vars(model.get_prices(datetime.now(UTC)))
+    return _price(*[_tier(rates.get(name), usage.input_tokens) for name in _RATES]).cost_of(usage)
+
+
+def _tier(rate: "Decimal | genai_prices.types.TieredPrices | None", input_tokens: int) -> Decimal | None:
+    if rate is None or isinstance(rate, Decimal):
+        return rate
+    return next((tier.price for tier in reversed(rate.tiers) if input_tokens > tier.start), rate.base)
+
+
+@cache
+def _price(*rates: Decimal | None) -> Price:
+    fresh, output, cached, cache_write = rates
+    return Price(input=fresh or 0, output=output or 0, cached=cached, cache_write=cache_write)

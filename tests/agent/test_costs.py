@@ -1,6 +1,8 @@
+import asyncio
 import json
 from decimal import Decimal
 
+import genai_prices
 import pytest
 
 from agents_kit import Block, Hooks, IntegrationError, InvalidConfigError, Price, ProtocolError
@@ -41,6 +43,17 @@ async def test_where_a_price_comes_from(bench, model, prices, cost):
     assert (await b.chat.prompt("Hi.")).usage.cost == cost
     spent = await b.workspace.spend()
     assert (spent.cost, spent.output_tokens) == (cost, 1_000_000)
+
+
+@pytest.mark.parametrize("model", ["anthropic/claude-sonnet-4-5", "gemini/gemini-2.5-pro", "openai/gpt-5"])
+@pytest.mark.parametrize("size", [5000, 300_000])
+async def test_cached_tokens_and_long_requests_cost_what_the_catalogue_computes(bench, model, size):
+    counts = {"input_tokens": size, "cache_write_tokens": 700, "output_tokens": 90}
+    reply = AssistantMessage(content=[Text(text="Hi.")], usage=Usage(cached_tokens=3000, **counts))
+    b = await bench(reply, model=model)
+    theirs = genai_prices.Usage(cache_read_tokens=3000, **counts)
+    expected = await asyncio.to_thread(genai_prices.calc_price, theirs, model.partition("/")[2])
+    assert (await b.chat.prompt("Hi.")).usage.cost == expected.total_price
 
 
 async def test_a_later_price_does_not_rewrite_a_cost(bench):

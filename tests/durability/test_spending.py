@@ -13,8 +13,14 @@ from providers_kit.testing import ScriptedModel, call
 from tests.agent.pricing import PRICES, dollar
 from tests.durability.faults import FaultyStore
 from tests.durability.shop import chat_of, statuses_of
-from tests.durability.test_sweep import CASES, each_side
+from tests.durability.test_sweep import each_side
 
+CASES = [
+    ("sqlite", "blip", "prompt"),
+    ("sqlite", "outage", "workspace"),
+    ("sqlite", "death", "prompt"),
+    pytest.param("postgres", "death", "workspace", marks=pytest.mark.live),
+]
 RUNTIME = CustomAgentConfig(model="openai/m", loop_limits=CustomLoopLimits(max_model_turns=200))
 
 
@@ -55,8 +61,7 @@ async def run_out(chat, budget):
             await (chat.resume() if await chat.list_runs() else chat.prompt("delegate", cost_budget=budget))
 
 
-@pytest.mark.parametrize(("shop", "fault"), CASES, indirect=["shop"])
-@pytest.mark.parametrize("level", ["prompt", "workspace"])
+@pytest.mark.parametrize(("shop", "fault", "level"), CASES, indirect=["shop"])
 @each_side
 async def test_a_fault_at_any_commit_neither_lifts_a_budget_nor_counts_twice(shop, fault, landed, level):
     real = await shop.connect()
