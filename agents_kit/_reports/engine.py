@@ -46,6 +46,7 @@ VIEWS: dict[str, dict[str, str]] = {
         "created_at": "time",
         "forked_from": "text",
         "delegated_by": "text",
+        "user": "text",
     },
     "runs": {
         "id": "text",
@@ -66,6 +67,9 @@ VIEWS: dict[str, dict[str, str]] = {
         "citations": "texts",
         "context": "text",
         "error": "text",
+        "cost": "dollars",
+        "user": "text",
+        "agent": "text",
     },
     "messages": {
         **_IN_RUN,
@@ -78,6 +82,7 @@ VIEWS: dict[str, dict[str, str]] = {
         "stop_reason": "text",
         "seconds": "real",
         **_TOKENS,
+        "cost": "dollars",
     },
     "tool_calls": {
         "id": "text",
@@ -120,6 +125,7 @@ _TYPES = {
     "texts": pa.list_(pa.string()),
     "integer": pa.int64(),
     "real": pa.float64(),
+    "dollars": pa.decimal128(28, 12),
     "flag": pa.bool_(),
     "time": pa.timestamp("us", "UTC"),
 }
@@ -248,6 +254,8 @@ def _array(rows: list[dict[str, Any]], name: str, kind: str) -> pa.Array:
         values = [None if seconds is None else round(seconds * 1e6) for seconds in values]
     elif kind == "integer":  # A provider may report any number of tokens.
         values = [None if number is None or abs(number) >= 2**63 else number for number in values]
+    elif kind == "dollars":
+        values = [None if amount is None or amount >= 10**15 else round(amount, 12) for amount in values]
     return pa.array(values, _TYPES[kind])
 
 

@@ -98,7 +98,7 @@ async def _rows_of_runs(
     found: dict[str, dict[str, list[Row]]] = {view: defaultdict(list) for view in needs}
 
     async def add(info: ConversationInfo, trace: Trace, undone: bool) -> None:
-        shared = _place(info) | {"run_id": trace.run.id, "undone": undone}
+        shared = _place(info) | {"run_id": trace.run.id, "undone": undone, "user": info.user}
         for view, rows in found.items():
             rows[info.id] += (shared | row for row in _OF_RUNS[view](trace))
         await asyncio.sleep(0)
@@ -127,6 +127,7 @@ def _run(trace: Trace) -> Iterator[Row]:
         "citations": list(dict.fromkeys(hit.source_id for hit in run.citations)),
         "context": None if context is None else _json(context),
         "error": run.error and run.error.message,
+        "agent": run.agent,
     }
 
 

@@ -99,7 +99,7 @@ class Meter:
                     f"No price is known for {selector}, so it cannot run under a budget.",
                     f"Open the agent with prices={{{selector!r}: Price(input=..., output=...)}}.",
                 )
-        await self.limits.check(sum((usage.cost or 0 for usage in self.unsaved), Decimal(0)))
+        await self.limits.check(sum((usage.cost for usage in self.unsaved if usage.cost), Decimal(0)))
 
     async def charge(self, model: str, usage: Usage) -> Usage:
         """Count one call, and return its usage with the cost. A provider's own figure beats the catalogue."""

@@ -84,6 +84,17 @@ async def test_delegates_and_specialists_count_once_at_their_own_prices(bench):
     assert (await b.chat.prompt("Hi.")).usage.cost == (await b.workspace.spend()).cost == 13
 
 
+async def test_cost_shows_in_sql_and_in_a_notebook(bench):
+    tools = [delegate_tool(instructions="Help."), handoff_tool("expert", instructions="Go.")]
+    steps = dollar(call("delegate", task="Look.")), dollar(), dollar(call(tools[1].spec.name)), dollar()
+    b = await bench(*steps, tools=tools, **PRICED)
+    reply = await (await b.workspace.conversation("ticket", user="ann")).prompt("Hi.")
+    assert "$4.00" in await asyncio.to_thread(reply._repr_html_)
+    runs = await b.agent.sql("SELECT user, agent, cost FROM runs WHERE user = 'ann' ORDER BY cost")
+    assert [tuple(row.values()) for row in runs.to_pylist()] == [("ann", None, 1), ("ann", "expert", 3)]
+    assert (await b.agent.sql("SELECT sum(cost) AS usd FROM messages")).to_pylist() == [{"usd": 4}]
+
+
 async def test_one_unknown_part_makes_the_sum_unknown(bench):
     tools = [handoff_tool("expert", instructions="Go.", model="mystery")]
     b = await bench(dollar(call(tools[0].spec.name)), dollar(), tools=tools, **PRICED)
