@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import AbstractAsyncContextManager, ExitStack
 from unittest.mock import patch
 
 from latency import LatencyProxy
@@ -52,24 +52,36 @@ async def measure(agent: Agent, filter: str, ids: dict[str, str]) -> str:
     return f"{table['runs'][0].as_py():7} runs {min(wall):7.2f} s {min(cpu):7.2f} s of CPU"
 
 
-async def main() -> None:
+def opened(location: str) -> AbstractAsyncContextManager[Agent]:
+    model = ScriptedModel.from_function(lambda request: "It is on its way.")
+    return open_agent(location, provider=model, embedder=None)
+
+
+async def prepare(location: str, count: int, runs: int) -> dict[str, str]:
+    async with opened(location) as agent:
+        return await fill(agent, count, runs)
+
+
+async def report(location: str, ids: dict[str, str]) -> None:
+    async with opened(location) as agent:
+        for name, filter in _FILTERS.items():
+            print(f"{name:26}{await measure(agent, filter, ids)}")
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("conversations", nargs="?", type=int, default=10_000)
     parser.add_argument("--runs", type=int, default=1, help="in each conversation")
     parser.add_argument("--store", help="the URL of an empty PostgreSQL database, in place of SQLite")
     parser.add_argument("--latency", type=float, default=5, help="milliseconds to add on the way to it")
     options = parser.parse_args()
-    model = ScriptedModel.from_function(lambda request: "It is on its way.")
     with ExitStack() as stack:
         location = options.store or stack.enter_context(tempfile.TemporaryDirectory())
-        async with open_agent(location, provider=model, embedder=None) as agent:
-            ids = await fill(agent, options.conversations, options.runs)
+        ids = asyncio.run(prepare(location, options.conversations, options.runs))
         if options.store:
             location = stack.enter_context(LatencyProxy(location, options.latency / 1000)).url
-        async with open_agent(location, provider=model, embedder=None) as agent:
-            for name, filter in _FILTERS.items():
-                print(f"{name:26}{await measure(agent, filter, ids)}")
+        asyncio.run(report(location, ids))
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()
