@@ -1,14 +1,15 @@
 """An agent with a long and tangled past, and a store that counts what is read of it."""
 
-import asyncio
 import time
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 
 from agents_kit import AgentBuilder, AgentConfig, AgentStorage, KitError, tool
 from agents_kit.tools import delegate_tool
 from providers_kit.testing import ScriptedModel, call
 
 DAY = 86400
+_COUNT = ContextVar("count", default=None)
 
 
 class CountingStore:
@@ -21,7 +22,9 @@ class CountingStore:
         self.forget()
 
     def forget(self):
+        """Count afresh what this task and those it starts read, without the agent's background work."""
         self.keys, self.calls, self.rounds = [], 0, 0
+        _COUNT.set(self.keys)
 
     def records(self):
         return {key for key in self.keys if key.startswith("log/")}
@@ -30,20 +33,17 @@ class CountingStore:
         return {key.split("/")[1] for key in self.records()}
 
     async def get(self, key):
-        entry = await self._counted(self._store.get(key))
-        self.keys += [key] if entry else []
-        return entry
+        return await self._counted(self._store.get(key), lambda entry: [entry] if entry else [])
 
     async def scan(self, prefix, **options):
-        entries = await self._counted(self._store.scan(prefix, **options))
-        self.keys += [entry.key for entry in entries]
-        return entries
+        return await self._counted(self._store.scan(prefix, **options), list)
 
-    async def _counted(self, read):
-        self.calls, depth = self.calls + 1, self.rounds + 1
-        await asyncio.sleep(0)
+    async def _counted(self, read, entries_of):
+        depth = self.rounds + 1
         result = await read
-        self.rounds = max(self.rounds, depth)
+        if _COUNT.get() is self.keys:
+            self.calls, self.rounds = self.calls + 1, max(self.rounds, depth)
+            self.keys += [entry.key for entry in entries_of(result)]
         return result
 
 

@@ -63,9 +63,9 @@ async def test_random_queries_give_what_they_give_over_all_rows(store, monkeypat
 
 
 @pytest.mark.live
-async def test_the_same_holds_on_postgres(postgres_url, monkeypatch):
+async def test_the_same_holds_on_postgres(any_postgres_url, monkeypatch):
     random = Random(3)
-    config = PostgresStateStoreConfig(url=postgres_url)
+    config = PostgresStateStoreConfig(url=any_postgres_url)
     async with await StateStore.connect(config) as real, agent_on(store := CountingStore(real)) as agent:
         await live_through(agent, Clock(monkeypatch, days_ago=30), random, steps=50)
         assert await check_random_queries(agent, store, random, SHAPES) > 0
@@ -182,12 +182,12 @@ async def check_many_conversations(agent, store):
     store.forget()
     found = await rows(agent, "SELECT conversation_id FROM runs WHERE prompt = 'many'")
     assert found == [(chat.id,) for start in range(5) for chat in chats[start::5]]
-    assert store.calls < 200 and store.rounds < 100
+    assert store.calls < 200 and store.rounds < store.calls / 2
     everything = len(store.keys)
 
     store.forget()
     assert await rows(agent, "SELECT count(*) FROM runs WHERE workspace_id = ?", [desks[2].id]) == [(80,)]
-    assert store.rounds < 40 and len(store.keys) < everything / 4
+    assert store.rounds < store.calls / 2 and len(store.keys) < everything / 4
     return chats
 
 

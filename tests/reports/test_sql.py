@@ -55,7 +55,12 @@ async def store(tmp_path):
         yield VirtualStore(real)
 
 
-@pytest.fixture(params=["tmp_path", pytest.param("postgres_url", marks=pytest.mark.live)])
+@pytest.fixture(
+    params=[
+        "tmp_path",
+        *(pytest.param(url, marks=pytest.mark.live) for url in ("postgres_url", "pooled_url")),
+    ]
+)
 def location(request):
     return request.getfixturevalue(request.param)
 
