@@ -1,5 +1,6 @@
 """An agent with a long and tangled past, and a store that counts what is read of it."""
 
+import asyncio
 import time
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
@@ -13,7 +14,7 @@ _COUNT = ContextVar("count", default=None)
 
 
 class CountingStore:
-    """A real store that notes what was read, and the longest chain of reads that waited for each other."""
+    """A real store that notes what was read, and how many reads were under way together."""
 
     def __init__(self, store):
         self._store = store
@@ -23,7 +24,7 @@ class CountingStore:
 
     def forget(self):
         """Count afresh what this task and those it starts read, without the agent's background work."""
-        self.keys, self.calls, self.rounds = [], 0, 0
+        self.keys, self.calls, self._answered, self.most_at_once = [], 0, 0, 0
         _COUNT.set(self.keys)
 
     def records(self):
@@ -39,11 +40,14 @@ class CountingStore:
         return await self._counted(self._store.scan(prefix, **options), list)
 
     async def _counted(self, read, entries_of):
-        depth = self.rounds + 1
+        if _COUNT.get() is not self.keys:
+            return await read
+        self.calls += 1
+        self.most_at_once = max(self.most_at_once, self.calls - self._answered)
+        await asyncio.sleep(0)
         result = await read
-        if _COUNT.get() is self.keys:
-            self.calls, self.rounds = self.calls + 1, max(self.rounds, depth)
-            self.keys += [entry.key for entry in entries_of(result)]
+        self._answered += 1
+        self.keys += [entry.key for entry in entries_of(result)]
         return result
 
 

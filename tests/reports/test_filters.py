@@ -182,12 +182,12 @@ async def check_many_conversations(agent, store):
     store.forget()
     found = await rows(agent, "SELECT conversation_id FROM runs WHERE prompt = 'many'")
     assert found == [(chat.id,) for start in range(5) for chat in chats[start::5]]
-    assert store.calls < 200 and store.rounds < store.calls / 2
+    assert store.calls < 200 and store.most_at_once >= 8
     everything = len(store.keys)
 
     store.forget()
     assert await rows(agent, "SELECT count(*) FROM runs WHERE workspace_id = ?", [desks[2].id]) == [(80,)]
-    assert store.rounds < store.calls / 2 and len(store.keys) < everything / 4
+    assert store.most_at_once >= 8 and len(store.keys) < everything / 4
     return chats
 
 
