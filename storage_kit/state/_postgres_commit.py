@@ -1,6 +1,6 @@
 """A group of commits as one message to PostgreSQL, which locks, checks and writes with no word from us.
 
-The message is plain SQL with its values quoted by psycopg, because only then does the server read all of it
+The message is plain SQL with its values quoted by libpq, because only then does the server read all of it
 before it takes a lock: a client that is paused halfway holds up nobody.
 
 - Each transaction takes the store's lock shared, and then one lock for each key, in order: shared for a key
@@ -13,10 +13,10 @@ before it takes a lock: a client that is paused halfway holds up nobody.
 import secrets
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Final, TypeAlias
+from typing import Final, TypeAlias
 from zlib import crc32
 
-from psycopg import ClientCursor, sql
+from psycopg import pq, sql
 
 from _kit_core.errors import LimitError
 from storage_kit._postgres import Connection
@@ -61,7 +61,7 @@ SELECT connection FROM {{receipts}}
 WHERE connection > %(lane)s AND connection <= %(lane)s + {MAX_GROUP} AND receipt = %(signed)s
 """
 _CLEAR = f"""
-DELETE FROM {{entries}} WHERE key >= %(low)s AND key < %(high)s AND %(slot)s IN ({_SIGNED})
+DELETE FROM {{entries}} WHERE key >= %(low)s AND key < %(high)s AND %(slot)s::bigint IN ({_SIGNED})
 """
 _WRITE = f"""
 WITH last AS (
@@ -118,16 +118,15 @@ class Lane:
         """Apply a group, and give its conflicts to those who had one."""
         self._serial += 1
         slots = dict(enumerate(commits, self._id + 1))
-        cursor = ClientCursor(connection)
-        message = self._message(cursor, self._statements(slots))
+        message = self._message(connection, self._statements(slots))
         self._unanswered = self._serial, slots
         try:
-            cursor.execute(message)
+            cursor = connection.execute(message)
         finally:
             if not connection.closed:
                 self._unanswered = None
         for result in cursor.results():
-            if result.rowcount > 0 and result.description and result.description[-1].name == "conflict":
+            if result.pgresult and result.pgresult.fname(1) == b"conflict":
                 for slot, key in result:
                     slots[slot].error = conflict(key)
 
@@ -138,8 +137,7 @@ class Lane:
         serial, slots = self._unanswered
         self._serial += 1
         self._was_cut_off = True
-        cursor = ClientCursor(connection)
-        cursor.execute(self._message(cursor, [(_CLAIM, {}), (_SIGNED, {"signed": serial})]))
+        cursor = connection.execute(self._message(connection, [(_CLAIM, {}), (_SIGNED, {"signed": serial})]))
         self._unanswered = None
         return [slots[slot] for (slot,) in cursor.set_result(-1)]
 
@@ -152,12 +150,16 @@ class Lane:
         if self._serial and not self._was_cut_off and not self._unanswered:
             connection.execute(self._tables.named_in(_FORGET), {"lane": self._id})
 
-    def _message(self, cursor: ClientCursor[Any], statements: Iterable[_Statement]) -> str:
+    def _message(self, connection: Connection, statements: Iterable[_Statement]) -> bytes:
+        """psycopg's own way of filling in arguments would cost more than all the rest of a commit."""
+        escaping = pq.Escaping(connection.pgconn)
         own = {"lane": self._id, "serial": self._serial, "signed": self._serial}
-        return self._settings + ";".join(
-            cursor.mogrify(self._tables.named_in(statement), own | arguments)
+        filled = (
+            self._tables.named_in(statement)
+            % (own | {name: _literal(value, escaping) for name, value in arguments.items()})
             for statement, arguments in statements
         )
+        return (self._settings + ";".join(filled)).encode()
 
     def _statements(self, slots: dict[int, Commit]) -> Iterator[_Statement]:
         yield _CLAIM, {}
@@ -206,6 +208,18 @@ def groups(commits: Sequence[Commit]) -> Iterator[list[Commit]]:
         group.append(commit)
     if group:
         yield group
+
+
+def _literal(value: object, escaping: pq.abc.Escaping) -> str:
+    """A number, a text or a list of those, as an SQL string."""
+    text = f"{{{','.join(map(_element, value))}}}" if isinstance(value, list) else str(value)
+    return escaping.escape_literal(text.encode()).decode()
+
+
+def _element(value: object) -> str:
+    if isinstance(value, str):
+        return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return "NULL" if value is None else str(value)
 
 
 def _needs_whole_store(footprint: Footprint) -> bool:
