@@ -56,7 +56,8 @@ class PostgresEngine(Engine):
     kind = "Postgres"
     readers = 2
     reads_together = True
-    writers = 3
+    writers = 2
+    """More would split what waits into smaller groups, and a round trip costs more than a commit in it."""
     group = MAX_GROUP
 
     def __init__(self, url: SecretStr | str, *, create: bool, given_up: threading.Event) -> None:
