@@ -18,12 +18,18 @@ def desk():
 
 
 @pytest.fixture
-def new_agent(stack, desk, tmp_path):
+def location(request, tmp_path):
+    kind = getattr(request, "param", "sqlite")
+    return tmp_path / "store" if kind == "sqlite" else request.getfixturevalue(f"{kind}_url")
+
+
+@pytest.fixture
+def new_agent(stack, desk, location):
     """Opens agents on the test's one store."""
 
     async def new_agent(**settings):
         settings = {"tools": desk.tools, "provider": obedient_model(), "lifecycle_timeout": 0.05, **settings}
-        return await stack.enter_async_context(open_agent(tmp_path / "store", embedder=None, **settings))
+        return await stack.enter_async_context(open_agent(location, embedder=None, **settings))
 
     return new_agent
 

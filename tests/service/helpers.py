@@ -3,11 +3,17 @@ import json
 from contextlib import asynccontextmanager
 
 import httpx
+import pytest
 import uvicorn
 
 from agents_kit import ToolContext, tool
 from providers_kit import ToolMessage
 from providers_kit.testing import ScriptedModel, call
+from tests.support.postgres import SERVED
+
+on_every_store = pytest.mark.parametrize(
+    "location", ["sqlite", *(pytest.param(kind, marks=pytest.mark.live) for kind in SERVED)], indirect=True
+)
 
 TOKEN = "open-sesame-token"
 STALLED_REQUEST = (

@@ -3,8 +3,10 @@ import json
 
 from agents_kit.routines import Event, SendMessage
 from agents_kit.service import serve
-from tests.service.helpers import TOKEN, client_for, outcome, path_of, say, send
+from tests.service.helpers import TOKEN, client_for, on_every_store, outcome, path_of, say, send
 from tests.support.waiting import until
+
+pytestmark = on_every_store
 
 
 async def test_each_route_has_a_conversation_of_its_own(client):

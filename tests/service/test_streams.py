@@ -3,7 +3,9 @@ from contextlib import aclosing
 from providers_kit import AssistantMessage, Completed, Text, TextDelta, ThinkingDelta
 from providers_kit.testing import ScriptedModel
 from tests.agent.typist import Keyboard
-from tests.service.helpers import events_of, path_of, say
+from tests.service.helpers import events_of, on_every_store, path_of, say
+
+pytestmark = on_every_store
 
 
 async def read_run(response):

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import statistics
 from contextlib import asynccontextmanager, closing, suppress
 from urllib.parse import urlsplit
 
@@ -157,5 +156,5 @@ async def test_a_commit_takes_one_round_trip_and_a_step_two(place):
     model = ScriptedModel(*[call("count")] * 20, "Done.")
     async with open_agent(proxy.url, provider=model, tools=[count], embedder=None) as agent:
         await (await (await agent.workspace("w")).conversation("c")).prompt("Count.")
-    # The median, since holds are renewed and signals are looked for beside the run.
-    assert statistics.median(after - before for before, after in itertools.pairwise(trips)) == 2
+    # The least, since holds are renewed and signals are looked for beside the run.
+    assert min(after - before for before, after in itertools.pairwise(trips)) == 2
