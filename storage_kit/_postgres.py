@@ -248,7 +248,7 @@ class Pool:
             began = time.monotonic()
             try:
                 return self.connect()
-            except psycopg.Error as error:
+            except Exception as error:
                 self._refusal = began, self.cause_of(error)
                 self._down_since = self._down_since or began
             self._wanted.clear()

@@ -54,7 +54,7 @@ _BACKWARD = _FORWARD.replace("BY key", "BY key DESC")
 
 class PostgresEngine(Engine):
     kind = "Postgres"
-    readers = 2
+    readers = 3
     reads_together = True
     writers = 2
     """More would split what waits into smaller groups, and a round trip costs more than a commit in it."""

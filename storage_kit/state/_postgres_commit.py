@@ -24,9 +24,11 @@ from storage_kit.state._commits import Commit, Footprint
 from storage_kit.state._protocol import Batch, conflict, key_range, to_row
 
 LOCK_CLASS: Final = int.from_bytes(b"AKit")
-MAX_GROUP: Final = 32
+MAX_GROUP: Final = 128
 _MAX_LOCKS: Final = 60
 """With the store's own, within the 64 that a server allots to each transaction by default."""
+_BACKLOG: Final = 3 * _MAX_LOCKS
+"""With more keys than this waiting, one turn at the whole store beats a round trip for every few commits."""
 _MAX_BYTES: Final = 700 * 2**20
 """A message holds 1 GiB, and base64 adds a third."""
 _PORTION: Final = 32 * 2**20
@@ -192,6 +194,7 @@ def groups(commits: Sequence[Commit]) -> Iterator[list[Commit]]:
     """Split commits, in order, into transactions that lock no more than they have to."""
     group: list[Commit] = []
     footprint, size = Footprint(), 0
+    is_backlog = Footprint(commit.batch for commit in commits).key_count > _BACKLOG
     for commit in commits:
         if (own_size := _size(commit.batch)) > _MAX_BYTES:
             commit.error = LimitError(
@@ -199,10 +202,10 @@ def groups(commits: Sequence[Commit]) -> Iterator[list[Commit]]:
                 f"Commit at most {_MAX_BYTES} at once to PostgreSQL.",
             )
             continue
-        locked_whole = _needs_whole_store(footprint)
+        may_grow = is_backlog or _needs_whole_store(footprint)
         footprint.add(commit.batch)
         size += own_size
-        if group and (size > _PORTION or _needs_whole_store(footprint) != locked_whole):
+        if group and (size > _PORTION or (not may_grow and _needs_whole_store(footprint))):
             yield group
             group, footprint, size = [], Footprint([commit.batch]), own_size
         group.append(commit)
@@ -223,7 +226,7 @@ def _element(value: object) -> str:
 
 
 def _needs_whole_store(footprint: Footprint) -> bool:
-    return bool(footprint.cleared) or len(footprint.checked | footprint.written) > _MAX_LOCKS
+    return bool(footprint.cleared) or footprint.key_count > _MAX_LOCKS
 
 
 def _size(batch: Batch) -> int:

@@ -93,6 +93,18 @@ async def test_a_commit_that_arrives_after_its_second_attempt_is_not_applied(pla
     assert await (await place.connect()).get("key") is None
 
 
+@pytest.mark.parametrize("count", [40, 400])
+async def test_a_burst_of_commits_keeps_its_order_however_it_is_split(place, count):
+    store = await place.connect()
+    batches = [
+        Batch({f"{n // 2}": ABSENT}, {f"{n // 2}": b"", f"by/{n}": b"", "last": b""}) for n in range(count)
+    ]
+    outcomes = await asyncio.gather(*map(store.commit, batches), return_exceptions=True)
+    assert list(map(type, outcomes)) == [type(None), ConflictError] * (count // 2)
+    assert {entry.key for entry in await store.scan("by/")} == {f"by/{n}" for n in range(0, count, 2)}
+    assert (await store.get("last")).revision == batches[-2].revision
+
+
 @asynccontextmanager
 async def locking(url, statement):
     """Hold locks as another client. Gives a way to wait until so many others wait for a lock."""
@@ -142,7 +154,7 @@ async def test_a_commit_waits_for_a_writer_of_an_earlier_version(place):
         await commit
 
 
-async def test_a_commit_takes_one_round_trip_and_a_step_two(place):
+async def test_a_step_takes_two_round_trips(place):
     trips = []
 
     async def count() -> str:
