@@ -3,16 +3,19 @@
 import asyncio
 import os
 import signal
-import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
 from uuid import uuid4
 
 import pytest
 
 from storage_kit import ABSENT, Batch, PostgresStateStoreConfig, SqliteStateStoreConfig, StateStore
 from storage_kit.state._marks import Watch
+from storage_kit.state._notices import notice_of, topic_of
+from storage_kit.state._sqlite import SqliteEngine
 from storage_kit.state._store import watcher_of
+from storage_kit.state._watcher import Watcher
 from tests.support.waiting import until
 
 LISTENERS = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock' AND classid = {}"
@@ -76,19 +79,65 @@ async def test_only_the_watches_of_what_changed_ring(stores):
     assert not any(rung.is_set() for rung in silent)
 
 
-@on(*KINDS)
-async def test_a_change_that_nobody_announces_is_found(stores, config, request):
-    """As when the writer dies just after its commit, or is of a version that sends no notices."""
-    watching, writing = stores
-    rung = watch(watching, "gone", await put(writing, "gone"))
-    await asyncio.sleep(2.5)  # By now it relies on notices. The test holds either way.
+class Told:
+    """A lookout that claims to hear writers. It passes on `notices`, and notes what it is asked about."""
+
+    def __init__(self, hear):
+        self.revisions, self.notices, self.asked, self._hear = {}, [], [], hear
+
+    def listen(self):
+        while self.notices:
+            self._hear(self.notices.pop())
+        return True
+
+    def version(self):
+        return dict(self.revisions)
+
+    def changed(self, seen):
+        self.asked.append(set(seen))
+        return {key: self.revisions.get(key, ABSENT) for key in seen}
+
+    def close(self):
+        pass
+
+
+async def test_a_notice_narrows_the_look_and_a_change_without_one_is_still_found():
+    """The latter is what a writer leaves that dies after its commit, or is of an older version."""
+    lookouts, rung = [], []
+    with closing(Watcher(lambda hear: lookouts.append(Told(hear)) or lookouts[0])) as watcher:
+        for key in ("named", "unnamed"):
+            watcher.add(Watch(key, ABSENT, partial(rung.append, key)))
+        [lookout] = await until(lambda: lookouts)
+        await until(lambda: any("unnamed" in keys for keys in lookout.asked))
+        lookout.asked.clear()
+
+        def looks_at_the_named_alone():
+            lookout.notices.append(notice_of({"named", "unwatched"}))
+            return {"named"} in lookout.asked
+
+        await until(looks_at_the_named_alone)
+        lookout.revisions["unnamed"] = 1
+        assert await until(lambda: rung) == ["unnamed"]
+
+
+@on(*KINDS[:2])
+async def test_a_lookout_that_says_it_listens_hears_the_next_commit(config):
+    engine = await asyncio.to_thread(open_engine, config)
+    heard = []
+    with closing(engine), closing(engine.open_lookout(heard.append)) as lookout:
+        async with await StateStore.connect(config) as writing:
+            await until(lookout.listen)
+            await put(writing, "due/a/1")
+            await until(lambda: lookout.listen() and heard)
+    assert set(heard[0].split()) == {topic_of("due/a/1"), topic_of("due/a/")}
+
+
+def open_engine(config):
     if isinstance(config, SqliteStateStoreConfig):
-        with closing(sqlite3.connect(watching.folder / "state.sqlite3")) as connection, connection:
-            connection.execute("DELETE FROM entries")
-    else:
-        server, url = map(request.getfixturevalue, ("postgres_server", "postgres_url"))
-        server.execute("DELETE FROM agents_kit_entries", url)
-    await until(rung.is_set)
+        return SqliteEngine(config.path)
+    from storage_kit.state._postgres import PostgresEngine
+
+    return PostgresEngine(config.url, create=True, given_up=threading.Event())
 
 
 @on("sqlite")
