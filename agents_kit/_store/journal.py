@@ -217,7 +217,7 @@ class Journal:
         self.state = await paths.advance(self._store, self.state, placed)
         if self.listener:
             self.listener(placed, own)
-        for bell in self.bells:
+        for bell in tuple(self.bells):
             bell.ring()
         if self.observed:
             for event in events_of(placed, self.state):

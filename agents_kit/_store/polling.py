@@ -146,7 +146,7 @@ class ConditionPoll:
                 del self._relied_on[name]
 
     async def _tick(self) -> None:
-        await asyncio.gather(*(self._ask(*each) for each in self._relied_on.values()))
+        await asyncio.gather(*(self._ask(*each) for each in list(self._relied_on.values())))
 
     async def _ask(self, holds: Condition, rings: set[Callable[[], None]]) -> None:
         with suppress(Exception):  # Those who are woken meet the fault themselves.

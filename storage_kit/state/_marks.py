@@ -1,6 +1,7 @@
 """What is being watched: keys and prefixes, each with the revision at which it was last seen. No I/O."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Final
 
@@ -43,13 +44,15 @@ class Marks:
         self._urgent: dict[str, int] = {}
         self._by_topic: dict[str, str] = {}
         self._suspects: set[str] = set()
+        self._discarded: list[Watch] = []
 
     def __len__(self) -> int:
-        return len(self._watches)
+        with self._current():
+            return len(self._watches)
 
     def add(self, watch: Watch) -> None:
         key = watch.key
-        with self._lock:
+        with self._current():
             self._watches.setdefault(key, set()).add(watch)
             self._by_topic[topic_of(key)] = key
             self._seen[key] = UNKNOWN
@@ -58,43 +61,35 @@ class Marks:
                 self._suspects.add(key)
 
     def discard(self, watch: Watch) -> None:
-        key = watch.key
-        with self._lock:
-            if watch not in (watches := self._watches.get(key, set())):
-                return
-            watches.remove(watch)
-            if not watches:
-                del self._watches[key], self._seen[key]
-                self._urgent.pop(key, None)
-                self._by_topic.pop(topic_of(key), None)
-                self._suspects.discard(key)
+        """It takes no lock, since the collector may call it for an abandoned follower, amid any call."""
+        self._discarded.append(watch)
 
     def suspect(self, topics: Iterable[str]) -> bool:
         """Note the keys that a writer has named, and say whether any is watched."""
-        with self._lock:
+        with self._current():
             named = {self._by_topic[topic] for topic in topics if topic in self._by_topic}
             self._suspects |= named
         return bool(named)
 
     def take_suspects(self) -> dict[str, int]:
         """The keys that were newly watched or named since the last call."""
-        with self._lock:
+        with self._current():
             suspects, self._suspects = self._suspects, set()
             return {key: self._seen[key] for key in suspects}
 
     def seen(self, *, only_urgent: bool) -> dict[str, int]:
-        with self._lock:
+        with self._current():
             return (self._urgent if only_urgent else self._seen).copy()
 
     def seen_at(self, keys: Iterable[str]) -> dict[str, int]:
         """Of those keys that are still watched."""
-        with self._lock:
+        with self._current():
             return {key: self._seen[key] for key in keys if key in self._seen}
 
     def report(self, revisions: Mapping[str, int]) -> None:
         """Ring the watches that knew another revision."""
         behind = []
-        with self._lock:
+        with self._current():
             for key in revisions.keys() & self._watches.keys():
                 self._seen[key] = revision = revisions[key]
                 if key in self._urgent:
@@ -108,8 +103,24 @@ class Marks:
 
     def ring(self, keys: Iterable[str] | None = None) -> None:
         """Those whose keys cannot be watched, by default all, have to read for themselves and learn why."""
-        with self._lock:
+        with self._current():
             chosen = self._watches if keys is None else keys
             watches = [watch for key in chosen for watch in self._watches.get(key, ())]
         for watch in watches:
             watch.ring()
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        with self._lock:
+            while self._discarded:
+                self._remove(self._discarded.pop())
+            yield
+
+    def _remove(self, watch: Watch) -> None:
+        watches = self._watches[key := watch.key]
+        watches.remove(watch)
+        if not watches:
+            del self._watches[key], self._seen[key]
+            self._urgent.pop(key, None)
+            self._by_topic.pop(topic_of(key), None)
+            self._suspects.discard(key)

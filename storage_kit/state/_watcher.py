@@ -20,11 +20,11 @@ _POLL: Final = 0.02
 _SWEEP: Final = 1.0
 """Seconds between looks at everything, for a writer that died before it told us, or that never tells."""
 _REST: Final = 0.002
-"""The shortest pause, in which the keys that are named close together gather for one query."""
+"""The shortest pause after a query, in which keys that are named close together gather for the next."""
 _LINGER: Final = 5.0
 """Seconds that the thread and its connection outlast the last watch."""
 
-logger = logging.getLogger("storage_kit")
+logger = logging.getLogger("agents_kit")
 
 
 class Watcher:
@@ -34,9 +34,9 @@ class Watcher:
         self._open_lookout = open_lookout
         self._marks = Marks()
         self._lock = fork_lock()
-        self._wake = threading.Event()
+        self._wake, self._closed = threading.Event(), threading.Event()
         self._threads: list[threading.Thread] = []
-        self._is_running = self._is_closed = False
+        self._is_running = False
         self._is_all_suspect = False
         self._next_sweep = 0.0
         self._polled: object = None
@@ -47,7 +47,9 @@ class Watcher:
         self._marks.add(watch)
         self._swept = None
         with self._lock:
-            if not self._is_running and not self._is_closed:
+            if self._closed.is_set():
+                watch.ring()
+            elif not self._is_running:
                 thread = threading.Thread(target=self._run, name="state-watcher", daemon=True)
                 self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
                 thread.start()
@@ -60,7 +62,7 @@ class Watcher:
     def close(self) -> None:
         """This blocks. Whoever still waits is woken, and finds the store closed."""
         with self._lock:
-            self._is_closed = True
+            self._closed.set()
         self._wake.set()
         self._marks.ring()
         for thread in self._threads:
@@ -79,33 +81,32 @@ class Watcher:
         needed_at = time.monotonic()
         with closing(self._open_lookout(self._hear)) as lookout:
             while self._goes_on(needed_at):
-                self._wake.clear()
                 if self._marks:
-                    pause = self._round(lookout)
+                    self._round(lookout)
                     needed_at = time.monotonic()
                 else:
-                    pause = _SWEEP
-                time.sleep(_REST)
-                self._wake.wait(pause - _REST)
+                    self._wake.wait(_LINGER)
 
     def _goes_on(self, needed_at: float) -> bool:
+        self._wake.clear()
         with self._lock:
             is_needed = bool(self._marks) or time.monotonic() < needed_at + _LINGER
-            self._is_running = is_needed and not self._is_closed
+            self._is_running = is_needed and not self._closed.is_set()
             return self._is_running
 
-    def _round(self, lookout: Lookout) -> float:
-        """Look once. Returns the seconds until the next look."""
+    def _round(self, lookout: Lookout) -> None:
+        """Look once, and wait for the next look."""
         began = time.monotonic()
         try:
             if seen := self._worth_a_look(lookout, began):
                 self._marks.report(lookout.changed(seen))
+                time.sleep(_REST)
         except Exception as error:
             logger.debug("The store cannot be watched for now: %s", type(error).__name__)
             self._polled = self._swept = None
             self._marks.ring()
-            return _SWEEP
-        return began + _POLL - time.monotonic()
+            self._closed.wait(_SWEEP)
+        self._wake.wait(began + _POLL - time.monotonic())
 
     def _worth_a_look(self, lookout: Lookout, now: float) -> dict[str, int]:
         """The version is read before the keys, so a commit between the two shows in the next round."""

@@ -79,6 +79,26 @@ async def child_outlives_parents_agent(location):
     say(len(await chat.list_runs()))
 
 
+async def parent_follows_across_a_fork(location):
+    agent, chat = await open_chat(location)
+    await chat.enqueue("First.")
+    events = chat.events(after=0)
+    await anext(events)
+    following = asyncio.ensure_future(anext(events))
+    await asyncio.sleep(0)
+
+    async def in_child():
+        say(await outcome_of(anext(chat.events())))
+        await agent.shutdown()
+
+    await asyncio.to_thread(start(in_child).join)
+    other, same_chat = await open_chat(location)
+    await same_chat.enqueue("Second.")
+    say((await following).position)
+    await other.shutdown()
+    await agent.shutdown()
+
+
 async def children_open_stores_of_their_own(location):
     """The parent is deep in SQLite, and has used Lance, when it forks."""
     agent, _ = await open_chat(location)

@@ -82,3 +82,8 @@ async def test_an_orphan_keeps_no_hold_alive_and_harms_nothing_as_it_exits(place
     store = await place.connect()
     assert int((await store.get("head")).value) >= count
     assert await store.get("parent") and await store.get("between")
+
+
+@pytest.mark.parametrize("kind", ["sqlite", POSTGRES])
+async def test_a_follower_stays_with_the_parent(place):
+    assert await output_of("parent_follows_across_a_fork", place) == ["ClosedError:True", "2"]

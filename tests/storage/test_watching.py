@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import threading
-from contextlib import closing
+from contextlib import asynccontextmanager
 from functools import partial
 from uuid import uuid4
 
@@ -79,6 +79,14 @@ async def test_only_the_watches_of_what_changed_ring(stores):
     assert not any(rung.is_set() for rung in silent)
 
 
+@asynccontextmanager
+async def closing_in_thread(thing):
+    try:
+        yield thing
+    finally:
+        await asyncio.to_thread(thing.close)
+
+
 class Told:
     """A lookout that claims to hear writers. It passes on `notices`, and notes what it is asked about."""
 
@@ -104,7 +112,7 @@ class Told:
 async def test_a_notice_narrows_the_look_and_a_change_without_one_is_still_found():
     """The latter is what a writer leaves that dies after its commit, or is of an older version."""
     lookouts, rung = [], []
-    with closing(Watcher(lambda hear: lookouts.append(Told(hear)) or lookouts[0])) as watcher:
+    async with closing_in_thread(Watcher(lambda hear: lookouts.append(Told(hear)) or lookouts[0])) as watcher:
         for key in ("named", "unnamed"):
             watcher.add(Watch(key, ABSENT, partial(rung.append, key)))
         [lookout] = await until(lambda: lookouts)
@@ -124,11 +132,14 @@ async def test_a_notice_narrows_the_look_and_a_change_without_one_is_still_found
 async def test_a_lookout_that_says_it_listens_hears_the_next_commit(config):
     engine = await asyncio.to_thread(open_engine, config)
     heard = []
-    with closing(engine), closing(engine.open_lookout(heard.append)) as lookout:
-        async with await StateStore.connect(config) as writing:
-            await until(lookout.listen)
-            await put(writing, "due/a/1")
-            await until(lambda: lookout.listen() and heard)
+    async with (
+        closing_in_thread(engine),
+        closing_in_thread(engine.open_lookout(heard.append)) as lookout,
+        await StateStore.connect(config) as writing,
+    ):
+        await until(lookout.listen)
+        await put(writing, "due/a/1")
+        await until(lambda: lookout.listen() and heard)
     assert set(heard[0].split()) == {topic_of("due/a/1"), topic_of("due/a/")}
 
 
