@@ -167,9 +167,18 @@ class Handle:
         collection: str | None = None,
         *,
         scope: KnowledgeScope | None = None,
+        erase: bool = False,
     ) -> IngestReport:
-        """Remove sources from a collection, or from all. The report lists those that were there."""
-        return await self._knowledge.remove(source_ids, collection, scope=scope)
+        """Remove sources from a collection, or from all. The report lists those that were there.
+
+        With `erase`, their passages also leave stored runs and all files. Repeat a call that was cut short.
+        """
+        if not erase:
+            return await self._knowledge.remove(source_ids, collection, scope=scope)
+        from agents_kit._runs.erasing import erase_sources
+
+        store, place = self._runs.store, self._target.place
+        return await erase_sources(store, self._knowledge, place, source_ids, collection, scope)
 
     async def list_knowledge(
         self, collection: str | None = None, *, scope: KnowledgeScope | None = None

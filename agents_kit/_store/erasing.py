@@ -68,6 +68,12 @@ async def discard_damaged(store: StateStoreBackend, address: tuple[str, str, str
             return await commit(store, batch)
 
 
+async def wipe(store: WatchedStore) -> None:
+    """Take what was deleted or overwritten out of the store's files."""
+    if isinstance(backend := store.backend, StateStore):
+        await store.call(backend.wipe())
+
+
 async def list_trash(store: StateStoreBackend, agent_id: str) -> list[str]:
     """The ids of what was deleted, and is not erased yet."""
     return [id async for id, _ in scan_past_damage(store, keys.trash(agent_id))]
@@ -118,8 +124,7 @@ class Trash:
                 self._items.append((id, value.decode()))
 
     async def _finish(self, ids: list[str]) -> None:
-        if isinstance(backend := self._store.backend, StateStore):
-            await self._store.call(backend.wipe())
+        await wipe(self._store)
         if ids:
             await self._store.commit(Batch(deletes={keys.trash(self._agent_id, id) for id in ids}))
 

@@ -59,6 +59,8 @@ class Journal:
         self._agent_id = agent_id
         self._lock = PerLoop(asyncio.Lock)
         self._loaded = False
+        self._folded_at = stored.revision
+        """The conversation's revision when its records were read. An erasure of passages changes it."""
         self._subscriptions: set[ref[Subscription]] = set()  # A `WeakSet` is too slow for every delta.
 
     @property
@@ -209,9 +211,12 @@ class Journal:
         if self._loaded:
             async for placed in paths.read_forward(self._store, self.id, self.state.head):
                 await self._apply(placed, own=False)
+            if self._folded_at != self.stored.revision:
+                self.state.take_texts(await paths.state_at(self._store, self.head))
         else:
             head = Place(conversation_id=self.id, position=await paths.last_position(self._store, self.id))
             self.state, self._loaded = await paths.state_at(self._store, head), True
+        self._folded_at = self.stored.revision
 
     async def _apply(self, placed: Placed, *, own: bool) -> None:
         self.state = await paths.advance(self._store, self.state, placed)

@@ -4,6 +4,7 @@ import math
 
 from _kit_core.values import digest
 
+ALL_WORKSPACES = "workspace/"
 WANTS_DRAFT = "draft:"
 
 
@@ -12,7 +13,7 @@ def agent(agent_id: str = "") -> str:
 
 
 def workspace(agent_id: str, workspace_id: str = "") -> str:
-    return f"workspace/{agent_id}/{workspace_id}"
+    return f"{ALL_WORKSPACES}{agent_id}/{workspace_id}"
 
 
 def conversation(workspace_id: str, conversation_id: str = "") -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -12,6 +12,8 @@ from _kit_core.values import Coerced, Items, StrPath, Value, check_json, default
 from agents_kit._values import displays
 
 KnowledgeScope = Literal["conversation", "user", "workspace", "agent", "shared"]
+NOTES = "notes"
+"""The collection of the note tools."""
 
 
 class KnowledgePolicy(Value):
@@ -81,6 +83,15 @@ def render_passage(hit: KnowledgeHit) -> str:
         f"{name}={json.dumps(text, ensure_ascii=False)}" for name, text in labels.items() if text
     )
     return f"<passage {_inert(attributes)}>\n{_inert(hit.text)}\n</passage>"
+
+
+_PASSAGE = re.compile(r'<passage source=("(?:[^"\\\n]|\\.)*")(?s:.*?)(?:</passage>|\Z)')
+
+
+def without_passages(text: str, source_ids: Iterable[str]) -> str:
+    """A text that `render_passages` went into, with a mark in place of each passage of these sources."""
+    labels = {_inert(json.dumps(id, ensure_ascii=False)) for id in source_ids}
+    return _PASSAGE.sub(lambda found: "[A passage was erased.]" if found[1] in labels else found[0], text)
 
 
 def _inert(text: str) -> str:

@@ -84,6 +84,8 @@ class Retrieved(_Record):
 
     type: Literal["retrieved"] = "retrieved"
     hits: tuple[KnowledgeHit, ...]
+    erased: bool | None = None
+    """Here and in a tool's result: the record was rewritten without the passages of an erased source."""
 
 
 class Replied(_Record):
@@ -154,6 +156,7 @@ class ToolFinished(_Record):
     """Those of the run that the tool delegated to."""
     hands_to: str | None = None
     """The specialist that takes over once the reply's calls are done. Empty for the agent itself."""
+    erased: bool | None = None
     blocked: str | None = None
 
 

@@ -370,6 +370,15 @@ class ConversationState:
             self.redo = record.redo
         self.head = position
 
+    def take_texts(self, fresh: "ConversationState") -> None:
+        """Follow records that were rewritten by an erasure. The run stays the object that its owner holds."""
+        if [entry.sent for entry in self.context] != [entry.sent for entry in fresh.context]:
+            self.context, self.tokens, self.largest_result = fresh.context, fresh.tokens, fresh.largest_result
+        if self.run and fresh.run:
+            self.run.citations, self.run.final_result = fresh.run.citations, fresh.run.final_result
+            for id, call in fresh.run.calls.items():
+                self.run.calls[id].result = call.result
+
     def _change_queue(self, record: Record) -> None:
         match record:
             case records.Queued():
@@ -391,7 +400,7 @@ class ConversationState:
                     self._add(Entry(position, call.result))
             case records.RunStarted() | records.Said():
                 self._add(Entry(position, record.message))
-            case records.Retrieved():
+            case records.Retrieved() if record.hits:
                 self._add_passages(record)
             case records.Compacted():
                 self._compact(record)

@@ -159,6 +159,15 @@ class KnowledgeBase:
                     removed += (await ingest.remove(source_ids)).removed
         return IngestReport(removed=removed)
 
+    async def erase_removed(self, scope_id: str, collection: str | None, alive: Mapping[str, int]) -> None:
+        """Take the passages of removed and replaced sources out of the indexes' files."""
+        for head in await self._collections(scope_id, collection):
+            indexes = await self._required_indexes()
+            async with open_draft(indexes, head, alive) as draft:
+                await draft.erase_retired()
+                async with indexes.writing():
+                    await self.eraser.erase_strays(draft.head)
+
     async def rebuild(self, scopes: Scopes, progress: Progress) -> IngestReport:
         """Move every collection of the agent, and the shared ones, to a new index."""
         indexes = await self._required_indexes()

@@ -88,6 +88,11 @@ class Draft:
             with suppress(KitError):  # The ingest is published. The next one tidies whatever is left.
                 await self._tidy()
 
+    async def erase_retired(self) -> None:
+        """Finish the tidying that a publication may have left, and rewrite the index's files without it."""
+        await self.publish(new=(), old=(), failed=())
+        await self._tidy(erase=True)
+
     async def discard(self, *, erase: bool) -> None:
         """Remove this draft's passages, which must not show once another publishes a later generation."""
         if self.index and self._writes and self.head.generation != self.generation:
@@ -106,7 +111,7 @@ class Draft:
             async with self._writing(self.index) as database:
                 await database.delete(self.index.name, self.head.partition, generations=abandoned)
 
-    async def _tidy(self) -> None:
+    async def _tidy(self, *, erase: bool = False) -> None:
         head = self.head
         if head.index is None:
             return
@@ -114,7 +119,7 @@ class Draft:
             if head.retired:
                 await database.delete(head.index.name, head.partition, groups=head.retired)
                 await self._commit(Batch(), retired=(), last_attempt=head.last_attempt)
-            await database.maintain(head.index.name)
+            await database.maintain(head.index.name, erase=erase)
 
     async def _database(self, index: IndexInfo) -> DatabaseBackend:
         return await self._indexes.database_of(index, [self.head])

@@ -7,7 +7,14 @@ from contextlib import suppress
 from _kit_core.errors import KitError, NotFoundError
 from _kit_core.tasks import finish
 from _kit_core.values import new_id
-from agents_kit._store.catalog import DATABASE_LOCK_KEY, Catalog, data_prefix, erasing_prefix, heads_prefix
+from agents_kit._store.catalog import (
+    DATABASE_LOCK_KEY,
+    Catalog,
+    Head,
+    data_prefix,
+    erasing_prefix,
+    heads_prefix,
+)
 from agents_kit._store.documents import scan_all
 from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import OutOfReachError, Places
@@ -72,6 +79,13 @@ class Eraser:
         if done := {note.key for id, found in notes.items() if id not in left for note in found}:
             await self._catalog.store.commit(Batch(deletes=done))
         return left
+
+    async def erase_strays(self, head: Head) -> None:
+        """Erase the copies of a collection that a rebuild which was cut short has left in other indexes."""
+        for index in (await self._catalog.indexes()).known:
+            if index != head.index:
+                with suppress(OutOfReachError):  # It is another agent's.
+                    await self._erase_from(index.name, [head.partition])
 
     async def _erase(self, partitions: list[str]) -> dict[bytes, str]:
         """Try every index, since a rebuild may have left copies. Returns the faults by index."""

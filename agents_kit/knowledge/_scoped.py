@@ -74,9 +74,18 @@ class ScopedKnowledge:
         *,
         scope: KnowledgeScope | None = None,
     ) -> IngestReport:
-        scope_id, ids = self._scopes[self._reachable(scope)], list(_texts(source_ids, "source_ids"))
+        ids, scope = self.named(source_ids, scope)
         async with self._changing() as alive:
-            return await self._base.remove(scope_id, ids, collection, alive)
+            return await self._base.remove(self._scopes[scope], ids, collection, alive)
+
+    def named(
+        self, source_ids: str | Iterable[str], scope: KnowledgeScope | None
+    ) -> tuple[list[str], KnowledgeScope]:
+        return list(_texts(source_ids, "source_ids")), self._reachable(scope)
+
+    async def erase_removed(self, collection: str | None, scope: KnowledgeScope) -> None:
+        async with self._changing() as alive:
+            await self._base.erase_removed(self._scopes[scope], collection, alive)
 
     async def list_sources(
         self, collection: str | None = None, *, scope: KnowledgeScope | None = None

@@ -95,8 +95,12 @@ class Handle:
         collection: str | None = None,
         *,
         scope: KnowledgeScope | None = None,
+        erase: bool = False,
     ) -> IngestReport:
-        """Remove sources from a collection, or from all. The report lists those that were there."""
+        """Remove sources from a collection, or from all. The report lists those that were there.
+
+        With `erase`, their passages also leave stored runs and all files. Repeat a call that was cut short.
+        """
 
     def list_knowledge(
         self, collection: str | None = None, *, scope: KnowledgeScope | None = None

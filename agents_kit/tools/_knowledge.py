@@ -8,6 +8,7 @@ from agents_kit._calling.context import ToolContext
 from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
 from agents_kit._values.knowledge import (
+    NOTES,
     KnowledgePolicy,
     KnowledgeScope,
     KnowledgeSource,
@@ -36,7 +37,6 @@ def knowledge_tool(policy: KnowledgePolicy = KnowledgePolicy.DEFAULT) -> Tool:
     return search_knowledge
 
 
-_COLLECTION = "notes"
 _Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -63,18 +63,18 @@ async def write_note(
         replaces: The name of another note that this one makes out of date, which is deleted.
     """
     note = KnowledgeSource(source_id=name, title=name, text=content, media_type="text/plain")
-    report = await context.knowledge.add(note, _COLLECTION, scope=_scope(context))
+    report = await context.knowledge.add(note, NOTES, scope=_scope(context))
     for cause in report.failed.values():
         raise ToolError(f"The note was not saved. {cause}")
     if replaces is not None and replaces != name:
-        await context.knowledge.remove([replaces], _COLLECTION, scope=_scope(context))
+        await context.knowledge.remove([replaces], NOTES, scope=_scope(context))
     return f"Saved the note {name!r}.{await _reminder(context, note)}"
 
 
 async def _reminder(context: ToolContext, saved: KnowledgeSource) -> str:
     """A model that has not seen an older note cannot know that it has just contradicted it."""
     query = f"{saved.source_id}\n{saved.text}"[:1000]
-    hits = await context.knowledge.search(query, 4, scope=_scope(context), collection=_COLLECTION)
+    hits = await context.knowledge.search(query, 4, scope=_scope(context), collection=NOTES)
     if not (others := [hit for hit in hits if hit.source_id != saved.source_id]):
         return ""
     return (
@@ -85,7 +85,7 @@ async def _reminder(context: ToolContext, saved: KnowledgeSource) -> str:
 @tool(idempotent=True)
 async def read_note(context: ToolContext, name: _Name) -> str:
     """Read one of your notes in full."""
-    if (text := await context.knowledge.read(name, _COLLECTION, scope=_scope(context))) is None:
+    if (text := await context.knowledge.read(name, NOTES, scope=_scope(context))) is None:
         raise _missing(name)
     return text
 
@@ -93,21 +93,21 @@ async def read_note(context: ToolContext, name: _Name) -> str:
 @tool(idempotent=True)
 async def list_notes(context: ToolContext) -> str:
     """List the names of your notes."""
-    notes = await context.knowledge.list_sources(_COLLECTION, scope=_scope(context))
+    notes = await context.knowledge.list_sources(NOTES, scope=_scope(context))
     return "\n".join(note.source_id for note in notes) or "There are no notes yet."
 
 
 @tool(idempotent=True)
 async def search_notes(context: ToolContext, query: str) -> str:
     """Search your notes by words and by meaning."""
-    hits = await context.knowledge.search(query, 5, scope=_scope(context), collection=_COLLECTION)
+    hits = await context.knowledge.search(query, 5, scope=_scope(context), collection=NOTES)
     return render_passages(hits) or "No note was found."
 
 
 @tool(idempotent=True)
 async def delete_note(context: ToolContext, name: _Name) -> str:
     """Delete a note that is wrong or no longer needed."""
-    if not (await context.knowledge.remove(name, _COLLECTION, scope=_scope(context))).removed:
+    if not (await context.knowledge.remove(name, NOTES, scope=_scope(context))).removed:
         raise _missing(name)
     return f"Deleted the note {name!r}."
 
