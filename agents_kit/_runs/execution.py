@@ -31,7 +31,7 @@ from agents_kit._telemetry import traced
 from agents_kit._values.knowledge import KnowledgePolicy, searched_scopes
 from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.runs import Ending, PromptResponse, TracedRun, failure_of
-from agents_kit.events import Event
+from agents_kit.events import Event, MessageStart
 from agents_kit.journal._records import (
     Notified,
     Record,
@@ -172,8 +172,9 @@ class Execution:
         return "".join(delta.text for delta in self._deltas if isinstance(delta, TextDelta))
 
     def deltas_so_far(self) -> list[Event]:
-        place = {"conversation_id": self.journal.id, "run_id": self.state.id}
-        return merged(event_of(delta, **place) for delta in self._deltas)
+        place: dict[str, Any] = {"conversation_id": self.journal.id, "run_id": self.state.id}
+        deltas = merged(event_of(delta, **place) for delta in self._deltas)
+        return [MessageStart(**place), *deltas] if deltas else []
 
     def add_delta(self, delta: Delta) -> None:
         self._deltas.append(delta)

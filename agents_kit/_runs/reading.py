@@ -1,6 +1,6 @@
 """Reading a run as it happens, wherever it is executed. Nothing here can stop or hold up a run."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from agents_kit._store.following import Follower
 from agents_kit._store.journal import Journal
 from agents_kit._store.observing import Subscription, is_arguments
 from agents_kit._store.paths import replay
+from agents_kit._values.conversations import Place
 from agents_kit._values.runs import failure_of
 from agents_kit._values.schemas import MismatchError
 from agents_kit.events import Event, Lagged, RunEnd, RunFailed
@@ -92,6 +93,8 @@ class RunReader:
         self._run: RunState | None = None
         self._position: int | None = None
         """That of the run's last stored event so far."""
+        self._passed = 0
+        """How many of its stored events have been dealt with."""
         self._last_stop: RunEnd | RunFailed | None = None
         """Held back, since the run may have gone on."""
 
@@ -107,14 +110,11 @@ class RunReader:
                         yield mended
                 else:
                     return
-            self._after = max(self._after, self._position or 0)
 
     async def _unmended(self) -> AsyncGenerator[Event, None]:
         with feed_of(self._runs, self._journal) as feed:
-            if start := await self._journal.belongings.position_of("run", self._ref.id):
-                async for event in stored_events(self._runs.store.state, self._journal.id, start, feed.head):
-                    if self._admits(event) and (event.position or 0) > self._after:
-                        yield event
+            async for event in self._stored(feed.head):
+                yield event
             is_lively = False
             while True:
                 async for event in feed.ready():
@@ -127,10 +127,29 @@ class RunReader:
                     return
                 is_lively = False
 
+    async def _stored(self, head: int) -> AsyncIterator[Event]:
+        """What the run has stored up to `head`, and the reader has not had."""
+        had, self._passed = self._passed, 0
+        if start := await self._start():
+            store = self._runs.store.state
+            async for event in stored_events(store, start.conversation_id, start.position, head):
+                if self._admits(event) and self._passed > had and (event.position or 0) > self._after:
+                    yield event
+
+    async def _start(self) -> Place | None:
+        journal, id = self._journal, self._ref.id
+        if position := await journal.belongings.position_of("run", id):
+            return Place(conversation_id=journal.id, position=position)
+        if (run := journal.state.run) and run.id == id and not run.is_open:  # A fork has inherited it.
+            home = next(it.conversation_id for it in await journal.path() if it.position == run.position)
+            return Place(conversation_id=home, position=run.position)
+        return None
+
     def _admits(self, event: Event) -> bool:
         if event.run_id != self._ref.id:
             return False
-        self._position = event.position or self._position
+        if event.position:
+            self._position, self._passed = event.position, self._passed + 1
         if isinstance(event, RunEnd | RunFailed):
             self._last_stop = event
             return False

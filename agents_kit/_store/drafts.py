@@ -82,7 +82,7 @@ class DraftWriter:
             pieces |= self._next_pieces()
             try:
                 await self._journal.append(plan, refresh=False)
-            except KitError as error:  # The run goes on, and the same pieces are put again.
+            except Exception as error:  # The run goes on, and the same pieces are put again.
                 logger.debug("The draft of run %s is not stored yet: %s", self._run.id, error)
                 self.bell.ring()
             else:

@@ -8,7 +8,7 @@ from agents_kit import Allow, Hooks, IntegrationError, InvalidInputError, Replac
 from agents_kit._api.handle import runs_of
 from agents_kit.events import parse_event
 from agents_kit.tools import delegate_tool
-from providers_kit import AssistantMessage, Completed, Text, TextDelta
+from providers_kit import AssistantMessage, Completed, Text, TextDelta, ThinkingDelta
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import StateStore
 from tests.agent.helpers import Door, add, ledger_tool
@@ -120,6 +120,8 @@ async def test_a_run_that_ended_long_ago_is_replayed_alone_and_always_has_its_en
     assert (screen.replies, end.response.structured) == (["Adding.", "[3]"], (3,))
     assert {event.run_id for event in screen.events} == {id}
     assert [event async for event in run.events(after=end.position)] == [end]
+    await (inherited := Screen()).read(await (await b.chat.fork()).get_run(id))
+    assert inherited.replies == screen.replies
     with pytest.raises(InvalidInputError):
         await anext(run.events(after=-1))
 
@@ -152,6 +154,29 @@ async def test_a_queued_prompt_is_followed_until_it_ends_or_is_withdrawn(join):
         await reading
     assert kept.replies == ["Second."]
     assert (await Screen().read(runs[1])).status == "aborted"
+
+
+async def test_a_reader_that_falls_far_behind_loses_and_repeats_nothing(bench):
+    door, screen = Door(), Screen()
+
+    async def flood(request):
+        for delta in [ThinkingDelta("a"), TextDelta("b")] * 11_000:  # More than a backlog holds.
+            yield delta
+        await door.hold()
+        yield Completed(AssistantMessage(content=(Text(text="b" * 11_000),)))
+
+    keys = Keyboard("Adding")
+    b = await bench(keys.step, flood, tools=[add])
+    run = await b.chat.start("go")
+    async for event in run.events():
+        screen.take(event)
+        if screen.draft == "Adding" and not door.entered.is_set():
+            keys.type("CALL", "END")
+            await door.entered.wait()
+        elif len(screen.draft) == 11_000:
+            door.opened.set()
+    assert screen.replies == ["Adding", "b" * 11_000]
+    assert [it for it in screen.events if it.position] == [it async for it in run.events() if it.position]
 
 
 async def test_an_abort_and_a_shutdown_end_the_stream(bench):
@@ -259,8 +284,8 @@ async def elsewhere(url, *steps):
         id = (await owner.stdout.readline()).decode().strip()
         model = ScriptedModel(*steps)
         async with open_agent(url, provider=model, tools=[add], embedder=None) as agent:
-            chat = await (await agent.workspace("main")).conversation("chat")
-            yield owner, chat, await chat.get_run(id)
+            chat = await (workspace := await agent.workspace("main")).conversation("chat")
+            yield owner, workspace, chat, await chat.get_run(id)
     finally:
         if owner.returncode is None:
             owner.kill()
@@ -269,7 +294,7 @@ async def elsewhere(url, *steps):
 
 async def follow_across_processes(url):
     screen = Screen()
-    async with elsewhere(url) as (owner, chat, run):
+    async with elsewhere(url) as (owner, _, chat, run):
         owner.stdin.write(b"Wrong \n")
         async with screen.reading(run):
             await screen.shows("Wrong ")
@@ -297,17 +322,19 @@ async def test_text_is_followed_from_another_process_on_postgresql(any_postgres_
     await follow_across_processes(any_postgres_url)
 
 
-@pytest.mark.parametrize("then", ["resume", "abort"])
+@pytest.mark.parametrize("then", ["resume", "abort", "delete"])
 async def test_the_stream_ends_when_the_owner_dies_and_its_draft_goes_with_its_lease(tmp_path, then):
     screen = Screen()
-    async with elsewhere(tmp_path / "store", "Afresh.") as (owner, chat, run):
+    async with elsewhere(tmp_path / "store", "Afresh.") as (owner, workspace, chat, run):
         owner.stdin.write(b"Doomed \n")
         async with screen.reading(run) as reading:
             await screen.shows("Doomed ")
             owner.kill()
             assert (await reading).status == "interrupted"
-        await getattr(chat, then)()
+        assert await leftovers(chat) != []
+        await (workspace.delete_conversation(chat.id) if then == "delete" else getattr(chat, then)())
         assert await leftovers(chat) == []
-        screen.events.clear()
-        await screen.read(run)
-        assert screen.replies == (["Afresh."] if then == "resume" else [])
+        if then == "resume":
+            screen.events.clear()
+            await screen.read(run)
+            assert screen.replies == ["Afresh."]
