@@ -338,3 +338,17 @@ async def test_the_stream_ends_when_the_owner_dies_and_its_draft_goes_with_its_l
             screen.events.clear()
             await screen.read(run)
             assert screen.replies == ["Afresh."]
+
+
+async def test_a_reader_that_sleeps_through_a_takeover_is_told_that_its_text_is_void(tmp_path):
+    screen = Screen()
+    async with elsewhere(tmp_path / "store", "Afresh.") as (owner, _, chat, run):
+        owner.stdin.write(b"Doomed \n")
+        async for event in run.events():
+            screen.take(event)
+            if event.type == "text_delta" and owner.returncode is None:
+                owner.kill()
+                await owner.wait()
+                await chat.resume()
+    told = [event.type for event in screen.events if event.type in ("text_delta", "retry", "run_end")]
+    assert (told, screen.replies) == (["text_delta", "retry", "text_delta", "run_end"], ["Afresh."])
