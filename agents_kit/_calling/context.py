@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, NoReturn, Protocol, TypeVar, overload
+from typing import Any, Generic, Literal, NoReturn, Protocol, overload
+
+from typing_extensions import TypeVar
 
 from _kit_core.errors import UnsupportedError
 from _kit_core.threads import Threads
@@ -18,12 +20,13 @@ from agents_kit._values.knowledge import (
     KnowledgeSource,
     KnowledgeSourceInfo,
 )
-from agents_kit._values.policy import Deps
 from agents_kit._values.schemas import MismatchError, conform
 from agents_kit._values.tool_results import ToolError
 from agents_kit._values.workspaces import WorkspaceInfo
 
 T = TypeVar("T")
+# With `Any`, mypy could not tell how a tool that is a method binds.
+Deps = TypeVar("Deps", default=object, covariant=True)
 
 
 class Resource(Protocol):

@@ -41,7 +41,7 @@ class Tool:
     """Something that a model can call. `@tool` makes one from a function."""
 
     spec: ToolSpec
-    run: Callable[[dict[str, Any], ToolContext], Awaitable[ToolResult]]
+    run: Callable[[dict[str, Any], ToolContext[Any]], Awaitable[ToolResult]]
     """Does the work, given arguments that were coerced to the schema and have passed `check`."""
     check: Callable[[dict[str, Any]], object] | None = None
     """Raises `ToolError` for bad arguments. Without it they must meet the schema."""

@@ -101,11 +101,10 @@ async def methods(shop: Shop) -> None:
     await open_agent(":memory:", tools=[shop.refund, tool(shop.refund, name="b"), partial(add, b=1)])
 
 
-async def dependencies(context: ToolContext[Shop], run: RunContext[Shop], untyped: ToolContext) -> None:
+async def dependencies(context: ToolContext[Shop], run: RunContext[Shop]) -> None:
     def check(run: RunContext[Shop], text: str) -> Block | Replace | None:
         return Block("No.") if run.user else Replace(text)
 
     assert_type((context.deps, run.deps, context.user), tuple[Shop, Shop, str | None])
-    untyped.deps.anything()
     hooks = Hooks(check_input=check)
     await open_agent(":memory:", deps=lambda run: Shop(), hooks=hooks, instructions=lambda run: run.user)

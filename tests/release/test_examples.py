@@ -1,4 +1,4 @@
-"""The Django and Celery examples, as real servers, with a stand-in for Ollama."""
+"""The examples, as real servers, with a stand-in for Ollama."""
 
 import asyncio
 import socket
@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from agents_kit.events import parse_event
 from providers_kit import AssistantMessage, ToolCall
 from tests.providers.server import Server
 from tests.providers.vendors import Ollama, says
@@ -88,3 +89,50 @@ async def test_the_celery_task_answers_in_forked_workers_and_once_for_each_id(ol
         assert await python("-c", twice) == "On Friday.\nOn Friday."
     asked = [message["content"] for message in ollama.bodies[-1]["messages"] if message["role"] == "user"]
     assert (asked, len(ollama.bodies)) == (["Where is it?", "When?"], 2)
+
+
+async def test_the_support_backend_keeps_customers_apart_and_guards_a_refund(ollama):
+    refund = ToolCall(id="1", name="refund", arguments={"order": 1009, "cents": 12000})
+    ollama.steps += [AssistantMessage(content=(refund,)), says("It is refunded.")]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    client = httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
+
+    async def ask(token, path, body=None, method=None, **headers):
+        with suppress(httpx.ConnectError):
+            headers["Authorization"] = f"Bearer {token}"
+            return await client.request(
+                method or ("POST" if body else "GET"), path, json=body, headers=headers
+            )
+
+    async def events(run_id, **headers):
+        lines = (await ask("ann", f"/tickets/42/runs/{run_id}/events", **headers)).text.splitlines()
+        return [parse_event(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
+
+    async def send(text):
+        return (await ask("ann", "/tickets/42/messages", {"text": text})).json()["run_id"]
+
+    async with (
+        client,
+        serving("-m", "uvicorn", "support.app:app", "--port", str(port), "--log-level=warning"),
+    ):
+        assert (await until(lambda: ask("nobody", "/spend"))).status_code == 401
+        run_id = await send("Refund 1009 to 4242 4242 4242 4242.")
+        waiting = (await events(run_id))[-1]
+        [asked] = waiting.response.pending
+        refused = [
+            await ask("bob", f"/tickets/42/runs/{run_id}/events"),
+            await ask("ann", f"/approvals/{asked.id}", {"allow": True}),
+            await ask("zenith-staff", f"/approvals/{asked.id}", {"allow": True}),
+        ]
+        assert [response.status_code for response in refused] == [409, 403, 404]
+        assert (await ask("acme-staff", f"/approvals/{asked.id}", {"allow": True})).status_code == 204
+        rest = await events(run_id, **{"Last-Event-ID": str(waiting.position)})
+        assert rest[-1].response.output == "It is refunded."
+        assert (await events(await send("My password is hunter2.")))[-1].response.stop_reason == "blocked"
+        assert float((await ask("acme-staff", "/spend?user=ann")).json()["usd"]) == 0
+        assert (await ask("ann", "/me", method="DELETE")).json() == {"left": {}}
+        assert (await ask("ann", f"/tickets/42/runs/{run_id}/events")).status_code == 404
+    system, question, _, result = (message["content"] for message in ollama.bodies[-1]["messages"])
+    assert system.endswith("not made.\n\nSign as the Acme team.")
+    assert (question, result) == ("Refund 1009 to [card number].", "Refunded 12000 cents.")
