@@ -78,6 +78,9 @@ async def _sources(
         for info in workspaces
         if admits(condition, {**_facts_of(info), "conversation_id": None})
     }
+    admitted = [info.id for info in workspaces if info.id in scopes]
+    for id, users in zip(admitted, await side_by_side(admitted, runs.store.users.scope_ids), strict=True):
+        scopes |= dict.fromkeys(users, scopes[id])
     scopes |= {info.id: _place(info) for info, _ in await _choose(survey, workspaces, condition)}
 
     async def read(scope_id: str) -> list[Row]:

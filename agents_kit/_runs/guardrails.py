@@ -1,14 +1,13 @@
 """The hooks that see a user's text before it is stored, and a model's before it leaves. All fail closed."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidInputError
 from agents_kit._runs.deps import with_deps
 from agents_kit._runs.env import RunEnv
-from agents_kit._store.journal import Journal
 from agents_kit._values.decisions import Decision, Deny, Submit
 from agents_kit._values.policy import Block, Replace, RunContext
 from agents_kit._values.prompts import PromptRequest, QueuedMessage, message_of, queued_prompt
@@ -109,18 +108,12 @@ class Guardrails:
 
 
 @asynccontextmanager
-async def at_the_door(
-    env: RunEnv, journal: Journal, run_id: str | None, context: Any = None
-) -> AsyncIterator[Guardrails]:
-    """For text that arrives outside any execution, and so needs deps of its own."""
-    known = RunContext(
-        run_id=run_id,
-        conversation_id=journal.id,
-        workspace=(await journal.workspace()).value,
-        context=context,
-        user=journal.info.user,
-    )
-    async with with_deps(env, known) as ready:
+async def at_the_door(env: RunEnv, known: RunContext) -> AsyncIterator[Guardrails]:
+    """For text that arrives outside any execution, whose hooks need deps of their own."""
+    hooks = env.config.hooks
+    async with (
+        with_deps(env, known) if hooks.check_input or hooks.before_run else nullcontext(known) as ready
+    ):
         yield Guardrails(env, ready)
 
 

@@ -10,9 +10,8 @@ from pydantic_core import from_json
 
 from _kit_core.errors import InvalidInputError, KitError, LimitError
 from _kit_core.values import describe_faults, new_id
-from agents_kit._runs.deps import with_deps
 from agents_kit._runs.env import RunEnv
-from agents_kit._runs.guardrails import Guardrails
+from agents_kit._runs.guardrails import Guardrails, at_the_door
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.importing import entries_of
 from agents_kit._store.journal import Journal
@@ -35,9 +34,9 @@ async def from_history(
         known = RunContext(
             run_id=None, conversation_id=id, workspace=workspace, context=None, user=request.user
         )
-        async with with_deps(env, known) as context:
+        async with at_the_door(env, known) as guardrails:
             for index, message in users:
-                messages[index] = await _screened(Guardrails(env, context), index, message)
+                messages[index] = await _screened(guardrails, index, message)
     entries = await asyncio.to_thread(entries_of, id, messages)
     return await store.new_conversation(workspace_id, request, id=id, entries=entries)
 

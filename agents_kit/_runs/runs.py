@@ -19,7 +19,6 @@ from _kit_core.errors import (
     InvalidInputError,
     InvalidStateError,
     KitError,
-    LimitError,
     NotFoundError,
 )
 from _kit_core.tasks import Deadline, cancel_and_wait, finish
@@ -31,34 +30,30 @@ from agents_kit._runs.driving import drive
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution, Parent, aborted, interrupted
 from agents_kit._runs.gate import decide
-from agents_kit._runs.guardrails import at_the_door
+from agents_kit._runs.inbox import Inbox
 from agents_kit._runs.lifecycle import Lifecycle
 from agents_kit._runs.metering import Limits, Meter
 from agents_kit._runs.runtime import Runtime
 from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.agent_store import AgentStore
-from agents_kit._store.attachments import put_files
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.journal import Journal
 from agents_kit._store.paths import replay
 from agents_kit._telemetry import new_trace
 from agents_kit._values.conversations import CompactionResult
-from agents_kit._values.decisions import Decision, Deny, Submit
+from agents_kit._values.decisions import Decision
 from agents_kit._values.prompts import (
     PromptRequest,
     QueuedMessage,
     RunSettings,
-    message_of,
     queued_prompt,
 )
 from agents_kit._values.runs import PromptResponse, RunStatus, error_of
 from agents_kit._values.schemas import MismatchError, schema_of
 from agents_kit.events import Event, RunEnd
 from agents_kit.journal._announce import events_of
-from agents_kit.journal._records import Queued, Record, Withdrawn
 from agents_kit.journal._state import RunState, response_of, structured_output
-from storage_kit import Batch
 
 _ABORT_DEADLINE = 5
 """Seconds after which `abort` no longer waits for a silent store."""
@@ -107,7 +102,7 @@ class Runs:
             if caller.parent or (keyed and await journal.belongings.first_position_of(run_id)):
                 prompt = queued_prompt(run_id, request)
             else:
-                prompt = await self.screened(journal, run_id, request)
+                prompt = await Inbox(self.env, journal).prompt(run_id, request)
             attempt = partial(Admission.start, prompt=prompt, keyed=keyed)
             run = await self._admit(journal, attempt, caller)
         assert run
@@ -157,48 +152,32 @@ class Runs:
 
     async def enqueue(self, journal: Journal, request: PromptRequest) -> str:
         self._admit_message(journal)
-        id = run_id_of(journal, request)
-        is_repeat = request.attachments and await journal.belongings.first_position_of(id)
-        item = queued_prompt(id, request) if is_repeat else await self.screened(journal, id, request)
+        id, keyed = run_id_of(journal, request), request.idempotency_key is not None
+        inbox, is_repeat = Inbox(self.env, journal), keyed and await journal.belongings.first_position_of(id)
+        item = queued_prompt(id, request) if is_repeat else await inbox.prompt(id, request)
         self._remember_type(id, request.output_type)
-        return await self._queue(journal, item, keyed=request.idempotency_key is not None)
+        await inbox.put(item, keyed=keyed)
+        return id
 
     async def queue_message(self, journal: Journal, kind: Literal["steer", "follow_up"], text: str) -> str:
         self.runtime.require(kind)
         self._admit_message(journal)
-        item = QueuedMessage(id=new_id("run"), kind=kind, message=message_of(PromptRequest(text=text)))
-        if self.env.config.hooks.check_input:
-            async with at_the_door(self.env, journal, *await _open_run_of(journal)) as guardrails:
-                item = await guardrails.message(item)
-        return await self._queue(journal, item)
+        inbox = Inbox(self.env, journal)
+        await inbox.put(item := await inbox.message(kind, text))
+        return item.id
 
     async def withdraw(self, journal: Journal, id: str) -> None:
-        async def plan(batch: Batch) -> list[Record]:
-            if id not in journal.state.queue:
-                raise NotFoundError(
-                    f"No queued message has the id {id!r:.80}; it may have been delivered.", "See queued()."
-                )
-            return [Withdrawn(queued_id=id)]
-
-        await journal.append(plan)
+        await Inbox(self.env, journal).withdraw(id)
         self._output_types.pop(id, None)
 
     async def clear_queue(self, journal: Journal) -> list[QueuedMessage]:
-        cleared: list[QueuedMessage] = []
-
-        async def plan(batch: Batch) -> list[Record]:
-            cleared[:] = journal.state.queue.values()
-            return [Withdrawn(queued_id=item.id) for item in cleared]
-
-        await journal.append(plan)
+        cleared = await Inbox(self.env, journal).clear()
         for item in cleared:
             self._output_types.pop(item.id, None)
         return cleared
 
     async def decide(self, journal: Journal, interaction_id: str, decision: Decision, by: str) -> None:
-        if self.env.config.hooks.check_input and isinstance(decision, Submit | Deny):
-            async with at_the_door(self.env, journal, *await _open_run_of(journal)) as guardrails:
-                decision = await guardrails.decision(decision)
+        decision = await Inbox(self.env, journal).decision(decision)
         self.decided[journal] = (await decide(journal, interaction_id, decision, by)).run_id
 
     async def abort(self, journal: Journal) -> None:
@@ -293,14 +272,6 @@ class Runs:
                 f"The answer of {run.id} does not fit this output_type: {error}.", "Pass its original type."
             ) from None
         return response_of(run, structured)
-
-    async def screened(self, journal: Journal, run_id: str, request: PromptRequest) -> QueuedMessage:
-        """A prompt as it is stored, after the hooks that see it first."""
-        hooks = self.env.config.hooks
-        if not (hooks.check_input or hooks.before_run or request.attachments):
-            return queued_prompt(run_id, request)
-        async with at_the_door(self.env, journal, run_id, request.context) as guardrails:
-            return await guardrails.prompt(run_id, request)
 
     async def _admit(self, journal: Journal, attempt: Attempt, caller: Caller) -> RunRef | None:
         """Commit what an attempt plans, and execute the run if that wins its lease."""
@@ -428,24 +399,6 @@ class Runs:
                 f"This conversation works for {journal.info.delegated_by}.", "Talk to that one."
             )
 
-    async def _queue(self, journal: Journal, item: QueuedMessage, *, keyed: bool = False) -> str:
-        async def plan(batch: Batch) -> list[Record]:
-            state, limit = journal.state, self.env.config.queue_limit
-            if await journal.belongings.first_position_of(item.id):
-                return []
-            if len(state.queue) >= limit:
-                raise LimitError(
-                    f"This conversation has {limit} queued messages.", "Withdraw some, or raise queue_limit."
-                )
-            if keyed:
-                journal.belongings.mark_keyed(batch, item.id)
-            starts_run = item.starts_run or not state.open_run
-            message = put_files(batch, item.message)
-            return [Queued(item=item.model_copy(update={"starts_run": starts_run, "message": message}))]
-
-        await journal.append(plan)
-        return item.id
-
     def _remember_type(self, run_id: str, output_type: Any) -> None:
         if output_type is not None and not isinstance(output_type, dict):
             self._output_types[run_id] = output_type
@@ -455,12 +408,6 @@ class Runs:
     def _remembered_type(self, run: RunState) -> Any:
         known = self._output_types.get(run.id)
         return known if known is not None and schema_of(known) == run.start.settings.output_schema else None
-
-
-async def _open_run_of(journal: Journal) -> tuple[str | None, Any]:
-    """The id and context of the run that a message or decision would join."""
-    run = (await journal.refresh()).open_run
-    return (run.id, run.start.settings.context) if run else (None, None)
 
 
 def run_id_of(journal: Journal, request: PromptRequest) -> str:

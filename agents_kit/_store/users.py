@@ -47,6 +47,9 @@ class Users:
         listed = self._listed(workspace_id, user)
         return [id async for id in listed if await self._exists(workspace_id, id)]
 
+    async def scope_ids(self, workspace_id: str) -> list[str]:
+        return [id async for id, _ in scan_past_damage(self._store, keys.owned(workspace_id, "user"))]
+
     async def discard(self, workspace_id: str, user: str) -> None:
         """Delete the user's knowledge and approvals, and leave the erasure of their text in the trash.
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from _kit_core.errors import ConflictError, LimitError, UnsupportedError
 from _kit_core.values import digest, new_id, well_formed
+from agents_kit._runs.inbox import Inbox
 from agents_kit._runs.runs import Runs
 from agents_kit._store.documents import Stored
 from agents_kit._store.journal import Journal
@@ -132,7 +133,7 @@ class _Firing:
             if text is None:
                 return self._outcome(detail="The checklist is missing or empty.")
             request = PromptRequest(text=text + _quoted(occasion), context=facts, timeout=action.timeout)
-            item = await self._runs.screened(journal, run_id, request)
+            item = await Inbox(self._runs.env, journal).prompt(run_id, request)
         except Exception as error:  # The user's hook may raise anything.
             if occasion.cause != "schedule":
                 raise

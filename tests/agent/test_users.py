@@ -97,6 +97,10 @@ async def test_a_changed_note_does_not_stand_beside_the_old_one(bench):
     assert (hit.scope, hit.text) == ("user", "Ann's address is Oak Road.")
     assert (await chat.prompt("address", knowledge_policy=KnowledgePolicy.only("workspace"))).citations == []
     assert await b.workspace.list_knowledge() == []
+    sources = await b.agent.sql(
+        "SELECT scope, source_id FROM sources WHERE workspace_id = ?", [b.workspace.id]
+    )
+    assert sources.to_pylist() == [{"scope": "user", "source_id": "new address"}]
 
 
 async def test_erasing_a_user_ends_their_work_in_any_process(bench, tmp_path):
