@@ -78,16 +78,17 @@ def demand_for_call(request: ModelRequest) -> UserMessage:
 
 
 async def _fit_history(fitted: Fitted) -> None:
+    """A refused message is known by its text as it was asked, so it goes before any other change."""
+    if fitted.profile.refused_parts:
+        messages, notes = without_refused(fitted.request.messages, fitted.profile.refused_parts)
+        fitted.change(None, messages=messages)
+        fitted.notes += notes
     if has_files(fitted.request.messages):
         fitted.change(
             None, messages=await asyncio.to_thread(fit_files, fitted.request.messages, fitted.profile)
         )
     if has_images(fitted.request.messages):
         messages, notes = await fit_images(fitted.request.messages, fitted.profile)
-        fitted.change(None, messages=messages)
-        fitted.notes += notes
-    if fitted.profile.refused_parts:
-        messages, notes = without_refused(fitted.request.messages, fitted.profile.refused_parts)
         fitted.change(None, messages=messages)
         fitted.notes += notes
 

@@ -1,9 +1,10 @@
 """Files that are attached to prompts."""
 
-import base64
 import json
 import os
+from io import BytesIO
 
+import PIL.Image
 import pytest
 
 from agents_kit import (
@@ -23,9 +24,9 @@ from providers_kit import Image
 from providers_kit.testing import ScriptedModel
 from tests.erasure.helpers import keys_in, opened, plant, planted, raw
 from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, drawn, pdf
-from tests.providers.test_images import picture
 
-PNG = base64.b64decode(picture(40, 40).data)
+PIL.Image.new("RGB", (40, 40), "red").save(_picture := BytesIO(), "png")
+PNG = _picture.getvalue()
 
 
 def invoice(text="Total: 120 euros"):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agents_kit import open_agent
+from agents_kit import KitError, open_agent
 from providers_kit import RequestOptions
 from tests.agent.test_attachments import invoice
 from tests.providers.hosted import Claude, Gemini, OpenAI
@@ -71,3 +71,14 @@ async def test_a_fallback_and_a_later_model_get_what_they_take(connect, tmp_path
     options = RequestOptions(fallback_models=["test-model"])
     await converse(tmp_path, provider, "gpt-4o", "another", "gpt-4o", request_options=options)
     assert forms(server) == [(True, False), (False, True), (False, True), (True, False)]
+
+
+async def test_a_pdf_that_is_refused_in_every_form_does_not_stop_later_prompts(connect, tmp_path):
+    refusal = Raw({"error": {"message": "Bad request"}}, 400)
+    provider, server = await connect(CHAT, *[refusal] * 4, says())
+    async with open_agent(tmp_path, provider=provider, model="gpt-4o", embedder=None) as agent:
+        chat = await (await agent.workspace("main")).conversation("chat")
+        with pytest.raises(KitError, match="Bad request"):
+            await chat.prompt("Right?", attachments=[invoice()])
+        await chat.prompt("Hello?")
+    assert forms(server)[-1] == (False, False)

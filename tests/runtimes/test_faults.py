@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from agents_kit import Allow, DeadlineError, Deny, IntegrationError, ProtocolError, open_agent
+from agents_kit import Allow, DeadlineError, Deny, File, IntegrationError, ProtocolError, open_agent
 from providers_kit.testing import ScriptedModel
+from tests.knowledge.helpers import sources
 from tests.runtimes.rig import KEY, chat_in
 from tests.support.waiting import until
 
@@ -186,3 +187,19 @@ async def test_the_program_ends_with_its_process(rig, tmp_path, ending):
     process.kill() if ending == "killed" else process.stdin.close()
     await process.wait()
     await until(lambda: has_ended(rig))
+
+
+@codex
+async def test_a_program_gets_attachments_as_text_and_a_new_thread_after_an_erasure(rig, tmp_path):
+    async with opened(rig, tmp_path) as agent:
+        chat = await chat_in(agent)
+        await chat.add_knowledge(sources(vault="The vault code is 4711"))
+        await chat.prompt("The vault code?", attachments=[File(data=b"Pay soon", name="note.txt")])
+        await chat.remove_knowledge("vault", erase=True)
+        await chat.prompt("Hello.")
+    first, second = received(rig, "turn/start")
+    assert first["threadId"] != second["threadId"]
+    assert [("Pay soon" in it, "4711" in it) for it in map(json.dumps, (first, second))] == [
+        (True, True),
+        (True, False),
+    ]
