@@ -25,14 +25,19 @@ RUNTIME = CustomAgentConfig(model="openai/m", loop_limits=CustomLoopLimits(max_m
 
 
 class Observed(FaultyStore):
-    """Its clock stands where the test puts it, and it counts the entries that scans of spend return."""
+    """Its clock stands where the test puts it, and it counts calls and the entries of spend read."""
 
-    time, scanned = 0.0, 0
+    time, scanned, calls = 0.0, 0, 0
+
+    def _check(self):
+        self.calls += 1
+        super()._check()
 
     def set_date(self, month, day):
         self.time = datetime(2031, month, day, 12, tzinfo=UTC).timestamp()
 
     async def now(self):
+        self._check()
         return self.time
 
     async def scan(self, prefix, **options):
@@ -107,6 +112,19 @@ async def test_a_budget_renews_by_the_clock_of_the_store(shop, per, renewed):
     store.set_date(*renewed)
     await chat.prompt("answer")
     assert [(await workspace.spend(since)).cost for since in (None, store.time - 1)] == [2, 1]
+
+
+async def test_a_priced_step_asks_only_its_two_commits_of_the_store(shop):
+    store, seen = Observed(await shop.connect()), []
+
+    def answer(request):
+        seen.append(store.calls)
+        return dollar(call("reserve")) if len(seen) < 12 else dollar()
+
+    agent = await shop.agent(store, model=ScriptedModel.from_function(answer), runtime=RUNTIME, prices=PRICES)
+    assert (await (await chat_of(agent)).prompt("Go.")).usage.cost == 12
+    # The agent also looks for signals now and then, whatever its runs do.
+    assert min(after - before for before, after in itertools.pairwise(seen)) == 2
 
 
 async def test_many_calls_are_summed_once_and_can_still_be_told_apart(shop):
