@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Literal
 
 import click
 
 from _kit_core.errors import InvalidInputError, NotFoundError
-from agents_kit._values.decisions import ApprovalScope
 from agents_kit.cli._options import Place, at_place, json_option
 from agents_kit.cli._output import line, notice, write_json
 
@@ -47,12 +46,18 @@ async def pending(place: Place, as_json: bool) -> None:
 @at_place("store", "folder")
 @click.option(
     "--remember",
-    type=click.Choice(get_args(ApprovalScope)),
+    type=click.Choice(["conversation", "user", "workspace"]),
     help="Also approve this tool's later calls there, with any arguments.",
 )
 @click.option("--answer", metavar="TEXT", help="The answer to a question: text, or JSON if it has a schema.")
 @_by
-async def approve(place: Place, id: str, remember: ApprovalScope | None, answer: str | None, by: str) -> None:
+async def approve(
+    place: Place,
+    id: str,
+    remember: Literal["conversation", "user", "workspace"] | None,
+    answer: str | None,
+    by: str,
+) -> None:
     """Approve a call, or answer a question.
 
     This only records. The run goes on in its program, a worker or chat.
