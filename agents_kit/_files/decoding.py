@@ -1,6 +1,7 @@
 """From bytes to text, whatever the encoding, and never from binary data."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from _kit_core.errors import InvalidInputError, UnsupportedError
@@ -56,6 +57,9 @@ def _as_detected(data: bytes) -> Decoded:
             return _as_given(data, "utf-8")
         except InvalidInputError:
             raise _binary() from None
+    if encoding.startswith("utf-16") and data.count(0) * 10 < len(data):
+        with suppress(InvalidInputError, UnsupportedError):  # One stray NUL makes short UTF-8 look like this.
+            return _as_given(data, "utf-8")
     if encoding == "iso8859-1":  # As in browsers, this name stands for Windows' extension of it.
         encoding = "cp1252"
     text = data.decode(encoding, "replace")  # A file that was cut short may end inside a character.

@@ -101,3 +101,9 @@ def test_symbols_from_an_icon_font_are_text():
 def test_a_lone_surrogate_can_be_stored():
     document = read_document(rb'{"half \udc00": "a \ud83d b"}', name="a.json")
     assert Document.model_validate_json(document.model_dump_json()).blocks[0].text == "half �: a � b"
+
+
+def test_a_stray_nul_does_not_turn_utf_8_into_utf_16():
+    text = "item,city,euros\nDesk,Zü\0rich,120\nLamp,Köln,35\n"
+    plain = text.replace("\0", "").encode()
+    assert read_document(text.encode(), name="a.csv") == read_document(plain, name="a.csv")
