@@ -102,7 +102,7 @@ async def _close(
             "The task was left unfinished, and the conversation that delegated it went on without it."
         )
         records = await close_children(store, workspace_id, batch, run, closing_records(run, status, cause))
-        batch.clears.add(keys.draft(child_id))
+        batch.clears.add(keys.draft(child_id, run.draft_id))
         batch.deletes.add(keys.draft_wanted(run.owner, child_id))
         for position, record in enumerate(records, head + 1):
             batch.puts[keys.log(child_id, position)] = encode_record(record)

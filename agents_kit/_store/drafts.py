@@ -35,11 +35,6 @@ logger = logging.getLogger("agents_kit")
 Line = tuple[int, Event]
 
 
-def draft_id(run: RunState) -> int:
-    """The position after which the next reply is written. A new owner starts a new draft."""
-    return max(run.lease, run.reply_position)
-
-
 def asked_about(signal: str) -> str:
     """The id of the conversation in a reader's mark."""
     return signal.removeprefix(keys.WANTS_DRAFT)
@@ -49,7 +44,7 @@ class DraftWriter:
     """Writes one draft. Its commits are fenced like those of the run."""
 
     def __init__(self, journal: Journal, run: RunState, so_far: Iterable[Event]) -> None:
-        self._journal, self._run, self._id = journal, run, draft_id(run)
+        self._journal, self._run, self._id = journal, run, run.draft_id
         self._lines: list[Line] = [(journal.state.head, event) for event in so_far]
         self._pieces = 0
         self.bell = Bell()
@@ -58,7 +53,7 @@ class DraftWriter:
     @property
     def is_current(self) -> bool:
         run = self._run
-        return self._journal.state.run is run and run.status == "running" and draft_id(run) == self._id
+        return self._journal.state.run is run and run.status == "running" and run.draft_id == self._id
 
     def add(self, event: Event) -> None:
         self._lines.append((self._journal.state.head, event))
@@ -67,7 +62,7 @@ class DraftWriter:
     def end_with(self, batch: Batch, records: Sequence[Record]) -> None:
         """Delete the draft in a commit of the run, if its records leave no use for it."""
         if any(isinstance(record, Replied | RunPaused | RunEnded) for record in records):
-            batch.clears.add(keys.draft(self._journal.id))
+            batch.clears.add(keys.draft(self._journal.id, self._id))
 
     async def keep_writing(self) -> None:
         pieces: dict[str, bytes] = {}
@@ -121,14 +116,14 @@ class DraftReader:
 
     async def read(self, run: RunState) -> None:
         """Read on in the draft of a run that another process executes."""
-        if (id := draft_id(run)) != self._id:
+        if (id := run.draft_id) != self._id:
             self._id, self._pieces, self._rest = id, 0, bytearray()
             self._has_news, self._is_asked_for = True, False
         if self._has_news:
             self._has_news = False
             await self._read_pieces()
             self._watch_next_piece()
-        if not self._pieces and not self._is_asked_for and draft_id(run) == id and run.status == "running":
+        if not self._pieces and not self._is_asked_for and run.draft_id == id and run.status == "running":
             self._mark = keys.draft_wanted(run.owner, self._journal.id)
             self._is_asked_for = await self._commit(Batch(puts={self._mark: b""}))
         if self.lines and self.lines[-1][0] > self._journal.state.head:
@@ -138,7 +133,7 @@ class DraftReader:
         """Once nobody executes the run. An owner that died, or is of an older release, has left the mark."""
         run = self._journal.state.open_run
         mark, self._mark = self._mark, None
-        if mark and (not run or run.status != "running" or draft_id(run) == self._id):
+        if mark and (not run or run.status != "running" or run.draft_id == self._id):
             with suppress(KitError):
                 if await self._store.state.get(mark):
                     await self._commit(Batch(deletes={mark}))

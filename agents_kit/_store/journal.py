@@ -280,7 +280,7 @@ def _drop_draft(batch: Batch, run: RunState | None, placed: Placed) -> None:
     if run and isinstance(record, records.RunClaimed | records.RunPaused | records.RunEnded):
         batch.deletes.add(keys.draft_wanted(run.owner, placed.conversation_id))
         if run.status == "running" and (isinstance(record, records.RunClaimed) or record.error):
-            batch.clears.add(keys.draft(placed.conversation_id))
+            batch.clears.add(keys.draft(placed.conversation_id, run.draft_id))
 
 
 def _index_open_run(

@@ -99,9 +99,9 @@ def draft_wanted(owner: str, conversation_id: str = "") -> str:
     return signal(owner, WANTS_DRAFT + conversation_id)
 
 
-def draft(conversation_id: str, after: int | None = None, piece: int | None = None) -> str:
+def draft(conversation_id: str, after: int, piece: int | None = None) -> str:
     """A piece of the reply that is being written after a position, for readers in other processes."""
-    prefix = owned(conversation_id, "draft", "" if after is None else f"{after:010d}/")
+    prefix = owned(conversation_id, "draft", f"{after:010d}/")
     return prefix if piece is None else f"{prefix}{piece:010d}"
 
 

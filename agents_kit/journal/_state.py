@@ -148,6 +148,11 @@ class RunState:
         return (self.reply.model or None) if self.reply else None
 
     @property
+    def draft_id(self) -> int:
+        """The position after which the next reply is written. A new owner starts a new draft."""
+        return max(self.lease, self.reply_position)
+
+    @property
     def is_blocked(self) -> bool:
         return self.reply is not None and self.reply.stop_reason == "blocked"
 

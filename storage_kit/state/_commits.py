@@ -32,10 +32,6 @@ class Footprint:
         for batch in batches:
             self.add(batch)
 
-    @property
-    def key_count(self) -> int:
-        return len(self.checked | self.written)
-
     def add(self, batch: Batch) -> None:
         self.checked.update(batch.expects)
         self.written.update(batch.puts, batch.deletes)

@@ -5,8 +5,9 @@ before it takes a lock: a client that is paused halfway holds up nobody.
 
 - Each transaction takes the store's lock shared, and then one lock for each key, in order: shared for a key
   that it only checks, exclusive for one that it writes. That makes expectations on absent keys exact too.
-- One that clears a prefix or has too many keys takes the store's lock exclusively instead. Earlier versions
-  always do, so they can work beside this one.
+- The keys under a prefix of four parts share one lock, so clearing such a prefix needs no other.
+- One that clears a wider prefix or needs too many locks takes the store's lock exclusively instead. Earlier
+  versions always do, so they can work beside this one.
 - A batch whose expectations hold gets a receipt, and the statements that write ask for that receipt.
 """
 
@@ -27,6 +28,7 @@ LOCK_CLASS: Final = int.from_bytes(b"AKit")
 MAX_GROUP: Final = 128
 _MAX_LOCKS: Final = 60
 """With the store's own, within the 64 that a server allots to each transaction by default."""
+_LOCK_DEPTH: Final = 4
 _BACKLOG: Final = 3 * _MAX_LOCKS
 """With more keys than this waiting, one turn at the whole store beats a round trip for every few commits."""
 _MAX_BYTES: Final = 700 * 2**20
@@ -165,7 +167,7 @@ class Lane:
 
     def _statements(self, slots: dict[int, Commit]) -> Iterator[_Statement]:
         yield _CLAIM, {}
-        yield self._locks(Footprint(commit.batch for commit in slots.values()))
+        yield self._locks(_Locks(commit.batch for commit in slots.values()))
         for layer in _layers({slot: commit.batch for slot, commit in slots.items()}):
             yield _judgement(layer)
             for slot, batch in layer.items():
@@ -178,23 +180,48 @@ class Lane:
                     dict(zip(("slots", "keys", "values", "revisions", "sums"), columns, strict=True)),
                 )
 
-    def _locks(self, footprint: Footprint) -> _Statement:
+    def _locks(self, locks: "_Locks") -> _Statement:
         table: dict[str, object] = {"table": self._tables.entries}
-        if _needs_whole_store(footprint):
+        if locks.take_whole_store:
             return _LOCK_STORE, table
         # Keys whose hashes are equal share a lock, which costs a wait at worst.
         store = crc32(self._tables.schema.encode()) << 31
-        writes = {store ^ crc32(key.encode()): False for key in footprint.checked}
-        writes |= {store ^ crc32(key.encode()): True for key in footprint.written}
+        writes = {store ^ crc32(name.encode()): False for name in locks.names}
+        writes |= {store ^ crc32(name.encode()): True for name in locks.exclusive}
         ids = sorted(writes)
         return _LOCK_KEYS, {**table, "ids": ids, "writes": [writes[id] for id in ids]}
+
+
+class _Locks:
+    """Those that some batches need."""
+
+    def __init__(self, batches: Iterable[Batch] = ()) -> None:
+        self.names: set[str] = set()
+        self.exclusive: set[str] = set()
+        self._clears_widely = False
+        for batch in batches:
+            self.add(batch)
+
+    @property
+    def take_whole_store(self) -> bool:
+        return self._clears_widely or len(self.names) > _MAX_LOCKS
+
+    def add(self, batch: Batch) -> None:
+        changed = set(map(_lock_of, (*batch.puts, *batch.deletes, *batch.clears)))
+        self.exclusive |= changed
+        self.names.update(changed, map(_lock_of, batch.expects))
+        self._clears_widely |= any(prefix.count("/") < _LOCK_DEPTH for prefix in batch.clears)
+
+
+def _lock_of(key: str) -> str:
+    return "/".join(key.split("/", _LOCK_DEPTH)[:_LOCK_DEPTH])
 
 
 def groups(commits: Sequence[Commit]) -> Iterator[list[Commit]]:
     """Split commits, in order, into transactions that lock no more than they have to."""
     group: list[Commit] = []
-    footprint, size = Footprint(), 0
-    is_backlog = Footprint(commit.batch for commit in commits).key_count > _BACKLOG
+    locks, size = _Locks(), 0
+    is_backlog = len(_Locks(commit.batch for commit in commits).names) > _BACKLOG
     for commit in commits:
         if (own_size := _size(commit.batch)) > _MAX_BYTES:
             commit.error = LimitError(
@@ -202,12 +229,12 @@ def groups(commits: Sequence[Commit]) -> Iterator[list[Commit]]:
                 f"Commit at most {_MAX_BYTES} at once to PostgreSQL.",
             )
             continue
-        may_grow = is_backlog or _needs_whole_store(footprint)
-        footprint.add(commit.batch)
+        may_grow = is_backlog or locks.take_whole_store
+        locks.add(commit.batch)
         size += own_size
-        if group and (size > _PORTION or (not may_grow and _needs_whole_store(footprint))):
+        if group and (size > _PORTION or (not may_grow and locks.take_whole_store)):
             yield group
-            group, footprint, size = [], Footprint([commit.batch]), own_size
+            group, locks, size = [], _Locks([commit.batch]), own_size
         group.append(commit)
     if group:
         yield group
@@ -223,10 +250,6 @@ def _element(value: object) -> str:
     if isinstance(value, str):
         return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
     return "NULL" if value is None else str(value)
-
-
-def _needs_whole_store(footprint: Footprint) -> bool:
-    return bool(footprint.cleared) or footprint.key_count > _MAX_LOCKS
 
 
 def _size(batch: Batch) -> int:

@@ -5,12 +5,14 @@ import socket
 import traceback
 from urllib.parse import quote, urlsplit
 
+import psycopg
 import pytest
 
 from agents_kit import IntegrationError, InvalidConfigError, KitError, LimitError, UnsupportedError
 from storage_kit import ABSENT, Batch, PostgresStateStoreConfig, StateStore
 from tests.storage.stores import Place
 from tests.support.postgres import SERVED
+from tests.support.waiting import until
 
 
 @pytest.fixture(params=SERVED)
@@ -168,3 +170,24 @@ async def test_nothing_is_left_in_a_poolers_sessions(pooled_url, postgres_server
         """
         for _ in range(10):  # The pooler takes its sessions in turn.
             assert postgres_server.execute(leftovers, pooled_url) == []
+
+
+@pytest.mark.live
+async def test_clearing_a_narrow_prefix_waits_only_for_writers_under_it(postgres_url, postgres_server):
+    def waiting():
+        return postgres_server.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0]
+
+    async with Place("postgres", postgres_url) as place:
+        writer, clearer = await place.connect(), await place.connect()
+        await writer.commit(Batch(puts={"a/b/c/d/held": b"", "a/b/c/e/other": b""}))
+        async with await psycopg.AsyncConnection.connect(postgres_url) as blocker:
+            await blocker.execute("SELECT FROM agents_kit_entries WHERE key = 'a/b/c/d/held' FOR UPDATE")
+            writing = asyncio.create_task(
+                writer.commit(Batch(puts={"a/b/c/d/held": b"", "a/b/c/d/new": b""}))
+            )
+            await until(lambda: asyncio.to_thread(waiting))
+            await clearer.commit(Batch(clears={"a/b/c/e/"}))
+            clearing = asyncio.create_task(clearer.commit(Batch(clears={"a/b/c/d/"})))
+            await until(lambda: asyncio.to_thread(lambda: waiting() == 2))
+        await asyncio.gather(writing, clearing)
+        assert await writer.scan("a/") == []
