@@ -53,7 +53,7 @@ async def contend(config):
     """
     say("ready")
     chance = random.Random(int(input()))
-    seats = [f"seat/{n}" for n in range(4)]
+    seats = [f"seat/{n}" for n in range(12)]
 
     async def sit(store):
         own, room = chance.choice(seats), await store.get("room")
@@ -61,9 +61,9 @@ async def contend(config):
             await store.commit(Batch({"room": room.revision}, {"room": b""}, clears={"mark/"}))
         # Too many keys to lock one by one, now and then.
         unused = dict.fromkeys((f"unused/{n}" for n in range(chance.choice([0, 0, 0, 100]))), ABSENT)
-        mark = {f"mark/{chance.random()}": b"%d" % room.revision, "activity": b""}
+        mark = {f"mark/{chance.random()}": b"%d" % room.revision}
         await store.commit(Batch({"room": room.revision, **unused}, mark))
-        sitting = Batch(dict.fromkeys(seats, ABSENT), {own: b"", "activity": b""})
+        sitting = Batch(dict.fromkeys(seats, ABSENT), {own: b""})
         await store.commit(sitting)
         entries = await store.scan("")
         assert [entry.revision for entry in entries if entry.key in seats] == [sitting.revision]

@@ -34,9 +34,16 @@ async def test_eight_processes_make_one_store_and_lose_no_update(place):
 
 
 @pytest.mark.parametrize("kind", [POSTGRES, POOLED])
-async def test_processes_that_race_checks_absent_keys_and_clears_act_one_at_a_time(place):
+async def test_processes_that_race_checks_absent_keys_and_clears_act_one_at_a_time(place, postgres_server):
     store = await place.connect()
     await store.commit(Batch(puts={"room": b""}))
+    # Each write lingers before it commits, so that a missing lock shows.
+    lingering = """
+        CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS
+        'BEGIN PERFORM pg_sleep(0.002); RETURN NULL; END';
+        CREATE TRIGGER linger AFTER INSERT ON agents_kit_entries EXECUTE FUNCTION linger()
+    """
+    postgres_server.execute(lingering, place.location)
     racers = [await place.spawn("contend") for _ in range(4)]
     for racer in racers:
         assert await racer.stdout.readline() == b"ready\n"
