@@ -1,7 +1,9 @@
 """Opening and closing what the agent's `deps` function gives."""
 
+import asyncio
 import inspect
 import logging
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import (
     AbstractAsyncContextManager,
@@ -14,10 +16,12 @@ from dataclasses import replace
 from typing import Any
 
 from _kit_core.errors import IntegrationError
-from _kit_core.tasks import finish
+from _kit_core.tasks import CANCEL_GRACE
 from _kit_core.values import first_line
 from agents_kit._runs.env import RunEnv
 from agents_kit._values.policy import RunContext
+
+_CLOSE_SECONDS = 10
 
 logger = logging.getLogger("agents_kit")
 
@@ -42,10 +46,16 @@ async def with_deps(env: RunEnv, context: RunContext) -> AsyncIterator[RunContex
 
 
 async def _close(env: RunEnv, stack: AsyncExitStack, cause: BaseException | None) -> None:
+    """In the task that opened them, which a context manager may rely on, and in bounded time."""
+    seconds = 2 * CANCEL_GRACE if isinstance(cause, asyncio.CancelledError) else _CLOSE_SECONDS
+    outcome = (None, None, None) if cause is None else (type(cause), cause, cause.__traceback__)
     try:
-        await (stack.aclose() if cause is None else stack.__aexit__(type(cause), cause, cause.__traceback__))
+        async with asyncio.timeout(seconds) as deadline:
+            await stack.__aexit__(*outcome)
     except Exception as error:  # What the run did is stored, and stands.
-        if error is not cause:
+        if deadline.expired():
+            logger.warning("The deps of a run did not close within %g s.", seconds)
+        elif error is not cause:
             logger.warning("The deps of a run did not close: %s", _cause(env, error))
 
 
@@ -61,16 +71,28 @@ async def _open(env: RunEnv, stack: AsyncExitStack, make: Callable[..., Any], co
     if isinstance(made, AbstractAsyncContextManager):
         return await stack.enter_async_context(made)
     if isinstance(made, AbstractContextManager):
-        return await finish(_enter_in_thread(env, stack, made))
+        return await _enter_in_thread(env, stack, made)
     return await made if inspect.isawaitable(made) else made
 
 
 async def _enter_in_thread(env: RunEnv, stack: AsyncExitStack, manager: AbstractContextManager[Any]) -> Any:
+    """A caller who is cancelled does not wait for the entry. Of the two, the later one sees to leaving."""
+    first = threading.Lock()
+
+    def enter() -> list[Any]:
+        deps = manager.__enter__()
+        if not first.acquire(blocking=False):
+            manager.__exit__(None, None, None)
+        return [deps]
+
     async def leave(*outcome: Any) -> None:
         await env.threads.call(manager.__exit__, *outcome, label="deps")
 
-    [deps] = await env.threads.call(lambda: [manager.__enter__()], label="deps")
-    stack.push_async_exit(leave)
+    try:
+        [deps] = await env.threads.call(enter, label="deps")
+    finally:
+        if not first.acquire(blocking=False):
+            stack.push_async_exit(leave)
     return deps
 
 

@@ -6,11 +6,11 @@ Handles, workers and the service all come through here.
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from _kit_core.errors import (
@@ -55,6 +55,8 @@ from agents_kit.events import Event, RunEnd
 from agents_kit.journal._announce import events_of
 from agents_kit.journal._state import RunState, response_of, structured_output
 
+T = TypeVar("T")
+
 _ABORT_DEADLINE = 5
 """Seconds after which `abort` no longer waits for a silent store."""
 _MAX_OUTPUT_TYPES = 100_000
@@ -97,12 +99,14 @@ class Runs:
         self.decided.pop(journal, None)
         caller = caller or Caller(request.output_type)
         run_id, keyed = run_id_of(journal, request), request.idempotency_key is not None
-        with Deadline(request.timeout or self.env.config.prompt_timeout):
+        with Deadline(timeout := request.timeout or self.env.config.prompt_timeout):
             self.lifecycle.admit()
             if caller.parent or (keyed and await journal.belongings.first_position_of(run_id)):
                 prompt = queued_prompt(run_id, request)
             else:
-                prompt = await Inbox(self.env, journal).prompt(run_id, request)
+                prompt = await self._checked(
+                    Inbox(self.env, journal).prompt, run_id, request, timeout=timeout
+                )
             attempt = partial(Admission.start, prompt=prompt, keyed=keyed)
             run = await self._admit(journal, attempt, caller)
         assert run
@@ -154,7 +158,7 @@ class Runs:
         self._admit_message(journal)
         id, keyed = run_id_of(journal, request), request.idempotency_key is not None
         inbox, is_repeat = Inbox(self.env, journal), keyed and await journal.belongings.first_position_of(id)
-        item = queued_prompt(id, request) if is_repeat else await inbox.prompt(id, request)
+        item = queued_prompt(id, request) if is_repeat else await self._checked(inbox.prompt, id, request)
         self._remember_type(id, request.output_type)
         await inbox.put(item, keyed=keyed)
         return id
@@ -163,7 +167,7 @@ class Runs:
         self.runtime.require(kind)
         self._admit_message(journal)
         inbox = Inbox(self.env, journal)
-        await inbox.put(item := await inbox.message(kind, text))
+        await inbox.put(item := await self._checked(inbox.message, kind, text))
         return item.id
 
     async def withdraw(self, journal: Journal, id: str) -> None:
@@ -177,7 +181,7 @@ class Runs:
         return cleared
 
     async def decide(self, journal: Journal, interaction_id: str, decision: Decision, by: str) -> None:
-        decision = await Inbox(self.env, journal).decision(decision)
+        decision = await self._checked(Inbox(self.env, journal).decision, decision)
         self.decided[journal] = (await decide(journal, interaction_id, decision, by)).run_id
 
     async def abort(self, journal: Journal) -> None:
@@ -391,6 +395,23 @@ class Runs:
             return await self.lifecycle.in_turn(partial(self._see_through, run, caller))
         except KitError as error:
             return error
+
+    async def _checked(
+        self, check: Callable[..., Awaitable[T]], *arguments: Any, timeout: float | None = None
+    ) -> T:
+        """Deps and `check_input` may wait on a pool or a server before there is a run to stop."""
+        if not (self.env.config.deps or self.env.config.hooks.check_input):
+            return await check(*arguments)
+        try:
+            async with self.lifecycle.work(reading=True), asyncio.timeout(timeout) as deadline:
+                return await check(*arguments)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+        raise DeadlineError(
+            f"The prompt was not checked within its deadline of {timeout:g} s, and is not stored.",
+            "See what deps or check_input waits for, or give it a longer timeout.",
+        )
 
     def _admit_message(self, journal: Journal) -> None:
         self.lifecycle.admit()

@@ -5,11 +5,22 @@ from dataclasses import dataclass
 
 import pytest
 
-from agents_kit import AbortedError, Allow, Hooks, IntegrationError, InvalidConfigError, ToolContext, tool
+from agents_kit import (
+    AbortedError,
+    Allow,
+    ClosedError,
+    DeadlineError,
+    Hooks,
+    IntegrationError,
+    InvalidConfigError,
+    ToolContext,
+    tool,
+)
 from agents_kit.testing import ScriptedToolContext
 from agents_kit.tools import delegate_tool
 from providers_kit.testing import call
 from tests.agent.helpers import Door, texts
+from tests.support.waiting import until
 
 
 @dataclass
@@ -140,6 +151,59 @@ async def test_deps_that_fail_to_open_leave_the_run_resumable_and_failing_to_clo
         await first.chat.prompt("go")
     assert (await (await bench("ok", deps=leaky)).chat.resume()).output == "ok"
     assert "did not close: OSError: stuck" in caplog.text
+
+
+async def test_an_abort_does_not_wait_for_a_blocked_entry_which_is_left_once_it_returns(bench):
+    free, log = threading.Event(), []
+
+    def pooled(run):
+        log.append("waiting")
+        free.wait(30)
+        yield None
+        log.append("left")
+
+    b = await bench(deps=pooled)
+    await b.chat.start("go")
+    await until(lambda: log)
+    await b.chat.abort()
+    assert log == ["waiting"]
+    free.set()
+    await until(lambda: "left" in log)
+
+
+async def test_deps_that_never_close_do_not_hold_up_an_abort(bench, caplog):
+    async def stuck(run):
+        try:
+            yield None
+        finally:
+            await asyncio.Event().wait()
+
+    door = Door()
+    b = await bench(call("hold"), tools=[door.tool], deps=stuck)
+    await b.chat.start("go")
+    await door.entered.wait()
+    await b.chat.abort()
+    assert [run.status for run in await b.chat.list_runs()] == ["aborted"]
+    assert "did not close within" in caplog.text
+
+
+async def test_a_timeout_and_shutdown_end_the_wait_for_the_deps_of_a_check(bench):
+    waiting = asyncio.Event()
+
+    async def never(run):
+        waiting.set()
+        await asyncio.Event().wait()
+
+    b = await bench(deps=never, hooks=Hooks(check_input=lambda run, text: None))
+    with pytest.raises(DeadlineError):
+        await b.chat.prompt("go", timeout=0.05)
+    assert await b.chat.history() == []
+    waiting.clear()
+    queueing = asyncio.create_task(b.chat.enqueue("go"))
+    await waiting.wait()
+    await b.agent.shutdown()
+    with pytest.raises(ClosedError):
+        await queueing
 
 
 async def test_extra_instructions_add_up_and_plain_ones_replace(bench):
