@@ -15,6 +15,7 @@ from agents_kit.journal._records import ToolFinished
 from providers_kit import AssistantMessage, File, Text, Thinking, ToolCall, Usage, UserMessage
 
 _WITHHELD = UserMessage(content=(Text(text="(This message was blocked.)"),))
+_NO_SUMMARY = "(The summary of some messages was blocked.)"
 
 
 class Guardrails:
@@ -84,9 +85,22 @@ class Guardrails:
         result = finished.result.model_copy(update={"content": (Text(text=blocked or str(text)),)})
         return finished.model_copy(update={"result": result, "blocked": blocked})
 
+    async def summary(self, text: str, previous: str) -> str:
+        """A blocked one gives way to a note, since a conversation that cannot be compacted cannot go on."""
+        checked = await self._check("check_output", text)
+        if isinstance(checked, Block):
+            return previous if previous.endswith(_NO_SUMMARY) else f"{previous}\n\n{_NO_SUMMARY}".strip()
+        return checked
+
+    async def summary_instructions(self, text: str) -> str:
+        return await self._unless_blocked(text, "The instructions were blocked", "Give others.")
+
     async def _answer(self, text: str) -> str:
+        return await self._unless_blocked(text, "The answer was blocked", "Submit another.")
+
+    async def _unless_blocked(self, text: str, cause: str, remedy: str) -> str:
         if isinstance(checked := await self._check("check_input", text), Block):
-            raise InvalidInputError(f"The answer was blocked: {checked.message}", "Submit another.")
+            raise InvalidInputError(f"{cause}: {checked.message}", remedy)
         return checked
 
     async def _check(self, name: Literal["check_input", "check_output"], text: str) -> str | Block:

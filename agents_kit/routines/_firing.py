@@ -13,7 +13,7 @@ from agents_kit._store.documents import Stored
 from agents_kit._store.journal import Journal
 from agents_kit._store.routines import RoutineStore, Timer
 from agents_kit._values.conversations import Place
-from agents_kit._values.prompts import PromptRequest
+from agents_kit._values.prompts import PromptRequest, settings_of
 from agents_kit._values.routines import Cause, Heartbeat, RoutineInfo, RoutineRun, SendMessage, next_due
 from agents_kit.journal._records import Branched, Notified, Queued, Record
 from agents_kit.routines._heartbeat import FIRST_LOOK, check_prompt, checking_conversation
@@ -134,6 +134,10 @@ class _Firing:
                 return self._outcome(detail="The checklist is missing or empty.")
             request = PromptRequest(text=text + _quoted(occasion), context=facts, timeout=action.timeout)
             item = await Inbox(self._runs.env, journal).prompt(run_id, request)
+            if self._runs.env.config.hooks.check_input and _quoted(occasion) not in item.text:
+                # The context must not keep what the guardrail took out of the text.
+                bare = request.model_copy(update={"context": {**facts, "payload": None}})
+                item = item.model_copy(update={"settings": settings_of(bare)})
         except Exception as error:  # The user's hook may raise anything.
             if occasion.cause != "schedule":
                 raise

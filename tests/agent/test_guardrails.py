@@ -15,6 +15,7 @@ from agents_kit import (
     ToolContext,
     tool,
 )
+from agents_kit.routines import Event, Prompt
 from agents_kit.tools import ToolResult, delegate_tool
 from providers_kit import Text, TextDelta, Thinking
 from providers_kit.testing import call
@@ -146,6 +147,26 @@ async def test_a_delegates_replies_and_a_result_that_ends_the_run_are_checked(gu
     b = await guarded(call("delegate", task="t"), "a s3cret", call("finish"), tools=tools)
     reply = await b.chat.prompt("go")
     assert (texts(b.results()), reply.output, reply.stop_reason) == (["a ***"], "No.", "blocked")
+
+
+async def test_summaries_and_their_instructions_are_checked(guarded):
+    b = await guarded("one", "two", "It was a s3cret.", "three", "It was poison.", "four")
+    await b.chat.prompt("go")
+    await b.chat.prompt("on")
+    with pytest.raises(InvalidInputError, match="instructions were blocked: No"):
+        await b.chat.compact("Keep the poison.")
+    assert (await b.chat.compact("Keep the s3cret.")).summary == "It was a ***."
+    await b.chat.prompt("on")
+    assert (await b.chat.compact()).summary == "It was a ***.\n\n(The summary of some messages was blocked.)"
+    assert (await b.chat.prompt("on")).output == "four"
+
+
+async def test_the_context_of_a_routine_keeps_no_payload_that_was_caught(guarded):
+    b = await guarded()
+    await b.workspace.add_routine("r", trigger=Event("mail"), action=Prompt("Read."), conversation="chat")
+    for payload in ("poison", {"body": "a s3cret"}, "fine"):
+        await b.workspace.emit_event("mail", payload)
+    assert [item.settings.context["payload"] for item in await b.chat.queued()] == [None, None, "fine"]
 
 
 async def test_a_hook_that_raises_fails_closed(guarded):

@@ -7,6 +7,7 @@ from typing import Literal
 
 from _kit_core.errors import ContextOverflowError, KitError
 from agents_kit._runs.env import RunEnv
+from agents_kit._runs.guardrails import Guardrails
 from agents_kit._runs.metering import Meter
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
@@ -129,6 +130,8 @@ class Compactor:
     ) -> str:
         """Fold the transcript into the summary piece by piece, so that each request fits the window."""
         summary = state.compaction.result.summary if state.compaction else ""
+        guardrails = Guardrails(self.env, self.context)
+        instructions = instructions and await guardrails.summary_instructions(instructions)
         lines, overflows = deque(map(_transcript_line, older)), 0
         while lines:
             piece = _take(lines, self.window.size // 2 >> overflows)
@@ -144,7 +147,8 @@ class Compactor:
                 continue
             self.usage += reply.usage or Usage()
             text_only = reply.model_copy(update={"content": (Text(text=reply.text),)})
-            summary = clip(usable(text_only, request).text.strip(), self.window.summary_limit)
+            checked = await guardrails.summary(usable(text_only, request).text.strip(), previous=summary)
+            summary = clip(checked, self.window.summary_limit)
         return summary
 
     def _count_retry(self, event: StreamEvent) -> None:
