@@ -84,15 +84,22 @@ class Workspaces:
                 await commit(self._store, Batch(expects=alive, puts=marks))
                 return alive
 
-    async def bind_request(self, id: str, key: str, body: Value) -> bool:
-        """Tie a caller's idempotency key to the first body that came with it. Returns whether this is it."""
+    async def bind_request(self, id: str, key: str, body: Value, *, salted: bool) -> bool:
+        """Tie a caller's idempotency key to the first body that came with it. Returns whether this is it.
+
+        The mark outlives a blocked or erased text. If it is `salted`, only the key's holder can test a guess
+        against it, but a server of an earlier release cannot recognise it.
+        """
         place = keys.owned(id, "request", digest(type(body).__name__, key))
-        mark = digest(json.dumps(body.model_dump(), sort_keys=True)).encode()
+        text = json.dumps(body.model_dump(), sort_keys=True)
+        plain, with_key = digest(text).encode(), digest(key, text).encode()
         while (first := await self._store.get(place)) is None:
             with suppress(ConflictError):
-                await commit(self._store, Batch(puts={place: mark}, expects={place: ABSENT}))
+                await commit(
+                    self._store, Batch(puts={place: with_key if salted else plain}, expects={place: ABSENT})
+                )
                 return True
-        return first.value == mark
+        return first.value in (plain, with_key)
 
     async def create(self, request: NewWorkspace) -> WorkspaceInfo:
         blank = WorkspaceInfo(

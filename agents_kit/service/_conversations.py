@@ -35,7 +35,7 @@ async def deliver(
     sender = {"channel": message.channel, "user": message.user, "thread": message.thread}
     request = PromptRequest(text=message.text, context={**message.context, **sender}, idempotency_key=key)
     await bind_key(workspace, key, message)
-    conversation = await workspace.conversation(_conversation_name(message))
+    conversation = await workspace.conversation(_conversation_name(message), user=message.owner)
     return conversation, await _in_turn(conversation, submit, request)
 
 
@@ -50,13 +50,16 @@ async def _in_turn(
 def _conversation_name(message: IncomingMessage) -> str:
     """The start is for people. The digest of the JSON tells any two routes apart, whatever they hold."""
     route = [message.channel, message.user, message.thread]
-    return f"{'/'.join(part[:40] for part in route if part)} {digest(json.dumps(route))}"
+    whole = route if message.owner is None else [*route, message.owner]
+    return f"{'/'.join(part[:40] for part in route if part)} {digest(json.dumps(whole))}"
 
 
 async def bind_key(workspace: Workspace, key: str | None, body: Value) -> None:
     """Tie an `Idempotency-Key` to the first body that came with it."""
-    if key is not None and not await runs_of(workspace).store.workspaces.bind_request(
-        workspace.id, key, body
+    runs = runs_of(workspace)
+    is_private = bool(runs.env.config.hooks.check_input or getattr(body, "owner", None))
+    if key is not None and not await runs.store.workspaces.bind_request(
+        workspace.id, key, body, salted=is_private
     ):
         raise ConflictError("This Idempotency-Key was first sent with another body.", "Use a new key.")
 

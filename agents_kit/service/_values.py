@@ -33,12 +33,14 @@ class _Body(Value, defer_build=False):
 
 
 class IncomingMessage(_Body):
-    """A message. Those with the same channel, user and thread share a conversation."""
+    """A message. Those with the same channel, user, thread and owner share a conversation."""
 
     text: str
     channel: _Label = "http"
     user: _Label
     thread: _Label | None = None
+    owner: Name | None = Field(default=None, exclude_if=lambda owner: owner is None)
+    """The `user=` of the conversation, whose notes and approvals are then theirs alone, on every channel."""
     context: dict[str, JsonValue] = Field(default_factory=dict)
     """Handed to tools, hooks and policy rules, with `channel`, `user` and `thread` added."""
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import AbortedError, InvalidConfigError
-from _kit_core.values import Value, well_formed
+from _kit_core.values import Value, digest, well_formed
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
@@ -105,6 +105,8 @@ class _Call:
             "text": well_formed(task),
             "context": {_DEPTH: _depth_of(context) + 1},
         }
+        if context.user is not None:  # The other agent serves all of this one's workspaces from one.
+            self._message["owner"] = digest(context.workspace.id, context.user)
         self._agent_id: str | None = None
         """The agent that may have the task."""
         self._last: tuple[str, _Reply] | None = None

@@ -1,6 +1,8 @@
 import asyncio
 import json
 
+from agents_kit import Block, Hooks
+from agents_kit._api.handle import runs_of
 from agents_kit.routines import Event, SendMessage
 from agents_kit.service import serve
 from tests.service.helpers import TOKEN, client_for, on_every_store, outcome, path_of, say, send
@@ -140,3 +142,25 @@ async def test_serve_registers_fires_routines_and_ends_with_the_agent(agent):
     assert len(await until(lambda: workspace.list_routine_runs("tell"))) == 1
     await agent.shutdown()
     await serving
+
+
+async def test_an_owner_is_the_user_of_a_conversation_of_their_own(client, agent):
+    routes = [{"owner": "ann"}, {"owner": "ann", "channel": "mail"}, {"owner": "bob"}, {}]
+    ids = [(await say(client, "hi", **route))["conversation_id"] for route in routes]
+    workspace = await agent.workspace("default")
+    assert [(await workspace.conversation_info(id)).user for id in ids] == ["ann", "ann", "bob", None]
+    await workspace.erase_user("ann")
+    assert [info.id for info in await workspace.list_conversations()] == ids[2:]
+
+
+async def test_a_blocked_message_is_recognised_only_with_its_key(new_agent, mount):
+    agent = await new_agent(hooks=Hooks(check_input=lambda run, text: Block("No.")))
+    guarded = await mount(agent)
+    first, plain = await say(guarded, "PIN 1234", key="k"), await mount(await new_agent())
+    assert first["response"]["stop_reason"] == "blocked"
+    for client in (guarded, plain):
+        assert await say(client, "PIN 1234", key="k") == first
+        assert (await send(client, "PIN 4321", key="k")).status_code == 409
+    await say(guarded, "PIN 1234", key="another")
+    marks = await runs_of(agent).store.state.scan(f"of/{(await agent.workspace('default')).id}/request/")
+    assert len({mark.value for mark in marks}) == 2

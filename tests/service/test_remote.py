@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from agents_kit import AbortedError, Allow
+from agents_kit import AbortedError, Allow, ToolContext
 from agents_kit.service import serve
 from agents_kit.tools import remote_agent_tool
 from tests.service.helpers import TOKEN
@@ -129,3 +129,16 @@ async def test_the_token_shows_nowhere(start, caller, tmp_path, caplog):
     for token in (TOKEN, "not-the-right-token"):
         assert token not in caplog.text + repr(remote_agent_tool("ask", agent="a", token=token))
         assert token.encode() not in stored
+
+
+async def test_the_other_agent_tells_the_callers_users_apart(start, caller):
+    async def whose(task: str, context: ToolContext) -> str:
+        return str(context.user)
+
+    await start("books", tools=[whose])
+    agent, _ = await caller()
+    seen = []
+    for tenant, user in [("w", "ann"), ("w", "ann"), ("w", "bob"), ("other", "ann"), ("w", None)]:
+        chat = await (await agent.workspace(tenant)).new_conversation(user=user)
+        seen.append((await chat.prompt("use ask use whose .")).output)
+    assert (seen[0], len(set(seen)), seen[-1]) == (seen[1], 4, "None")
