@@ -18,7 +18,7 @@ from agents_kit._values.prompts import QueuedMessage, RunSettings
 from agents_kit.config import AgentConfig
 from agents_kit.journal._records import Record, RunClaimed, RunStarted
 from agents_kit.journal._state import RunState
-from agents_kit.journal._steps import Wait, next_step
+from agents_kit.journal._steps import READ_OUTPUT, Wait, next_step
 from storage_kit import Batch
 
 
@@ -146,8 +146,8 @@ class Admission:
             return Admitted(run.id)
         self._require_tools(run, [call.call.name for call in run.open_calls])
         setup = await self._setup(batch, run.start.settings)
-        if run.agent:
-            setup.handed_to(run.agent)  # Refused here, so that the run stays as it is for a worker that can.
+        if run.agent:  # Refused here, so that the run stays as it is for a worker that can.
+            _require_specialist(setup, run, run.agent)
         keyed = await journal.belongings.is_keyed(run.id)
         return Admitted(run.id, [RunClaimed(owner=self.owner)], setup, keyed)
 
@@ -165,3 +165,14 @@ class Admission:
         )
         await self.runtime.check(setup)
         return setup
+
+
+def _require_specialist(setup: Setup, run: RunState, name: str) -> None:
+    """With the tools of the calls that got under way. Any other may be one that the model made up."""
+    tools = {READ_OUTPUT, *setup.handed_to(name).tools}
+    for call in run.open_calls:
+        if (call.started or call.approval) and call.call.name not in tools:
+            raise InvalidConfigError(
+                f"The run needs the tool {call.call.name!r}, which this agent's {name!r} lacks.",
+                "Give that handoff_tool the tool, or abort() the run.",
+            )

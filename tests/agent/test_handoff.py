@@ -83,3 +83,15 @@ async def test_a_tool_selection_also_bounds_a_specialist(bench):
     assert offered(b)[2] == []
     assert (await b.chat.prompt("go", tool_selection=ToolSelection.allowed("add"))).agent is None
     assert offered(b)[2] == ["add"]
+
+
+async def test_an_approved_call_is_kept_for_a_process_whose_specialist_has_the_tool(bench):
+    ledger = []
+    billing = handoff_tool("billing", instructions="Invoices.", tools=[ledger_tool(ledger, approval=True)])
+    b = await bench(call("billing"), call("pay", to="a"), "paid", tools=[billing])
+    (asked,) = (await b.chat.prompt("go")).pending
+    older = await bench(tools=[handoff_tool("billing", instructions="Invoices.")])
+    await older.chat.resolve_notification(asked.id, Allow())
+    with pytest.raises(InvalidConfigError, match="needs the tool 'pay'"):
+        await older.chat.resume()
+    assert ((await b.chat.resume()).output, ledger) == ("paid", [("a", 1)])
