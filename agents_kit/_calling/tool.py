@@ -105,6 +105,8 @@ def _needs_approval(approval: Any, workspace: WorkspaceInfo, arguments: dict[str
         inspect.signature(approval).bind(workspace)
     except TypeError:
         return bool(approval(workspace, copy.deepcopy(arguments)))
+    except ValueError:
+        pass  # It shows no signature, as with `operator.attrgetter`.
     return bool(approval(workspace))
 
 

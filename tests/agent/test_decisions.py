@@ -1,3 +1,5 @@
+from operator import attrgetter
+
 import pytest
 from pydantic import BaseModel
 
@@ -170,3 +172,8 @@ async def test_approval_can_depend_on_the_arguments_and_asks_if_it_cannot_tell(b
     pending = (await b.chat.prompt("go")).pending
     assert (ledger, [item.arguments["to"] for item in pending]) == ([("a", 5)], ["b", "c"])
     assert "raised KeyError" in pending[1].title
+
+
+async def test_an_approval_function_without_a_signature_gets_the_workspace(bench):
+    b = await bench(call("pay", to="a"), "ok", tools=[ledger_tool([], approval=attrgetter("context.cwd"))])
+    assert (await b.chat.prompt("go")).status == "completed"
