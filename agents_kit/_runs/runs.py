@@ -210,8 +210,9 @@ class Runs:
         users = self.store.users
         while conversations := await users.conversation_ids(workspace_id, user):
             for id in conversations:
-                with suppress(NotFoundError, InvalidStateError, DeadlineError):
+                with suppress(KitError):
                     if not (journal := await self.store.journal(workspace_id, id)).info.delegated_by:
+                        await self.clear_queue(journal)  # Or a worker would start the next prompt.
                         await self.abort(journal)
                 with suppress(NotFoundError):
                     await self.store.discard_conversation(workspace_id, id, require_rest=None)

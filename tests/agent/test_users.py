@@ -184,3 +184,23 @@ async def test_no_text_crosses_between_users_or_workspaces_and_none_outlives_its
             assert files_with(tmp_path, mark)
         assert (await workspace.erase_user(user)).left == {}
         assert (files_with(tmp_path, mark), await workspace.list_conversations(user=user)) == ([], [])
+
+
+async def test_erasing_leaves_no_prompt_for_a_worker_and_outlasts_a_resource_that_fails(bench):
+    worker, taken_up = await bench(), []
+
+    class Browser:
+        async def close(self):  # Between the abort and the deletion.
+            taken_up.append(await (await worker.workspace.conversation("ticket")).resume())
+            raise OSError("stuck")
+
+    def browse(context: ToolContext) -> str:
+        context.resource(Browser)
+        return "open"
+
+    b = await bench(call("browse"), "ok", tools=[browse])
+    chat = await b.workspace.conversation("ticket", user="ann")
+    await chat.prompt("go")
+    await chat.enqueue("later")
+    assert (await b.workspace.erase_user("ann")).left == {}
+    assert (taken_up, await b.workspace.list_conversations(user="ann")) == ([None], [])
