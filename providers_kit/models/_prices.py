@@ -97,7 +97,8 @@ class PriceList:
     def _settle(self, selector: str) -> Hosting | None:
         """Note the tariff if that needs no catalogue. Otherwise return what to look for there."""
         hosting = self._hosting_of(selector)
-        if price := self.given.get(selector) or self._by_full_name(selector, hosting):
+        price = self.given.get(selector) or self._by_full_name(selector, hosting)
+        if price := price or self._by_bare_name(selector):
             self._tariffs[selector] = price.cost_of
         elif hosting and hosting.is_free:
             self._tariffs[selector] = lambda _: Decimal(0)
@@ -112,6 +113,11 @@ class PriceList:
         if hosting:
             return self.given.get(f"{hosting.server.name}/{hosting.model}")
         return next((price for name, price in self.given.items() if name.partition("/")[2] == selector), None)
+
+    def _by_bare_name(self, selector: str) -> Price | None:
+        """A name with a slash is another provider's selector, so it is never taken as a bare one."""
+        name = selector.partition("/")[2]
+        return None if "/" in name else self.given.get(name)
 
     def _look_up(self, selector: str, hosting: Hosting) -> None:
         self._tariffs[selector] = _catalogued(hosting)

@@ -164,3 +164,11 @@ def test_usage_adds_compares_and_dumps_as_it_did():
 def test_a_bad_price_is_refused(rate):
     with pytest.raises(InvalidConfigError, match="input"):
         Price(input=rate, output=1)
+
+
+@pytest.mark.parametrize(("names", "free"), [(["gpt-4o"], True), (["openai/gpt-4o", "gpt-4o"], False)])
+async def test_a_price_under_a_bare_name_beats_the_catalogue_but_not_the_selector(bench, names, free):
+    prices = {name: Price(input=10**6 if "/" in name else 0, output=0) for name in names}
+    b = await bench("ok", model="openai/gpt-4o", prices=prices)
+    usage = (await b.chat.prompt("go")).usage
+    assert usage.cost == (0 if free else usage.input_tokens)
