@@ -6,7 +6,7 @@ from datetime import MINYEAR, datetime
 from decimal import Decimal
 from typing import Any, Literal, Unpack
 
-from _kit_core.errors import InvalidInputError, NotFoundError
+from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
 from _kit_core.values import digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import Handle, on_any_loop, request_of
@@ -50,9 +50,18 @@ class Workspace(Handle):
     async def info(self) -> WorkspaceInfo:
         return await self._runs.store.workspaces.load(self.id)
 
-    async def conversation(self, name: str, *, user: str | None = None) -> Conversation:
-        """Get the conversation with this name, or create it. If it is not `user`'s: `ConflictError`."""
-        return await self._handle(await self._runs.store.journal_named(self.id, name, user))
+    async def conversation(
+        self, name: str, *, user: str | None = None, **defaults: Unpack[DefaultsFields]
+    ) -> Conversation:
+        """Get the conversation with this name, or create it.
+
+        If it is not `user`'s, or is stored with other defaults than those given: `ConflictError`.
+        """
+        wanted = Defaults(**defaults)
+        journal = await self._runs.store.journal_named(self.id, name, user, wanted)
+        if defaults:
+            _require_defaults(await self.conversation_info(journal.id), wanted)
+        return await self._handle(journal)
 
     async def find_conversation(self, name: str, *, user: str | None = None) -> Conversation | None:
         """As `conversation`, but `None` if there is none with this name."""
@@ -231,6 +240,15 @@ def _seconds(since: datetime | float | None) -> float:
     if since is not None and not (isinstance(since, int | float) and math.isfinite(since)):
         raise InvalidInputError(f"`since` is {since!r:.80}.", "Give a datetime, or seconds since the epoch.")
     return max(0, since or 0)
+
+
+def _require_defaults(stored: ConversationInfo, wanted: Defaults) -> None:
+    for name in sorted(wanted.model_fields_set):
+        if getattr(stored.defaults, name) != getattr(wanted, name):
+            raise ConflictError(
+                f"The conversation {stored.name!r} is stored with another value of {name}.",
+                "Leave that argument out, and call configure() to change it.",
+            )
 
 
 def _checked_user(user: str) -> str:

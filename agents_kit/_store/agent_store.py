@@ -153,11 +153,14 @@ class AgentStore:
             )
         return journal
 
-    async def journal_named(self, workspace_id: str, name: str, user: str | None = None) -> Journal:
+    async def journal_named(
+        self, workspace_id: str, name: str, user: str | None = None, defaults: Defaults | None = None
+    ) -> Journal:
         """As `find_journal`, but it is created the first time."""
         while not (journal := await self.find_journal(workspace_id, name, user)):
             with suppress(ConflictError):  # Someone else has just created it.
-                return await self.new_conversation(workspace_id, NewConversation(name=name, user=user))
+                request = NewConversation(name=name, user=user, defaults=defaults)
+                return await self.new_conversation(workspace_id, request)
         return journal
 
     async def new_conversation(

@@ -445,8 +445,13 @@ class Workspace(Handle):
         """The async object behind this one, for async code. A handle may be awaited on any event loop."""
 
     def info(self) -> WorkspaceInfo: ...
-    def conversation(self, name: str, *, user: str | None = None) -> Conversation:
-        """Get the conversation with this name, or create it. If it is not `user`'s: `ConflictError`."""
+    def conversation(
+        self, name: str, *, user: str | None = None, **defaults: Unpack[DefaultsFields]
+    ) -> Conversation:
+        """Get the conversation with this name, or create it.
+
+        If it is not `user`'s, or is stored with other defaults than those given: `ConflictError`.
+        """
 
     def find_conversation(self, name: str, *, user: str | None = None) -> Conversation | None:
         """As `conversation`, but `None` if there is none with this name."""

@@ -204,3 +204,15 @@ async def test_erasing_leaves_no_prompt_for_a_worker_and_outlasts_a_resource_tha
     await chat.enqueue("later")
     assert (await b.workspace.erase_user("ann")).left == {}
     assert (taken_up, await b.workspace.list_conversations(user="ann")) == ([None], [])
+
+
+async def test_a_conversation_is_named_with_its_defaults_and_other_ones_conflict(bench):
+    _, workspace, _, model = await bench("ok", instructions="Be safe.")
+    chat = await workspace.conversation("t", user="ann", extra_instructions="Be brief.")
+    assert (await workspace.conversation("t", extra_instructions="Be brief.")).id == chat.id
+    with pytest.raises(ConflictError, match=r"extra_instructions.*configure"):
+        await workspace.conversation("t", extra_instructions="Be long.")
+    await (await workspace.conversation("t")).prompt("go")
+    assert model.requests[0].system == "Be safe.\n\nBe brief."
+    await chat.configure(extra_instructions="Be long.")
+    assert (await workspace.conversation("t", extra_instructions="Be long.")).id == chat.id
