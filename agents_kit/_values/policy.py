@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeAlias
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 from typing_extensions import TypeVar
 
 from _kit_core.values import Config, Positional, well_formed
@@ -139,3 +139,18 @@ class Hooks(Config):
     """Sees each text of a user before anything else does. If it raises, the text is refused."""
     check_output: Guardrail | None = None
     """Sees each text of the model before it is stored or streamed. If it raises, the run fails without it."""
+
+    @field_validator("check_input", "check_output")
+    @classmethod
+    def _check_parameters(cls, hook: Guardrail | None) -> Guardrail | None:
+        """A guardrail's own errors are never quoted, so this one would be hard to find later."""
+        try:
+            signature = inspect.signature(hook, follow_wrapped=False) if hook else None
+        except ValueError:  # Some built-in functions have none.
+            return hook
+        try:
+            if signature is not None:
+                signature.bind("run", "text")
+        except TypeError:
+            raise ValueError("give a function that takes (run, text)") from None
+        return hook

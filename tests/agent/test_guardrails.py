@@ -186,3 +186,17 @@ async def test_what_is_no_verdict_fails_closed(bench, verdict):
     b = await bench(hooks=Hooks(check_input=lambda run, text: verdict))
     with pytest.raises(InvalidConfigError, match="Return None, Replace"):
         await b.chat.prompt("go")
+
+
+@pytest.mark.parametrize("name", ["check_input", "check_output"])
+def test_a_guardrail_with_the_wrong_parameters_is_refused_at_once(name):
+    with pytest.raises(InvalidConfigError, match=rf"{name}.*\(run, text\)"):
+        Hooks(**{name: lambda text: None})
+
+
+@pytest.mark.parametrize("name", ["check_input", "check_output"])
+async def test_a_guardrails_own_exception_is_the_cause_of_the_error(bench, name):
+    b = await bench(*["crash"] * (name == "check_output"), hooks=Hooks(**{name: check}))
+    with pytest.raises(IntegrationError) as caught:
+        await b.chat.prompt("crash")
+    assert isinstance(caught.value.__cause__, ValueError)
