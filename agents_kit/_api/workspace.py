@@ -252,8 +252,10 @@ def _require_defaults(stored: ConversationInfo, wanted: Defaults) -> None:
 
 
 def _checked_user(user: str) -> str:
-    if NewConversation(user=user).user is None:
+    if not (isinstance(user, str) and user.strip() and len(user) <= MAX_NAME_LENGTH):
         raise InvalidInputError(
-            "The user is None.", "Give the name that their conversations were created with."
+            f"The user is {user!r:.80}.",
+            "Give the name, as text, that their conversations were created with.",
         )
+    NewConversation(user=user)  # Refuses any other text that is no name.
     return user

@@ -139,7 +139,7 @@ def _check_declaration(layers: Layers, name: str, options: _Options) -> None:
     if not _NAME.fullmatch(name):
         raise InvalidConfigError(
             f"Models do not accept {name!r} as a tool's name.",
-            "Pass tool(function, name=...) with up to 64 letters, digits, _ and -.",
+            "Give it a name= of up to 64 letters, digits, _ and -.",
         )
     if inspect.iscoroutinefunction(options.get("approval")):
         raise InvalidConfigError(

@@ -75,6 +75,12 @@ def _message(index: int, item: object) -> Message:
     if isinstance(fields, Mapping):
         if fields.get("role") in ("system", "developer"):
             raise invalid(index, "is a system message", "Give its text as instructions=.")
+        if fields.get("tool_calls") or "tool_call_id" in fields:
+            raise invalid(
+                index,
+                "has a tool call or result in OpenAI's form",
+                "Give those as ToolCall and ToolMessage from providers_kit, or leave them out.",
+            )
         if isinstance(fields.get("content"), str):
             fields = {**fields, "content": [Text(text=fields["content"])]}
     try:

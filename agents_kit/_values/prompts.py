@@ -120,6 +120,10 @@ class PromptRequest(_RunOptions):
             raise ValueError(f"a prompt may have {MAX_ATTACHMENTS} attachments; ingest more as knowledge")
         if any(isinstance(item, bytes) for item in given):
             raise ValueError("give bytes as File(data=, name=)")
+        if any(hasattr(item, "read") for item in given):
+            raise ValueError("read an open file or an upload first, and give File(data=, name=)")
+        if any(isinstance(item, str) and item.startswith(("http://", "https://")) for item in given):
+            raise ValueError("a URL is not fetched; download it, and give File(data=, name=)")
         if info.mode == "json" and not all(isinstance(item, dict) for item in given):
             raise ValueError("JSON may come from a client, so it cannot name a path; give a name and data")
         return tuple(given)

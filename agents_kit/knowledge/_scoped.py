@@ -123,8 +123,9 @@ class ScopedKnowledge:
         for name in self._scopes:
             if scope in (None, name):
                 return name
+        why = ", which only a conversation that was created with user= has" if scope == "user" else ""
         raise InvalidInputError(
-            f"This handle has no scope {scope!r}.", f"Use one of: {', '.join(self._scopes)}."
+            f"This handle has no scope {scope!r}{why}.", f"Use one of: {', '.join(self._scopes)}."
         )
 
 

@@ -147,3 +147,11 @@ async def test_a_summary_is_told_what_was_attached(bench):
     await chat.prompt("Thanks")
     await chat.compact()
     assert "120 euros" in model.requests[-1].messages[0].text
+
+
+@pytest.mark.parametrize(
+    ("item", "fault"), [(BytesIO(b"x"), "open file"), ("https://a.invalid/b.pdf", "URL")]
+)
+def test_an_open_file_or_a_url_is_refused_by_name(item, fault):
+    with pytest.raises(InvalidInputError, match=rf"{fault}.*File\(data="):
+        PromptRequest(text="See", attachments=[item])

@@ -107,6 +107,7 @@ async def test_a_history_may_end_without_an_answer(bench, history):
         ([user("Hi"), calls("a", x=object()), result("a")], r"\[1\].*cannot be stored"),
         ([user(" ")], r"\[0\] is empty"),
         ([user("Hi"), AssistantMessage()], r"\[1\] is empty"),
+        ([user("Hi"), {"role": "assistant", "tool_calls": [{"id": "a"}]}], r"\[1\].*OpenAI.*ToolCall"),
         ([says("Welcome")], r"\[0\] is not a user's"),
         ([{"role": "system", "content": "Be kind"}], r"\[0\].*instructions="),
         ([{"role": "user", "content": "Hi"}, 7], r"\[1\] is not a message"),

@@ -216,3 +216,11 @@ async def test_a_conversation_is_named_with_its_defaults_and_other_ones_conflict
     assert model.requests[0].system == "Be safe.\n\nBe brief."
     await chat.configure(extra_instructions="Be long.")
     assert (await workspace.conversation("t", extra_instructions="Be long.")).id == chat.id
+
+
+async def test_mistakes_about_users_name_their_cause(bench):
+    _, workspace, chat, _ = await bench()
+    with pytest.raises(InvalidInputError, match=r"The user is 7\..*as text"):
+        await workspace.erase_user(7)
+    with pytest.raises(InvalidInputError, match="created with user="):
+        await chat.list_knowledge(scope="user")
