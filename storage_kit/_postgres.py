@@ -309,7 +309,7 @@ def _parse(url: str) -> dict[str, Any]:
         raise InvalidConfigError(
             "The PostgreSQL URL cannot be read.",
             "Write postgresql://user:password@host:port/database, and percent-encode characters such as @, / "
-            "and % in the password.",
+            "and % in the password. After a ?, give only libpq's parameters, and none such as pgbouncer=.",
         )
     parameters.pop("client_encoding", None)
     return {**_DEFAULTS, **parameters}

@@ -1,6 +1,7 @@
 """`open_agent`: the short way to call the builder."""
 
 import os
+import re
 from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,7 @@ from storage_kit import (
 )
 
 _POSTGRES = ("postgresql://", "postgres://")
+_CONNECTION_STRING = re.compile(r"(host|hostaddr|port|dbname|user|password)=\S* +\w+=")
 
 
 class Settings(TypedDict, total=False):
@@ -185,6 +187,11 @@ def store_config_of(location: StrPath) -> StateStoreConfig:
         return LanceStateStoreConfig.memory()
     if text.startswith(_POSTGRES):
         return PostgresStateStoreConfig(url=text)
+    if "://" in text or _CONNECTION_STRING.match(text):  # It may hold a password, so it is not quoted.
+        raise InvalidConfigError(
+            "The location is a URL or a connection string of a kind that no store takes.",
+            "Give a folder, or postgresql://user:password@host:port/database with no driver such as +psycopg.",
+        )
     return SqliteStateStoreConfig(path=text)
 
 
