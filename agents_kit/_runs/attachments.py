@@ -8,7 +8,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-from _kit_core.errors import InvalidInputError, KitError, LimitError, NotFoundError
+from _kit_core.errors import InvalidInputError, KitError, LimitError, NotFoundError, UnsupportedError
 from _kit_core.values import well_formed
 from agents_kit._store.attachments import addressed
 from agents_kit._values.policy import Block
@@ -90,7 +90,6 @@ def _from_path(path: Path, most: int) -> File:
 
 def _read(file: File) -> _Read:
     """Nothing but the name is taken on trust. A file without bytes is one that `history` gave as text."""
-    from agents_kit.knowledge.reading import read_document
     from agents_kit.knowledge.reading._formats import binary_format
 
     if not file.data and file.text.strip():
@@ -98,20 +97,39 @@ def _read(file: File) -> _Read:
     if media_type := media_type_of(file.data):
         _check_image(file.data)
         return _Read(File(name=file.name, data=file.data, media_type=media_type))
+    if binary_format(file.data) == "PDF":
+        return _read_pdf(file)
+    return _Read(File(name=file.name, text=_text_of(file)))
+
+
+def _read_pdf(file: File) -> _Read:
+    """One without legible text is kept, since a model that takes PDFs sees its pages as pictures."""
+    try:
+        text, fault = _text_of(file), None
+    except UnsupportedError as error:
+        text, fault = f"[{error.cause} Its pages cannot be shown to this model.]", error
+    from agents_kit.knowledge.reading._pdf import count_pages
+
+    pages = count_pages(file.data)  # This refuses an encrypted one.
+    if fault:
+        logger.warning("An attachment can be read only by a model that takes PDFs. %s", fault)
+    return _Read(File(name=file.name, data=file.data, text=text, media_type=PDF), pages)
+
+
+def _text_of(file: File) -> str:
+    from agents_kit.knowledge.reading import read_document
+
     document = read_document(file.data, name=file.name, media_type=file.media_type or None)
-    parts, places = [], [""]
+    parts, place = [], ""
     for block in document.blocks:
-        if block.place and block.place != places[-1]:
-            places.append(block.place)
+        if block.place and block.place != place:
+            place = block.place
             parts.append(f"[{block.place}]")
         parts.append(block.text)
     if document.warning:
         logger.warning("An attachment may not have been read whole. %s", document.warning)
         parts.append(f"[{document.warning}]")
-    text = "\n\n".join(parts)
-    if binary_format(file.data) == "PDF":
-        return _Read(File(name=file.name, data=file.data, text=text, media_type=PDF), len(places) - 1)
-    return _Read(File(name=file.name, text=text))
+    return "\n\n".join(parts)
 
 
 def _check_image(data: bytes) -> None:

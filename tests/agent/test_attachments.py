@@ -23,7 +23,8 @@ from agents_kit.config import CompactionConfig
 from providers_kit import Image
 from providers_kit.testing import ScriptedModel
 from tests.erasure.helpers import keys_in, opened, plant, planted, raw
-from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, drawn, pdf
+from tests.knowledge.reading.samples import drawn, pdf
+from tests.knowledge.reading.test_refusals import PAGE, PASSWORD
 
 PIL.Image.new("RGB", (40, 40), "red").save(_picture := BytesIO(), "png")
 PNG = _picture.getvalue()
@@ -104,7 +105,7 @@ async def test_what_check_input_refuses_is_not_stored(tmp_path, file, verdict):
         (lambda folder: folder, InvalidInputError, "folder"),
         (lambda folder: os.mkfifo(folder / "pipe") or folder / "pipe", InvalidInputError, "not a file"),
         (lambda _: note(""), InvalidInputError, "note.txt.*empty"),
-        (lambda _: File(data=pdf(FULL_PAGE_IMAGE), name="a.pdf"), UnsupportedError, "scan"),
+        (lambda _: File(data=pdf(PAGE, trailer=PASSWORD), name="a.pdf"), UnsupportedError, "encrypted"),
         (lambda _: File(data=invoice().data[:40], name="a.pdf"), InvalidInputError, "damaged"),
         (lambda _: File(data=PNG[:50], name="a.png"), InvalidInputError, "damaged"),
         (lambda _: File(data=bytes(24_000_001), name="a.txt"), LimitError, "24 MB"),

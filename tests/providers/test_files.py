@@ -5,9 +5,10 @@ import json
 
 import pytest
 
-from agents_kit import KitError, open_agent
+from agents_kit import File, KitError, open_agent
 from providers_kit import RequestOptions
 from tests.agent.test_attachments import invoice
+from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, drawn, pdf
 from tests.providers.hosted import Claude, Gemini, OpenAI
 from tests.providers.server import Raw
 from tests.providers.vendors import CHAT, OLLAMA, Responses, says
@@ -82,3 +83,26 @@ async def test_a_pdf_that_is_refused_in_every_form_does_not_stop_later_prompts(c
             await chat.prompt("Right?", attachments=[invoice()])
         await chat.prompt("Hello?")
     assert forms(server)[-1] == (False, False)
+
+
+async def test_a_scan_reaches_a_model_that_takes_pdfs_and_another_is_told(connect, tmp_path, caplog):
+    provider, server = await connect(CHAT, says(), says())
+    scan = File(data=pdf(FULL_PAGE_IMAGE), name="scan.pdf")
+    async with open_agent(tmp_path, provider=provider, model="gpt-4o", embedder=None) as agent:
+        chat = await (await agent.workspace("main")).conversation("chat")
+        await chat.prompt("Right?", attachments=[scan])
+        await chat.prompt("Sure?", model="test-model")
+    data = base64.b64encode(scan.data).decode()
+    sent = [(data in body, "cannot be shown" in body) for body in map(json.dumps, server.bodies)]
+    assert sent == [(True, False), (False, True)]
+    assert "only by a model that takes PDFs" in caplog.text
+
+
+async def test_scanned_pages_count_against_the_window(connect, tmp_path):
+    provider, server = await connect(CHAT, says())
+    book = File(data=pdf(drawn((72, 700, "Total: 120 euros")), *[FULL_PAGE_IMAGE] * 100), name="book.pdf")
+    async with open_agent(tmp_path, provider=provider, model="gpt-4o", embedder=None) as agent:
+        await (await (await agent.workspace("main")).conversation("chat")).prompt(
+            "Right?", attachments=[book]
+        )
+    assert "Scanned pages were not read" in json.dumps(server.bodies)

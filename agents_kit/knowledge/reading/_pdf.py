@@ -54,6 +54,11 @@ def read_pdf(data: bytes) -> Document:
     return Document(blocks=tuple(blocks), title=title or None, warning=_unread(scanned))
 
 
+def count_pages(data: bytes) -> int:
+    with _PDFIUM, closing(_open(data)) as pdf:
+        return len(pdf)
+
+
 def _unread(scanned: list[int]) -> str | None:
     pages = ", ".join(map(str, scanned[:20])) + (", ..." if len(scanned) > 20 else "")
     return f"Scanned pages were not read ({pages}). Add a text layer with an OCR tool." if scanned else None
