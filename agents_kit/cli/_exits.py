@@ -37,6 +37,9 @@ _REMEDIES = {
     "alone.": "Check its name and the network, or pass --embedder none for text search alone.",
     "Pass knowledge= (a folder, or an s3:// or postgresql:// URL) to open_agent, or call "
     "with_knowledge_database on the builder.": "Name its folder or URL with --knowledge.",
+    "Name that place with knowledge=. To move the index here, name this database and rebuild it.": (
+        "Name that place with --knowledge. To move the index here, name this database and {rebuild}."
+    ),
     "Have an administrator provide it (CREATE EXTENSION vector), or name another place with knowledge=.": (
         "Have an administrator provide it (CREATE EXTENSION vector), or name another place with --knowledge."
     ),

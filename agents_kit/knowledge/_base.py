@@ -223,11 +223,16 @@ class KnowledgeBase:
             await self._places.own.prepare()
 
     async def _required_indexes(self) -> IndexManager:
-        if self._indexes is None or not await self._places.may_use_own():
+        if self._indexes is None:
             raise InvalidConfigError(
                 "This agent has no knowledge database.",
                 "Pass knowledge= (a folder, or an s3:// or postgresql:// URL) to open_agent, or call "
                 "with_knowledge_database on the builder.",
+            )
+        if not await self._places.may_use_own():
+            raise InvalidConfigError(
+                "This store keeps its knowledge index outside its own database.",
+                "Name that place with knowledge=. To move the index here, name this database and rebuild it.",
             )
         return self._indexes
 

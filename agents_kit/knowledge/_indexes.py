@@ -126,7 +126,11 @@ class IndexManager:
         try:
             await self._places.find(index.name)
         except OutOfReachError:
-            logger.warning("The knowledge index %s is out of reach. If it exists, remove it.", index.name)
+            logger.warning(
+                "This store no longer uses the knowledge index %s, which is out of reach. If the store is a "
+                "copy, such as a backup, leave that index to the original. Otherwise remove it.",
+                index.name,
+            )
             return False
         return True
 

@@ -10,7 +10,7 @@ import pytest
 
 from agents_kit import InvalidConfigError, InvalidStateError, open_agent
 from providers_kit.testing import HashEmbedder
-from storage_kit import SqliteStateStoreConfig, StateStore
+from storage_kit import PostgresStateStoreConfig, SqliteStateStoreConfig, StateStore
 from tests.knowledge import test_ingest, test_search
 from tests.knowledge.helpers import found, numbered, sources, whole_set
 from tests.knowledge.writer import writers
@@ -117,7 +117,7 @@ async def test_an_index_that_lies_elsewhere_stays_there_until_it_is_moved(postgr
             early.add_knowledge(numbered(1)),
             early.rebuild_knowledge(),
         ):
-            with pytest.raises(InvalidConfigError, match="knowledge="):
+            with pytest.raises(InvalidConfigError, match=r"outside its own database.*knowledge="):
                 await call
         assert await tables(sql) == await sql("SELECT 1 FROM pg_extension WHERE extname = 'vector'") == []
         async with opened(postgres_url, knowledge=postgres_url) as agent:
@@ -135,6 +135,17 @@ async def test_the_index_is_found_by_another_address(postgres_url, pooled_url, s
     async with opened(postgres_url) as agent:
         report = await agent.delete_workspace(id=workspace.id, expected_revision=1)
     assert not report.left and await rows_in_index(sql) == 0
+
+
+async def test_the_rebuild_of_a_backup_leaves_the_index_to_the_original(postgres_url, tmp_path, caplog):
+    async with opened(postgres_url) as original:
+        await original.ingest_knowledge(numbered(3))
+        async with await StateStore.connect(PostgresStateStoreConfig(url=postgres_url)) as store:
+            await store.backup(tmp_path)
+        async with opened(tmp_path) as copy:
+            await copy.rebuild_knowledge()
+            assert await whole_set(copy) == await whole_set(original) == ("item", 3)
+    assert "leave that index to the original" in caplog.text
 
 
 async def test_a_store_notes_the_place_of_its_index_without_credentials(postgres_url, sql, tmp_path):
