@@ -193,6 +193,11 @@ class Pool:
             )
         if isinstance(error, errors.ReadOnlySqlTransaction):
             return IntegrationError(f"{subject} is read-only.", "Connect to a writable primary.")
+        if "no schema has been selected" in cause:
+            return InvalidConfigError(
+                f"{subject} has no schema for its tables.",
+                "Create the one that the search_path names, and grant the user USAGE and CREATE on it.",
+            )
         refusals = ("authentication failed", "does not exist", "no password", "pg_hba", "invalid ")
         of_poolers = ("no such database", "no such user", "unsupported startup parameter")
         if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName) or any(
@@ -298,7 +303,7 @@ def server_time(connection: Connection) -> float:
 def _parse(url: str) -> dict[str, Any]:
     """libpq quotes a bad URL in its errors, and takes part of an unescaped password for the host."""
     try:
-        parameters: dict[str, Any] | None = conninfo_to_dict(url)
+        parameters: dict[str, Any] | None = conninfo_to_dict(url.strip())  # A secret file ends a line.
     except (psycopg.Error, UnicodeError):
         parameters = None
     if (

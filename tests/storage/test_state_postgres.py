@@ -41,6 +41,18 @@ async def test_a_wrong_password_or_database_is_a_config_error(postgres_server):
             await StateStore.connect(PostgresStateStoreConfig(url=url))
 
 
+async def test_a_missing_schema_is_named(any_postgres_url):
+    url = f"{any_postgres_url}?options=-csearch_path%3Dmissing"
+    with pytest.raises(InvalidConfigError, match=r"no schema.*Create the one"):
+        await StateStore.connect(PostgresStateStoreConfig(url=url))
+
+
+@pytest.mark.live
+async def test_a_url_may_end_with_a_line_break(postgres_url):
+    async with await StateStore.connect(PostgresStateStoreConfig(url=f"{postgres_url}\n")) as store:
+        assert await store.get("key") is None
+
+
 @pytest.mark.live
 async def test_a_newer_format_is_refused(place, postgres_server):
     assert postgres_server.password not in repr(await place.connect())
