@@ -35,7 +35,8 @@ async def pending(place: Place, as_json: bool) -> None:
     for number, (item, names) in enumerate(found):
         if number:
             line()
-        line(f"{item.id}  {item.kind} in {' / '.join(names.values())}", style="dim")
+        user = f", for {item.user!r}" if item.user else ""
+        line(f"{item.id}  {item.kind} in {' / '.join(names.values())}{user}", style="dim")
         line(item.title, style="bold")
         for detail in details_of(item):
             line(detail)

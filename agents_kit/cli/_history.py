@@ -33,6 +33,7 @@ class _Listed:
     agent: str
     created_at: float
     delegated_by: str | None
+    user: str | None
 
 
 @click.command()
@@ -75,7 +76,14 @@ async def _conversations(store: StateStore, place: Place) -> list[_Listed]:
             for home in matching(own, place.workspace):
                 found += [
                     _Listed(
-                        info.id, info.name, home.name, home.id, owner.name, info.created_at, info.delegated_by
+                        info.id,
+                        info.name,
+                        home.name,
+                        home.id,
+                        owner.name,
+                        info.created_at,
+                        info.delegated_by,
+                        info.user,
                     )
                     for info in await (await agent.get_workspace(home.id)).list_conversations()
                 ]

@@ -28,13 +28,21 @@ async def count(context: ToolContext) -> str:
     return f"Counted {await context.ask('How many?', int) + 1}."
 
 
-def program(store, *replies, name="support", place=("shop", "ticket"), prompt="Help.", tools=(refund, count)):
+def program(
+    store,
+    *replies,
+    name="support",
+    place=("shop", "ticket"),
+    prompt="Help.",
+    tools=(refund, count),
+    user=None,
+):
     """Run a prompt, or else resume. Gives the conversation's tool results."""
 
     async def main():
         model = ScriptedModel(*replies)
         async with open_agent(store, name=name, model="m", provider=model, tools=tools) as agent:
-            chat = await (await agent.workspace(place[0])).conversation(place[1])
+            chat = await (await agent.workspace(place[0])).conversation(place[1], user=user)
             await (chat.prompt(prompt) if prompt else chat.resume())
             return [message.text for message in await chat.history() if message.role == "tool"]
 
@@ -95,6 +103,12 @@ def test_decisions_are_recorded_once_for_any_agent(store, monkeypatch):
     assert parsed("pending") == []
     assert program(store, call("refund", cents=3), "Done.", prompt=None) == ["Refunded 1.", "Refunded 3."]
     assert "Too much." in program(store, "Sorry.", name="sales", prompt=None)[0]
+
+
+def test_listings_name_the_user(store):
+    program(store, call("refund", cents=1), user="ann")
+    assert "shop / ticket, for 'ann'\n" in run("pending", "--store", store).stdout
+    assert [row["user"] for row in parsed("history", "--list", "--store", store)] == ["ann"]
 
 
 def test_a_question_takes_an_answer_that_meets_its_schema(store):
