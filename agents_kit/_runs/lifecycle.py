@@ -103,7 +103,8 @@ class Lifecycle:
         if self.inherited:
             raise ClosedError(
                 "This agent was opened before a fork, and belongs to the parent process.",
-                'Start processes with multiprocessing\'s "spawn" method, and open an agent in each.',
+                "Open an agent in each process on first use, not at import, or start processes with "
+                'multiprocessing\'s "spawn" method.',
             )
         if self.sealed:
             raise ClosedError("The agent was shut down.", "Open it again to go on.")

@@ -22,7 +22,10 @@ from _kit_core.threads import Heartbeat
 from _kit_core.values import digest
 from storage_kit.state._engine import LOCK_WAIT, busy
 
-SPAWN_INSTEAD = 'Start processes with multiprocessing\'s "spawn" method, and open the store in each.'
+SPAWN_INSTEAD = (
+    "Close it before the fork or open it only afterwards, or start processes with multiprocessing's "
+    '"spawn" method.'
+)
 _UNFINISHED_AGE = 3600
 _LONGEST_PAUSE = 1.0
 """Seconds that a fork waits for calls to SQLite. One that takes longer is mostly waiting itself."""

@@ -165,16 +165,18 @@ def test_a_child_is_refused_its_parents_agent_and_does_it_no_harm(run, tmp_path)
         stream = chat.events(after=0)
         next(stream)
         def child():
-            for use in (lambda: chat.prompt("Go."), started.wait, lambda: next(stream), opened):
+            readers = (lambda: next(stream), lambda: next(started.events()))
+            for use in (lambda: chat.prompt("Go."), started.wait, *readers, opened):
                 try:
                     use()
                 except KitError as error:
                     print(type(error).__name__, "fork" in str(error))
+                    assert not error.remedy.startswith("Start processes")  # gunicorn offers no such choice.
             agent.shutdown()
             print(opened("Child.", at="other")[1].prompt("Go.").output)
         in_child(child)
         print(*statuses(chat))
-    """) == [*["ClosedError True"] * 3, "UnsupportedError True", "Child.", "closed", "running", "closed"]
+    """) == [*["ClosedError True"] * 4, "UnsupportedError True", "Child.", "closed", "running", "closed"]
     assert stored(tmp_path) == ["completed"]
 
 
