@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 import providers_kit
 from _kit_core.errors import InvalidConfigError
@@ -80,6 +80,9 @@ class Settings(TypedDict, total=False):
     follow_up_mode: Literal["one_at_a_time", "all"]
 
 
+_OR_BLOCKING = "or import open_agent from agents_kit.sync."
+
+
 class Opening(Coroutine[Any, Any, Agent]):
     """Await it for the agent, or enter it with `async with` to have the agent shut down afterwards."""
 
@@ -104,6 +107,18 @@ class Opening(Coroutine[Any, Any, Agent]):
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._agent.__aexit__(kind, error, traceback)
+
+    if not TYPE_CHECKING:  # Type checkers must go on reporting these mistakes.
+
+        def __enter__(self):
+            self.close()
+            raise TypeError(f"This open_agent is async. Write `async with`, {_OR_BLOCKING}")
+
+        def __exit__(self, *error):
+            """Python looks for it before it calls `__enter__`."""
+
+        def __getattr__(self, name):
+            raise AttributeError(f"open_agent(...) has no {name!r}. Await it for the agent, {_OR_BLOCKING}")
 
 
 def open_agent(

@@ -25,7 +25,10 @@ async def display_stream(stream: AsyncIterable[events.Event]) -> PromptResponse:
     with needs_extra("notebooks", "display_stream"):
         from IPython.display import display
     if not isinstance(stream, AsyncIterable):
-        raise InvalidInputError("display_stream takes a stream.", "Pass it conversation.prompt_stream(...).")
+        raise InvalidInputError(
+            "display_stream takes an async stream.",
+            "Pass it chat.prompt_stream(...), or with agents_kit.sync, chat.aio.prompt_stream(...).",
+        )
     view, timer = _View(), None
     output = display(view.bundle(), raw=True, display_id=True)
 

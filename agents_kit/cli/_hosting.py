@@ -60,6 +60,8 @@ async def agent_from(factory: Callable[[], object], target: str) -> AsyncIterato
                 made = await made
             if isinstance(made, AbstractAsyncContextManager) and not isinstance(made, Agent):
                 made = await stack.enter_async_context(made)
+        if isinstance(getattr(made, "aio", None), Agent):
+            made = made.aio  # type: ignore[attr-defined]  # It is from agents_kit.sync.
         if not isinstance(made, Agent):
             raise InvalidConfigError(
                 f"{target} returned {type(made).__name__}, not an agent.", "Return open_agent(...)."

@@ -48,6 +48,8 @@ def create_app(
         token: What callers must send as a bearer token. By default, `AGENTS_KIT_TOKEN`.
         workspace: Its name. It is created on first use.
     """
+    if isinstance(getattr(agent, "aio", None), Agent):
+        raise InvalidConfigError("This agent is from agents_kit.sync.", "Pass agent.aio.")
     if not isinstance(agent, Agent):
         raise InvalidConfigError(
             f"Expected an agent, not {type(agent).__name__}.", "Await open_agent() first."

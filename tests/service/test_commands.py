@@ -28,6 +28,10 @@ def make():
 async def make_later():
     return await make()
 
+def make_blocking():
+    from agents_kit import sync
+    return sync.open_agent("store", provider=ScriptedModel.from_function(answer), lifecycle_timeout=100)
+
 def nothing():
     pass
 
@@ -87,10 +91,11 @@ async def test_sigterm_finishes_running_work_and_ends_open_streams(launch, tmp_p
     assert (server.returncode, b"ERROR" in log) == (0, False), log
 
 
-async def test_a_second_signal_leaves_a_workers_run_resumable(launch, agent, tmp_path):
+@pytest.mark.parametrize("factory", ["make_later", "make_blocking"])
+async def test_a_second_signal_leaves_a_workers_run_resumable(launch, agent, tmp_path, factory):
     chat = await (await agent.workspace("w")).conversation("c")
     await chat.enqueue("hi")
-    worker = await launch("worker", "app:make_later", "--capability", "billing")
+    worker = await launch("worker", f"app:{factory}", "--capability", "billing")
     await until(lambda: asyncio.to_thread((tmp_path / "asked").exists))
     await until(lambda: agent.discover(capability="billing"))
     worker.send_signal(signal.SIGTERM)

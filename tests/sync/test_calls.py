@@ -348,3 +348,18 @@ def test_an_agent_that_is_shut_down_on_another_thread_ends_a_stream(opened):
         reading = pool.submit(lambda: seen.extend(chat.events(after=0)))
         block_on(until(lambda: seen))
     assert reading.result() is None
+
+
+def test_mixing_the_two_apis_is_explained():
+    from agents_kit.service import create_app
+
+    opening = agents_kit.open_agent(":memory:")
+    with pytest.raises(AttributeError, match=r"'workspace'.*agents_kit\.sync"):
+        opening.workspace("shop")
+    with pytest.raises(TypeError, match=r"async with.*agents_kit\.sync"), opening:
+        pass
+    with open_agent(":memory:", embedder=None) as agent:
+        with pytest.raises(InvalidConfigError, match=r"agent\.aio"):
+            create_app(agent, token="secret")
+        with pytest.raises(InvalidInputError, match=r"chat\.aio"):
+            block_on(agents_kit.display_stream(agent.workspace("w").conversation("c").prompt_stream("Hi.")))
