@@ -12,6 +12,7 @@ from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, Not
 from _kit_core.loops import PerLoop
 from agents_kit._runs.execution import Drive, Execution, aborted
 from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle
+from agents_kit._runs.slots import Slot
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.drafts import asked_about
 from agents_kit._store.journal import Journal, Plan
@@ -45,7 +46,8 @@ class Supervisor:
         self._drive, self._on_retired = drive, on_retired
         self._seated = 0
         """The runs that have a slot, wait for one, or are being admitted."""
-        self._slots = PerLoop(lambda: asyncio.Semaphore(config.prompt_limit))
+        self._free = PerLoop(lambda: asyncio.Semaphore(config.prompt_limit))
+        self._slots: dict[Execution, Slot] = {}
         self._unreleased: dict[Journal, Plan] = {}
         """The leases that a store fault left held, each with the plan that gives it up."""
         self._watcher: asyncio.Task[None] | None = None
@@ -76,9 +78,9 @@ class Supervisor:
         self._lifecycle.enter(run.interrupt)
         if self._lifecycle.sealed:
             run.interrupt()
-        task = self._lifecycle.spawn(
-            run.run(self._drive, nullcontext() if run.parent else self._slots.get()), run.state.id
-        )
+        if not run.parent:
+            self._slots[run] = Slot(self._free.get())
+        task = self._lifecycle.spawn(run.run(self._drive, self._slots.get(run, nullcontext())), run.state.id)
         task.add_done_callback(lambda _: self._retire(run))
         self._keep_watch()
 
@@ -94,6 +96,8 @@ class Supervisor:
         if self.active.get(run.journal.id) is run:
             del self.active[run.journal.id]
         self._seated -= run.parent is None
+        if slot := self._slots.pop(run, None):
+            slot.close()
         self._lifecycle.leave(run.interrupt)
         if run.holds_lease:
             self._unreleased[run.journal] = run.last_records
@@ -170,14 +174,14 @@ class Supervisor:
         """Wait until nobody executes a run. If it stopped early here, this raises what stopped it."""
         if execution and execution.done.is_set() and not self._has_last_word(execution):
             execution = None
-        if execution and await _comes_to_rest(execution):
+        if execution and await self._wait_for(execution):
             return execution.state
         while True:
             self._lifecycle.require_open()
             run = await journal.find_run(run_id)
             stage = _stage_of(journal, run_id)
             if run and (execution := self.execution_of(journal, run)):
-                if await _comes_to_rest(execution):
+                if await self._wait_for(execution):
                     return execution.state
                 continue
             if run and await self.rests(journal, run):
@@ -186,6 +190,11 @@ class Supervisor:
                 if run and await self.rests(journal, run):
                     return run
             await self._until_beyond(stage, journal, run_id, self.keeps_going(journal, run) if run else None)
+
+    async def _wait_for(self, execution: Execution) -> bool:
+        if slot := self._slots.get(execution):
+            slot.borrow()
+        return await _comes_to_rest(execution)
 
     async def _until_beyond(
         self, stage: object, journal: Journal, run_id: str, relying_on: tuple[str, Condition] | None

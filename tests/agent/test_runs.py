@@ -171,6 +171,33 @@ async def test_prompts_past_the_limit_queue_and_past_the_queue_are_refused(bench
     assert [(await run.wait()).output for run in runs] == ["first", "second"]
 
 
+@pytest.mark.parametrize("how", ["prompt", "wait", "stream"])
+async def test_a_run_lends_its_slot_to_the_prompts_that_its_tool_waits_for(bench, how):
+    working, most = set(), 0
+
+    async def answer(request):
+        nonlocal most
+        working.add(text := request.messages[0].text)
+        most = max(most, len(working))
+        await b.workspace.list_conversations()  # Others would get their turn here.
+        working.remove(text)
+        return call("consult", path=text) if len(text) < 3 and len(request.messages) == 1 else "Done."
+
+    async def ask(text):
+        chat = await b.workspace.new_conversation()
+        if how == "stream":
+            return [event async for event in chat.prompt_stream(text)][-1].response.output
+        return (await (chat.prompt(text) if how == "prompt" else (await chat.start(text)).wait())).output
+
+    async def consult(path: str) -> list[str]:
+        """Ask three other conversations."""
+        return await asyncio.gather(*(ask(path + branch) for branch in "abc"))
+
+    b = await bench(*[answer] * 34, tools=[consult], prompt_limit=1)
+    assert await asyncio.gather(ask("x"), ask("y")) == ["Done.", "Done."]
+    assert (len(b.model.requests), most) == (34, 1)
+
+
 async def test_a_wrong_answer_is_sent_back_until_it_fits_its_type(bench):
     b = await bench("It is 1009.", '{"id": 9}', 'Here:\n```json\n{"id": 1009}\n```')
     response = await b.chat.prompt("Which order?", output_type=Order)
