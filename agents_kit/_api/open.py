@@ -205,7 +205,8 @@ def store_config_of(location: StrPath) -> StateStoreConfig:
     if "://" in text or _CONNECTION_STRING.match(text):  # It may hold a password, so it is not quoted.
         raise InvalidConfigError(
             "The location is a URL or a connection string of a kind that no store takes.",
-            "Give a folder, or postgresql://user:password@host:port/database with no driver such as +psycopg.",
+            "Give a folder, or postgresql://user:password@host:port/database with no driver such as "
+            "+psycopg.",
         )
     return SqliteStateStoreConfig(path=text)
 
