@@ -22,6 +22,7 @@ async def drive(runtime: Runtime, run: Execution) -> None:
 
 async def _take_turns(runtime: Runtime, run: Execution, main: Setup) -> None:
     """The runtime returns when the run rests, or when another agent's turn has come."""
+    await run.catch_up()
     while run.holds_lease:
         if run.state.agent:
             run.setup = main.handed_to(run.state.agent)

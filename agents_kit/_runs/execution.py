@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, NamedTuple
@@ -48,6 +49,8 @@ from providers_kit import AssistantMessage, TextDelta, Usage
 from storage_kit import Batch
 
 _MAX_NOTES_PER_COMMIT = 20
+_FRESH_SECONDS = 0.1
+"""For how long after its admission a run does without reading its journal."""
 
 logger = logging.getLogger("agents_kit")
 
@@ -106,6 +109,7 @@ class Execution:
         """Results on their way to the store, which an abort must not turn into unknown outcomes."""
         self._notes: list[Record] = []
         self._lease = self.state.lease
+        self._admitted_at = time.monotonic()
         self._overdue: DeadlineError | None = None
         self._driver: asyncio.Task[Any] | None = None
         self._deadline = Deadline()
@@ -133,6 +137,11 @@ class Execution:
     def holds_lease(self) -> bool:
         state = self.state
         return self.journal.state.run is state and state.status == "running" and state.lease == self._lease
+
+    async def catch_up(self) -> None:
+        """Hear of a new budget or an erasure that came during a wait for a slot or for deps."""
+        if time.monotonic() - self._admitted_at >= _FRESH_SECONDS:
+            await self.journal.refresh()
 
     def emit(self, kind: Callable[..., Event], **fields: Any) -> None:
         """Announce work in flight. The event is made only if someone listens."""

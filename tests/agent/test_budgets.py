@@ -144,3 +144,17 @@ async def test_bad_amounts_and_times_are_refused(bench):
         await b.workspace.set_budget(usd=1, per="week")
     with pytest.raises(InvalidInputError, match="since"):
         await b.workspace.spend("yesterday")
+
+
+async def test_a_budget_reaches_a_run_that_waits_for_a_slot(bench):
+    door = Door()
+    b = await bench(dollar(call("hold")), tools=[door.tool], prompt_limit=1, **PRICED)
+    runs = [await b.chat.start("Hold.")]
+    await door.entered.wait()
+    runs.append(await (await b.workspace.new_conversation()).start("Next."))
+    await (await bench()).workspace.set_budget(usd=1)
+    await asyncio.sleep(0.1)  # A shorter wait is no cause to read the journal again.
+    door.opened.set()
+    for run in runs:
+        with pytest.raises(LimitError, match="workspace"):
+            await run.wait()
