@@ -73,6 +73,7 @@ class PassageEraser:
             return
         if any(self._swept.get(id) for id in journals):
             await self._renew(info)
+            await self._blank_drafts_above(info.id)
 
     async def _journals_read_by(self, info: ConversationInfo) -> list[str]:
         """Its ancestors', deleted ones too, and last its own."""
@@ -117,6 +118,15 @@ class PassageEraser:
                     await commit(self._store, batch)
                     return True
             data = entry.value
+
+    async def _blank_drafts_above(self, id: str) -> None:
+        """Those hold a delegate's results. Their keys stay, since readers count the pieces."""
+        if parent := self._delegated_by.get(id):
+            async for name, data in scan_past_damage(self._store, prefix := keys.owned(parent, "draft")):
+                if data and (entry := await self._store.get(key := prefix + name)):
+                    with suppress(ConflictError):  # The draft has ended.
+                        await commit(self._store, Batch(expects={key: entry.revision}, puts={key: b""}))
+            await self._blank_drafts_above(parent)
 
     async def _renew(self, info: ConversationInfo) -> None:
         while entry := await self._store.get(key := keys.conversation(info.workspace_id, info.id)):

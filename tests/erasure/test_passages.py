@@ -8,10 +8,14 @@ import pytest
 
 from agents_kit import IntegrationError, InvalidStateError
 from agents_kit.tools import delegate_tool, knowledge_tool, memory_tools
+from providers_kit import AssistantMessage, Completed, Text, TextDelta
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import Batch, StateStore
+from tests.agent.test_run_events import Screen
+from tests.agent.typist import Keyboard
 from tests.erasure.helpers import opened, plant, planted, raw
 from tests.knowledge.helpers import found, sources
+from tests.support.waiting import until
 
 FACTS = sources(secret=f"The vault code is {plant('secret')}", kept=f"The vault code was {plant('kept')}")
 QUESTION = "What is the vault code?"
@@ -180,3 +184,48 @@ async def test_a_repeat_finishes_an_erasure_that_stopped_at_any_commit(tmp_path,
             await chat.remove_knowledge("secret", erase=True)
             await chat.prompt("And?")
             assert (sent(model), planted(tmp_path)) == ({"kept"}, {"kept"})
+
+
+async def test_a_run_that_waits_for_its_deps_does_not_send_the_passage(tmp_path):
+    pool, model = asyncio.Semaphore(1), searching()
+
+    async def deps(run):
+        await pool.acquire()
+
+    async with opened(tmp_path, provider=model, tools=[knowledge_tool()], deps=deps) as agent:
+        chat = await (await agent.workspace("main")).conversation("chat")
+        await chat.add_knowledge(FACTS)
+        await chat.prompt(QUESTION)
+        run = await chat.start("And?", knowledge_budget=0)
+        await chat.remove_knowledge("secret", erase=True)
+        await asyncio.sleep(0.1)  # A shorter wait is no cause to read the journal again.
+        model.requests.clear()
+        pool.release()
+        await run.wait()
+        assert plant("secret") not in repr(model.requests[0].messages)
+
+
+async def test_the_draft_for_a_reader_elsewhere_loses_what_a_delegate_found(tmp_path):
+    keys, screen = Keyboard("Looking."), Screen()
+    helper = delegate_tool("helper", instructions="Look it up.", tools=[knowledge_tool()])
+
+    async def search(request):
+        yield TextDelta("Wait.")
+        await until(lambda: screen.of("delegated"))
+        yield Completed(
+            AssistantMessage(content=[Text(text="Wait."), call("search_knowledge", query="vault")])
+        )
+
+    model = ScriptedModel(call("helper", task="Look."), search, keys.step, "Done.")
+    async with opened(tmp_path, provider=model, tools=[helper]) as agent, opened(tmp_path) as other:
+        await agent.add_knowledge(FACTS)
+        chat = await (await agent.workspace("main")).conversation("chat")
+        run = await chat.start("Go.")
+        same = await (await other.workspace("main")).conversation("chat")
+        async with screen.reading(await same.get_run(run.id)) as reading:
+            await until(lambda: screen.of_delegate().draft == "Looking.")
+            await other.remove_knowledge("secret", erase=True)
+            assert planted(tmp_path) == {"kept"}
+            keys.type(" Found.", "END")
+            await reading
+        assert screen.of_delegate().replies[-1] == "Looking. Found."
