@@ -73,15 +73,17 @@ class Workspaces:
         self, marks: dict[str, bytes], id: str, conversation_id: str | None
     ) -> dict[str, int]:
         while True:
-            alive = (await load_workspace(self._store, self._agent_id, id)).expectation
+            workspace = await load_workspace(self._store, self._agent_id, id)
+            # A name's key lasts as long as its holder, whose own key changes with its defaults and budget.
+            names = [keys.name(self._agent_id, workspace.value.name)]
             if conversation_id:
-                # Its name's key lasts exactly as long as it does, while its own changes with its defaults.
                 conversation = await load_conversation(self._store, id, conversation_id)
-                if not (entry := await self._store.get(keys.name(id, conversation.value.name))):
-                    continue
-                alive[entry.key] = entry.revision
+                names.append(keys.name(id, conversation.value.name))
+            alive = {name: entry.revision for name in names if (entry := await self._store.get(name))}
+            if len(alive) < len(names):
+                continue
             with suppress(ConflictError):
-                await commit(self._store, Batch(expects=alive, puts=marks))
+                await commit(self._store, Batch(expects=alive | workspace.expectation, puts=marks))
                 return alive
 
     async def bind_request(self, id: str, key: str, body: Value, *, salted: bool) -> bool:

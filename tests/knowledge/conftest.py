@@ -4,11 +4,13 @@ import pytest
 
 import agents_kit
 from providers_kit.testing import HashEmbedder
+from tests.knowledge.helpers import GatedEmbedder
 
 
 @pytest.fixture
-def embedder():
-    return HashEmbedder()
+def embedder(request):
+    """With a word as its parameter, one that stops at that word."""
+    return GatedEmbedder(request.param) if hasattr(request, "param") else HashEmbedder()
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from agents_kit import (
 from providers_kit import estimate_tokens
 from providers_kit.testing import HashEmbedder
 from storage_kit import Batch, SqliteStateStoreConfig, StateStore
-from tests.knowledge.helpers import GatedEmbedder, found, numbered, sources
+from tests.knowledge.helpers import found, numbered, sources
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ async def test_an_embedder_that_is_down_is_not_tried_for_every_source(agent, emb
     assert len(calls) < 20 and await agent.list_knowledge() == []
 
 
-@pytest.mark.parametrize("embedder", [pytest.param(GatedEmbedder("n99"), id="gated")])
+@pytest.mark.parametrize("embedder", ["n99"], indirect=True)
 async def test_a_cancelled_ingest_shows_nothing_and_keeps_its_embeddings(agent, embedder):
     await agent.ingest_knowledge(sources(old="item"))
     ingest = asyncio.create_task(agent.ingest_knowledge(numbered(100)))
@@ -247,3 +247,15 @@ async def test_knowledge_in_a_newer_format_is_refused(tmp_path):
     async with open_agent(tmp_path, embedder=None) as agent:
         with pytest.raises(UnsupportedError, match="Upgrade"):
             await agent.ingest_knowledge(sources(a="text"))
+
+
+@pytest.mark.parametrize("embedder", ["pears"], indirect=True)
+async def test_a_new_budget_or_new_instructions_do_not_stop_an_ingest(agent, embedder):
+    workspace = await agent.workspace("main")
+    ingest = asyncio.create_task(workspace.add_knowledge(sources(fruit="pears")))
+    await embedder.reached.wait()
+    await workspace.set_budget(usd=5)
+    await agent.workspace("main", update=True, extra_instructions="Be brief.")
+    embedder.gate.set()
+    await ingest
+    assert await found(workspace, "pears") == ["fruit"]

@@ -6,7 +6,7 @@ import pytest
 from agents_kit import InvalidConfigError, InvalidInputError, KnowledgeSource, NotFoundError, open_agent
 from providers_kit.testing import HashEmbedder
 from storage_kit import SqliteStateStoreConfig, StateStore
-from tests.knowledge.helpers import GatedEmbedder, files_holding, found, numbered, sources
+from tests.knowledge.helpers import files_holding, found, numbered, sources
 
 PASSAGE_FOR_QUERY = {
     "基金会": "该项目由维基媒体基金会运营。",
@@ -169,7 +169,7 @@ async def test_deleting_a_workspace_erases_its_knowledge(agent, tmp_path):
     assert await (await agent.workspace("doomed")).list_knowledge() == []
 
 
-@pytest.mark.parametrize("embedder", [pytest.param(GatedEmbedder("n99"), id="gated")])
+@pytest.mark.parametrize("embedder", ["n99"], indirect=True)
 async def test_deleting_a_conversation_stops_its_ingest_and_leaves_nothing(agent, embedder, tmp_path):
     workspace = await agent.workspace("docs")
     chat = await workspace.conversation("chat")
