@@ -82,8 +82,12 @@ class CallHost:
 
     @property
     def knowledge(self) -> Knowledge:
-        run = self.run
-        return scoped_knowledge(run.env, run.store, run.lifecycle, run.journal.info)
+        run = above = self.run
+        delegators = []
+        while above.parent:
+            above = above.parent.run
+            delegators.append(above.journal.id)
+        return scoped_knowledge(run.env, run.store, run.lifecycle, run.journal.info, delegators)
 
     @property
     def private_paths(self) -> tuple[Path, ...]:

@@ -83,7 +83,11 @@ class RunEnv:
 
 
 def scoped_knowledge(
-    env: RunEnv, store: AgentStore, lifecycle: Lifecycle, place: WorkspaceInfo | ConversationInfo | None
+    env: RunEnv,
+    store: AgentStore,
+    lifecycle: Lifecycle,
+    place: WorkspaceInfo | ConversationInfo | None,
+    delegators: Sequence[str] = (),
 ) -> ScopedKnowledge:
     """The knowledge that the agent sees, or a workspace or one of its conversations."""
 
@@ -97,4 +101,4 @@ def scoped_knowledge(
             async with store.workspaces.ingesting(lifecycle.owner, place) as alive:
                 yield alive
 
-    return ScopedKnowledge(env.knowledge, store.scopes_of(place), changing)
+    return ScopedKnowledge(env.knowledge, store.scopes_of(place), changing, delegators)

@@ -82,7 +82,7 @@ class KnowledgeBase:
         if not scopes or budget_tokens <= 0 or not await self._catalog.in_use():
             return []
         chosen: dict[str, KnowledgeHit] = {}
-        hits = await self.search(scopes, SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT))
+        hits = await self.search([*scopes.values()], SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT))
         # The best passage by meaning alone, or by trusted words alone, just passes this bar.
         for hit in (hit for hit in hits if hit.score >= hits[0].score / 2):
             cost = estimate_tokens(render_passage(hit) if chosen else render_passages([hit])) + 1
@@ -91,9 +91,9 @@ class KnowledgeBase:
                 budget_tokens -= cost
         return list(chosen.values())
 
-    async def search(self, scopes: Scopes, request: SearchRequest) -> list[KnowledgeHit]:
+    async def search(self, scope_ids: list[str], request: SearchRequest) -> list[KnowledgeHit]:
         search = Search(request, self._catalog, self._embedding, self._required_indexes)
-        return await search.run(list(scopes.values()))
+        return await search.run(scope_ids)
 
     async def list_sources(self, scope_id: str, collection: str | None) -> list[KnowledgeSourceInfo]:
         sources = [

@@ -28,6 +28,8 @@ class ScopedKnowledge:
     _scopes: Mapping[KnowledgeScope, str]
     _changing: Callable[[], AbstractAsyncContextManager[dict[str, int]]]
     """Admits a change, and gives the store expectations that fail once the narrowest scope is deleted."""
+    _delegators: Sequence[str] = ()
+    """The conversations that a task works for. A search of its conversation scope takes in theirs."""
 
     async def add(
         self,
@@ -109,11 +111,12 @@ class ScopedKnowledge:
     ) -> list[KnowledgeHit]:
         names = self._scopes if scope is None else map(self._reachable, _texts(scope, "scope"))
         scopes = {name: self._scopes[name] for name in names}
+        ids = [*scopes.values(), *(self._delegators if "conversation" in scopes else ())]
         collections = None if collection is None else _texts(collection, "collection")
         request = SearchRequest(
             query=query, limit=limit, mode=mode, collections=collections, metadata=metadata or {}
         )
-        return await self._base.search(scopes, request)
+        return await self._base.search(ids, request)
 
     async def rebuild(self, progress: Progress) -> IngestReport:
         async with self._changing():

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from agents_kit import IntegrationError, KnowledgeSource, ToolContext, open_agent
+from agents_kit.tools import delegate_tool
 from providers_kit.testing import ScriptedModel, call
 
 
@@ -23,6 +24,25 @@ async def test_knowledge_is_that_of_the_conversation_and_its_workspace_alone(ben
     await it.chat.prompt("Go.")
     assert it.results()[0].text == '[["mine","ours"],"Pears are green.",null]'
     assert [source.source_id for source in await it.chat.list_knowledge()] == ["mine"]
+
+
+async def test_a_delegate_searches_what_its_parent_sees_and_adds_to_its_own_scope(bench):
+    found = []
+
+    async def file_away(context: ToolContext) -> None:
+        """Keep a note, and search."""
+        await context.knowledge.add(KnowledgeSource(source_id="mine", text="Pears are green."))
+        for scope in (None, "conversation", "user"):
+            found.append({hit.source_id for hit in await context.knowledge.search("pears", scope=scope)})
+
+    steps = call("delegate", task="Look."), call("file_away"), "Seen.", "Done."
+    it = await bench(*steps, tools=[delegate_tool(instructions="Help.", tools=[file_away])])
+    chat = await it.workspace.conversation("ticket", user="ann")
+    for handle, id, scope in ((chat, "parents", None), (chat, "anns", "user"), (it.chat, "others", None)):
+        await handle.add_knowledge(KnowledgeSource(source_id=id, text=f"Pears are {id}."), scope=scope)
+    await chat.prompt("Go.")
+    assert found == [{"mine", "parents", "anns"}, {"mine", "parents"}, {"anns"}]
+    assert [source.source_id for source in await chat.list_knowledge()] == ["parents"]
 
 
 @pytest.mark.parametrize(
