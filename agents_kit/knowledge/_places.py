@@ -19,6 +19,8 @@ class OutOfReachError(InvalidConfigError):
 class StoreDatabase(PostgresDatabase):
     """The state store's own PostgreSQL database, which an agent gets when it names no other."""
 
+    _has_answered = True
+
 
 class Places:
     def __init__(self, catalog: Catalog, folder: Path | None, own: DatabaseBackend | None) -> None:

@@ -205,3 +205,15 @@ asyncio.run(main())
 print(*{"lancedb", "pyarrow"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, postgres_url]).strip() == b""
+
+
+async def test_the_first_search_of_a_process_waits_out_an_outage(postgres_server, postgres_url):
+    async with opened(postgres_url) as agent:
+        await agent.add_knowledge(sources(fruit="pears"))
+    allow = f"ALTER DATABASE {postgres_url.rpartition('/')[2]} ALLOW_CONNECTIONS "
+    async with opened(postgres_url) as agent:
+        await asyncio.to_thread(postgres_server.execute, f"{allow} false")
+        search = asyncio.create_task(found(agent, "pears"))
+        await asyncio.wait([search], timeout=0.5)
+        await asyncio.to_thread(postgres_server.execute, f"{allow} true")
+        assert await search == ["fruit"]

@@ -23,6 +23,9 @@ _CONNECTIONS = 4
 class PostgresDatabase:
     """A `DatabaseBackend` in the database at a `postgresql://` URL. It connects on first use."""
 
+    _has_answered = False
+    """Whether the URL is known to be right, so that even the first call waits out an outage."""
+
     def __init__(self, url: SecretStr | str) -> None:
         self._url = SecretStr(url) if isinstance(url, str) else url
         if not isinstance(self._url, SecretStr) or not self._url.get_secret_value().startswith(_SCHEMES):
@@ -103,5 +106,7 @@ class PostgresDatabase:
                 with needs_extra("postgres", "Knowledge in PostgreSQL"):
                     from storage_kit.database.postgres._server import Server
 
-                self._server = Server(self._url.get_secret_value(), self._closing, _CONNECTIONS)
+                self._server = Server(
+                    self._url.get_secret_value(), self._closing, _CONNECTIONS, self._has_answered
+                )
             return self._server

@@ -33,9 +33,9 @@ logger = logging.getLogger("agents_kit")
 
 
 class Server:
-    def __init__(self, url: str, closing: threading.Event, connections: int) -> None:
+    def __init__(self, url: str, closing: threading.Event, connections: int, has_answered: bool) -> None:
         self._pool = Pool(url, closing, size=connections, subject="knowledge database")
-        self._has_answered = False
+        self._has_answered = has_answered
         self.place = self._pool.place
 
     def prepare(self) -> None:
