@@ -6,7 +6,7 @@ from itertools import count
 from secrets import token_hex
 from typing import NamedTuple
 
-from _kit_core.errors import InvalidConfigError, KitError, LimitError
+from _kit_core.errors import InvalidConfigError, KitError, LimitError, NotFoundError
 from agents_kit._runs.setup import Setup
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.children import task_of
@@ -148,7 +148,11 @@ class Meter:
 
         if self._unsaved:
             with suppress(KitError):  # The first error says more.
-                await self._journal.append(plan, refresh=False)
+                try:
+                    await self._journal.append(plan, refresh=False)
+                except NotFoundError:  # The conversation was deleted, and its spend outlives it.
+                    charges = {key: value for key, value, _ in self._unsaved}
+                    await self._spending.save(self._journal.info.workspace_id, charges)
 
     def _count(self, usage: Usage) -> None:
         if usage.total_tokens or usage.cost:

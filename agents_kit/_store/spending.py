@@ -116,6 +116,11 @@ class Spending:
             time.time() + self._skew, user_id, tally
         ).encode()
 
+    async def save(self, workspace_id: str, charges: dict[str, bytes]) -> None:
+        """Store charges that have no journal's commit to ride in."""
+        workspace = await load_workspace(self._store, self._agent_id, workspace_id)
+        await commit(self._store, Batch(expects=workspace.expectation, puts=charges))
+
     async def has_landed(self, conversation_id: str, position: int, revision: int) -> bool:
         """Whether the batch with this revision wrote a record. Its charges may have been filed since."""
         entry = await self._store.get(keys.log(conversation_id, position))

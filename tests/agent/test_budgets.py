@@ -158,3 +158,16 @@ async def test_a_budget_reaches_a_run_that_waits_for_a_slot(bench):
     for run in runs:
         with pytest.raises(LimitError, match="workspace"):
             await run.wait()
+
+
+async def test_a_summary_is_paid_for_if_its_conversation_is_deleted_meanwhile(bench):
+    async def summarise(request):
+        await b.workspace.delete_conversation(b.chat.id)
+        return dollar()
+
+    b = await bench(dollar(), dollar(), summarise, **PRICED)
+    await b.chat.prompt("One.")
+    await b.chat.prompt("Two.")
+    with pytest.raises(NotFoundError):
+        await b.chat.compact()
+    assert (await b.workspace.spend()).cost == 3
