@@ -12,7 +12,7 @@ from agents_kit._store import keys, paths
 from agents_kit._store.attachments import with_files
 from agents_kit._store.belongings import Approvals, Belongings
 from agents_kit._store.children import close_children
-from agents_kit._store.documents import Stored, commit, encode, load_conversation, load_workspace
+from agents_kit._store.documents import Stored, commit, decode, encode, load_conversation, load_workspace
 from agents_kit._store.observing import Subscription
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo, Place
@@ -25,7 +25,7 @@ from agents_kit.journal._records import Configured, Placed, Record, encode_recor
 from agents_kit.journal._state import ConversationState, RunState
 from agents_kit.journal._steps import closing_records
 from providers_kit import Message
-from storage_kit import ABSENT, Batch
+from storage_kit import ABSENT, Batch, Entry
 
 Plan = Callable[[Batch], Awaitable[Sequence[Record]]]
 """Looks at the state and gives the records to append. It may add to the batch, and may be asked again."""
@@ -193,6 +193,9 @@ class Journal:
                 await commit(self._store, batch)
         except ConflictError:
             return False
+        if info := batch.puts.get(key := self.stored.key):  # Its own change, so no erasure to read again.
+            self.stored = decode(Entry(key, info, batch.revision), ConversationInfo)
+            self._folded_at = batch.revision
         for placed in appended:
             await self._apply(placed, own=True)
         return True
