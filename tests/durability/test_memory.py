@@ -3,6 +3,7 @@
 import asyncio
 import gc
 from collections import Counter
+from types import BuiltinFunctionType
 
 import pytest
 
@@ -72,7 +73,11 @@ async def live_objects(agent):
         await agent.list_workspaces()
     # SQLite clears the references to its dead cursors in lots, and asyncio its cancelled timers.
     cleared_in_lots = {"ReferenceType", "TimerHandle", "Context", "hamt", "hamt_bitmap_node", "Deadline"}
-    return Counter(name for it in gc.get_objects() if (name := type(it).__name__) not in cleared_in_lots)
+    return Counter(name for name in map(kind_of, gc.get_objects()) if name not in cleared_in_lots)
+
+
+def kind_of(thing):
+    return thing.__qualname__ if type(thing) is BuiltinFunctionType else type(thing).__name__
 
 
 @pytest.mark.parametrize("visit", ["finish", "cancel", "abandon_streams"])
