@@ -5,13 +5,13 @@ from typing import Literal, TypeVar
 from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
 from _kit_core.values import Value, digest
 from agents_kit._store import keys
-from agents_kit._store.documents import encode, load, load_all
+from agents_kit._store.documents import encode, load, load_all, scan_past_damage
 from agents_kit._values.conversations import Checkpoint, ConversationInfo
 from agents_kit._values.decisions import RememberedApproval
 from agents_kit._values.knowledge import KnowledgeScope
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.journal._history import Content
-from storage_kit import Batch, StateStoreBackend
+from storage_kit import ABSENT, Batch, StateStoreBackend
 
 V = TypeVar("V", bound=Value)
 
@@ -35,6 +35,13 @@ class Belongings:
     def mark_keyed(self, batch: Batch, run_id: str) -> None:
         """Note that a run has an idempotency key, for whoever takes it up without that key."""
         batch.puts[keys.owned(self._id, "keyed", run_id)] = b""
+
+    async def drop_draft(self, batch: Batch, draft_id: int) -> None:
+        """Key by key, since clearing a prefix makes a local store wipe its files."""
+        prefix = keys.draft(self._id, draft_id)
+        pieces = [piece async for piece, _ in scan_past_damage(self._store, prefix)]
+        batch.deletes.update(prefix + piece for piece in pieces)
+        batch.expects[keys.draft(self._id, draft_id, int(max(pieces, default=0)) + 1)] = ABSENT
 
     async def has_child(self, id: str) -> bool:
         return bool(await self._store.get(keys.owned(self._id, "child", id)))

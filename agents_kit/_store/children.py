@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from _kit_core.errors import AbortedError, InvalidStateError
 from agents_kit._store import keys, paths
+from agents_kit._store.belongings import Belongings
 from agents_kit._store.documents import scan_all
 from agents_kit._values.runs import Ending
 from agents_kit.journal._records import (
@@ -102,7 +103,7 @@ async def _close(
             "The task was left unfinished, and the conversation that delegated it went on without it."
         )
         records = await close_children(store, workspace_id, batch, run, closing_records(run, status, cause))
-        batch.clears.add(keys.draft(child_id, run.draft_id))
+        await Belongings(store, child_id).drop_draft(batch, run.draft_id)
         batch.deletes.add(keys.draft_wanted(run.owner, child_id))
         for position, record in enumerate(records, head + 1):
             batch.puts[keys.log(child_id, position)] = encode_record(record)

@@ -62,7 +62,8 @@ class DraftWriter:
     def end_with(self, batch: Batch, records: Sequence[Record]) -> None:
         """Delete the draft in a commit of the run, if its records leave no use for it."""
         if any(isinstance(record, Replied | RunPaused | RunEnded) for record in records):
-            batch.clears.add(keys.draft(self._journal.id, self._id))
+            place = self._journal.id, self._id
+            batch.deletes.update(keys.draft(*place, piece + 1) for piece in range(self._pieces))
 
     async def keep_writing(self) -> None:
         pieces: dict[str, bytes] = {}

@@ -188,6 +188,8 @@ class Journal:
         for placed in appended:
             batch.puts[keys.log(self.id, placed.position)] = encode_record(placed.record)
             _index_record(batch, self._agent_id, self.info, self.state, placed)
+            if type(placed.record) in _LEASE_ENDS:
+                await self._drop_draft(batch, placed.record)
         try:
             if batch.puts or batch.deletes:
                 await commit(self._store, batch)
@@ -199,6 +201,14 @@ class Journal:
         for placed in appended:
             await self._apply(placed, own=True)
         return True
+
+    async def _drop_draft(self, batch: Batch, record: Record) -> None:
+        """With the end of a lease. A run that ends well has an owner who knows whether there is a draft."""
+        if run := self.state.open_run:
+            batch.deletes.add(keys.draft_wanted(run.owner, self.id))
+            ends_well = isinstance(record, records.RunPaused | records.RunEnded) and not record.error
+            if run.status == "running" and not ends_well:
+                await self.belongings.drop_draft(batch, run.draft_id)
 
     async def _catch_up(self) -> None:
         self.stored = await load_conversation(self._store, self.info.workspace_id, self.id)
@@ -234,6 +244,7 @@ class Journal:
 
 DECIDED = "decided"
 """The item of a `due` key that stands for a waiting run which got a decision."""
+_LEASE_ENDS = frozenset({records.RunClaimed, records.RunPaused, records.RunEnded})
 _UNINDEXED = frozenset({records.Replied, records.ToolStarted, records.ToolFinished})
 """The records of a plain step, which need not pass through the matches below."""
 
@@ -257,7 +268,6 @@ def _index_record(
     if type(placed.record) in _UNINDEXED:
         return
     _index_positions(batch, placed)
-    _drop_draft(batch, before.open_run, placed)
     if info.delegated_by is None:  # A delegated run is reached only through its parent.
         _index_open_run(batch, (agent_id, info.workspace_id, info.id), before, placed.record)
         _index_unsettled(batch, keys.unsettled(agent_id, info.workspace_id, info.id), placed.record)
@@ -275,15 +285,6 @@ def _index_positions(batch: Batch, placed: Placed) -> None:
         case _:
             return
     batch.puts[keys.owned(placed.conversation_id, kind, id)] = str(placed.position).encode()
-
-
-def _drop_draft(batch: Batch, run: RunState | None, placed: Placed) -> None:
-    """With the end of a lease. A run that ends well has an owner who knows whether there is a draft."""
-    record = placed.record
-    if run and isinstance(record, records.RunClaimed | records.RunPaused | records.RunEnded):
-        batch.deletes.add(keys.draft_wanted(run.owner, placed.conversation_id))
-        if run.status == "running" and (isinstance(record, records.RunClaimed) or record.error):
-            batch.clears.add(keys.draft(placed.conversation_id, run.draft_id))
 
 
 def _index_open_run(

@@ -74,7 +74,9 @@ def commits(monkeypatch):
         await commit(self, batch)
 
     monkeypatch.setattr(StateStore, "commit", noted)
-    return batches
+    yield batches
+    # That would make a local store wipe its files after every reply.
+    assert not [prefix for batch in batches for prefix in batch.clears if "draft" in prefix]
 
 
 def pieces_in(batches):
@@ -107,7 +109,7 @@ async def test_a_late_reader_gets_the_text_so_far_and_nothing_is_stored_for_it(j
         keys.type("RETRY", "Three.", "END")
         assert (await reading).response == await run.wait()
     assert (late.events[0].type, late.replies) == ("run_start", ["Three."])
-    assert not [key for batch in commits for key in (*batch.puts, *batch.clears) if "draft" in key]
+    assert not [key for batch in commits for key in (*batch.puts, *batch.deletes) if "/draft/" in key]
 
 
 async def test_a_run_that_ended_long_ago_is_replayed_alone_and_always_has_its_end(bench):
