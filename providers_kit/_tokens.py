@@ -49,6 +49,7 @@ _FRAME_TOKENS = 4
 _LABEL_TOKENS = 30
 _DIGITS = string.digits.encode()
 _PROSE = (string.ascii_letters + " ").encode()
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def estimate_tokens(thing: str | Message | ToolSpec | ModelRequest) -> int:
@@ -82,8 +83,7 @@ def _part_tokens(part: Text | Image | File | Thinking | ToolCall) -> int:
     if isinstance(part, Image):
         return _IMAGE_TOKENS
     if isinstance(part, ToolCall):
-        arguments = json.dumps(part.arguments, ensure_ascii=False, default=str)
-        return _FRAME_TOKENS + _text_tokens(part.name + arguments)
+        return _FRAME_TOKENS + _text_tokens(part.name + _as_json(part.arguments))
     return _text_tokens(part.text)
 
 

@@ -131,6 +131,8 @@ def _check_storable(arguments: dict[str, Any]) -> None:
 
 
 def _coerce(value: Any, schema: Any, root: _Schema) -> Any:
+    if isinstance(schema, dict) and not isinstance(value, (dict, list)) and _is_declared(value, schema):
+        return value
     choices = _choices(schema, root)
     value = _retyped(value, _types(choices))
     fitting = [choice for choice in choices if _JSON_TYPES.get(type(value)) in _types([choice])]
@@ -140,6 +142,10 @@ def _coerce(value: Any, schema: Any, root: _Schema) -> Any:
         items = fitting[0].get("items") if len(fitting) == 1 else None
         return [_coerce(item, items, root) for item in value]
     return value
+
+
+def _is_declared(value: Any, schema: _Schema) -> bool:
+    return bool(schema.get("type", "") == _JSON_TYPES.get(type(value)))
 
 
 def _coerce_fields(value: dict[str, Any], schema: _Schema, root: _Schema) -> dict[str, Any]:

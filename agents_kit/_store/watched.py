@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -45,6 +44,22 @@ class _Wait:
             raise NoAnswerError(
                 "The state store did not answer in time.", "Check that it is reachable, then try again."
             ) from None
+
+
+class _Turn:
+    """A class, since an async generator would cost each commit several times as much."""
+
+    __slots__ = ("_lock", "_wait")
+
+    def __init__(self, lock: asyncio.Lock, wait: _Wait) -> None:
+        self._lock, self._wait = lock, wait
+
+    async def __aenter__(self) -> None:
+        with self._wait:
+            await self._lock.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 class WatchedStore:
@@ -91,15 +106,9 @@ class WatchedStore:
         self._silent_until = 0.0
         return result
 
-    @asynccontextmanager
-    async def behind(self, lock: asyncio.Lock) -> AsyncIterator[None]:
+    def behind(self, lock: asyncio.Lock) -> _Turn:
         """Hold a lock whose holder may be waiting for the store with more patience than the caller has."""
-        with self._watch(is_call=False):
-            await lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+        return _Turn(lock, self._watch(is_call=False))
 
     def _watch(self, *, is_call: bool) -> _Wait:
         if (waits := self._waits.get(loop := asyncio.get_running_loop())) is None:

@@ -51,6 +51,10 @@ class Footprint:
         )
 
 
+def keys_written(commits: Iterable[Commit]) -> set[str]:
+    return Footprint(commit.batch for commit in commits if not commit.error).written
+
+
 class CommitQueue:
     """The commits that were accepted and have no outcome yet, oldest first."""
 
@@ -58,31 +62,34 @@ class CommitQueue:
         self.abandoned: dict[Commit, Footprint] = {}
         """Those that were cancelled too late to be left out."""
         self._unsettled: dict[Commit, None] = {}
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._waiting = 0
 
     def add(self, commit: Commit) -> None:
-        with self._changed:
+        with self._lock:
             self._unsettled[commit] = None
 
     def cancel(self, commit: Commit) -> None:
         commit.cancelled = True
-        with self._changed:
+        with self._lock:
             if not commit.begun:
                 self.settle([commit])
             elif commit in self._unsettled:
                 self.abandoned[commit] = Footprint([commit.batch])
 
     def settle(self, commits: Sequence[Commit]) -> None:
-        with self._changed:
+        with self._lock:
             for commit in commits:
                 self._unsettled.pop(commit, None)
                 self.abandoned.pop(commit, None)
-            self._changed.notify_all()
+            if self._waiting:
+                self._changed.notify_all()
 
     def wait_for_turn(self, group: Sequence[Commit]) -> None:
         """Wait for the older commits that a group of consecutive ones meets. Other threads have those."""
         members = set(group)
-        with self._changed:
+        with self._lock:
             if members.isdisjoint(self._unsettled):
                 return
             older = list(takewhile(lambda commit: commit not in members, self._unsettled))
@@ -93,10 +100,12 @@ class CommitQueue:
     def wait_for_abandoned(self, low: str, high: str) -> None:
         """Wait until no commit that was cancelled can still change a range, so that a read of it is final."""
         if self.abandoned:
-            with self._changed:
+            with self._lock:
                 abandoned = list(self.abandoned.items())
             self._wait_for([commit for commit, footprint in abandoned if footprint.changes_range(low, high)])
 
     def _wait_for(self, commits: list[Commit]) -> None:
-        with self._changed:
+        with self._lock:
+            self._waiting += 1
             self._changed.wait_for(lambda: self._unsettled.keys().isdisjoint(commits))
+            self._waiting -= 1

@@ -85,8 +85,8 @@ class Engine(ABC):
     def commit(self, commits: Sequence[Commit]) -> None:
         """Apply commits as if one by one, and give each that fails its `error`, or raise the error of all."""
 
-    def announce(self, keys: set[str]) -> None:  # noqa: B027 (only for an engine that has a lookout)
-        """Tell lookouts of keys whose commits have landed. This neither waits nor raises."""
+    def announce(self, commits: Sequence[Commit]) -> None:  # noqa: B027 (only for an engine with a lookout)
+        """Tell lookouts of those commits that have landed. This neither waits nor raises."""
 
     def wipe(self) -> None:  # noqa: B027 (a server's files are not ours to wipe)
         """Remove what is left of deleted rows."""

@@ -175,8 +175,8 @@ class PostgresEngine(Engine):
                 self._doubtful_lanes[0].resolve(connection)
                 self._idle_lanes.append(self._doubtful_lanes.pop(0))
 
-    def announce(self, keys: set[str]) -> None:
-        self._announcer.announce(keys)
+    def announce(self, commits: Sequence[Commit]) -> None:
+        self._announcer.announce(commits)
 
     def snapshot(self) -> Generator[Row, None, None]:
         with closing(self._pool.connect()) as connection, self._pool.transaction(connection):

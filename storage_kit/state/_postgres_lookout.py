@@ -10,6 +10,7 @@ from typing import Final
 import psycopg
 
 from storage_kit._postgres import Connection, Pool
+from storage_kit.state._commits import Commit, keys_written
 from storage_kit.state._engine import Hear
 from storage_kit.state._marks import FIRST_KEYS, MODULUS
 from storage_kit.state._notices import MAX_KEYS, QUIET, notice_of
@@ -102,8 +103,8 @@ class PostgresAnnouncer:
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
 
-    def announce(self, keys: Iterable[str]) -> None:
-        if time.monotonic() < self._quiet_until:
+    def announce(self, commits: Iterable[Commit]) -> None:
+        if time.monotonic() < self._quiet_until or not (keys := keys_written(commits)):
             return
         with self._changed:
             if len(self._keys) <= MAX_KEYS:

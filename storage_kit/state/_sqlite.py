@@ -1,16 +1,18 @@
 """The SQLite store: a write-ahead log that is synced at every commit."""
 
-import json
 import sqlite3
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Final
 
+from pydantic_core import from_json, to_json
+
 from _kit_core.errors import BusyError, InvalidConfigError, KitError
+from storage_kit.state._commits import Commit
 from storage_kit.state._engine import LOCK_WAIT, LocalEngine
 from storage_kit.state._folder import SQLITE_FILE, claim_folder, sync
 from storage_kit.state._locks import FileHolds, SharedFile, fork_lock, locked
@@ -136,8 +138,8 @@ class SqliteEngine(LocalEngine):
                 self._wipe_is_due = True
                 self._wipe_if_due(_WIPE_WAIT)
 
-    def announce(self, keys: set[str]) -> None:
-        self._announcer.announce(keys)
+    def announce(self, commits: Sequence[Commit]) -> None:
+        self._announcer.announce(commits)
 
     def wipe(self) -> None:
         with self._write_lock:
@@ -190,15 +192,15 @@ class SqliteEngine(LocalEngine):
 def _revisions(connection: sqlite3.Connection, keys: set[str]) -> dict[str, int]:
     if not keys:
         return {}
-    [(found,)] = connection.execute(_REVISIONS, (json.dumps(list(keys)),))
-    return dict(json.loads(found))
+    [(found,)] = connection.execute(_REVISIONS, (to_json(keys).decode(),))
+    return dict(from_json(found, cache_strings=False))
 
 
 def _apply(connection: sqlite3.Connection, changes: Changes) -> None:
     if changes.clears:
         connection.executemany(_CLEAR, map(key_range, sorted(changes.clears)))
     if changes.deletes:
-        connection.execute(_DELETE, (json.dumps(list(changes.deletes)),))
+        connection.execute(_DELETE, (to_json(changes.deletes).decode(),))
     _insert(connection, changes.puts.values())
 
 

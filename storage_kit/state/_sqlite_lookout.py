@@ -4,12 +4,13 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 from typing import Any, Final
 
+from storage_kit.state._commits import Commit, keys_written
 from storage_kit.state._engine import Hear
 from storage_kit.state._folder import SQLITE_FILE
 from storage_kit.state._locks import fork_lock
@@ -87,8 +88,8 @@ class SqliteAnnouncer:
         self._size = 0
         self._quiet_until = 0.0
 
-    def announce(self, keys: set[str]) -> None:
-        if time.monotonic() < self._quiet_until:
+    def announce(self, commits: Iterable[Commit]) -> None:
+        if time.monotonic() < self._quiet_until or not (keys := keys_written(commits)):
             return
         try:
             self._append(f"{notice_of(keys)}\n".encode())

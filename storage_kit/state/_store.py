@@ -15,7 +15,7 @@ from _kit_core.errors import ClosedError, InvalidConfigError, InvalidInputError,
 from _kit_core.extras import needs_extra
 from _kit_core.tasks import finish
 from _kit_core.threads import Job, Threads, in_thread
-from storage_kit.state._commits import Commit, CommitQueue, Footprint
+from storage_kit.state._commits import Commit, CommitQueue
 from storage_kit.state._config import (
     LanceStateStoreConfig,
     PostgresStateStoreConfig,
@@ -238,13 +238,14 @@ class StateStore:
     def _serve_commits(self, jobs: list[Job]) -> None:
         commits = [job.request for job in jobs]
         try:
-            with self._failing(jobs):
+            if self._engine.writers > 1:
                 self._commits.wait_for_turn(commits)
-                self._engine.commit(commits)
-                for job in jobs:
-                    job.error = job.request.error
-                if landed := Footprint(commit.batch for commit in commits if not commit.error).written:
-                    self._engine.announce(landed)
+            self._engine.commit(commits)
+            for job in jobs:
+                job.error = job.request.error
+            self._engine.announce(commits)
+        except Exception as error:
+            self._fail(jobs, error)
         finally:
             self._commits.settle(commits)
 
@@ -254,8 +255,11 @@ class StateStore:
         try:
             yield
         except Exception as error:
-            for job in jobs:
-                job.error = self._engine.explain(error)
+            self._fail(jobs, error)
+
+    def _fail(self, jobs: list[Job], error: Exception) -> None:
+        for job in jobs:
+            job.error = self._engine.explain(error)
 
     def _shut_down(self) -> None:
         self._given_up.set()
