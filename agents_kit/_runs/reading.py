@@ -168,7 +168,9 @@ class RunReader:
             return None
         if run and not (is_lively and run.status == "running") and await self._rests(run):
             return self._last_event(run) if feed.is_empty else None
-        if self._runs.lifecycle.sealed and run and (here := supervisor.execution_of(journal, run)):
+        if here := run and supervisor.execution_of(journal, run):
+            supervisor.lend_slot(here)
+        if here and self._runs.lifecycle.sealed:
             await here.done.wait()  # Shutdown is stopping it, and the reader is owed the news.
         elif feed.is_empty and (run or self._ref.id in journal.state.queue):
             self._runs.lifecycle.require_open()

@@ -53,7 +53,7 @@ class Slot:
             lender.lend_to(self)
 
     def lend_to(self, borrower: "Slot") -> None:
-        if self._is_own or self._lender:
+        if (self._is_own or self._lender) and borrower not in self._borrowers:
             self._borrowers.append(borrower)
             if not self._is_lent:
                 self.take_back()

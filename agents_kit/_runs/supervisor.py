@@ -191,9 +191,13 @@ class Supervisor:
                     return run
             await self._until_beyond(stage, journal, run_id, self.keeps_going(journal, run) if run else None)
 
-    async def _wait_for(self, execution: Execution) -> bool:
+    def lend_slot(self, execution: Execution) -> None:
+        """Call this before waiting for a run, which may itself wait for the slot that the caller works in."""
         if slot := self._slots.get(execution):
             slot.borrow()
+
+    async def _wait_for(self, execution: Execution) -> bool:
+        self.lend_slot(execution)
         return await _comes_to_rest(execution)
 
     async def _until_beyond(

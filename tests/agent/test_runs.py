@@ -171,7 +171,7 @@ async def test_prompts_past_the_limit_queue_and_past_the_queue_are_refused(bench
     assert [(await run.wait()).output for run in runs] == ["first", "second"]
 
 
-@pytest.mark.parametrize("how", ["prompt", "wait", "stream"])
+@pytest.mark.parametrize("how", ["prompt", "wait", "stream", "events"])
 async def test_a_run_lends_its_slot_to_the_prompts_that_its_tool_waits_for(bench, how):
     working, most = set(), 0
 
@@ -185,8 +185,9 @@ async def test_a_run_lends_its_slot_to_the_prompts_that_its_tool_waits_for(bench
 
     async def ask(text):
         chat = await b.workspace.new_conversation()
-        if how == "stream":
-            return [event async for event in chat.prompt_stream(text)][-1].response.output
+        if how in ("stream", "events"):
+            events = chat.prompt_stream(text) if how == "stream" else (await chat.start(text)).events()
+            return [event async for event in events][-1].response.output
         return (await (chat.prompt(text) if how == "prompt" else (await chat.start(text)).wait())).output
 
     async def consult(path: str) -> list[str]:
