@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 
 from providers_kit._messages import PDF, Content, File, Image, Message, Text, UserMessage
-from providers_kit._tokens import Memo
 from providers_kit.models._profile import Profile
 
 _MOST_PDF_BYTES = 12_000_000
@@ -23,7 +22,7 @@ def files_in(messages: Sequence[Message]) -> list[File]:
 
 
 def has_files(messages: Sequence[Message]) -> bool:
-    return sum(_one_more_than_files.each(messages)) > len(messages)
+    return any(message.files for message in messages if message.role == "user")
 
 
 def plain_parts(file: File) -> tuple[Content, ...]:
@@ -69,6 +68,3 @@ def pdf_url(file: File) -> str:
 
 def _is_refused(file: File, profile: Profile) -> bool:
     return hash(mark_of(file)) in profile.refused_parts
-
-
-_one_more_than_files: Memo[Message, int] = Memo(lambda message: 1 + len(files_in([message])))

@@ -159,6 +159,8 @@ class Reader(ABC):
     def _tell_the_rest(self) -> None:
         """Arguments that came whole are one piece."""
         for index, call in enumerate(part for part in self.parts if isinstance(part, Call)):
+            if call.pieces and call.pieces == call.told:
+                continue
             call.index, told = index, "".join(call.told)
             if (whole := well_formed(as_written(call.arguments or {}))).startswith(told):
                 self._tell(call, whole[len(told) :])
