@@ -27,7 +27,7 @@ from agents_kit._values.workspaces import ToolSelection
 from agents_kit.config import AgentConfig, CodexConfig
 from agents_kit.testing import ScriptedToolContext
 from agents_kit.tools import Rule, ToolResult
-from providers_kit import AssistantMessage, Image, RequestOptions, Text, ToolMessage, UserMessage
+from providers_kit import AssistantMessage, File, Image, RequestOptions, Text, ToolMessage, UserMessage
 from providers_kit.local import LocalConfig
 
 
@@ -41,7 +41,7 @@ def values(answers: dict[str, str]) -> None:
     assert_type(KnowledgeSource(source_id="a", path="a").path, Path | None)
     assert_type(Image(data=b"").data, str)
     parts = [Text(text="a")]
-    assert_type(UserMessage(content=parts).content, tuple[Text | Image, ...])
+    assert_type(UserMessage(content=parts).content, tuple[Text | Image | File, ...])
     assert_type(ToolResult(content=parts).content, tuple[Text | Image, ...])
     assert_type(AssistantMessage(content=parts).text, str)
     assert_type(ToolMessage(call_id="a", name="b", content=parts).text, str)
