@@ -119,3 +119,15 @@ class InvalidStateError(KitError):
 
 class IntegrationError(KitError):
     """A server, program or disk that the kit depends on failed."""
+
+
+class OutcomeUnknownError(KitError):
+    """A step that is not idempotent was cut short, so it may or may not have had its effect."""
+
+
+class StepTimeoutError(OutcomeUnknownError, DeadlineError):
+    """A step that is not idempotent passed its timeout, so it may still have its effect."""
+
+
+class DeniedError(KitError):
+    """A step was denied its approval, and did not run."""

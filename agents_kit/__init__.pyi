@@ -2,6 +2,7 @@ from ._api.agent import Agent as Agent
 from ._api.builder import AgentBuilder as AgentBuilder
 from ._api.conversation import Conversation as Conversation
 from ._api.conversation import Run as Run
+from ._api.job import Job as Job
 from ._api.open import Opening as Opening
 from ._api.open import open_agent as open_agent
 from ._api.protocols import AgentBackend as AgentBackend
@@ -21,6 +22,7 @@ from ._errors import ClosedError as ClosedError
 from ._errors import ConflictError as ConflictError
 from ._errors import ContextOverflowError as ContextOverflowError
 from ._errors import DeadlineError as DeadlineError
+from ._errors import DeniedError as DeniedError
 from ._errors import IntegrationError as IntegrationError
 from ._errors import InvalidConfigError as InvalidConfigError
 from ._errors import InvalidInputError as InvalidInputError
@@ -28,7 +30,9 @@ from ._errors import InvalidStateError as InvalidStateError
 from ._errors import KitError as KitError
 from ._errors import LimitError as LimitError
 from ._errors import NotFoundError as NotFoundError
+from ._errors import OutcomeUnknownError as OutcomeUnknownError
 from ._errors import ProtocolError as ProtocolError
+from ._errors import StepTimeoutError as StepTimeoutError
 from ._errors import UnsupportedError as UnsupportedError
 from ._runs.lifecycle import AgentState as AgentState
 from ._store.agent_store import AgentInfo as AgentInfo

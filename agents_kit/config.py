@@ -153,3 +153,5 @@ class AgentConfig(Config):
     hooks: Hooks = Field(default_factory=Hooks)
     observers: Items[Callable[[Any], object]] = default(())
     """Each is an `agents_kit.events.Observer`."""
+    workflows: Items[Callable[..., Any]] = default(())
+    """Those whose jobs this agent can take up, whoever started them."""

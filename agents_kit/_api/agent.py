@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from _kit_core.errors import ConflictError, InvalidInputError, InvalidStateError
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import Handle, on_any_loop, request_of
+from agents_kit._api.job import place_of
 from agents_kit._api.shutdown import ShutdownReport, shut_down
 from agents_kit._api.workspace import Workspace
 from agents_kit._runs.lifecycle import AgentState, Lifecycle
@@ -128,10 +129,12 @@ class Agent(Handle):
     async def delete_workspace(
         self, id: str | DeleteWorkspaceRequest, *, expected_revision: int | None = None
     ) -> ErasureReport:
-        """Delete an idle workspace with its conversations and knowledge. The files in its roots stay."""
+        """Delete an idle workspace with its conversations, jobs and knowledge. Files in its roots stay."""
         runs = self._runs
         fields = {} if expected_revision is None else {"expected_revision": expected_revision}
         request = request_of(DeleteWorkspaceRequest, id, fields, "id")
+        if jobs := self._target.jobs.loaded:
+            await jobs.settle(request.id)
         await runs.store.workspaces.discard(request.id, request.expected_revision)
         return await runs.erase(request.id)
 
@@ -140,16 +143,28 @@ class Agent(Handle):
         return await self._runs.runtime.list_models()
 
     async def pending(self) -> list[Interaction]:
-        """The approvals and questions that any conversation waits for."""
-        return [item async for _, run in unfinished(self._runs.store) for item in run.pending]
+        """The approvals and questions that any conversation or job waits for."""
+        store = self._runs.store
+        asked = [item async for _, run in unfinished(store) for item in run.pending]
+        return asked + (await store.jobs.pending() if await store.has_open_jobs() else [])
 
-    async def decide(self, interaction: Interaction, decision: Decision, *, by: str = "user") -> Conversation:
-        """Decide an item of `pending`. Returns its conversation, to `resume` it if no worker runs."""
+    # `| Any` stands for Job, which a program without workflows never gets.
+    async def decide(
+        self, interaction: Interaction, decision: Decision, *, by: str = "user"
+    ) -> Conversation | Any:
+        """Decide an item of `pending`. Returns its conversation, to `resume` it if no worker runs.
+
+        For a workflow's step it returns the `Job`.
+        """
         if not isinstance(interaction, Interaction):
             raise InvalidInputError(
                 f"A {type(interaction).__name__} is no Interaction.", "Pass one from pending()."
             )
         workspace = await self.get_workspace(interaction.workspace_id)
+        if interaction.job_id:
+            jobs, address = place_of(job := await workspace.get_job(interaction.job_id))
+            await jobs.decide(address, interaction.id, decision, by)
+            return job
         conversation = await workspace.get_conversation(interaction.conversation_id)
         await conversation.resolve_notification(interaction.id, decision, by=by)
         return conversation
@@ -167,17 +182,27 @@ class Agent(Handle):
         return await run_sql(self._runs, query, parameters)
 
     async def recover(self) -> list[RecoveredRun]:
-        """Finish the runs that were interrupted, stopped by a fault or decided, and report on each."""
+        """Finish the runs and jobs that were interrupted, stopped by a fault or decided. Reports on each."""
         self._lifecycle.admit()
-        return await recover(self._runs)
+        reports = await recover(self._runs)
+        if await self._runs.store.has_open_jobs():
+            from agents_kit.workflows._unattended import recover_jobs
+
+            reports += await recover_jobs(self._target.jobs.get())
+        return reports
 
     async def work(self, *, capabilities: Sequence[str] = (), address: str | None = None) -> None:
-        """Run routines, queued prompts, decided runs and repair, until cancelled or the agent shuts down.
+        """Run routines, jobs, queued prompts, decided runs and repair, until cancelled or shut down.
 
         Any number of processes may work on one store. Cancelling leaves the runs in progress to the agent.
         `capabilities` and `address` are what `discover` shows of this worker.
         """
-        await Worker(self._runs, capabilities, address).run()
+        runs, jobs = self._runs, self._target.jobs.loaded
+        if jobs and jobs.workflows:
+            from agents_kit.workflows._unattended import JobDuty
+
+            return await Worker(runs, capabilities, address, JobDuty(jobs)).run()
+        return await Worker(runs, capabilities, address).run()
 
     async def discover(self, *, name: str | None = None, capability: str | None = None) -> list[WorkerInfo]:
         """The workers of every agent in this store, the healthiest first. `name` is that of an agent."""
@@ -185,16 +210,20 @@ class Agent(Handle):
         return [it for it in workers if name in (None, it.name) and capability in (None, *it.capabilities)]
 
     async def diagnose(self) -> list[Problem]:
-        """The runs that will not end by themselves, and the tools that this process withholds."""
-        return await diagnose(self._runs)
+        """The runs and jobs that will not end by themselves, and the tools that this process withholds."""
+        problems = await diagnose(self._runs)
+        if await self._runs.store.has_open_jobs():
+            from agents_kit.workflows._unattended import diagnose_jobs
+
+            problems += await diagnose_jobs(self._target.jobs.get())
+        return problems
 
     async def repair(self, problem: Problem | None = None) -> list[RepairResult]:
         """Act on one problem, or on all, without waiting for `retry_at`. Resumed runs go on in the agent."""
         if not isinstance(problem, Problem | None):
             raise InvalidInputError(f"A {type(problem).__name__} is no Problem.", "Pass one from diagnose().")
         self._lifecycle.admit()
-        runs = self._runs
-        return [await repair(runs, each) for each in ([problem] if problem else await diagnose(runs))]
+        return [await self._repair(each) for each in ([problem] if problem else await self.diagnose())]
 
     async def suspend(self) -> None:
         """Take no new work. Running work goes on, and reading, deciding and aborting stay possible."""
@@ -223,6 +252,13 @@ class Agent(Handle):
         if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
             self._lifecycle.hurry()
         await self.shutdown()
+
+    async def _repair(self, problem: Problem) -> RepairResult:
+        if problem.job_id is None:
+            return await repair(self._runs, problem)
+        from agents_kit.workflows._unattended import repair_job
+
+        return await repair_job(self._target.jobs.get(), problem)
 
     @property
     def _lifecycle(self) -> Lifecycle:

@@ -8,7 +8,7 @@ from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.tasks import Deadline
 from _kit_core.threads import Threads
 from agents_kit._api.agent import Agent
-from agents_kit._api.handle import Target
+from agents_kit._api.handle import LazyJobs, Target
 from agents_kit._api.shutdown import unwind
 from agents_kit._calling.declare import ToolSource, flatten
 from agents_kit._calling.tool import Tool, ToolHealth, ToolsetBackend, list_tools
@@ -95,12 +95,15 @@ class AgentBuilder:
         self._used = True
         try:
             runs = await self._assemble()
+            jobs = LazyJobs(runs)
+            if self._config.workflows:
+                jobs.get()
             viewer = await displays.load().viewer_for(runs) if "IPython" in sys.modules else None
         except BaseException:
             await unwind(self._closers, self._config.lifecycle_timeout)
             raise
         runs.lifecycle.move_to(AgentState.READY)
-        return Agent(Target(runs, viewer))
+        return Agent(Target(runs, jobs, viewer))
 
     async def _assemble(self) -> Runs:
         config, runtime = self._config, make_runtime(self._config, self._provider)
@@ -109,6 +112,7 @@ class AgentBuilder:
 
             self.with_embedder(OnnxEmbedder())
         await list_tools(self._tools)
+        check_workflows(config)
         with Deadline(max(config.lifecycle_timeout, _SHORTEST_OPENING)):
             id = await self._identify()  # Last, so that a failed build stores no agent.
         state = WatchedStore(store_of(self._storage).backend, config.store_timeout)
@@ -150,6 +154,13 @@ class AgentBuilder:
         _require(backend, protocol)
         self._closers.append(Closer(type(backend).__name__, backend.close))
         return backend
+
+
+def check_workflows(config: AgentConfig) -> None:
+    if config.workflows:
+        from agents_kit.workflows._jobs import declared_workflows
+
+        declared_workflows(config.workflows)
 
 
 def _require(value: object, kind: type) -> None:

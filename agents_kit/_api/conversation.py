@@ -7,8 +7,8 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any, Generic, Literal, Unpack, overload
 
-from _kit_core.errors import ClosedError, InvalidInputError
-from agents_kit._api.handle import Handle, Target, journal_of, on_any_loop, request_of
+from _kit_core.errors import ClosedError
+from agents_kit._api.handle import Handle, Target, checked_position, journal_of, on_any_loop, request_of
 from agents_kit._files.confined import read_confined
 from agents_kit._reports.traces import traces_of
 from agents_kit._runs.branching import Branching
@@ -66,7 +66,7 @@ class Run(Generic[T]):
         The last one, where `wait` would return or raise, is the only `RunEnd` or `RunFailed`. A reply that is
         under way is given from its `MessageStart`, which replaces any unfinished text that the reader holds.
         """
-        start = 0 if after is None else _checked_position(after)
+        start = 0 if after is None else checked_position(after)
         async with aclosing(RunReader(self._target.runs, self._ref, start).events()) as events:
             async for event in events:
                 yield event
@@ -155,6 +155,7 @@ class Conversation(Handle):
     async def abort(self) -> None:
         """End the unfinished run, in whichever process it is, and withdraw what is pending."""
         await self._runs.abort(self._journal)
+        await self._wake_job()
 
     async def steer(self, text: str) -> str:
         """Queue a message for after the current tools, before the next model call. Returns its id."""
@@ -191,6 +192,7 @@ class Conversation(Handle):
     async def resolve_notification(self, id: str, decision: Decision, *, by: str = "user") -> None:
         """Record a decision, for `resume` or a worker to act on. `by` goes in the audit trail."""
         await self._runs.decide(self._journal, id, decision, by)
+        await self._wake_job()
 
     async def list_approvals(self) -> list[RememberedApproval]:
         """The remembered approvals that apply here: this conversation's, its user's and its workspace's."""
@@ -229,7 +231,7 @@ class Conversation(Handle):
 
         Of a run in another process, only the stored events arrive: no deltas.
         """
-        start = None if after is None else _checked_position(after)
+        start = None if after is None else checked_position(after)
         async with aclosing(self._runs.follow(self._journal, start, self._target.require_open)) as events:
             async for event in events:
                 yield event
@@ -238,7 +240,7 @@ class Conversation(Handle):
         self, *, after: int = 0, follow: bool = True
     ) -> AsyncGenerator[Notification, None]:
         """The stored notifications beyond a position, in order, and then new ones until the handle closes."""
-        store, position = self._runs.store.state, _checked_position(after)
+        store, position = self._runs.store.state, checked_position(after)
         with suppress(ClosedError), self._runs.store.followers.following(self._journal) as follower:
             await self._journal.refresh()
             while True:
@@ -312,18 +314,14 @@ class Conversation(Handle):
     def _journal(self) -> Journal:
         return journal_of(self)
 
+    async def _wake_job(self) -> None:
+        if (jobs := self._target.jobs.loaded) and self._target.journal:
+            await jobs.pass_on_decision(self._target.journal)
+
 
 def _request(text: Prompt, output_type: Any, fields: PromptFields) -> PromptRequest:
     typed = {} if output_type is None else {"output_type": output_type}
     return request_of(PromptRequest, text, {**fields, **typed}, "text")
-
-
-def _checked_position(after: int) -> int:
-    if not isinstance(after, int) or after < 0:
-        raise InvalidInputError(
-            f"`after` is {after!r:.80}.", "Give the `position` of the last item that was handled."
-        )
-    return after
 
 
 def _read_file(context: WorkspaceContext, private_paths: tuple[Path, ...], path: str | Path) -> FileRead:

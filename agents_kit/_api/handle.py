@@ -22,6 +22,7 @@ from agents_kit.knowledge._search import SearchMode
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._sources import Source
+    from agents_kit.workflows._jobs import Jobs
 
 
 V = TypeVar("V", bound=Value)
@@ -37,11 +38,27 @@ class Viewer(Protocol):
     def close_when_dropped(self, runs: Runs, given: Sequence[object]) -> None: ...
 
 
+class LazyJobs:
+    """An agent's jobs. Their code is imported on first use."""
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self.loaded: Jobs | None = None
+
+    def get(self) -> "Jobs":
+        if self.loaded is None:
+            from agents_kit.workflows._jobs import Jobs
+
+            self.loaded = Jobs(self._runs)
+        return self.loaded
+
+
 @dataclass
 class Target:
     """What a handle stands for: an agent, a workspace as it was last seen, or a conversation."""
 
     runs: Runs
+    jobs: LazyJobs
     viewer: Viewer | None = None
     parent: "Target | None" = None
     workspace: WorkspaceInfo | None = None
@@ -246,3 +263,11 @@ def request_of(kind: type[V], request: object, fields: Mapping[str, Any], shorth
     if request is None or isinstance(request, str):
         return kind(**({} if request is None else {shorthand: request}), **fields)
     raise InvalidInputError(f"Expected text or a {kind.__name__}, not {type(request).__name__}.")
+
+
+def checked_position(after: int) -> int:
+    if not isinstance(after, int) or after < 0:
+        raise InvalidInputError(
+            f"`after` is {after!r:.80}.", "Give the `position` of the last item that was handled."
+        )
+    return after

@@ -11,7 +11,7 @@ import providers_kit
 from _kit_core.errors import InvalidConfigError
 from _kit_core.values import StrPath
 from agents_kit._api.agent import Agent
-from agents_kit._api.builder import AgentBuilder
+from agents_kit._api.builder import AgentBuilder, check_workflows
 from agents_kit._api.handle import runs_of, target_of
 from agents_kit._api.shutdown import unwind
 from agents_kit._calling.declare import ToolSource, flatten
@@ -69,6 +69,7 @@ class Settings(TypedDict, total=False):
     approver: Approver | None
     hooks: Hooks
     observers: Sequence[Observer]
+    workflows: Sequence[Callable[..., Any]]
     tool_selection: ToolSelection
     loop_limits: CustomLoopLimits
     tool_approval: CustomToolApproval | Literal["per_tool", "interaction", "allow", "deny"]
@@ -151,6 +152,7 @@ def open_agent(
     async def opening() -> Agent:
         # Whatever can be refused is refused before a store is created.
         config, sources = _config(name, model, runtime, {**settings}), flatten(() if tools is None else tools)
+        check_workflows(config)
         if skills:
             sources.append(skill_tools(skills))
         store_config = store_config_of(location)
@@ -180,7 +182,7 @@ def _config(
     name: str, model: str | None, runtime: str | RuntimeConfig, settings: dict[str, Any]
 ) -> AgentConfig:
     own = {key: settings.pop(key) for key in list(settings) if key in CustomAgentConfig.model_fields}
-    for key in ("policy", "observers"):
+    for key in ("policy", "observers", "workflows"):
         if isinstance(single := settings.get(key), Rule) or callable(single):
             settings[key] = [single]
     if unknown := sorted(settings.keys() - Settings.__annotations__.keys()):

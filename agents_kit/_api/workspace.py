@@ -1,15 +1,16 @@
 """The workspace handle."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import MINYEAR, datetime
 from decimal import Decimal
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeVarTuple, Unpack
 
 from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
 from _kit_core.values import digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import Handle, on_any_loop, request_of
+from agents_kit._api.job import Job
 from agents_kit._calling.tool import list_tools
 from agents_kit._store.belongings import Approvals
 from agents_kit._store.documents import load_conversation
@@ -18,6 +19,7 @@ from agents_kit._store.journal import Journal
 from agents_kit._store.routines import RoutineStore
 from agents_kit._values.conversations import ConversationInfo, NewConversation
 from agents_kit._values.decisions import RememberedApproval
+from agents_kit._values.jobs import JobInfo
 from agents_kit._values.prompts import DefaultsFields
 from agents_kit._values.routines import (
     EmittedEvent,
@@ -30,9 +32,16 @@ from agents_kit._values.routines import (
     Trigger,
     check_payload,
 )
+from agents_kit._values.runs import T
 from agents_kit._values.workspaces import MAX_NAME_LENGTH, Budget, Defaults, WorkspaceInfo
 from agents_kit.routines._firing import Occasion, fire
 from providers_kit import Message, ToolSpec, Usage
+
+if TYPE_CHECKING:
+    from agents_kit.workflows._flow import Flow
+    from agents_kit.workflows._jobs import Jobs
+
+Args = TypeVarTuple("Args")
 
 
 class ConversationFields(DefaultsFields, total=False):
@@ -45,7 +54,7 @@ class ConversationFields(DefaultsFields, total=False):
 
 @on_any_loop
 class Workspace(Handle):
-    """Files, knowledge and conversations that belong together. It always sees the current revision."""
+    """Files, knowledge, conversations and jobs that belong together. It always sees the current revision."""
 
     async def info(self) -> WorkspaceInfo:
         return await self._runs.store.workspaces.load(self.id)
@@ -108,6 +117,35 @@ class Workspace(Handle):
         runs = self._runs
         await runs.store.discard_conversation(self.id, id, runs.supervisor.require_rest)
         return await runs.erase(id)
+
+    async def start_workflow(
+        self, function: "Callable[[Flow, *Args], Awaitable[T]]", /, *args: *Args, name: str | None = None
+    ) -> Job[T]:
+        """Start a job, or attach to the one with this name and resume it.
+
+        If that was started with other arguments, or is of another workflow: `ConflictError`.
+        """
+        await self.info()
+        return Job(self._target, await self._jobs.start(self.id, function, args, name))
+
+    async def get_job(self, name: str) -> Job:
+        """The job with this name, or with this id. This starts nothing."""
+        await self.info()
+        return Job(self._target, (await self._jobs.store.named(self.id, name)).head)
+
+    async def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> list[JobInfo]:
+        """Oldest first, without their steps. To page, pass a `limit`, and the last id seen as `after`."""
+        from agents_kit.workflows._reading import list_jobs
+
+        await self.info()
+        return await list_jobs(self._jobs, self.id, after, limit)
+
+    async def delete_job(self, name: str) -> ErasureReport:
+        """Cancel a job unless it has ended, and erase it with the conversations that it made for itself."""
+        from agents_kit.workflows._following import JobFollower
+
+        log = await self._jobs.store.named(self.id, name)
+        return await JobFollower(self._jobs, log.address, self._target.require_open).delete()
 
     async def erase_user(self, user: str) -> ErasureReport:
         """Abort a user's runs, and delete their conversations, queued messages, knowledge and approvals."""
@@ -225,6 +263,11 @@ class Workspace(Handle):
     async def close(self) -> None:
         """Close this handle and those that came from it. Nothing is deleted, and runs go on."""
         await self._target.close()
+
+    @property
+    def _jobs(self) -> "Jobs":
+        self._target.require_open()
+        return self._target.jobs.get()
 
     @property
     def _routines(self) -> RoutineStore:

@@ -16,12 +16,12 @@ _NAMES_CONTEXT = re.compile(r"\bToolContext\b")
 class Scope:
     """The names that a function's annotations may use."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, names: dict[str, Any] | None = None) -> None:
         module = sys.modules.get(getattr(function, "__module__", None) or "")
         self._globals: dict[str, Any] = getattr(function, "__globals__", getattr(module, "__dict__", {}))
         code = getattr(function, "__code__", None)
         self._file: str = code.co_filename if code else self._globals.get("__file__", "")
-        self._deferred: dict[str, Any] = {}
+        self._deferred: dict[str, Any] = names or {}
         self._tried: set[str | None] = set()
 
     def resolve(self, annotation: Any) -> Any:

@@ -65,7 +65,7 @@ class Layers:
         scope = self.core.__qualname__.rpartition(".")[0] if inspect.isfunction(self.core) else ""
         if not scope or scope.endswith("<locals>"):
             return False
-        first = list(_signature(self.core, name).parameters.values())[:1]
+        first = list(signature_of(self.core, name).parameters.values())[:1]
         return any(
             item.name == "self" or (item.name, item.annotation) == ("cls", item.empty) for item in first
         )
@@ -74,7 +74,7 @@ class Layers:
         """The parameters that are still open, and the names of those that a partial has fixed."""
         # A decorator that changes the parameters says so in `__signature__`.
         depth = next((index for index, item in enumerate(self.items) if _states_signature(item)), -1)
-        signature = _signature(self.items[depth], name)
+        signature = signature_of(self.items[depth], name)
         count, keywords = _bound(self.items[:depth])
         count += self.awaits_receiver(name)
         try:
@@ -137,7 +137,7 @@ def _bound(layers: list[Any]) -> tuple[int, set[str]]:
     return count, {keyword for item in partials for keyword in item.keywords}
 
 
-def _signature(function: Any, name: str) -> inspect.Signature:
+def signature_of(function: Any, name: str) -> inspect.Signature:
     """The signature, with annotations left as they were written."""
     options: dict[str, Any] = {}
     if sys.version_info >= (3, 14):

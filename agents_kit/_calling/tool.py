@@ -90,7 +90,7 @@ class Permissions:
         if self.mode is not CustomToolApproval.PER_TOOL:
             return Verdict("escalate" if self.mode is CustomToolApproval.INTERACTION else "allow", BY_DEFAULT)
         try:
-            asks = _needs_approval(tool.approval, self.workspace, arguments)
+            asks = needs_approval(tool.approval, self.workspace, arguments)
         except (
             Exception
         ) as error:  # The model chose the arguments, so it must not get past a person this way.
@@ -98,7 +98,7 @@ class Permissions:
         return Verdict("escalate" if asks else "allow", BY_DEFAULT)
 
 
-def _needs_approval(approval: Any, workspace: WorkspaceInfo, arguments: dict[str, Any]) -> bool:
+def needs_approval(approval: Any, workspace: WorkspaceInfo, arguments: dict[str, Any]) -> bool:
     if not callable(approval):
         return bool(approval)
     try:

@@ -157,7 +157,7 @@ async def decide(journal: Journal, interaction_id: str, decision: Decision, by: 
             if await journal.belongings.position_of("asked", interaction_id):
                 raise ConflictError(f"{interaction_id} was already decided or withdrawn.", "See pending().")
             raise NotFoundError(f"This conversation has no interaction {interaction_id}.", "See pending().")
-        _check_fit(interaction, decision)
+        check_fit(interaction, decision)
         if isinstance(decision, Allow) and decision.remember and interaction.tool:
             grant = RememberedApproval(tool=interaction.tool, scope=decision.remember, by=by, at=time.time())
             journal.approvals.put(batch, grant)
@@ -168,7 +168,7 @@ async def decide(journal: Journal, interaction_id: str, decision: Decision, by: 
     return interaction
 
 
-def _check_fit(interaction: Interaction, decision: object) -> None:
+def check_fit(interaction: Interaction, decision: object) -> None:
     fitting = Allow if interaction.kind == "approval" else Submit
     if not isinstance(decision, fitting | Deny | Dismiss):
         raise InvalidInputError(

@@ -61,6 +61,7 @@ class Lifecycle:
         self.state = AgentState.INIT
         self.sealed = False
         """Set once work is settled and the backends begin to close."""
+        self.on_retiring: list[Callable[[], None]] = []
         self._retiring = PerLoop(asyncio.Event)
         self._store, self._lease_timeout = store, lease_timeout
         self._holding, self._hold_lock = False, asyncio.Lock()
@@ -98,6 +99,8 @@ class Lifecycle:
         self.state = state
         if state is AgentState.RETIRING:
             self.retiring.set()
+            for tell in self.on_retiring:
+                tell()
 
     def require_open(self) -> None:
         if self.inherited:

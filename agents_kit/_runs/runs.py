@@ -22,7 +22,7 @@ from _kit_core.errors import (
     NotFoundError,
 )
 from _kit_core.tasks import Deadline, cancel_and_wait, finish
-from _kit_core.values import digest, new_id
+from _kit_core.values import new_id
 from agents_kit._calling.tool import list_tools
 from agents_kit._runs.admission import Admission, Attempt
 from agents_kit._runs.deps import with_deps
@@ -47,6 +47,7 @@ from agents_kit._values.prompts import (
     PromptRequest,
     QueuedMessage,
     RunSettings,
+    keyed_run_id,
     queued_prompt,
 )
 from agents_kit._values.runs import PromptResponse, RunStatus, error_of
@@ -126,7 +127,8 @@ class Runs:
     async def resume(self, journal: Journal, output_type: Any) -> PromptResponse | None:
         """As `advance`, and wait. A run that was decided here is the one in question, whoever took it up."""
         attempt: Attempt = Admission.advance
-        if (decided := self.decided.pop(journal, None)) and await self.store.has_worker():
+        decided = self.decided.pop(journal, None)
+        if decided and (await self.store.has_worker() or await journal.belongings.job_of(decided)):
             attempt = partial(Admission.rejoin, run_id=decided, keyed=False)
         async with self._stopping_with(caller := Caller(output_type)):
             run = await self._admit(journal, attempt, caller)
@@ -434,4 +436,4 @@ class Runs:
 
 def run_id_of(journal: Journal, request: PromptRequest) -> str:
     key = request.idempotency_key
-    return new_id("run") if key is None else f"run_{digest(journal.id, key)}"
+    return new_id("run") if key is None else keyed_run_id(journal.id, key)

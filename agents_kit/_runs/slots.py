@@ -8,6 +8,11 @@ from contextvars import ContextVar
 _current: ContextVar["Slot | None"] = ContextVar("agents_kit_slot", default=None)
 
 
+def is_in_run() -> bool:
+    """Whether the caller is a tool or hook, or was started by one."""
+    return _current.get() is not None
+
+
 class Slot:
     """One run's turn to work.
 

@@ -72,6 +72,8 @@ async def _recover_run(runs: Runs, entry: OpenRun) -> RecoveredRun | None:
         run = (await journal.refresh()).open_run
         if run is None or await runs.supervisor.is_live(journal, run):
             return None
+        if run.status == "failed" and await journal.belongings.job_of(run.id):
+            return None  # Its workflow may have gone on without it.
         resumed = await runs.advance(journal, needs_all_tools=True)
     except (BusyError, ConflictError, NotFoundError):
         return None

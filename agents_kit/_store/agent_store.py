@@ -5,6 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from _kit_core.errors import BusyError, ConflictError, InvalidConfigError, InvalidStateError, NotFoundError
@@ -22,6 +24,7 @@ from agents_kit._store.documents import (
     load_conversation,
     load_readable,
     load_workspace,
+    scan_past_damage,
 )
 from agents_kit._store.erasing import (
     ErasureReport,
@@ -44,6 +47,9 @@ from agents_kit._values.workspaces import Defaults, WorkspaceInfo, laid_over
 from agents_kit.events import Event
 from agents_kit.journal._records import Record
 from storage_kit import ABSENT, Batch, StateStoreBackend
+
+if TYPE_CHECKING:
+    from agents_kit._store.jobs import JobStore
 
 DEFAULT_NAME = "default"
 _NAMESPACE = "store"
@@ -126,6 +132,17 @@ class AgentStore:
         """Those that are in use, by conversation id."""
         self._knowledge = knowledge
         self._observer = observer
+
+    @cached_property
+    def jobs(self) -> "JobStore":
+        from agents_kit._store.jobs import JobStore
+
+        return JobStore(self.state, self.agent_id)
+
+    async def has_open_jobs(self) -> bool:
+        """Whether any job runs, is due or asks. This spares agents without workflows their import."""
+        prefixes = (key(self.agent_id) for key in (keys.job_held, keys.job_due, keys.job_asked))
+        return any([await anext(scan_past_damage(self.state, prefix, page=1), None) for prefix in prefixes])
 
     def scopes_of(self, place: WorkspaceInfo | ConversationInfo | None) -> dict[KnowledgeScope, str]:
         """The ids of the scopes of knowledge that are seen from a place, or by the agent, narrowest first."""

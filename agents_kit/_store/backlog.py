@@ -1,8 +1,5 @@
 """The indexes in which workers look for work, read a page at a time however large they are."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
 from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.documents import PAGE, scan_all
@@ -15,11 +12,11 @@ class Cursor:
 
     def __init__(self, store: StateStoreBackend, prefix: str) -> None:
         self.after: str | None = None
+        self.prefix = prefix
         self._store = store
-        self._prefix = prefix
 
     async def next_page(self) -> list[Entry]:
-        page = await self._store.scan(self._prefix, after=self.after, limit=PAGE)
+        page = await self._store.scan(self.prefix, after=self.after, limit=PAGE)
         self.after = page[-1].key if len(page) == PAGE else None
         return page
 
@@ -28,6 +25,9 @@ class Backlog:
     def __init__(self, store: AgentStore) -> None:
         self._store, self._agent_id = store.state, store.agent_id
         self.timers = Cursor(store.state, keys.timer(store.agent_id))
+        self.job_timers = Cursor(store.state, keys.timer(store.agent_id, starts_job=True))
+        self.due_jobs = Cursor(store.state, keys.job_due(store.agent_id))
+        self.held_jobs = Cursor(store.state, keys.job_held(store.agent_id))
         self.due = Cursor(store.state, keys.due(store.agent_id))
         self.unsettled = Cursor(store.state, keys.unsettled(store.agent_id))
 
@@ -50,16 +50,6 @@ class Backlog:
             if key not in open_runs or is_decision(entry):
                 ready.append(entry)
         return ready
-
-
-@contextmanager
-def watching_for_work(
-    store: AgentStore, *, on_timer: Callable[[], None], on_due: Callable[[], None]
-) -> Iterator[None]:
-    """Call these, from any thread, when the timers or the prompts and decisions that are due change."""
-    watching = store.followers.watching
-    with watching(keys.timer(store.agent_id), on_timer), watching(keys.due(store.agent_id), on_due):
-        yield
 
 
 def place_of(entry: Entry) -> tuple[str, str]:

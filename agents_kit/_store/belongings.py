@@ -3,7 +3,7 @@
 from typing import Literal, TypeVar
 
 from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
-from _kit_core.values import Value, digest
+from _kit_core.values import Value, digest, new_id
 from agents_kit._store import keys
 from agents_kit._store.documents import encode, load, load_all, scan_past_damage
 from agents_kit._values.conversations import Checkpoint, ConversationInfo
@@ -35,6 +35,21 @@ class Belongings:
     def mark_keyed(self, batch: Batch, run_id: str) -> None:
         """Note that a run has an idempotency key, for whoever takes it up without that key."""
         batch.puts[keys.owned(self._id, "keyed", run_id)] = b""
+
+    def put_job(self, batch: Batch, run_id: str, job_id: str, nudge: bytes) -> None:
+        """`nudge` is the order that the job gets when the run no longer waits for a decision."""
+        batch.puts[keys.owned(self._id, "waiter", run_id)] = job_id.encode() + b" " + nudge
+
+    async def job_of(self, run_id: str) -> tuple[str, bytes] | None:
+        if not (entry := await self._store.get(keys.owned(self._id, "waiter", run_id))):
+            return None
+        job_id, _, nudge = entry.value.partition(b" ")
+        return job_id.decode(), nudge
+
+    async def nudge_job(self, batch: Batch, agent_id: str, workspace_id: str, run_id: str) -> None:
+        if (job := await self.job_of(run_id)) and await self._store.get(keys.job(workspace_id, job[0])):
+            batch.puts[keys.job_part(workspace_id, job[0], "inbox", inbox_id(0))] = job[1]
+            batch.puts[keys.job_call(agent_id, workspace_id, job[0])] = b""
 
     async def drop_draft(self, batch: Batch, draft_id: int) -> None:
         """Key by key, since clearing a prefix makes a local store wipe its files."""
@@ -93,6 +108,11 @@ class Belongings:
     async def set_remote_agent(self, call_key: str, agent_id: str | None) -> None:
         key = keys.owned(self._id, "remote", call_key)
         await self._store.commit(Batch(puts={key: agent_id.encode()}) if agent_id else Batch(deletes={key}))
+
+
+def inbox_id(at: float) -> str:
+    """Names an order to a job. Orders sort by the store's time, and then by this machine's."""
+    return f"{round(at * 1e6):020d}-{new_id('order')}"
 
 
 def scopes_at(place: WorkspaceInfo | ConversationInfo) -> dict[KnowledgeScope, str]:

@@ -150,7 +150,7 @@ class Trash:
 
     async def _clear_workspace(self, id: str) -> None:
         """Forks stay in their workspace, so nothing has to be kept for any."""
-        indexes = (keys.open_run, keys.unsettled, keys.due)
+        indexes = (keys.open_run, keys.unsettled, keys.due, keys.job_held, keys.job_asked)
         batch = Batch(
             clears={keys.belongings(id), keys.names(id), *(key(self._agent_id, id) for key in indexes)}
         )
@@ -160,6 +160,7 @@ class Trash:
             batch.clears.add(keys.belongings(user_id))
             with self._noting_faults(id):
                 await self._knowledge.plan_drop(batch, user_id, id)
+        batch.clears |= {keys.belongings(job) async for job, _ in scan_past_damage(self._store, keys.job(id))}
         cleared: set[str] = set()
         count = 0
         async for conversation_id, _ in scan_past_damage(self._store, keys.conversation(id)):

@@ -29,33 +29,41 @@ class Followers:
         backend = store.backend
         self.watcher = (isinstance(backend, StateStore) and watcher_of(backend)) or self._poll
         self._bells: dict[str, set[Bell]] = {}
-        """By conversation id, and again by workspace id."""
+        """By the id of a conversation or job, and again by workspace id."""
 
     @contextmanager
-    def watching(self, prefix: str, ring: Callable[[], object]) -> Iterator[None]:
-        """Call `ring`, from any thread, when the first keys of an index change."""
-        self.watcher.add(watch := Watch(prefix, UNKNOWN, ring))
+    def watching(self, key: str, ring: Callable[[], object], revision: int = UNKNOWN) -> Iterator[None]:
+        """Call `ring`, from any thread, when a key leaves a revision, or an index's first keys change."""
+        self.watcher.add(watch := Watch(key, revision, ring))
+        self.keep_polling()
         try:
             yield
         finally:
             self.watcher.discard(watch)
 
     @contextmanager
-    def following(self, journal: Journal, bell: Bell | None = None) -> Iterator["Follower"]:
-        """A `bell` that is given may also be rung by others, to end a wait."""
-        bell, ids = bell or Bell(), (journal.id, journal.info.workspace_id)
+    def waking(self, bell: Bell, *ids: str) -> Iterator[None]:
+        """Ring a bell at each `wake` of these ids, and when the agent closes."""
         for id in ids:
             self._bells.setdefault(id, set()).add(bell)
-        journal.bells.add(bell)
         try:
-            with closing(Follower(self, journal, bell)) as follower:
-                yield follower
+            yield
         finally:
-            journal.bells.discard(bell)
             for id in ids:
                 self._bells[id].discard(bell)
                 if not self._bells[id]:
                     del self._bells[id]
+
+    @contextmanager
+    def following(self, journal: Journal, bell: Bell | None = None) -> Iterator["Follower"]:
+        """A `bell` that is given may also be rung by others, to end a wait."""
+        journal.bells.add(bell := bell or Bell())
+        waking = self.waking(bell, journal.id, journal.info.workspace_id)
+        try:
+            with waking, closing(Follower(self, journal, bell)) as follower:
+                yield follower
+        finally:
+            journal.bells.discard(bell)
 
     def keep_polling(self) -> None:
         """A task ends with its loop, and a follower may go on in another."""

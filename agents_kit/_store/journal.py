@@ -1,18 +1,18 @@
 """A conversation's journal in a store, with its folded state and its index keys kept in step."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from weakref import ref
 
-from _kit_core.errors import AbortedError, ConflictError, KitError, NotFoundError
-from _kit_core.loops import Bell, PerLoop
+from _kit_core.errors import AbortedError, KitError, NotFoundError
+from _kit_core.loops import Bell
 from _kit_core.values import Value, checked_id
 from agents_kit._store import keys, paths
 from agents_kit._store.attachments import with_files
 from agents_kit._store.belongings import Approvals, Belongings
 from agents_kit._store.children import close_children
-from agents_kit._store.documents import Stored, commit, decode, encode, load_conversation, load_workspace
+from agents_kit._store.documents import Stored, decode, encode, load_conversation, load_workspace
+from agents_kit._store.log import FencedLog
 from agents_kit._store.observing import Subscription
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo, Place
@@ -25,16 +25,16 @@ from agents_kit.journal._records import Configured, Placed, Record, encode_recor
 from agents_kit.journal._state import ConversationState, RunState
 from agents_kit.journal._steps import closing_records
 from providers_kit import Message
-from storage_kit import ABSENT, Batch, Entry
+from storage_kit import Batch, Entry
 
 Plan = Callable[[Batch], Awaitable[Sequence[Record]]]
 """Looks at the state and gives the records to append. It may add to the batch, and may be asked again."""
 
-_MAX_CONFLICTS = 1000
 
-
-class Journal:
+class Journal(FencedLog[Record]):
     """One for each conversation that an agent has in use, shared by its handles and its run."""
+
+    stored: Stored[ConversationInfo]
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Journal:
         stored: Stored[ConversationInfo],
         observer: Callable[[Event], None] | None,
     ) -> None:
-        self.id = stored.value.id
+        super().__init__(store, stored.value.id)
         self.stored = stored
         self.state = ConversationState()
         self.observer = observer
@@ -55,9 +55,7 @@ class Journal:
         """Those of its followers, rung at each record."""
         self.belongings = Belongings(store, self.id)
         self.approvals = Approvals(store, self.info)
-        self._store = store
         self._agent_id = agent_id
-        self._lock = PerLoop(asyncio.Lock)
         self._loaded = False
         self._folded_at = stored.revision
         """The conversation's revision when its records were read. An erasure of passages changes it."""
@@ -101,19 +99,6 @@ class Journal:
             if self.state.head <= position:
                 await self._read_news()
 
-    async def append(self, plan: Plan, *, refresh: bool = True) -> None:
-        """Commit what `plan` gives, on condition that the journal is still as the plan saw it.
-
-        That condition is the fence: whoever was overtaken learns so here, before anything is written.
-        """
-        async with self._store.behind(self._lock.get()):
-            for conflicts in range(_MAX_CONFLICTS):
-                if refresh or conflicts:
-                    await self._catch_up()
-                if await self._try(plan):
-                    return
-        raise ConflictError(f"Other writers kept changing {self.id}.", "Try again.")
-
     async def workspace(self) -> Stored[WorkspaceInfo]:
         return await load_workspace(self._store, self._agent_id, self.info.workspace_id)
 
@@ -124,9 +109,9 @@ class Journal:
         batch.puts[keys.activity(workspace.value.id)] = b""
         return workspace.value
 
-    def fence(self, batch: Batch) -> None:
-        """Make a batch, also another journal's, land only while this one stands where it does now."""
-        batch.expects[keys.log(self.id, self.state.head + 1)] = ABSENT
+    def leave_to_job(self, batch: Batch) -> None:
+        """Keep repair from a failed run. The job that has its failure goes on with it, or without it."""
+        batch.deletes.add(keys.unsettled(self._agent_id, self.info.workspace_id, self.id))
 
     def signal(self, batch: Batch, owner: str) -> None:
         """Tell the owner of the run to read this journal."""
@@ -178,29 +163,26 @@ class Journal:
             )
         raise NotFoundError(f"This conversation has no run {run_id}.", "See list_runs().")
 
-    async def _try(self, plan: Plan) -> bool:
-        head = self.state.head
-        batch = Batch(expects=self.stored.expectation)
-        self.fence(batch)
-        appended = [
-            Placed(self.id, head + number, record) for number, record in enumerate(await plan(batch), 1)
-        ]
-        for placed in appended:
-            batch.puts[keys.log(self.id, placed.position)] = encode_record(placed.record)
-            _index_record(batch, self._agent_id, self.info, self.state, placed)
-            if type(placed.record) in _LEASE_ENDS:
-                await self._drop_draft(batch, placed.record)
-        try:
-            if batch.puts or batch.deletes:
-                await commit(self._store, batch)
-        except ConflictError:
-            return False
+    def _next_key(self) -> str:
+        return keys.log(self.id, self.state.head + 1)
+
+    async def _stage(self, batch: Batch, new: Sequence[Record]) -> None:
+        for position, record in enumerate(new, self.state.head + 1):
+            batch.puts[keys.log(self.id, position)] = encode_record(record)
+            if type(record) in _UNINDEXED:
+                continue
+            _index_record(batch, self._agent_id, self.info, self.state, Placed(self.id, position, record))
+            if type(record) in _LEASE_ENDS:
+                await self._drop_draft(batch, record)
+            if (run := self.state.run) and _ends_wait(run, record):
+                await self.belongings.nudge_job(batch, self._agent_id, self.info.workspace_id, run.id)
+
+    async def _take_in(self, batch: Batch, new: Sequence[Record]) -> None:
         if info := batch.puts.get(key := self.stored.key):  # Its own change, so no erasure to read again.
             self.stored = decode(Entry(key, info, batch.revision), ConversationInfo)
             self._folded_at = batch.revision
-        for placed in appended:
-            await self._apply(placed, own=True)
-        return True
+        for position, record in enumerate(new, self.state.head + 1):
+            await self._apply(Placed(self.id, position, record), own=True)
 
     async def _drop_draft(self, batch: Batch, record: Record) -> None:
         """With the end of a lease. A run that ends well has an owner who knows whether there is a draft."""
@@ -261,12 +243,18 @@ class UnsettledRun(Value):
     owner: str | None = None
 
 
+def _ends_wait(before: RunState, record: Record) -> bool:
+    """Whether a job that waits for this run should look at it again."""
+    is_taken_undecided = isinstance(record, records.RunClaimed) and not before.is_decided
+    return before.status == "waiting" and (
+        is_taken_undecided or isinstance(record, records.Decided | records.RunEnded)
+    )
+
+
 def _index_record(
     batch: Batch, agent_id: str, info: ConversationInfo, before: ConversationState, placed: Placed
 ) -> None:
     """The keys that find things in journals change in the same commit as the record that they follow."""
-    if type(placed.record) in _UNINDEXED:
-        return
     _index_positions(batch, placed)
     if info.delegated_by is None:  # A delegated run is reached only through its parent.
         _index_open_run(batch, (agent_id, info.workspace_id, info.id), before, placed.record)

@@ -80,9 +80,44 @@ def unsettled(agent_id: str, *workspace_and_conversation: str) -> str:
     return _path("unsettled", agent_id, workspace_and_conversation, depth=2)
 
 
-def timer(agent_id: str, at: float | None = None, item: str = "") -> str:
-    """What routines have to do next, in order of time."""
-    return f"timer/{agent_id}/" if at is None else f"timer/{agent_id}/{math.ceil(at * 1000):015d}/{item}"
+def timer(agent_id: str, at: float | None = None, item: str = "", *, starts_job: bool = False) -> str:
+    """What routines have to do next, in order of time. A release without workflows reads only `timer/`."""
+    prefix = f"{'job_timer' if starts_job else 'timer'}/{agent_id}/"
+    return prefix if at is None else f"{prefix}{math.ceil(at * 1000):015d}/{item}"
+
+
+def job(workspace_id: str, job_id: str = "") -> str:
+    return owned(workspace_id, "job", job_id)
+
+
+def job_parts(workspace_id: str, job_id: str) -> str:
+    """The prefix of a job's log, its inbox and whatever else holds its text."""
+    return owned(workspace_id, "job_part", f"{job_id}/")
+
+
+def job_part(workspace_id: str, job_id: str, kind: str, item: str = "") -> str:
+    return f"{job_parts(workspace_id, job_id)}{kind}/{item}"
+
+
+def job_held(agent_id: str, *workspace_and_job: str) -> str:
+    """One for each job that is stored as running. It holds the owner."""
+    return _path("job_held", agent_id, workspace_and_job, depth=2)
+
+
+def job_due(agent_id: str, at: float | None = None, *workspace_and_job: str) -> str:
+    """When each job without an owner is next taken up, in order of time."""
+    time = () if at is None else (f"{math.ceil(at * 1000):015d}",)
+    return _path("job_due", agent_id, (*time, *workspace_and_job), depth=3)
+
+
+def job_call(agent_id: str, workspace_id: str, job_id: str) -> str:
+    """Says that a job has an order in its inbox, which makes it due at once."""
+    return job_due(agent_id, 0, workspace_id, job_id)
+
+
+def job_asked(agent_id: str, *workspace_job_and_interaction: str) -> str:
+    """One for each approval that a step waits for."""
+    return _path("job_asked", agent_id, workspace_job_and_interaction, depth=3)
 
 
 def worker(worker_id: str = "") -> str:

@@ -1,4 +1,7 @@
-"""The routines of one workspace with their runs, and the keys that find them by due time and by event."""
+"""The routines of one workspace with their runs, and the keys that find them by due time and by event.
+
+A routine that starts a workflow has keys of its own kinds, since a release without workflows cannot read it.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +22,7 @@ from agents_kit._store.documents import (
     scan_all,
 )
 from agents_kit._store.journal import Journal
-from agents_kit._values.routines import Event, RoutineInfo, RoutineRun, next_due
+from agents_kit._values.routines import Event, RoutineInfo, RoutineRun, StartWorkflow, next_due
 from storage_kit import ABSENT, Batch, Entry
 
 _KEPT_RUNS = 1000
@@ -38,8 +41,13 @@ class Timer(Value):
     """The number of a heartbeat run whose verdict is awaited. Without it the routine itself is due."""
     run_id: str | None = None
 
-    def key(self, agent_id: str) -> str:
-        return keys.timer(agent_id, self.at, f"{self.workspace_id}/{self.routine}/{self.check or ''}")
+    def key(self, agent_id: str, *, starts_job: bool = False) -> str:
+        item = f"{self.workspace_id}/{self.routine}/{self.check or ''}"
+        return keys.timer(agent_id, self.at, item, starts_job=starts_job)
+
+
+def _kind(kind: str, info: RoutineInfo) -> str:
+    return f"job_{kind}" if isinstance(info.action, StartWorkflow) else kind
 
 
 class RoutineStore:
@@ -57,7 +65,10 @@ class RoutineStore:
         return self._key("routine_run", routine, f"{number:012d}")
 
     async def find(self, routine: str) -> Stored[RoutineInfo] | None:
-        return await load(self._store, self._key("routine", routine), RoutineInfo)
+        plain, starting_jobs = self._key("routine", routine), self._key("job_routine", routine)
+        return await load(self._store, plain, RoutineInfo) or await load(
+            self._store, starting_jobs, RoutineInfo
+        )
 
     async def get(self, name: str) -> Stored[RoutineInfo]:
         await self.while_workspace_lasts()
@@ -68,6 +79,7 @@ class RoutineStore:
     async def all(self) -> list[RoutineInfo]:
         await self.while_workspace_lasts()
         routines = await load_all(self._store, keys.owned(self.workspace_id, "routine"), RoutineInfo)
+        routines += await load_all(self._store, keys.owned(self.workspace_id, "job_routine"), RoutineInfo)
         return sorted(routines, key=lambda routine: routine.name)
 
     async def latest_runs(self, name: str, limit: int) -> list[RoutineRun]:
@@ -87,8 +99,10 @@ class RoutineStore:
 
     async def listeners(self, event: str) -> list[str]:
         await self.while_workspace_lasts()
-        entries = scan_all(self._store, self._key("listener", digest(event)))
-        return [entry.key.rpartition("/")[2] async for entry in entries]
+        prefixes = [self._key(kind, digest(event)) for kind in ("listener", "job_listener")]
+        return [
+            it.key.rpartition("/")[2] for prefix in prefixes async for it in scan_all(self._store, prefix)
+        ]
 
     async def while_workspace_lasts(self) -> dict[str, int]:
         return (await load_workspace(self._store, self._agent.agent_id, self.workspace_id)).expectation
@@ -136,22 +150,27 @@ class RoutineStore:
         self, batch: Batch, routine: str, old: Stored[RoutineInfo] | None, new: RoutineInfo | None
     ) -> None:
         """Make a batch swap a routine and its index keys, on condition that nobody else has."""
-        key = self._key("routine", routine)
-        batch.expects[key] = old.revision if old else ABSENT
         if old:
-            batch.deletes |= {key, *self._index(routine, old.value)}
+            batch.expects |= old.expectation
+            batch.deletes |= {old.key, *self._index(routine, old.value)}
+        else:
+            batch.expects |= {self._key(kind, routine): ABSENT for kind in ("routine", "job_routine")}
         if new:
-            batch.puts |= {**self._index(routine, new), key: encode(new)}
+            batch.puts |= {
+                **self._index(routine, new),
+                self._key(_kind("routine", new), routine): encode(new),
+            }
         else:
             batch.clears |= {self._key("routine_run", routine), self._key("routine_event", routine)}
 
     def _index(self, routine: str, info: RoutineInfo) -> dict[str, bytes]:
         if isinstance(info.trigger, Event):
-            return {self._key("listener", digest(info.trigger.name), routine): b""}
+            return {self._key(_kind("listener", info), digest(info.trigger.name), routine): b""}
         if info.next_at is None:
             return {}
         timer = Timer(workspace_id=self.workspace_id, routine=routine, at=info.next_at)
-        return {timer.key(self._agent.agent_id): encode(timer)}
+        starts_job = isinstance(info.action, StartWorkflow)
+        return {timer.key(self._agent.agent_id, starts_job=starts_job): encode(timer)}
 
     async def put_firing(
         self, batch: Batch, old: Stored[RoutineInfo], new: RoutineInfo, run: RoutineRun, event_id: str | None
@@ -201,6 +220,8 @@ class RoutineStore:
         return [await self._with_outcome(run, journals) for run in runs]
 
     async def _with_outcome(self, run: RoutineRun, journals: dict[str, Journal]) -> RoutineRun:
+        if run.job_id:
+            return await self._with_job(run, run.job_id)
         if run.status != "queued" or not run.conversation_id or not run.run_id:
             return run
         try:
@@ -215,3 +236,18 @@ class RoutineStore:
         return run.model_copy(
             update={"status": state.status, "output": state.output, "detail": detail_of_error}
         )
+
+    async def _with_job(self, run: RoutineRun, job_id: str) -> RoutineRun:
+        try:
+            head = (await self._agent.jobs.named(self.workspace_id, job_id)).head
+        except NotFoundError:
+            return run.model_copy(update={"status": "cancelled", "detail": "Its job was deleted."})
+        status = "queued" if head.position == 1 else head.status
+        return run.model_copy(update={"status": status, "detail": head.error and head.error.message})
+
+    async def has_open_job(self, job_id: str | None) -> bool:
+        with suppress(NotFoundError):
+            return (
+                job_id is not None and (await self._agent.jobs.named(self.workspace_id, job_id)).head.is_open
+            )
+        return False

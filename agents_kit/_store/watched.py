@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from _kit_core.errors import IntegrationError
 from _kit_core.tasks import Deadline, NoAnswerError, run_bounded
 from storage_kit import Batch, Entry, StateStore, StateStoreBackend
 
@@ -70,6 +71,8 @@ class WatchedStore:
         self._timeout = timeout
         self.shutdown = Deadline()
         """The deadline of the agent's shutdown, which holds for every call."""
+        self.faults = 0
+        """The calls that failed. It tells the store's `IntegrationError` from a model's."""
         self._heeds_cancellation = isinstance(store, StateStore)
         self._waits: WeakKeyDictionary[asyncio.AbstractEventLoop, set[_Wait]] = WeakKeyDictionary()
         """Of each loop on which the timer runs."""
@@ -101,8 +104,12 @@ class WatchedStore:
 
     async def call(self, call: Awaitable[T]) -> T:
         """Await a call to the backend, or raise `NoAnswerError`."""
-        with self._watch(is_call=True):
-            result = await (call if self._heeds_cancellation else _abandonable(call))
+        try:
+            with self._watch(is_call=True):
+                result = await (call if self._heeds_cancellation else _abandonable(call))
+        except (IntegrationError, OSError):
+            self.faults += 1
+            raise
         self._silent_until = 0.0
         return result
 

@@ -139,6 +139,9 @@ class Workspaces:
                 return f"{run.conversation_id} waits for a decision"
             if run.owner and await self._store.is_held(run.owner):
                 return f"{run.conversation_id} is running a prompt"
+        async for entry in scan_all(self._store, keys.job_held(self._agent_id, id)):
+            if new is None and await self._store.is_held(entry.value.decode()):
+                return f"{entry.key.rpartition('/')[2]} is running"
         async for entry in scan_all(self._store, keys.owned(id, "ingest")):
             if await self._store.is_held(entry.value.decode()):
                 return "knowledge is being ingested"

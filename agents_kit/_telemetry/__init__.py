@@ -24,7 +24,8 @@ def is_tracing() -> bool:
 
 
 def traced(
-    operation: Literal["invoke_agent", "chat", "execute_tool"], facts: Callable[..., tuple[Any, ...]]
+    operation: Literal["invoke_agent", "chat", "execute_tool", "invoke_workflow", "execute_step"],
+    facts: Callable[..., tuple[Any, ...]],
 ) -> Callable[[_Async[P, T]], _Async[P, T]]:
     """Have the function of this name in `spans` run the decorated one, given the `facts` of its arguments."""
 

@@ -92,6 +92,35 @@ async def execute_tool(
         return result
 
 
+async def invoke_workflow(work: Callable[[], Awaitable[None]], job: Any, last: Callable[[], Any]) -> None:
+    """One stretch of a job, from its start or resumption until it rests. `last` gives its last record."""
+    _run.set(None)
+    attributes = {
+        "gen_ai.workflow.name": job.workflow,
+        "agents_kit.workspace.id": job.workspace_id,
+        "agents_kit.job.id": job.id,
+    }
+    with _span("invoke_workflow", job.workflow, attributes) as span:
+        await work()
+        span.set_attribute("agents_kit.job.status", record.status if (record := last()) else "interrupted")
+        if record and record.error:
+            _fail(span, record.error.kind)
+
+
+async def execute_step(work: Callable[[], Awaitable[None]], job_id: str, step: Any) -> None:
+    """One attempt of a step, or one stretch of a child workflow. A stored result has no span."""
+    attributes = {
+        "agents_kit.job.id": job_id,
+        "agents_kit.step.id": step.id,
+        "agents_kit.step.kind": step.kind,
+        "agents_kit.step.attempt": step.attempts or None,
+    }
+    with _span("execute_step", step.name, attributes) as span:
+        await work()
+        if step.error:
+            _fail(span, step.error.kind)
+
+
 @contextmanager
 def _span(
     operation: str, subject: str | None, attributes: dict[str, Any], kind: SpanKind = SpanKind.INTERNAL

@@ -58,6 +58,11 @@ class Interaction(Value):
     """Exactly what the tool will run with."""
     response_schema: dict[str, Any] | None = None
 
+    @property
+    def job_id(self) -> str | None:
+        """Set if a workflow's step asks. `conversation_id` and `run_id` then hold this id too."""
+        return self.conversation_id if self.conversation_id.startswith("job_") else None
+
 
 Approver = Callable[[Interaction], Decision | Awaitable[Decision | None] | None]
 """Decides inline. `None` leaves the interaction pending."""

@@ -24,7 +24,7 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 
 from _kit_core.errors import InvalidInputError
-from _kit_core.values import Coerced, Items, StrPath, Value, check_json, default, is_stored
+from _kit_core.values import Coerced, Items, StrPath, Value, check_json, default, digest, is_stored
 from agents_kit._values.knowledge import KnowledgePolicy
 from agents_kit._values.schemas import schema_of
 from agents_kit._values.workspaces import Defaults, ToolSelection
@@ -214,6 +214,10 @@ class QueuedMessage(Value):
     @property
     def text(self) -> str:
         return self.message.text
+
+
+def keyed_run_id(conversation_id: str, idempotency_key: str) -> str:
+    return f"run_{digest(conversation_id, idempotency_key)}"
 
 
 def queued_prompt(run_id: str, request: PromptRequest, files: Sequence[File] = ()) -> QueuedMessage:

@@ -2,15 +2,17 @@
 
 import json
 import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from _kit_core.errors import LimitError
-from _kit_core.values import Positional, Value
+from _kit_core.values import Coerced, Items, Positional, Value, default
+from agents_kit._values.jobs import WORKFLOW_NAME, JobStatus
 from agents_kit._values.prompts import Json, Seconds
 from agents_kit._values.runs import RunStatus
 from agents_kit._values.workspaces import Name, checked_text
@@ -113,7 +115,23 @@ class Heartbeat(Positional):
     type: Literal["heartbeat"] = Field(default="heartbeat", repr=False)
 
 
-RoutineAction = Annotated[Prompt | SendMessage | Heartbeat, Field(discriminator="type")]
+class StartWorkflow(Positional):
+    """Start a job, which a worker that has the workflow runs. An event's payload follows `args`."""
+
+    workflow: Coerced[Name, str | Callable[..., Any]] = Field(kw_only=False)
+    """The function, or its name."""
+    args: Items[Json] = default(())
+    type: Literal["start_workflow"] = Field(default="start_workflow", repr=False)
+
+    @field_validator("workflow", mode="before")
+    @classmethod
+    def _by_name(cls, given: Any) -> Any:
+        if callable(given) and not hasattr(given, WORKFLOW_NAME):
+            raise ValueError("the function is not a workflow; put @workflow on it")
+        return getattr(given, WORKFLOW_NAME, given)
+
+
+RoutineAction = Annotated[Prompt | SendMessage | Heartbeat | StartWorkflow, Field(discriminator="type")]
 Overlap = Literal["skip", "queue"]
 Missed = Literal["once", "skip"]
 Cause = Literal["schedule", "event", "manual"]
@@ -146,13 +164,18 @@ class RoutineRun(Value):
     cause: Cause
     due_at: float
     fired_at: float
-    status: Literal[RunStatus, "queued", "sent", "skipped", "ok", "attention"]
-    """That of its run; or `sent` for a message, and `ok` or `attention` for a heartbeat's verdict."""
+    status: Literal[RunStatus, JobStatus, "queued", "sent", "skipped", "ok", "attention"]
+    """That of its run or job; or `sent` for a message, and `ok` or `attention` for a heartbeat's verdict."""
     conversation_id: str | None = None
     run_id: str | None = None
     output: str | None = None
     detail: str | None = None
     """Why it was skipped or did not complete."""
+
+    @property
+    def job_id(self) -> str | None:
+        """Set if it started a workflow. `run_id` then holds this id too."""
+        return self.run_id if self.run_id and self.run_id.startswith("job_") else None
 
 
 _MAX_NESTING = 64

@@ -92,7 +92,7 @@ class RunInfo(Value):
 
 
 class RecoveredRun(Value):
-    """What `Agent.recover` found in one conversation, and what came of it."""
+    """What `Agent.recover` found in one conversation or job, and what came of it."""
 
     workspace_id: str
     conversation_id: str
@@ -102,15 +102,21 @@ class RecoveredRun(Value):
     """Why the run was skipped or did not complete."""
     unknown_outcomes: list[ToolCall]
 
+    @property
+    def job_id(self) -> str | None:
+        """Set for a job. `conversation_id` and `run_id` then hold this id too."""
+        return self.conversation_id if self.conversation_id.startswith("job_") else None
+
 
 class Problem(Value):
-    """A run that will not end by itself, or a tool that this process withholds."""
+    """A run or job that will not end by itself, or a tool that this process withholds."""
 
     kind: Literal["lost_owner", "interrupted", "stalled", "failed", "broken_tool"]
     detail: str
     workspace_id: str | None = None
     conversation_id: str | None = None
     run_id: str | None = None
+    job_id: str | None = None
     tool: str | None = None
     failures: int = 0
     """Its crashes or faults in a row so far."""

@@ -11,6 +11,7 @@ from agents_kit._values.routines import (
     RoutineInfo,
     RoutineRun,
     SendMessage,
+    StartWorkflow,
     Trigger,
 )
 from agents_kit._values.runs import Problem, RepairResult
@@ -27,6 +28,7 @@ __all__ = [
     "RoutineInfo",
     "RoutineRun",
     "SendMessage",
+    "StartWorkflow",
     "Trigger",
     "WorkerInfo",
 ]

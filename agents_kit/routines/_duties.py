@@ -1,16 +1,15 @@
 """A worker's duties: firing what is due, and filling free slots with runs to repair, then with others."""
 
 import asyncio
-import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple
 
-from _kit_core.errors import BusyError, ClosedError, ConflictError, IntegrationError, NotFoundError
+from _kit_core.errors import BusyError, ClosedError, ConflictError, NotFoundError
+from agents_kit._runs.aside import SetAside
 from agents_kit._runs.runs import Runs
-from agents_kit._store.backlog import Backlog, is_decision, place_of, time_of
+from agents_kit._store.backlog import Backlog, Cursor, is_decision, place_of, time_of
 from agents_kit._store.documents import PAGE, decode
 from agents_kit._store.journal import Journal, UnsettledRun
 from agents_kit._store.routines import RoutineStore, Timer
@@ -19,46 +18,6 @@ from agents_kit.routines._heartbeat import conclude_check
 from agents_kit.routines._repair import RunRepair, examine
 from storage_kit import Entry
 
-_FIRST_WAIT = 1
-_LONGEST_WAIT = 600
-_LONGEST_WAIT_FOR_A_SERVER = 60
-
-logger = logging.getLogger("agents_kit")
-
-
-class _Wait(NamedTuple):
-    revision: int
-    seconds: float
-    until: float
-
-
-class SetAside:
-    """The entries that this worker could do nothing with. Each waits longer every time, unless it changes."""
-
-    def __init__(self) -> None:
-        self._waits: dict[str, _Wait] = {}
-        self._next_pruning = 0.0
-        self._last_logged = ""
-
-    def __contains__(self, entry: Entry) -> bool:
-        wait = self._waits.get(entry.key)
-        return wait is not None and wait.revision == entry.revision and time.monotonic() < wait.until
-
-    def add(self, entry: Entry, error: Exception | None = None) -> None:
-        now, last = time.monotonic(), self._waits.get(entry.key)
-        seconds: float = _FIRST_WAIT
-        if last and last.revision == entry.revision:
-            passing = isinstance(error, IntegrationError | OSError)
-            seconds = min(last.seconds * 4, _LONGEST_WAIT_FOR_A_SERVER if passing else _LONGEST_WAIT)
-        elif error and str(error) != self._last_logged:  # One cause can hold up thousands.
-            self._last_logged = str(error)
-            logger.warning("This worker sets %s aside for now: %r", entry.key, error)
-        self._waits[entry.key] = _Wait(entry.revision, seconds, now + seconds)
-        if now > self._next_pruning:
-            self._waits = {key: wait for key, wait in self._waits.items() if wait.until > now - _LONGEST_WAIT}
-            self._next_pruning = now + _LONGEST_WAIT
-
-
 _IDLE = 0.5
 _SIDE_BY_SIDE = 16
 
@@ -66,11 +25,11 @@ _SIDE_BY_SIDE = 16
 class Clock:
     """Fires the routines that are due."""
 
-    def __init__(self, runs: Runs, on_fired: Callable[[], None]) -> None:
+    def __init__(self, runs: Runs, timers: Cursor, on_fired: Callable[[], None]) -> None:
         self._runs = runs
         self._store = runs.store.state
         self._on_fired = on_fired
-        self._timers = Backlog(runs.store).timers
+        self._timers = timers
         self._aside = SetAside()
         self._journals: dict[str, Journal] = {}
         self._slots = asyncio.Semaphore(_SIDE_BY_SIDE)

@@ -9,12 +9,20 @@ from _kit_core.errors import ConflictError, LimitError, UnsupportedError
 from _kit_core.values import digest, new_id, well_formed
 from agents_kit._runs.inbox import Inbox
 from agents_kit._runs.runs import Runs
-from agents_kit._store.documents import Stored
+from agents_kit._store.documents import Stored, commit
 from agents_kit._store.journal import Journal
 from agents_kit._store.routines import RoutineStore, Timer
 from agents_kit._values.conversations import Place
 from agents_kit._values.prompts import PromptRequest, settings_of
-from agents_kit._values.routines import Cause, Heartbeat, RoutineInfo, RoutineRun, SendMessage, next_due
+from agents_kit._values.routines import (
+    Cause,
+    Heartbeat,
+    RoutineInfo,
+    RoutineRun,
+    SendMessage,
+    StartWorkflow,
+    next_due,
+)
 from agents_kit.journal._records import Branched, Notified, Queued, Record
 from agents_kit.routines._heartbeat import FIRST_LOOK, check_prompt, checking_conversation
 from storage_kit import Batch
@@ -82,6 +90,8 @@ class _Firing:
 
     async def commit(self) -> RoutineRun:
         info, run = self._info, self._run
+        if isinstance(info.action, StartWorkflow):
+            return await self._start_job(info.action)
         checks = isinstance(info.action, Heartbeat)
         journal = await self._routines.conversation(
             checking_conversation(info) if checks else info.conversation
@@ -99,6 +109,23 @@ class _Firing:
             return records
 
         await journal.append(plan)
+        return run
+
+    async def _start_job(self, action: StartWorkflow) -> RoutineRun:
+        info, occasion, batch = self._info, self._occasion, Batch()
+        run, may_overlap = self._too_early_or_late(), info.overlap != "skip" or occasion.cause == "manual"
+        if not (run or may_overlap) and await self._routines.has_open_job(info.last_run_id):
+            run = self._outcome(detail="Its previous job has not ended.")
+        if not run:
+            args = [*action.args, *([] if occasion.payload is None else [occasion.payload])]
+            store, workspace_id = self._runs.store, self._routines.workspace_id
+            id = await store.jobs.add_queued(batch, workspace_id, action.workflow, args, self._now)
+            run = self._outcome(status="queued", run_id=id)
+        await self._record(batch, run)
+        try:
+            await commit(self._runs.store.state, batch)
+        except ConflictError:
+            raise _OvertakenError("The routine has changed.") from None
         return run
 
     def _too_early_or_late(self) -> RoutineRun | None:
@@ -123,6 +150,7 @@ class _Firing:
             facts |= {"event": occasion.event, "payload": occasion.payload}
         if isinstance(action, SendMessage):
             return Notified(kind="message", text=action.text, data=facts)
+        assert not isinstance(action, StartWorkflow)
         run_id = new_id("run")
         try:
             text = (

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import cast
+from contextlib import ExitStack, suppress
+from typing import Protocol, cast
 
 from _kit_core.errors import InvalidInputError, KitError
 from _kit_core.loops import Bell
@@ -13,7 +13,7 @@ from _kit_core.tasks import cancel_and_wait, finish
 from _kit_core.values import new_id
 from agents_kit._runs.runs import Runs
 from agents_kit._store.agent_store import load_agent
-from agents_kit._store.backlog import watching_for_work
+from agents_kit._store.backlog import Backlog
 from agents_kit._store.workers import Beat, WorkerInfo, list_workers, put_beat, remove_workers
 from agents_kit.routines._duties import Clock, Dispatcher
 
@@ -33,11 +33,22 @@ Duty = Callable[[], Awaitable[float]]
 """Does one round, and returns the seconds until the next."""
 
 
+class JobDuty(Protocol):
+    """What a worker does for an agent that has workflows."""
+
+    index: str
+
+    async def tick(self) -> float: ...
+
+
 class Worker:
-    def __init__(self, runs: Runs, capabilities: Sequence[str], address: str | None) -> None:
+    def __init__(
+        self, runs: Runs, capabilities: Sequence[str], address: str | None, jobs: JobDuty | None = None
+    ) -> None:
         if isinstance(address, str) and _CREDENTIALS.match(address):
             raise InvalidInputError("The address holds credentials, and it is stored.", "Leave them out.")
         self._runs, self._lifecycle, self._store = runs, runs.lifecycle, runs.store.state
+        self._jobs = jobs
         self._info = WorkerInfo(
             id=new_id("worker"),
             agent_id=runs.store.agent_id,
@@ -49,11 +60,20 @@ class Worker:
         )
 
     async def run(self) -> None:
-        timers, due = Bell(), Bell()
+        runs, backlog, due = self._runs, Backlog(self._runs.store), Bell()
+        watching: list[tuple[str, Duty, Bell, str]] = [
+            ("routines", Clock(runs, backlog.timers, due.ring).tick, Bell(), backlog.timers.prefix),
+            ("runs", Dispatcher(runs).tick, due, backlog.due.prefix),
+        ]
+        if jobs := self._jobs:
+            timers, due_jobs = backlog.job_timers, Bell()
+            watching += [
+                ("job routines", Clock(runs, timers, due_jobs.ring).tick, Bell(), timers.prefix),
+                ("jobs", jobs.tick, due_jobs, jobs.index),
+            ]
         duties: list[tuple[str, Duty, Bell]] = [
             ("registry", self._beat, Bell()),
-            ("routines", self._unless_suspended(Clock(self._runs, due.ring).tick), timers),
-            ("runs", self._unless_suspended(Dispatcher(self._runs).tick), due),
+            *((name, self._unless_suspended(duty), bell) for name, duty, bell, _ in watching),
             ("tidying", self._tidy, Bell()),
         ]
         tasks = [asyncio.create_task(_repeat(*duty), name=f"agents-kit {duty[0]}") for duty in duties]
@@ -63,7 +83,9 @@ class Worker:
 
         self._lifecycle.enter(stop)
         try:
-            with watching_for_work(self._runs.store, on_timer=timers.ring, on_due=due.ring):
+            with ExitStack() as watches:
+                for _, _, bell, index in watching:
+                    watches.enter_context(runs.store.followers.watching(index, bell.ring))
                 await self._lifecycle.retiring.wait()
         finally:
             try:

@@ -1,6 +1,6 @@
 # Generated from the async API by `python -m tests.sync.stub`. Do not edit.
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -15,9 +15,10 @@ from agents_kit._api.builder import AgentBuilder as AsyncAgentBuilder
 from agents_kit._api.conversation import Conversation as AsyncConversation
 from agents_kit._api.conversation import Prompt
 from agents_kit._api.conversation import Run as AsyncRun
+from agents_kit._api.job import Job as AsyncJob
 from agents_kit._api.open import Settings
 from agents_kit._api.shutdown import ShutdownReport
-from agents_kit._api.workspace import ConversationFields
+from agents_kit._api.workspace import Args, ConversationFields
 from agents_kit._api.workspace import Workspace as AsyncWorkspace
 from agents_kit._calling.declare import ToolSource
 from agents_kit._runs.lifecycle import AgentState
@@ -34,6 +35,7 @@ from agents_kit._values.conversations import (
     Notification,
 )
 from agents_kit._values.decisions import Decision, Interaction, RememberedApproval
+from agents_kit._values.jobs import JobEvent, JobInfo
 from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
 from agents_kit._values.prompts import DefaultsFields, PromptFields, QueuedMessage
 from agents_kit._values.routines import Missed, Overlap, RoutineAction, RoutineInfo, RoutineRun, Trigger
@@ -51,10 +53,11 @@ from agents_kit.knowledge._base import Progress
 from agents_kit.knowledge._search import SearchMode
 from agents_kit.knowledge._sources import Source
 from agents_kit.sync._loop import block_on
+from agents_kit.workflows._flow import Flow
 from providers_kit import Embedder, Message, ModelInfo, ProviderBackend, ToolSpec, Usage
 from storage_kit import DatabaseBackend, LanceDatabaseConfig
 
-__all__ = ["Agent", "AgentBuilder", "Conversation", "Run", "Workspace", "block_on", "open_agent"]
+__all__ = ["Agent", "AgentBuilder", "Conversation", "Job", "Run", "Workspace", "block_on", "open_agent"]
 
 class Handle:
     """Knowledge is changed and listed in the handle's own scope, unless `scope` names a wider one."""
@@ -168,16 +171,19 @@ class Agent(Handle):
     def delete_workspace(
         self, id: str | DeleteWorkspaceRequest, *, expected_revision: int | None = None
     ) -> ErasureReport:
-        """Delete an idle workspace with its conversations and knowledge. The files in its roots stay."""
+        """Delete an idle workspace with its conversations, jobs and knowledge. Files in its roots stay."""
 
     def list_models(self) -> list[ModelInfo]:
         """The models that a prompt can select, ordered by selector."""
 
     def pending(self) -> list[Interaction]:
-        """The approvals and questions that any conversation waits for."""
+        """The approvals and questions that any conversation or job waits for."""
 
-    def decide(self, interaction: Interaction, decision: Decision, *, by: str = "user") -> Conversation:
-        """Decide an item of `pending`. Returns its conversation, to `resume` it if no worker runs."""
+    def decide(self, interaction: Interaction, decision: Decision, *, by: str = "user") -> Conversation | Any:
+        """Decide an item of `pending`. Returns its conversation, to `resume` it if no worker runs.
+
+        For a workflow's step it returns the `Job`.
+        """
 
     def sql(
         self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None
@@ -189,10 +195,10 @@ class Agent(Handle):
         """
 
     def recover(self) -> list[RecoveredRun]:
-        """Finish the runs that were interrupted, stopped by a fault or decided, and report on each."""
+        """Finish the runs and jobs that were interrupted, stopped by a fault or decided. Reports on each."""
 
     def work(self, *, capabilities: Sequence[str] = ..., address: str | None = None) -> None:
-        """Run routines, queued prompts, decided runs and repair, until cancelled or the agent shuts down.
+        """Run routines, jobs, queued prompts, decided runs and repair, until cancelled or shut down.
 
         Any number of processes may work on one store. Cancelling leaves the runs in progress to the agent.
         `capabilities` and `address` are what `discover` shows of this worker.
@@ -202,7 +208,7 @@ class Agent(Handle):
         """The workers of every agent in this store, the healthiest first. `name` is that of an agent."""
 
     def diagnose(self) -> list[Problem]:
-        """The runs that will not end by themselves, and the tools that this process withholds."""
+        """The runs and jobs that will not end by themselves, and the tools that this process withholds."""
 
     def repair(self, problem: Problem | None = None) -> list[RepairResult]:
         """Act on one problem, or on all, without waiting for `retry_at`. Resumed runs go on in the agent."""
@@ -415,6 +421,41 @@ class Conversation(Handle):
         Nothing is deleted, and a run goes on, since the agent owns it.
         """
 
+class Job(Generic[T]):
+    """One start of a workflow. Dropping this handle, or cancelling `wait`, stops nothing."""
+
+    @property
+    def aio(self) -> AsyncJob[T]:
+        """The async object behind this one, for async code. A handle may be awaited on any event loop."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    def info(self) -> JobInfo:
+        """Its status and its steps. This reads the job's whole log, and starts nothing."""
+
+    def wait(self) -> T:
+        """The workflow's result, or its exception, after any sleeps, signals and approvals.
+
+        If this agent has the workflow, it takes the job up whenever that is due and nobody else does.
+        """
+
+    def signal(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> bool:
+        """Store a signal for one `flow.wait_for(name)`, now or later. A repeat of a key is dropped.
+
+        Returns `False`, and stores nothing, if the job has completed or was cancelled.
+        """
+
+    def cancel(self) -> None:
+        """End it for good, in whichever process it is, with its children and prompts."""
+
+    def retry(self) -> None:
+        """Go on with a job that has failed. Only what failed runs again, and `wait` gives the new outcome."""
+
+    def events(self, *, after: int | None = None) -> Generator[JobEvent]:
+        """What the job has stored, from its start or beyond a position, until `wait` would end."""
+
 class Run(Generic[T]):
     """A run that the agent owns. Dropping this handle, or cancelling `wait`, does not stop it."""
 
@@ -438,7 +479,7 @@ class Run(Generic[T]):
         """
 
 class Workspace(Handle):
-    """Files, knowledge and conversations that belong together. It always sees the current revision."""
+    """Files, knowledge, conversations and jobs that belong together. It always sees the current revision."""
 
     @property
     def aio(self) -> AsyncWorkspace:
@@ -477,6 +518,23 @@ class Workspace(Handle):
 
     def delete_conversation(self, id: str) -> ErasureReport:
         """Delete a conversation that neither runs nor waits, with its knowledge. Its forks live on."""
+
+    def start_workflow(
+        self, function: Callable[[Flow, *Args], Awaitable[T]], /, *args: *Args, name: str | None = None
+    ) -> Job[T]:
+        """Start a job, or attach to the one with this name and resume it.
+
+        If that was started with other arguments, or is of another workflow: `ConflictError`.
+        """
+
+    def get_job(self, name: str) -> Job:
+        """The job with this name, or with this id. This starts nothing."""
+
+    def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> list[JobInfo]:
+        """Oldest first, without their steps. To page, pass a `limit`, and the last id seen as `after`."""
+
+    def delete_job(self, name: str) -> ErasureReport:
+        """Cancel a job unless it has ended, and erase it with the conversations that it made for itself."""
 
     def erase_user(self, user: str) -> ErasureReport:
         """Abort a user's runs, and delete their conversations, queued messages, knowledge and approvals."""

@@ -1,0 +1,93 @@
+"""The handle of a job."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, Generic
+
+from agents_kit._api.handle import Target, checked_position, on_any_loop
+from agents_kit._values import displays
+from agents_kit._values.jobs import JobEvent, JobInfo
+from agents_kit._values.runs import T
+
+if TYPE_CHECKING:
+    from agents_kit._store.jobs import JobAddress, JobHead
+    from agents_kit.workflows._following import JobFollower
+    from agents_kit.workflows._jobs import Jobs
+
+
+@on_any_loop
+class Job(Generic[T]):
+    """One start of a workflow. Dropping this handle, or cancelling `wait`, stops nothing."""
+
+    def __init__(self, target: Target, head: "JobHead") -> None:
+        self._target = target
+        self._head = head
+        self._callee = target.jobs.get().callee_of(head)
+
+    @property
+    def id(self) -> str:
+        return self._head.id
+
+    @property
+    def name(self) -> str:
+        return self._head.name
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def _repr_html_(self) -> str | None:
+        return displays.load().html_of(self)
+
+    def _ipython_display_(self) -> None:
+        displays.load().show(self)
+
+    async def info(self) -> JobInfo:
+        """Its status and its steps. This reads the job's whole log, and starts nothing."""
+        from agents_kit.workflows._reading import job_info
+
+        return await job_info(self._jobs, self._head.address)
+
+    async def wait(self) -> T:
+        """The workflow's result, or its exception, after any sleeps, signals and approvals.
+
+        If this agent has the workflow, it takes the job up whenever that is due and nobody else does.
+        """
+        result: T = await self._follower.result(self._callee)
+        return result
+
+    async def signal(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> bool:
+        """Store a signal for one `flow.wait_for(name)`, now or later. A repeat of a key is dropped.
+
+        Returns `False`, and stores nothing, if the job has completed or was cancelled.
+        """
+        return await self._jobs.signal(self._head.address, name, payload, idempotency_key)
+
+    async def cancel(self) -> None:
+        """End it for good, in whichever process it is, with its children and prompts."""
+        await self._follower.cancel()
+
+    async def retry(self) -> None:
+        """Go on with a job that has failed. Only what failed runs again, and `wait` gives the new outcome."""
+        await self._jobs.retry(self._head.address)
+
+    async def events(self, *, after: int | None = None) -> AsyncGenerator[JobEvent, None]:
+        """What the job has stored, from its start or beyond a position, until `wait` would end."""
+        async with aclosing(self._follower.events(checked_position(after or 0))) as events:
+            async for event in events:
+                yield event
+
+    @property
+    def _jobs(self) -> "Jobs":
+        self._target.require_open()
+        return self._target.jobs.get()
+
+    @property
+    def _follower(self) -> "JobFollower":
+        from agents_kit.workflows._following import JobFollower
+
+        return JobFollower(self._jobs, self._head.address, self._target.require_open)
+
+
+def place_of(job: Job[Any]) -> "tuple[Jobs, JobAddress]":
+    """The one way in for the shells."""
+    return job._jobs, job._head.address  # noqa: SLF001
