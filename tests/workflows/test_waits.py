@@ -25,7 +25,7 @@ DAY = 86_400
 
 
 @workflow
-async def listen(flow, count: int = 1, timeout: float | None = None):  # noqa: ASYNC109
+async def listen(flow, count: int = 1, timeout: float | None = None):
     return [await flow.wait_for("word", timeout=timeout) for _ in range(count)]
 
 
