@@ -174,12 +174,12 @@ class Agent(Handle):
     ) -> "pyarrow.Table":
         """Run one read-only DuckDB statement over this agent's history. Cancelling the call stops it.
 
-        The views are `workspaces`, `conversations`, `runs`, `messages`, `tool_calls`, `decisions` and
-        `sources`. `parameters` is a list for `?` and `$1`, or a dict for `$name`.
+        The views are `workspaces`, `conversations`, `runs`, `messages`, `tool_calls`, `decisions`, `sources`,
+        `jobs` and `steps`. `parameters` is a list for `?` and `$1`, or a dict for `$name`.
         """
         from agents_kit._reports.sql import run_sql
 
-        return await run_sql(self._runs, query, parameters)
+        return await run_sql(self._runs, query, parameters, lambda job: self._target.jobs.get().is_live(job))
 
     async def recover(self) -> list[RecoveredRun]:
         """Finish the runs and jobs that were interrupted, stopped by a fault or decided. Reports on each."""

@@ -1,4 +1,4 @@
-"""What a query requires of a workspace or conversation for its rows to matter.
+"""What a query requires of a workspace, conversation or job for its rows to matter.
 
 A condition may admit too much, since the query still filters what is read. It never admits too little.
 """
@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 Fact = Literal[
-    "workspace_id", "workspace_name", "conversation_id", "conversation_name", "created_at", "recorded_at"
+    "workspace_id",
+    "workspace_name",
+    "conversation_id",
+    "conversation_name",
+    "job_id",
+    "job_name",
+    "workflow",
+    "created_at",
+    "recorded_at",
 ]
 Facts: TypeAlias = Mapping[Fact, Any]
 """What is known so far. A time is given as the earliest and the latest that it can be."""

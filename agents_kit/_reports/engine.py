@@ -116,6 +116,46 @@ VIEWS: dict[str, dict[str, str]] = {
         "passages": "integer",
         "metadata": "text",
     },
+    "jobs": {
+        "id": "text",
+        "workspace_id": "text",
+        "name": "text",
+        "workflow": "text",
+        "status": "text",
+        "arguments": "text",
+        "result": "text",
+        "error": "text",
+        "error_kind": "text",
+        "created_at": "time",
+        "ended_at": "time",
+        "seconds": "real",
+        "wake_at": "time",
+    },
+    "steps": {
+        "id": "integer",
+        "workspace_id": "text",
+        "job_id": "text",
+        "parent": "integer",
+        "name": "text",
+        "turn": "integer",
+        "kind": "text",
+        "status": "text",
+        "attempts": "integer",
+        "result": "text",
+        "error": "text",
+        "error_kind": "text",
+        "started_at": "time",
+        "ended_at": "time",
+        "seconds": "real",
+        "wake_at": "time",
+        "conversation_id": "text",
+        "run_id": "text",
+        "arguments": "text",
+        "decision": "text",
+        "decided_by": "text",
+        "reason": "text",
+        "decided_at": "time",
+    },
 }
 
 
@@ -136,6 +176,22 @@ _FACTS: dict[str, dict[str, Fact]] = {
 }
 _FACTS["workspaces"] = {"id": "workspace_id", "name": "workspace_name"}
 _FACTS["conversations"] |= {"id": "conversation_id", "name": "conversation_name", "created_at": "created_at"}
+# Neither `wake_at` nor a step's conversation says anything about when or where a job's records lie.
+_FACTS["jobs"] = {
+    "workspace_id": "workspace_id",
+    "id": "job_id",
+    "name": "job_name",
+    "workflow": "workflow",
+    "created_at": "created_at",
+    "ended_at": "recorded_at",
+}
+_FACTS["steps"] = {
+    "workspace_id": "workspace_id",
+    "job_id": "job_id",
+    "started_at": "recorded_at",
+    "ended_at": "recorded_at",
+    "decided_at": "recorded_at",
+}
 _READS_NO_VIEW = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 
 

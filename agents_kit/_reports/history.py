@@ -14,7 +14,7 @@ from agents_kit._store.surveys import JournalReader, Survey, side_by_side
 from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.journal._records import Branched, Placed
 
-_CLOCK_SKEW = 3600.0
+CLOCK_SKEW = 3600.0
 """The most seconds by which a record is taken to be dated before an earlier one, or its conversation."""
 
 Sink = Callable[[ConversationInfo, Trace, bool], Awaitable[None]]
@@ -116,7 +116,7 @@ class History:
 
 def earliest_record(info: ConversationInfo) -> float:
     """A fork may be listed with records from before it was made."""
-    return -math.inf if info.forked_from else info.created_at - _CLOCK_SKEW
+    return -math.inf if info.forked_from else info.created_at - CLOCK_SKEW
 
 
 async def _is_in_time(
@@ -128,8 +128,8 @@ async def _is_in_time(
         return admits(condition, {**facts, "recorded_at": (earliest, latest)})
 
     earliest = earliest_record(info)
-    is_old = not fits(earliest, info.created_at + _CLOCK_SKEW)
-    if is_old and not fits(earliest, await journal.last_time() + _CLOCK_SKEW):
+    is_old = not fits(earliest, info.created_at + CLOCK_SKEW)
+    if is_old and not fits(earliest, await journal.last_time() + CLOCK_SKEW):
         return False
     return bool(info.forked_from) or fits(*await journal.span())
 

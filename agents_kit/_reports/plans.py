@@ -1,7 +1,7 @@
 """Which rows of each view a query needs, read off the plan that DuckDB made for it.
 
 DuckDB has resolved the names, folded the constants, and moved each filter as far down as is right. What is
-left is to collect those filters, and to carry them across joins on the id of a workspace or conversation.
+left is to collect those filters, and to carry them across joins on a workspace, conversation or job.
 """
 
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,7 @@ OPTIMIZERS = (
 )
 """Those that a plan is made with. Others would learn from the tables being empty, or reorder columns."""
 
-_IDS = ("workspace_id", "conversation_id")
+_IDS = ("workspace_id", "conversation_id", "job_id")
 _OF_WORKSPACE: tuple[Fact, ...] = ("workspace_id", "workspace_name")
 
 

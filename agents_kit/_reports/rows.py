@@ -5,11 +5,11 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 from _kit_core.errors import InvalidStateError
 from agents_kit._reports.conditions import Condition, Facts, admits, any_of, candidates
 from agents_kit._reports.history import History, earliest_record
+from agents_kit._reports.job_rows import IsLive, JobRows, Row
 from agents_kit._reports.traces import Trace
 from agents_kit._runs.runs import Runs
 from agents_kit._store.surveys import Survey, side_by_side
@@ -17,12 +17,13 @@ from agents_kit._values.conversations import CompactionResult, ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
 from providers_kit import Usage
 
-Row = dict[str, Any]
 _Chosen = list[tuple[ConversationInfo, Facts]]
 _CONVERSATIONS_PER_BREATH = 500
 
 
-async def read_rows(runs: Runs, survey: Survey, needs: Mapping[str, Condition]) -> dict[str, list[Row]]:
+async def read_rows(
+    runs: Runs, survey: Survey, needs: Mapping[str, Condition], is_live: IsLive
+) -> dict[str, list[Row]]:
     """For each of these views, at least the rows that meet its condition."""
     rows: dict[str, list[Row]] = {}
     workspaces = await survey.workspaces(candidates(any_of(needs.values()), "workspace_id"))
@@ -35,6 +36,11 @@ async def read_rows(runs: Runs, survey: Survey, needs: Mapping[str, Condition]) 
         rows["sources"] = await _sources(runs, survey, workspaces, needs["sources"])
     if of_runs := {view: needs[view] for view in needs.keys() & _OF_RUNS.keys()}:
         rows |= await _rows_of_runs(runs, survey, workspaces, of_runs)
+    of_jobs = JobRows(runs.store, survey, {info.id: _facts_of(info) for info in workspaces})
+    if "jobs" in needs:
+        rows["jobs"] = await of_jobs.jobs(needs["jobs"], is_live)
+    if "steps" in needs:
+        rows["steps"] = await of_jobs.steps(needs["steps"])
     return rows
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from _kit_core.errors import InvalidInputError
 from _kit_core.tasks import finish
 from _kit_core.values import well_formed
+from agents_kit._reports.job_rows import IsLive
 from agents_kit._reports.rows import read_rows
 from agents_kit._runs.runs import Runs
 from agents_kit._store.surveys import Survey
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-async def run_sql(runs: Runs, text: str, parameters: object) -> "pyarrow.Table":
+async def run_sql(runs: Runs, text: str, parameters: object, is_live: IsLive) -> "pyarrow.Table":
     if not isinstance(text, str) or "\0" in text:
         raise InvalidInputError("Give the query as a string with no NUL character.")
     if not isinstance(parameters, list | tuple | Mapping | None):
@@ -28,7 +29,7 @@ async def run_sql(runs: Runs, text: str, parameters: object) -> "pyarrow.Table":
     async with runs.lifecycle.work(reading=True):
         query: Query = await finish(runs.env.threads.call(_prepare, well_formed(text), parameters))
         survey = Survey(runs.store)
-        rows = await read_rows(runs, survey, await _in_thread(runs, query, query.needs))
+        rows = await read_rows(runs, survey, await _in_thread(runs, query, query.needs), is_live)
         table: pyarrow.Table = await _in_thread(runs, query, lambda: query.run(rows))
     if not survey.damaged:
         return table

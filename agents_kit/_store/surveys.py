@@ -161,7 +161,7 @@ class Survey:
 
     def __init__(self, agent: AgentStore) -> None:
         self.damaged: dict[str, InvalidStateError] = {}
-        """By the id of the workspace or conversation."""
+        """By the id of the workspace, conversation or job."""
         self._agent, self._store = agent, agent.state
         self._listed: dict[str, dict[str, ConversationInfo]] = {}
         self._looked_up: dict[str, ConversationInfo | None] = {}

@@ -190,8 +190,8 @@ class Agent(Handle):
     ) -> pyarrow.Table:
         """Run one read-only DuckDB statement over this agent's history. Cancelling the call stops it.
 
-        The views are `workspaces`, `conversations`, `runs`, `messages`, `tool_calls`, `decisions` and
-        `sources`. `parameters` is a list for `?` and `$1`, or a dict for `$name`.
+        The views are `workspaces`, `conversations`, `runs`, `messages`, `tool_calls`, `decisions`, `sources`,
+        `jobs` and `steps`. `parameters` is a list for `?` and `$1`, or a dict for `$name`.
         """
 
     def recover(self) -> list[RecoveredRun]:

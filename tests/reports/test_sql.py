@@ -25,7 +25,17 @@ from storage_kit import SqliteStateStoreConfig, StateStore
 from tests.agent.helpers import Door
 from tests.routines.helpers import VirtualStore
 
-VIEWS = ["workspaces", "conversations", "runs", "messages", "tool_calls", "decisions", "sources"]
+VIEWS = [
+    "workspaces",
+    "conversations",
+    "runs",
+    "messages",
+    "tool_calls",
+    "decisions",
+    "sources",
+    "jobs",
+    "steps",
+]
 ENDLESS = "SELECT sum(hash(i)) FROM range(1000000000000000) t(i)"
 
 
