@@ -54,10 +54,10 @@ def _conversation_name(message: IncomingMessage) -> str:
     return f"{'/'.join(part[:40] for part in route if part)} {digest(json.dumps(whole))}"
 
 
-async def bind_key(workspace: Workspace, key: str | None, body: Value) -> None:
+async def bind_key(workspace: Workspace, key: str | None, body: Value, *, salted: bool = False) -> None:
     """Tie an `Idempotency-Key` to the first body that came with it."""
     runs = runs_of(workspace)
-    is_private = bool(runs.env.config.hooks.check_input or getattr(body, "owner", None))
+    is_private = salted or bool(runs.env.config.hooks.check_input or getattr(body, "owner", None))
     if key is not None and not await runs.store.workspaces.bind_request(
         workspace.id, key, body, salted=is_private
     ):

@@ -26,6 +26,8 @@ class ServiceLimits(Config):
     """Seconds in which a request's headers must arrive. It holds for `serve`, which owns the sockets."""
     max_memory_bytes: PositiveInt = 128 * 1024 * 1024
     """What the bodies and responses of the open requests may take together, by estimate."""
+    max_jobs: PositiveInt = 256
+    """No request starts a job while the server is executing so many. Those that rest do not count."""
 
 
 class _Body(Value, defer_build=False):
@@ -59,6 +61,22 @@ class IncomingEvent(_Body):
     payload: JsonValue = None
 
 
+class IncomingJob(_Body):
+    """A job to start. If one has this name already, it is resumed."""
+
+    workflow: Name
+    """The name of one in the agent's `workflows=`."""
+    args: list[JsonValue] = Field(default_factory=list)
+    name: Name | None = None
+
+
+class IncomingSignal(_Body):
+    """A signal for one `flow.wait_for` of its name."""
+
+    name: Name
+    payload: JsonValue = None
+
+
 class RunReport(Value):
     """Where a run stands. `response` is set when it completed or waits, and `error` when it stopped."""
 
@@ -67,6 +85,12 @@ class RunReport(Value):
     status: Literal["queued", RunStatus]
     response: PromptResponse | None = None
     error: Failure | None = None
+
+
+class Deletion(Value):
+    """The deletion stands. `left` says by id what could not be erased yet, and why."""
+
+    left: dict[str, str]
 
 
 class Health(Value):
