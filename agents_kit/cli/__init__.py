@@ -10,6 +10,7 @@ from agents_kit.cli._chat import chat
 from agents_kit.cli._decisions import approve, deny, pending
 from agents_kit.cli._exits import KitGroup
 from agents_kit.cli._history import history, sql
+from agents_kit.cli._jobs import jobs
 from agents_kit.cli._knowledge import ask, ingest, search
 from agents_kit.cli._maintenance import backup, doctor
 from agents_kit.cli._worker import serve, worker
@@ -19,7 +20,22 @@ __all__ = ["main"]
 
 @click.group(
     cls=KitGroup,
-    commands=[approve, ask, backup, chat, deny, doctor, history, ingest, pending, search, serve, sql, worker],
+    commands=[
+        approve,
+        ask,
+        backup,
+        chat,
+        deny,
+        doctor,
+        history,
+        ingest,
+        jobs,
+        pending,
+        search,
+        serve,
+        sql,
+        worker,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="agents-kit")

@@ -55,6 +55,11 @@ _REMEDIES = {
     "or abort().": "See agents-kit pending, or use --new.",
     "Open the agent with that tool, or abort() the run.": "Open the agent with that tool, or /abort the run.",
     "See pending().": "See agents-kit pending.",
+    'Use remember="workspace", or "conversation" for this job.': (
+        "Use --remember workspace, or --remember conversation for this job."
+    ),
+    "See list_jobs().": "See agents-kit jobs list.",
+    "Choose another name, or delete_job() that one.": "Choose another --name, or see agents-kit jobs delete.",
 }
 
 

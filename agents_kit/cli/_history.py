@@ -122,7 +122,7 @@ async def _show(chat: Conversation, *, markdown: bool, as_json: bool) -> None:
 async def sql(place: Place, query: str, as_json: bool) -> None:
     """Run a read-only DuckDB query over an agent's history.
 
-    The views are workspaces, conversations, runs, messages, tool_calls, decisions and sources.
+    The views are workspaces, conversations, runs, messages, tool_calls, decisions, sources, jobs and steps.
     """
     from agents_kit.cli._opening import one_agent
 

@@ -43,8 +43,8 @@ async def doctor(place: Place, model: str | None, as_json: bool) -> None:
 async def backup(place: Place, destination: str) -> None:
     """Copy a live store, as of one moment, to a new folder.
 
-    The copy is a SQLite store with every agent, conversation and extracted text. It has no search index;
-    `agents-kit ingest --rebuild` makes one without the original files.
+    The copy is a SQLite store with every agent, conversation, job and extracted text. It has no search
+    index; `agents-kit ingest --rebuild` makes one without the original files.
     """
     from agents_kit import AgentStorage
     from agents_kit._store.catalog import Catalog

@@ -31,7 +31,7 @@ _log_level = click.option(
 @_capabilities
 @_log_level
 def worker(target: str, capabilities: tuple[str, ...], log_level: str) -> None:
-    """Run an agent's routines, queued prompts and repairs.
+    """Run an agent's routines, jobs, queued prompts and repairs.
 
     FACTORY is a function in MODULE, sync or async, that returns an agent or open_agent(...).
     SIGTERM or Ctrl-C lets running work finish; a second one leaves it for the next worker.

@@ -72,11 +72,16 @@ def _parameters(path, function):
 def _command_line():
     from agents_kit.cli import main
 
-    context = click.Context(main)
-    for name in main.list_commands(context):
-        yield f"$ agents-kit {name}"
-        for parameter in main.get_command(context, name).params:
-            yield from (f"$ agents-kit {name} {flag}" for flag in parameter.opts + parameter.secondary_opts)
+    return _commands_of(main, "$ agents-kit")
+
+
+def _commands_of(group, path):
+    for name, command in group.commands.items():
+        yield f"{path} {name}"
+        for parameter in command.params:
+            yield from (f"{path} {name} {flag}" for flag in parameter.opts + parameter.secondary_opts)
+        if isinstance(command, click.Group):
+            yield from _commands_of(command, f"{path} {name}")
 
 
 def _routes():
