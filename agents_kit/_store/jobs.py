@@ -8,7 +8,7 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from _kit_core.errors import ConflictError, InvalidStateError, NotFoundError
 from _kit_core.values import Value, checked_id, digest, new_id
@@ -36,6 +36,8 @@ from agents_kit.journal._job_state import JobState
 from agents_kit.journal._records import damaged
 from storage_kit import ABSENT, Batch, Entry
 
+R = TypeVar("R")
+
 _ENTRIES_PER_TURN = 64
 
 
@@ -46,8 +48,6 @@ class JobHead(Value):
     workspace_id: str
     name: str
     workflow: str
-    digest: str
-    """Of its arguments."""
     created_at: float
     updated_at: float
     status: JobStatus = "waiting"
@@ -118,13 +118,11 @@ class JobLog(FencedLog[JobRecord]):
             raise damaged(self.id, state.entries + 1, "is missing")
         return state
 
+    async def arguments(self) -> str:
+        return (await self._record(1, records.JobCreated)).arguments
+
     async def ending(self, head: JobHead) -> records.JobEnded:
-        if entry := await self._store.get(self.key_at(head.position)):
-            last = decode_records(self.id, head.position, entry.value)[-1]
-            if isinstance(last, records.JobEnded):
-                return last
-        await self.refresh()
-        raise damaged(self.id, head.position, "is missing")
+        return await self._record(head.position, records.JobEnded)
 
     def key_at(self, position: int) -> str:
         return f"{self._prefix}{position:010d}"
@@ -188,6 +186,14 @@ class JobLog(FencedLog[JobRecord]):
 
     def part(self, kind: str, item: str = "") -> str:
         return keys.job_part(*self.address, kind, item)
+
+    async def _record(self, position: int, kind: type[R]) -> R:
+        if entry := await self._store.get(self.key_at(position)):
+            for record in decode_records(self.id, position, entry.value):
+                if isinstance(record, kind):
+                    return record
+        await self.refresh()
+        raise damaged(self.id, position, "is missing")
 
     def _next_key(self) -> str:
         return self.key_at(self.position + 1)
@@ -278,24 +284,17 @@ class JobStore:
         """Each is an object of its own, so a reader cannot move the owner's fence."""
         return JobLog(self._store, self._agent_id, await _load_head(self._store, address))
 
-    def unborn(self, head: JobHead) -> JobLog:
-        return JobLog(self._store, self._agent_id, Stored(keys.job(*head.address), head, ABSENT))
+    def unborn(self, address: JobAddress, name: str, workflow: str, now: float) -> JobLog:
+        head = JobHead(**address._asdict(), name=name, workflow=workflow, created_at=now, updated_at=now)
+        return JobLog(self._store, self._agent_id, Stored(keys.job(*address), head, ABSENT))
 
     async def add_queued(
         self, batch: Batch, workspace_id: str, workflow: str, args: list[Any], now: float
     ) -> str:
         """Make a batch create a job for whichever worker has its workflow. It goes by its id."""
-        id, arguments = new_id("job"), json.dumps(args)
-        head = JobHead(
-            id=id,
-            workspace_id=workspace_id,
-            name=id,
-            workflow=workflow,
-            digest="",
-            created_at=now,
-            updated_at=now,
-        )
-        await self.unborn(head).add_to(batch, [records.JobCreated(at=now, arguments=arguments)])
+        id = new_id("job")
+        log = self.unborn(JobAddress(workspace_id, id), id, workflow, now)
+        await log.add_to(batch, [records.JobCreated(at=now, arguments=json.dumps(args))])
         return id
 
     async def find(self, workspace_id: str, name: str) -> JobAddress | None:

@@ -43,9 +43,9 @@ class Branch:
         self.depth: int = outer.depth + 1 if id and isinstance(outer, Branch) else 0
         self._task = asyncio.current_task()
         self._stored = Stored(job.replay, steps) if steps else None
-        self._turns = Counter(step.name for step in steps or ())
+        self._turns = self._stored.turns if self._stored else Counter[str]()
         self._lanes: WeakKeyDictionary[asyncio.Task[Any], int] | None = None
-        self._order = _Order() if any(step.lane is not None for step in steps or ()) else None
+        self._order = _Order() if self._stored and self._stored.has_lanes else None
         self._open_calls = self._calls = 0
         self._has_ended = False
 
@@ -90,8 +90,8 @@ class Branch:
         step = await self._find(call, lane) if self._stored else None
         if step is None:
             await self.job.replay.unless_moved(call)
-            step = self.job.open(call, self.id, self._turns[call.name], lane)
-            self._turns[call.name] += 1
+            step = self.job.open(call, self.id, self._turns[call.series], lane)
+            self._turns[call.series] += 1
         if lane == FIRST_OF_TASK and self._lanes is not None:
             self._lanes[task] = step.id
         return step
@@ -103,14 +103,14 @@ class Branch:
         if lane is None and not self._order and self._calls % _CALLS_PER_TURN == 0:
             await asyncio.sleep(0)
         while (step := stored.matching(call, lane)) is None:
-            if (due := stored.next_named(call.name)) is None:
+            if (due := stored.next_named(call)) is None:
                 return None
             fault = (
                 f"The step {call.name!r} (turn {due.turn}) was stored with other arguments than it has now."
             )
             if lane is None and due.lane is None:
                 await self.job.block(fault)
-            await replay.hold(stored.last_named(call.name) or due, fault)
+            await replay.hold(stored.last_named(call) or due, fault)
         replay.claim(step)
         return step
 

@@ -79,6 +79,15 @@ class Callee:
                 ) from None
         return bound.args
 
+    def are_same(self, stored: str, given: str) -> bool:
+        """Whether two results of `dump_arguments` mean the same."""
+        with suppress(InvalidInputError):
+            return (
+                stored == given
+                or len({self.call(self.load_arguments(it), {}).digest for it in (stored, given)}) == 1
+            )
+        return False
+
     def dump_result(self, result: Any) -> str:
         try:
             return self._result.dump(result)

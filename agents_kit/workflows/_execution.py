@@ -184,7 +184,9 @@ class JobExecution:
             )
         except asyncio.CancelledError:
             ending = _failed(job, AbortedError("The workflow let a CancelledError of its own pass."))
-        except (Exception, SystemExit) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             ending = _failed(job, error)
         if not job.is_stopped and not job.mismatch:
             self._ending, activity.is_closing = ending, True

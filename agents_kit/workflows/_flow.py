@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import islice
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, overload
 
 from _kit_core.errors import InvalidInputError
@@ -210,10 +211,10 @@ class Flow:
                 f"A {type(items).__name__} cannot be the items of a map.",
                 "Give a list. A set has another order in each process, so sort it.",
             )
+        if len(items := list(islice(items, MAX_ITEMS + 1))) > MAX_ITEMS:
+            raise InvalidInputError(f"A map may have {MAX_ITEMS:,} items.", "Give it batches.")
         calls: list[Call] = []
         for item in items:
-            if len(calls) == MAX_ITEMS:
-                raise InvalidInputError(f"A map may have {MAX_ITEMS:,} items.", "Give it batches.")
             calls.append(self._call(function, (item,), {}))
             if len(calls) % ITEMS_PER_TURN == 0:
                 await self._job.give_way()

@@ -59,6 +59,20 @@ def declared_workflows(functions: Sequence[Callable[..., Any]]) -> dict[str, Cal
     return named
 
 
+async def _require_same(log: JobLog, callee: Callee, arguments: str) -> None:
+    """The stored arguments are read by today's annotations, since a model may have gained a field."""
+    if log.head.workflow != callee.name:
+        difference = f"of the workflow {log.head.workflow!r}"
+    elif callee.are_same(await log.arguments(), arguments):
+        return
+    else:
+        difference = "with other arguments"
+    raise ConflictError(
+        f"There is a job named {log.head.name!r} {difference}.",
+        "Choose another name, or delete_job() that one.",
+    )
+
+
 class Jobs:
     def __init__(self, runs: Runs) -> None:
         self.runs, self.store = runs, runs.store.jobs
@@ -83,29 +97,14 @@ class Jobs:
         known = next((it for it in self.workflows.values() if it.function is function), None)
         callee, id = known or workflow_of(function), new_id("job")
         name, arguments = Names(name=id if name is None else name).name, callee.dump_arguments(args)
-        digest = callee.call(callee.load_arguments(arguments), {}).digest
         self.workflows[callee.name] = callee
         while not (address := await self.store.find(workspace_id, name)):
             now = await self.runs.store.state.now()
-            fields: dict[str, Any] = {
-                "workflow": callee.name,
-                "digest": digest,
-                "created_at": now,
-                "updated_at": now,
-            }
-            log = self.store.unborn(JobHead(id=id, workspace_id=workspace_id, name=name, **fields))
+            log = self.store.unborn(JobAddress(workspace_id, id), name, callee.name, now)
             with suppress(ConflictError):  # Someone else has just created it.
                 return await self._create(log, callee, records.JobCreated(at=now, arguments=arguments))
-        head = (await self.store.log(address)).head
-        if (head.workflow, head.digest) != (callee.name, digest):
-            other = (
-                f"of the workflow {head.workflow!r}"
-                if head.workflow != callee.name
-                else "with other arguments"
-            )
-            raise ConflictError(
-                f"A job named {name!r} was started {other}.", "Choose another name, or delete_job() that one."
-            )
+        await _require_same(log := await self.store.log(address), callee, arguments)
+        head = log.head
         if head.status not in ("completed", "cancelled"):
             self._given[head.id] = callee
             self._unfit.pop(head.id, None)
@@ -209,7 +208,8 @@ class Jobs:
         """A job is over, or gone."""
         self._given.pop(id, None)
         self._unfit.pop(id, None)
-        self._set_alarm(JobAddress("", id), None)
+        if alarm := self._alarms.pop(id, None):
+            alarm.cancel()
 
     async def settle(self, workspace_id: str) -> None:
         """Have the idle jobs of a workspace give up their leases, which would keep it from being deleted."""
@@ -292,6 +292,8 @@ class Jobs:
             self._unfit[log.id] = execution.callee
         elif isinstance(last, records.JobPaused) and last.wake_at is not None:
             self._set_alarm(log.address, last.wake_at - last.at)
+        elif last is None and execution.fault:  # Others take this agent for its live owner.
+            self._set_alarm(log.address, _AFTER_A_FAULT)
         execution.done.set()
         self.runs.store.followers.wake(log.id)
 

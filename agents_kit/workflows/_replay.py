@@ -1,7 +1,7 @@
 """Which stored step a call is, and when a call must not run because the code no longer fits the job."""
 
 import asyncio
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -18,6 +18,11 @@ class Signature(NamedTuple):
     kind: str
     name: str
     digest: str
+
+    @property
+    def series(self) -> str:
+        """The calls that share its turns. A step and a signal may have one name."""
+        return f"{self.kind if self.kind in ('sleep', 'signal', 'value') else ''}:{self.name}"
 
 
 def signature_of(step: Step) -> Signature:
@@ -86,25 +91,27 @@ class Stored:
     def __init__(self, replay: Replay, steps: list[Step]) -> None:
         self._unclaimed = replay.unclaimed
         self._queues: defaultdict[Hashable, deque[Step]] = defaultdict(deque)
-        has_lanes = any(step.lane is not None for step in steps)
+        self.has_lanes = any(step.lane is not None for step in steps)
+        self.turns = Counter[str]()
         for step in steps:
             self._queues[call := signature_of(step)].append(step)
-            if has_lanes:
+            self.turns[call.series] += 1
+            if self.has_lanes:
                 self._queues[call, step.lane].append(step)
             if not step.is_optional:
-                self._queues[step.name].append(step)
+                self._queues[call.series].append(step)
 
     def matching(self, call: Signature, lane: int | None) -> Step | None:
         """In a branch's own task, calls keep their turns. Other tasks may come in any order."""
-        same, due = self._first((call, lane)) or self._first(call), self.next_named(call.name)
+        same, due = self._first((call, lane)) or self._first(call), self.next_named(call)
         is_out_of_turn = same and due and lane is None and due.lane is None and due.opened < same.opened
         return None if is_out_of_turn else same
 
-    def next_named(self, name: str) -> Step | None:
-        return self._first(name)
+    def next_named(self, call: Signature) -> Step | None:
+        return self._first(call.series)
 
-    def last_named(self, name: str) -> Step | None:
-        queue = self._queues.get(name)
+    def last_named(self, call: Signature) -> Step | None:
+        queue = self._queues.get(call.series)
         while queue and queue[-1] not in self._unclaimed:
             queue.pop()
         return queue[-1] if queue else None

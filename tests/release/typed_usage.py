@@ -18,6 +18,7 @@ from agents_kit import (
     RunContext,
     Submit,
     ToolContext,
+    Workspace,
     WorkspaceContext,
     WorkspaceRoot,
     open_agent,
@@ -27,6 +28,7 @@ from agents_kit._values.workspaces import ToolSelection
 from agents_kit.config import AgentConfig, CodexConfig
 from agents_kit.testing import ScriptedToolContext
 from agents_kit.tools import Rule, ToolResult
+from agents_kit.workflows import Flow, step, workflow
 from providers_kit import AssistantMessage, File, Image, RequestOptions, Text, ToolMessage, UserMessage
 from providers_kit.local import LocalConfig
 
@@ -108,3 +110,30 @@ async def dependencies(context: ToolContext[Shop], run: RunContext[Shop]) -> Non
     assert_type((context.deps, run.deps, context.user), tuple[Shop, Shop, str | None])
     hooks = Hooks(check_input=check)
     await open_agent(":memory:", deps=lambda run: Shop(), hooks=hooks, instructions=lambda run: run.user)
+
+
+@step(idempotent=True, retries=3)
+def load(ticket: int) -> str:
+    return str(ticket)
+
+
+async def fetch(ticket: int) -> bytes:
+    return bytes(ticket)
+
+
+@workflow
+async def classify(flow: Flow, ticket: int) -> float:
+    assert_type(await flow.step(load, ticket), str)
+    assert_type(await flow.step(fetch, ticket=ticket), bytes)
+    assert_type(await flow.step(classify, ticket), float)
+    assert_type((await flow.prompt("a", output_type=Deny)).structured, Deny)
+    assert_type(await flow.map(load, [1]), list[str])
+    assert_type(await flow.map(fetch, [1], concurrency=2), list[bytes])
+    assert_type(await flow.map(classify, range(2), return_exceptions=True), list[float | Exception])
+    await flow.step(load, "one")  # type: ignore[call-overload]
+    return await flow.random()
+
+
+async def jobs(workspace: Workspace) -> None:
+    assert_type(await (await workspace.start_workflow(classify, 1, name="a")).wait(), float)
+    await workspace.start_workflow(classify, "one")  # type: ignore[arg-type]
