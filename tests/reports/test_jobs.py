@@ -8,8 +8,8 @@ from itertools import product
 import duckdb
 import pytest
 
-from agents_kit import Allow, Deny
-from agents_kit.workflows import DeniedError, step, workflow
+from agents_kit import Allow, DeniedError, Deny
+from agents_kit.workflows import step, workflow
 from providers_kit.testing import call
 from storage_kit import Batch, SqliteStateStoreConfig, StateStore
 from tests.reports.histories import DAY, agent_on
