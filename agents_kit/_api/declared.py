@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from _kit_core.errors import InvalidInputError, NotFoundError
+from _kit_core.errors import NotFoundError
 from agents_kit._api.handle import runs_of
 from agents_kit._api.job import Job
 from agents_kit._api.workspace import Workspace
@@ -18,8 +18,5 @@ async def start_declared(workspace: Workspace, workflow: str, args: Sequence[Any
     if workflow not in declared:
         remedy = f"Choose from: {', '.join(declared)}." if declared else "Add it to the agent's workflows=."
         raise NotFoundError(f"The agent declares no workflow {workflow!r:.80}.", remedy)
-    try:
-        typed = declared[workflow].load_arguments(json.dumps(args))
-    except InvalidInputError as error:
-        raise InvalidInputError(error.cause.replace("The stored ", "The ", 1), error.remedy) from None
+    typed = declared[workflow].load_arguments(json.dumps(args))
     return await workspace.start_workflow(declared[workflow].function, *typed, name=name)

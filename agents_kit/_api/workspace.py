@@ -142,10 +142,9 @@ class Workspace(Handle):
 
     async def delete_job(self, name: str) -> ErasureReport:
         """Cancel a job unless it has ended, and erase it with the conversations that it made for itself."""
-        from agents_kit.workflows._following import JobFollower
+        from agents_kit.workflows._following import delete_job
 
-        log = await self._jobs.store.named(self.id, name)
-        return await JobFollower(self._jobs, log.address, self._target.require_open).delete()
+        return await delete_job(self._jobs, self.id, name, self._target.require_open)
 
     async def erase_user(self, user: str) -> ErasureReport:
         """Abort a user's runs, and delete their conversations, queued messages, knowledge and approvals."""

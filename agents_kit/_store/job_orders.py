@@ -27,18 +27,20 @@ class JobOrders:
         self._store, self._agent_id, self._log = store, agent_id, log
 
     async def send(self, order: Signalled | ClockMoved, key: str | None = None) -> bool:
-        """Says whether the job can still take it. A failed one can, after a retry."""
+        """Says whether the job has it. One that has failed keeps it for a retry."""
         log = self._log
-        while (await log.refresh()).status not in ("completed", "cancelled"):
-            batch = await self._batch()
-            self._put(batch, order)
-            if key is not None:
-                if await self._store.get(mark := log.part("sent", digest(key))):
-                    return True
+        mark = None if key is None else log.part("sent", digest(key))
+        while True:
+            head = await log.refresh()
+            if mark and await self._store.get(mark):
+                return True
+            if head.status in ("completed", "cancelled"):
+                return False
+            self._put(batch := await self._batch(), order)
+            if mark:
                 batch.expects[mark], batch.puts[mark] = ABSENT, b""
             if await self._lands(batch):
                 return True
-        return False
 
     async def cancel(self) -> None:
         while (await self._log.refresh()).is_open:

@@ -9,10 +9,10 @@ from _kit_core.errors import InvalidStateError, NotFoundError
 from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.documents import PAGE, load_readable
-from agents_kit._store.jobs import JobAddress, JobHead, JobLog
+from agents_kit._store.jobs import JobAddress, JobHead, JobLog, fitting
 from agents_kit._store.surveys import Survey, side_by_side
 from agents_kit._values.decisions import Interaction
-from agents_kit.journal._job_records import JobCreated, JobRecord, StepDecided, StepWaiting, decode_records
+from agents_kit.journal._job_records import JobRecord, StepDecided, StepWaiting
 from agents_kit.journal._job_state import JobState
 from agents_kit.journal._records import damaged
 
@@ -66,13 +66,8 @@ class JobSurvey:
         """This reads two entries of its log at most."""
 
         async def read(log: JobLog) -> Ends:
-            entry = await self._store.get(log.key_at(1))
-            first = decode_records(log.id, 1, entry.value)[:1] if entry else []
-            if not first or not isinstance(first[0], JobCreated):
-                await log.refresh()
-                raise damaged(log.id, 1, "is missing")
             ending = await log.ending(head) if head.status == "completed" else None
-            return Ends(first[0].arguments, ending.result if ending else None)
+            return Ends(await log.arguments(), ending.result if ending else None)
 
         return await self._read(head.address, read)
 
@@ -104,13 +99,11 @@ async def _past_of(log: JobLog) -> JobPast:
     # The inbox is read first, or an order that is appended meanwhile would be in neither.
     orders = await log.orders() if log.head.is_open else []
     async for position, entry in log.read():
-        try:
+        with fitting(log.id, position):
             for record in entry:
                 past.apply(record)
                 if past.state.count % PAGE == 0:
                     await asyncio.sleep(0)
-        except LookupError:
-            raise damaged(log.id, position, "does not fit the records before it") from None
     if position < log.head.position:
         await log.refresh()
         raise damaged(log.id, position + 1, "is missing")

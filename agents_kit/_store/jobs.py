@@ -6,8 +6,8 @@ release without workflows meets no job, and still erases it with its workspace.
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from _kit_core.errors import ConflictError, InvalidStateError, NotFoundError
@@ -75,6 +75,15 @@ def address_of(index_entry: Entry) -> JobAddress:
     return JobAddress(*index_entry.key.split("/")[-2:])
 
 
+@contextmanager
+def fitting(job_id: str, position: int) -> Iterator[None]:
+    """Around the folding of stored records, which may name a step or signal that the job never had."""
+    try:
+        yield
+    except LookupError:
+        raise damaged(job_id, position, "does not fit the records before it") from None
+
+
 class JobLog(FencedLog[JobRecord]):
     stored: Stored[JobHead]
 
@@ -109,8 +118,9 @@ class JobLog(FencedLog[JobRecord]):
         state, least = state or JobState(), max(self.position, self.head.position)
         async for position, entry in self.read(state.entries):
             state.entries = position
-            for record in entry:
-                state.apply(record)
+            with fitting(self.id, position):
+                for record in entry:
+                    state.apply(record)
             if state.entries % _ENTRIES_PER_TURN == 0 or len(entry) > _ENTRIES_PER_TURN:
                 await asyncio.sleep(0)
         if state.entries < least:
@@ -147,14 +157,9 @@ class JobLog(FencedLog[JobRecord]):
 
     async def discard(self) -> bool:
         """Delete it, unless it has moved since it was read. Its conversations go by way of the trash."""
-        workspace_id, id = self.address
-        batch = Batch(
-            expects=self.stored.expectation,
-            puts={keys.trash(self._agent_id, id): workspace_id.encode()},
-            deletes={self.stored.key, _name_key(workspace_id, self.head.name), self.call_key},
-            clears={keys.job_parts(workspace_id, id), keys.job_asked(self._agent_id, workspace_id, id)},
-        )
-        batch.deletes.update(self._index(self.head))
+        batch = _discarding(self._agent_id, self.address)
+        batch.expects |= self.stored.expectation
+        batch.deletes |= {_name_key(self.address.workspace_id, self.head.name), *self._index(self.head)}
         with suppress(ConflictError):
             await commit(self._store, batch)
             return True
@@ -264,6 +269,14 @@ def _moved(head: JobHead, record: JobRecord, position: int) -> JobHead:
     return head.model_copy(update=blank | changes)
 
 
+def _discarding(agent_id: str, address: JobAddress) -> Batch:
+    return Batch(
+        puts={keys.trash(agent_id, address.id): address.workspace_id.encode()},
+        deletes={keys.job(*address), keys.job_call(agent_id, *address), keys.job_held(agent_id, *address)},
+        clears={keys.job_parts(*address), keys.job_asked(agent_id, *address)},
+    )
+
+
 def _name_key(workspace_id: str, name: str) -> str:
     return keys.owned(workspace_id, "job_name", digest(name))
 
@@ -304,10 +317,21 @@ class JobStore:
     async def named(self, workspace_id: str, name_or_id: str) -> JobLog:
         with suppress(NotFoundError):
             if isinstance(name_or_id, str):
-                return await self.log(
-                    await self.find(workspace_id, name_or_id) or JobAddress(workspace_id, name_or_id)
-                )
+                return await self.log(await self._address(workspace_id, name_or_id))
         raise NotFoundError(f"This workspace has no job named {name_or_id!r:.80}.", "See list_jobs().")
+
+    async def discard_damaged(self, workspace_id: str, name_or_id: str) -> str:
+        """Delete a job whose head cannot be read, which also fences out any owner. Returns its id."""
+        batch = _discarding(self._agent_id, address := await self._address(workspace_id, name_or_id))
+        names = scan_past_damage(self._store, prefix := keys.owned(workspace_id, "job_name"))
+        batch.deletes |= {prefix + name async for name, holder in names if holder == address.id.encode()}
+        await commit(self._store, batch)
+        return address.id
+
+    async def _address(self, workspace_id: str, name_or_id: str) -> JobAddress:
+        return await self.find(workspace_id, name_or_id) or JobAddress(
+            workspace_id, checked_id("job", name_or_id)
+        )
 
     async def heads(
         self, workspace_id: str, *, after: str | None = None, limit: int | None = None

@@ -75,7 +75,7 @@ class Callee:
                 bound.arguments[name] = self._codec_of(name).load(json.dumps(value))
             except Exception as error:
                 raise InvalidInputError(
-                    f"The stored argument {name!r} does not fit {self.label} ({cause_of(error)})."
+                    f"The argument {name!r} does not fit {self.label} ({cause_of(error)})."
                 ) from None
         return bound.args
 

@@ -12,7 +12,7 @@ from _kit_core.loops import Bell
 from _kit_core.tasks import finish
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.job_views import event_of
-from agents_kit._store.jobs import JobAddress, JobHead, JobLog
+from agents_kit._store.jobs import JobAddress, JobHead, JobLog, fitting
 from agents_kit._values.jobs import JobEvent
 from agents_kit._values.runs import error_of
 from agents_kit.journal._job_records import JobEnded
@@ -61,9 +61,10 @@ class JobFollower:
             while True:
                 log = await self._look()
                 async with aclosing(log.read(position)) as entries:
-                    async for position, entry in entries:  # noqa: B007
+                    async for position, entry in entries:
                         for record in entry:
-                            state.apply(record)
+                            with fitting(log.id, position):
+                                state.apply(record)
                             if state.count > after and (event := event_of(log.id, state, record)):
                                 yield event
                 if (not log.head.is_open or self._is_stuck(log.head)) and state.status == log.head.status:
@@ -85,14 +86,12 @@ class JobFollower:
                     return
                 await self._until_change(log, seconds=_GLANCE)
 
-    async def delete(self) -> ErasureReport:
+    async def discard(self) -> None:
         while True:
             await self.cancel()
             log = await self._jobs.store.log(self._address)
             if not log.head.is_open and await log.discard():
-                self._jobs.forget(log.id)
-                self._store.followers.wake(log.id)
-                return await finish(self._store.empty_trash(log.id))
+                return
 
     async def _look(self) -> JobLog:
         self._require_open()
@@ -163,3 +162,18 @@ class JobFollower:
                 f"The result of the job {head.name!r} no longer fits its type ({cause_of(error)}).",
                 "Read it from info().",
             ) from None
+
+
+async def delete_job(
+    jobs: Jobs, workspace_id: str, name: str, require_open: Callable[[], object]
+) -> ErasureReport:
+    try:
+        address = (await jobs.store.named(workspace_id, name)).address
+    except InvalidStateError:
+        id = await jobs.store.discard_damaged(workspace_id, name)
+    else:
+        await JobFollower(jobs, address, require_open).discard()
+        id = address.id
+    jobs.forget(id)
+    jobs.runs.store.followers.wake(id)
+    return await finish(jobs.runs.store.empty_trash(id))

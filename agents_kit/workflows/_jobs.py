@@ -6,6 +6,7 @@ Handles, workers and the service all come through here.
 import asyncio
 import contextvars
 import logging
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -43,6 +44,7 @@ from storage_kit import Batch
 Occasion = Literal["due", "asked", "cancelled", "overdue"]
 """A job is taken up if it is due, or whenever asked. An overdue cancellation takes it from its owner."""
 
+_LIKE_AN_ID = re.compile(r"job_[0-9a-f]{32}")
 _WAKING_AT_ONCE = 16
 _AFTER_A_FAULT = 1.0
 
@@ -99,6 +101,10 @@ class Jobs:
         name, arguments = Names(name=id if name is None else name).name, callee.dump_arguments(args)
         self.workflows[callee.name] = callee
         while not (address := await self.store.find(workspace_id, name)):
+            if name != id and _LIKE_AN_ID.fullmatch(name):
+                raise InvalidInputError(
+                    f"{name} is an id, and cannot name a new job.", "Choose another name."
+                )
             now = await self.runs.store.state.now()
             log = self.store.unborn(JobAddress(workspace_id, id), name, callee.name, now)
             with suppress(ConflictError):  # Someone else has just created it.

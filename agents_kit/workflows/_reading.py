@@ -5,17 +5,22 @@ import asyncio
 from agents_kit._store.job_views import info_of, is_waiting, step_info
 from agents_kit._store.jobs import JobAddress
 from agents_kit._values.jobs import JobInfo
+from agents_kit.journal._job_records import StepDecided
 from agents_kit.workflows._children import ITEMS_PER_TURN
 from agents_kit.workflows._jobs import Jobs
 
 
 async def job_info(jobs: Jobs, address: JobAddress) -> JobInfo:
     log = await jobs.store.log(address)
+    orders = await log.orders()  # First, or one that is appended meanwhile would be missed.
     state = await log.fold()
     if (execution := jobs.active.get(address.id)) and (state.status != "running" or is_waiting(state)):
         await execution.settle()
     while (await log.refresh()).position > state.entries:
         await log.fold(state)
+    for order in orders:
+        if isinstance(order, StepDecided) and order.step in state.steps:
+            state.apply(order)
     steps = []
     for step in state.steps.values():
         steps.append(step_info(step, state))

@@ -5,10 +5,19 @@ import time
 
 import pytest
 
-from agents_kit import AbortedError, BusyError, ClosedError, InvalidInputError, NotFoundError, sync
+from agents_kit import (
+    AbortedError,
+    BusyError,
+    ClosedError,
+    InvalidInputError,
+    InvalidStateError,
+    NotFoundError,
+    sync,
+)
 from agents_kit.routines import Event, Interval, Prompt, StartWorkflow
 from agents_kit.workflows import step, workflow
 from providers_kit.testing import ScriptedModel
+from storage_kit import Batch, SqliteStateStoreConfig, StateStore
 from tests.support.waiting import until
 from tests.workflows.jobs import reaches
 
@@ -193,3 +202,33 @@ def test_the_blocking_api_runs_jobs(tmp_path):
         job = agent.workspace("ops").start_workflow(add, 1, 2, name="sum")
         assert job.wait() == job.info().result == 3
         assert [event.type for event in job.events()][-1] == "job_end"
+
+
+@pytest.mark.parametrize(
+    ("part", "damage"),
+    [
+        ("/job/", b"{"),
+        ("/log/0000000002", b"["),
+        ("/log/0000000002", b'[{"type":"dropped","at":1,"step":99}]'),
+    ],
+)
+async def test_a_damaged_job_says_so_and_can_be_deleted(office, part, damage):
+    @workflow
+    async def flow_(flow, text: str):
+        await flow.wait_for("go")
+
+    await reaches(await office.start(flow_, "quince"), "waiting")
+    async with await StateStore.connect(SqliteStateStoreConfig(path=office.folder)) as store:
+        [key] = [entry.key for entry in await store.scan("of/") if part in entry.key]
+        await store.commit(Batch(puts={key: damage}))
+    with pytest.raises(InvalidStateError, match="job_"):
+        await office.run(flow_, "quince")
+    await office.workspace.delete_job("job")
+    assert not office.has_on_disk("quince")
+    assert await office.run(add, 1) == 1
+
+
+async def test_a_name_cannot_stand_for_another_job_s_id(office):
+    job = await office.start(add, 1)
+    with pytest.raises(InvalidInputError, match="is an id"):
+        await office.start(add, 1, name=job.id)

@@ -84,19 +84,18 @@ async def test_signals_are_kept_in_order_and_each_is_taken_once(office):
     await elsewhere.signal("another", "unwanted")
     assert await office.run(listen, 300) == list(range(300))
     assert not await elsewhere.signal("word")
+    assert await elsewhere.signal("word", 0, idempotency_key="0")
     with pytest.raises(InvalidInputError, match="payload of the signal 'word'"):
         await elsewhere.signal("word", object())
 
 
 async def test_a_signal_after_the_timeout_is_too_late_though_nobody_was_there(office):
-    await reaches(job := await office.start(listen, 1, 1.5), "waiting")
-    wake_at = (await job.info()).wake_at
+    await reaches(await office.start(listen, 1, 1.5), "waiting")
     job = await (await office.reopen()).get_job("job")
     await asyncio.sleep(1.6)
     await job.signal("word")
     with pytest.raises(DeadlineError):
         await office.run(listen, 1, 1.5)
-    assert wake_at
 
 
 async def test_a_wait_that_loses_a_race_takes_no_signal(office):
@@ -179,6 +178,7 @@ async def test_any_agent_decides_a_step_once(office, refunding, refunds):
     decisions = [office.agent.decide(asked, Allow()) for _ in range(4)]
     outcomes = await asyncio.gather(*decisions, return_exceptions=True)
     assert sum(isinstance(outcome, ConflictError) for outcome in outcomes) == 3
+    assert not any(it.pending for it in (await job.info()).steps)
     await job.wait()
     assert (refunds, await office.agent.pending()) == ([5, 50], [])
 
