@@ -58,11 +58,11 @@ def number(value):
     return f"{value:,.0f}" if value >= 100 or value == 0 else f"{value:.{1 if value >= 10 else 2}f}"
 
 
-def describe_machine():
+def describe_machine(folder=CACHE):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     mounts = dict(line.split()[1:3] for line in Path("/proc/mounts").read_text().splitlines())
-    disk = next(mounts[str(path)] for path in (CACHE.resolve() / "store").parents if str(path) in mounts)
+    disk = next(mounts[str(path)] for path in (folder.resolve() / "store").parents if str(path) in mounts)
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
         f"{memory:.0f} GiB, Linux, {disk} file system, Python {platform.python_version()}, "

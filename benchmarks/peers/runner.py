@@ -48,17 +48,20 @@ async def measure(entrant, workload, *, tool, profile=None):
         figures["disk_kb"] = sum(path.stat().st_size for path in store.rglob("*") if path.is_file()) / 1000
         began, ended = figures.pop("began", None), figures.pop("ended", None)
         if workload.traced:
-            syncs = sum(began <= float(moment) <= ended for moment in SYNC.findall(trace.read_text()))
-            figures["syncs_per_step"] = syncs / figures["steps"]
+            figures["syncs_per_step"] = count_syncs(trace, began, ended) / figures["steps"]
         if profile:
             Path(f"{profile}.imports").write_text(errors)
         return figures
 
 
-async def run(command, url):
+def count_syncs(trace, began, ended):
+    return sum(began <= float(moment) <= ended for moment in SYNC.findall(trace.read_text()))
+
+
+async def run(command, url=None):
     # Only these variables are passed on, so that no key, proxy or tracing setting of the user has a say.
     variables = {name: os.environ[name] for name in ("HOME", "LANG", "PATH") if name in os.environ}
-    variables |= NO_TELEMETRY | {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "scripted-key"}
+    variables |= NO_TELEMETRY | ({"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "scripted-key"} if url else {})
     process = await asyncio.create_subprocess_exec(
         *command, cwd=ROOT, env=variables, stdout=PIPE, stderr=PIPE, start_new_session=True
     )

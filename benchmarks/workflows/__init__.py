@@ -1,0 +1,1 @@
+"""Durable workflows beside DBOS and LangGraph. Run `python -m benchmarks.workflows --help`."""
