@@ -36,7 +36,7 @@ async def sample(folder, task, *, environment=None, prefix=(), **job):
     output, _ = await run([*prefix, python_of(environment), "-m", f"{__package__}.worker", orders])
     figures = json.loads(output.splitlines()[-1])
     shown = {name: round(value, 4) for name, value in figures.items() if name not in ("began", "ended")}
-    print(task, *job.values(), shown, file=sys.stderr)
+    print(task, *(value for name, value in job.items() if name != "limit"), shown, file=sys.stderr)
     return figures
 
 
@@ -97,6 +97,12 @@ def best_form(forms):
     return max((form for form in forms if not forms[form]["stopped"]), key=lambda form: forms[form]["rate"])
 
 
+def copy_synced(source, target):
+    """Or the first commit would wait for the copy to reach the disk."""
+    with Path(shutil.copy(source, target)).open("rb") as copy:
+        os.fsync(copy.fileno())
+
+
 async def resumes(options):
     """The median seconds by case and size. Each round resumes a copy of what one crash left."""
     jobs = [(case, shrunk(steps, options)) for case in STEPS for steps in RESUMED_STEPS]
@@ -107,8 +113,7 @@ async def resumes(options):
         for _ in range(options.rounds):
             for at, (case, steps) in enumerate(jobs):
                 with scratch(options) as folder:
-                    copy = shutil.copytree(crashed / str(at), folder / "store")
-                    os.sync()  # Or the first commit would wait for the copy.
+                    copy = shutil.copytree(crashed / str(at), folder / "store", copy_function=copy_synced)
                     figures = await sample(copy, "resume", case=case, steps=steps)
                 seconds[case, steps].append(figures["seconds"])
     return {job: median(taken) for job, taken in seconds.items()}
