@@ -25,7 +25,8 @@ _SIDE_BY_SIDE = 16
 class Clock:
     """Fires the routines that are due."""
 
-    def __init__(self, runs: Runs, timers: Cursor, on_fired: Callable[[], None]) -> None:
+    def __init__(self, runs: Runs, timers: Cursor, on_fired: Callable[[], None], idle: float = _IDLE) -> None:
+        self._idle = idle
         self._runs = runs
         self._store = runs.store.state
         self._on_fired = on_fired
@@ -37,7 +38,7 @@ class Clock:
     async def tick(self) -> float:
         """Fire one page of due timers. Returns the seconds until the next look."""
         if not (page := await self._timers.next_page()):
-            return _IDLE
+            return self._idle
         now = await self._store.now()
         passed = [entry for entry in page if time_of(entry) <= now]
         if len(passed) < len(page):

@@ -20,6 +20,8 @@ from agents_kit.routines._duties import Clock, Dispatcher
 _FIRST_RETRY = 0.1
 _SLOWEST_RETRY = 5
 _SUSPENDED = 0.1
+_WITHOUT_TIMERS = 5
+"""Seconds between looks at an index that is empty. The watcher tells of its first entry."""
 _TIDY_INTERVAL = 300
 _BEATS_PER_LEASE = 3
 _FORGOTTEN_AFTER = 3600
@@ -68,7 +70,12 @@ class Worker:
         if jobs := self._jobs:
             timers, due_jobs = backlog.job_timers, Bell()
             watching += [
-                ("job routines", Clock(runs, timers, due_jobs.ring).tick, Bell(), timers.prefix),
+                (
+                    "job routines",
+                    Clock(runs, timers, due_jobs.ring, _WITHOUT_TIMERS).tick,
+                    Bell(),
+                    timers.prefix,
+                ),
                 ("jobs", jobs.tick, due_jobs, jobs.index),
             ]
         duties: list[tuple[str, Duty, Bell]] = [

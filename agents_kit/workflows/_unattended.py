@@ -50,8 +50,11 @@ class JobDuty:
             self._next_sweep = time.monotonic() + _IDLE
             await self._take(await self._orphans())
         cursor = self._backlog.due_jobs
+        if not (first := await self._store.scan(self.index, limit=1)):
+            return _IDLE
+        if (now := await self._store.now()) < time_of(first[0]):  # Sleepers cost this one read, however many.
+            return min(_IDLE, time_of(first[0]) - now)
         start, page = cursor.after, await cursor.next_page()
-        now = await self._store.now() if page else 0
         passed = [entry for entry in page if time_of(entry) <= now]
         if len(passed) < len(page):
             cursor.after = None

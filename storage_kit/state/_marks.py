@@ -47,6 +47,8 @@ class Marks:
         self._discarded: list[Watch] = []
 
     def __len__(self) -> int:
+        if not self._discarded:  # An idle watcher asks a hundred times a second.
+            return len(self._watches)
         with self._current():
             return len(self._watches)
 
@@ -73,6 +75,8 @@ class Marks:
 
     def take_suspects(self) -> dict[str, int]:
         """The keys that were newly watched or named since the last call."""
+        if not self._suspects:
+            return {}
         with self._current():
             suspects, self._suspects = self._suspects, set()
             return {key: self._seen[key] for key in suspects}
