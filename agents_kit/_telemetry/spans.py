@@ -1,5 +1,6 @@
 """Spans by the OpenTelemetry GenAI semantic conventions, v0.1.0."""
 
+import asyncio
 import json
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
+from agents_kit._telemetry.subjects import Job, Step, Stretch
 from agents_kit._values.credentials import redact
 from agents_kit._values.runs import TracedRun
 from agents_kit._values.tool_results import ToolResult, Unwind
@@ -25,6 +27,9 @@ from providers_kit import (
 )
 
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini", "grok": "x_ai", "local": "ollama"}
+_STOPPED = (asyncio.CancelledError, GeneratorExit)
+"""How a job's tasks end when it rests, shuts down or is cancelled."""
+_Secrets = Callable[[], Collection[str]]
 
 _tracer = trace.get_tracer("agents_kit")
 _run: ContextVar[TracedRun | None] = ContextVar("agents_kit_traced_run", default=None)
@@ -92,38 +97,56 @@ async def execute_tool(
         return result
 
 
-async def invoke_workflow(work: Callable[[], Awaitable[None]], job: Any, last: Callable[[], Any]) -> None:
-    """One stretch of a job, from its start or resumption until it rests. `last` gives its last record."""
-    _run.set(None)
+async def invoke_workflow(work: Callable[[], Awaitable[None]], job: Job, stretch: Stretch) -> None:
+    """One stretch of a job, from its start or resumption until it rests."""
+    _run.set(None)  # A tool may have started it, but it is no part of that tool's conversation.
     attributes = {
         "gen_ai.workflow.name": job.workflow,
         "agents_kit.workspace.id": job.workspace_id,
         "agents_kit.job.id": job.id,
+        "agents_kit.job.status": "interrupted",
     }
-    with _span("invoke_workflow", job.workflow, attributes) as span:
+    with _span("invoke_workflow", job.workflow, attributes, harmless=_STOPPED) as span:
         await work()
-        span.set_attribute("agents_kit.job.status", record.status if (record := last()) else "interrupted")
-        if record and record.error:
-            _fail(span, record.error.kind)
+        if last := stretch.last:
+            span.set_attribute("agents_kit.job.status", last.status)
+            if last.error:
+                _fail(span, last.error.kind)
+        elif stretch.fault:
+            _fail(span, type(stretch.fault).__name__)
 
 
-async def execute_step(work: Callable[[], Awaitable[None]], job_id: str, step: Any) -> None:
+async def execute_step(
+    work: Callable[[], Awaitable[None]], job_id: str, step: Step, arguments: dict[str, Any], secrets: _Secrets
+) -> None:
     """One attempt of a step, or one stretch of a child workflow. A stored result has no span."""
     attributes = {
         "agents_kit.job.id": job_id,
         "agents_kit.step.id": step.id,
         "agents_kit.step.kind": step.kind,
-        "agents_kit.step.attempt": step.attempts or None,
+        "agents_kit.step.attempt": step.attempts + 1 if step.kind == "step" else None,
+        "agents_kit.step.status": "stopped",
     }
-    with _span("execute_step", step.name, attributes) as span:
+    with _span("execute_step", step.name, attributes, harmless=_STOPPED) as span:
+        _record_content(span, lambda: {"agents_kit.step.arguments": arguments}, secrets)
         await work()
+        span.set_attribute("agents_kit.step.status", "failed" if step.error else "completed")
         if step.error:
             _fail(span, step.error.kind)
+        else:
+            _record_content(
+                span, lambda: {"agents_kit.step.result": json.loads(step.result or "null")}, secrets
+            )
 
 
 @contextmanager
 def _span(
-    operation: str, subject: str | None, attributes: dict[str, Any], kind: SpanKind = SpanKind.INTERNAL
+    operation: str,
+    subject: str | None,
+    attributes: dict[str, Any],
+    kind: SpanKind = SpanKind.INTERNAL,
+    *,
+    harmless: tuple[type[BaseException], ...] = (),
 ) -> Iterator[Span]:
     run = _run.get()
     common = {
@@ -142,7 +165,7 @@ def _span(
             yield span
         except BaseException as error:
             cause = error.error if isinstance(error, Unwind) else error  # A tool that asks has not failed.
-            if cause:
+            if cause and not isinstance(cause, harmless):
                 _fail(span, type(cause).__name__)
             raise
 
@@ -152,10 +175,10 @@ def _fail(span: Span, kind: str) -> None:
     span.set_status(StatusCode.ERROR)
 
 
-def _record_content(span: Span, content: Callable[[], dict[str, Any]]) -> None:
+def _record_content(span: Span, content: Callable[[], dict[str, Any]], secrets: _Secrets = tuple) -> None:
     if span.is_recording() and _content_is_wanted():
         run = _run.get()
-        span.set_attributes(_encoded(content(), run.secrets() if run else ()))
+        span.set_attributes(_encoded(content(), run.secrets() if run else secrets()))
 
 
 def _agent_name(run: TracedRun) -> str | None:

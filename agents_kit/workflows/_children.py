@@ -31,7 +31,7 @@ def performer(job: JobContext, flow: object, call: Call) -> Perform:
     return partial(perform_step, job, call)
 
 
-@traced("execute_step", lambda job, flow, call, step: (job.id, step))
+@traced("execute_step", lambda job, flow, call, step: (job.id, step, call.plain, job.runs.env.secrets))
 async def _perform_child(job: JobContext, flow: object, call: Call, step: Step) -> None:
     work = partial(call.callee.function, flow, *call.args, **call.kwargs)
     outcome: str | Exception

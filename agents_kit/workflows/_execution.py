@@ -103,7 +103,7 @@ class JobExecution:
                 if self.fault:
                     raise self.fault
 
-    @traced("invoke_workflow", lambda self, fresh: (self.log.head, lambda: self.last))
+    @traced("invoke_workflow", lambda self, fresh: (self.log.head, self))
     async def run(self, fresh: JobState | None) -> None:
         """`fresh` is the state of a job that has just been created."""
         self._runs.lifecycle.mark_task()

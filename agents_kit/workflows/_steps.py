@@ -63,6 +63,7 @@ async def perform_step(job: JobContext, call: Call, step: Step) -> None:
     return None
 
 
+@traced("execute_step", lambda job, call, step: (job.id, step, call.plain, job.runs.env.secrets))
 async def _attempt(job: JobContext, call: Call, step: Step) -> None:
     options = call.callee.options
     job.write(StepStarted(at=job.time(), step=step.id, idempotent=options.idempotent))
@@ -83,7 +84,6 @@ async def _attempt(job: JobContext, call: Call, step: Step) -> None:
         _cut_short(job, call, step, is_in_time)
 
 
-@traced("execute_step", lambda job, call, step: (job.id, step))
 async def _run_body(job: JobContext, call: Call, step: Step) -> None:
     """It stores its own end, since a plain function returns even after its call was cancelled."""
     callee, attempt = call.callee, step.attempts

@@ -5,9 +5,6 @@ import sys
 
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from agents_kit import IntegrationError, open_agent
 from agents_kit.service import serve
@@ -16,31 +13,7 @@ from providers_kit.testing import ScriptedModel, call
 from tests.agent.pricing import PRICED, dollar
 from tests.service.helpers import TOKEN
 from tests.support.waiting import until
-
-CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-
-
-# One for the process, as in an application: a tracer stays with the provider that made it.
-exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
-provider.add_span_processor(SimpleSpanProcessor(exporter))
-
-
-@pytest.fixture
-def spans(monkeypatch):
-    """Gives the finished spans. A global provider cannot be unset, and would trace every later test."""
-    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
-    exporter.clear()
-    monkeypatch.delenv(CAPTURE, raising=False)
-    return lambda: sorted(exporter.get_finished_spans(), key=lambda span: span.start_time)
-
-
-def outline(spans, parent=None, depth=0):
-    return [
-        line
-        for span in spans
-        if (span.parent and span.parent.span_id) == parent
-        for line in ["  " * depth + span.name, *outline(spans, span.context.span_id, depth + 1)]
-    ]
+from tests.telemetry.traces import CAPTURE, outline
 
 
 def lookup(order: str) -> str:
