@@ -1,9 +1,10 @@
 """The handle of a job."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, Generic
 
+from _kit_core.errors import IntegrationError, KitError
 from agents_kit._api.handle import Target, checked_position, on_any_loop
 from agents_kit._values import displays
 from agents_kit._values.jobs import JobEvent, JobInfo
@@ -23,6 +24,8 @@ class Job(Generic[T]):
         self._target = target
         self._head = head
         self._callee = target.jobs.get().callee_of(head)
+        self._last_read: JobInfo | None = None
+        """Kept only in a notebook, whose display cannot wait for the store."""
 
     @property
     def id(self) -> str:
@@ -45,14 +48,22 @@ class Job(Generic[T]):
         """Its status and its steps. This reads the job's whole log, and starts nothing."""
         from agents_kit.workflows._reading import job_info
 
-        return await job_info(self._jobs, self._head.address)
+        info = await job_info(self._jobs, self._head.address)
+        self._last_read = info if self._target.viewer else None
+        return info
 
     async def wait(self) -> T:
         """The workflow's result, or its exception, after any sleeps, signals and approvals.
 
         If this agent has the workflow, it takes the job up whenever that is due and nobody else does.
         """
-        result: T = await self._follower.result(self._callee)
+        try:
+            result: T = await self._follower.result(self._callee)
+        except Exception as error:
+            if not isinstance(error, IntegrationError):  # The store may be away.
+                await self._read_for_display()
+            raise
+        await self._read_for_display()
         return result
 
     async def signal(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> bool:
@@ -65,6 +76,7 @@ class Job(Generic[T]):
     async def cancel(self) -> None:
         """End it for good, in whichever process it is, with its children and prompts."""
         await self._follower.cancel()
+        await self._read_for_display()
 
     async def retry(self) -> None:
         """Go on with a job that has failed. Only what failed runs again, and `wait` gives the new outcome."""
@@ -76,6 +88,11 @@ class Job(Generic[T]):
             async for event in events:
                 yield event
 
+    async def _read_for_display(self) -> None:
+        if self._target.viewer:
+            with suppress(KitError):
+                await self.info()
+
     @property
     def _jobs(self) -> "Jobs":
         self._target.require_open()
@@ -86,6 +103,11 @@ class Job(Generic[T]):
         from agents_kit.workflows._following import JobFollower
 
         return JobFollower(self._jobs, self._head.address, self._target.require_open)
+
+
+def known_of(job: Job[Any]) -> tuple[Target, JobInfo | None]:
+    """What a display can have without the store, even once the agent has shut down."""
+    return job._target, job._last_read  # noqa: SLF001
 
 
 def place_of(job: Job[Any]) -> "tuple[Jobs, JobAddress]":

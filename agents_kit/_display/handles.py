@@ -1,15 +1,19 @@
-"""Agents, workspaces and conversations.
+"""Agents, workspaces, conversations and jobs.
 
 A display cannot wait for the store. So each has a `known` form, from what is in memory, and a `current` one.
 """
 
+import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from agents_kit._api.handle import Target
+from agents_kit._api.job import Job, known_of
 from agents_kit._calling.tool import Tool
 from agents_kit._display import html, values
 from agents_kit._display.html import MAX_ROWS, Html
 from agents_kit._display.notebook import Notebook, recent_of
+from agents_kit._display.timeline import job_html
 from agents_kit._display.transcript import conversation_html, read_recent, traces_known
 from agents_kit._reports import wording
 from agents_kit._reports.traces import traces_of
@@ -52,7 +56,28 @@ async def current_html(target: Target) -> Html:
     statuses: dict[str, str] = {
         it.id: await runs.status(it, run) async for it, run in unfinished(store, info.id)
     }
-    return _workspace(info, conversations, statuses, await _knowledge(runs, info.id))
+    jobs = await _jobs(target, info.id)
+    return _workspace(info, conversations, statuses, await _knowledge(runs, info.id), jobs)
+
+
+def known_job_html(job: Job[Any], remark: str | None = None) -> Html:
+    if (info := known_of(job)[1]) is None:
+        return html.card("Job", job.name, None, html.note(remark or "job.info() has its status and steps."))
+    return job_html(info, remark or "This is how it stood when it was last read.")
+
+
+async def current_job_html(job: Job[Any]) -> Html:
+    return await asyncio.to_thread(job_html, await job.info())  # It may have a million steps.
+
+
+async def _jobs(target: Target, workspace_id: str) -> Html:
+    if not await target.runs.store.jobs.heads(workspace_id, limit=1):
+        return Html()
+    from agents_kit.workflows._reading import list_jobs
+
+    jobs = await list_jobs(target.jobs.get(), workspace_id, None, MAX_ROWS + 1)
+    more = len(jobs) > MAX_ROWS and f"The first {MAX_ROWS} jobs are shown."
+    return html.join(values.job_table(jobs), html.note(more))
 
 
 async def _knowledge(runs: Runs, scope_id: str) -> Html:
@@ -80,7 +105,11 @@ def _agent(runs: Runs, name: str | None, workspaces: Sequence[WorkspaceInfo], cl
 
 
 def _workspace(
-    info: WorkspaceInfo, conversations: Sequence[ConversationInfo], statuses: dict[str, str], closing: Html
+    info: WorkspaceInfo,
+    conversations: Sequence[ConversationInfo],
+    statuses: dict[str, str],
+    closing: Html,
+    jobs: Html | None = None,
 ) -> Html:
     context, defaults = info.context, info.defaults
     names = {item.id: item.name for item in conversations}
@@ -107,6 +136,7 @@ def _workspace(
         f"revision {info.revision}",
         html.note(files, defaults.model),
         html.excerpt(defaults.instructions) if defaults.instructions else None,
+        jobs,
         html.table(("Conversation", "Created", ""), rows),
         values.left_out(len(own)),
         closing,

@@ -75,9 +75,17 @@ def panel(tone: Tone, *parts: object) -> Html:
 def tone_of(status: str) -> Tone:
     if status in ("completed", "added", "ready", "active"):
         return "good"
-    if status in ("waiting", "outcome_unknown", "interrupted", "incomplete", "suspended", "removed"):
+    if status in (
+        "waiting",
+        "outcome_unknown",
+        "interrupted",
+        "incomplete",
+        "suspended",
+        "removed",
+        "blocked",
+    ):
         return "notice"
-    if status in ("failed", "denied", "aborted", "timed_out", "limit_reached", "abandoned"):
+    if status in ("failed", "denied", "aborted", "timed_out", "limit_reached", "abandoned", "cancelled"):
         return "bad"
     return "info" if status in ("running", "started", "updated") else "plain"
 
@@ -147,6 +155,19 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, numeric: 
         if body
         else Html()
     )
+
+
+def track(*bars: Html) -> Html:
+    return tag("div", "position:relative;width:26em;max-width:38vw;height:1.5em", *bars)
+
+
+def bar(tone: Tone, start: float, end: float, *, is_striped: bool = False) -> Html:
+    """A part of a `track`, which goes from 0 to 1."""
+    paint = f"rgba({_RGB[tone]},.8)"
+    if is_striped:
+        paint = f"repeating-linear-gradient(120deg,{paint} 0 4px,rgba({_RGB[tone]},.3) 4px 8px)"
+    place = f"position:absolute;top:.4em;height:.7em;left:{start:.2%};width:{end - start:.2%};min-width:2px"
+    return tag("div", f"{place};border-radius:2px;background:{paint}")
 
 
 def moment(seconds: float) -> str:

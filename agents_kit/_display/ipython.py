@@ -2,7 +2,9 @@
 
 import asyncio
 import contextvars
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -10,14 +12,35 @@ from IPython.display import display
 
 from _kit_core.errors import ClosedError, KitError
 from agents_kit._api.handle import Handle, Target, target_of
-from agents_kit._display.handles import current_html, known_html
+from agents_kit._api.job import Job, known_of
+from agents_kit._display.handles import current_html, current_job_html, known_html, known_job_html
 from agents_kit._display.notebook import recent_of
 from agents_kit._display.values import arrow_html, list_html
+
+_Current = Callable[[], Awaitable[str | None]]
+"""Reads the store, and gives the HTML that is to replace what was shown, if any."""
 
 
 def display_handle(handle: Handle) -> None:
     target = target_of(handle)
-    bundle = {"text/plain": repr(handle), "text/html": known_html(target)}
+    own_records = _own_records(target)
+
+    async def current() -> str | None:
+        html = await _or_else(current_html(target), partial(known_html, target))
+        # A cell that shows a conversation and then changes it means to show it as it was.
+        return html if _own_records(target) == own_records else None
+
+    _display(target, {"text/plain": repr(handle), "text/html": known_html(target)}, current)
+
+
+def display_job(job: Job[Any]) -> None:
+    async def current() -> str | None:
+        return await _or_else(current_job_html(job), partial(known_job_html, job))
+
+    _display(known_of(job)[0], {"text/plain": repr(job), "text/html": known_job_html(job)}, current)
+
+
+def _display(target: Target, bundle: dict[str, str], current: _Current) -> None:
     shell: Any = get_ipython()
     # A terminal has no HTML to update, and no loop between cells.
     live = hasattr(shell, "kernel") and not target.runs.lifecycle.sealed and _loop_is_running()
@@ -25,19 +48,21 @@ def display_handle(handle: Handle) -> None:
     if live:
         # In an empty context the update goes out under whichever cell is running then. A program that
         # executes a notebook, unlike a browser, listens to no other.
-        update = _update(shell, output, target, bundle, _own_records(target))
+        update = _update(shell, output, bundle, current)
         contextvars.Context().run(target.runs.lifecycle.spawn, update, "display")
 
 
-async def _update(shell: Any, output: Any, target: Target, shown: dict[str, str], own_records: int) -> None:
+async def _or_else(current: Awaitable[str], known: Callable[[str], str]) -> str | None:
     try:
-        html = await current_html(target)
+        return await current
     except ClosedError:
-        return
+        return None
     except KitError as error:
-        html = known_html(target, f"This may be out of date. {error}")
-    # A cell that shows a conversation and then changes it means to show it as it was.
-    if html == shown["text/html"] or _own_records(target) != own_records:
+        return known(f"This may be out of date. {error}")
+
+
+async def _update(shell: Any, output: Any, shown: dict[str, str], current: _Current) -> None:
+    if (html := await current()) in (None, shown["text/html"]):
         return
 
     def send() -> None:

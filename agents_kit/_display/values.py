@@ -15,6 +15,7 @@ from agents_kit._display.html import (
     excerpt,
     folded,
     join,
+    moment,
     note,
     panel,
     plain,
@@ -25,6 +26,7 @@ from agents_kit._display.html import (
 )
 from agents_kit._reports import wording
 from agents_kit._values.decisions import Interaction
+from agents_kit._values.jobs import JobInfo
 from agents_kit._values.knowledge import IngestReport, KnowledgeHit
 from agents_kit._values.runs import PromptResponse
 from providers_kit import AssistantMessage, Image, Thinking, UserMessage
@@ -114,7 +116,7 @@ def outcome(response: PromptResponse) -> Html:
 
 
 def list_html(items: Sequence[object]) -> Html | None:
-    """One card for a list of hits or of interactions, and `None` for any other list."""
+    """One card for a list of hits, of interactions or of jobs, and `None` for any other list."""
     if items and isinstance(items[0], KnowledgeHit):
         hits = [item for item in items if isinstance(item, KnowledgeHit)]
         if len(hits) == len(items):
@@ -123,7 +125,16 @@ def list_html(items: Sequence[object]) -> Html | None:
         waiting = [item for item in items if isinstance(item, Interaction)]
         if len(waiting) == len(items):
             return card("Pending", None, None, *map(asked, waiting[:MAX_ROWS]), left_out(len(waiting)))
+    elif items and isinstance(items[0], JobInfo):
+        jobs = [item for item in items if isinstance(item, JobInfo)]
+        if len(jobs) == len(items):
+            return card(wording.count(len(jobs), "job"), None, None, job_table(jobs), left_out(len(jobs)))
     return None
+
+
+def job_table(jobs: Sequence[JobInfo]) -> Html:
+    rows = ((job.name, job.workflow, moment(job.created_at), badge(job.status)) for job in jobs[:MAX_ROWS])
+    return table(("Job", "Workflow", "Created", ""), rows)
 
 
 def report_html(report: IngestReport) -> Html:

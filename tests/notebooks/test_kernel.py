@@ -42,6 +42,22 @@ async def open_chat(store, *steps):
     workspace = await agent.workspace("desk")
     return agent, workspace, await workspace.conversation("ticket-42")
 '''
+JOBS = """
+from agents_kit.workflows import workflow
+
+async def nap(number: int) -> int:
+    await asyncio.sleep(0.3)  # The bar appears after 0.2 s.
+    return 1 // number
+
+@workflow
+async def batch(flow):
+    await flow.map(nap, [0, 1, 2], return_exceptions=True)
+
+@workflow
+async def patient(flow):
+    await flow.wait_for("sign_off")
+    await flow.step(nap, 0)
+"""
 FIRST_PROGRAM = """
 from pathlib import Path
 Path("handbook").mkdir(exist_ok=True)
@@ -164,6 +180,42 @@ await agent.shutdown()
 
 
 @pytest.mark.live
+def test_a_map_shows_its_progress_and_a_finished_job_its_timeline(kernel):
+    kernel.run(JOBS + "agent, desk, _ = await open_chat('batch')")
+    shown = kernel.run("job = await desk.start_workflow(batch, name='week-52'); await job.wait()")
+    assert re.search(r"map\(nap\): 100%.*3 of 3, 1 failed", shown)
+    kernel.run("desk", until="week-52")
+    assert "1 job" in kernel.run("await desk.list_jobs()")
+    kernel.run("await agent.shutdown()")
+    assert "2 completed, 1 failed" in kernel.run("job"), "a closed handle still shows what it knew"
+
+
+@pytest.mark.live
+def test_a_job_is_shown_from_the_store(kernel):
+    kernel.run(JOBS + "agent, desk, _ = await open_chat('patient')")
+    kernel.run("""
+from tests.workflows.jobs import reaches
+await reaches(await desk.start_workflow(patient, name="p"), "waiting")
+""")
+    kernel.run("job = await desk.get_job('p'); job", until="sign_off")
+    kernel.run("await job.signal('sign_off'); await job.wait()", error="ZeroDivisionError")
+    assert "ZeroDivisionError" in kernel.run("from IPython.display import HTML; HTML(job._repr_html_())")
+    kernel.run("await desk.delete_job('p')")
+    kernel.run("job", until="may have been deleted")
+    kernel.run("await agent.shutdown()")
+
+
+@pytest.mark.live
+def test_a_blocking_job_is_shown_too(kernel):
+    kernel.run(JOBS + "from agents_kit import sync")
+    kernel.run("agent = sync.open_agent('blocking', provider=ScriptedModel()); desk = agent.workspace('d')")
+    kernel.run("job = desk.start_workflow(batch, name='b'); job.wait()", until="3 of 3")
+    assert "2 completed, 1 failed" in kernel.run("job")
+    kernel.run("desk.get_job('b')", until="2 completed, 1 failed")
+    kernel.run("agent.shutdown()")
+
+
+@pytest.mark.live
 def test_opening_again_and_again_leaves_no_threads_behind(kernel):
     cell = """
 agent = await open_agent("again", provider=shared, embedder=None)
@@ -193,13 +245,19 @@ def test_a_notebook_runs_and_leaves_no_file(path, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
     if "crashes" in path.stem:
         assert "exit status: -9" in text and text.count("['Paid 4900 cents for order 1009']") == 2
+    if "workflows" in path.stem:
+        assert "exit status: -9" in text and "Finished before the kill: 20" in text
+        assert "Of those, sent again: 0" in text and "Sent twice: [20, 21, 22, 23]" in text
+        assert "map(classify): 100%" in text and "Sent by the retry: [42]" in text
 
 
 def test_the_notebooks_are_committed_with_clean_outputs():
-    assert len(NOTEBOOKS) == 5
+    assert len(NOTEBOOKS) == 6
     for path in NOTEBOOKS:
         cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
         assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
         outputs = [output for cell in cells for output in cell.outputs]
-        assert not [item for item in outputs if item.output_type == "error" or item.get("name") == "stderr"]
+        assert not [item for item in outputs if item.output_type == "error"]
+        complaints = [item.text for item in outputs if item.get("name") == "stderr"]
+        assert not [text for text in complaints if not re.fullmatch(r"map\(\w+\): 100%.*\n", text)]
         assert not re.search(r"(?<![\w+/])/(tmp|home|root|work|Users|var)/", path.read_text())
