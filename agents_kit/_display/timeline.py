@@ -54,8 +54,7 @@ class _Timeline:
                 ("Step", "Status", "Took", self._ruler()), map(self._row, self._outline.lines()), numeric=[2]
             ),
             html.note(
-                cuts
-                and f"Striped bars are not to scale: {shortened} in which no step began or ended is drawn short."
+                cuts and f"Striped bars are not to scale: {shortened} without a change is drawn short."
             ),
         )
 
