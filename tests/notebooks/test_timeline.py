@@ -11,13 +11,22 @@ from agents_kit._display.values import list_html
 from agents_kit.workflows import JobInfo, StepInfo, step, workflow
 from providers_kit.testing import ScriptedModel
 from tests.notebooks.test_html import MARKUP, assert_inert
-from tests.workflows.jobs import reaches
+from tests.support.waiting import until
 
 DAY = 86_400
 
 
 def opened(folder, *steps):
     return open_agent(folder, provider=ScriptedModel(*steps), embedder=None)
+
+
+async def rests(workspace, status):
+    """Until the newest job has stored this status. `info` also says "waiting" of a brief pause."""
+
+    async def has_status():
+        return (await workspace.list_jobs())[-1].status == status
+
+    await until(has_status)
 
 
 def rows(html):
@@ -67,8 +76,9 @@ async def test_a_job_shows_nesting_attempts_errors_and_what_it_waits_for(tmp_pat
         await asyncio.gather(flow.step(refund, 12), flow.sleep(DAY))
 
     async with opened(tmp_path) as agent:
-        job = await (await agent.workspace("w")).start_workflow(desk)
-        await reaches(job, "waiting")
+        job = await (workspace := await agent.workspace("w")).start_workflow(desk)
+        await until(agent.pending)
+        await rests(workspace, "waiting")
         html, [approval] = await current_job_html(job), await agent.pending()
     expected = [
         r"map\(handle\) completed .* 1 completed, 1 failed",
@@ -104,7 +114,8 @@ async def test_a_jobs_text_stays_text(tmp_path):
     async with opened(tmp_path, MARKUP) as agent:
         workspace = await agent.workspace("w")
         for function, status in ((broken, "failed"), (waiting, "waiting"), (done, "completed")):
-            await reaches(job := await workspace.start_workflow(function, name=MARKUP + status), status)
+            job = await workspace.start_workflow(function, name=MARKUP + status)
+            await rests(workspace, status)
             assert_inert(job._repr_html_())
             assert_inert((await job.info())._repr_html_())
         for html in (list_html(await workspace.list_jobs()), await current_html(target_of(workspace))):
