@@ -9,6 +9,8 @@ from agents_kit.journal import _job_records as records
 from agents_kit.journal._job_records import JobRecord, failure_in
 from agents_kit.journal._job_state import JobState, Step
 
+SHORT_WAIT = 1.0
+"""Seconds up to which a job keeps its owner while it waits."""
 _UNKNOWN = "agents_kit:OutcomeUnknownError"
 
 
@@ -20,15 +22,14 @@ def info_of(head: JobHead, status: JobStatus, state: JobState | None = None) -> 
     if state:
         result = state.ending and state.ending.result
         fields |= {"updated_at": state.updated_at, "result": json.loads(result or "null")}
-        if status == "running" and is_waiting(state):
-            fields |= {"status": "waiting", "wake_at": next_timer(state)}
     return JobInfo(**fields)
 
 
-def is_waiting(state: JobState) -> bool:
+def is_resting(state: JobState) -> bool:
     """Whether all that the job has begun waits, though its owner may not have left yet."""
     leaves = [step for step in _open_steps(state) if step.kind not in ("map", "workflow")]
-    return bool(leaves) and all(step.status == "waiting" and not step.decision for step in leaves)
+    is_brief = (at := next_timer(state)) is not None and at < state.updated_at + SHORT_WAIT
+    return bool(leaves) and not is_brief and all(it.status == "waiting" and not it.decision for it in leaves)
 
 
 def next_timer(state: JobState) -> float | None:

@@ -19,6 +19,7 @@ from _kit_core.loops import Bell
 from _kit_core.tasks import CANCEL_GRACE, cancel_and_wait, run_bounded, wait_for_event
 from agents_kit._runs.runs import Runs
 from agents_kit._store.documents import PAGE
+from agents_kit._store.job_views import SHORT_WAIT
 from agents_kit._store.jobs import JobLog
 from agents_kit._telemetry import traced
 from agents_kit._values.runs import failure_of
@@ -42,7 +43,6 @@ _LINGER_WITH_TASKS = 1.0
 """A task of the workflow's own may be awaiting something other than the flow."""
 _LINGER_PER_STEP = 0.0002
 """Several times what a step takes to replay, so that waits in a loop do not cost quadratic time."""
-_SHORT_WAIT = 1.0
 _PROMPT_RECHECK = 3600
 """A release without workflows may decide a prompt's approval, and tells no job."""
 _LAST_CHANCE = 0.3
@@ -221,7 +221,7 @@ class JobExecution:
         linger = _LINGER_WITH_TASKS if self._activity.has_side_tasks else _LINGER
         if not (self._is_retiring or self._is_wanted_gone or job.replay.mismatch):
             linger = max(linger, len(job.state.steps) * _LINGER_PER_STEP)
-            if wake_at is not None and wake_at - job.now() < max(linger, _SHORT_WAIT):
+            if wake_at is not None and wake_at - job.now() < max(linger, SHORT_WAIT):
                 return None
         return since + linger - time.monotonic()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agents_kit._store.job_views import info_of, is_waiting, step_info
+from agents_kit._store.job_views import info_of, is_resting, next_timer, step_info
 from agents_kit._store.jobs import JobAddress
 from agents_kit._values.jobs import JobInfo
 from agents_kit.journal._job_records import StepDecided
@@ -14,7 +14,7 @@ async def job_info(jobs: Jobs, address: JobAddress) -> JobInfo:
     log = await jobs.store.log(address)
     orders = await log.orders()  # First, or one that is appended meanwhile would be missed.
     state = await log.fold()
-    if (execution := jobs.active.get(address.id)) and (state.status != "running" or is_waiting(state)):
+    if (execution := jobs.active.get(address.id)) and (state.status != "running" or is_resting(state)):
         await execution.settle()
     while (await log.refresh()).position > state.entries:
         await log.fold(state)
@@ -27,7 +27,10 @@ async def job_info(jobs: Jobs, address: JobAddress) -> JobInfo:
         if len(steps) % ITEMS_PER_TURN == 0:
             await asyncio.sleep(0)
     status = await jobs.store.status_of(log.head, jobs.is_live)
-    return info_of(log.head, status, state).model_copy(update={"steps": steps})
+    fields: dict[str, object] = {"steps": steps}
+    if status == "running" and log.id not in jobs.active and is_resting(state):
+        fields |= {"status": "waiting", "wake_at": next_timer(state)}  # Its owner is about to leave.
+    return info_of(log.head, status, state).model_copy(update=fields)
 
 
 async def list_jobs(jobs: Jobs, workspace_id: str, after: str | None, limit: int | None) -> list[JobInfo]:
