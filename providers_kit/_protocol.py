@@ -166,13 +166,15 @@ class ProviderBackend(Protocol):
 class Embedder(Protocol):
     """Turns texts into vectors. Making one does no I/O.
 
-    Three members are optional:
+    These members are optional:
 
     - `max_tokens: int` is the most that one text may hold. If absent, it is 256.
     - `count_tokens(text) -> int` counts the model's way. It is called from a worker thread and may block.
       If absent, a cautious estimate is used.
     - `familiarity(text) -> float` tells, from 0 to 1, how much of a query the model can read, so that
       hybrid search can lean on words where it cannot. It is called after `embed` and must be quick.
+    - `variant: str | None` and `with_variant(variant) -> Embedder` are for a model that comes in several
+      precisions. An index notes the variant that made it, and is used with that one from then on.
     """
 
     @property

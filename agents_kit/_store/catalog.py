@@ -43,6 +43,8 @@ class IndexInfo(_Record):
     name: str
     embedder: str | None
     dimension: int
+    variant: str | None = None
+    """Which of the embedder's weights made it."""
 
 
 class Indexes(Value):

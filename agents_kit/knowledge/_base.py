@@ -176,7 +176,7 @@ class KnowledgeBase:
             return IngestReport()
         await self._prepare_database()
         [vector] = await self._embedding.embed(["test"], None)
-        index = await indexes.start_rebuild(self._embedding.name, len(vector))
+        index = await indexes.start_rebuild(self._embedding, len(vector))
         updated = [source_id for head in heads for source_id in await self._move(head, index, progress)]
         await indexes.finish_rebuild(index, heads)
         return IngestReport(updated=updated)
@@ -186,21 +186,22 @@ class KnowledgeBase:
         await self._places.close()
 
     async def _move(self, head: Head, index: IndexInfo, progress: Progress) -> list[str]:
-        async with self._changing(head, {}, progress) as ingest:
+        async with self._changing(head, {}, progress, index) as ingest:
             if not ingest.draft.exists:  # Its scope was deleted meanwhile.
                 return []
             return (await ingest.reindex(index)).updated
 
     @asynccontextmanager
     async def _changing(
-        self, head: Head, alive: Mapping[str, int], progress: Progress
+        self, head: Head, alive: Mapping[str, int], progress: Progress, index: IndexInfo | None = None
     ) -> AsyncIterator["Ingest"]:
         indexes = await self._required_indexes()
         await self._import_ingest()
         from agents_kit.knowledge._ingest import Ingest
 
         async with open_draft(indexes, head, alive) as draft, _reporter(progress) as report:
-            yield Ingest(draft, self._embedding, self._threads, report)
+            target = index or await draft.target_index(self._embedding.name)
+            yield Ingest(draft, self._embedding.for_index(target), self._threads, report)
 
     async def _import_ingest(self) -> None:
         if f"{__package__}._ingest" not in sys.modules:

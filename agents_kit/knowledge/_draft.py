@@ -8,6 +8,7 @@ from _kit_core.errors import ConflictError, KitError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._store.catalog import FORMAT_KEY, FORMAT_VERSION, Head, IndexInfo, SourceRecord
 from agents_kit._store.documents import Stored, encode, load
+from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._indexes import IndexManager, index_must_exist
 from storage_kit import ABSENT, Batch, DatabaseBackend, Passage
 
@@ -45,8 +46,8 @@ class Draft:
         with index_must_exist():
             return await (await self._database(index)).vectors(index.name, self.head.partition, digests)
 
-    async def choose_index(self, embedder: str | None, dimension: int) -> IndexInfo:
-        self.index = self.index or await self._indexes.newest_or_new(embedder, dimension)
+    async def choose_index(self, embedding: Embedding, dimension: int) -> IndexInfo:
+        self.index = self.index or await self._indexes.newest_or_new(embedding, dimension)
         return self.index
 
     async def stage_texts(self, parts: dict[str, bytes]) -> None:

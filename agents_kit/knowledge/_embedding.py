@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from _kit_core.errors import IntegrationError, KitError, ProtocolError
 from _kit_core.values import first_line
+from agents_kit._store.catalog import IndexInfo
 from providers_kit import Embedder, estimate_tokens
 
 _DEFAULT_MAX_TOKENS = 256
@@ -20,6 +21,15 @@ class Embedding:
     @property
     def name(self) -> str | None:
         return None if self._embedder is None else self._embedder.name
+
+    @property
+    def variant(self) -> str | None:
+        return getattr(self._embedder, "variant", None)
+
+    def for_index(self, index: IndexInfo | None) -> "Embedding":
+        """With the weights that made the index, if there is one yet."""
+        choose = getattr(self._embedder, "with_variant", None)
+        return Embedding(choose(index.variant)) if index and choose else self
 
     @property
     def max_tokens(self) -> int:

@@ -9,6 +9,7 @@ from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidStateE
 from _kit_core.tasks import finish
 from _kit_core.values import new_id
 from agents_kit._store.catalog import DATABASE_LOCK_KEY, Catalog, Head, Indexes, IndexInfo
+from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._erasing import erase_partitions
 from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import INDEX_ID_KIND, OutOfReachError, Places
@@ -87,21 +88,21 @@ class IndexManager:
                 await self._places.note_here(index.name)
         return index.name in self._here
 
-    async def newest_or_new(self, embedder: str | None, dimension: int) -> IndexInfo:
+    async def newest_or_new(self, embedding: Embedding, dimension: int) -> IndexInfo:
         async with self.writing() as lock:
             self._here.clear()  # Erasure may have dropped a damaged one.
-            return await self.newest(embedder) or await finish(self._create(embedder, dimension, lock))
+            return await self.newest(embedding.name) or await finish(self._create(embedding, dimension, lock))
 
-    async def start_rebuild(self, embedder: str | None, dimension: int) -> IndexInfo:
+    async def start_rebuild(self, embedding: Embedding, dimension: int) -> IndexInfo:
         """A new index, or the one that an interrupted rebuild left, with the vectors that it paid for."""
         async with self.writing() as lock:
             rebuilding = (await self.catalog.indexes()).rebuilding
             with suppress(NotFoundError, IntegrationError):
-                index = await self.newest(embedder)
+                index = await self.newest(embedding.name)
                 if index and (index.name, index.dimension) == (rebuilding, dimension):
                     await self._database.count(index.name, PartitionView("", 0))
                     return index
-            return await finish(self._create(embedder, dimension, lock, rebuilding=True))
+            return await finish(self._create(embedding, dimension, lock, rebuilding=True))
 
     async def finish_rebuild(self, index: IndexInfo, moved: list[Head]) -> None:
         """Drop the indexes that the collections have left, or clear them out of those still in use."""
@@ -152,9 +153,9 @@ class IndexManager:
         return False
 
     async def _create(
-        self, embedder: str | None, dimension: int, lock: dict[str, int], *, rebuilding: bool = False
+        self, embedding: Embedding, dimension: int, lock: dict[str, int], *, rebuilding: bool = False
     ) -> IndexInfo:
-        index = IndexInfo(name=new_id(INDEX_ID_KIND), embedder=embedder, dimension=dimension)
+        index = IndexInfo(name=new_id(INDEX_ID_KIND), embedder=embedding.name, dimension=dimension, variant=embedding.variant)
         await self._database.create_index(index.name, dimension=dimension)
         await self._places.note_here(index.name)
         old = await self.catalog.indexes()

@@ -151,7 +151,7 @@ class Stager:
         if not pieces:
             return
         draft = self._draft
-        index = await draft.choose_index(self._embedding.name, len(vectors[pieces[0].digest]))
+        index = await draft.choose_index(self._embedding, len(vectors[pieces[0].digest]))
         passages = [
             Passage(
                 partition=draft.head.partition,

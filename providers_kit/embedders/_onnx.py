@@ -1,12 +1,15 @@
 """A sentence embedder that runs in this process, on ONNX Runtime."""
 
+import asyncio
+import copy
 import os
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from _kit_core.errors import IntegrationError, InvalidConfigError
 from _kit_core.progress import say
@@ -17,17 +20,21 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # From U+2E80 on, as in Chinese, a single character has a meaning.
 _MEANINGLESS = re.compile(r"\[UNK]|<unk>|(?:##)?[^\u2e80-\U0010ffff]")
-_TOKENIZER, _WEIGHTS = "tokenizer.json", "onnx/model.onnx"
-# Small runs stay in the CPU's cache, and a cancelled call ends after the current one.
-_TOKENS_PER_RUN = 512
-_TEXTS_PER_CALL = 8
+_TOKENIZER = "tokenizer.json"
+_INT8 = "int8"
+_WEIGHTS = {None: "model.onnx", _INT8: "model_quantized.onnx"}
+_MEGABYTES = {None: 90, _INT8: 23}  # Of the default model.
+_TEXTS_PER_CALL = 8  # A cancelled call ends after these.
+_MAX_CORES = 8
 
 
 class OnnxEmbedder:
     """Embeds with a model from the Hugging Face hub, fetched once, or from a folder.
 
     A folder holds `tokenizer.json`, and `model.onnx` or `onnx/model.onnx`. `max_tokens` and `pooling` are
-    those that the model was trained with; a longer text is cut.
+    those that the model was trained with; a longer text is cut. `quantized` makes new indexes with
+    `model_quantized.onnx`, as the default model does unless told otherwise. An index is always searched and
+    extended with the weights that made it.
     """
 
     def __init__(
@@ -36,6 +43,7 @@ class OnnxEmbedder:
         *,
         max_tokens: int = 256,
         pooling: Literal["mean", "cls"] = "mean",
+        quantized: bool | None = None,
     ) -> None:
         if max_tokens < 16 or pooling not in ("mean", "cls"):
             raise InvalidConfigError("Give OnnxEmbedder 16 or more max_tokens, and 'mean' or 'cls' pooling.")
@@ -43,14 +51,31 @@ class OnnxEmbedder:
         self._source = str(model_or_folder if named else Path(model_or_folder).expanduser().absolute())
         self.max_tokens = max_tokens
         self._pooling = pooling
+        is_default = self._source == DEFAULT_MODEL and not Path(self._source).is_dir()
+        self._variant = _INT8 if (is_default if quantized is None else quantized) else None
         self._loading = threading.Lock()
-        self._model: _Model | None = None
-        # The second thread lets a query pass an ingest.
-        self._threads = Threads("embedder", limit=2, daemon=False)
+        self._models: dict[str | None, _Model] = {}
+        self._cores = min(os.cpu_count() or 1, _MAX_CORES)
+        # The extra thread lets a query pass an ingest.
+        self._threads = Threads("embedder", limit=self._cores + 1, daemon=False)
 
     @property
     def name(self) -> str:
         return f"onnx/{self._source}" + ("" if self._pooling == "mean" else "#cls")
+
+    @property
+    def variant(self) -> str | None:
+        """Which weights give the vectors: `"int8"`, or `None` for those of full precision."""
+        model = self._models.get(self._variant)
+        return model.variant if model else self._variant
+
+    def with_variant(self, variant: str | None) -> Self:
+        """This embedder with those weights. The two share their threads, and are closed together."""
+        if variant == self._variant or variant not in _WEIGHTS:
+            return self
+        other = copy.copy(self)
+        other._variant = variant
+        return other
 
     def count_tokens(self, text: str) -> int:
         """The tokens that the model sees for `text`, its markers included. The first call loads the model."""
@@ -66,22 +91,22 @@ class OnnxEmbedder:
         return sum(not _MEANINGLESS.fullmatch(word) for word in words) / len(words) if words else 1.0
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        by_length = sorted(range(len(texts)), key=lambda index: len(texts[index]))
-        vectors: dict[int, list[float]] = {}
-        for start in range(0, len(texts), _TEXTS_PER_CALL):
-            indexes = by_length[start : start + _TEXTS_PER_CALL]
-            found = await self._threads.run(self._embed, [texts[index] for index in indexes])
-            vectors.update(zip(indexes, found, strict=True))
-        return [vectors[index] for index in range(len(texts))]
+        step = max(1, min(_TEXTS_PER_CALL, len(texts) // self._cores))
+        calls = [texts[start : start + step] for start in range(0, len(texts), step)]
+        vectors: list[list[float]] = []
+        for start in range(0, len(calls), self._cores):
+            at_once = (self._threads.run(self._embed, call) for call in calls[start : start + self._cores])
+            vectors += chain.from_iterable(await asyncio.gather(*at_once))
+        return vectors
 
     async def close(self) -> None:
         await self._threads.close()
-        self._model = None
+        self._models.clear()
 
-    def _embed(self, texts: list[str]) -> list[list[float]]:
+    def _embed(self, texts: Sequence[str]) -> list[list[float]]:
         model = self._loaded()
         try:
-            return model.embed(texts, self.max_tokens, self._pooling)
+            return [model.embed(text, self.max_tokens, self._pooling) for text in texts]
         except Exception as error:
             raise IntegrationError(
                 f"The model {self._source} failed ({first_line(error)}).",
@@ -90,16 +115,16 @@ class OnnxEmbedder:
 
     def _loaded(self) -> "_Model":
         with self._loading:
-            if self._model is None:
-                tokenizer, weights = _find_files(self._source)
+            if self._variant not in self._models:
+                tokenizer, weights = _find_files(self._source, self._variant)
                 try:
-                    self._model = _Model(tokenizer, weights)
+                    self._models[self._variant] = _Model(tokenizer, weights)
                 except Exception as error:
                     raise InvalidConfigError(
                         f"The model {self._source} cannot be loaded ({first_line(error)}).",
                         f"Replace or delete its files in {tokenizer.parent}.",
                     ) from error
-            return self._model
+            return self._models[self._variant]
 
 
 class _Model:
@@ -112,69 +137,61 @@ class _Model:
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Failures are raised; they need not be printed too.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.intra_op_num_threads = 1  # A text for each core costs less than all cores on each text.
+        self.variant = _INT8 if weights.name == _WEIGHTS[_INT8] else None
         self.tokenizer = Tokenizer.from_file(tokenizer).compile()
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [tensor.name for tensor in self._session.get_inputs()]
 
-    def embed(self, texts: list[str], max_tokens: int, pooling: str) -> list[list[float]]:
+    def embed(self, text: str, max_tokens: int, pooling: str) -> list[float]:
+        """One text to a run, since a quantized model scales its numbers by all that the run holds."""
+        import numpy as np
         from tokenizers import Truncation
 
-        cut = Truncation(max_tokens)
-        rows = [self.tokenizer.encode(well_formed(text), padding=None, truncation=cut).ids for text in texts]
-        return [vector for run in _runs(rows) for vector in self._run(run, pooling)]
-
-    def _run(self, rows: list[list[int]], pooling: str) -> list[list[float]]:
-        import numpy as np
-
-        ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
-        mask = np.zeros_like(ids)
-        for index, row in enumerate(rows):
-            ids[index, : len(row)], mask[index, : len(row)] = row, 1
-        tensors = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        states = self._session.run(None, {name: tensors[name] for name in self._inputs})[0]
-        if states.ndim == 3:  # Some exports pool for themselves.
-            states = states[:, 0] if pooling == "cls" else (states * mask[..., None].astype("f4")).sum(axis=1)
-        unit = states / np.linalg.norm(states, axis=1, keepdims=True)
-        return list(unit.tolist())
+        tokens = self.tokenizer.encode(well_formed(text), padding=None, truncation=Truncation(max_tokens))
+        ids = np.array([tokens.ids], np.int64)
+        tensors = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        [states] = self._session.run(None, {name: tensors[name] for name in self._inputs})[0]
+        if states.ndim == 2:  # Some exports pool for themselves.
+            states = states[0] if pooling == "cls" else states.sum(axis=0)
+        return list((states / np.linalg.norm(states)).tolist())
 
 
-def _runs(rows: list[list[int]]) -> Iterator[list[list[int]]]:
-    step = max(1, _TOKENS_PER_RUN // max(1, *map(len, rows)))
-    for start in range(0, len(rows), step):
-        yield rows[start : start + step]
-
-
-def _find_files(source: str) -> tuple[Path, Path]:
-    folder = Path(source)
+def _find_files(source: str, variant: str | None) -> tuple[Path, Path]:
+    folder, name = Path(source), _WEIGHTS[variant]
     if not folder.is_absolute() and not folder.is_dir():
-        return _from_hub(source)
-    for weights in (folder / "model.onnx", folder / _WEIGHTS):
+        return _from_hub(source, variant)
+    for weights in (folder / name, folder / "onnx" / name):
         if weights.is_file() and (folder / _TOKENIZER).is_file():
             return folder / _TOKENIZER, weights
     raise InvalidConfigError(
-        f"{folder} holds no embedding model.",
-        f"Name a folder with {_TOKENIZER} and model.onnx, or a hub model.",
+        f"{folder} holds no embedding model.", f"Name a folder with {_TOKENIZER} and {name}, or a hub model."
     )
 
 
-def _from_hub(model: str) -> tuple[Path, Path]:
+def _from_hub(model: str, variant: str | None) -> tuple[Path, Path]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     warnings.filterwarnings("ignore", "IProgress not found")  # In Jupyter, tqdm asks for ipywidgets.
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    def fetch(file: str) -> Path:
-        cached = try_to_load_from_cache(model, file)
-        if isinstance(cached, str):
-            return Path(cached)
-        if file == _WEIGHTS:
-            size = " (90 MB)" if model == DEFAULT_MODEL else ""
-            say(f"Downloading the embedding model {model}{size} from Hugging Face, once.")
-        return Path(hf_hub_download(model, file))
+    def cached(file: str) -> Path | None:
+        found = try_to_load_from_cache(model, file)
+        return Path(found) if isinstance(found, str) else None
+
+    def download_weights(file: str) -> Path:
+        size = f" ({_MEGABYTES[variant]} MB)" if model == DEFAULT_MODEL else ""
+        say(f"Downloading the embedding model {model}{size} from Hugging Face, once.")
+        try:
+            return Path(hf_hub_download(model, file))
+        except Exception:
+            # A machine that was given the full weights and then cut off from the hub goes on with them.
+            if full := cached(f"onnx/{_WEIGHTS[None]}"):
+                return full
+            raise
 
     try:
-        weights = fetch(_WEIGHTS)
-        return fetch(_TOKENIZER), weights
+        weights = cached(file := f"onnx/{_WEIGHTS[variant]}") or download_weights(file)
+        return cached(_TOKENIZER) or Path(hf_hub_download(model, _TOKENIZER)), weights
     except Exception as error:
         raise IntegrationError(
             f"The embedding model {model} could not be downloaded ({type(error).__name__}).",

@@ -19,11 +19,26 @@ _OPTIONAL_MARKS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u06
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+")
 _INFLECTED = re.compile(f"[\u0370-\u058f\u10a0-\u10ff]{{{_STEM_LETTERS},}}")
 _ARABIC_ARTICLE = re.compile(r"\b(?:[وفبك]?ال|لل)(?=\w\w)")
-_COMMON = re.compile(
-    r"\b(?:a|an|and|are|as|at|be|but|by|can|could|did|do|does|for|from|how|i|if|in|into|is|it|me|my|of|on"
-    r"|or|our|should|that|the|their|then|there|these|they|this|to|was|we|were|what|when|where|which|who|why"
-    r"|with|would|you|your)\b"
+_FUNCTION_WORDS = """
+    a about am an and any anybody anyone anything are as at be been being but by can could did do does for
+    from had has have having he her hers him his how i if in into is it its just me might mine must my myself
+    of on or our ours please shall she should so some someone something such than that the their them then
+    there these they this those to too us very was we were what when where which who whom whose why will with
+    would you your yours
+""".split()
+_CONTRACTION = r"\b[a-z]{2,6}n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|ll|re|ve)\b"
+_COMMON = re.compile(rf"{_CONTRACTION}|\b(?:{'|'.join(_FUNCTION_WORDS)})\b")
+_SIGNED = re.compile(
+    r"(?<![\w.])\.[a-z]{2,12}\b"  # .NET, .env
+    r"|\b[a-z]{1,12}\+\+(?![a-z+])"  # C++, C++17
+    r"|\b[a-z]{1,2}[#+*](?![a-z#+*])"  # C#, A+, A*
+    r"|\b[a-z]{1,2}[&/][a-z]{1,2}\b"  # R&D, I/O
+    r"|\b[cf]\b",  # C itself, which C++ is not.
+    re.IGNORECASE | re.ASCII,
 )
+_DOT_NET = re.compile(r"(?<=\w)\.NET\b")
+# IT, US, WHO and vitamin A, unless the word beside them is in capitals too.
+_CAPITALS = re.compile(r"(?<![A-Z]{2} )\b(?:[A-Z]{2,3}|(?<=[a-z] )A)\b(?! [A-Z]{2})")
 _WORD = re.compile(rf"[^\s{re.escape(string.punctuation)}]+")
 _LETTER = re.compile(r"[^\W_]")
 
@@ -31,7 +46,7 @@ _LETTER = re.compile(r"[^\W_]")
 def passage_terms(text: str) -> str:
     text = unicodedata.normalize("NFKC", text)
     parts = [part for name in _CAMEL_CASE.findall(text) for part in _WORD_PART.findall(name)]
-    text = " ".join([text, *parts]).casefold()
+    text = " ".join([text, *parts, *_short_names(text)]).casefold()
     if text.isascii():
         return text
     text = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", text)))
@@ -48,6 +63,16 @@ def query_terms(text: str) -> str:
     if len(words) > _MAX_QUERY_WORDS:
         words = words[: _MAX_QUERY_WORDS // 2] + words[-_MAX_QUERY_WORDS // 2 :]
     return " ".join(words)
+
+
+def _short_names(text: str) -> list[str]:
+    """A second spelling, in hex, of names that splitting or folding would take for other words.
+
+    The plain one stays, so these names are still found in passages that were indexed without the second.
+    """
+    signed = [name.lower() for name in _SIGNED.findall(text) + _DOT_NET.findall(text)]
+    capitals = [name for name in _CAPITALS.findall(text) if _COMMON.fullmatch(name.lower())]
+    return [f"0{name.encode().hex()}0" for name in signed + capitals]
 
 
 def _letters_and_pairs(run: re.Match[str]) -> str:
