@@ -216,6 +216,7 @@ class Handle:
         """Find passages, best first, in this scope and the wider ones.
 
         `scope`, `collection` and each value in `metadata` narrow the search to one value or any of a list.
+        A value in `metadata` may also hold `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte` and `$in`.
         """
         return await self._knowledge.search(
             query, limit, mode=mode, scope=scope, collection=collection, metadata=metadata

@@ -217,11 +217,15 @@ class Execution:
         """Store the knowledge passages that go with the user's latest words."""
         settings = self.setup.settings
         budget = default_budget if settings.knowledge_budget is None else settings.knowledge_budget
-        wanted = searched_scopes(settings.knowledge_policy or KnowledgePolicy.DEFAULT, self.setup.user)
+        policy = settings.knowledge_policy or KnowledgePolicy.DEFAULT
+        wanted = searched_scopes(policy, self.setup.user)
         if (query := self.state.unsearched) and budget and wanted and await self.store.catalog.in_use():
             visible = self.store.scopes_of(self.root.journal.info)
             scopes = {scope: id for scope, id in visible.items() if scope in wanted}
-            if hits := await self.env.knowledge.retrieve(scopes, query, budget_tokens=budget):
+            metadata = policy.metadata or {}
+            if hits := await self.env.knowledge.retrieve(
+                scopes, query, metadata=metadata, budget_tokens=budget
+            ):
                 await self.commit(Retrieved(hits=tuple(hits)))
 
     async def commit(self, *records: Record, only_if: Callable[[], bool] | None = None) -> None:

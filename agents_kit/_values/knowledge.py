@@ -10,16 +10,37 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBytes, model_
 
 from _kit_core.values import Coerced, Items, StrPath, Value, check_json, default, well_formed
 from agents_kit._values import displays
+from agents_kit._values.filters import check_conditions, check_keys
 
 KnowledgeScope = Literal["conversation", "user", "workspace", "agent", "shared"]
 NOTES = "notes"
 """The collection of the note tools."""
+MAX_METADATA_BYTES = 16 * 1024
+
+
+def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        text = well_formed(json.dumps(metadata, ensure_ascii=False, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"give only JSON values ({error})") from None
+    if len(text.encode()) > MAX_METADATA_BYTES:
+        raise ValueError(f"give at most {MAX_METADATA_BYTES // 1024} KiB")
+    check_json(plain := dict(json.loads(text)))
+    return plain
+
+
+Text = Annotated[str, BeforeValidator(lambda text: well_formed(text) if isinstance(text, str) else text)]
+Label = Annotated[Text, Field(min_length=1, max_length=4096)]
+Metadata = Annotated[Mapping[str, Any], AfterValidator(_checked_metadata)]
+Filter = Annotated[Metadata, AfterValidator(check_conditions)]
 
 
 class KnowledgePolicy(Value):
     """The scopes whose passages are added to a prompt. The default ones bring the user's with them."""
 
     scopes: Items[KnowledgeScope] = default(("conversation", "workspace", "agent", "shared"))
+    metadata: Annotated[Filter, AfterValidator(check_keys)] | None = None
+    """Only sources that match are searched, as with `search_knowledge(metadata=)`."""
 
     DEFAULT: ClassVar["KnowledgePolicy"]
     DISABLED: ClassVar["KnowledgePolicy"]
@@ -96,25 +117,6 @@ def without_passages(text: str, source_ids: Iterable[str]) -> str:
 
 def _inert(text: str) -> str:
     return _TEMPLATE_MARKER.sub("&lt;", _OUR_TAG.sub("&lt;", text))
-
-
-MAX_METADATA_BYTES = 16 * 1024
-
-
-def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        text = well_formed(json.dumps(metadata, ensure_ascii=False, allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ValueError(f"give only JSON values ({error})") from None
-    if len(text.encode()) > MAX_METADATA_BYTES:
-        raise ValueError(f"give at most {MAX_METADATA_BYTES // 1024} KiB")
-    check_json(plain := dict(json.loads(text)))
-    return plain
-
-
-Text = Annotated[str, BeforeValidator(lambda text: well_formed(text) if isinstance(text, str) else text)]
-Label = Annotated[Text, Field(min_length=1, max_length=4096)]
-Metadata = Annotated[Mapping[str, Any], AfterValidator(_checked_metadata)]
 
 
 class KnowledgeSource(Value):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
@@ -29,6 +29,7 @@ from agents_kit._values.knowledge import (
 from agents_kit.knowledge._draft import open_draft
 from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._erasing import Eraser
+from agents_kit.knowledge._filtering import Filters
 from agents_kit.knowledge._indexes import IndexManager, check_embedder
 from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import Places
@@ -76,13 +77,17 @@ class KnowledgeBase:
         self.eraser = Eraser(self._catalog, places)
         self._private_paths = private_paths
         self._threads = Threads("knowledge", limit=4, daemon=False)
+        self._filters = Filters(self._catalog, self._threads)
 
-    async def retrieve(self, scopes: Scopes, query: str, *, budget_tokens: int) -> list[KnowledgeHit]:
+    async def retrieve(
+        self, scopes: Scopes, query: str, *, metadata: Mapping[str, Any], budget_tokens: int
+    ) -> list[KnowledgeHit]:
         """The passages to put before a prompt, best first. Rendered, they fit the budget."""
         if not scopes or budget_tokens <= 0 or not await self._catalog.in_use():
             return []
         chosen: dict[str, KnowledgeHit] = {}
-        hits = await self.search([*scopes.values()], SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT))
+        request = SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT, metadata=metadata)
+        hits = await self.search([*scopes.values()], request)
         # The best passage by meaning alone, or by trusted words alone, just passes this bar.
         for hit in (hit for hit in hits if hit.score >= hits[0].score / 2):
             cost = estimate_tokens(render_passage(hit) if chosen else render_passages([hit])) + 1
@@ -92,7 +97,7 @@ class KnowledgeBase:
         return list(chosen.values())
 
     async def search(self, scope_ids: list[str], request: SearchRequest) -> list[KnowledgeHit]:
-        search = Search(request, self._catalog, self._embedding, self._required_indexes)
+        search = Search(request, self._catalog, self._embedding, self._filters, self._required_indexes)
         return await search.run(scope_ids)
 
     async def list_sources(self, scope_id: str, collection: str | None) -> list[KnowledgeSourceInfo]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError
@@ -50,7 +50,24 @@ class Ingest:
             source.source_id for source in inputs if source.error and source.source_id[-1] == "/"
         )
         gone = [name for name in self._stored if name not in source_ids and not name.startswith(unlisted)]
+        await self._warn_of_twins([record.source_id for record in self._stager.records])
         return await self._publish(sorted(gone))
+
+    async def _warn_of_twins(self, source_ids: list[str]) -> None:
+        """`add_knowledge` has another default collection than `ingest_knowledge`, which is easily missed."""
+        own, catalog = self.draft.head, self.draft.catalog
+        others: defaultdict[str, list[str]] = defaultdict(list)
+        for head in await catalog.heads([own.scope_id]) if source_ids else ():
+            if head.name != own.name and head.passages:
+                for source_id in await catalog.sources(head, source_ids):
+                    others[source_id].append(head.name)
+        for source_id, names in others.items():
+            listed = " and ".join(map(repr, sorted(names)))
+            twin = (
+                f"This id is also in the collection {listed}, so searches find both versions. "
+                f"To replace that one, give collection={min(names)!r}."
+            )
+            self._warnings[source_id] = " ".join(filter(None, (self._warnings.get(source_id), twin)))
 
     def _refuse_unreadable_folders(self, inputs: list[Input]) -> None:
         """A folder with no file that is or was readable is a wrong path, and must not empty a collection."""

@@ -2,16 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from _kit_core.errors import InvalidConfigError, InvalidStateError
-from _kit_core.values import Value, digest, well_formed
+from _kit_core.values import Value, well_formed
 from agents_kit._store.catalog import Catalog, Head, IndexInfo
-from agents_kit._values.knowledge import KnowledgeHit, Metadata
+from agents_kit._values.knowledge import Filter, KnowledgeHit
 from agents_kit.knowledge._embedding import Embedding, shortened
+from agents_kit.knowledge._filtering import Filters
 from agents_kit.knowledge._indexes import IndexManager, check_embedder, index_must_exist
 from agents_kit.knowledge._ranking import rank, trust_in_words
 from providers_kit import estimate_tokens
@@ -29,7 +30,7 @@ class SearchRequest(Value):
     limit: Annotated[int, Field(ge=1, le=MAX_HITS)]
     mode: SearchMode = "hybrid"
     collections: tuple[str, ...] | None = None
-    metadata: Metadata = Field(default_factory=dict)
+    metadata: Filter = Field(default_factory=dict)
 
 
 class Search:
@@ -40,11 +41,13 @@ class Search:
         request: SearchRequest,
         catalog: Catalog,
         embedding: Embedding,
+        filters: Filters,
         indexes: Callable[[], Awaitable[IndexManager]],
     ) -> None:
         self._request = request
         self._catalog = catalog
         self._embedding = embedding
+        self._filters = filters
         self._indexes = indexes
         self._depth = max(_DEPTH, request.limit)
         self._vector: Sequence[float] | None = None
@@ -52,6 +55,7 @@ class Search:
 
     async def run(self, scope_ids: Sequence[str]) -> list[KnowledgeHit]:
         heads = await self._heads(scope_ids)
+        await self._filters.check_keys(self._request.metadata, heads)
         while heads and self._request.query.strip():
             try:
                 matches = await self._matches(heads)
@@ -80,12 +84,13 @@ class Search:
         text = None if request.mode == "vector" else self._query_text(_MAX_QUERY_TOKENS)
         matches = []
         for index, members in by_index.items():
+            views, tags = await self._filters.narrow(request.metadata, members)
             query = PassageQuery(
-                views=[head.view for head in members],
+                views=views,
                 limit=self._depth,
                 text=text,
                 vector=await self._query_vector(index, members),
-                tags=tags_of(request.metadata),
+                tags=tags,
             )
             with index_must_exist():
                 database = await indexes.database_of(index, members)
@@ -144,16 +149,3 @@ def _hit(match: PassageMatch, score: float, head: Head) -> KnowledgeHit:
         collection=head.name,
         metadata=metadata,
     )
-
-
-def tags_of(metadata: Mapping[str, Any]) -> list[list[str]]:
-    """What an index can filter on: for each key, a tag for its value, or for each item of a list."""
-    return [
-        [_tag(key, item) for item in (value if isinstance(value, list) else [value])]
-        for key, value in metadata.items()
-    ]
-
-
-def _tag(key: str, value: Any) -> str:
-    whole = isinstance(value, float) and value.is_integer()
-    return digest(key, json.dumps(int(value) if whole else value, sort_keys=True))

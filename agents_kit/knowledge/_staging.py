@@ -14,7 +14,7 @@ from agents_kit._store.documents import encode
 from agents_kit.knowledge._chunking import Chunk, chunk_document
 from agents_kit.knowledge._draft import Draft
 from agents_kit.knowledge._embedding import Embedding, shortened
-from agents_kit.knowledge._search import tags_of
+from agents_kit.knowledge._filtering import tags_of
 from agents_kit.knowledge.reading import Document
 from storage_kit import Passage
 
@@ -57,9 +57,7 @@ def prepare(document: Document, record: SourceRecord, embedding: Embedding) -> P
     text = encode(document)
     parts = [text[at : at + _TEXT_PART_BYTES] for at in range(0, len(text), _TEXT_PART_BYTES)]
     record = record.model_copy(update={"title": title, "passages": len(chunks), "text_parts": len(parts)})
-    return Prepared(
-        record, parts, chunks, context, [tag for tags in tags_of(record.metadata) for tag in tags]
-    )
+    return Prepared(record, parts, chunks, context, tags_of(record.metadata))
 
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 512

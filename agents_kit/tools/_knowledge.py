@@ -19,7 +19,7 @@ from agents_kit._values.tool_results import ToolError
 
 
 def knowledge_tool(policy: KnowledgePolicy = KnowledgePolicy.DEFAULT) -> Tool:
-    """A `search_knowledge` tool over the scopes of `policy`, whatever the policy of the prompt."""
+    """A `search_knowledge` tool within the scopes and filter of `policy`, whatever the prompt's is."""
 
     @tool(idempotent=True)
     async def search_knowledge(
@@ -31,7 +31,8 @@ def knowledge_tool(policy: KnowledgePolicy = KnowledgePolicy.DEFAULT) -> Tool:
             query: A question, or words that the passage would hold.
             limit: How many passages to get.
         """
-        hits = await context.knowledge.search(query, limit, scope=searched_scopes(policy, context.user))
+        scopes = searched_scopes(policy, context.user)
+        hits = await context.knowledge.search(query, limit, scope=scopes, metadata=policy.metadata)
         return render_passages(hits) or "No passage was found."
 
     return search_knowledge

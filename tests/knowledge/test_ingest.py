@@ -259,3 +259,12 @@ async def test_a_new_budget_or_new_instructions_do_not_stop_an_ingest(agent, emb
     embedder.gate.set()
     await ingest
     assert await found(workspace, "pears") == ["fruit"]
+
+
+async def test_an_id_that_another_collection_holds_gets_a_warning(agent):
+    await agent.ingest_knowledge(sources(refunds="thirty days"))
+    report = await agent.add_knowledge(sources(refunds="sixty days", parcels="on Mondays"))
+    assert list(report.warnings) == ["refunds"] and "'default'" in report.warnings["refunds"]
+    assert not (await (await agent.workspace("w")).add_knowledge(sources(refunds="ten days"))).warnings
+    await agent.remove_knowledge("refunds", "default")
+    assert not (await agent.add_knowledge(sources(refunds="ninety days"))).warnings

@@ -11,6 +11,7 @@ import pytest
 from agents_kit import InvalidConfigError, InvalidStateError, open_agent
 from providers_kit.testing import HashEmbedder
 from storage_kit import PostgresStateStoreConfig, SqliteStateStoreConfig, StateStore
+from tests.knowledge import test_filters as filters
 from tests.knowledge import test_ingest, test_search
 from tests.knowledge.helpers import found, numbered, sources, whole_set
 from tests.knowledge.writer import writers
@@ -21,6 +22,8 @@ test_words_are_found_in_any_script = test_search.test_words_are_found_in_any_scr
 test_any_query_is_plain_text = test_search.test_any_query_is_plain_text
 test_a_hit_carries_its_place = test_search.test_a_hit_carries_its_place
 test_filters = test_search.test_filters
+test_operators = filters.test_operators
+test_ranges_over_many_values = filters.test_a_range_over_many_values_applies_before_the_limit
 test_a_search_sees_one_whole_set = test_search.test_a_search_sees_one_whole_set_while_they_are_switched
 test_only_changed_passages_are_embedded = test_ingest.test_only_changed_passages_are_embedded
 test_collections_are_changed_one_at_a_time = test_ingest.test_collections_are_changed_one_at_a_time
