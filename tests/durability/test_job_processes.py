@@ -1,0 +1,127 @@
+"""Jobs in real processes, which are killed, interrupted and paused."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from agents_kit import LimitError
+from agents_kit.workflows import OutcomeUnknownError, step, workflow
+from tests.durability.shop import exit_code, on_stores
+
+GUIDE = Path(__file__).parents[2] / "docs" / "workflows.md"
+
+
+def classify(folder, stop_with=None):
+    """The lines that the guide's script prints. A signal comes when it has paid for half of the tickets."""
+    [source] = re.findall(r'^```python title="classify.py"\n(.*?)^```$', GUIDE.read_text(), re.S | re.M)
+    # A test run in the background hands down an ignored SIGINT.
+    handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    (folder / "classify.py").write_text(handler + source)
+    with subprocess.Popen(
+        [sys.executable, "classify.py"], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as script:
+        lines = []
+        for line in script.stdout:
+            lines.append(line.strip())
+            if stop_with and len(lines) == 50:
+                script.send_signal(stop_with)
+        errors = script.stderr.read()
+    assert script.returncode in (0, -(stop_with or 0)), errors
+    return lines
+
+
+@pytest.mark.parametrize("stop_with", [signal.SIGKILL, signal.SIGINT], ids=lambda it: it.name)
+def test_the_guides_batch_is_stopped_half_way_and_pays_for_no_finished_call_again(tmp_path, stop_with):
+    first, second = classify(tmp_path, stop_with), classify(tmp_path)
+
+    paid = Counter(line for line in first + second if line.startswith("paid for"))
+    assert len(paid) == 100
+    assert paid.total() <= 104
+    assert second[-1] == "100 labels"
+    assert classify(tmp_path) == ["100 labels"]
+
+
+async def start(shop, function, **settings):
+    workspace = await (await shop.agent(**settings)).workspace("shop")
+    return await workspace.start_workflow(function, name="job")
+
+
+def deadly_of(shop):
+    @step(idempotent=True)
+    def explode() -> str:
+        if not shop.effects["mended"]:
+            shop.note("explode")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return "done"
+
+    @workflow
+    async def deadly(flow):
+        await flow.step(shop.note, "charge")
+        return await flow.step(explode)
+
+    return deadly
+
+
+async def keep_trying(shop):
+    with pytest.raises(LimitError, match="lost its process 3 times"):
+        await (await start(shop, deadly_of(shop), max_recoveries=2)).wait()
+
+
+async def test_a_job_that_kills_every_process_is_given_up_until_it_is_retried(shop):
+    codes = [await exit_code(shop.spawn(keep_trying)) for _ in range(5)]
+    assert codes == [-signal.SIGKILL] * 3 + [0, 0]
+
+    shop.note("mended")
+    job = await start(shop, deadly_of(shop))
+    await job.retry()
+
+    assert await job.wait() == "done"
+    assert (shop.effects["charge"], shop.effects["explode"]) == (1, 3)
+
+
+def slow_of(shop, where):
+    async def linger() -> None:
+        shop.note("linger")
+        await shop.reach("go")
+
+    @workflow
+    async def slow(flow):
+        if where == "prompt":
+            await flow.prompt("linger then charge")
+        else:
+            with suppress(OutcomeUnknownError):
+                await flow.step(linger)
+            await flow.step(shop.note, "charge")
+        return str(await flow.uuid())
+
+    return slow
+
+
+async def be_overtaken(shop, where):
+    shop.note("heard", await (await start(shop, slow_of(shop, where), lease_timeout=0.2)).wait())
+
+
+@on_stores("sqlite", "postgres", "pooled")
+@pytest.mark.parametrize("where", ["step", "prompt"])
+async def test_a_paused_owner_that_wakes_after_a_takeover_has_no_second_effect(shop, where):
+    owner = shop.spawn(be_overtaken, where)
+    await shop.reach("linger")
+    os.kill(owner.pid, signal.SIGSTOP)
+
+    result = await (await start(shop, slow_of(shop, where))).wait()
+    store = await shop.connect()
+    stored, requests = await store.scan(""), shop.effects["request"]
+    shop.note("go")
+    os.kill(owner.pid, signal.SIGCONT)
+
+    assert await exit_code(owner) == 0
+    assert shop.keys("heard") == [result]
+    assert (shop.effects["linger"], shop.effects["charge"], shop.effects["request"]) == (1, 1, requests)
+    assert await store.scan("") == stored
