@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from crash_roles import go_on
-from crash_workload import EFFECTS, Site
+from crash_workload import EFFECTS, IDEMPOTENT, Site
 
 from agents_kit import Agent, KitError
 
 Row = dict[str, Any]
-_ENDED = ("completed", "aborted", "abandoned", "timed_out", "limit_reached")
+ENDED = ("completed", "aborted", "abandoned", "timed_out", "limit_reached")
 
 
 @dataclass
@@ -54,9 +54,9 @@ async def audit(site: Site, agent: Agent) -> tuple[dict[str, int], dict[str, int
     refunds = [effect["call"] for effect in kept["effect"] if effect["tool"] == "refund"]
     faults = {
         "acknowledged records lost": acknowledged.count(False),
-        "silent repeats": _silent_repeats(notes["effect"]),
+        "silent repeats": silent_repeats(notes["effect"]),
         "invalid requests": len(notes["invalid request"]),
-        "runs left open": sum(count for status, count in statuses.items() if status not in _ENDED),
+        "runs left open": sum(count for status, count in statuses.items() if status not in ENDED),
         "results that misreport their effect": _misreported(kept["effect"], notes["effect"], stored.calls),
         "refunds without exactly one approval": sum(stored.approvals[call] != 1 for call in refunds),
         "unexpected errors": len(notes["error"]),
@@ -118,12 +118,12 @@ def _starts_with(history: list[str] | None, start: list[str]) -> bool:
     return history is not None and history[: len(start)] == start
 
 
-def _silent_repeats(effects: list[Row]) -> int:
-    """The model asks for each tool once an order. Only the idempotent one may repeat, under its first key."""
+def silent_repeats(effects: list[Row]) -> int:
+    """The model asks for each tool once an order. Only idempotent ones may repeat, under the first key."""
     keys = defaultdict(list)
     for effect in effects:
         keys[effect["order"], effect["tool"]].append(effect["key"])
-    return sum(len(set(used) if tool == "reserve" else used) - 1 for (_, tool), used in keys.items())
+    return sum(len(set(used) if tool in IDEMPOTENT else used) - 1 for (_, tool), used in keys.items())
 
 
 def _misreported(kept: list[Row], effects: list[Row], calls: dict[str, Row]) -> int:

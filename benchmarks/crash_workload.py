@@ -19,6 +19,8 @@ from providers_kit.testing import ScriptedModel, call, check_request
 from storage_kit import LanceStateStoreConfig, PostgresStateStoreConfig, SqliteStateStoreConfig, StateStore
 
 EFFECTS = ("charge", "reserve", "refund")
+IDEMPOTENT = ("reserve", "book")
+"""A tool, and a step of the workflow."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,10 @@ class Site:
             ledger.write(json.dumps({"kind": kind, **facts}).encode() + b"\n")
 
     def notes(self) -> defaultdict[str, list[dict[str, Any]]]:
-        """The ledger, by kind."""
+        """The ledger, by kind. Each note has its `line`."""
         notes = defaultdict(list)
-        for note in map(json.loads, (self.folder / "ledger").read_text().splitlines()):
-            notes[note["kind"]].append(note)
+        for line, note in enumerate(map(json.loads, (self.folder / "ledger").read_text().splitlines())):
+            notes[note["kind"]].append(note | {"line": line})
         return notes
 
     async def connect(self) -> StateStore:
@@ -102,19 +104,23 @@ class Model(ScriptedModel):
         except AssertionError as fault:
             self._site.note("invalid request", error=str(fault))
             raise
-        self._site.note("request")
+        self._site.note("request", order=_prompt_of(request).removeprefix("order "))
         await asyncio.sleep(random.uniform(0, 0.01))
         async for event in ScriptedModel(_answer).stream(request):
             yield event
+
+
+def _prompt_of(request: ModelRequest) -> str:
+    return next(message.text for message in reversed(request.messages) if message.role == "user")
 
 
 def _answer(request: ModelRequest) -> Any:
     """Hand the order on, or make three calls side by side. Then answer."""
     if not request.tools:
         return "Some orders were placed."
-    text = next(message.text for message in reversed(request.messages) if message.role == "user")
+    text = _prompt_of(request)
     if request.messages[-1].role != "user":
         return f"{text} is settled"
     if text.startswith("delegate "):
         return call("delegate", task=text.removeprefix("delegate "))
-    return [call(name, order=text) for name in EFFECTS]
+    return [call(name, order=text.removeprefix("order ")) for name in EFFECTS]

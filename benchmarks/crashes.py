@@ -3,8 +3,12 @@
 Usage: python benchmarks/crashes.py [sqlite | lance | postgresql://...] [--kills 500] [--trials 30]
 
 Each order takes three calls side by side: a plain one, an idempotent one and one that needs approval. Half
-are delegated, one or two levels down. In between, the workers undo, compact, fork, abort and delete. Effects
-and acknowledgements go to a file outside the store. The exit status is 1 if any fault is counted.
+are delegated, one or two levels down. In between, the workers undo, compact, fork, abort and delete.
+
+Then as many kills hit workers that run jobs: a fan-out, a prompt, approvals, a sleep and signals. In between,
+they cancel, retry and delete jobs.
+
+Effects and acknowledgements go to a file outside the store. The exit status is 1 if any fault is counted.
 """
 
 import argparse
@@ -25,6 +29,8 @@ from pathlib import Path
 from typing import Any
 
 from crash_audit import audit
+from crash_job_audit import audit_jobs
+from crash_jobs import work_on_jobs
 from crash_roles import compete, own_one_run, play
 from crash_workload import Site
 
@@ -44,6 +50,8 @@ _processes.set_forkserver_preload(
     [
         "agents_kit._api.builder",
         "agents_kit.tools._delegate",
+        "agents_kit.workflows._following",
+        "agents_kit.workflows._unattended",
         "providers_kit.testing._scripted",
         "storage_kit.state._sqlite",
     ]
@@ -66,14 +74,14 @@ def kill(process: BaseProcess) -> None:
     process.join()
 
 
-async def kill_at_random(site: Site, kills: int) -> None:
-    workers = [await spawn(compete, site, 0) for _ in range(WORKERS)]
+async def kill_at_random(site: Site, role: Any, kills: int, longest_gap: float) -> None:
+    workers = [await spawn(role, site, 0) for _ in range(WORKERS)]
     for number in range(kills):
-        await asyncio.sleep(random.uniform(0, 0.05))
+        await asyncio.sleep(random.uniform(0, longest_gap))
         victim = workers.pop(random.randrange(WORKERS))
         assert victim.is_alive(), "A worker died by itself."
         kill(victim)
-        workers.append(await spawn(compete, site, number // KILLS_PER_ROUND))
+        workers.append(await spawn(role, site, number // KILLS_PER_ROUND))
     for worker in workers:
         kill(worker)
 
@@ -145,18 +153,32 @@ class Tally:
             async with site.agent(approver=lambda _: Allow()) as agent:
                 yield site, agent
             async with site.agent() as agent:
-                counts, faults = await audit(site, agent)
-            self.counts.update(counts)
-            self.faults.update(faults)
-            for error in site.notes()["error"][:5]:
-                print(error["error"], file=sys.stderr)
+                self._add(site, *await audit(site, agent))
+
+    @asynccontextmanager
+    async def site_of_jobs(self, store: str) -> AsyncIterator[Site]:
+        with tempfile.TemporaryDirectory(prefix="crashes-") as folder:
+            site = Site(store, Path(folder))
+            async with site.agent():  # Or the workers would each create one.
+                yield site
+            self._add(site, *await audit_jobs(site))
+
+    def _add(self, site: Site, counts: dict[str, int], faults: dict[str, int]) -> None:
+        self.counts.update(counts)
+        self.faults.update(faults)
+        for error in site.notes()["error"][:5]:
+            print(error["error"], file=sys.stderr)
 
 
 async def main(store: str, kills: int, trials: int) -> int:
     tally = Tally()
-    for done in range(0, kills, KILLS_PER_AGENT):
+    lots = [min(KILLS_PER_AGENT, kills - done) for done in range(0, kills, KILLS_PER_AGENT)]
+    for lot in lots:
         async with tally.site(store) as (site, _):
-            await kill_at_random(site, min(KILLS_PER_AGENT, kills - done))
+            await kill_at_random(site, compete, lot, 0.05)
+    for lot in lots:
+        async with tally.site_of_jobs(store) as site:
+            await kill_at_random(site, work_on_jobs, lot, 0.3)
     async with tally.site(store) as (site, agent):
         seconds = await time_takeovers(site, agent, trials)
         pauses = await pause_owners(site, agent, trials)
