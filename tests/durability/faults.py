@@ -1,19 +1,6 @@
 """A real store, seen through a connection that fails on cue."""
 
-import pytest
-
 from agents_kit import IntegrationError
-from tests.support.postgres import SERVED
-
-each_side = pytest.mark.parametrize("landed", [False, True], ids=["before", "after"])
-# A blip fails one commit. An outage also fails the reads that would tell whether it landed.
-FAULTS = ["blip", "outage", "death"]
-CASES = [
-    *(("sqlite", fault) for fault in FAULTS),
-    ("lance", "blip"),
-    ("lance", "death"),
-    *(pytest.param(kind, fault, marks=pytest.mark.live) for kind in SERVED for fault in FAULTS),
-]
 
 
 class FaultyStore:

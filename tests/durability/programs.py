@@ -7,23 +7,48 @@ from collections import Counter, defaultdict
 from agents_kit import DeadlineError
 from agents_kit.workflows import OutcomeUnknownError, step, step_key, workflow
 
-LEAVES = ["once", "again", "same", "same", "flaky", "caught", "sleep", "signal", "silence", "value", "prompt"]
-SIDE_BY_SIDE = ["gather", "gather", "group", "arrival"]
-BRANCHES = ["sequence", "sequence", *SIDE_BY_SIDE, "child", "map", "map_steps", "failing_child", "race"]
+STEPS = ["once", "again", "same", "same", "flaky", "caught", "approved", "value", "prompt", "chat"]
+LEAVES = [*STEPS, "sleep", "silence", "map_steps"]
+SIGNALS = ["signal", "impatient"]
+BRANCHES = [
+    "sequence",
+    "sequence",
+    "gather",
+    "gather",
+    "group",
+    "arrival",
+    "child",
+    "failing_child",
+    "map",
+    "race",
+]
 WIDTH = 3
 
 
-def generate(chance, depth=3):
+def generate(chance, depth=3, leaves=(*LEAVES, *SIGNALS)):
     if depth == 0 or (depth < 3 and chance.random() < 0.25):
-        return (chance.choice(LEAVES),)
-    kind = chance.choice(BRANCHES if depth < 3 else BRANCHES[:8])
-    count = {"map": 1, "map_steps": 0, "race": 0}.get(kind, chance.randint(2, WIDTH))
-    return (kind, *(generate(chance, depth - 1) for _ in range(count)))
+        return (chance.choice(leaves),)
+    kind = chance.choice(BRANCHES)
+    count = 1 if kind == "map" else chance.randint(2, WIDTH)
+    if kind == "race":  # How many signals a loser takes would depend on timing.
+        leaves = LEAVES
+    return (kind, *(generate(chance, depth - 1, leaves) for _ in range(count)))
 
 
 def signals_in(node):
     kind, *parts = node
-    return (kind == "signal") + sum(map(signals_in, parts)) * (WIDTH if kind == "map" else 1)
+    return (kind in SIGNALS) + sum(map(signals_in, parts)) * (WIDTH if kind == "map" else 1)
+
+
+async def first_of(calls):
+    """The index and the result of the winner. The others are cancelled."""
+    tasks = [asyncio.create_task(call) for call in calls]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return next((index, task.result()) for index, task in enumerate(tasks) if task in done)
 
 
 class World:
@@ -66,6 +91,10 @@ class World:
         await self._dawdle()
         return place
 
+    @step(idempotent=True, approval=True)
+    async def guarded(self, place: str) -> str:
+        return await self.repeatable(place)
+
     @step(idempotent=True)
     async def draw(self) -> float:
         await self._dawdle()
@@ -93,6 +122,9 @@ class World:
             self._see(place, "unknown")
         return place
 
+    async def _approved(self, flow, place):
+        return await flow.step(self.guarded, place)
+
     async def _again(self, flow, place):
         return await flow.step(self.repeatable, place)
 
@@ -118,6 +150,12 @@ class World:
         self.signals[place] = await flow.wait_for("go")
         self._see(place, self.signals[place])
 
+    async def _impatient(self, flow, place):
+        """A signal that comes just too late for one wait must go to the next."""
+        index, payload = await first_of([flow.wait_for("go"), flow.sleep(0.002)])
+        self.signals[place] = await flow.wait_for("go") if index else payload
+        self._see(place, (index, self.signals[place]))
+
     async def _silence(self, flow, place):
         try:
             return await flow.wait_for("never", timeout=0.003)
@@ -130,6 +168,9 @@ class World:
     async def _prompt(self, flow, place):
         """The model's reply is another at each call."""
         self._see(place, (await flow.prompt("Say something.")).output)
+
+    async def _chat(self, flow, place):
+        self._see(place, (await flow.prompt("Say something.", conversation=flow.job_id)).output)
 
     def _each(self, flow, place, parts):
         return [self.run(flow, part, f"{place}.{index}") for index, part in enumerate(parts)]
@@ -158,15 +199,8 @@ class World:
         self._see(place, order)
         return results
 
-    async def _race(self, flow, place):
-        calls = [flow.step(self.draw), flow.step(self.repeatable, place), flow.sleep(0.004)]
-        tasks = [asyncio.create_task(call) for call in calls]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-        self._see(place, [task in done for task in tasks])
+    async def _race(self, flow, place, *parts):
+        self._see(place, await first_of(self._each(flow, place, parts)))
 
     async def _child(self, flow, place, *parts):
         return await flow.step(self.main, ["sequence", *parts], place)

@@ -7,7 +7,7 @@ import secrets
 
 import pytest
 
-from agents_kit import IntegrationError
+from agents_kit import Allow, IntegrationError
 from providers_kit.testing import ScriptedModel
 from tests.durability.faults import FaultyStore
 from tests.durability.programs import World, generate, signals_in
@@ -20,7 +20,7 @@ DEATHS = 5
 async def live(shop, store, world, name):
     """One agent's try at the job. The signals come while it runs."""
     model = ScriptedModel.from_function(lambda _: secrets.token_hex())
-    agent = await shop.agent(store, model=model, max_recoveries=DEATHS)
+    agent = await shop.agent(store, model=model, max_recoveries=DEATHS, approver=lambda _: Allow())
 
     async def see_through():
         workspace = await agent.workspace("shop")
@@ -35,9 +35,11 @@ async def live(shop, store, world, name):
 async def die_on_the_way(shop, real, world, chance):
     store = FaultyStore(real)
     agent, work = await live(shop, store, world, "disturbed")
-    store.fail_commit(chance.randint(1, 14), landed=chance.random() < 0.5, lasting=True)
+    is_killed = chance.random() < 0.8  # Otherwise it shuts down.
+    store.fail_commit(chance.randint(1, 14), landed=chance.random() < 0.5, lasting=is_killed)
     await until(lambda: store.struck or work.done())
-    await store.die()
+    if is_killed:
+        await store.die()
     work.cancel()
     [outcome] = await asyncio.gather(work, return_exceptions=True)
     await agent.shutdown()

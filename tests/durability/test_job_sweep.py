@@ -5,15 +5,25 @@ from contextlib import suppress
 
 import pytest
 
-from agents_kit import Allow, DeadlineError, IntegrationError
+from agents_kit import Allow, DeadlineError, IntegrationError, InvalidStateError
 from agents_kit.testing import skip_sleep
 from agents_kit.workflows import OutcomeUnknownError, step, step_key, workflow
 from providers_kit.testing import ScriptedModel
-from tests.durability.faults import CASES, FaultyStore, each_side
+from tests.durability.faults import FaultyStore
 from tests.durability.shop import obey, results_of
+from tests.support.postgres import SERVED
 from tests.support.waiting import until
 
 DAY = 86_400
+FAULTS = ["blip", "outage", "death"]
+each_side = pytest.mark.parametrize("landed", [False, True], ids=["before", "after"])
+
+
+def cases(*offline):
+    """Every fault on every store. A sweep takes a while, so most go with the live tests."""
+    every = itertools.product(("sqlite", "lance", *SERVED), FAULTS)
+    marked = [pytest.param(*case, marks=[pytest.mark.live] * (case not in offline)) for case in every]
+    return pytest.mark.parametrize(("shop", "fault"), marked, indirect=["shop"])
 
 
 def steps_of(shop):
@@ -112,16 +122,13 @@ async def see_through(app, agent, workspace):
         await app.approve(agent)
         for note in ("first", "second"):
             await app.once(note, lambda note=note: job.signal("note", note, idempotency_key=note))
-        if any(it.kind == "sleep" and it.wake_at and is_far(it) for it in (await job.info()).steps):
-            await skip_sleep(job)
+        if any(it.kind == "sleep" for it in (await job.info()).steps):
+            with suppress(InvalidStateError):  # A skip that was not acknowledged may have landed.
+                await app.once("skip", lambda: skip_sleep(job))
         return False
 
     await until(attend)
     return job, await job.wait()
-
-
-def is_far(sleep):
-    return sleep.wake_at - sleep.started_at > DAY / 2
 
 
 def watchful_model(shop, workspace):
@@ -170,7 +177,7 @@ async def sweep(shop, function, drive, fault, landed):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(("shop", "fault"), CASES, indirect=["shop"])
+@cases(("sqlite", "outage"), ("sqlite", "death"))
 @each_side
 async def test_a_fault_at_any_commit_of_a_job_loses_nothing_and_repeats_nothing(shop, fault, landed):
     unknown = 0
@@ -220,7 +227,7 @@ def doomed_of(shop):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(("shop", "fault"), CASES, indirect=["shop"])
+@cases(("sqlite", "death"))
 @each_side
 async def test_a_fault_at_any_commit_of_a_retry_a_cancellation_or_a_deletion(shop, fault, landed):
     async def give_up(app, agent, workspace):

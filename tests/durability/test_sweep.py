@@ -7,9 +7,20 @@ import pytest
 
 from agents_kit import Allow, BusyError, IntegrationError
 from agents_kit.tools import delegate_tool
-from tests.durability.faults import CASES, FaultyStore, each_side
+from tests.durability.faults import FaultyStore
 from tests.durability.shop import chat_of, results_of, statuses_of
+from tests.support.postgres import SERVED
 from tests.support.waiting import until
+
+each_side = pytest.mark.parametrize("landed", [False, True], ids=["before", "after"])
+# A blip fails one commit. An outage also fails the reads that would tell whether it landed.
+FAULTS = ["blip", "outage", "death"]
+CASES = [
+    *(("sqlite", fault) for fault in FAULTS),
+    ("lance", "blip"),
+    ("lance", "death"),
+    *(pytest.param(kind, fault, marks=pytest.mark.live) for kind in SERVED for fault in FAULTS),
+]
 
 
 async def see_through(chat, text, approved):
