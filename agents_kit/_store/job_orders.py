@@ -9,7 +9,7 @@ from _kit_core.errors import ConflictError, InvalidInputError
 from _kit_core.values import checked_id, digest
 from agents_kit._store import keys
 from agents_kit._store.belongings import Approvals, inbox_id
-from agents_kit._store.documents import commit, load, load_workspace
+from agents_kit._store.documents import commit, load, load_all, load_workspace
 from agents_kit._store.jobs import JobLog
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.decisions import Allow, Decision, Interaction, RememberedApproval
@@ -57,6 +57,14 @@ class JobOrders:
 
     async def decide(self, interaction_id: str, decision: Decision, by: str) -> None:
         """Of any number that race, one lands and the others get `ConflictError`."""
+        asked = await self._decide(interaction_id, decision, by)
+        if isinstance(decision, Allow) and decision.remember:  # It also answers the other items of a map.
+            for other in await load_all(self._store, self._log.part("asked"), Interaction):
+                if other.tool == asked.tool:
+                    with suppress(ConflictError):
+                        await self._decide(other.id, Allow(), by)
+
+    async def _decide(self, interaction_id: str, decision: Decision, by: str) -> Interaction:
         log, now = self._log, await self._store.now()
         key = log.part("asked", interaction_id)
         while True:
@@ -72,7 +80,7 @@ class JobOrders:
             if isinstance(decision, Allow):
                 await self._remember(batch, decision, asked, by, now)
             if await self._lands(batch):
-                return
+                return asked
 
     async def _remember(self, batch: Batch, allow: Allow, asked: Interaction, by: str, now: float) -> None:
         if allow.remember == "user":

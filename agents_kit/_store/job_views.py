@@ -65,7 +65,7 @@ def _status_of(step: Step, state: JobState) -> StepStatus:
     if step.error and step.status == "failed":
         return "unknown" if _UNKNOWN in step.error.kinds else "failed"
     if step.dropped or state.ending:
-        return "cancelled"
+        return "unknown" if step.may_have_had_its_effect and state.status == "failed" else "cancelled"
     return "waiting" if step.status == "waiting" else "running"
 
 

@@ -318,7 +318,9 @@ class JobStore:
         with suppress(NotFoundError):
             if isinstance(name_or_id, str):
                 return await self.log(await self._address(workspace_id, name_or_id))
-        raise NotFoundError(f"This workspace has no job named {name_or_id!r:.80}.", "See list_jobs().")
+        raise NotFoundError(
+            f"This workspace has no job named {name_or_id!r:.80}.", "Give a name or id from list_jobs()."
+        )
 
     async def discard_damaged(self, workspace_id: str, name_or_id: str) -> str:
         """Delete a job whose head cannot be read, which also fences out any owner. Returns its id."""

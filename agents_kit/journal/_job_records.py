@@ -64,6 +64,8 @@ class JobEnded(_Record):
     error: Raised | None = None
     blamed: tuple[int, ...] | None = None
     """The steps whose exceptions led to this one."""
+    in_doubt: tuple[str, ...] | None = None
+    """The names of the steps that the failure cancelled half-way, and that are not safe to repeat."""
 
 
 class JobRetried(_Record):

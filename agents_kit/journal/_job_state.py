@@ -47,6 +47,11 @@ class Step:
     def is_over(self) -> bool:
         return self.status == "completed" or self.status == "failed"
 
+    @property
+    def may_have_had_its_effect(self) -> bool:
+        """Whether it has begun and not ended, and is not safe to repeat."""
+        return self.status == "running" and not self.idempotent
+
 
 class RunAddress(NamedTuple):
     conversation_id: str

@@ -4,7 +4,6 @@ import asyncio
 import heapq
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +12,7 @@ from agents_kit.journal._job_records import FIRST_OF_TASK, StepDropped
 from agents_kit.journal._job_state import Step
 from agents_kit.workflows._activity import SETTLING_TURNS
 from agents_kit.workflows._context import JobContext
+from agents_kit.workflows._place import place
 from agents_kit.workflows._replay import Signature, Stored
 
 Perform = Callable[[Step], Awaitable[None]]
@@ -22,9 +22,6 @@ MAX_DEPTH = 50
 _CALLS_PER_TURN = 128
 """A replay awaits nothing, so it gives way to other tasks after this many."""
 _LONGEST_LINGER = 60
-
-place: ContextVar["Branch | str | None"] = ContextVar("agents_kit_place", default=None)
-"""The branch that the caller is in or, within a step, that step's key."""
 
 
 def current_branch(job: JobContext) -> "Branch":

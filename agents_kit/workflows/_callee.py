@@ -1,5 +1,6 @@
 """A function as a step or workflow: its name, its options, and its arguments and result as JSON."""
 
+import dis
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from _kit_core.errors import InvalidConfigError, InvalidInputError
 from agents_kit._calling.annotations import Scope
 from agents_kit._calling.callables import Layers, signature_of
-from agents_kit.workflows._codec import ANY, MAX_CHARACTERS, Codec, cause_of, digest_of
+from agents_kit.workflows._codec import ANY, MAX_CHARACTERS, Codec, MisfitError, cause_of, digest_of
 from agents_kit.workflows._declare import Step, Workflow, declaration_of
 
 _Kind = inspect.Parameter
@@ -33,11 +34,13 @@ class Callee:
         _require_function(function, layers)
         declared = declaration_of(layers)
         self.function = function
-        self.name = declared.name or layers.name
+        self.core = layers.core
         self.is_workflow = isinstance(declared, Workflow)
+        self.name = declared.name or (layers.name if self.is_workflow else _step_name(layers))
         self.is_async = inspect.iscoroutinefunction(layers.core)
         self.options = declared if isinstance(declared, Step) else Step()
         self.label = f"the {'workflow' if self.is_workflow else 'step'} {self.name!r}"
+        self._text = None if declared.name else _text_of_lambda(layers.core)
         self._scope = Scope(layers.core, _enclosed_names(layers.core))
         self._signature = self._signature_without_flow()
         self._codecs: dict[str, Codec] = {}
@@ -53,7 +56,9 @@ class Callee:
                 plain[name] = codec.plain(value)
             except Exception as error:  # A user's validator may raise anything.
                 raise self._unstorable(f"argument {name!r}", error) from None
-        return Call(self, bound.args, bound.kwargs, plain, digest_of(plain))
+        return Call(
+            self, bound.args, bound.kwargs, plain, digest_of([plain, self._text] if self._text else plain)
+        )
 
     def dump_arguments(self, args: Sequence[Any]) -> str:
         """A job's arguments as a JSON array."""
@@ -101,7 +106,18 @@ class Callee:
         try:
             return self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise InvalidInputError(f"The arguments do not fit {self.label}: {error}.") from None
+            raise InvalidInputError(
+                f"The arguments do not fit {self.label}: {error}.", self._remedy_for_misfit()
+            ) from None
+
+    def _remedy_for_misfit(self) -> str | None:
+        if self.is_workflow:
+            return "Its first parameter takes the Flow, and the arguments go to the others."
+        return (
+            "A function that takes the Flow needs @workflow."
+            if "flow" in self._signature.parameters
+            else None
+        )
 
     def _signature_without_flow(self) -> inspect.Signature:
         try:
@@ -131,6 +147,8 @@ class Callee:
             raise self._unstorable(what, error) from None
 
     def _unstorable(self, what: str, error: Exception) -> InvalidInputError:
+        if isinstance(error, MisfitError):
+            return InvalidInputError(f"The {what} of {self.label} {error}.", error.remedy)
         return InvalidInputError(
             f"The {what} of {self.label} cannot be stored ({cause_of(error)}).", _USE_JSON
         )
@@ -153,6 +171,29 @@ def workflow_of(function: Callable[..., Any]) -> Callee:
             "Put @workflow on it, and give the function itself.",
         )
     return callee
+
+
+def _step_name(layers: Layers) -> str:
+    """`Mail().send` and `Sms().send` must not get each other's results."""
+    method = next(filter(inspect.ismethod, layers.items), None)
+    if method is None or layers.name != getattr(method, "__name__", None):
+        return layers.name
+    owner = method.__self__ if inspect.isclass(method.__self__) else type(method.__self__)
+    return f"{owner.__name__}.{layers.name}"
+
+
+def _text_of_lambda(function: Any) -> list[str] | None:
+    """All lambdas share a name, so the names and constants in one tell it from the next."""
+    if getattr(function, "__name__", None) != "<lambda>" or not inspect.isfunction(function):
+        return None
+    words, codes = set[str](), [function.__code__]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+        words.update(code.co_names, code.co_freevars)
+        # Since Python 3.14, `co_consts` lacks small numbers.
+        loads = (it for it in dis.get_instructions(code) if it.opname.endswith(("_CONST", "_SMALL_INT")))
+        words.update(repr(it.argval) for it in loads if isinstance(it.argval, str | int | float))
+    return sorted(words)
 
 
 def _require_function(function: object, layers: Layers) -> None:

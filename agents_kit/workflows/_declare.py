@@ -7,12 +7,14 @@ from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
-from _kit_core.errors import InvalidConfigError
+from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.values import Config
 from agents_kit._calling.callables import Layers, signature_of
 from agents_kit._calling.tool import Approval
+from agents_kit._runs.slots import is_in_run
 from agents_kit._values.jobs import WORKFLOW_NAME
 from agents_kit._values.workspaces import Name
+from agents_kit.workflows._place import InStep, place
 
 F = TypeVar("F", bound=Callable[..., Any])
 W = TypeVar("W", bound=Callable[..., Awaitable[Any]])
@@ -56,7 +58,7 @@ def step(function: F, /, **options: Unpack[_Options]) -> F: ...
 @overload
 def step(**options: Unpack[_Options]) -> Callable[[F], F]: ...
 def step(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Say how `flow.step` and `flow.map` run a sync or async function. Called directly, it is unchanged.
+    """Say how `flow.step` and `flow.map` run a sync or async function. Outside a job, it is unchanged.
 
     Args:
         name: What jobs know it by. Give the old one when you rename the function.
@@ -114,16 +116,33 @@ def declaration_of(layers: Layers) -> Step | Workflow:
 def _marked(function: F, declared: Step | Workflow) -> F:
     """A copy carries the mark, since one function may be declared in several ways."""
 
+    layers, asks = Layers.of(function), isinstance(declared, Step) and bool(declared.approval)
+
     def plain(*args: Any, **kwargs: Any) -> Any:
+        if asks:
+            _refuse_unasked(layers)
         return function(*args, **kwargs)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
+        if asks:
+            _refuse_unasked(layers)
         return await function(*args, **kwargs)
 
     if isinstance(function, partial):  # What it binds has to stay in sight, for the digest.
         return cast(F, partial(_marked(function.func, declared), *function.args, **function.keywords))
     copy = wraps(function)(awaited if inspect.iscoroutinefunction(function) else plain)
     if not hasattr(function, "__name__"):
-        copy.__name__ = Layers.of(function).name
+        copy.__name__ = layers.name
     setattr(copy, _MARK, declared)
     return cast(F, copy)
+
+
+def _refuse_unasked(layers: Layers) -> None:
+    """A job asks only about the function that it is given, and cannot see one that a lambda calls."""
+    here = place.get()
+    if here is None or is_in_run() or (isinstance(here, InStep) and here.function is layers.core):
+        return
+    raise InvalidStateError(
+        f"The step {layers.name!r} needs approval, and was called in a way that asks for none.",
+        "Give it to flow.step or flow.map itself. functools.partial can bind its other arguments.",
+    )

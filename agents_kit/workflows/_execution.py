@@ -134,7 +134,7 @@ class JobExecution:
         last = await self._see_through(job, writing)
         if isinstance(last, JobEnded):
             await self._close_steps(job, last)
-        return last
+        return _with_doubts(job, last) if isinstance(last, JobEnded) and last.error else last
 
     async def _load(self, fresh: JobState | None) -> JobContext:
         clock_error = await self._runs.store.state.now() - time.time()
@@ -295,3 +295,8 @@ class JobExecution:
 def _failed(job: JobContext, error: BaseException) -> JobEnded:
     raised, blamed = job.exceptions.describe(error), job.exceptions.blamed(error)
     return JobEnded(at=job.time(), status="failed", error=raised, blamed=blamed or None)
+
+
+def _with_doubts(job: JobContext, failure: JobEnded) -> JobEnded:
+    names = {step.name for step in job.state.steps.values() if step.may_have_had_its_effect}
+    return failure.model_copy(update={"in_doubt": tuple(sorted(names)) or None})

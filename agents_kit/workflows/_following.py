@@ -1,8 +1,9 @@
 """Waiting for a job from any process, which takes it up whenever it is due and nobody else does."""
 
 import json
+import logging
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import Any
@@ -31,6 +32,8 @@ _LONGEST_NAP = 60
 _GLANCE = 0.2
 """Seconds between looks at what no key shows."""
 
+logger = logging.getLogger("agents_kit")
+
 
 class JobFollower:
     def __init__(self, jobs: Jobs, address: JobAddress, require_open: Callable[[], object]) -> None:
@@ -38,6 +41,7 @@ class JobFollower:
         self._store, self._bell = jobs.runs.store, Bell()
         self._execution: JobExecution | None = None
         self._known_fault: Exception | None = None
+        self._has_warned = False
         self._note_execution()
 
     async def result(self, callee: Callee | None) -> Any:
@@ -53,6 +57,7 @@ class JobFollower:
                     return self._outcome(head, await log.ending(head), callee or self._jobs.callee_of(head))
                 if self._is_stuck(head) and head.error:
                     raise error_of(head.error)
+                await self._warn_if_nobody_can_run(head)
                 await self._until_change(log)
 
     async def events(self, after: int) -> AsyncGenerator[JobEvent, None]:
@@ -121,6 +126,18 @@ class JobFollower:
         self._note_execution()
         return self._address.id in self._jobs.active
 
+    async def _warn_if_nobody_can_run(self, head: JobHead) -> None:
+        if self._has_warned or self._jobs.callee_of(head) or await self._jobs.is_live(head):
+            return
+        self._has_warned = True
+        if not await self._store.has_worker():
+            logger.warning(
+                "The job %r waits for an agent that has the workflow %r. "
+                "Add it to workflows=, or start a worker.",
+                head.name,
+                head.workflow,
+            )
+
     def _is_stuck(self, head: JobHead) -> bool:
         return head.status == "blocked" and not self._jobs.can_run(head)
 
@@ -154,7 +171,10 @@ class JobFollower:
             raise AbortedError(f"The job {head.name!r} was cancelled.")
         if ending.error:
             known = self._execution and self._execution.exceptions
-            raise (known or Exceptions(head.id, self._jobs.runs.env.redact)).rebuild(ending.error)
+            error = (known or Exceptions(head.id, self._jobs.runs.env.redact)).rebuild(ending.error)
+            if ending.in_doubt:
+                vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), _doubt(ending.in_doubt)]
+            raise error
         try:
             return (callee.load_result if callee else json.loads)(ending.result or "null")
         except ValueError as error:
@@ -162,6 +182,13 @@ class JobFollower:
                 f"The result of the job {head.name!r} no longer fits its type ({cause_of(error)}).",
                 "Read it from info().",
             ) from None
+
+
+def _doubt(names: Sequence[str]) -> str:
+    return (
+        f"These steps were cancelled half-way, and may have had their effect: {', '.join(names)}. "
+        "Find out before job.retry(), which runs them again."
+    )
 
 
 async def delete_job(

@@ -1,9 +1,7 @@
 """Storing an exception, and raising one of the same kind again. Stored text never causes an import."""
 
-import json
-import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +9,9 @@ from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from _kit_core import errors
-from _kit_core.values import check_json, well_formed
+from _kit_core.values import well_formed
 from agents_kit.journal._job_records import Raised
+from agents_kit.workflows._attributes import STAND_IN, dump_attributes, load_attributes, loaded_class
 
 _LONGEST_TEXT = 100_000
 _LONGEST_TRACEBACK = 4000
@@ -39,7 +38,7 @@ class Exceptions:
         members = None
         if isinstance(error, ExceptionGroup):
             members = tuple(self.describe(it, is_member=True) for it in error.exceptions[:_MOST_MEMBERS])
-        fields = {name: it for name, it in vars(error).items() if name != _BLAME and _is_json(it)}
+        fields = {name: it for name, it in vars(error).items() if name != _BLAME and self._json(it)}
         lines = "" if is_member or not error.__traceback__ else "".join(traceback.format_exception(error))
         return Raised(
             kinds=tuple(kinds),
@@ -55,7 +54,8 @@ class Exceptions:
         error = next(filter(None, (self._as_kind(name, raised) for name in raised.kinds)), None)
         error = Exception(raised.message) if error is None else error
         if raised.traceback:
-            error.__cause__ = StoredTraceback("\n" + raised.traceback.rstrip())
+            cause = StoredTraceback("\n" + raised.traceback.rstrip())
+            BaseException.__setattr__(error, "__cause__", cause)  # Its class may be frozen.
         vars(error)[_BLAME] = self._job_id, step
         return error
 
@@ -84,22 +84,24 @@ class Exceptions:
         return None
 
     def _with_arguments(self, kind: type[Exception], raised: Raised) -> Exception:
-        args = json.loads(raised.args or "")
+        args = load_attributes(raised.args or "")
         if raised.members and issubclass(kind, ExceptionGroup):
             return ExceptionGroup.__new__(kind, args[0], [self.rebuild(it) for it in raised.members])
         if kind is ValidationError:
             return _validation_error(*args)
-        if issubclass(kind, UnicodeDecodeError):
-            args[1] = args[1].encode("latin-1")
         return _built(kind, args, raised)
 
     def _text(self, text: str) -> str:
         return well_formed(self._redact(text)[:_LONGEST_TEXT])
 
     def _json(self, value: Any) -> str | None:
-        if not _is_json(value) or len(text := json.dumps(value)) > _LONGEST_TEXT:
+        try:
+            text = dump_attributes(value)
+            # A credential would not show in base64.
+            shown = text + repr(value)
+        except (TypeError, ValueError, RecursionError):
             return None
-        return text if self._redact(text) == text else None
+        return text if len(text) <= _LONGEST_TEXT and self._redact(shown) == shown else None
 
 
 def _built(kind: type[Exception], args: list[Any], raised: Raised) -> Exception:
@@ -107,7 +109,7 @@ def _built(kind: type[Exception], args: list[Any], raised: Raised) -> Exception:
     base = next(it for it in kind.__mro__ if it.__module__ == "builtins")
     error: Exception = base.__new__(kind, *args)
     base.__init__(error, *args)  # type: ignore[misc]
-    vars(error).update(json.loads(raised.fields or "{}"))
+    vars(error).update(load_attributes(raised.fields or "{}"))
     return error
 
 
@@ -118,13 +120,13 @@ def _with_message(kind: type[Exception], raised: Raised) -> Exception:
 def _with_fixed_text(kind: type[Exception], raised: Raised) -> Exception:
     """For a class whose `__str__` needs what JSON cannot hold."""
     error = Exception.__new__(_plain_subclass(kind))
-    error.args = (raised.message,)
-    vars(error).update(json.loads(raised.fields or "{}"))
+    Exception.__init__(error, raised.message)
+    vars(error).update(load_attributes(raised.fields or "{}"))
     return error
 
 
 def _plain_subclass(kind: type[Exception]) -> type[Exception]:
-    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, _BLAME: None}
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, STAND_IN: None}
     return type(
         kind.__name__, (kind,), {**names, "__str__": Exception.__str__, "__repr__": Exception.__repr__}
     )
@@ -144,8 +146,6 @@ def _arguments_of(error: BaseException) -> list[Any]:
             return [error.title, error.errors(include_url=False, include_input=False, include_context=False)]
         case BaseExceptionGroup():
             return [error.message]
-        case UnicodeDecodeError():
-            return [error.encoding, error.object.decode("latin-1"), error.start, error.end, error.reason]
         case OSError(filename=str() | bytes()):
             return [error.errno, error.strerror, error.filename, None, error.filename2]
     return list(error.args)
@@ -158,15 +158,6 @@ def _message_of(error: BaseException) -> str:
         return ""
 
 
-def _is_json(value: Any) -> bool:
-    try:
-        check_json(value, max_values=_LONGEST_TEXT)
-        json.dumps(value)
-    except (ValueError, TypeError):
-        return False
-    return True
-
-
 def _name_of(kind: type) -> str:
     is_public = getattr(errors, kind.__name__, None) is kind
     return f"{kind.__module__}:{kind.__name__ if is_public else kind.__qualname__}"
@@ -175,23 +166,7 @@ def _name_of(kind: type) -> str:
 def _find_kind(name: str) -> type[Exception] | None:
     """A class that is not loaded cannot be one that the workflow catches."""
     module, _, path = name.partition(":")
-    found: Any = errors if module == "agents_kit" else sys.modules.get(module)
-    for part in path.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    if isinstance(found, type) and issubclass(found, Exception):
-        return found
-    # It is local to a function, or its file is the script in one process and a module in the other.
-    alike = [
-        kind
-        for kind in _subclasses(Exception)
-        if kind.__qualname__ == path
-        and (module in (kind.__module__, "__main__") or kind.__module__ == "__main__")
-        if _BLAME not in vars(kind)
-    ]
-    return alike[-1] if alike else None
-
-
-def _subclasses(base: type[Exception]) -> Iterator[type[Exception]]:
-    for kind in type.__subclasses__(base):
-        yield kind
-        yield from _subclasses(kind)
+    kind: type[Exception] | None = loaded_class(
+        f"{errors.__name__}:{path}" if module == "agents_kit" else name, Exception
+    )
+    return kind

@@ -25,9 +25,9 @@ from agents_kit._telemetry import traced
 from agents_kit._values.decisions import Allow, Approver, Deny, Interaction
 from agents_kit.journal._job_records import StepStarted
 from agents_kit.journal._job_state import Step
-from agents_kit.workflows._branch import place
 from agents_kit.workflows._callee import Call
 from agents_kit.workflows._context import JobContext
+from agents_kit.workflows._place import InStep, place
 
 _LONGEST_RETRY_DELAY = 3600
 _LONGEST_QUESTION = 1_000_000
@@ -38,17 +38,17 @@ logger = logging.getLogger("agents_kit")
 
 def step_key() -> str:
     """Within a step, a key that is the same at every attempt, for a service that drops repeated requests."""
-    if not isinstance(key := place.get(), str):
+    if not isinstance(here := place.get(), InStep):
         raise InvalidStateError(
             "step_key() was called outside a step.", "Call it in one that flow.step runs."
         )
-    return digest(key)
+    return digest(here.key)
 
 
 async def perform_step(job: JobContext, call: Call, step: Step) -> None:
     options = call.callee.options
     if step.status == "running" and not (step.idempotent and options.idempotent):
-        return job.fail(step, OutcomeUnknownError(f"The step {step.name!r} was cut short.", CHECK_FIRST))
+        return job.fail(step, _unknown_after_a_crash(step))
     if options.approval or step.interaction or step.decision:
         await _approve(job, call, step)
     while not step.is_over:
@@ -61,6 +61,13 @@ async def perform_step(job: JobContext, call: Call, step: Step) -> None:
             finally:
                 job.activity.end_effect()
     return None
+
+
+def _unknown_after_a_crash(step: Step) -> OutcomeUnknownError:
+    return OutcomeUnknownError(
+        f"The step {step.name!r} (step {step.id} in job.info()) was cut short.",
+        f"{CHECK_FIRST} A step that is safe to repeat can say so with @step(idempotent=True).",
+    )
 
 
 @traced("execute_step", lambda job, call, step: (job.id, step, call.plain, job.runs.env.secrets))
@@ -87,7 +94,7 @@ async def _attempt(job: JobContext, call: Call, step: Step) -> None:
 async def _run_body(job: JobContext, call: Call, step: Step) -> None:
     """It stores its own end, since a plain function returns even after its call was cancelled."""
     callee, attempt = call.callee, step.attempts
-    place.set(f"{job.id}/{step.id}")
+    place.set(InStep(f"{job.id}/{step.id}", callee.core))
     may_repeat = step.failures < callee.options.retries
     args, kwargs = copy.deepcopy((call.args, call.kwargs)) if may_repeat else (call.args, call.kwargs)
     try:

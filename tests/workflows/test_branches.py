@@ -169,7 +169,7 @@ async def test_a_retry_runs_what_a_task_group_cancelled(office):
     job = await office.start(flow_)
     with pytest.raises(ExceptionGroup):
         await job.wait()
-    assert await steps_of(job) == [("slow", "cancelled"), ("Work", "failed")]
+    assert await steps_of(job) == [("slow", "unknown"), ("Work", "failed")]
     work.bad.clear()
     is_quick = True
     await job.retry()
