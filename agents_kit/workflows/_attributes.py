@@ -62,7 +62,7 @@ def loaded_class(name: str, base: type[Any]) -> Any:
     if isinstance(found, type) and issubclass(found, base):
         return found
     # It is local to a function, or its file is the script in one process and a module in the other.
-    alike = [
+    alike: list[type] = [
         kind
         for kind in _subclasses(base)
         if kind.__qualname__ == path

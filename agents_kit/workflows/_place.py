@@ -1,10 +1,7 @@
 """Where in a job the calling code is."""
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from agents_kit.workflows._branch import Branch
+from typing import NamedTuple
 
 
 class InStep(NamedTuple):
@@ -13,4 +10,5 @@ class InStep(NamedTuple):
     """The one that does the step's work, inside any decorators."""
 
 
-place: ContextVar["Branch | InStep | None"] = ContextVar("agents_kit_place", default=None)
+place: ContextVar[object] = ContextVar("agents_kit_place", default=None)
+"""A `Branch` or an `InStep`, or `None` outside any job."""
