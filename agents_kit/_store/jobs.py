@@ -56,6 +56,8 @@ class JobHead(Value):
     owner: str | None = None
     wake_at: float | None = None
     error: Failure | None = None
+    takeovers: int = 0
+    """How often it was taken from a lost owner since it last rested."""
 
     @property
     def is_open(self) -> bool:
@@ -257,7 +259,8 @@ def _moved(head: JobHead, record: JobRecord, position: int) -> JobHead:
         case records.JobCreated() | records.JobRetried():
             changes = {"status": "waiting", "wake_at": record.at}
         case records.JobClaimed():
-            changes = {"status": "running", "owner": record.owner}
+            takeovers = head.takeovers + 1 if head.status == "running" else 0
+            changes = {"status": "running", "owner": record.owner, "takeovers": takeovers}
         case records.JobPaused():
             wake_at = record.wake_at if record.status == "waiting" else record.at
             changes = {"status": record.status, "wake_at": wake_at, "error": record.error}

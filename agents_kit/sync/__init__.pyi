@@ -123,6 +123,7 @@ class Handle:
         """Find passages, best first, in this scope and the wider ones.
 
         `scope`, `collection` and each value in `metadata` narrow the search to one value or any of a list.
+        A value in `metadata` may also hold `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte` and `$in`.
         """
 
     def rebuild_knowledge(self, *, progress: Progress = None) -> IngestReport:

@@ -62,7 +62,7 @@ def loaded_class(name: str, base: type[Any]) -> Any:
     if isinstance(found, type) and issubclass(found, base):
         return found
     # It is local to a function, or its file is the script in one process and a module in the other.
-    alike: list[type] = [
+    alike = [
         kind
         for kind in _subclasses(base)
         if kind.__qualname__ == path
@@ -72,7 +72,7 @@ def loaded_class(name: str, base: type[Any]) -> Any:
     return alike[-1] if alike else None
 
 
-def _subclasses(base: type) -> Iterator[type]:
+def _subclasses(base: type[object]) -> Iterator[type]:
     for kind in type.__subclasses__(base):
         yield kind
         yield from _subclasses(kind)

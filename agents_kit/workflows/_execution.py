@@ -71,6 +71,11 @@ class JobExecution:
         self._has_orders = self._is_cancelled = self._is_retiring = self._is_wanted_gone = False
         self._stop_at = self._close_at = float("inf")
 
+    @property
+    def has_got_anywhere(self) -> bool:
+        """Whether it is over, or a step has ended since the job last lost its process."""
+        return self.done.is_set() or (self._job is not None and not self._job.state.crashes)
+
     def hear_orders(self) -> None:
         """Any thread may call it."""
         self._has_orders = True
@@ -176,7 +181,9 @@ class JobExecution:
         try:
             args = callee.load_arguments(job.state.arguments)
         except InvalidInputError as error:
-            await job.block(error.cause, PUT_RIGHT)
+            if job.state.steps:
+                await job.block(error.cause, PUT_RIGHT)
+            return self._end(_failed(job, error))  # They never fitted, as when an event brings a bad payload.
         try:
             result = await activity.rest(Branch(job, None).run(partial(callee.function, Flow(job), *args)))
             ending = JobEnded(
@@ -189,8 +196,12 @@ class JobExecution:
         except BaseException as error:
             ending = _failed(job, error)
         if not job.is_stopped and not job.mismatch:
-            self._ending, activity.is_closing = ending, True
-            activity.bell.ring()
+            self._end(ending)
+        return None
+
+    def _end(self, ending: JobEnded) -> None:
+        self._ending, self._activity.is_closing = ending, True
+        self._activity.bell.ring()
 
     async def _attend(self, job: JobContext, writing: asyncio.Task[None]) -> JobEnded | JobPaused:
         """Take orders and wake waits, until there is cause to stop."""

@@ -99,6 +99,7 @@ class Jobs:
         known = next((it for it in self.workflows.values() if it.function is function), None)
         callee, id = known or workflow_of(function), new_id("job")
         name, arguments = Names(name=id if name is None else name).name, callee.dump_arguments(args)
+        self._refuse_credentials(arguments, f"The arguments of {callee.label}")
         self.workflows[callee.name] = callee
         while not (address := await self.store.find(workspace_id, name)):
             if name != id and _LIKE_AN_ID.fullmatch(name):
@@ -152,6 +153,7 @@ class Jobs:
                 f"The payload of the signal {name!r:.80} cannot be stored ({cause_of(error)}).",
                 "Send JSON values.",
             ) from None
+        self._refuse_credentials(text, f"The payload of the signal {name!r:.80}")
         order = records.Signalled(
             at=await self.runs.store.state.now(), name=Names(name=name).name, payload=text
         )
@@ -197,8 +199,12 @@ class Jobs:
                 return []
             if log.head.status == "cancelled":
                 raise InvalidStateError(f"The job {log.head.name!r} was cancelled.", "Start another.")
-            steps = (await log.fold()).to_retry()
-            if log.head.status == "completed" and not steps:
+            if (
+                state := await log.fold()
+            ).ending is None:  # Another retry has landed since the head was read.
+                return []
+            steps = state.to_retry()
+            if state.status == "completed" and not steps:
                 raise InvalidStateError(
                     f"The job {log.head.name!r} has completed, and no map at its end has failed items.",
                     "Start another.",
@@ -221,6 +227,12 @@ class Jobs:
         """Have the idle jobs of a workspace give up their leases, which would keep it from being deleted."""
         here = [it for it in self.active.values() if it.log.address.workspace_id == workspace_id]
         await asyncio.gather(*(it.settle(however_long=True) for it in here))
+
+    def _refuse_credentials(self, text: str, what: str) -> None:
+        if any(secret in text for secret in self.runs.env.secrets()):
+            raise InvalidInputError(
+                f"{what} would store one of the agent's credentials.", "Read it in the step that needs it."
+            )
 
     async def _create(self, log: JobLog, callee: Callee, created: records.JobCreated) -> JobHead:
         first: list[JobRecord] = [created, records.JobClaimed(at=created.at, owner=self._lifecycle.owner)]

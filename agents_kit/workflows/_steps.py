@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import logging
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -173,7 +174,7 @@ def _ask(job: JobContext, call: Call, step: Step) -> None:
             run_id=job.id,
             call_id=str(step.id),
             tool=step.name,
-            arguments=call.plain,
+            arguments=json.loads(job.hidden(json.dumps(call.plain))),
         )
         if len(interaction.model_dump_json()) > _LONGEST_QUESTION:
             raise ValueError(f"they have over {_LONGEST_QUESTION:,} characters; pass a reference")

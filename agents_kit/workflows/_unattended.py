@@ -21,12 +21,14 @@ from agents_kit._store.documents import PAGE, report_damage
 from agents_kit._store.jobs import JobAddress, JobHead, address_of
 from agents_kit._values.jobs import JobStatus
 from agents_kit._values.runs import Problem, RecoveredRun, RepairResult, RunStatus
+from agents_kit.workflows._execution import JobExecution
 from agents_kit.workflows._jobs import Jobs
 from storage_kit import Entry
 
 MAX_JOBS = 256
 """A worker takes up no further job while it executes so many."""
 _SIDE_BY_SIDE = 16
+_TAKEOVERS_OF_A_SUSPECT = 2
 _IDLE = 1.0
 _FULL = 0.025
 _AS_RUN: dict[JobStatus, RunStatus] = {"blocked": "failed", "cancelled": "aborted"}
@@ -41,6 +43,7 @@ class JobDuty:
         self.index = self._backlog.due_jobs.prefix
         self._aside = SetAside()
         self._next_sweep = 0.0
+        self._on_trial: JobExecution | None = None
 
     async def tick(self) -> float:
         """Returns the seconds until the next look."""
@@ -48,7 +51,7 @@ class JobDuty:
             return _FULL
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + _IDLE
-            await self._take(await self._orphans())
+            await self._take_orphans(await self._orphans())
         cursor = self._backlog.due_jobs
         if not (first := await self._store.scan(self.index, limit=1)):
             return _IDLE
@@ -78,6 +81,21 @@ class JobDuty:
                 found.append(entry)
         return found
 
+    async def _take_orphans(self, entries: list[Entry]) -> None:
+        """Suspects go one at a time, or one that kills the process would use up the others' tries."""
+        suspects = {entry for entry in entries if await self._is_suspect(entry)}
+        await self._take([entry for entry in entries if entry not in suspects])
+        for entry in random.sample(list(suspects), len(suspects)):
+            if self._on_trial and not self._on_trial.has_got_anywhere:
+                break
+            await self._try(entry)
+            self._on_trial = self._jobs.active.get(address_of(entry).id)
+
+    async def _is_suspect(self, entry: Entry) -> bool:
+        with suppress(NotFoundError, InvalidStateError):  # `_try` deals with it.
+            return _is_suspect((await self._jobs.store.log(address_of(entry))).head)
+        return False
+
     async def _take(self, entries: list[Entry]) -> bool:
         """Says whether there was room for all."""
         random.shuffle(entries)  # Workers that wake together start at different ends.
@@ -98,6 +116,10 @@ class JobDuty:
             return await jobs.store.forget(entry)
         except Exception as error:
             return self._aside.add(entry, None if isinstance(error, BusyError | ClosedError) else error)
+
+
+def _is_suspect(head: JobHead) -> bool:
+    return head.status == "running" and head.takeovers >= _TAKEOVERS_OF_A_SUSPECT
 
 
 def _lacking(head: JobHead) -> InvalidConfigError:
@@ -126,7 +148,10 @@ async def recover_jobs(jobs: Jobs) -> list[RecoveredRun]:
         async with turns:
             return await _recover(jobs, head)
 
-    return list(filter(None, await asyncio.gather(*map(in_turn, await _neglected(jobs)))))
+    heads = await _neglected(jobs)
+    reports = await asyncio.gather(*(in_turn(head) for head in heads if not _is_suspect(head)))
+    reports += [await _recover(jobs, head) for head in heads if _is_suspect(head)]
+    return list(filter(None, reports))
 
 
 async def _recover(jobs: Jobs, head: JobHead) -> RecoveredRun | None:

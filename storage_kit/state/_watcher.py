@@ -17,6 +17,8 @@ from storage_kit.state._notices import EVERYTHING
 
 _POLL: Final = 0.02
 """Seconds between rounds. One costs no query while writers can reach us and have named nothing."""
+_QUIET, _QUIET_POLL = 5.0, 0.05
+"""After so many seconds without a change the rounds are slower, since waking is most of what idling costs."""
 _SWEEP: Final = 1.0
 """Seconds between looks at everything, for a writer that died before it told us, or that never tells."""
 _REST: Final = 0.002
@@ -38,7 +40,7 @@ class Watcher:
         self._threads: list[threading.Thread] = []
         self._is_running = False
         self._is_all_suspect = False
-        self._next_sweep = 0.0
+        self._next_sweep = self._looked_at = 0.0
         self._polled: object = None
         self._swept: object = None
         """The store's versions at the last look at the urgent keys, and at all of them."""
@@ -99,6 +101,7 @@ class Watcher:
         began = time.monotonic()
         try:
             if seen := self._worth_a_look(lookout, began):
+                self._looked_at = began
                 self._marks.report(lookout.changed(seen))
                 time.sleep(_REST)
         except Exception as error:
@@ -106,7 +109,8 @@ class Watcher:
             self._polled = self._swept = None
             self._marks.ring()
             self._closed.wait(_SWEEP)
-        self._wake.wait(began + _POLL - time.monotonic())
+        pause = _POLL if began < self._looked_at + _QUIET else _QUIET_POLL
+        self._wake.wait(began + pause - time.monotonic())
 
     def _worth_a_look(self, lookout: Lookout, now: float) -> dict[str, int]:
         """The version is read before the keys, so a commit between the two shows in the next round."""

@@ -1,5 +1,6 @@
 """Jobs in real processes, which are killed, interrupted and paused."""
 
+import asyncio
 import os
 import re
 import signal
@@ -14,6 +15,7 @@ import pytest
 from agents_kit import LimitError
 from agents_kit.workflows import OutcomeUnknownError, step, workflow
 from tests.durability.shop import exit_code, on_stores
+from tests.support.waiting import until
 
 GUIDE = Path(__file__).parents[2] / "docs" / "workflows.md"
 
@@ -84,6 +86,43 @@ async def test_a_job_that_kills_every_process_is_given_up_until_it_is_retried(sh
 
     assert await job.wait() == "done"
     assert (shop.effects["charge"], shop.effects["explode"]) == (1, 3)
+
+
+def neighbours_of(shop):
+    @step(idempotent=True)
+    async def last(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        if not seconds:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    @workflow
+    async def neighbour(flow, seconds: float):
+        await flow.step(last, seconds)
+
+    return neighbour
+
+
+async def work_among_neighbours(shop):
+    agent = await shop.agent(workflows=[neighbour := neighbours_of(shop)], max_recoveries=4)
+    workspace = await agent.workspace("shop")
+    if not await workspace.list_jobs():
+        for name, seconds in {"a": 0.3, "b": 0.3, "deadly": 0}.items():
+            await workspace.start_workflow(neighbour, seconds, name=name)
+    working = asyncio.create_task(agent.work())
+
+    async def have_all_ended():
+        return all(job.status in ("completed", "failed") for job in await workspace.list_jobs())
+
+    await until(have_all_ended)
+    working.cancel()
+
+
+async def test_a_job_that_kills_its_worker_does_not_take_its_neighbours_with_it(shop):
+    while (code := await exit_code(shop.spawn(work_among_neighbours))) != 0:
+        assert code == -signal.SIGKILL
+
+    jobs = await (await (await shop.agent()).workspace("shop")).list_jobs()
+    assert [job.status for job in jobs] == ["completed", "completed", "failed"]
 
 
 def slow_of(shop, where):

@@ -12,7 +12,8 @@ from functools import partial
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from agents_kit import Allow, InvalidInputError, InvalidStateError
+from agents_kit import Allow, InvalidInputError, InvalidStateError, open_agent
+from agents_kit.routines import Event, StartWorkflow
 from agents_kit.workflows import step, workflow
 from tests.support.waiting import until
 from tests.workflows.jobs import reaches, replayed, steps_of
@@ -240,3 +241,36 @@ async def test_waiting_in_an_agent_without_the_workflow_says_so(office, caplog):
     await office.start(sending())
     await job.signal("go")
     assert await waiting == []
+
+
+async def test_a_job_whose_event_has_a_bad_payload_fails_and_holds_up_no_other(office):
+    @workflow
+    async def double(flow, number: int) -> int:
+        return 2 * number
+
+    workspace = await office.reopen(workflows=[double])
+    await workspace.add_routine("r", trigger=Event("e"), action=StartWorkflow(double), overlap="skip")
+    [bad] = await workspace.emit_event("e", "many")
+    with pytest.raises(InvalidInputError, match="'number' does not fit"):
+        await (await workspace.get_job(bad.job_id)).wait()
+    [good] = await workspace.emit_event("e", 21)
+    assert await (await workspace.get_job(good.job_id)).wait() == 42
+
+
+async def test_no_job_stores_the_agents_credentials(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "made-up-provider-key")
+
+    @workflow
+    async def use(flow, text: str):
+        await flow.step(step(len, approval=True), key)
+
+    async with open_agent(tmp_path, model="openai/gpt-4o", embedder=None) as agent:
+        workspace = await agent.workspace("w")
+        with pytest.raises(InvalidInputError, match="credentials"):
+            await workspace.start_workflow(use, key)
+        job = await workspace.start_workflow(use, "plain")
+        with pytest.raises(InvalidInputError, match="credentials"):
+            await job.signal("key", {"key": key})
+        await agent.decide((await until(agent.pending))[0], Allow())
+        await job.wait()
+    assert not any(key.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
