@@ -224,7 +224,7 @@ class Execution:
             scopes = {scope: id for scope, id in visible.items() if scope in wanted}
             metadata = policy.metadata or {}
             if hits := await self.env.knowledge.retrieve(
-                scopes, query, metadata=metadata, budget_tokens=budget
+                scopes, query, self.journal.state.earlier_prompts(), metadata=metadata, budget_tokens=budget
             ):
                 await self.commit(Retrieved(hits=tuple(hits)))
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import islice
 from typing import Any, get_args
 
 from pydantic_core import from_json
@@ -357,6 +358,11 @@ class ConversationState:
     @property
     def open_run(self) -> RunState | None:
         return self.run if self.run and self.run.is_open else None
+
+    def earlier_prompts(self) -> list[str]:
+        """What the user last said before the latest message, the latest first."""
+        said = (entry.message.text for entry in reversed(self.context) if entry.message.role == "user")
+        return list(islice(said, 1, 4))
 
     def apply(self, placed: Placed) -> None:
         """Fold in the next record of the path. `Branched` must follow the records that it points to."""

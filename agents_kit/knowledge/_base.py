@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,8 +23,6 @@ from agents_kit._values.knowledge import (
     KnowledgeSourceInfo,
     Label,
     Metadata,
-    render_passage,
-    render_passages,
 )
 from agents_kit.knowledge._draft import open_draft
 from agents_kit.knowledge._embedding import Embedding
@@ -33,18 +31,18 @@ from agents_kit.knowledge._filtering import Filters
 from agents_kit.knowledge._indexes import IndexManager, check_embedder
 from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import Places
-from agents_kit.knowledge._search import Search, SearchRequest
-from providers_kit import Embedder, estimate_tokens
+from agents_kit.knowledge._search import Findings, Search, SearchRequest
+from providers_kit import Embedder
 from storage_kit import DatabaseBackend, PostgresDatabase, StateStoreBackend
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._ingest import Ingest
+    from agents_kit.knowledge._relevance import Landmarks
     from agents_kit.knowledge._sources import Source
 
 
 Scopes = Mapping[KnowledgeScope, str]
 Progress = bool | Callable[[IngestProgress], None] | None
-_PASSAGES_PER_PROMPT = 6
 _QUIET_SECONDS = 2.0
 
 
@@ -78,27 +76,38 @@ class KnowledgeBase:
         self._private_paths = private_paths
         self._threads = Threads("knowledge", limit=4, daemon=False)
         self._filters = Filters(self._catalog, self._threads)
+        self._landmarks: Landmarks | None = None
 
     async def retrieve(
-        self, scopes: Scopes, query: str, *, metadata: Mapping[str, Any], budget_tokens: int
+        self,
+        scopes: Scopes,
+        prompt: str,
+        earlier: Sequence[str],
+        *,
+        metadata: Mapping[str, Any],
+        budget_tokens: int,
     ) -> list[KnowledgeHit]:
-        """The passages to put before a prompt, best first. Rendered, they fit the budget."""
+        """The passages that bear on a prompt. `earlier` holds the user's last messages, the latest first."""
         if not scopes or budget_tokens <= 0 or not await self._catalog.in_use():
             return []
-        chosen: dict[str, KnowledgeHit] = {}
-        request = SearchRequest(query=query, limit=_PASSAGES_PER_PROMPT, metadata=metadata)
-        hits = await self.search([*scopes.values()], request)
-        # The best passage by meaning alone, or by trusted words alone, just passes this bar.
-        for hit in (hit for hit in hits if hit.score >= hits[0].score / 2):
-            cost = estimate_tokens(render_passage(hit) if chosen else render_passages([hit])) + 1
-            if cost <= budget_tokens and hit.text not in chosen:
-                chosen[hit.text] = hit
-                budget_tokens -= cost
-        return list(chosen.values())
+        await self._import("_retrieval")
+        from agents_kit.knowledge._relevance import Landmarks
+        from agents_kit.knowledge._retrieval import Retrieval
+
+        self._landmarks = self._landmarks or Landmarks()
+
+        async def find(query: str) -> Findings:
+            return await self._search(SearchRequest(query=query, limit=1, metadata=metadata)).find(
+                [*scopes.values()]
+            )
+
+        return await Retrieval(find, self._landmarks, prompt, earlier).passages(budget_tokens)
 
     async def search(self, scope_ids: list[str], request: SearchRequest) -> list[KnowledgeHit]:
-        search = Search(request, self._catalog, self._embedding, self._filters, self._required_indexes)
-        return await search.run(scope_ids)
+        return await self._search(request).run(scope_ids)
+
+    def _search(self, request: SearchRequest) -> Search:
+        return Search(request, self._catalog, self._embedding, self._filters, self._required_indexes)
 
     async def list_sources(self, scope_id: str, collection: str | None) -> list[KnowledgeSourceInfo]:
         sources = [
@@ -133,7 +142,7 @@ class KnowledgeBase:
     ) -> IngestReport:
         await self._prepare_database()
         await self._check_embedder(scopes)
-        await self._import_ingest()
+        await self._import("_ingest")
         from agents_kit.knowledge._sources import find_inputs
 
         inputs = await self._threads.run(
@@ -201,16 +210,16 @@ class KnowledgeBase:
         self, head: Head, alive: Mapping[str, int], progress: Progress, index: IndexInfo | None = None
     ) -> AsyncIterator["Ingest"]:
         indexes = await self._required_indexes()
-        await self._import_ingest()
+        await self._import("_ingest")
         from agents_kit.knowledge._ingest import Ingest
 
         async with open_draft(indexes, head, alive) as draft, _reporter(progress) as report:
             target = index or await draft.target_index(self._embedding.name)
             yield Ingest(draft, self._embedding.for_index(target), self._threads, report)
 
-    async def _import_ingest(self) -> None:
-        if f"{__package__}._ingest" not in sys.modules:
-            await self._threads.run(importlib.import_module, "._ingest", __package__)
+    async def _import(self, module: str) -> None:
+        if f"{__package__}.{module}" not in sys.modules:
+            await self._threads.run(importlib.import_module, f".{module}", __package__)
 
     async def _check_embedder(self, scopes: Scopes) -> None:
         name = self._embedding.name

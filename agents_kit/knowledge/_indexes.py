@@ -155,7 +155,12 @@ class IndexManager:
     async def _create(
         self, embedding: Embedding, dimension: int, lock: dict[str, int], *, rebuilding: bool = False
     ) -> IndexInfo:
-        index = IndexInfo(name=new_id(INDEX_ID_KIND), embedder=embedding.name, dimension=dimension, variant=embedding.variant)
+        index = IndexInfo(
+            name=new_id(INDEX_ID_KIND),
+            embedder=embedding.name,
+            dimension=dimension,
+            variant=embedding.variant,
+        )
         await self._database.create_index(index.name, dimension=dimension)
         await self._places.note_here(index.name)
         old = await self.catalog.indexes()

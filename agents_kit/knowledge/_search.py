@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -14,15 +15,14 @@ from agents_kit._values.knowledge import Filter, KnowledgeHit
 from agents_kit.knowledge._embedding import Embedding, shortened
 from agents_kit.knowledge._filtering import Filters
 from agents_kit.knowledge._indexes import IndexManager, check_embedder, index_must_exist
-from agents_kit.knowledge._ranking import rank, trust_in_words
+from agents_kit.knowledge._ranking import Ranked, fluency, rank, score_of, varied
 from providers_kit import estimate_tokens
 from storage_kit import PassageMatch, PassageQuery
 
 SearchMode = Literal["hybrid", "text", "vector"]
 MAX_HITS = 1000
 _DEPTH = 50
-_PASSAGES_FOR_TRUST = 5
-_MAX_QUERY_TOKENS = 2000
+MAX_QUERY_TOKENS = 2000
 
 
 class SearchRequest(Value):
@@ -31,6 +31,36 @@ class SearchRequest(Value):
     mode: SearchMode = "hybrid"
     collections: tuple[str, ...] | None = None
     metadata: Filter = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All the passages that a search weighed, best first, and what it weighed them by."""
+
+    ranked: list[Ranked]
+    heads: Mapping[str, Head]
+    """The collections that were searched, by partition."""
+    embedding: Embedding
+    vector: Sequence[float] | None
+    fluency: float
+
+    @property
+    def among(self) -> int:
+        return sum(head.passages for head in self.heads.values())
+
+    def hit(self, item: Ranked) -> KnowledgeHit:
+        source_id, text, location, title, metadata = json.loads(item.match.payload)
+        head = self.heads[item.match.partition]
+        return KnowledgeHit(
+            source_id=source_id,
+            text=text,
+            score=score_of(item.evidence),
+            location=location,
+            title=title,
+            scope=head.scope,
+            collection=head.name,
+            metadata=metadata,
+        )
 
 
 class Search:
@@ -51,9 +81,16 @@ class Search:
         self._indexes = indexes
         self._depth = max(_DEPTH, request.limit)
         self._vector: Sequence[float] | None = None
-        self._familiarity = 1.0
+        self._vector_kind: tuple[int, str | None] | None = None
+        self._fluency = 1.0
 
     async def run(self, scope_ids: Sequence[str]) -> list[KnowledgeHit]:
+        found = await self.find(scope_ids)
+        is_hybrid = self._request.mode == "hybrid" and found.vector is not None
+        ranked = varied(found.ranked) if is_hybrid else found.ranked
+        return [found.hit(item) for item in ranked[: self._request.limit]]
+
+    async def find(self, scope_ids: Sequence[str]) -> Findings:
         heads = await self._heads(scope_ids)
         await self._filters.check_keys(self._request.metadata, heads)
         while heads and self._request.query.strip():
@@ -68,7 +105,7 @@ class Search:
             if _replacements(heads) <= _replacements(latest):
                 return self._ranked(matches, heads)
             heads = await self._heads(scope_ids)
-        return []
+        return self._ranked([], [])
 
     async def _heads(self, scope_ids: Sequence[str]) -> list[Head]:
         wanted = self._request.collections
@@ -81,7 +118,7 @@ class Search:
         for head in heads:  # There are two indexes only while a rebuild has moved some collections.
             if head.index:
                 by_index[head.index].append(head)
-        text = None if request.mode == "vector" else self._query_text(_MAX_QUERY_TOKENS)
+        text = None if request.mode == "vector" else self._query_text(MAX_QUERY_TOKENS)
         matches = []
         for index, members in by_index.items():
             views, tags = await self._filters.narrow(request.metadata, members)
@@ -104,48 +141,27 @@ class Search:
         if self._request.mode == "text" or self._embedding.name is None:
             return None
         check_embedder(heads, self._embedding.name)
-        if self._vector is None or len(self._vector) != index.dimension:
+        if self._vector is None or self._vector_kind != (index.dimension, index.variant):
+            self._vector_kind = index.dimension, index.variant
+            self._embedding = self._embedding.for_index(index)
             text = self._query_text(self._embedding.max_tokens)
             [self._vector] = await self._embedding.embed([text], index.dimension)
-            self._familiarity = self._embedding.familiarity(text)
+            if self._request.mode == "hybrid":
+                self._fluency = fluency(self._embedding.familiarity(text))
         return self._vector
 
     def _query_text(self, max_tokens: int) -> str:
         return well_formed(shortened(self._request.query.strip(), max_tokens, estimate_tokens))
 
-    def _ranked(self, matches: list[PassageMatch], heads: list[Head]) -> list[KnowledgeHit]:
-        owners = {head.partition: head for head in heads}
-        best = rank(matches, self._depth, self._familiarity, self._trust(matches))[: self._request.limit]
-        return [_hit(match, score, owners[match.partition]) for score, match in best]
-
-    def _trust(self, matches: list[PassageMatch]) -> float:
-        by_text = sorted((m for m in matches if m.text_score), key=lambda match: -(match.text_score or 0))
-        if self._vector is None or not by_text:
-            return 1
-        if by_text[0] is max(matches, key=lambda match: match.similarity or 0):
-            return 1  # Both sides chose it, which is no chance.
-        passages = map(_searched_text, by_text[:_PASSAGES_FOR_TRUST])
-        return trust_in_words(self._query_text(_MAX_QUERY_TOKENS), passages, self._embedding.count_tokens)
+    def _ranked(self, matches: list[PassageMatch], heads: list[Head]) -> Findings:
+        ranked, owners = rank(matches, self._depth, self._fluency), {head.partition: head for head in heads}
+        return Findings(ranked, owners, self._embedding, self._vector, self._fluency)
 
 
 def _replacements(heads: list[Head]) -> set[tuple[str, int]]:
     return {(head.partition, head.retired_at) for head in heads}
 
 
-def _searched_text(match: PassageMatch) -> str:
+def searched_text(match: PassageMatch) -> str:
     *fields, _metadata = json.loads(match.payload)
     return " ".join(filter(None, fields))
-
-
-def _hit(match: PassageMatch, score: float, head: Head) -> KnowledgeHit:
-    source_id, text, location, title, metadata = json.loads(match.payload)
-    return KnowledgeHit(
-        source_id=source_id,
-        text=text,
-        score=score,
-        location=location,
-        title=title,
-        scope=head.scope,
-        collection=head.name,
-        metadata=metadata,
-    )

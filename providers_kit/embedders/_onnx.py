@@ -150,7 +150,11 @@ class _Model:
 
         tokens = self.tokenizer.encode(well_formed(text), padding=None, truncation=Truncation(max_tokens))
         ids = np.array([tokens.ids], np.int64)
-        tensors = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        tensors = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+        }
         [states] = self._session.run(None, {name: tensors[name] for name in self._inputs})[0]
         if states.ndim == 2:  # Some exports pool for themselves.
             states = states[0] if pooling == "cls" else states.sum(axis=0)

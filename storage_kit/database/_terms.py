@@ -24,7 +24,7 @@ _FUNCTION_WORDS = """
     from had has have having he her hers him his how i if in into is it its just me might mine must my myself
     of on or our ours please shall she should so some someone something such than that the their them then
     there these they this those to too us very was we were what when where which who whom whose why will with
-    would you your yours
+    would you your yours yourself get got take know tell need want much many
 """.split()
 _CONTRACTION = r"\b[a-z]{2,6}n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|ll|re|ve)\b"
 _COMMON = re.compile(rf"{_CONTRACTION}|\b(?:{'|'.join(_FUNCTION_WORDS)})\b")
@@ -40,6 +40,11 @@ _DOT_NET = re.compile(r"(?<=\w)\.NET\b")
 # IT, US, WHO and vitamin A, unless the word beside them is in capitals too.
 _CAPITALS = re.compile(r"(?<![A-Z]{2} )\b(?:[A-Z]{2,3}|(?<=[a-z] )A)\b(?! [A-Z]{2})")
 _WORD = re.compile(rf"[^\s{re.escape(string.punctuation)}]+")
+_MARK = re.compile(r"[^\w\x00-\x7f]")
+_THAI_AND_KIN = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{2,}")
+_ENDING = re.compile(
+    r"(?<=...)(?:(?<=([b-gmnprt]))\1)?(?:ations?|ings?|ions?|ments?|ie[sd]|e[sd]?|ly|(?<!s)s|y)$"
+)
 _LETTER = re.compile(r"[^\W_]")
 
 
@@ -63,6 +68,21 @@ def query_terms(text: str) -> str:
     if len(words) > _MAX_QUERY_WORDS:
         words = words[: _MAX_QUERY_WORDS // 2] + words[-_MAX_QUERY_WORDS // 2 :]
     return " ".join(words)
+
+
+def telling_words(text: str) -> set[str]:
+    """The words that say what a text is about, roughly as an index matches them, to compare without one."""
+    terms = _THAI_AND_KIN.sub(_pairs, _COMMON.sub(" ", passage_terms(text)))
+    words = (word for word in _WORD.findall(_MARK.sub(_unless_part_of_word, terms)) if len(word) > 1)
+    return {_ENDING.sub("", word) if word.isalpha() else word for word in words}
+
+
+def _unless_part_of_word(found: re.Match[str]) -> str:
+    return found[0] if unicodedata.category(found[0])[0] == "M" else " "
+
+
+def _pairs(run: re.Match[str]) -> str:
+    return f" {' '.join(a + b for a, b in pairwise(run[0]))} "
 
 
 def _short_names(text: str) -> list[str]:

@@ -1,0 +1,120 @@
+"""What people say when they ask nothing of their documents."""
+
+import re
+
+from storage_kit.database._terms import telling_words
+
+# An embedder places these, and so shows how near a prompt lies to idle talk on that model's own scale.
+EXAMPLES = (
+    "Hello!",
+    "Hey, how is it going?",
+    "Good evening to you.",
+    "I'm fine, thanks for asking.",
+    "Many thanks, that helped a lot.",
+    "Goodbye, talk to you soon.",
+    "Enjoy the rest of your day.",
+    "All right, understood.",
+    "Yes, go ahead.",
+    "No, that is everything.",
+    "Sorry about that.",
+    "No problem, forget it.",
+    "Wait a moment, I'll be right back.",
+    "Ha, that made me laugh.",
+    "Oh, interesting. I had no idea.",
+    "Excellent job, you are brilliant.",
+    "That was wrong and useless.",
+    "I agree, good point.",
+    "I'm not sure what to say.",
+    "I have a question. Could you help?",
+    "What can you do?",
+    "Are you a real person or an AI?",
+    "Do you have feelings or hobbies?",
+    "Is anybody there? Is this working?",
+    "Say something funny.",
+    "What a lovely sunny day.",
+    "It is cold and wet outside.",
+    "I feel sleepy and a bit sad.",
+    "It has been a long week.",
+    "I'm hungry, time for dinner and a cup of tea.",
+    "What are you doing this weekend?",
+    "Seen any good films or sports lately?",
+    "My dog is so cute.",
+    "Congratulations, and best wishes!",
+    "你好，最近怎么样？",
+    "谢谢你，下次见。",
+    "Hola, ¿qué tal estás?",
+    "Muchas gracias, hasta luego.",
+    "Hallo, wie geht es dir?",
+    "Vielen Dank, bis später.",
+    "Bonjour, comment ça va ?",
+    "Merci beaucoup, à bientôt.",
+    "Привет, как дела?",
+    "Спасибо, до свидания.",
+)
+
+_COURTESIES = """
+    hi hiya hello hey howdy yo greetings welcome bye goodbye goodnight farewell cheers thanks thank thx ty
+    appreciated? sorry apologies pardon oops ok okay alright yes yeah yep yup no nope nah sure fine good
+    great nice lovely cool awesome amazing brilliant excellent wonderful fantastic perfect interesting funny
+    helpful happy glad hope enjoy congrats congratulations wow oh a+h aha hm+ um+ ugh lol (?:ha|he){2,} brb
+    btw understood noted gotcha never_?mind see_(?:you|ya) i_see talk_(?:to_you|soon|later|tomorrow)
+    catch_you take_care take_it_easy makes_sense fair_enough (?:hold|hang|carry|come)_on of_course
+    go_(?:on|ahead) my_(?:bad|mistake|pleasure) not_bad keep_(?:it_)?up well_done help_me excuse_me forget_it
+    it_going isn.t_it long_time_no_see
+    hola gracias adi[oó]s buen[oa]s_(?:d[ií]as|tardes|noches) qu[eé]_tal c[oó]mo_est[aá]s hasta_luego hallo
+    danke vielen_dank tschüss guten?_(?:morgen|tag|abend|nacht) wie_geht(?:.s|_es) alles_klar bonjour bonsoir
+    salut merci(?:_beaucoup)? au_revoir ça_va ciao grazie olá obrigad[oa] tchau привет здравствуйте спасибо
+    как_дела до_свидания
+"""
+# Beside a courtesy these say nothing: "Have a nice weekend". Alone they may: "And on the weekend?"
+_OCCASIONS = """
+    day morning afternoon evening night week weekend holidays? birthday year time tomorrow later soon next
+    rest help work job idea point answer question problem worries luck meet hear friend mate weather one
+    second moment minute
+"""
+_FILLERS = """
+    say said think mean let go going doing done sounds looks like really actually well lots? more all also
+    again now today here still ever never not up out back right things? everything nothing else enough bit
+    quite maybe anyway
+"""
+_UNSPACED_COURTESY = (
+    "谢谢|謝謝|感谢|多谢|你好|您好|再见|再見|拜拜|[早晚]上好|下午好|[早晚]安|好的|明白了|知道了|没关系|没问题|对不起"
+    "|不好意思|辛苦了|哈哈+|愉快|快乐|不错|ありがとう(?:ございま(?:す|した))?|こんにちは|こんばんは|おはよう|さようなら"
+    "|안녕하세요|감사합니다"
+)
+_UNSPACED_FILLER = re.compile("请问|今天|非常|一下|[怎什]么样?|[你您我]们?|[的了吗呢吧啊呀]")
+
+
+def _any_of(words: str) -> str:
+    """`_` stands for a space."""
+    return rf"\b(?:{'|'.join(words.split()).replace('_', ' ')})\b(?![-'\u2019]\w)"
+
+
+_COURTESY = re.compile(f"{_any_of(_COURTESIES)}|{_UNSPACED_COURTESY}", re.IGNORECASE)
+_OCCASION = re.compile(f"{_any_of(_OCCASIONS)}|周末|帮助|天气", re.IGNORECASE)
+_FILLER = re.compile(_any_of(_FILLERS), re.IGNORECASE)
+_CLAUSE = re.compile(r"[^,.;!?\n，。！？]+")
+_ADDRESS = re.compile(r"\b(?:you|your|me)\b|[你您]", re.IGNORECASE)
+
+
+def is_chatty(text: str) -> bool:
+    """Whether its last clause has a courtesy, or is about the speakers."""
+    return any(_COURTESY.search(last) or _ADDRESS.search(last) for last in _CLAUSE.findall(text)[-1:])
+
+
+def is_only_courtesy(text: str) -> bool:
+    return not telling_words(_without_courtesies(text))
+
+
+def without_small_talk(text: str) -> str:
+    return _without_courtesies(_CLAUSE.sub(_without_occasions, text))
+
+
+def _without_occasions(clause: re.Match[str]) -> str:
+    """The courtesies go first, since some hold the name of an occasion."""
+    rest, courtesies = _COURTESY.subn(" ", clause[0])
+    return _OCCASION.sub(" ", rest) if courtesies else rest
+
+
+def _without_courtesies(text: str) -> str:
+    return _UNSPACED_FILLER.sub(" ", _FILLER.sub(" ", _COURTESY.sub(" ", text)))
