@@ -1,6 +1,6 @@
 """Retrieval quality and ingest overhead, through the public API with its defaults.
 
-    python benchmarks/retrieval.py DATA [--limit 10] [--store DIR] [--knowledge URL]
+    python benchmarks/retrieval.py DATA [--limit 10] [--store DIR] [--knowledge URL] [--fp32]
 
 DATA is a folder in the BEIR layout (corpus.jsonl, queries.jsonl, qrels.tsv), or a folder of such folders.
 With --store the indexes are kept, and a second run embeds only the queries.
@@ -57,21 +57,29 @@ def ndcg_at_10(hits, gains):
     return discounted([gains.get(source, 0) for source in sources]) / ideal
 
 
-async def measure(folder, store, limit, knowledge):
+def read_set(folder):
+    """The sources, the judged queries by id, and the judgements."""
     sources = [
         KnowledgeSource(source_id=row["_id"], title=row.get("title") or None, text=row["text"])
         for row in read_lines(folder / "corpus.jsonl")
     ]
     gains = read_judgements(folder / "qrels.tsv")
     queries = {row["_id"]: row["text"] for row in read_lines(folder / "queries.jsonl") if row["_id"] in gains}
-    embedder = TimedEmbedder()
+    return sources, queries, gains
+
+
+async def measure(folder, store, limit, knowledge, quantized):
+    sources, queries, gains = read_set(folder)
+    embedder = TimedEmbedder(quantized=quantized)
     async with open_agent(store / folder.name, embedder=embedder, knowledge=knowledge) as agent:
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), time.process_time()
         report = await agent.ingest_knowledge(sources)
-        seconds = time.perf_counter() - started
+        seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
         print(f"{folder.name}: {report}")
         if embedder.seconds:
-            print(f"  ingest {seconds:.1f} s, {seconds / embedder.seconds:.2f} times its embedding")
+            print(
+                f"  ingest {seconds:.1f} s, {seconds / embedder.seconds:.2f} times its embedding; CPU {cpu:.1f} s"
+            )
         for mode in MODES:
             scores = [
                 ndcg_at_10(await agent.search_knowledge(query, limit=limit, mode=mode), gains[query_id])
@@ -86,13 +94,15 @@ async def main():
     parser.add_argument("--limit", type=int, default=10, help="passages asked for in each search")
     parser.add_argument("--store", type=Path)
     parser.add_argument("--knowledge")
+    parser.add_argument("--fp32", action="store_true", help="index with the model's full precision")
     options = parser.parse_args()
     folders = sorted(path.parent for path in options.data.rglob("corpus.jsonl"))
     if not folders:
         parser.error(f"there is no corpus.jsonl under {options.data}")
     with tempfile.TemporaryDirectory() as scratch:
         for folder in folders:
-            await measure(folder, options.store or Path(scratch), options.limit, options.knowledge)
+            store = options.store or Path(scratch)
+            await measure(folder, store, options.limit, options.knowledge, not options.fp32)
 
 
 if __name__ == "__main__":

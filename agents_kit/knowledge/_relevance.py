@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._ranking import closeness
-from agents_kit.knowledge._small_talk import EXAMPLES, without_small_talk
+from agents_kit.knowledge._small_talk import EXAMPLES, is_chatty, without_small_talk
 from storage_kit.database._terms import telling_words
 
 # Sentences on subjects far apart, whose median is a model's cosine for a passage that is beside the point.
@@ -25,11 +25,20 @@ _UNRELATED = (
     "Exports of timber fell in the third quarter, while the price of copper rose.",
 )
 _SAME_IN_OTHER_WORDS = ("Physicians treat sick children.", "A doctor cures an ill kid.")
-# Leads in `closeness` over an unrelated passage. With the default model, 0.3 is a cosine of about 0.27.
-_RELATED = 0.3
-_SMALL_TALK = 0.35
+# Leads in `closeness` over an unrelated passage. With the default model, 0.3 is a cosine of about 0.3.
+_RELATED, _BY_CHANCE, _UNMISTAKABLE = 0.25, 0.022, 0.9
+_SMALL_TALK = 0.25
+# How much of the lead of the nearest small talk a passage needs.
+_SHARE_FOR_QUESTIONS, _SHARE_WITH_A_WORD = 0.6, 0.75
 _PASSAGES_PER_WORD = 32
 _CODE = re.compile(r"(?<![\w.:-])(?=[\w-]{3})(?:[\w-]*[\d_][\w-]*|[A-Za-z]*[a-z][A-Z][a-z]\w*)", re.ASCII)
+_NAME = re.compile(r"(?<=[a-z] )[A-Z]\w")
+_CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
+_ASKING = re.compile(
+    r"[?？؟]|^(?:and|wh(?:at|en|ere|ich|o|y)|how)\b|\b(?:about|need|want|please|explain|describe|show|find|list)\b"
+    "|请|怎么|如何|什么|多少|多久|哪",
+    re.IGNORECASE,
+)
 _QUANTITY = re.compile(r"\d{1,2}[a-z]{1,3}|\d0+")
 
 
@@ -37,10 +46,17 @@ class Topic:
     """The words of a prompt that say what it is about."""
 
     def __init__(self, prompt: str) -> None:
-        text = without_small_talk(prompt)
+        text, asks = without_small_talk(prompt), bool(_ASKING.search(prompt))
         self.words = telling_words(text)
+        self.size = len(telling_words(_CJK.sub(" ", text))) + math.ceil(len(_CJK.findall(text)) / 2)
+        """The number of words. A Chinese one has two characters or so."""
+        self.is_question = asks and not is_chatty(prompt)
         codes = (code for code in dict.fromkeys(_CODE.findall(text)) if not _QUANTITY.fullmatch(code))
         self._codes = [words for code in codes if (words := telling_words(code))]
+        self._enough = math.ceil(self.size / 2) if self.is_question else self.size // 2 + 1
+        is_keyword = text == prompt and len(prompt.split()) == 1
+        if not (asks or is_keyword or _NAME.search(text)):  # A remark, such as "I'm starving".
+            self._enough = max(self._enough, 2)
 
     def evidence_in(self, passage: str, among: int) -> int:
         """How many of the words a passage holds, or 0 if one `among` so many could hold them by chance.
@@ -50,8 +66,8 @@ class Topic:
         held = self.words & telling_words(passage)
         if any(code <= held for code in self._codes):
             return len(held) + 1
-        needed = min(len(self.words) // 2 + 1, math.ceil(math.log(among + 1, _PASSAGES_PER_WORD)))
-        return len(held) if len(held) >= needed else 0
+        beyond_chance = math.ceil(math.log(among + 1, _PASSAGES_PER_WORD))
+        return len(held) if len(held) >= min(self._enough, beyond_chance) else 0
 
 
 class Meaning(NamedTuple):
@@ -63,13 +79,15 @@ class Meaning(NamedTuple):
     """The lead of the nearest line of small talk over the usual one."""
     knows_synonyms: bool
 
-    def admits(self, cosine: float, holds_a_word: bool) -> bool:
+    def admits(self, cosine: float, holds_a_word: bool, is_question: bool, among: int) -> bool:
         lead = closeness(cosine) - self.unrelated
         if not self.knows_synonyms:  # It is likely to count shared words, even empty ones.
-            return holds_a_word or lead >= max(3 * _RELATED, self.small_talk)
+            return holds_a_word or lead >= max(_UNMISTAKABLE, self.small_talk)
+        to_beat = self.small_talk * (_SHARE_FOR_QUESTIONS if is_question else 1)
         if holds_a_word:
-            return self.small_talk < _SMALL_TALK or lead >= self.small_talk / 2
-        return lead >= max(_RELATED, self.small_talk * 3 / 4)
+            return self.small_talk < _SMALL_TALK or lead >= to_beat * _SHARE_WITH_A_WORD
+        # The best of many passages lies nearer by chance than the best of a few.
+        return lead >= max(_RELATED + _BY_CHANCE * math.log(among), to_beat)
 
 
 class Landmarks:
@@ -89,8 +107,10 @@ class Landmarks:
         first, second, *others = np.asarray(self._vectors[key])
         unrelated, talk = np.array(others[: len(_UNRELATED)]), np.array(others[len(_UNRELATED) :])
         to_talk = [closeness(cosine) for cosine in talk @ vector]
+        to_passage = closeness(median(unrelated @ vector))
         return Meaning(
-            unrelated=closeness(median(unrelated @ vector)),
+            # Some models put all short remarks near each other, and a passage may be one.
+            unrelated=max(to_passage, (to_passage + median(to_talk)) / 2),
             small_talk=max(to_talk) - median(to_talk),
             knows_synonyms=closeness(first @ second) - closeness(median(unrelated @ first)) >= _RELATED,
         )

@@ -20,7 +20,13 @@ _FLUENT_ENOUGH = 0.8
 _FOLLOW_UP_WORDS = 3
 _FOLLOW_UP = re.compile(
     r"(?:^|[,.!] )(?:and|or|but|also|(?:what|how) about|what if|same for)\b"
-    r"|\b(?:it|its|that|those|they|them)\b[^.!?]*\?|^那|呢[?？]?$",
+    r"|\b(?:it|its|that|those|they|them)\b[^.!?]{0,80}\?|^那|呢[?？]?$",
+    re.IGNORECASE,
+)
+# These ask for the knowledge itself, and share neither words nor meaning with it.
+_ABOUT_KNOWLEDGE = re.compile(
+    r"\bsummar[iy]|\b(?:the|this|these|my|attached|uploaded) (?:doc(?:ument)?|file|note|pdf|attachment)s?\b"
+    r"|\b(?:know|remember) about me\b|\bwho am i\b|总结|文档",
     re.IGNORECASE,
 )
 _SENTENCE_START = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
@@ -46,10 +52,11 @@ class Retrieval:
     async def passages(self, budget_tokens: int) -> list[KnowledgeHit]:
         """Best first. Rendered, they fit the budget."""
         subject = self._subject() if _follows_up(self._prompt) else ""
-        if not subject and is_only_courtesy(self._prompt):
+        wants_any = bool(_ABOUT_KNOWLEDGE.search(self._prompt))
+        if not (subject or wants_any) and is_only_courtesy(self._prompt):
             return []
         found = await self._search(self._prompt)
-        bears = await self._bears(found, self._topic)
+        bears = bool(found.ranked) if wants_any else await self._bears(found, self._topic)
         # "And how long does it take?" leans on the question before it. "Isn't it lovely?" does not.
         if subject and (bears or not is_chatty(self._prompt)):
             whole = await self._search(query := f"{subject}\n{self._prompt}")
@@ -74,7 +81,10 @@ class Retrieval:
         if not best or max(words) > 1 or found.vector is None or found.fluency < _FLUENT_ENOUGH:
             return any(words)
         meaning = await self._landmarks.locate(found.vector, found.embedding)
-        return any(meaning.admits(m.similarity or 0, held > 0) for m, held in zip(best, words, strict=True))
+        return any(
+            meaning.admits(m.similarity or 0, held > 0, topic.is_question, found.among)
+            for m, held in zip(best, words, strict=True)
+        )
 
     def _leading(self, found: Findings) -> list[KnowledgeHit]:
         """Those of the best with half of the first one's lead over the last, or with the prompt's words."""
@@ -101,7 +111,7 @@ def _short(text: str) -> str:
 
 
 def _follows_up(prompt: str) -> bool:
-    return bool(_FOLLOW_UP.search(prompt)) and len(Topic(prompt).words) <= _FOLLOW_UP_WORDS
+    return bool(_FOLLOW_UP.search(prompt)) and Topic(prompt).size <= _FOLLOW_UP_WORDS
 
 
 def _together(own: Findings, whole: Findings) -> Findings:

@@ -39,6 +39,14 @@ EXAMPLES = (
     "What are you doing this weekend?",
     "Seen any good films or sports lately?",
     "My dog is so cute.",
+    "What kind of music do you like best?",
+    "Just checking in, nothing special.",
+    "I just got home and spilled my drink.",
+    "Tell me about yourself, your name and your age.",
+    "I should get some sleep.",
+    "Well, maybe. It doesn't matter.",
+    "You are very kind, that cheered me up.",
+    "My family is keeping me busy.",
     "Congratulations, and best wishes!",
     "你好，最近怎么样？",
     "谢谢你，下次见。",
@@ -60,7 +68,10 @@ _COURTESIES = """
     btw understood noted gotcha never_?mind see_(?:you|ya) i_see talk_(?:to_you|soon|later|tomorrow)
     catch_you take_care take_it_easy makes_sense fair_enough (?:hold|hang|carry|come)_on of_course
     go_(?:on|ahead) my_(?:bad|mistake|pleasure) not_bad keep_(?:it_)?up well_done help_me excuse_me forget_it
-    it_going isn.t_it long_time_no_see
+    it_going isn.t_it long_time_no_see no_way bear_with_me roger_that stay_safe signing_off (?:sounds|looks)_(?:like_a|good|great|fine)
+    obliged ta pleasure exactly absolutely definitely indeed whatever agreed i_guess i_suppose speak_soon
+    have_a_safe_(?:trip|journey|flight) sleep_well sweet_dreams wish_me merry_christmas ^(?:morning|evening|night)$ just_testing
+    (?:just|give_me|wait|one)_(?:a_)?(?:sec|second|moment|minute) is_that_(?:so|all|it) omg tgif ttyl np
     hola gracias adi[oó]s buen[oa]s_(?:d[ií]as|tardes|noches) qu[eé]_tal c[oó]mo_est[aá]s hasta_luego hallo
     danke vielen_dank tschüss guten?_(?:morgen|tag|abend|nacht) wie_geht(?:.s|_es) alles_klar bonjour bonsoir
     salut merci(?:_beaucoup)? au_revoir ça_va ciao grazie olá obrigad[oa] tchau привет здравствуйте спасибо
@@ -70,19 +81,25 @@ _COURTESIES = """
 _OCCASIONS = """
     day morning afternoon evening night week weekend holidays? birthday year time tomorrow later soon next
     rest help work job idea point answer question problem worries luck meet hear friend mate weather one
-    second moment minute
+    second moment minute plans? new million bunch
+"""
+_PERSONAL = """
+    name old new made make live feel feeling love miss favou?rite colou?r robot bot human real smart best
+    family life busy
 """
 _FILLERS = """
-    say said think mean let go going doing done sounds looks like really actually well lots? more all also
+    say said think mean let go going doing done like last really actually well lots? more all also
     again now today here still ever never not up out back right things? everything nothing else enough bit
-    quite maybe anyway
+    quite maybe anyway over until totally kindly everyone will
 """
 _UNSPACED_COURTESY = (
     "谢谢|謝謝|感谢|多谢|你好|您好|再见|再見|拜拜|[早晚]上好|下午好|[早晚]安|好的|明白了|知道了|没关系|没问题|对不起"
     "|不好意思|辛苦了|哈哈+|愉快|快乐|不错|ありがとう(?:ございま(?:す|した))?|こんにちは|こんばんは|おはよう|さようなら"
     "|안녕하세요|감사합니다"
 )
-_UNSPACED_FILLER = re.compile("请问|今天|非常|一下|[怎什]么样?|[你您我]们?|[的了吗呢吧啊呀]")
+_UNSPACED_FILLER = re.compile(
+    "请问|今天|非常|一下|[怎什]么样?|[你您我]们?|可以|如何|多[少久]|哪[里些个]?|[的了吗呢吧啊呀是那这谁]"
+)
 
 
 def _any_of(words: str) -> str:
@@ -94,27 +111,33 @@ _COURTESY = re.compile(f"{_any_of(_COURTESIES)}|{_UNSPACED_COURTESY}", re.IGNORE
 _OCCASION = re.compile(f"{_any_of(_OCCASIONS)}|周末|帮助|天气", re.IGNORECASE)
 _FILLER = re.compile(_any_of(_FILLERS), re.IGNORECASE)
 _CLAUSE = re.compile(r"[^,.;!?\n，。！？]+")
-_ADDRESS = re.compile(r"\b(?:you|your|me)\b|[你您]", re.IGNORECASE)
+_YOU = re.compile(r"\b(?:you|your)\b|[你您]", re.IGNORECASE)
+_ABOUT_YOU = re.compile(_any_of(_PERSONAL), re.IGNORECASE)
 
 
 def is_chatty(text: str) -> bool:
-    """Whether its last clause has a courtesy, or is about the speakers."""
-    return any(_COURTESY.search(last) or _ADDRESS.search(last) for last in _CLAUSE.findall(text)[-1:])
+    """Whether its last clause has a courtesy, or speaks to the listener."""
+    return any(_COURTESY.search(last) or _YOU.search(last) for last in _CLAUSE.findall(text)[-1:])
 
 
 def is_only_courtesy(text: str) -> bool:
-    return not telling_words(_without_courtesies(text))
+    """A question is spared if an occasion is left of it, as of "Is it fine to work at night?"."""
+    if "?" not in text and "？" not in text:
+        return not telling_words(without_small_talk(text))
+    return not telling_words(_without_fillers(_COURTESY.sub(" ", text)))
 
 
 def without_small_talk(text: str) -> str:
-    return _without_courtesies(_CLAUSE.sub(_without_occasions, text))
+    return _CLAUSE.sub(lambda found: _rest_of(found[0]), text)
 
 
-def _without_occasions(clause: re.Match[str]) -> str:
-    """The courtesies go first, since some hold the name of an occasion."""
-    rest, courtesies = _COURTESY.subn(" ", clause[0])
-    return _OCCASION.sub(" ", rest) if courtesies else rest
+def _rest_of(clause: str) -> str:
+    rest, courtesies = _COURTESY.subn(" ", clause)
+    bare = _without_fillers(_OCCASION.sub(" ", rest))
+    if _YOU.search(clause) and not telling_words(_ABOUT_YOU.sub(" ", bare)):
+        return ""
+    return bare if courtesies else _without_fillers(rest)
 
 
-def _without_courtesies(text: str) -> str:
-    return _UNSPACED_FILLER.sub(" ", _FILLER.sub(" ", _COURTESY.sub(" ", text)))
+def _without_fillers(text: str) -> str:
+    return _UNSPACED_FILLER.sub(" ", _FILLER.sub(" ", text))

@@ -74,7 +74,7 @@ class OnnxEmbedder:
         if variant == self._variant or variant not in _WEIGHTS:
             return self
         other = copy.copy(self)
-        other._variant = variant
+        other._variant = variant  # noqa: SLF001 - a copy of this object
         return other
 
     def count_tokens(self, text: str) -> int:

@@ -19,20 +19,20 @@ _OPTIONAL_MARKS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u06
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+")
 _INFLECTED = re.compile(f"[\u0370-\u058f\u10a0-\u10ff]{{{_STEM_LETTERS},}}")
 _ARABIC_ARTICLE = re.compile(r"\b(?:[وفبك]?ال|لل)(?=\w\w)")
-_FUNCTION_WORDS = """
-    a about am an and any anybody anyone anything are as at be been being but by can could did do does for
-    from had has have having he her hers him his how i if in into is it its just me might mine must my myself
-    of on or our ours please shall she should so some someone something such than that the their them then
-    there these they this those to too us very was we were what when where which who whom whose why will with
-    would you your yours yourself get got take know tell need want much many
-""".split()
+_FUNCTION_WORDS = (
+    "a|about|am|an|and|any|anybody|anyone|anything|are|as|at|be|been|being|but|by|can|could|did|do|does|for"
+    "|from|get|got|had|has|have|having|he|her|hers|him|his|how|i|if|in|into|is|it|its|just|know|many|me|might"
+    "|much|must|my|myself|need|of|on|or|our|ours|please|shall|she|should|so|some|someone|something|such"
+    "|take|tell|than|that|the|their|them|then|there|these|they|this|those|to|too|us|very|want|was|we|were"
+    "|what|when|where|which|who|whom|whose|why|with|would|you|your|yours|yourself"
+)
 _CONTRACTION = r"\b[a-z]{2,6}n['\u2019]t\b|(?<=\w)['\u2019](?:s|m|d|ll|re|ve)\b"
-_COMMON = re.compile(rf"{_CONTRACTION}|\b(?:{'|'.join(_FUNCTION_WORDS)})\b")
+_COMMON = re.compile(rf"{_CONTRACTION}|\b(?:{_FUNCTION_WORDS})\b")
 _SIGNED = re.compile(
     r"(?<![\w.])\.[a-z]{2,12}\b"  # .NET, .env
     r"|\b[a-z]{1,12}\+\+(?![a-z+])"  # C++, C++17
     r"|\b[a-z]{1,2}[#+*](?![a-z#+*])"  # C#, A+, A*
-    r"|\b[a-z]{1,2}[&/][a-z]{1,2}\b"  # R&D, I/O
+    r"|\b[a-z]{1,2}[&/][a-z]{1,2}\b(?![#+])"  # R&D, I/O
     r"|\b[cf]\b",  # C itself, which C++ is not.
     re.IGNORECASE | re.ASCII,
 )
@@ -63,7 +63,7 @@ def passage_terms(text: str) -> str:
 def query_terms(text: str) -> str:
     """The words to look for, each once. The commonest English ones count only where there are no others."""
     terms = passage_terms(text)
-    telling = _COMMON.sub("", terms)
+    telling = " ".join([_COMMON.sub("", terms), *map(str.lower, _capitals(text))])
     words = list(dict.fromkeys(_WORD.findall(telling if _LETTER.search(telling) else terms)))
     if len(words) > _MAX_QUERY_WORDS:
         words = words[: _MAX_QUERY_WORDS // 2] + words[-_MAX_QUERY_WORDS // 2 :]
@@ -72,7 +72,7 @@ def query_terms(text: str) -> str:
 
 def telling_words(text: str) -> set[str]:
     """The words that say what a text is about, roughly as an index matches them, to compare without one."""
-    terms = _THAI_AND_KIN.sub(_pairs, _COMMON.sub(" ", passage_terms(text)))
+    terms = in_pairs(_COMMON.sub(" ", passage_terms(text)))
     words = (word for word in _WORD.findall(_MARK.sub(_unless_part_of_word, terms)) if len(word) > 1)
     return {_ENDING.sub("", word) if word.isalpha() else word for word in words}
 
@@ -81,8 +81,9 @@ def _unless_part_of_word(found: re.Match[str]) -> str:
     return found[0] if unicodedata.category(found[0])[0] == "M" else " "
 
 
-def _pairs(run: re.Match[str]) -> str:
-    return f" {' '.join(a + b for a, b in pairwise(run[0]))} "
+def in_pairs(terms: str) -> str:
+    """Thai and its kin put no space between words, and one letter alone says too little."""
+    return _THAI_AND_KIN.sub(lambda run: f" {' '.join(a + b for a, b in pairwise(run[0]))} ", terms)
 
 
 def _short_names(text: str) -> list[str]:
@@ -91,8 +92,11 @@ def _short_names(text: str) -> list[str]:
     The plain one stays, so these names are still found in passages that were indexed without the second.
     """
     signed = [name.lower() for name in _SIGNED.findall(text) + _DOT_NET.findall(text)]
-    capitals = [name for name in _CAPITALS.findall(text) if _COMMON.fullmatch(name.lower())]
-    return [f"0{name.encode().hex()}0" for name in signed + capitals]
+    return [f"0{name.encode().hex()}0" for name in signed + _capitals(text)]
+
+
+def _capitals(text: str) -> list[str]:
+    return [name for name in _CAPITALS.findall(text) if _COMMON.fullmatch(name.lower())]
 
 
 def _letters_and_pairs(run: re.Match[str]) -> str:

@@ -8,15 +8,15 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 from psycopg import Cursor
 
+from storage_kit.database._terms import in_pairs
+
 _LONGEST_STEMMED = 64
 # Latin letters that have no accent to take off.
 _PLAIN = {"æ": "ae", "œ": "oe", "ø": "o", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "ł": "l", "þ": "th"}
-_THAI_AND_KIN = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{2,}")
 _RARE_IDEOGRAPHS = range(0x20000, 0x40000)
 _NOT_ASCII_WORD = re.compile("[^0-9a-z]")
 # The dictionary has no stem for a word that it would leave out.
@@ -30,7 +30,7 @@ def split_words(terms: str) -> list[str]:
     spaced = terms if terms.isascii() else "".join(map(_spelling, terms))
     if spaced.isascii():
         return _NOT_ASCII_WORD.sub(" ", spaced).split()
-    return _THAI_AND_KIN.sub(_pairs, spaced).split()
+    return in_pairs(spaced).split()
 
 
 def numbered_words(cursor: Cursor[Any], texts: Sequence[list[str]]) -> list[list[int]]:
@@ -67,8 +67,3 @@ def _spelling(character: str) -> str:
     if ord(character) in _RARE_IDEOGRAPHS:
         return f" {character} "
     return _PLAIN.get(character, character) if unicodedata.category(character)[0] in "LMN" else " "
-
-
-def _pairs(run: re.Match[str]) -> str:
-    """These scripts put no space between words, and one letter alone says too little."""
-    return f" {' '.join(a + b for a, b in pairwise(run[0]))} "
