@@ -8,8 +8,8 @@ from statistics import median
 from typing import NamedTuple
 
 from agents_kit.knowledge._embedding import Embedding
-from agents_kit.knowledge._ranking import closeness
-from agents_kit.knowledge._small_talk import EXAMPLES, is_chatty, without_small_talk
+from agents_kit.knowledge._ranking import closeness, codes_in
+from agents_kit.knowledge._small_talk import EXAMPLES, OCCASIONS, is_chatty, without_small_talk
 from storage_kit.database._terms import telling_words
 
 # Sentences on subjects far apart, whose median is a model's cosine for a passage that is beside the point.
@@ -31,7 +31,6 @@ _SMALL_TALK = 0.25
 # How much of the lead of the nearest small talk a passage needs.
 _SHARE_FOR_QUESTIONS, _SHARE_WITH_A_WORD = 0.6, 0.75
 _PASSAGES_PER_WORD = 32
-_CODE = re.compile(r"(?<![\w.:-])(?=[\w-]{3})(?:[\w-]*[\d_][\w-]*|[A-Za-z]*[a-z][A-Z][a-z]\w*)", re.ASCII)
 _NAME = re.compile(r"(?<=[a-z] )[A-Z]\w")
 _CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
 _ASKING = re.compile(
@@ -39,7 +38,6 @@ _ASKING = re.compile(
     "|请|怎么|如何|什么|多少|多久|哪",
     re.IGNORECASE,
 )
-_QUANTITY = re.compile(r"\d{1,2}[a-z]{1,3}|\d0+")
 
 
 class Topic:
@@ -51,11 +49,11 @@ class Topic:
         self.size = len(telling_words(_CJK.sub(" ", text))) + math.ceil(len(_CJK.findall(text)) / 2)
         """The number of words. A Chinese one has two characters or so."""
         self.is_question = asks and not is_chatty(prompt)
-        codes = (code for code in dict.fromkeys(_CODE.findall(text)) if not _QUANTITY.fullmatch(code))
-        self._codes = [words for code in codes if (words := telling_words(code))]
+        self._codes = [words for code in codes_in(text) if (words := telling_words(code))]
         self._enough = math.ceil(self.size / 2) if self.is_question else self.size // 2 + 1
-        is_keyword = text == prompt and len(prompt.split()) == 1
-        if not (asks or is_keyword or _NAME.search(text)):  # A remark, such as "I'm starving".
+        are_keywords = text == prompt and len(self.words) >= len(prompt.split())
+        self._is_remark = not (asks or are_keywords or _NAME.search(text))  # Such as "I'm starving".
+        if self._is_remark:
             self._enough = max(self._enough, 2)
 
     def evidence_in(self, passage: str, among: int) -> int:
@@ -66,6 +64,8 @@ class Topic:
         held = self.words & telling_words(passage)
         if any(code <= held for code in self._codes):
             return len(held) + 1
+        if self._is_remark and held <= OCCASIONS:
+            return 0
         beyond_chance = math.ceil(math.log(among + 1, _PASSAGES_PER_WORD))
         return len(held) if len(held) >= min(self._enough, beyond_chance) else 0
 

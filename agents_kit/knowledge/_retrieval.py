@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from agents_kit._values.knowledge import KnowledgeHit, render_passage, render_passages
 from agents_kit.knowledge._embedding import shortened
-from agents_kit.knowledge._ranking import Ranked, best_first, varied
+from agents_kit.knowledge._ranking import Ranked, best_first, searched_text, varied
 from agents_kit.knowledge._relevance import Landmarks, Topic
-from agents_kit.knowledge._search import MAX_QUERY_TOKENS, Findings, searched_text
+from agents_kit.knowledge._search import MAX_QUERY_TOKENS, Findings
 from agents_kit.knowledge._small_talk import is_chatty, is_only_courtesy
 from providers_kit import estimate_tokens
 from storage_kit.database._terms import telling_words

@@ -154,14 +154,10 @@ class Search:
         return well_formed(shortened(self._request.query.strip(), max_tokens, estimate_tokens))
 
     def _ranked(self, matches: list[PassageMatch], heads: list[Head]) -> Findings:
-        ranked, owners = rank(matches, self._depth, self._fluency), {head.partition: head for head in heads}
+        ranked = rank(matches, self._query_text(MAX_QUERY_TOKENS), self._depth, self._fluency)
+        owners = {head.partition: head for head in heads}
         return Findings(ranked, owners, self._embedding, self._vector, self._fluency)
 
 
 def _replacements(heads: list[Head]) -> set[tuple[str, int]]:
     return {(head.partition, head.retired_at) for head in heads}
-
-
-def searched_text(match: PassageMatch) -> str:
-    *fields, _metadata = json.loads(match.payload)
-    return " ".join(filter(None, fields))

@@ -60,6 +60,7 @@ EXAMPLES = (
     "Спасибо, до свидания.",
 )
 
+# Each entry is a pattern, in which `_` stands for a space.
 _COURTESIES = """
     hi hiya hello hey howdy yo greetings welcome bye goodbye goodnight farewell cheers thanks thank thx ty
     appreciated? sorry apologies pardon oops ok okay alright yes yeah yep yup no nope nah sure fine good
@@ -67,15 +68,16 @@ _COURTESIES = """
     helpful happy glad hope enjoy congrats congratulations wow oh a+h aha hm+ um+ ugh lol (?:ha|he){2,} brb
     btw understood noted gotcha never_?mind see_(?:you|ya) i_see talk_(?:to_you|soon|later|tomorrow)
     catch_you take_care take_it_easy makes_sense fair_enough (?:hold|hang|carry|come)_on of_course
-    go_(?:on|ahead) my_(?:bad|mistake|pleasure) not_bad keep_(?:it_)?up well_done help_me excuse_me forget_it
-    it_going isn.t_it long_time_no_see no_way bear_with_me roger_that stay_safe signing_off (?:sounds|looks)_(?:like_a|good|great|fine)
-    obliged ta pleasure exactly absolutely definitely indeed whatever agreed i_guess i_suppose speak_soon
-    have_a_safe_(?:trip|journey|flight) sleep_well sweet_dreams wish_me merry_christmas ^(?:morning|evening|night)$ just_testing
+    go_(?:on|ahead) my_(?:bad|mistake|pleasure) not_bad keep_(?:it_)?up well_done help_me excuse_me
+    forget_it it_going isn.t_it long_time_no_see no_way bear_with_me roger_that stay_safe signing_off
+    (?:sounds|looks)_(?:like_a|good|great|fine) obliged ta pleasure exactly absolutely definitely indeed
+    whatever agreed i_guess i_suppose speak_soon have_a_safe_(?:trip|journey|flight) sleep_well sweet_dreams
+    wish_me merry_christmas ^(?:morning|evening|night)$ just_testing
     (?:just|give_me|wait|one)_(?:a_)?(?:sec|second|moment|minute) is_that_(?:so|all|it) omg tgif ttyl np
     hola gracias adi[oó]s buen[oa]s_(?:d[ií]as|tardes|noches) qu[eé]_tal c[oó]mo_est[aá]s hasta_luego hallo
-    danke vielen_dank tschüss guten?_(?:morgen|tag|abend|nacht) wie_geht(?:.s|_es) alles_klar bonjour bonsoir
-    salut merci(?:_beaucoup)? au_revoir ça_va ciao grazie olá obrigad[oa] tchau привет здравствуйте спасибо
-    как_дела до_свидания
+    danke vielen_dank tschüss guten?_(?:morgen|tag|abend|nacht) wie_geht(?:.s|_es) alles_klar bonjour
+    bonsoir salut merci(?:_beaucoup)? au_revoir ça_va ciao grazie olá obrigad[oa] tchau привет здравствуйте
+    спасибо как_дела до_свидания
 """
 # Beside a courtesy these say nothing: "Have a nice weekend". Alone they may: "And on the weekend?"
 _OCCASIONS = """
@@ -83,14 +85,15 @@ _OCCASIONS = """
     rest help work job idea point answer question problem worries luck meet hear friend mate weather one
     second moment minute plans? new million bunch
 """
+# With "you" and nothing else, these are about the assistant.
 _PERSONAL = """
     name old new made make live feel feeling love miss favou?rite colou?r robot bot human real smart best
     family life busy
 """
 _FILLERS = """
-    say said think mean let go going doing done like last really actually well lots? more all also
-    again now today here still ever never not up out back right things? everything nothing else enough bit
-    quite maybe anyway over until totally kindly everyone will
+    say said think mean let go going doing done like last really actually well lots? more all also again now
+    today here still ever never not up out back right things? everything nothing else enough bit quite maybe
+    anyway over until totally kindly everyone will
 """
 _UNSPACED_COURTESY = (
     "谢谢|謝謝|感谢|多谢|你好|您好|再见|再見|拜拜|[早晚]上好|下午好|[早晚]安|好的|明白了|知道了|没关系|没问题|对不起"
@@ -103,12 +106,12 @@ _UNSPACED_FILLER = re.compile(
 
 
 def _any_of(words: str) -> str:
-    """`_` stands for a space."""
     return rf"\b(?:{'|'.join(words.split()).replace('_', ' ')})\b(?![-'\u2019]\w)"
 
 
 _COURTESY = re.compile(f"{_any_of(_COURTESIES)}|{_UNSPACED_COURTESY}", re.IGNORECASE)
 _OCCASION = re.compile(f"{_any_of(_OCCASIONS)}|周末|帮助|天气", re.IGNORECASE)
+OCCASIONS = telling_words(_OCCASIONS)
 _FILLER = re.compile(_any_of(_FILLERS), re.IGNORECASE)
 _CLAUSE = re.compile(r"[^,.;!?\n，。！？]+")
 _YOU = re.compile(r"\b(?:you|your)\b|[你您]", re.IGNORECASE)

@@ -51,8 +51,7 @@ class OnnxEmbedder:
         self._source = str(model_or_folder if named else Path(model_or_folder).expanduser().absolute())
         self.max_tokens = max_tokens
         self._pooling = pooling
-        is_default = self._source == DEFAULT_MODEL and not Path(self._source).is_dir()
-        self._variant = _INT8 if (is_default if quantized is None else quantized) else None
+        self._variant = _INT8 if quantized or (quantized is None and self._source == DEFAULT_MODEL) else None
         self._loading = threading.Lock()
         self._models: dict[str | None, _Model] = {}
         self._cores = min(os.cpu_count() or 1, _MAX_CORES)
@@ -165,7 +164,9 @@ def _find_files(source: str, variant: str | None) -> tuple[Path, Path]:
     folder, name = Path(source), _WEIGHTS[variant]
     if not folder.is_absolute() and not folder.is_dir():
         return _from_hub(source, variant)
-    for weights in (folder / name, folder / "onnx" / name):
+    # A folder under the default model's name may hold only the full weights.
+    names = (name, _WEIGHTS[None]) if source == DEFAULT_MODEL else (name,)
+    for weights in (place / file for file in names for place in (folder, folder / "onnx")):
         if weights.is_file() and (folder / _TOKENIZER).is_file():
             return folder / _TOKENIZER, weights
     raise InvalidConfigError(

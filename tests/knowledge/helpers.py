@@ -1,7 +1,8 @@
 import asyncio
+from contextlib import asynccontextmanager
 
-from agents_kit import KnowledgeSource
-from providers_kit.testing import HashEmbedder
+from agents_kit import KnowledgeSource, open_agent
+from providers_kit.testing import HashEmbedder, ScriptedModel
 
 
 def sources(**texts):
@@ -23,6 +24,26 @@ async def whole_set(agent):
     hits = await agent.search_knowledge("anything", limit=1000)
     [word] = {hit.text.split()[0] for hit in hits}
     return word, len(hits)
+
+
+@asynccontextmanager
+async def citing(embedder, knowledge):
+    """Gives a function that sends prompts to a new conversation, and returns what the last one cites."""
+    model = ScriptedModel.from_function(lambda request: "Done.")
+    async with open_agent(":memory:", model="scripted", provider=model, embedder=embedder) as agent:
+        workspace = await agent.workspace("docs")
+        await workspace.ingest_knowledge(knowledge)
+
+        async def cited(*prompts, **options):
+            chat = await workspace.new_conversation()
+            return [await chat.prompt(prompt, **options) for prompt in prompts][-1].citations
+
+        cited.model, cited.workspace = model, workspace
+        yield cited
+
+
+def ids(hits):
+    return [hit.source_id for hit in hits]
 
 
 def files_holding(folder, text):

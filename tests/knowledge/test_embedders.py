@@ -7,7 +7,7 @@ import pytest
 from agents_kit import ClosedError, IntegrationError, InvalidConfigError, open_agent
 from providers_kit import OnnxEmbedder
 from providers_kit.testing import HashEmbedder, check_embedder
-from tests.knowledge.helpers import sources
+from tests.knowledge.helpers import citing, ids, sources
 
 
 async def test_the_hash_embedder_conforms():
@@ -40,6 +40,44 @@ async def test_damaged_model_files_are_named(tmp_path):
         await embedder.embed(["text"])
 
 
+class TwoPrecisions(HashEmbedder):
+    def __init__(self, variant, used):
+        super().__init__()
+        self.variant, self.used = variant, used
+
+    def with_variant(self, variant):
+        return TwoPrecisions(variant, self.used)
+
+    async def embed(self, texts):
+        self.used.add(self.variant)
+        return await super().embed(texts)
+
+
+@pytest.mark.parametrize("database", ["lance", pytest.param("postgres", marks=pytest.mark.live)])
+async def test_an_index_keeps_the_variant_that_made_it_until_it_is_rebuilt(request, tmp_path, database):
+    knowledge = request.getfixturevalue("postgres_url") if database == "postgres" else None
+    async with open_agent(tmp_path, embedder=HashEmbedder(), knowledge=knowledge) as agent:
+        await agent.ingest_knowledge(sources(a="old"))
+    async with open_agent(
+        tmp_path, embedder=TwoPrecisions("int8", used := set()), knowledge=knowledge
+    ) as agent:
+        await agent.add_knowledge(sources(b="new"))
+        assert len(await agent.search_knowledge("old")) == 2 and used == {None}
+        used.clear()
+        await agent.rebuild_knowledge()
+        assert used == {"int8"}
+    async with open_agent(
+        tmp_path, embedder=TwoPrecisions(None, used := set()), knowledge=knowledge
+    ) as agent:
+        assert len(await agent.search_knowledge("old")) == 2 and used == {"int8"}
+
+
+def test_only_the_default_model_is_quantized_unasked():
+    embedders = OnnxEmbedder(), OnnxEmbedder(quantized=False), OnnxEmbedder("other/model")
+    assert [embedder.variant for embedder in embedders] == ["int8", None, None]
+    assert embedders[0].name == embedders[1].name == "onnx/Xenova/all-MiniLM-L6-v2"
+
+
 @pytest.fixture
 async def onnx():
     embedder = OnnxEmbedder()
@@ -67,6 +105,31 @@ async def test_the_default_embedder_finds_a_paraphrase(onnx):
         texts = sources(car="Vehicles must be serviced yearly.", pay="Wages arrive monthly.", dog="No pets.")
         await agent.ingest_knowledge(texts)
         assert (await agent.search_knowledge("When do I get my salary?"))[0].source_id == "pay"
+
+
+@pytest.mark.live
+async def test_a_vector_does_not_depend_on_its_batch(onnx):
+    texts = [f"Note {number} " + "about parcels " * number for number in range(40)]
+    assert await onnx.embed(texts) == [(await onnx.embed([text]))[0] for text in texts]
+
+
+@pytest.mark.live
+async def test_an_index_of_full_precision_is_searched_with_it_by_default(onnx, tmp_path):
+    async def score(location, **options):
+        async with open_agent(location, **options) as agent:
+            await agent.ingest_knowledge(sources(pay="Wages arrive monthly."))
+            return (await agent.search_knowledge("my salary", mode="vector"))[0].score
+
+    full = await score(tmp_path, embedder=OnnxEmbedder(quantized=False))
+    assert await score(tmp_path) == await score(tmp_path, embedder=OnnxEmbedder()) == full
+    assert 0 < abs(await score(":memory:") - full) < 0.05
+
+
+@pytest.mark.live
+async def test_the_default_embedder_tells_small_talk_from_a_paraphrase(onnx):
+    async with citing(onnx, sources(pay="Wages arrive monthly.", bins="Bins go out each week.")) as cited:
+        assert ids(await cited("When do I get my salary?")) == ["pay"]
+        assert not await cited("When do I get my salary?", "I'm exhausted, what a week")
 
 
 @pytest.mark.live

@@ -1,4 +1,6 @@
 import asyncio
+import itertools
+import math
 import unicodedata
 
 import pytest
@@ -80,38 +82,60 @@ async def test_meaning_counts_however_narrow_the_band_of_cosines(agent, embedder
     assert (await agent.search_knowledge("monthly salary"))[0].source_id != "pay"
 
 
-@pytest.mark.parametrize(
-    ("query", "first"),
-    [
-        ("How much vacation can I take?", "leave"),
-        ("I can't get my vacation days, can I?", "leave"),
-        ("Take trains on vacation trips?", "travel"),
-        ("My vacation request ended with E-417 last night", "code"),
-        ("Does Dana know about my vacation plans?", "name"),
-        ("should my vacation plans go into tempus", "jargon"),
-        ("Zählt der Zug als vacation?", "german"),
-    ],
-)
-async def test_words_outvote_meaning_only_when_their_match_is_more_than_chance(agent, embedder, query, first):
+def place(embedder, cosines, band=1):
+    """Passages lie at these cosines from every question, in a band of that width below 1."""
+
     async def embed(texts):
-        return [[1.0, float("vacation" in text or "annual" in text)] for text in texts]
+        found = [1 if "?" in text else 1 - band * (1 - cosines[text]) for text in texts]
+        return [[cosine, math.sqrt(1 - cosine**2)] for cosine in found]
 
     embedder.embed = embed
-    embedder.count_tokens = lambda text: len(text.split()) + text.count("tempus")
-    await agent.ingest_knowledge(
-        sources(
-            leave="Staff have five weeks of annual leave.",
-            travel="Take the train for short trips.",
-            chatter="I can get my coat.",
-            code="E-417 is a locked account.",
-            name="Dana runs the front desk.",
-            jargon="Hours are logged in Tempus.",
-            german="Nimm den Zug.",
-        )
-    )
-    assert (await agent.search_knowledge(query, mode="vector"))[0].source_id == "leave"
-    assert (await agent.search_knowledge(query, mode="text"))[0].source_id != "leave"
-    assert (await agent.search_knowledge(query))[0].source_id == first
+
+
+@pytest.mark.parametrize("band", [1, 0.1])
+@pytest.mark.parametrize(("cosine", "first"), [(0.8, "leave"), (0.3, "travel")])
+async def test_words_decide_only_where_no_vector_is_close(agent, embedder, band, cosine, first):
+    texts = {"leave": "Staff have five weeks of annual leave.", "travel": "Book trips by train."}
+    place(embedder, {texts["leave"]: cosine, texts["travel"]: 0.25}, band)
+    await agent.ingest_knowledge(sources(**texts))
+    assert (await agent.search_knowledge("Can I book a vacation?"))[0].source_id == first
+
+
+@pytest.mark.parametrize(("code", "first"), [("48213", "b"), ("SKU-77", "b"), ("2024", "a"), ("4821", "a")])
+async def test_a_code_outweighs_a_closer_vector(agent, embedder, code, first):
+    texts = {"a": "Order 48231 is delayed.", "b": "Order\n48213 of 2024, for sku-77, was lost."}
+    place(embedder, {texts["a"]: 0.95, texts["b"]: 0.6})
+    await agent.ingest_knowledge(sources(**texts))
+    assert (await agent.search_knowledge(f"Where is order {code}?"))[0].source_id == first
+
+
+async def test_a_source_does_not_crowd_out_one_that_is_nearly_as_good(agent):
+    long = "".join(f"# {part}\n\nrefund rules {part}\n\n" for part in ("one", "two", "three"))
+    texts = {"long.md": long, "short": "refund rules of the shop here", "other": "parcels"}
+    await agent.ingest_knowledge(sources(**texts))
+    hits = await agent.search_knowledge("refund rules", limit=4)
+    assert [hit.source_id for hit in hits] == ["long.md", "short", "long.md", "long.md"]
+
+
+@pytest.mark.parametrize("database", ["lance", pytest.param("postgres", marks=pytest.mark.live)])
+async def test_short_names_are_told_apart(request, database):
+    names = ["C", "C++", "C#", "F#", ".NET", "net", "R&D", "D", "A+", "IT", "WHO", "I/O"]
+    knowledge = request.getfixturevalue("postgres_url") if database == "postgres" else None
+    async with open_agent(":memory:", embedder=HashEmbedder(), knowledge=knowledge) as agent:
+        texts = {f"d{n}": f"The {name} style guide, for those who want it." for n, name in enumerate(names)}
+        await agent.ingest_knowledge(sources(**texts))
+        for name, mode in itertools.product(names, ("text", "hybrid")):
+            if name not in ("net", "D"):  # These are plain words, which the others hold too.
+                best, second = await agent.search_knowledge(f"{name} style guide", limit=2, mode=mode)
+                assert best.source_id == f"d{names.index(name)}" and best.score > second.score, (name, mode)
+        await agent.ingest_knowledge(sources(both="Use C/C++17.", web="Use ASP.NET.", sharp="Use C#, net."))
+        for query, first in {"c++": "both", "c#": "sharp", ".net": "web"}.items():
+            assert (await agent.search_knowledge(query, mode="text"))[0].source_id == first
+
+
+async def test_short_names_are_found_in_passages_indexed_without_their_signs(agent):
+    await agent.ingest_knowledge(sources(c="the c guide", net="the net guide", it="call it today"))
+    assert [await found(agent, name) for name in ("C++", ".NET", "the IT desk")] == [["c"], ["net"], ["it"]]
 
 
 async def test_without_an_embedder_search_is_by_text():
