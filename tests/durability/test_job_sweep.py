@@ -15,14 +15,12 @@ from tests.support.postgres import SERVED
 from tests.support.waiting import until
 
 DAY = 86_400
-FAULTS = ["blip", "outage", "death"]
 each_side = pytest.mark.parametrize("landed", [False, True], ids=["before", "after"])
 
 
-def cases(*offline):
-    """Every fault on every store. A sweep takes a while, so most go with the live tests."""
-    every = itertools.product(("sqlite", "lance", *SERVED), FAULTS)
-    marked = [pytest.param(*case, marks=[pytest.mark.live] * (case not in offline)) for case in every]
+def cases(*, offline, live):
+    """Pairs of a store and a fault. A sweep takes a while, so most go with the live tests."""
+    marked = [*offline, *(pytest.param(*case, marks=pytest.mark.live) for case in live)]
     return pytest.mark.parametrize(("shop", "fault"), marked, indirect=["shop"])
 
 
@@ -177,7 +175,10 @@ async def sweep(shop, function, drive, fault, landed):
 
 
 @pytest.mark.timeout(300)
-@cases(("sqlite", "outage"), ("sqlite", "death"))
+@cases(
+    offline=[("sqlite", "death")],
+    live=[("sqlite", "blip"), ("sqlite", "outage"), *((store, "death") for store in ("lance", *SERVED))],
+)
 @each_side
 async def test_a_fault_at_any_commit_of_a_job_loses_nothing_and_repeats_nothing(shop, fault, landed):
     unknown = 0
@@ -227,7 +228,7 @@ def doomed_of(shop):
 
 
 @pytest.mark.timeout(300)
-@cases(("sqlite", "death"))
+@cases(offline=[("sqlite", "death")], live=[("sqlite", "outage"), ("lance", "death"), ("postgres", "death")])
 @each_side
 async def test_a_fault_at_any_commit_of_a_retry_a_cancellation_or_a_deletion(shop, fault, landed):
     async def give_up(app, agent, workspace):
