@@ -107,13 +107,15 @@ class _Section:
     def header_above(self, offset: int) -> str:
         """The header of the table whose later rows are at `offset`, or nothing."""
         block = self.block_at(offset)
-        if block.kind != "table" or not self._lines_into_block(offset):
+        if block.kind != "table" or not block.has_header or not self._lines_into_block(offset):
             return ""
         return block.text[: block.text.index("\n") + 1]
 
     def is_row(self, offset: int) -> bool:
         block = self.block_at(offset)
-        return self._lines_into_block(offset) > 0 if block.kind == "table" else block.row > 0
+        if block.kind != "table":
+            return block.row > 0
+        return not block.has_header or self._lines_into_block(offset) > 0
 
     def excerpt(self, start: int, end: int) -> str:
         text = self.text[start:end].rstrip()

@@ -14,7 +14,9 @@ class Block(Value):
     place: str = ""
     """Such as "page 3" or "sheet Sales". No chunk spans two places."""
     kind: BlockKind = "prose"
-    """Code and records are "lines". A table has a row on each line, and the first one is its header."""
+    """Code and records are "lines". A table has a row on each line."""
+    has_header: bool = True
+    """Whether a table's first row is known to be its header. Only then do later passages repeat it."""
     level: int = 0
     """The depth of a heading, from 1."""
     line: int = 0

@@ -18,27 +18,32 @@ _Row = dict[int, str]  # The filled cells, by column.
 
 
 def table_blocks(
-    rows: Iterable[Sequence[str]], *, place: str = "", numbered: bool = False
+    rows: Iterable[Sequence[str]], *, place: str = "", numbered: bool = False, has_header: bool = True
 ) -> Iterator[Block]:
-    """Yield the titles above a table, if any, and the table. `numbered` rows keep their numbers."""
+    """Yield the titles above a table, if any, and the table. `numbered` rows keep their numbers.
+
+    Without `has_header`, no row is taken for a title or for the names of the columns.
+    """
     table = [row for row in _filled_cells(rows) if row or numbered]
     columns = sorted({column for row in table for column in row})
     if not columns:
         return
-    top = _header_index(table, columns)
+    top = _header_index(table, columns) if has_header else 0
     if titles := "\n".join(SEPARATOR.join(row.values()) for row in table[:top]):
         yield Block(text=titles, place=place, kind="lines", row=int(numbered))
     header, *body = table[top:]
     lines = [_line(header, columns)]
     # A long header would fill each chunk that repeats it, so its names go beside the values.
-    is_wide = len(lines[0]) > _MAX_HEADER_CHARACTERS and max(map(len, header.values())) <= 200
+    is_wide = has_header and len(lines[0]) > _MAX_HEADER_CHARACTERS and max(map(len, header.values())) <= 200
     size = 0
     for row in body:
         lines.append(_labelled_line(row, header) if is_wide else _line(row, columns))
         size += len(lines[-1])
         check_text_size(size)
     kind: BlockKind = "lines" if is_wide or len(columns) == 1 else "table"
-    yield Block(text="\n".join(lines), place=place, kind=kind, row=top + 1 if numbered else 0)
+    yield Block(
+        text="\n".join(lines), place=place, kind=kind, has_header=has_header, row=top + 1 if numbered else 0
+    )
 
 
 def _filled_cells(rows: Iterable[Sequence[str]]) -> Iterator[_Row]:
