@@ -7,20 +7,34 @@ used to find what that order does not show: paragraph ends, table cells, and col
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import pairwise
 from statistics import mean, median
 from typing import NamedTuple
 
 from agents_kit.knowledge.reading._document import Block
+from agents_kit.knowledge.reading._pdf_tables import (
+    Grid,
+    Line,
+    Span,
+    grid_at,
+    has_header,
+    rows_of,
+    table_lines,
+)
 from agents_kit.knowledge.reading._tables import table_blocks
 
 LINE_END_HYPHEN = "\x02"  # PDFium's mark for it.
-_CELL_GAP = 0.9  # In line heights, as are the other distances.
+CELL_GAP = 0.9  # In line heights, as are the other distances.
 _SENTENCE_END = re.compile(r"[.!?:。！？][\"'”’)\]]*$")
 _LIST_ITEM = re.compile(r"[-•◦▪–*] |\(?\d{1,2}[.)] ")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+_CASELESS_SCRIPT = re.compile(f"[\u05d0-\u06ff]|{_UNSPACED_SCRIPT.pattern}")
 _PRESENTATION_FORMS = re.compile("[\ufb00-\ufdff\ufe70-\ufefc\u2f00-\u2fdf]+")  # Ligatures, above all.
+_MARKER = re.compile(r"\W|\(?\w{1,3}[.)]|\[\w+\]|\d+(?:\.\d+)*\.?")  # Of a list item, a note or a section.
+_EXPONENT = re.compile(r"[-−–+]?\d|[-−–]$")
+_ACCENTS = {"¨": "\u0308", "´": "\u0301", "ˆ": "\u0302", "˜": "\u0303", "ˇ": "\u030c", "¸": "\u0327"}
+_LOOSE_ACCENT = re.compile("[¨´ˆ˜][aeiouıAEIOU]|˜n|ˇ[cenrszCRSZ]|¸c")  # TeX draws it before its letter.
 _BROKEN_WORD = re.compile(rf"(?<![\w-])([\w-]*){LINE_END_HYPHEN}(\w*)")
 
 
@@ -31,116 +45,103 @@ class Word(NamedTuple):
     bottom: float
     top: float
     starts_line: bool
+    turns: int = 0
+    """The quarter turns of its line. Its place is that on a page which is turned to read it."""
+    starts_bold: bool = False
+    """Whether its line does."""
 
 
-@dataclass(slots=True)
-class _Span:
-    """Words on one line with no wide gap between them."""
-
-    text: str
-    left: float
-    right: float
-    bottom: float
-    height: float
-
-
-_Line = list[_Span]
+def is_raised(rise: float, height: float, height_before: float) -> bool:
+    """Whether text is a superscript of the text before it."""
+    return 0.2 * height_before < rise < 0.8 * height_before and 0.4 < height / height_before < 0.9
 
 
 def page_blocks(words: Iterable[Word], place: str) -> Iterator[Block]:
     lines = list(_lines(words))
     page_text = " ".join(span.text for line in lines for span in line).lower()
-    prose: list[_Span] = []
+    prose: list[Span] = []
     index = 0
     while index < len(lines):
-        grid = _grid(lines, index)
-        if _is_prose_columns(grid):
-            prose += [span for column in zip(*grid, strict=True) for span in column if span]
-        elif table := _table(grid):
+        grid = grid_at(lines, index) if len(lines[index]) > 1 else []
+        if columns := _prose_columns(grid):
+            prose += [span for column in columns for span in column]
+        elif grid := table_lines(grid):
             yield Block(text=_paragraphs(prose, page_text), place=place)
-            yield from table_blocks(table, place=place)
-            prose, grid = [], grid[: len(table)]
+            yield from _table(grid, page_text, place)
+            prose = []
         else:
-            grid = grid[:1]
             prose.append(_whole(lines[index]))
-        index += len(grid)
+        index += len(grid) or 1
     yield Block(text=_paragraphs(prose, page_text), place=place)
 
 
-def _lines(words: Iterable[Word]) -> Iterator[_Line]:
-    line: _Line = []
+def _lines(words: Iterable[Word]) -> Iterator[Line]:
+    line: Line = []
     for word in words:
-        text = _PRESENTATION_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), word.text)
-        span = _Span(text, word.left, word.right, word.bottom, max(word.top - word.bottom, 1))
+        text = word.text if word.text.isascii() else _plain(word.text)
+        if line and not word.starts_line and 0 <= word.left - line[-1].right <= CELL_GAP * line[-1].height:
+            line[-1].text += f" {text}"  # Nearly every word ends here.
+            line[-1].right = word.right
+            continue
+        left, right = min(word.left, word.right), max(word.left, word.right)
+        span = Span(
+            text, left, right, word.bottom, max(word.top - word.bottom, 1), word.turns, word.starts_bold
+        )
         if not line:
             line = [span]
             continue
         last = line[-1]
-        gap = (span.left - last.right) / last.height
-        is_level = abs(span.bottom - last.bottom) < last.height / 2
+        gap, rise = (span.left - last.right) / last.height, span.bottom - last.bottom
+        raised = abs(gap) < 0.15 and is_raised(rise, span.height, last.height)
+        is_level = span.turns == last.turns and (raised or abs(rise) < last.height / 2)
         if word.starts_line and not (is_level and gap > -0.5):
             yield line
             line = [span]
-        elif gap > _CELL_GAP:
+        elif gap > CELL_GAP:
             line.append(span)
         else:
-            # PDFium also starts a line after a superscript.
-            last.text += text if word.starts_line and gap < 0.15 else f" {text}"
+            # PDFium also starts a line before and after a superscript.
+            joint = "" if word.starts_line and gap < 0.15 else " "
+            last.text += ("^" if raised and _EXPONENT.match(text) else joint) + text
             last.left, last.right = min(last.left, span.left), max(last.right, span.right)
     if line:
         yield line
 
 
-def _whole(line: _Line) -> _Span:
-    text = " ".join(span.text for span in line)
-    return _Span(text, line[0].left, line[-1].right, line[0].bottom, line[0].height)
+def _plain(word: str) -> str:
+    word = _PRESENTATION_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), word)
+    return _LOOSE_ACCENT.sub(lambda pair: pair[0][1].replace("ı", "i") + _ACCENTS[pair[0][0]], word)
 
 
-def _grid(lines: list[_Line], start: int) -> list[list[_Span | None]]:
-    """The line at `start`, and those below it whose spans each lie in one of its columns."""
-    head = lines[start]
-    grid: list[list[_Span | None]] = [list(head)]
-    if len(head) == 1:
-        return grid
-    for above, line in pairwise(lines[start : start + 200]):
-        drop = (above[0].bottom - line[0].bottom) / line[0].height
-        columns = [_column(span, head) for span in line]
-        if not 0 < drop < 3.5 or None in columns or len(set(columns)) < len(columns):
-            break
-        spans = dict(zip(columns, line, strict=True))
-        grid.append([spans.get(column) for column in range(len(head))])
-    return grid
+def _whole(line: Line) -> Span:
+    if len(line) == 1:
+        return line[0]
+    cells = line[1:] if _MARKER.fullmatch(line[0].text) else line
+    # Justified prose has wide gaps too, but not so wide.
+    is_row = any(b.left - a.right > 2 * b.height for a, b in pairwise(cells))
+    return replace(line[0], text=" ".join(span.text for span in line), right=line[-1].right, is_row=is_row)
 
 
-def _column(span: _Span, head: _Line) -> int | None:
-    overlaps = [min(span.right, cell.right) - max(span.left, cell.left) for cell in head]
-    return None if sum(overlap > 0 for overlap in overlaps) > 1 else overlaps.index(max(overlaps))
-
-
-def _is_prose_columns(grid: list[list[_Span | None]]) -> bool:
-    """Whether sentences run on from line to line in every column, as they do not in a table."""
-    if len(grid) < 2:
-        return False
-    for column in zip(*grid, strict=True):
-        texts = [span.text for span in column if span]
-        runs_on = sum(text[0].islower() or bool(_UNSPACED_SCRIPT.match(text)) for text in texts[1:])
+def _prose_columns(grid: Grid) -> list[list[Span]]:
+    """A grid's columns, if sentences run on from line to line in each, as they do not in a table."""
+    columns = [[line[n] for line in grid if n in line] for n in sorted({n for line in grid for n in line})]
+    for column in columns:
+        texts = [span.text for span in column]
+        runs_on = sum(text[0].islower() or bool(_CASELESS_SCRIPT.match(text)) for text in texts[1:])
         if len(texts) < 2 or mean(map(len, texts)) < 20 or runs_on * 3 < len(texts) - 1:
-            return False
-    return True
+            return []
+    return columns
 
 
-def _table(grid: list[list[_Span | None]]) -> list[list[str]]:
-    """The rows of a grid that has enough of them to be a table."""
-    full = [index for index, row in enumerate(grid) if sum(span is not None for span in row) > 1]
-    if len(full) < 3 or len(full) * 2 <= full[-1] or len(grid[0]) < 3:
-        return []
-    return [
-        [span.text.replace(LINE_END_HYPHEN, "-") if span else "" for span in row]
-        for row in grid[: full[-1] + 1]
-    ]
+def _table(grid: Grid, page_text: str, place: str) -> Iterator[Block]:
+    rows = list(rows_of(grid))
+    columns = sorted({column for row in rows for column in row})
+    cells = [[_paragraphs(row.get(column, []), page_text) for column in columns] for row in rows]
+    bold = [row[min(row)][0].starts_bold for row in rows]
+    return table_blocks(cells, place=place, has_header=len(rows) > 1 and has_header(cells, bold))
 
 
-def _paragraphs(lines: list[_Span], page_text: str) -> str:
+def _paragraphs(lines: list[Span], page_text: str) -> str:
     if not lines:
         return ""
     drops = [drop for a, b in pairwise(lines) if (drop := (a.bottom - b.bottom) / b.height) > 0.5]
@@ -149,10 +150,12 @@ def _paragraphs(lines: list[_Span], page_text: str) -> str:
     return _BROKEN_WORD.sub(lambda parts: _mended(parts[1], parts[2], page_text), text)
 
 
-def _joint(above: _Span, below: _Span, spacing: float) -> str:
+def _joint(above: Span, below: Span, spacing: float) -> str:
     """What stands between two lines: nothing, a space, a line break or a paragraph break."""
     if above.text.endswith((LINE_END_HYPHEN, "\xad")):
         return ""
+    if below.is_row or above.turns != below.turns or (above.is_row and not below.text[0].islower()):
+        return "\n\n" if (above.bottom - below.bottom) / below.height > 1.3 * spacing else "\n"
     ends_sentence = bool(_SENTENCE_END.search(above.text[-8:]))
     if below.text[0].islower() and not ends_sentence:
         return " "
@@ -162,6 +165,8 @@ def _joint(above: _Span, below: _Span, spacing: float) -> str:
     if is_apart or (ends_sentence and (is_short or is_indented)):
         return "\n\n"
     if is_short or (above.right - above.left) / above.height < 14 or _LIST_ITEM.match(below.text):
+        return "\n"
+    if above.text[-1].isdigit() and below.text[-1].isdigit():  # The rows of a tightly set table.
         return "\n"
     return "" if _UNSPACED_SCRIPT.match(above.text[-1]) and _UNSPACED_SCRIPT.match(below.text) else " "
 

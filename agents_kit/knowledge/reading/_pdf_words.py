@@ -1,0 +1,146 @@
+"""From the characters of a PDF page to its words.
+
+Asking PDFium for a character's place is the costly part, so most words are placed by their two ends. Every
+character is placed only where text is overprinted, raised, or runs from right to left.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from agents_kit.knowledge.reading._pdf_glyphs import UNKNOWN, Box, Glyphs
+from agents_kit.knowledge.reading._pdf_layout import LINE_END_HYPHEN, Word, is_raised
+from agents_kit.knowledge.reading._pdf_right_to_left import RIGHT_TO_LEFT, is_right_to_left, phrases
+
+_LINE = re.compile(rf"[^\r\n{LINE_END_HYPHEN}]+{LINE_END_HYPHEN}?")
+_WORD = re.compile(r"\S+")
+_NEXT_WORD = re.compile(r"(?<!\S)\S{1,40}")
+_REPEAT = re.compile(r"(\S)\1(\S)\2|(\S{2,40}?)\3")
+_LAST_DIGIT = re.compile(r".+\d")
+_PLAIN_WORD = re.compile(r"\W*(?:[A-Z]?[a-z]*[aeiouy][a-z]*|[AEIOU][a-z]*|\d[\d.,]*)\W*")
+_CELL = 4  # In points: the side of a square in which overprinted characters are looked for.
+
+
+def page_words(glyphs: Glyphs) -> list[Word]:
+    text = glyphs.text
+    everything = range(len(text))
+    if RIGHT_TO_LEFT.search(text):
+        return list(_words_of_both_directions(glyphs, _printed_once(glyphs)))
+    words = list(_words(glyphs, everything, text))
+    if _repeats_in_place(glyphs) or _steps_back(words):
+        kept = _printed_once(glyphs)
+        return list(_words(glyphs, kept, "".join(text[index] for index in kept)))
+    return words
+
+
+def is_garbled(glyphs: Glyphs) -> bool:
+    """Whether the page's fonts hide most of its letters."""
+    text = glyphs.text
+    if text.count(UNKNOWN) * 3 > sum(map(len, text.split())):
+        return True
+    # An unnamed character is given by its code, which in many fonts is the right letter all the same.
+    sample = [
+        word for at in range(0, len(text), len(text) // 40 + 1) if (word := _NEXT_WORD.search(text, at))
+    ]
+    unnamed = [word[0] for word in sample if glyphs.is_unnamed(word.start())]
+    odd = sum(not _PLAIN_WORD.fullmatch(word) for word in unnamed)
+    return odd > 0.7 * len(sample)
+
+
+def _words(glyphs: Glyphs, indexes: Sequence[int], text: str) -> Iterator[Word]:
+    """`text` has the characters at `indexes`."""
+    for line in _LINE.finditer(text):
+        turns, is_bold = None, False
+        for word in _WORD.finditer(text, *line.span()):
+            own = indexes[word.start() : word.end()]
+            starts_line = turns is None
+            if turns is None:
+                turns, is_bold = glyphs.turns(own[0]), glyphs.is_bold(own[0])
+            first = glyphs.box(own[0], turns)
+            right = glyphs.box(own[-1], turns).right if len(own) > 1 else first.right
+            spelled = glyphs.spelled(own) if glyphs.spellings else word[0]
+            if start := _exponent(glyphs, own, word[0], first, turns):
+                spelled = f"{glyphs.spelled(own[:start])}^{glyphs.spelled(own[start:])}"
+            yield Word(spelled, first.left, right, first.bottom, first.top, starts_line, turns, is_bold)
+
+
+def _exponent(glyphs: Glyphs, indexes: Sequence[int], word: str, first: Box, turns: int) -> int:
+    """Where in a word a raised number begins, or 0."""
+    if not (digits := _LAST_DIGIT.match(word)):
+        return 0
+
+    def raised(position: int) -> bool:
+        box = glyphs.box(indexes[position], turns)
+        return is_raised(box.bottom - first.bottom, box.top - box.bottom, first.top - first.bottom)
+
+    if not raised(start := digits.end() - 1):
+        return 0
+    while start > 1 and raised(start - 1):
+        start -= 1
+    return start
+
+
+def _repeats_in_place(glyphs: Glyphs) -> bool:
+    for repeat in _REPEAT.finditer(glyphs.text):
+        first, turns = repeat.start(), glyphs.turns(repeat.start())
+        if _coincide(glyphs.box(first, turns), glyphs.box(first + len(repeat[3] or repeat[1]), turns)):
+            return True
+    return False
+
+
+def _steps_back(words: list[Word]) -> bool:
+    """Whether a word runs backwards, or stands where one of the last few like it stood."""
+    earlier: defaultdict[str, list[Word]] = defaultdict(list)
+    edge = 0.0
+    for word in words:
+        if word.right < word.left:
+            return True
+        alike = earlier[word.text]
+        if (word.starts_line or word.left < edge) and any(_coincide(word, other) for other in alike[-50:]):
+            return True
+        alike.append(word)
+        edge = word.right
+    return False
+
+
+def _coincide(one: Box | Word, other: Box | Word) -> bool:
+    reach = 0.2 * (one.top - one.bottom)
+    is_level = abs(one.bottom - other.bottom) < reach
+    return is_level and abs(one.left - other.left) < min(reach, 0.5 * (one.right - one.left))
+
+
+def _printed_once(glyphs: Glyphs) -> list[int]:
+    """The indexes without those of characters that were printed again, for boldness or for a shadow."""
+    kept: list[int] = []
+    seen: dict[tuple[str, int, int], Box] = {}
+    previous, was_new = None, True
+    for index, character in enumerate(glyphs.text):
+        if character.isspace():
+            kept.append(index)
+            continue
+        box = glyphs.box(index, glyphs.turns(index))
+        if box != previous:  # The letters of a ligature share one box.
+            was_new = not _was_seen(character, box, seen)
+        if was_new:
+            kept.append(index)
+            seen[character, int(box.left // _CELL), int(box.bottom // _CELL)] = box
+        previous = box
+    return kept
+
+
+def _was_seen(character: str, box: Box, seen: dict[tuple[str, int, int], Box]) -> bool:
+    x, y = int(box.left // _CELL), int(box.bottom // _CELL)
+    near = product([character], (x - 1, x, x + 1), (y - 1, y, y + 1))
+    return any(_coincide(box, seen[key]) for key in near if key in seen)
+
+
+def _words_of_both_directions(glyphs: Glyphs, indexes: list[int]) -> Iterator[Word]:
+    text = "".join(glyphs.text[index] for index in indexes)
+    mirrored = is_right_to_left(text)
+    for line in _LINE.finditer(text):
+        own = indexes[line.start() : line.end()]
+        if mirrored or RIGHT_TO_LEFT.search(line[0]):
+            yield from phrases(glyphs, own, mirrored=mirrored)
+        else:
+            yield from _words(glyphs, own, line[0])
