@@ -164,6 +164,8 @@ class IngestProgress(Value):
     sources_done: int
     sources_total: int
     passages_done: int
+    pages_recognized: int = 0
+    """The scanned pages and images that OCR has been through."""
 
 
 class KnowledgeSourceInfo(Value):

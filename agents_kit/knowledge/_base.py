@@ -249,6 +249,8 @@ async def _reporter(progress: Progress) -> AsyncIterator[Callable[[IngestProgres
             def show(now: IngestProgress) -> None:
                 bar.done, bar.total = now.sources_done, now.sources_total
                 bar.note = f"{now.passages_done:,} passages"
+                if now.pages_recognized:
+                    bar.note += f", {now.pages_recognized:,} scanned pages"
 
             yield show
     else:

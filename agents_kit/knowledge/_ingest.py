@@ -16,6 +16,7 @@ from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._sources import Input
 from agents_kit.knowledge._staging import Prepared, Stager, prepare
 from agents_kit.knowledge.reading import Document
+from agents_kit.knowledge.reading._ocr import Recognition
 from storage_kit import Entry
 
 _READ_AHEAD_PASSAGES = 512
@@ -37,6 +38,7 @@ class Ingest:
         self._unchanged: list[str] = []
         self._unreadable: dict[str, str] = {}
         self._warnings: dict[str, str] = {}
+        self._ocr = Recognition()
         self._total = self._staged_sources = self._staged_passages = 0
 
     async def update(self, inputs: list[Input], *, replace: bool) -> IngestReport:
@@ -87,6 +89,7 @@ class Ingest:
         try:
             more = True
             while more:
+                await self._show_scanned_pages(until=reading)
                 sources = await reading
                 if more := bool(inputs):
                     reading = asyncio.create_task(self._threads.run(self._read_some, inputs))
@@ -94,8 +97,15 @@ class Ingest:
                     await self._stager.add(sources)
                 self._advance(0, 0)
         finally:
+            self._ocr.is_stopped = True
             await cancel_and_wait(reading)
         await self._stager.flush()
+
+    async def _show_scanned_pages(self, *, until: asyncio.Task[list[Prepared]]) -> None:
+        shown = self._ocr.pages
+        while not (await asyncio.wait([until], timeout=_READ_AHEAD_SECONDS))[0]:
+            if shown < (shown := self._ocr.pages):
+                self._advance(0, 0)
 
     def _read_some(self, inputs: deque[Input]) -> list[Prepared]:
         sources: list[Prepared] = []
@@ -110,10 +120,11 @@ class Ingest:
         try:
             data = source.read()
             fingerprint, stored = source.fingerprint(data), self._stored.get(source.source_id)
-            if stored and stored.fingerprint == fingerprint:
+            if stored and self._ocr.matches(stored.fingerprint, fingerprint):
                 self._unchanged.append(source.source_id)
                 return None
-            document = source.parse(data)
+            with self._ocr.allowed():
+                document = source.parse(data)
         except KitError as error:
             self._unreadable[source.source_id] = str(error)
             return None
@@ -121,7 +132,7 @@ class Ingest:
             source_id=source.source_id,
             title=source.title,
             metadata=dict(source.metadata),
-            fingerprint=fingerprint,
+            fingerprint=self._ocr.marked(fingerprint),
             generation=self.draft.generation,
         )
         # An error from here on, such as a model that will not load, is not the source's fault.
@@ -159,5 +170,10 @@ class Ingest:
         self._staged_passages += passages
         done = self._staged_sources + len(self._unchanged) + len(self._unreadable)
         self._progress(
-            IngestProgress(sources_done=done, sources_total=self._total, passages_done=self._staged_passages)
+            IngestProgress(
+                sources_done=done,
+                sources_total=self._total,
+                passages_done=self._staged_passages,
+                pages_recognized=self._ocr.pages,
+            )
         )

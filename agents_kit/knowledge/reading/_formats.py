@@ -9,7 +9,7 @@ from typing import Literal
 from _kit_core.errors import UnsupportedError
 from agents_kit.knowledge.reading._refusals import check_unpacked_size, damaged, encrypted
 
-BinaryFormat = Literal["PDF", "DOCX", "PPTX", "XLSX"]
+BinaryFormat = Literal["PDF", "DOCX", "PPTX", "XLSX", "image"]
 TextFormat = Literal["text", "code", "Markdown", "HTML", "CSV", "JSON", "JSON Lines", "notebook"]
 
 _SUFFIXES: dict[TextFormat, str] = {
@@ -43,15 +43,13 @@ _UNSUPPORTED = (
     (_OLE_SIGNATURE, "in an old binary Office format", "Save it as DOCX, XLSX or PPTX."),
     (b"{\\rtf", "in RTF, which is not supported", "Save it as DOCX."),
     (
-        (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"),
-        "a binary image with no text",
-        "Use an OCR tool.",
-    ),
-    (
         (b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!\x1a", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"),
         "a binary archive",
         "Unpack it.",
     ),
+)
+_IMAGE_START = re.compile(
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF.{4}WEBP|BM.{4}\0{4}", re.DOTALL
 )
 # Readers allow junk before the header, but a text that only mentions it is no PDF.
 _PDF_START = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*%PDF-|%PDF-\d\.\d\s+(?:%[^\r\n]*\s+)*\d+ \d+ obj")
@@ -66,6 +64,8 @@ def binary_format(data: bytes) -> BinaryFormat | None:
         return _office_format(data)
     if data.startswith(_OLE_SIGNATURE) and "EncryptedPackage".encode("utf-16-le") in data:
         raise encrypted()
+    if _IMAGE_START.match(data):
+        return "image"
     for signatures, cause, remedy in _UNSUPPORTED:
         if data.startswith(signatures):
             raise UnsupportedError(f"The file is {cause}.", remedy)

@@ -3,55 +3,66 @@
 import ctypes
 import re
 import threading
-import unicodedata
 import zlib
 from collections.abc import Iterator
-from contextlib import closing
-from typing import Any
+from contextlib import closing, contextmanager
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from _kit_core.errors import UnsupportedError
 from agents_kit.knowledge.reading._document import Block, Document
-from agents_kit.knowledge.reading._pdf_layout import LINE_END_HYPHEN, Word, page_blocks
-from agents_kit.knowledge.reading._refusals import check_text_size, check_unpacked_size, encrypted
+from agents_kit.knowledge.reading._ocr import (
+    LONGEST_SIDE,
+    OCR_REMEDY,
+    can_recognize,
+    check_stopped,
+    recognize,
+)
+from agents_kit.knowledge.reading._page_faults import Fault, warning_about
+from agents_kit.knowledge.reading._pdf_glyphs import UNKNOWN, Glyphs
+from agents_kit.knowledge.reading._pdf_layout import Word, page_blocks
+from agents_kit.knowledge.reading._pdf_words import is_garbled, page_words
+from agents_kit.knowledge.reading._refusals import check_text_size, check_unpacked_size, damaged, encrypted
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 # PDFium is not thread-safe, even across documents. Its objects are closed under the lock, never by the GC.
 _PDFIUM = threading.Lock()
-_WORD = re.compile(rf"[^\s{LINE_END_HYPHEN}]+{LINE_END_HYPHEN}?")
 _PACKED_STREAM = re.compile(rb"stream\r?\n(?=[\x08-\x78])(?<!endstream\n)")
 _PLACEHOLDER_TITLE = re.compile(r"^\(|^untitled|^Microsoft \w+ - |^PowerPoint Pres|\.\w{3,4}$", re.IGNORECASE)
 _STAMP_CHARACTERS = 40  # What a scanner or a numbering tool prints on a scanned page.
+_OUTLINES = 50  # So many shapes on a page without text may be letters that were turned into curves.
 _STEP = 1 << 14
+
+
+class _Page(NamedTuple):
+    blocks: list[Block]
+    fault: Fault | None = None
+    notes: tuple[Block, ...] = ()
 
 
 def read_pdf(data: bytes) -> Document:
     _check_streams(data)
-    blocks: list[Block] = []
+    pages: list[_Page] = []
     size = 0
-    with _PDFIUM, closing(_open(data)) as pdf:
-        title = pdf.get_metadata_value("Title").strip()
-        scanned: list[int] = []
-        has_text = False
-        for index in range(len(pdf)):
-            with closing(pdf[index]) as page:
-                found = [*page_blocks(_words(page), f"page {index + 1}"), *_annotations(page, index + 1)]
-                characters = sum(len(block.text) for block in found)
-                if characters < _STAMP_CHARACTERS and _is_image(page):
-                    scanned.append(index + 1)
-                elif characters:
-                    has_text = True
-            size += characters
-            check_text_size(size)
-            blocks += found
-    if not has_text:
-        raise UnsupportedError(
-            "The PDF has no text: it is blank or a scan.", "Add a text layer with an OCR tool."
-        )
-    _check_legible(blocks)
-    title = "" if _PLACEHOLDER_TITLE.search(title) else title
-    return Document(blocks=tuple(blocks), title=title or None, warning=_unread(scanned))
+    with _opened(data) as pdf:
+        with _PDFIUM:
+            title, count, left_out = pdf.get_metadata_value("Title").strip(), len(pdf), list(_left_out(pdf))
+        for index in range(count):
+            check_stopped()
+            pages.append(page := _read_page(pdf, index))
+            check_text_size(size := size + sum(len(block.text) for block in (*page.blocks, *page.notes)))
+    _check_has_text(pages)
+    warning = " ".join(filter(None, [warning_about([page.fault for page in pages]), *left_out]))
+    return Document(
+        blocks=tuple(block for page in pages for block in (*page.blocks, *page.notes)),
+        title=None if _PLACEHOLDER_TITLE.search(title) else title or None,
+        warning=warning or None,
+    )
 
 
 def count_pages(data: bytes) -> int:
@@ -59,9 +70,16 @@ def count_pages(data: bytes) -> int:
         return len(pdf)
 
 
-def _unread(scanned: list[int]) -> str | None:
-    pages = ", ".join(map(str, scanned[:20])) + (", ..." if len(scanned) > 20 else "")
-    return f"Scanned pages were not read ({pages}). Add a text layer with an OCR tool." if scanned else None
+@contextmanager
+def _opened(data: bytes) -> Iterator[Any]:
+    """The lock is not held meanwhile, so that a long scan does not keep other files waiting."""
+    with _PDFIUM:
+        pdf = _open(data)
+    try:
+        yield pdf
+    finally:
+        with _PDFIUM:
+            pdf.close()
 
 
 def _open(data: bytes) -> Any:
@@ -90,19 +108,70 @@ def _check_streams(data: bytes) -> None:
             continue
 
 
-def _words(page: Any) -> Iterator[Word]:
+def _left_out(pdf: Any) -> Iterator[str]:
+    if pdf.count_attachments():
+        yield "The files attached to the PDF were not read. Save them, and ingest them too."
+    if pdf.get_formtype() == raw.FORMTYPE_XFA_FULL:
+        yield "The PDF's XFA form was not read. Print it to a new PDF."
+
+
+def _read_page(pdf: Any, index: int) -> _Page:
+    place = f"page {index + 1}"
+    try:
+        with _PDFIUM, closing(pdf[index]) as page:
+            words, fault = _text_layer(page)
+            notes = tuple(_annotations(page, index + 1))
+            picture = _picture(page) if fault in ("scanned", "garbled") and can_recognize() else None
+    except pdfium.PdfiumError:
+        return _Page([], "damaged")
+    if picture:
+        seen, doubt = recognize(picture)
+        # A title on a photograph is better as the file has it.
+        if sum(len(word.text) for word in seen) > 1.5 * sum(len(word.text) for word in words):
+            words, fault = seen, doubt
+        else:
+            fault = None if words else doubt
+    return _Page(list(page_blocks(words, place)), fault, notes)
+
+
+def _text_layer(page: Any) -> tuple[list[Word], Fault | None]:
     with closing(page.get_textpage()) as text_page:
-        handle, first, last = text_page.raw, raw.FS_RECTF(), raw.FS_RECTF()
-        codes = (raw.FPDFText_GetUnicode(handle, index) for index in range(text_page.count_chars()))
-        text = "".join(chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes)
-        done = 0
-        for word in _WORD.finditer(text):
-            raw.FPDFText_GetLooseCharBox(handle, word.start(), first)
-            raw.FPDFText_GetLooseCharBox(handle, word.end() - 1, last)
-            starts_line = not done or "\n" in text[done : word.start()] or text[done - 1] == LINE_END_HYPHEN
-            left, right = min(first.left, last.left), max(first.right, last.right)
-            yield Word(word[0], left, right, first.bottom, first.top, starts_line)
-            done = word.end()
+        glyphs = Glyphs(text_page)
+        if is_garbled(glyphs):
+            return [], "garbled"
+        words = page_words(glyphs)
+    if _is_scan(page, words):
+        return words, "scanned"
+    return words, "incomplete" if UNKNOWN in glyphs.text else None
+
+
+def _is_scan(page: Any, words: list[Word]) -> bool:
+    """Whether a page shows a picture, with no text or only a stamp."""
+    left, bottom, right, top = page.get_bbox()
+    margin = 0.1 * (top - bottom)
+    body = (word for word in words if word.turns or bottom + margin < word.bottom < top - margin)
+    if any(size >= _STAMP_CHARACTERS for size in accumulate(len(word.text) for word in body)):
+        return False
+    parts = list(page.get_objects())
+    covered = sum(_area(part) for part in parts if part.type == raw.FPDF_PAGEOBJ_IMAGE)
+    if not words:
+        return covered > 0 or len(parts) >= _OUTLINES
+    return bool(covered > 0.4 * (right - left) * (top - bottom))
+
+
+def _area(part: Any) -> float:
+    left, bottom, right, top = part.get_bounds()
+    area: float = (right - left) * (top - bottom)
+    while part := part.container:  # What lies in a form is measured in that form's units.
+        matrix = part.get_matrix()
+        area *= abs(matrix.a * matrix.d - matrix.b * matrix.c)
+    return area
+
+
+def _picture(page: Any) -> "Image":
+    with closing(page.render(scale=LONGEST_SIDE / max(page.get_size()), draw_annots=False)) as bitmap:
+        picture: Image = bitmap.to_pil().convert("RGB")  # A copy, which outlives the bitmap.
+    return picture
 
 
 def _annotations(page: Any, number: int) -> Iterator[Block]:
@@ -125,16 +194,18 @@ def _entry(annotation: Any, key: bytes) -> str:
     return " ".join(buffer.raw[:-2].decode("utf-16-le", "replace").split())
 
 
-def _is_image(page: Any) -> bool:
-    """Whether one picture covers most of the page."""
-    width, height = page.get_size()
-    bounds = (image.get_bounds() for image in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE]))
-    return any((right - left) * (top - bottom) > 0.7 * width * height for left, bottom, right, top in bounds)
-
-
-def _check_legible(blocks: list[Block]) -> None:
-    sample = "".join("".join(block.text[:500].split()) for block in blocks[:200])
-    if sum(c == "\ufffd" or unicodedata.category(c) in ("Cc", "Co") for c in sample) * 3 > len(sample):
+def _check_has_text(pages: list[_Page]) -> None:
+    """A stamp on a scan that was not read does not count."""
+    read = (page for page in pages if page.fault != "scanned")
+    if any(block.text for page in read for block in (*page.blocks, *page.notes)):
+        return
+    faults = {page.fault for page in pages}
+    if "damaged" in faults:
+        raise damaged("PDF")
+    if "garbled" in faults:
         raise UnsupportedError(
-            "The PDF has no text that can be read, as its fonts hide their letters.", "Use an OCR tool."
+            "The PDF has no text that can be read, as its fonts hide their letters.", OCR_REMEDY
         )
+    if "scanned" in faults:
+        raise UnsupportedError("The PDF has no text: it is a scan.", OCR_REMEDY)
+    raise UnsupportedError("The PDF has no text: it is blank, or OCR could read none.", "Check its pages.")

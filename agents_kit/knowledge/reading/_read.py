@@ -87,6 +87,8 @@ def _read_binary(data: bytes, format_name: BinaryFormat) -> Document:
     match format_name:
         case "PDF":
             from agents_kit.knowledge.reading._pdf import read_pdf as read
+        case "image":
+            from agents_kit.knowledge.reading._ocr_images import read_image as read
         case "DOCX":
             from agents_kit.knowledge.reading._docx import read_docx as read
         case "PPTX":

@@ -1,0 +1,61 @@
+"""Image files, by OCR."""
+
+import io
+from collections.abc import Iterator
+
+from PIL import Image, ImageOps
+
+from _kit_core.errors import LimitError, UnsupportedError
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._ocr import LONGEST_SIDE, OCR_REMEDY, can_recognize, recognize
+from agents_kit.knowledge.reading._page_faults import Fault, warning_about
+from agents_kit.knowledge.reading._pdf_layout import page_blocks
+
+_MAX_PIXELS = 80_000_000
+_MAX_PROPORTION = 8
+
+
+def read_image(data: bytes) -> Document:
+    if not can_recognize():
+        raise UnsupportedError("The file is a binary image with no text.", OCR_REMEDY)
+    blocks: list[Block] = []
+    faults: list[Fault | None] = []
+    for place, picture in _pages(data):
+        words, fault = recognize(picture)
+        blocks += page_blocks(words, place)
+        faults.append(fault)
+    if set(faults) == {"wordless"}:
+        raise UnsupportedError(
+            "The image has no text that OCR could read.", "Leave it out, or scan it again."
+        )
+    return Document(blocks=tuple(blocks), warning=warning_about(faults))
+
+
+def _pages(data: bytes) -> Iterator[tuple[str, Image.Image]]:
+    """Only a TIFF has pages. The further frames of other formats are films or previews."""
+    try:
+        with Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP"]) as image:
+            count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+            for index in range(count):
+                image.seek(index)
+                if image.width * image.height > _MAX_PIXELS:
+                    raise _too_large()
+                yield f"page {index + 1}" if count > 1 else "", _on_paper(ImageOps.exif_transpose(image))
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise _too_large() from None
+
+
+def _too_large() -> LimitError:
+    return LimitError(f"The image is too large: the limit is {_MAX_PIXELS:,} pixels.", "Make it smaller.")
+
+
+def _on_paper(image: Image.Image) -> Image.Image:
+    """In plain colours, on a ground that shows transparent text, and not too narrow for the detector."""
+    if image.mode.startswith("I;16"):
+        image = image.convert("I").point(lambda value: value / 256)
+    image = image.convert("RGBA")
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    least = max(image.size) // _MAX_PROPORTION
+    paper = Image.new("RGB", (max(image.width, least), max(image.height, least)), "white")
+    paper.paste(image, mask=image)
+    return paper
