@@ -1,10 +1,13 @@
+import sys
+
 import pytest
 
 from agents_kit import InvalidInputError, KnowledgeSource, open_agent
 from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, drawn, pdf
 
 
-async def test_the_scanned_pages_of_a_pdf_with_text_are_reported(tmp_path):
+async def test_the_scanned_pages_of_a_pdf_with_text_are_reported(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rapidocr", None)
     page = drawn((72, 700, "Refunds take thirty days"))
     sources = [
         KnowledgeSource(source_id="mixed.pdf", data=pdf(page, FULL_PAGE_IMAGE, b"", FULL_PAGE_IMAGE)),

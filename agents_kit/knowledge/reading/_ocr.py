@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
-from _kit_core.errors import ClosedError
+from _kit_core.errors import ClosedError, LimitError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 OCR_REMEDY = "Ingest it with the 'ocr' extra installed. In the agents-kit folder, run: pip install \".[ocr]\""
 LONGEST_SIDE = 2000
 """In pixels. A page is scaled to this."""
+MAX_PAGES = 1000
+"""The most pages of one file that OCR reads."""
 _AWAITS_OCR = "+ocr"
 
 
@@ -60,6 +62,11 @@ def can_recognize() -> bool:
         return False
     recognition.was_missed = not recognition.is_installed
     return recognition.is_installed
+
+
+def check_page_count(pages: int) -> None:
+    if pages > MAX_PAGES:
+        raise LimitError(f"The file has too many pages for OCR: the limit is {MAX_PAGES:,}.", "Split it.")
 
 
 def check_stopped() -> None:

@@ -7,8 +7,15 @@ from PIL import Image, ImageOps
 
 from _kit_core.errors import LimitError, UnsupportedError
 from agents_kit.knowledge.reading._document import Block, Document
-from agents_kit.knowledge.reading._ocr import LONGEST_SIDE, OCR_REMEDY, can_recognize, recognize
+from agents_kit.knowledge.reading._ocr import (
+    LONGEST_SIDE,
+    OCR_REMEDY,
+    can_recognize,
+    check_page_count,
+    recognize,
+)
 from agents_kit.knowledge.reading._page_faults import Fault, warning_about
+from agents_kit.knowledge.reading._pdf_hyphens import with_whole_words
 from agents_kit.knowledge.reading._pdf_layout import page_blocks
 
 _MAX_PIXELS = 80_000_000
@@ -28,7 +35,7 @@ def read_image(data: bytes) -> Document:
         raise UnsupportedError(
             "The image has no text that OCR could read.", "Leave it out, or scan it again."
         )
-    return Document(blocks=tuple(blocks), warning=warning_about(faults))
+    return Document(blocks=with_whole_words(blocks), warning=warning_about(faults))
 
 
 def _pages(data: bytes) -> Iterator[tuple[str, Image.Image]]:
@@ -36,6 +43,7 @@ def _pages(data: bytes) -> Iterator[tuple[str, Image.Image]]:
     try:
         with Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP"]) as image:
             count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+            check_page_count(count)
             for index in range(count):
                 image.seek(index)
                 if image.width * image.height > _MAX_PIXELS:

@@ -1,6 +1,6 @@
 """PDF files, through PDFium."""
 
-import ctypes
+import math
 import re
 import threading
 import zlib
@@ -18,11 +18,14 @@ from agents_kit.knowledge.reading._ocr import (
     LONGEST_SIDE,
     OCR_REMEDY,
     can_recognize,
+    check_page_count,
     check_stopped,
     recognize,
 )
 from agents_kit.knowledge.reading._page_faults import Fault, warning_about
+from agents_kit.knowledge.reading._pdf_annotations import annotations
 from agents_kit.knowledge.reading._pdf_glyphs import UNKNOWN, Glyphs
+from agents_kit.knowledge.reading._pdf_hyphens import with_whole_words
 from agents_kit.knowledge.reading._pdf_layout import Word, page_blocks
 from agents_kit.knowledge.reading._pdf_words import is_garbled, page_words
 from agents_kit.knowledge.reading._refusals import check_text_size, check_unpacked_size, damaged, encrypted
@@ -56,10 +59,15 @@ def read_pdf(data: bytes) -> Document:
             check_stopped()
             pages.append(page := _read_page(pdf, index))
             check_text_size(size := size + sum(len(block.text) for block in (*page.blocks, *page.notes)))
+        unread = [index for index, page in enumerate(pages) if page.fault in ("scanned", "garbled")]
+        if unread and can_recognize():
+            check_page_count(len(unread))
+            for index in unread:
+                pages[index] = _recognized_page(pdf, index, pages[index])
     _check_has_text(pages)
     warning = " ".join(filter(None, [warning_about([page.fault for page in pages]), *left_out]))
     return Document(
-        blocks=tuple(block for page in pages for block in (*page.blocks, *page.notes)),
+        blocks=with_whole_words([block for page in pages for block in (*page.blocks, *page.notes)]),
         title=None if _PLACEHOLDER_TITLE.search(title) else title or None,
         warning=warning or None,
     )
@@ -76,6 +84,9 @@ def _opened(data: bytes) -> Iterator[Any]:
     with _PDFIUM:
         pdf = _open(data)
     try:
+        with _PDFIUM:
+            if pdf.get_formtype() == raw.FORMTYPE_ACRO_FORM:
+                pdf.init_forms()
         yield pdf
     finally:
         with _PDFIUM:
@@ -116,26 +127,39 @@ def _left_out(pdf: Any) -> Iterator[str]:
 
 
 def _read_page(pdf: Any, index: int) -> _Page:
-    place = f"page {index + 1}"
     try:
         with _PDFIUM, closing(pdf[index]) as page:
             words, fault = _text_layer(page)
-            notes = tuple(_annotations(page, index + 1))
-            picture = _picture(page) if fault in ("scanned", "garbled") and can_recognize() else None
+            notes = tuple(annotations(page, f"page {index + 1}"))
     except pdfium.PdfiumError:
         return _Page([], "damaged")
-    if picture:
-        seen, doubt = recognize(picture)
-        # A title on a photograph is better as the file has it.
-        if sum(len(word.text) for word in seen) > 1.5 * sum(len(word.text) for word in words):
-            words, fault = seen, doubt
-        else:
-            fault = None if words else doubt
-    return _Page(list(page_blocks(words, place)), fault, notes)
+    return _Page(list(page_blocks(words, f"page {index + 1}")), fault, notes)
+
+
+def _recognized_page(pdf: Any, index: int, unread: _Page) -> _Page:
+    with _PDFIUM, closing(pdf[index]) as page:
+        picture = _picture(page)
+    words, fault = recognize(picture)
+    printed = sum(len(block.text) for block in unread.blocks)
+    if sum(len(word.text) for word in words) <= 1.1 * printed:  # A title on a photograph, best as it is.
+        return unread._replace(fault=fault)
+    return _Page(list(page_blocks(words, f"page {index + 1}")), fault, unread.notes)
+
+
+def _upright_text(page: Any) -> Any:
+    """PDFium sorts the pieces of a line as the page is shown, which is backwards if that is upside down."""
+    text_page = page.get_textpage()
+    count, opposite = text_page.count_chars(), (page.get_rotation() + 180) % 360
+    angles = [raw.FPDFText_GetCharAngle(text_page, index) for index in range(0, count, count // 9 + 1)]
+    if 2 * sum(-round(math.degrees(angle)) % 360 == opposite for angle in angles) <= len(angles):
+        return text_page
+    text_page.close()
+    page.set_rotation(opposite)
+    return page.get_textpage()
 
 
 def _text_layer(page: Any) -> tuple[list[Word], Fault | None]:
-    with closing(page.get_textpage()) as text_page:
+    with closing(_upright_text(page)) as text_page:
         glyphs = Glyphs(text_page)
         if is_garbled(glyphs):
             return [], "garbled"
@@ -154,9 +178,8 @@ def _is_scan(page: Any, words: list[Word]) -> bool:
         return False
     parts = list(page.get_objects())
     covered = sum(_area(part) for part in parts if part.type == raw.FPDF_PAGEOBJ_IMAGE)
-    if not words:
-        return covered > 0 or len(parts) >= _OUTLINES
-    return bool(covered > 0.4 * (right - left) * (top - bottom))
+    share: float = covered / ((right - left) * (top - bottom) or 1)
+    return share > 0.6 if words else share > 0.02 or len(parts) >= _OUTLINES
 
 
 def _area(part: Any) -> float:
@@ -169,29 +192,10 @@ def _area(part: Any) -> float:
 
 
 def _picture(page: Any) -> "Image":
-    with closing(page.render(scale=LONGEST_SIDE / max(page.get_size()), draw_annots=False)) as bitmap:
+    scale = LONGEST_SIDE / max(page.get_size())
+    with closing(page.render(scale, draw_annots=False, may_draw_forms=False)) as bitmap:
         picture: Image = bitmap.to_pil().convert("RGB")  # A copy, which outlives the bitmap.
     return picture
-
-
-def _annotations(page: Any, number: int) -> Iterator[Block]:
-    """What was typed into a form's fields, and comments. Neither is part of the page's text."""
-    for index in range(raw.FPDFPage_GetAnnotCount(page)):
-        annotation = raw.FPDFPage_GetAnnot(page, index)
-        try:
-            if value := _entry(annotation, b"V"):
-                yield Block(text=f"{_entry(annotation, b'T')}: {value}", place=f"page {number}")
-            elif raw.FPDFAnnot_GetSubtype(annotation) not in (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP):
-                yield Block(text=_entry(annotation, b"Contents"), place=f"page {number}")
-        finally:
-            raw.FPDFPage_CloseAnnot(annotation)
-
-
-def _entry(annotation: Any, key: bytes) -> str:
-    size = raw.FPDFAnnot_GetStringValue(annotation, key, None, 0)
-    buffer = ctypes.create_string_buffer(size)
-    raw.FPDFAnnot_GetStringValue(annotation, key, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
-    return " ".join(buffer.raw[:-2].decode("utf-16-le", "replace").split())
 
 
 def _check_has_text(pages: list[_Page]) -> None:

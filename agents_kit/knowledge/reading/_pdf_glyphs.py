@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pypdfium2 import raw
 
-from agents_kit.knowledge.reading._pdf_layout import LINE_END_HYPHEN
+from agents_kit.knowledge.reading._pdf_hyphens import LINE_END_HYPHEN
 
 UNKNOWN = "\ufffd"
 # PDFium ends a line with both characters, so one of them alone is a glyph's code.
@@ -53,6 +53,16 @@ class Glyphs:
         if turns == 2:
             return Box(-box.right, -box.left, -box.top, -box.bottom)
         return Box(box.bottom, box.top, -box.right, -box.left)
+
+    def baseline(self, index: int, turns: int) -> float:
+        """The height of the line on which a character stands, as in `box`."""
+        x, y = ctypes.c_double(), ctypes.c_double()
+        raw.FPDFText_GetCharOrigin(self._handle, index, x, y)
+        return (y.value, x.value, -y.value, -x.value)[turns]
+
+    def size(self, index: int) -> float:
+        raw.FPDFText_GetMatrix(self._handle, index, matrix := raw.FS_MATRIX())
+        return abs(float(raw.FPDFText_GetFontSize(self._handle, index))) * math.hypot(matrix.a, matrix.b)
 
     def spelled(self, indexes: Sequence[int]) -> str:
         return "".join(self.spellings.get(index) or self.text[index] for index in indexes)
@@ -100,9 +110,7 @@ class Glyphs:
     def _ligature(self, index: int) -> str | None:
         """The font's only ligature that is as wide as this glyph, if its encoding has one."""
         font = raw.FPDFTextObj_GetFont(raw.FPDFText_GetTextObject(self._handle, index))
-        matrix, width = raw.FS_MATRIX(), ctypes.c_float()
-        raw.FPDFText_GetMatrix(self._handle, index, matrix)
-        size = raw.FPDFText_GetFontSize(self._handle, index) * math.hypot(matrix.a, matrix.b)
+        size, width = self.size(index), ctypes.c_float()
         box = self.box(index, self.turns(index))
         fitting = [
             ligature

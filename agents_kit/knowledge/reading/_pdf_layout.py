@@ -13,6 +13,8 @@ from statistics import mean, median
 from typing import NamedTuple
 
 from agents_kit.knowledge.reading._document import Block
+from agents_kit.knowledge.reading._notation import written
+from agents_kit.knowledge.reading._pdf_hyphens import LINE_END_HYPHEN
 from agents_kit.knowledge.reading._pdf_tables import (
     Grid,
     Line,
@@ -22,9 +24,8 @@ from agents_kit.knowledge.reading._pdf_tables import (
     rows_of,
     table_lines,
 )
-from agents_kit.knowledge.reading._tables import table_blocks
+from agents_kit.knowledge.reading._tables import SEPARATOR, table_blocks
 
-LINE_END_HYPHEN = "\x02"  # PDFium's mark for it.
 CELL_GAP = 0.9  # In line heights, as are the other distances.
 _SENTENCE_END = re.compile(r"[.!?:。！？][\"'”’)\]]*$")
 _LIST_ITEM = re.compile(r"[-•◦▪–*] |\(?\d{1,2}[.)] ")
@@ -32,10 +33,9 @@ _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\u
 _CASELESS_SCRIPT = re.compile(f"[\u05d0-\u06ff]|{_UNSPACED_SCRIPT.pattern}")
 _PRESENTATION_FORMS = re.compile("[\ufb00-\ufdff\ufe70-\ufefc\u2f00-\u2fdf]+")  # Ligatures, above all.
 _MARKER = re.compile(r"\W|\(?\w{1,3}[.)]|\[\w+\]|\d+(?:\.\d+)*\.?")  # Of a list item, a note or a section.
-_EXPONENT = re.compile(r"[-−–+]?\d|[-−–]$")
+_OPEN_END = re.compile(r"\w[-–—/]$")
 _ACCENTS = {"¨": "\u0308", "´": "\u0301", "ˆ": "\u0302", "˜": "\u0303", "ˇ": "\u030c", "¸": "\u0327"}
 _LOOSE_ACCENT = re.compile("[¨´ˆ˜][aeiouıAEIOU]|˜n|ˇ[cenrszCRSZ]|¸c")  # TeX draws it before its letter.
-_BROKEN_WORD = re.compile(rf"(?<![\w-])([\w-]*){LINE_END_HYPHEN}(\w*)")
 
 
 class Word(NamedTuple):
@@ -57,8 +57,8 @@ def is_raised(rise: float, height: float, height_before: float) -> bool:
 
 
 def page_blocks(words: Iterable[Word], place: str) -> Iterator[Block]:
+    """Words that a line end broke still have their `LINE_END_HYPHEN`."""
     lines = list(_lines(words))
-    page_text = " ".join(span.text for line in lines for span in line).lower()
     prose: list[Span] = []
     index = 0
     while index < len(lines):
@@ -66,13 +66,13 @@ def page_blocks(words: Iterable[Word], place: str) -> Iterator[Block]:
         if columns := _prose_columns(grid):
             prose += [span for column in columns for span in column]
         elif grid := table_lines(grid):
-            yield Block(text=_paragraphs(prose, page_text), place=place)
-            yield from _table(grid, page_text, place)
+            yield Block(text=_paragraphs(prose), place=place)
+            yield from _table(grid, place)
             prose = []
         else:
             prose.append(_whole(lines[index]))
         index += len(grid) or 1
-    yield Block(text=_paragraphs(prose, page_text), place=place)
+    yield Block(text=_paragraphs(prose), place=place)
 
 
 def _lines(words: Iterable[Word]) -> Iterator[Line]:
@@ -102,7 +102,7 @@ def _lines(words: Iterable[Word]) -> Iterator[Line]:
         else:
             # PDFium also starts a line before and after a superscript.
             joint = "" if word.starts_line and gap < 0.15 else " "
-            last.text += ("^" if raised and _EXPONENT.match(text) else joint) + text
+            last.text += written(text, "raised", after="") if raised else joint + text
             last.left, last.right = min(last.left, span.left), max(last.right, span.right)
     if line:
         yield line
@@ -119,7 +119,12 @@ def _whole(line: Line) -> Span:
     cells = line[1:] if _MARKER.fullmatch(line[0].text) else line
     # Justified prose has wide gaps too, but not so wide.
     is_row = any(b.left - a.right > 2 * b.height for a, b in pairwise(cells))
-    return replace(line[0], text=" ".join(span.text for span in line), right=line[-1].right, is_row=is_row)
+    text = line[0].text
+    for before, span in pairwise(line):
+        # Two numbers with only a space between them could be taken for one.
+        is_ambiguous = is_row and before.text[-1].isdigit() and span.text[0].isdigit()
+        text += (SEPARATOR if is_ambiguous else " ") + span.text
+    return replace(line[0], text=text, right=line[-1].right, is_row=is_row)
 
 
 def _prose_columns(grid: Grid) -> list[list[Span]]:
@@ -133,27 +138,42 @@ def _prose_columns(grid: Grid) -> list[list[Span]]:
     return columns
 
 
-def _table(grid: Grid, page_text: str, place: str) -> Iterator[Block]:
+def _table(grid: Grid, place: str) -> Iterator[Block]:
     rows = list(rows_of(grid))
     columns = sorted({column for row in rows for column in row})
-    cells = [[_paragraphs(row.get(column, []), page_text) for column in columns] for row in rows]
+    cells = [[_paragraphs(row.get(column, [])) for column in columns] for row in rows]
     bold = [row[min(row)][0].starts_bold for row in rows]
     return table_blocks(cells, place=place, has_header=len(rows) > 1 and has_header(cells, bold))
 
 
-def _paragraphs(lines: list[Span], page_text: str) -> str:
+def _paragraphs(lines: list[Span]) -> str:
     if not lines:
         return ""
     drops = [drop for a, b in pairwise(lines) if (drop := (a.bottom - b.bottom) / b.height) > 0.5]
     spacing = median(drops) if drops else 1.0
-    text = lines[0].text + "".join(_joint(a, b, spacing) + b.text for a, b in pairwise(lines))
-    return _BROKEN_WORD.sub(lambda parts: _mended(parts[1], parts[2], page_text), text)
+    return "".join(_joined(a, b, spacing) for a, b in pairwise(lines)) + lines[-1].text
+
+
+def _joined(above: Span, below: Span, spacing: float) -> str:
+    """A line with what stands between it and the next."""
+    text = above.text.replace(LINE_END_HYPHEN, "-")
+    if not (text.endswith("\xad") or _OPEN_END.match(text[-2:])) or not _runs_on(above, below, spacing):
+        return text + _joint(above, below, spacing)
+    return text[:-1] + LINE_END_HYPHEN if text[-1] == "-" else text
+
+
+def _runs_on(above: Span, below: Span, spacing: float) -> bool:
+    """Whether a word may go on in the next line, which is no new row, list item or page number."""
+    if below.is_row or above.turns != below.turns or _LIST_ITEM.match(below.text):
+        return False
+    drop = (above.bottom - below.bottom) / below.height
+    return below.text[0].islower() or (
+        below.text[0].isalnum() and 0 < drop < 1.3 * spacing and not above.is_row
+    )
 
 
 def _joint(above: Span, below: Span, spacing: float) -> str:
-    """What stands between two lines: nothing, a space, a line break or a paragraph break."""
-    if above.text.endswith((LINE_END_HYPHEN, "\xad")):
-        return ""
+    """Nothing, a space, a line break or a paragraph break."""
     if below.is_row or above.turns != below.turns or (above.is_row and not below.text[0].islower()):
         return "\n\n" if (above.bottom - below.bottom) / below.height > 1.3 * spacing else "\n"
     ends_sentence = bool(_SENTENCE_END.search(above.text[-8:]))
@@ -169,12 +189,3 @@ def _joint(above: Span, below: Span, spacing: float) -> str:
     if above.text[-1].isdigit() and below.text[-1].isdigit():  # The rows of a tightly set table.
         return "\n"
     return "" if _UNSPACED_SCRIPT.match(above.text[-1]) and _UNSPACED_SCRIPT.match(below.text) else " "
-
-
-def _mended(head: str, tail: str, page_text: str) -> str:
-    """Join a word that a line end broke, keeping a hyphen that seems to be its own."""
-    is_syllable = head.isalpha() and tail.isalpha() and (tail.islower() != head.isupper())
-    if not is_syllable or f"{head}-{tail}".lower() in page_text:
-        return f"{head}-{tail}"
-    is_two_words = all(len(part) > 3 and f" {part.lower()} " in page_text for part in (head, tail))
-    return f"{head}-{tail}" if is_two_words and (head + tail).lower() not in page_text else head + tail

@@ -122,6 +122,10 @@ def has_header(rows: list[list[str]], bold: list[bool]) -> bool:
     head, *body = rows
     if not all(head[1:]) or any(_NUMBER.fullmatch(cell) and not _YEAR.fullmatch(cell) for cell in head):
         return False
+    if any(
+        title and title == cell for row in body if row != head for title, cell in zip(head, row, strict=True)
+    ):
+        return False
     if bold[0] and not bold[1] and sum(bold[1:]) * 3 <= len(body):
         return True
     titles = [title for title, *cells in zip(*rows, strict=True) if title and _are_numbers(cells)]

@@ -9,16 +9,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from agents_kit.knowledge.reading._notation import Effect, joined
 from agents_kit.knowledge.reading._pdf_glyphs import UNKNOWN, Box, Glyphs
-from agents_kit.knowledge.reading._pdf_layout import LINE_END_HYPHEN, Word, is_raised
+from agents_kit.knowledge.reading._pdf_hyphens import LINE_END_HYPHEN
+from agents_kit.knowledge.reading._pdf_layout import Word
 from agents_kit.knowledge.reading._pdf_right_to_left import RIGHT_TO_LEFT, is_right_to_left, phrases
 
 _LINE = re.compile(rf"[^\r\n{LINE_END_HYPHEN}]+{LINE_END_HYPHEN}?")
 _WORD = re.compile(r"\S+")
 _NEXT_WORD = re.compile(r"(?<!\S)\S{1,40}")
 _REPEAT = re.compile(r"(\S)\1(\S)\2|(\S{2,40}?)\3")
-_LAST_DIGIT = re.compile(r".+\d")
+# Where a superscript may hide in a word: at its last digit, or in a short term such as "(2n),".
+_INNER_SCRIPT = re.compile(r".+\d(?=.)|\W?\w{2,4}(?=\W)")
 _PLAIN_WORD = re.compile(r"\W*(?:[A-Z]?[a-z]*[aeiouy][a-z]*|[AEIOU][a-z]*|\d[\d.,]*)\W*")
+_LEVEL = 0.1  # In points.
 _CELL = 4  # In points: the side of a square in which overprinted characters are looked for.
 
 
@@ -58,27 +62,35 @@ def _words(glyphs: Glyphs, indexes: Sequence[int], text: str) -> Iterator[Word]:
             if turns is None:
                 turns, is_bold = glyphs.turns(own[0]), glyphs.is_bold(own[0])
             first = glyphs.box(own[0], turns)
-            right = glyphs.box(own[-1], turns).right if len(own) > 1 else first.right
-            spelled = glyphs.spelled(own) if glyphs.spellings else word[0]
-            if start := _exponent(glyphs, own, word[0], first, turns):
-                spelled = f"{glyphs.spelled(own[:start])}^{glyphs.spelled(own[start:])}"
-            yield Word(spelled, first.left, right, first.bottom, first.top, starts_line, turns, is_bold)
+            last = glyphs.box(own[-1], turns) if len(own) > 1 else first
+            inner = None if word[0].isalpha() else _INNER_SCRIPT.match(word[0])
+            probe = glyphs.box(own[inner.end() - 1], turns) if inner else last
+            if abs(first.bottom - last.bottom) + abs(first.bottom - probe.bottom) < _LEVEL:
+                spelled, base = glyphs.spelled(own) if glyphs.spellings else word[0], first
+            else:
+                spelled, base = _with_scripts(glyphs, own, turns)
+            yield Word(spelled, first.left, last.right, base.bottom, base.top, starts_line, turns, is_bold)
 
 
-def _exponent(glyphs: Glyphs, indexes: Sequence[int], word: str, first: Box, turns: int) -> int:
-    """Where in a word a raised number begins, or 0."""
-    if not (digits := _LAST_DIGIT.match(word)):
-        return 0
+def _with_scripts(glyphs: Glyphs, indexes: Sequence[int], turns: int) -> tuple[str, Box]:
+    """A word with its raised and lowered parts marked, and the box of a character that is on its line."""
+    sizes = {index: glyphs.size(index) if glyphs.text[index] != UNKNOWN else 0 for index in indexes}
+    largest = max(sizes.values())
+    base = next(index for index in indexes if sizes[index] >= 0.9 * largest)
+    level = glyphs.baseline(base, turns)
 
-    def raised(position: int) -> bool:
-        box = glyphs.box(indexes[position], turns)
-        return is_raised(box.bottom - first.bottom, box.top - box.bottom, first.top - first.bottom)
+    def effect(index: int) -> Effect:
+        if not 0.4 * largest < sizes[index] < 0.9 * largest:
+            return ""
+        rise = (glyphs.baseline(index, turns) - level) / largest
+        return "raised" if rise > 0.15 else "lowered" if rise < -0.08 else ""
 
-    if not raised(start := digits.end() - 1):
-        return 0
-    while start > 1 and raised(start - 1):
-        start -= 1
-    return start
+    pieces = [(glyphs.spelled([index]), effect(index)) for index in indexes]
+    if (
+        pieces[0][1] == "raised" and glyphs.text[base].isalnum()
+    ):  # The number of a note, before its first word.
+        pieces.insert(indexes.index(base), (" ", ""))
+    return joined(pieces), glyphs.box(base, turns)
 
 
 def _repeats_in_place(glyphs: Glyphs) -> bool:
