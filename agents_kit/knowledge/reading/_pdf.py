@@ -27,7 +27,7 @@ from agents_kit.knowledge.reading._pdf_annotations import annotations
 from agents_kit.knowledge.reading._pdf_glyphs import UNKNOWN, Glyphs
 from agents_kit.knowledge.reading._pdf_hyphens import with_whole_words
 from agents_kit.knowledge.reading._pdf_layout import Word, page_blocks
-from agents_kit.knowledge.reading._pdf_words import is_garbled, page_words
+from agents_kit.knowledge.reading._pdf_words import is_garbled, is_jumbled, page_words
 from agents_kit.knowledge.reading._refusals import check_text_size, check_unpacked_size, damaged, encrypted
 
 if TYPE_CHECKING:
@@ -166,6 +166,8 @@ def _text_layer(page: Any) -> tuple[list[Word], Fault | None]:
         words = page_words(glyphs)
     if _is_scan(page, words):
         return words, "scanned"
+    if is_jumbled(glyphs.text):
+        return words, "jumbled"
     return words, "incomplete" if UNKNOWN in glyphs.text else None
 
 

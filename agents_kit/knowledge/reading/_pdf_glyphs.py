@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from pypdfium2 import raw
@@ -34,6 +35,7 @@ class Glyphs:
     def __init__(self, text_page: Any) -> None:
         self._handle = text_page.raw
         self._rectangle = raw.FS_RECTF()
+        self._levels: dict[tuple[float, float, int], tuple[float, float]] = {}
         self.spellings: dict[int, str] = {}
         """What the characters stand for that their font names wrongly, or not at all."""
         self.text = self._text(text_page.count_chars())
@@ -62,7 +64,19 @@ class Glyphs:
 
     def size(self, index: int) -> float:
         raw.FPDFText_GetMatrix(self._handle, index, matrix := raw.FS_MATRIX())
-        return abs(float(raw.FPDFText_GetFontSize(self._handle, index))) * math.hypot(matrix.a, matrix.b)
+        return abs(float(raw.FPDFText_GetFontSize(self._handle, index))) * math.hypot(matrix.c, matrix.d)
+
+    def level(self, index: int, box: Box, turns: int) -> tuple[float, float]:
+        """The bottom and top of a character's line. Its `box` depends on what its font says of itself."""
+        if (known := self._levels.get(key := (box.bottom, box.top, turns))) is None:
+            size, baseline = self.size(index), self.baseline(index, turns)
+            # A font that is drawn from pictures may be of any size.
+            is_true = (
+                0.15 * size < max(box.top - box.bottom, box.right - box.left)
+                and box.top - box.bottom < 3 * size
+            )
+            known = self._levels[key] = (baseline, baseline + size) if is_true else (box.bottom, box.top)
+        return known
 
     def spelled(self, indexes: Sequence[int]) -> str:
         return "".join(self.spellings.get(index) or self.text[index] for index in indexes)
@@ -71,6 +85,19 @@ class Glyphs:
         name = ctypes.create_string_buffer(128)
         raw.FPDFText_GetFontInfo(self._handle, index, name, len(name), None)
         return bool(_BOLD_FONT.search(name.value))
+
+    def is_jump(self, index: int) -> bool:
+        """Whether a space is only a gap, on a page that otherwise draws its spaces."""
+        return self._draws_spaces and self._is_generated(index)
+
+    @cached_property
+    def _draws_spaces(self) -> bool:
+        starts = range(0, len(self.text), len(self.text) // 20 + 1)
+        spaces = [index for start in starts if (index := self.text.find(" ", start)) >= 0]
+        return sum(map(self._is_generated, spaces)) < 0.7 * len(spaces)
+
+    def _is_generated(self, index: int) -> bool:
+        return bool(raw.FPDFText_IsGenerated(self._handle, index) == 1)
 
     def is_unnamed(self, index: int) -> bool:
         """Whether the font does not say what a character is, so that its code stands in for it."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from agents_kit.knowledge.reading._document import Block
 from agents_kit.knowledge.reading._notation import written
+from agents_kit.knowledge.reading._pdf_cells import with_whole_cells
 from agents_kit.knowledge.reading._pdf_hyphens import LINE_END_HYPHEN
 from agents_kit.knowledge.reading._pdf_tables import (
     Grid,
@@ -26,13 +27,15 @@ from agents_kit.knowledge.reading._pdf_tables import (
 )
 from agents_kit.knowledge.reading._tables import SEPARATOR, table_blocks
 
-CELL_GAP = 0.9  # In line heights, as are the other distances.
+CELL_GAP = 0.95  # In font sizes, as are the other distances.
+_WIDE_SPACE = 0.45
 _SENTENCE_END = re.compile(r"[.!?:。！？][\"'”’)\]]*$")
 _LIST_ITEM = re.compile(r"[-•◦▪–*] |\(?\d{1,2}[.)] ")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 _CASELESS_SCRIPT = re.compile(f"[\u05d0-\u06ff]|{_UNSPACED_SCRIPT.pattern}")
 _PRESENTATION_FORMS = re.compile("[\ufb00-\ufdff\ufe70-\ufefc\u2f00-\u2fdf]+")  # Ligatures, above all.
-_MARKER = re.compile(r"\W|\(?\w{1,3}[.)]|\[\w+\]|\d+(?:\.\d+)*\.?")  # Of a list item, a note or a section.
+_BULLET = re.compile(r"\W|\(?\w{1,3}[.)]")
+_MARKER = re.compile(rf"{_BULLET.pattern}|\[\w+\]|\d+(?:\.\d+)*\.?")  # Of a list item, a note or a section.
 _OPEN_END = re.compile(r"\w[-–—/]$")
 _ACCENTS = {"¨": "\u0308", "´": "\u0301", "ˆ": "\u0302", "˜": "\u0303", "ˇ": "\u030c", "¸": "\u0327"}
 _LOOSE_ACCENT = re.compile("[¨´ˆ˜][aeiouıAEIOU]|˜n|ˇ[cenrszCRSZ]|¸c")  # TeX draws it before its letter.
@@ -49,20 +52,22 @@ class Word(NamedTuple):
     """The quarter turns of its line. Its place is that on a page which is turned to read it."""
     starts_bold: bool = False
     """Whether its line does."""
+    starts_cell: bool = False
+    """Whether it is set off from the word before it, even if only by a narrow gap."""
 
 
 def is_raised(rise: float, height: float, height_before: float) -> bool:
     """Whether text is a superscript of the text before it."""
-    return 0.2 * height_before < rise < 0.8 * height_before and 0.4 < height / height_before < 0.9
+    return 0.15 * height_before < rise < 0.8 * height_before and 0.4 < height / height_before < 0.9
 
 
 def page_blocks(words: Iterable[Word], place: str) -> Iterator[Block]:
     """Words that a line end broke still have their `LINE_END_HYPHEN`."""
-    lines = list(_lines(words))
+    lines = list(with_whole_cells(list(map(_with_bullet, _lines(words))), _paragraphs))
     prose: list[Span] = []
     index = 0
     while index < len(lines):
-        grid = grid_at(lines, index) if len(lines[index]) > 1 else []
+        grid = grid_at(lines, index)
         if columns := _prose_columns(grid):
             prose += [span for column in columns for span in column]
         elif grid := table_lines(grid):
@@ -79,7 +84,8 @@ def _lines(words: Iterable[Word]) -> Iterator[Line]:
     line: Line = []
     for word in words:
         text = word.text if word.text.isascii() else _plain(word.text)
-        if line and not word.starts_line and 0 <= word.left - line[-1].right <= CELL_GAP * line[-1].height:
+        is_apart = word.starts_line or word.starts_cell
+        if line and not is_apart and 0 <= word.left - line[-1].right <= _WIDE_SPACE * line[-1].height:
             line[-1].text += f" {text}"  # Nearly every word ends here.
             line[-1].right = word.right
             continue
@@ -97,15 +103,27 @@ def _lines(words: Iterable[Word]) -> Iterator[Line]:
         if word.starts_line and not (is_level and gap > -0.5):
             yield line
             line = [span]
-        elif gap > CELL_GAP:
+        elif gap > CELL_GAP or word.starts_cell:
             line.append(span)
         else:
+            if gap > _WIDE_SPACE:
+                last.gaps += ((len(last.text), last.right, span.left),)
             # PDFium also starts a line before and after a superscript.
             joint = "" if word.starts_line and gap < 0.15 else " "
             last.text += written(text, "raised", after="") if raised else joint + text
             last.left, last.right = min(last.left, span.left), max(last.right, span.right)
     if line:
         yield line
+
+
+def _with_bullet(line: Line) -> Line:
+    """A list item is no row of two cells."""
+    is_item = (
+        len(line) == 2
+        and _BULLET.fullmatch(line[0].text)
+        and line[1].left - line[0].right < 4 * line[1].height
+    )
+    return [_whole(line)] if is_item else line
 
 
 def _plain(word: str) -> str:
@@ -139,7 +157,7 @@ def _prose_columns(grid: Grid) -> list[list[Span]]:
 
 
 def _table(grid: Grid, place: str) -> Iterator[Block]:
-    rows = list(rows_of(grid))
+    rows = rows_of(grid)
     columns = sorted({column for row in rows for column in row})
     cells = [[_paragraphs(row.get(column, [])) for column in columns] for row in rows]
     bold = [row[min(row)][0].starts_bold for row in rows]
@@ -149,16 +167,17 @@ def _table(grid: Grid, place: str) -> Iterator[Block]:
 def _paragraphs(lines: list[Span]) -> str:
     if not lines:
         return ""
-    drops = [drop for a, b in pairwise(lines) if (drop := (a.bottom - b.bottom) / b.height) > 0.5]
+    drops = [drop for a, b in pairwise(lines) if (drop := b.drop_from(a)) > 0.5]
     spacing = median(drops) if drops else 1.0
-    return "".join(_joined(a, b, spacing) for a, b in pairwise(lines)) + lines[-1].text
+    widest = max(line.right - line.left for line in lines)
+    return "".join(_joined(a, b, spacing, widest) for a, b in pairwise(lines)) + lines[-1].text
 
 
-def _joined(above: Span, below: Span, spacing: float) -> str:
+def _joined(above: Span, below: Span, spacing: float, widest: float) -> str:
     """A line with what stands between it and the next."""
     text = above.text.replace(LINE_END_HYPHEN, "-")
     if not (text.endswith("\xad") or _OPEN_END.match(text[-2:])) or not _runs_on(above, below, spacing):
-        return text + _joint(above, below, spacing)
+        return text + _joint(above, below, spacing, widest)
     return text[:-1] + LINE_END_HYPHEN if text[-1] == "-" else text
 
 
@@ -166,25 +185,25 @@ def _runs_on(above: Span, below: Span, spacing: float) -> bool:
     """Whether a word may go on in the next line, which is no new row, list item or page number."""
     if below.is_row or above.turns != below.turns or _LIST_ITEM.match(below.text):
         return False
-    drop = (above.bottom - below.bottom) / below.height
+    drop = below.drop_from(above)
     return below.text[0].islower() or (
         below.text[0].isalnum() and 0 < drop < 1.3 * spacing and not above.is_row
     )
 
 
-def _joint(above: Span, below: Span, spacing: float) -> str:
+def _joint(above: Span, below: Span, spacing: float, widest: float) -> str:
     """Nothing, a space, a line break or a paragraph break."""
     if below.is_row or above.turns != below.turns or (above.is_row and not below.text[0].islower()):
-        return "\n\n" if (above.bottom - below.bottom) / below.height > 1.3 * spacing else "\n"
+        return "\n\n" if below.drop_from(above) > 1.3 * spacing else "\n"
     ends_sentence = bool(_SENTENCE_END.search(above.text[-8:]))
     if below.text[0].islower() and not ends_sentence:
-        return " "
+        return "\n" if above.right - above.left < min(0.3 * widest, 12 * above.height) else " "
     is_short = above.right - above.left < 0.8 * (below.right - below.left)
     is_indented = 0.5 < (below.left - above.left) / below.height < 5
-    is_apart = (above.bottom - below.bottom) / below.height > 1.3 * spacing
+    is_apart = below.drop_from(above) > 1.3 * spacing
     if is_apart or (ends_sentence and (is_short or is_indented)):
         return "\n\n"
-    if is_short or (above.right - above.left) / above.height < 14 or _LIST_ITEM.match(below.text):
+    if is_short or (above.right - above.left) / above.height < 17 or _LIST_ITEM.match(below.text):
         return "\n"
     if above.text[-1].isdigit() and below.text[-1].isdigit():  # The rows of a tightly set table.
         return "\n"

@@ -22,12 +22,14 @@ _LEFT_TO_RIGHT_RUN = re.compile(r"9{0,30}L(?:[^R]*[L9])?|%?9+(?:[.+]9+)*%?")
 _RIGHT_TO_LEFT_RUN = re.compile(r"R(?:[^L]*R)?")
 _OPENING = re.compile(r"(?<!\S)[)\]](?=\w)")
 _CLOSING = re.compile(r"(?<=\S)[(\[](?![\w)\]])")
+_PERCENTAGE = re.compile(r"(?<![\w%٪])([%٪])(\d(?:[\d.,]*\d)?)")  # In Arabic the sign stands on the left.
 _MIRROR = str.maketrans("()[]", ")(][")
 
 
 @dataclass(slots=True)
 class _Glyph:
     text: str
+    index: int
     box: Box
     word: int
     """The number of spaces that PDFium has before it."""
@@ -44,15 +46,16 @@ def phrases(glyphs: Glyphs, indexes: Sequence[int], *, mirrored: bool) -> Iterat
     turns, is_bold = glyphs.turns(start), glyphs.is_bold(start)
     if not (line := _sorted_glyphs(glyphs, indexes, turns)):
         return
-    height = max(glyph.box.top - glyph.box.bottom for glyph in line)
-    gaps = (n for n, (a, b) in enumerate(pairwise(line), 1) if b.box.left - a.box.right > CELL_GAP * height)
+    levels = sorted(glyphs.level(glyph.index, glyph.box, turns) for glyph in line[:: len(line) // 5 + 1])
+    bottom, top = levels[len(levels) // 2]
+    size = top - bottom
+    gaps = (n for n, (a, b) in enumerate(pairwise(line), 1) if b.box.left - a.box.right > CELL_GAP * size)
     runs = [line[start:end] for start, end in pairwise([0, *gaps, len(line)])]
     for number, run in enumerate(reversed(runs) if mirrored else runs):
         left, right = run[0].box.left, run[-1].box.right
         left, right = (-right, -left) if mirrored else (left, right)
-        bottom = sorted(glyph.box.bottom for glyph in run)[len(run) // 4]
-        text = _as_read(list(_spaced(run, height)), mirrored)
-        yield Word(text, left, right, bottom, bottom + height, number == 0, turns, is_bold)
+        text = _as_read(list(_spaced(run, size)), mirrored)
+        yield Word(text, left, right, bottom, top, number == 0, turns, is_bold)
 
 
 def _sorted_glyphs(glyphs: Glyphs, indexes: Sequence[int], turns: int) -> list[_Glyph]:
@@ -64,7 +67,7 @@ def _sorted_glyphs(glyphs: Glyphs, indexes: Sequence[int], turns: int) -> list[_
         if (text := glyphs.spelled([index])).isspace():
             word += 1
             continue
-        glyph = _Glyph(text, glyphs.box(index, turns), word)
+        glyph = _Glyph(text, index, glyphs.box(index, turns), word)
         last = letters[-1] if letters else None
         if unicodedata.combining(text[0]):
             marks.append(glyph)
@@ -77,9 +80,9 @@ def _sorted_glyphs(glyphs: Glyphs, indexes: Sequence[int], turns: int) -> list[_
     for glyph in letters:
         glyph.text = _ligature_as_read(glyph.text)
     letters.sort(key=lambda glyph: glyph.box.left + glyph.box.right)
-    edges = [glyph.box.left for glyph in letters]
+    borders = [(a.box.right + b.box.left) / 2 for a, b in pairwise(letters)]
     for mark in marks if letters else ():
-        letters[max(bisect_right(edges, (mark.box.left + mark.box.right) / 2) - 1, 0)].text += mark.text
+        letters[bisect_right(borders, (mark.box.left + mark.box.right) / 2)].text += mark.text
     return letters
 
 
@@ -95,12 +98,12 @@ def _ligature_as_read(letters: str) -> str:
     return letters[::-1] if RIGHT_TO_LEFT.match(letters) and not is_in_order else letters
 
 
-def _spaced(run: list[_Glyph], height: float) -> Iterator[str]:
+def _spaced(run: list[_Glyph], size: float) -> Iterator[str]:
     yield run[0].text
     for before, glyph in pairwise(run):
         changes_script = {_kind(before.text), _kind(glyph.text)} == {"L", "R"}
-        least = 0.25 if before.word == glyph.word else 0.15
-        if changes_script or glyph.box.left - before.box.right > least * height:
+        least = 0.22 if before.word == glyph.word else 0.12
+        if changes_script or glyph.box.left - before.box.right > least * size:
             yield " "
         yield glyph.text
 
@@ -120,6 +123,7 @@ def _as_read(seen: list[str], on_right_to_left_page: bool) -> str:
             seen[run.start() : run.end()] = _backwards(seen[run.start() : run.end()], run[0])
     # Whether a bracket is stored mirrored differs from file to file, but its spaces tell its side.
     text = _OPENING.sub(lambda bracket: bracket[0].translate(_MIRROR), "".join(seen))
+    text = _PERCENTAGE.sub(r"\2\1", text)
     return _CLOSING.sub(lambda bracket: bracket[0].translate(_MIRROR), text)
 
 

@@ -4,7 +4,9 @@ Asking PDFium for a character's place is the costly part, so most words are plac
 character is placed only where text is overprinted, raised, or runs from right to left.
 """
 
+import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -22,7 +24,8 @@ _REPEAT = re.compile(r"(\S)\1(\S)\2|(\S{2,40}?)\3")
 # Where a superscript may hide in a word: at its last digit, or in a short term such as "(2n),".
 _INNER_SCRIPT = re.compile(r".+\d(?=.)|\W?\w{2,4}(?=\W)")
 _PLAIN_WORD = re.compile(r"\W*(?:[A-Z]?[a-z]*[aeiouy][a-z]*|[AEIOU][a-z]*|\d[\d.,]*)\W*")
-_LEVEL = 0.1  # In points.
+_SYLLABIC_WORD = re.compile("[\u0900-\u0963\u0970-\u0eff]+")
+_TIGHT_CELL_GAP = 0.38  # In font sizes.
 _CELL = 4  # In points: the side of a square in which overprinted characters are looked for.
 
 
@@ -52,10 +55,17 @@ def is_garbled(glyphs: Glyphs) -> bool:
     return odd > 0.7 * len(sample)
 
 
+def is_jumbled(text: str) -> bool:
+    """Whether words of South and Southeast Asia have fallen apart, or have their signs out of order."""
+    words = [] if text.isascii() else _SYLLABIC_WORD.findall(text)
+    misplaced = sum(unicodedata.category(word[0])[0] == "M" for word in words)
+    return len(words) >= 20 and (misplaced > 0.02 * len(words) or sum(map(len, words)) < 3 * len(words))
+
+
 def _words(glyphs: Glyphs, indexes: Sequence[int], text: str) -> Iterator[Word]:
     """`text` has the characters at `indexes`."""
     for line in _LINE.finditer(text):
-        turns, is_bold = None, False
+        turns, is_bold, edge = None, False, math.inf
         for word in _WORD.finditer(text, *line.span()):
             own = indexes[word.start() : word.end()]
             starts_line = turns is None
@@ -63,17 +73,24 @@ def _words(glyphs: Glyphs, indexes: Sequence[int], text: str) -> Iterator[Word]:
                 turns, is_bold = glyphs.turns(own[0]), glyphs.is_bold(own[0])
             first = glyphs.box(own[0], turns)
             last = glyphs.box(own[-1], turns) if len(own) > 1 else first
-            inner = None if word[0].isalpha() else _INNER_SCRIPT.match(word[0])
-            probe = glyphs.box(own[inner.end() - 1], turns) if inner else last
-            if abs(first.bottom - last.bottom) + abs(first.bottom - probe.bottom) < _LEVEL:
-                spelled, base = glyphs.spelled(own) if glyphs.spellings else word[0], first
+            level = glyphs.level(own[0], first, turns)
+            is_level = level == glyphs.level(own[-1], last, turns)
+            if is_level and not word[0].isalpha() and (inner := _INNER_SCRIPT.match(word[0])):
+                probe = own[inner.end() - 1]
+                is_level = level == glyphs.level(probe, glyphs.box(probe, turns), turns)
+            if is_level:
+                spelled = glyphs.spelled(own) if glyphs.spellings else word[0]
             else:
                 spelled, base = _with_scripts(glyphs, own, turns)
-            yield Word(spelled, first.left, last.right, base.bottom, base.top, starts_line, turns, is_bold)
+                level = glyphs.level(base, glyphs.box(base, turns), turns)
+            is_set_off = first.left - edge > _TIGHT_CELL_GAP * (level[1] - level[0])
+            starts_cell = is_set_off and glyphs.is_jump(own[0] - 1)
+            edge = last.right
+            yield Word(spelled, first.left, edge, *level, starts_line, turns, is_bold, starts_cell)
 
 
-def _with_scripts(glyphs: Glyphs, indexes: Sequence[int], turns: int) -> tuple[str, Box]:
-    """A word with its raised and lowered parts marked, and the box of a character that is on its line."""
+def _with_scripts(glyphs: Glyphs, indexes: Sequence[int], turns: int) -> tuple[str, int]:
+    """A word with its raised and lowered parts marked, and the index of a character that is on its line."""
     sizes = {index: glyphs.size(index) if glyphs.text[index] != UNKNOWN else 0 for index in indexes}
     largest = max(sizes.values())
     base = next(index for index in indexes if sizes[index] >= 0.9 * largest)
@@ -90,7 +107,7 @@ def _with_scripts(glyphs: Glyphs, indexes: Sequence[int], turns: int) -> tuple[s
         pieces[0][1] == "raised" and glyphs.text[base].isalnum()
     ):  # The number of a note, before its first word.
         pieces.insert(indexes.index(base), (" ", ""))
-    return joined(pieces), glyphs.box(base, turns)
+    return joined(pieces), base
 
 
 def _repeats_in_place(glyphs: Glyphs) -> bool:
@@ -150,9 +167,20 @@ def _was_seen(character: str, box: Box, seen: dict[tuple[str, int, int], Box]) -
 def _words_of_both_directions(glyphs: Glyphs, indexes: list[int]) -> Iterator[Word]:
     text = "".join(glyphs.text[index] for index in indexes)
     mirrored = is_right_to_left(text)
-    for line in _LINE.finditer(text):
-        own = indexes[line.start() : line.end()]
-        if mirrored or RIGHT_TO_LEFT.search(line[0]):
-            yield from phrases(glyphs, own, mirrored=mirrored)
+    for start, end in _whole_lines(glyphs, indexes, text):
+        if mirrored or RIGHT_TO_LEFT.search(text, start, end):
+            yield from phrases(glyphs, indexes[start:end], mirrored=mirrored)
         else:
-            yield from _words(glyphs, own, line[0])
+            yield from _words(glyphs, indexes[start:end], text[start:end])
+
+
+def _whole_lines(glyphs: Glyphs, indexes: list[int], text: str) -> list[tuple[int, int]]:
+    """PDFium breaks a line where its drawing jumps back, as it does at a change of direction."""
+    lines: list[tuple[int, int]] = []
+    level = math.inf
+    for line in _LINE.finditer(text):
+        if word := _WORD.search(text, *line.span()):
+            first = indexes[word.start()]
+            before, level = level, glyphs.baseline(first, glyphs.turns(first))
+            lines.append((lines.pop()[0] if abs(level - before) < 1 else line.start(), line.end()))
+    return lines

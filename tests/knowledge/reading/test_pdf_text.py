@@ -102,6 +102,7 @@ def test_what_is_written_twice_is_read_twice():
         ("םוימ םילקש 1,250.50 ריחמה", "המחיר 1,250.50 שקלים מיום"),
         ("םויה Big Data דמול ינא", "אני לומד Big Data היום"),
         ("The word בוט רקוב is a greeting", "The word בוקר טוב is a greeting"),
+        ("%15 ةبسنب", "بنسبة 15%"),
         (["م", "لا", "س", "ل", "ا", " ", "ع", "م"], "مع السلام"),
         (["ﻡ", "ﻼ", "ﺴ", "ﻟ", "ﺍ", " ", "ﻊ", "ﻣ"], "مع السلام"),
     ],
@@ -165,6 +166,12 @@ def test_letters_that_are_only_glyph_numbers_are_not_taken_for_text():
     )
     with pytest.raises(UnsupportedError, match="fonts hide their letters"):
         read_document(assembled(piece(72, 700, "5HIXQGV WDNH WKLUW GD=V DQG SDUFHOV"), font), name="a.pdf")
+
+
+def test_words_that_have_fallen_apart_get_a_warning():
+    assert read(as_seen("किताब पढ़िए " * 10)).startswith("किताब")
+    assert "may be split" in read_document(as_seen("कि ता ब " * 10), name="a.pdf").warning
+    assert "out of order (1)" in read_document(as_seen("िकताब " * 20), name="a.pdf").warning
 
 
 def test_an_attached_file_is_named_as_unread():
