@@ -3,22 +3,16 @@
 A page takes seconds, so only a caller that shows progress and can stop allows it.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Literal
 
 from _kit_core.errors import ClosedError, LimitError
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-    from agents_kit.knowledge.reading._pdf_layout import Word
-
 OCR_REMEDY = "Ingest it with the 'ocr' extra installed. In the agents-kit folder, run: pip install \".[ocr]\""
-LONGEST_SIDE = 2000
-"""In pixels. A page is scaled to this."""
+_SHORTER_SIDE, _PIXELS, _LONGER_SIDE = 1600, 8_000_000, 8000
 MAX_PAGES = 1000
 """The most pages of one file that OCR reads."""
 _AWAITS_OCR = "+ocr"
@@ -64,6 +58,15 @@ def can_recognize() -> bool:
     return recognition.is_installed
 
 
+def scale_for(width: float, height: float) -> float:
+    """The factor that gives a page the size in pixels at which it is read."""
+    return min(
+        _SHORTER_SIDE / min(width, height),
+        _LONGER_SIDE / max(width, height),
+        math.sqrt(_PIXELS / (width * height)),
+    )
+
+
 def check_page_count(pages: int) -> None:
     if pages > MAX_PAGES:
         raise LimitError(f"The file has too many pages for OCR: the limit is {MAX_PAGES:,}.", "Split it.")
@@ -74,11 +77,6 @@ def check_stopped() -> None:
         raise ClosedError("The ingest was stopped.")
 
 
-def recognize(picture: "Image") -> tuple[list["Word"], Literal["wordless", "doubtful"] | None]:
-    """The words of one page, and what is wrong with them. This blocks for seconds."""
-    from agents_kit.knowledge.reading._ocr_engine import read_picture
-
-    words, is_doubtful = read_picture(picture, check_stopped)
+def count_page() -> None:
     if recognition := _current.get():
         recognition.pages += 1
-    return words, "wordless" if not words else "doubtful" if is_doubtful else None

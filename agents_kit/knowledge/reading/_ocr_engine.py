@@ -4,9 +4,10 @@ Lines are found first and then read one by one, so that the work can stop soon, 
 gives no text is still counted.
 """
 
+import cmath
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from statistics import mean
@@ -15,11 +16,14 @@ from typing import Any, NamedTuple
 from PIL.Image import Image, Resampling, Transform
 
 from _kit_core.errors import InvalidConfigError
+from agents_kit.knowledge.reading._ocr import check_stopped, count_page, scale_for
+from agents_kit.knowledge.reading._ocr_order import in_reading_order
+from agents_kit.knowledge.reading._page_faults import Fault
 from agents_kit.knowledge.reading._pdf_layout import Word
 
 _ENGINE = threading.Lock()  # One page at a time: each takes all cores and hundreds of megabytes.
 _LEGIBLE, _SURE = 0.6, 0.9  # The model's confidence in a line.
-_DETECTION_SIDE = 1280  # Finding lines needs fewer pixels than reading them.
+_DETECTION_SCALE = 0.62  # Finding lines needs fewer pixels than reading them.
 _REINSTALL = 'In the agents-kit folder, run: pip install --force-reinstall ".[ocr]"'
 
 
@@ -45,13 +49,34 @@ class _Line(NamedTuple):
     def is_upended(self) -> bool:
         return self.height > 1.5 * abs(self.along)
 
+    def runs_into(self, other: "_Line") -> bool:
+        if (
+            abs(step := other.corners[0] + other.corners[3] - self.corners[1] - self.corners[2])
+            > 2 * self.height
+        ):
+            return False
+        step *= abs(self.along) / self.along / self.height / 2  # Along and across this line, in its heights.
+        return step.real < 0 and abs(step.imag) < 0.25 and 0.7 < other.height / self.height < 1.4
+
     def turned(self, turns: int) -> "_Line":
         return _Line(self.corners[turns:] + self.corners[:turns])
 
 
-def read_picture(picture: Image, check_stopped: Callable[[], None]) -> tuple[list[Word], bool]:
-    """The lines of text in reading order, and whether some are in doubt."""
+def recognize(picture: Image) -> tuple[list[Word], Fault | None]:
+    """The lines of one page in reading order, and what is wrong with them. This blocks for seconds."""
+    with _ENGINE:
+        check_stopped()
+        lines = _read_lines(picture)
+    count_page()
+    if not (legible := [line for line in lines if line.score >= _LEGIBLE and line.text]):
+        return [], "wordless"
+    # By length on the page, since a line in an unknown script gives few characters or none.
+    doubted = sum(line.length for line in lines if not _is_sure(line))
+    is_doubtful = doubted > 0.03 * sum(line.length for line in lines)
+    return list(in_reading_order(_straightened(legible))), "doubtful" if is_doubtful else None
 
+
+def _read_lines(picture: Image) -> list[_Line]:
     @cache
     def read(line: _Line) -> _Line:
         check_stopped()
@@ -62,16 +87,23 @@ def read_picture(picture: Image, check_stopped: Callable[[], None]) -> tuple[lis
             return read(line)
         return max((read(line.turned(turns)) for turns in (0, 1, 3)), key=lambda line: line.score)
 
-    with _ENGINE:
-        check_stopped()
-        if not (found := _detected(picture)):
-            return [], False
-        turns = _page_turns(found, read)
-        lines = [read_any_way(line.turned(turns)) for line in found]
-    # By length on the page, since a line in an unknown script gives few characters or none.
-    doubted = sum(line.length for line in lines if not _is_sure(line))
-    legible = [line for line in lines if line.score >= _LEGIBLE and line.text]
-    return list(_in_reading_order(legible)), doubted > 0.03 * sum(line.length for line in lines)
+    found = _detected(picture)
+    turns = _page_turns(found, read) if found else 0
+    return [read_any_way(line) for line in _without_overlaps([line.turned(turns) for line in found])]
+
+
+def _without_overlaps(found: list[_Line]) -> list[_Line]:
+    """Large type is found word by word, and a letter that lies in two boxes would be read twice."""
+    direction = sum(line.along for line in found) or 1
+    lines: list[_Line] = []
+    for line in sorted(found, key=lambda line: (line.corners[0] / direction).real):
+        before = next((n for n, other in enumerate(lines) if other.runs_into(line)), None)
+        if before is None:
+            lines.append(line)
+        else:
+            start = lines[before].corners
+            lines[before] = _Line((start[0], *line.corners[1:3], start[3]))
+    return lines
 
 
 def _is_sure(line: _Line) -> bool:
@@ -93,8 +125,8 @@ def _page_turns(found: list[_Line], read: Callable[[_Line], _Line]) -> int:
 
 
 def _detected(picture: Image) -> list[_Line]:
-    small = picture.copy()
-    small.thumbnail((_DETECTION_SIDE, _DETECTION_SIDE))
+    shrink = min(_DETECTION_SCALE * scale_for(*picture.size), 1)
+    small = picture.resize((round(picture.width * shrink), round(picture.height * shrink)))
     boxes = getattr(_engine()(small, use_det=True, use_rec=False), "boxes", None)
     scale = picture.width / small.width
     return [] if boxes is None else [_Line(tuple(scale * complex(x, y) for x, y in box)) for box in boxes]
@@ -110,26 +142,13 @@ def _recognized(picture: Image, line: _Line) -> _Line:
     return _Line(line.corners, result.txts[0].strip(), result.scores[0])
 
 
-def _in_reading_order(lines: list[_Line]) -> Iterator[Word]:
-    """Row by row, after straightening a page that lay turned or askew."""
-    longest = sorted(lines, key=lambda line: -line.length)[: len(lines) // 2 + 1]
-    direction = sum(line.along for line in longest) or 1
-    if alike := [
-        line.along for line in longest if (line.along / direction).real > abs((line.along / direction).imag)
-    ]:
-        direction = sum(alike)  # Without what stands sideways in a margin.
-    rows: list[list[Word]] = []
-    for word in sorted(
-        (_placed(line, abs(direction) / direction) for line in lines), key=lambda w: -w.bottom - w.top
-    ):
-        first = rows[-1][0] if rows else None
-        if first and first.bottom + first.top - word.bottom - word.top < 1.2 * (word.top - word.bottom):
-            rows[-1].append(word._replace(bottom=first.bottom, top=first.top))
-        else:
-            rows.append([word])
-    for row in rows:
-        for number, word in enumerate(sorted(row, key=lambda word: word.left)):
-            yield word._replace(starts_line=number == 0)
+def _straightened(lines: list[_Line]) -> list[Word]:
+    """The lines as they would stand on a page that lay neither turned nor askew."""
+    # What stands sideways in a margin does not count, and long lines count most.
+    weighted = [line.along * line.length for line in lines]
+    direction = sum(weighted) or 1
+    direction = sum(along for along in weighted if abs(cmath.phase(along / direction)) < 0.7) or direction
+    return [_placed(line, abs(direction) / direction) for line in lines]
 
 
 def _placed(line: _Line, straighten: complex) -> Word:

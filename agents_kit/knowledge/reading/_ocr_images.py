@@ -7,19 +7,14 @@ from PIL import Image, ImageOps
 
 from _kit_core.errors import LimitError, UnsupportedError
 from agents_kit.knowledge.reading._document import Block, Document
-from agents_kit.knowledge.reading._ocr import (
-    LONGEST_SIDE,
-    OCR_REMEDY,
-    can_recognize,
-    check_page_count,
-    recognize,
-)
+from agents_kit.knowledge.reading._ocr import OCR_REMEDY, can_recognize, check_page_count, scale_for
+from agents_kit.knowledge.reading._ocr_engine import recognize
 from agents_kit.knowledge.reading._page_faults import Fault, warning_about
 from agents_kit.knowledge.reading._pdf_hyphens import with_whole_words
 from agents_kit.knowledge.reading._pdf_layout import page_blocks
 
 _MAX_PIXELS = 80_000_000
-_MAX_PROPORTION = 8
+_LEAST_SIDE = 128
 
 
 def read_image(data: bytes) -> Document:
@@ -33,7 +28,7 @@ def read_image(data: bytes) -> Document:
         faults.append(fault)
     if set(faults) == {"wordless"}:
         raise UnsupportedError(
-            "The image has no text that OCR could read.", "Leave it out, or scan it again."
+            "The image has no text that OCR could read.", "It knows the Latin, Chinese and Japanese scripts."
         )
     return Document(blocks=with_whole_words(blocks), warning=warning_about(faults))
 
@@ -62,8 +57,8 @@ def _on_paper(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):
         image = image.convert("I").point(lambda value: value / 256)
     image = image.convert("RGBA")
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    least = max(image.size) // _MAX_PROPORTION
-    paper = Image.new("RGB", (max(image.width, least), max(image.height, least)), "white")
+    scale = scale_for(*image.size)
+    image.thumbnail((max(image.width * scale, 1), max(image.height * scale, 1)))
+    paper = Image.new("RGB", (max(image.width, _LEAST_SIDE), max(image.height, _LEAST_SIDE)), "white")
     paper.paste(image, mask=image)
     return paper

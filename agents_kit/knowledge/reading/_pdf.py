@@ -15,12 +15,11 @@ from pypdfium2 import raw
 from _kit_core.errors import UnsupportedError
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._ocr import (
-    LONGEST_SIDE,
     OCR_REMEDY,
     can_recognize,
     check_page_count,
     check_stopped,
-    recognize,
+    scale_for,
 )
 from agents_kit.knowledge.reading._page_faults import Fault, warning_about
 from agents_kit.knowledge.reading._pdf_annotations import annotations
@@ -39,6 +38,7 @@ _PACKED_STREAM = re.compile(rb"stream\r?\n(?=[\x08-\x78])(?<!endstream\n)")
 _PLACEHOLDER_TITLE = re.compile(r"^\(|^untitled|^Microsoft \w+ - |^PowerPoint Pres|\.\w{3,4}$", re.IGNORECASE)
 _STAMP_CHARACTERS = 40  # What a scanner or a numbering tool prints on a scanned page.
 _OUTLINES = 50  # So many shapes on a page without text may be letters that were turned into curves.
+_MAX_DOTS_PER_INCH = 300
 _STEP = 1 << 14
 
 
@@ -137,6 +137,8 @@ def _read_page(pdf: Any, index: int) -> _Page:
 
 
 def _recognized_page(pdf: Any, index: int, unread: _Page) -> _Page:
+    from agents_kit.knowledge.reading._ocr_engine import recognize
+
     with _PDFIUM, closing(pdf[index]) as page:
         picture = _picture(page)
     words, fault = recognize(picture)
@@ -194,7 +196,7 @@ def _area(part: Any) -> float:
 
 
 def _picture(page: Any) -> "Image":
-    scale = LONGEST_SIDE / max(page.get_size())
+    scale = min(scale_for(*page.get_size()), _MAX_DOTS_PER_INCH / 72)
     with closing(page.render(scale, draw_annots=False, may_draw_forms=False)) as bitmap:
         picture: Image = bitmap.to_pil().convert("RGB")  # A copy, which outlives the bitmap.
     return picture

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
-from statistics import mean, median
+from statistics import median
 from typing import NamedTuple
 
 from agents_kit.knowledge.reading._document import Block
@@ -29,6 +29,7 @@ from agents_kit.knowledge.reading._tables import SEPARATOR, table_blocks
 
 CELL_GAP = 0.95  # In font sizes, as are the other distances.
 _WIDE_SPACE = 0.45
+_COLUMN_CHARACTERS = 20  # In a line of running text, at least.
 _SENTENCE_END = re.compile(r"[.!?:。！？][\"'”’)\]]*$")
 _LIST_ITEM = re.compile(r"[-•◦▪–*] |\(?\d{1,2}[.)] ")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
@@ -70,13 +71,15 @@ def page_blocks(words: Iterable[Word], place: str) -> Iterator[Block]:
         grid = grid_at(lines, index)
         if columns := _prose_columns(grid):
             prose += [span for column in columns for span in column]
-        elif grid := table_lines(grid):
+            index += len(grid)
+        elif table := table_lines(grid):
             yield Block(text=_paragraphs(prose), place=place)
-            yield from _table(grid, place)
-            prose = []
+            yield from _table(table, place)
+            prose, index = [], index + len(table)
         else:
-            prose.append(_whole(lines[index]))
-        index += len(grid) or 1
+            end = index + _plain_lines(grid)
+            prose += map(_whole, lines[index:end])
+            index = end
     yield Block(text=_paragraphs(prose), place=place)
 
 
@@ -148,12 +151,25 @@ def _whole(line: Line) -> Span:
 def _prose_columns(grid: Grid) -> list[list[Span]]:
     """A grid's columns, if sentences run on from line to line in each, as they do not in a table."""
     columns = [[line[n] for line in grid if n in line] for n in sorted({n for line in grid for n in line})]
-    for column in columns:
-        texts = [span.text for span in column]
-        runs_on = sum(text[0].islower() or bool(_CASELESS_SCRIPT.match(text)) for text in texts[1:])
-        if len(texts) < 2 or mean(map(len, texts)) < 20 or runs_on * 3 < len(texts) - 1:
-            return []
-    return columns
+    return columns if all(is_running_text([span.text for span in column]) for column in columns) else []
+
+
+def is_running_text(lines: list[str]) -> bool:
+    runs_on = sum(text[0].islower() or bool(_CASELESS_SCRIPT.match(text)) for text in lines[1:])
+    return (
+        len(lines) > 1
+        and sum(map(len, lines)) >= _COLUMN_CHARACTERS * len(lines)
+        and runs_on * 3 >= len(lines) - 1
+    )
+
+
+def _plain_lines(grid: Grid) -> int:
+    """How many lines of a grid can begin neither columns nor a table, as in a list of names and values."""
+    pairs = (line.values() for line in grid if len(line) > 1)
+    is_list = all(
+        len(pair) == 2 and any(len(span.text) < _COLUMN_CHARACTERS for span in pair) for pair in pairs
+    )
+    return max(len(grid) - 3, 1) if is_list else 1
 
 
 def _table(grid: Grid, place: str) -> Iterator[Block]:

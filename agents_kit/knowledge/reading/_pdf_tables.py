@@ -108,7 +108,8 @@ def _met(span: Span, columns: list[_Column]) -> list[int]:
 
 def _widened(columns: list[_Column], line: Line) -> list[_Column] | None:
     """The columns with this line's spans in them, unless a span joins two, or two share one."""
-    wider, used = list(columns), set()
+    wider = list(columns)
+    used: set[int] = set()
     for span in line:
         met = _met(span, columns)
         if len(met) > 1 or used.intersection(met) or (not met and len(line) == 1):

@@ -69,9 +69,9 @@ def encoded(image, kind, **options):
 
 
 def scanned(image):
-    """A page's content. Only the page's width is filled, so `STRIP` makes a page that is quick to read."""
-    start = b"q 612 0 0 150 0 0 cm BI /W %d /H %d /CS /G /BPC 8 /F /AHx ID " % image.size
+    """A page's content. It fills a page of the size `STRIP`, which is quick to read."""
+    start = b"q 612 0 0 110 0 0 cm BI /W %d /H %d /CS /G /BPC 8 /F /AHx ID " % image.size
     return start + image.convert("L").tobytes().hex().encode() + b"> EI Q "
 
 
-STRIP = b"/CropBox[0 0 612 150]"
+STRIP = b"/CropBox[0 0 612 110]"

@@ -67,6 +67,16 @@ async def test_an_image_gives_its_words(agent, kind):
     assert [text for _, text in await found(agent)] == [WORDS]
 
 
+async def test_scanned_columns_are_read_one_after_the_other(agent):
+    left = ["Refunds take thirty days", "from the day on which a", "parcel has reached our"]
+    right = ["depot, and they are paid", "to the card that was used", "for the order at the time."]
+    page = Image.new("RGB", (740, 160), "white")
+    page.paste(picture(*left))
+    page.paste(picture(*right), (310, 12))
+    await agent.ingest_knowledge(sources(a=encoded(page, "PNG")))
+    assert [text for _, text in await found(agent)] == [" ".join(left + right)]
+
+
 async def test_a_tiff_has_pages_and_one_without_words_is_named(agent):
     fax = encoded(picture(""), "TIFF", save_all=True, append_images=[picture(WORDS)])
     report = await agent.ingest_knowledge(sources(a=fax))
@@ -101,7 +111,8 @@ async def test_what_was_left_unread_is_read_once_the_extra_is_installed(agent, m
 
 async def test_a_long_scan_shows_progress_and_stops_when_it_is_cancelled(tmp_path):
     under_way, others = asyncio.Event(), set(threading.enumerate())
-    book = sources(book=pdf(*[scanned(picture(WORDS).reduce(2))] * 1000, page_entries=STRIP))
+    page = picture(WORDS)
+    book = sources(book=encoded(page, "TIFF", save_all=True, append_images=[page] * 300))
     async with open_agent(tmp_path, embedder=None) as agent:
         ingest = asyncio.create_task(
             agent.ingest_knowledge(book, progress=lambda now: now.pages_recognized and under_way.set())
