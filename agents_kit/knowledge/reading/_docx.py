@@ -1,28 +1,24 @@
-"""Word documents. The XML is walked directly, as python-docx passes over text boxes, notes and insertions."""
+"""Word documents. The XML is walked directly, as the libraries lose numbering, superscripts or equations."""
 
-import io
-import re
 from collections.abc import Iterator
 
-from docx.opc.package import OpcPackage
 from lxml import etree
 from lxml.etree import Element
 
 from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._docx_styles import Numbering, Styles, W, is_on, setting
+from agents_kit.knowledge.reading._equations import office_math
+from agents_kit.knowledge.reading._notation import Effect, joined, whole_number
+from agents_kit.knowledge.reading._office import MATH, Package
+from agents_kit.knowledge.reading._refusals import within_text_limit
 from agents_kit.knowledge.reading._tables import table_blocks
+from agents_kit.knowledge.reading._xml import outermost
 
-_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-_PARAGRAPH, _TABLE, _ROW, _CELL, _TEXT_BOX = (_W + name for name in ("p", "tbl", "tr", "tc", "txbxContent"))
-_TEXT_TAGS = (f"{_W}t", "{http://schemas.openxmlformats.org/officeDocument/2006/math}t")
-_CHARACTERS = {
-    f"{_W}tab": "\t",
-    f"{_W}ptab": "\t",
-    f"{_W}br": "\n",
-    f"{_W}cr": "\n",
-    f"{_W}noBreakHyphen": "-",
-}
-# Tracked deletions, the copy of a drawing that is kept for old programs, and tab stops.
-_NOT_TEXT = (f"{_W}del", f"{_W}moveFrom", "{*}Fallback", f"{_W}tabs")
+_PARAGRAPH, _RUN, _TABLE, _ROW, _CELL = (W + name for name in ("p", "r", "tbl", "tr", "tc"))
+_TEXT, _TEXT_BOX, _SYMBOL, _CHECK_BOX = (W + name for name in ("t", "txbxContent", "sym", "checkBox"))
+_CHARACTERS = {f"{W}tab": "\t", f"{W}ptab": "\t", f"{W}br": "\n", f"{W}cr": "\n", f"{W}noBreakHyphen": "-"}
+# Tracked deletions, and the pronunciation above East Asian words.
+_NOT_TEXT = (f"{W}del", f"{W}moveFrom", f"{W}rt")
 _SIDE_PARTS = {
     "footnotes": "footnotes",
     "endnotes": "endnotes",
@@ -30,110 +26,148 @@ _SIDE_PARTS = {
     "header": "header and footer",
     "footer": "header and footer",
 }
-_BODY_TEXT_OUTLINE = 9
+_EFFECTS: dict[str | None, Effect] = {"superscript": "raised", "subscript": "lowered"}
+# The Symbol font draws these in the place of other characters.
+_SYMBOL_FONT = str.maketrans(
+    "ABCDEFGHIKLMNOPQRSTUWXYZabcdefghiklmnopqrstuwxyz£¥¬®°±³´¶·¸¹»Öå",
+    "ΑΒΧΔΕΦΓΗΙΚΛΜΝΟΠΘΡΣΤΥΩΞΨΖαβχδεφγηικλμνοπθρστυωξψζ≤∞←→°±≥×∂•÷≠≈√∑",
+)
+_WINGDINGS = dict(zip("ûüýþo¨àèJL", "✗✓☒☑☐☐→→☺☹", strict=True))
 
 
 def read_docx(data: bytes) -> Document:
-    main = OpcPackage.open(io.BytesIO(data)).main_document_part
-    parts = [(r.reltype.rpartition("/")[2], r.target_part) for r in main.rels.values() if not r.is_external]
-    styles = next((_parse(part.blob) for kind, part in parts if kind == "styles"), None)
-    levels = {} if styles is None else _heading_levels(styles)
-    blocks = list(_blocks(_parse(main.blob), levels))
-    for kind, place in _SIDE_PARTS.items():
-        roots = [_parse(part.blob) for part_kind, part in parts if part_kind == kind]
-        texts = dict.fromkeys(block.text for root in roots for block in _blocks(root, {}))
+    package = Package(data, "word/document.xml")
+    reader = _Reader(package)
+    blocks = within_text_limit(reader.part(package.main))
+    blocks += package.figures(package.main, "charts and diagrams")
+    package.note_omissions(package.main)
+    remarks = dict.fromkeys(
+        (place, block.text)
+        for kind, place in _SIDE_PARTS.items()
+        for part in package.related(package.main, kind)
+        for block in reader.part(part)
         # A footer with only a page number says nothing.
-        blocks += [Block(text=text, place=place) for text in texts if any(map(str.isalpha, text))]
-    return Document(blocks=tuple(blocks))
+        if kind not in ("header", "footer") or any(map(str.isalpha, block.text))
+    )
+    blocks += [Block(text=text, place=place) for place, text in remarks]
+    return Document(blocks=tuple(blocks), warning=package.omissions.warning())
 
 
-def _parse(xml: bytes) -> Element:
-    root = etree.fromstring(xml, etree.XMLParser(resolve_entities=False))
-    etree.strip_elements(root, *_NOT_TEXT)
-    return root
+class _Reader:
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        self._styles = Styles(self._definitions("styles"))
+        self._numbering = Numbering(self._definitions("numbering"), self._styles)
+
+    def part(self, name: str) -> Iterator[Block]:
+        root = self._package.xml(name)
+        for paragraph in root.iterfind(f".//{W}p/{W}pPr/{W}rPr/{W}del/../../.."):
+            if not any(text.text for text in paragraph.iter(_TEXT)):
+                paragraph.tag = f"{W}del"  # Or it would use up a number of its list.
+        etree.strip_elements(root, *_NOT_TEXT)
+        return self._blocks(root, has_headings=name == self._package.main)
+
+    def _definitions(self, kind: str) -> Element | None:
+        return next(map(self._package.xml, self._package.related(self._package.main, kind)), None)
+
+    def _blocks(self, parent: Element, *, has_headings: bool = False) -> Iterator[Block]:
+        initial = ""
+        for element in outermost(parent, _PARAGRAPH, _TABLE):
+            if element.tag == _TABLE:
+                yield from table_blocks(self._rows(element), has_header=self._marks_header(element) or None)
+            elif _is_drop_cap(element):
+                initial += self._text(element)
+            else:
+                yield from self._paragraph(element, initial, has_headings)
+                initial = ""
+        if initial:
+            yield Block(text=initial)
+
+    def _paragraph(self, paragraph: Element, initial: str, has_headings: bool) -> Iterator[Block]:
+        label = self._numbering.label(paragraph)
+        if text := (initial + self._text(paragraph)).strip():
+            level = self._styles.heading_level(paragraph) if has_headings else 0
+            yield Block(text=f"{label} {text}".lstrip(), kind="heading" if level else "prose", level=level)
+        for box in outermost(paragraph, _TEXT_BOX):
+            yield from self._blocks(box)
+
+    def _text(self, paragraph: Element) -> str:
+        return joined(map(self._piece, outermost(paragraph, _RUN, MATH, f"{MATH}Para")))
+
+    def _piece(self, run: Element) -> tuple[str, Effect]:
+        if run.tag != _RUN:
+            return office_math(run), ""
+        parts = outermost(run, _TEXT, _TEXT_BOX, _SYMBOL, _CHECK_BOX, *_CHARACTERS)
+        text = "".join(map(self._characters, parts))
+        if run.find(f"{W}rPr") is None:
+            return text, ""
+        if is_on(self._styles.of_run(run, "vanish")):
+            self._package.omissions.add("hidden word", len(text.split()))
+            return "", ""
+        if (font := run.find(f"{W}rPr/{W}rFonts")) is not None and font.get(f"{W}ascii") == "Symbol":
+            text = "".join(map(_without_font_offset, text)).translate(_SYMBOL_FONT)
+        if is_on(self._styles.of_run(run, "strike")) or is_on(self._styles.of_run(run, "dstrike")):
+            return text, "struck"
+        return text, _EFFECTS.get(self._styles.of_run(run, "vertAlign"), "")
+
+    def _characters(self, element: Element) -> str:
+        if element.tag == _TEXT:
+            return element.text or ""
+        if element.tag == _CHECK_BOX:
+            state = setting(element, "checked")
+            return "☒" if is_on(setting(element, "default") if state is None else state) else "☐"
+        return self._symbol(element) if element.tag == _SYMBOL else _CHARACTERS.get(str(element.tag), "")
+
+    def _symbol(self, element: Element) -> str:
+        font = element.get(f"{W}font", "")
+        character = _without_font_offset(chr(int(element.get(f"{W}char", "20"), 16)))
+        if font == "Symbol":
+            return character.translate(_SYMBOL_FONT)
+        if font == "Wingdings" and character in _WINGDINGS:
+            return _WINGDINGS[character]
+        if "dings" not in font:
+            return character
+        self._package.omissions.add("symbol")
+        return " "
+
+    def _rows(self, table: Element) -> Iterator[list[str]]:
+        above: list[str] = []
+        for row in outermost(table, _ROW):
+            cells = [""] * _count(row, "trPr", "gridBefore")
+            for cell in outermost(row, _CELL):
+                continues = setting(cell, "tcPr", "vMerge") in ("", "continue") and len(cells) < len(above)
+                text = " ".join(block.text for block in self._blocks(cell))
+                cells.append(above[len(cells)] if continues and not text else text)
+                cells += [""] * (_count(cell, "tcPr", "gridSpan") - 1)
+            yield cells
+            above = cells
+
+    def _marks_header(self, table: Element) -> bool:
+        """Whether the first row is declared a header, or is set off from the second."""
+        rows = list(outermost(table, _ROW))
+        if len(rows) < 2:
+            return False
+        if is_on(setting(rows[0], "trPr", "tblHeader")) or (
+            self._is_bold(rows[0]) and not self._is_bold(rows[1])
+        ):
+            return True
+        look = table.find(f"{W}tblPr/{W}tblLook")
+        is_wanted = look is not None and is_on(look.get(f"{W}firstRow"))
+        return is_wanted and self._styles.sets_off_first_row(setting(table, "tblPr", "tblStyle"))
+
+    def _is_bold(self, row: Element) -> bool:
+        runs = [run for run in row.iter(_RUN) if run.findtext(_TEXT, "").strip()]
+        return bool(runs) and all(is_on(self._styles.of_run(run, "b")) for run in runs)
 
 
-def _setting(element: Element, *path: str) -> str | None:
-    found = element.find("/".join(_W + name for name in path))
-    return None if found is None else found.get(f"{_W}val", "")
+def _is_drop_cap(paragraph: Element) -> bool:
+    frame = paragraph.find(f"{W}pPr/{W}framePr")
+    return frame is not None and frame.get(f"{W}dropCap") in ("drop", "margin")
 
 
-def _heading_levels(root: Element) -> dict[str | None, int]:
-    """The level of each style by its id, which differs between languages. Titles are 1 and body text is 0."""
-    styles = {style.get(f"{_W}styleId"): style for style in root.iter(f"{_W}style")}
-    levels = {}
-    for style_id, style in styles.items():
-        level, ancestor = None, style
-        for _ in range(10):
-            level = _own_level(ancestor)
-            if level is not None or (parent := _setting(ancestor, "basedOn")) not in styles:
-                break
-            ancestor = styles[parent]
-        levels[style_id] = level or 0
-    return levels
-
-
-def _own_level(element: Element) -> int | None:
-    name = (_setting(element, "name") or "").lower()
-    if name == "title":
-        return 1
-    if numbered := re.fullmatch(r"heading (\d)", name):
-        return int(numbered[1]) + 1
-    outline = _setting(element, "pPr", "outlineLvl")
-    if outline is None or not outline.isdecimal():
-        return None
-    return 0 if int(outline) >= _BODY_TEXT_OUTLINE else int(outline) + 2
-
-
-def _outermost(parent: Element, *tags: str) -> Iterator[Element]:
-    """Descendants with these tags, through wrappers such as content controls but not within each other."""
-    for child in parent:
-        if child.tag in tags:
-            yield child
-        else:
-            yield from _outermost(child, *tags)
-
-
-def _blocks(parent: Element, levels: dict[str | None, int]) -> Iterator[Block]:
-    for element in _outermost(parent, _PARAGRAPH, _TABLE):
-        if element.tag == _TABLE:
-            yield from table_blocks(_rows(element))
-            continue
-        if text := _text(element):
-            yield _paragraph(element, text, levels)
-        for box in _outermost(element, _TEXT_BOX):
-            yield from _blocks(box, {})
-
-
-def _paragraph(paragraph: Element, text: str, levels: dict[str | None, int]) -> Block:
-    level = _own_level(paragraph)
-    if level is None:
-        level = levels.get(_setting(paragraph, "pPr", "pStyle"), 0)
-    if level:
-        return Block(text=text, kind="heading", level=level)
-    is_listed = _setting(paragraph, "pPr", "numPr", "numId") not in (None, "0")
-    return Block(text=f"- {text}" if is_listed else text)
-
-
-def _text(paragraph: Element) -> str:
-    pieces = _outermost(paragraph, _TEXT_BOX, *_TEXT_TAGS, *_CHARACTERS)
-    return "".join(
-        (e.text or "") if e.tag in _TEXT_TAGS else _CHARACTERS.get(str(e.tag), "") for e in pieces
-    ).strip()
-
-
-def _rows(table: Element) -> Iterator[list[str]]:
-    above: list[str] = []
-    for row in _outermost(table, _ROW):
-        cells = [""] * _count(row, "trPr", "gridBefore")
-        for cell in _outermost(row, _CELL):
-            continues = _setting(cell, "tcPr", "vMerge") in ("", "continue") and len(cells) < len(above)
-            text = " ".join(block.text for block in _blocks(cell, {}))
-            cells.append(above[len(cells)] if continues and not text else text)
-            cells += [""] * (_count(cell, "tcPr", "gridSpan") - 1)
-        yield cells
-        above = cells
+def _without_font_offset(character: str) -> str:
+    return chr(ord(character) - 0xF000) if "\uf000" <= character <= "\uf0ff" else character
 
 
 def _count(element: Element, *path: str) -> int:
-    return min(int(_setting(element, *path) or 0), 64)  # Word's tables have at most 63 columns.
+    return min(whole_number(setting(element, *path), 0), 64)  # Word's tables have at most 63 columns.

@@ -8,6 +8,8 @@ from lxml.etree import Element
 
 from _kit_core.errors import LimitError
 from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._equations import math_ml
+from agents_kit.knowledge.reading._notation import Effect, numeral, whole_number, written
 from agents_kit.knowledge.reading._tables import table_blocks
 
 _NEVER_TEXT = (
@@ -23,8 +25,9 @@ _NEVER_TEXT = (
     "rp",
 )
 _CONTROLS = frozenset({"nav", "select", "noscript", "dialog"})
-_CONTROL_ROLES = frozenset({"navigation", "banner", "contentinfo", "search", "menu", "menubar", "dialog"})
+_CONTROL_ROLES = frozenset({"navigation", "search", "menu", "menubar", "dialog"})
 _PAGE_FRAME = frozenset({"header", "footer", "aside"})
+_PAGE_FRAME_ROLES = frozenset({"banner", "contentinfo"})
 _CLUTTER_NAMES = re.compile(
     r"(?:^| )(?:mw-editsection|mw-jump-link|headerlink|hash-link|noprint|skip-link|vector-dropdown"
     r"|cookies?[-_]?(?:banner|bar|notice|consent|popup))(?: |$)"
@@ -40,24 +43,47 @@ _PARAGRAPH_TAGS = frozenset(
     | {"figcaption", "figure", "footer", "form", "header", "hr", "main", "ol", "p", "pre", "section"}
     | {"summary", "table", "td", "th", "ul", *_HEADINGS}
 )
+_EFFECTS: dict[str, Effect] = {
+    "sup": "raised",
+    "sub": "lowered",
+    "del": "struck",
+    "s": "struck",
+    "strike": "struck",
+}
+_RAISING_STYLE = re.compile(r"vertical-align: *(super|sub)")
+_LIST_STYLE = re.compile(r"list-style(?:-type)?: *(lower|upper)-(alpha|latin|roman)")
+_EMPTY_ELEMENT = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_LABEL = "data-agents-kit-label"
+_LABEL_END = "\x1f"  # Marks a label until the breaks after it are removed.
 _MAX_SPAN = 50
+_NOTABLE_CHARACTERS = 500
 
 
-def read_html(text: str) -> Document:
+def read_html(text: str, *, is_web_page: bool = True) -> Document:
+    """Only a web page has a frame around its content. A book's chapter or an email is content throughout."""
     page = _parse(text)
     if page is None:
         return Document(blocks=())
     title = " ".join((page.findtext(".//head/title") or "").split())
     etree.strip_elements(page, *_NEVER_TEXT, with_tail=False)
-    content = _main_content(page)
-    _remove_clutter(content, is_whole_page=content is page)
-    return Document(blocks=tuple(_blocks(content)), title=title or None)
+    whole = _prose_length(page)
+    content = _main_content(page) if is_web_page else page
+    _remove_clutter(content, is_whole_page=is_web_page and content is page)
+    kept = _prose_length(content)
+    warning = None
+    if whole - kept > max(kept, _NOTABLE_CHARACTERS):
+        warning = "Most of its text is hidden or lies outside its main content, and was not read."
+    _write_out_formatting(content)
+    return Document(blocks=tuple(_blocks(content)), title=title or None, warning=warning)
 
 
 def _parse(text: str) -> Element | None:
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
     # Browsers show what follows the closing tags, and the parser would drop it.
     text = re.sub(r"</(?:body|html)\s*>", "", text, flags=re.IGNORECASE)
+    # In XHTML these may close themselves, and as HTML they would swallow the rest of the page.
+    text = _EMPTY_ELEMENT.sub("", text)
     page: Element | None = etree.fromstring(text.encode("utf-8", "replace"), parser)
     if any("depth" in fault.message for fault in parser.error_log):
         raise LimitError(
@@ -89,8 +115,8 @@ def _remove_clutter(content: Element, *, is_whole_page: bool) -> None:
 def _is_clutter(element: Element, is_whole_page: bool) -> bool:
     if element.tag in _CONTROLS or element.get("role") in _CONTROL_ROLES or _is_hidden(element):
         return True
-    if is_whole_page and element.tag in _PAGE_FRAME:
-        in_article = next(element.iterancestors("article", "section"), None) is not None
+    if is_whole_page and (element.tag in _PAGE_FRAME or element.get("role") in _PAGE_FRAME_ROLES):
+        in_article = next(element.iterancestors("article", "section", "main"), None) is not None
         if not in_article and element.find(".//h1") is None:
             return True
     names = f"{element.get('class', '')} {element.get('id', '')}".lower()
@@ -109,6 +135,52 @@ def _is_hidden(element: Element) -> bool:
 
 def _length(element: Element) -> int:
     return len("".join(_raw_text(element).split()))
+
+
+def _prose_length(element: Element) -> int:
+    return _length(element) - sum(map(_length, element.iter("a", "option")))
+
+
+def _write_out_formatting(content: Element) -> None:
+    """Put into the text what only the tags say: equations, exponents and the numbers of lists."""
+    for element in reversed(list(content.iter())):
+        if element.tag in ("math", "m:math", "mml:math"):
+            _replace_content(element, math_ml(element))
+        elif element.tag == "ol":
+            _number_items(element)
+        elif effect := _effect(element):
+            previous, parent = element.getprevious(), element.getparent()
+            before = previous.tail if previous is not None else parent.text if parent is not None else ""
+            _replace_content(element, written(_raw_text(element), effect, after=before or ""))
+
+
+def _effect(element: Element) -> Effect:
+    raising = _RAISING_STYLE.search(element.get("style", ""))
+    effect = _EFFECTS.get(raising[1][:3] if raising else str(element.tag), "")
+    # An unclosed tag can hold the rest of the page.
+    return (
+        effect if effect and not any(child.tag in _PARAGRAPH_TAGS | _LINE_TAGS for child in element) else ""
+    )
+
+
+def _replace_content(element: Element, text: str) -> None:
+    element.clear(keep_tail=True)
+    element.text = _NOT_IN_XML.sub(" ", text)
+
+
+def _number_items(listing: Element) -> None:
+    items = listing.findall("li")
+    step = 1 if listing.get("reversed") is None else -1
+    number = whole_number(listing.get("start"), 1 if step == 1 else len(items))
+    style = listing.get("type", "")
+    if named := _LIST_STYLE.search(listing.get("style", "")):
+        style = "i" if named[2] == "roman" else "a"
+        style = style.upper() if named[1] == "upper" else style
+    for item in items:
+        number = whole_number(item.get("value"), number)
+        if item.text or len(item):
+            item.set(_LABEL, f"{numeral(number, style)}.")
+        number += step
 
 
 def _raw_text(element: Element) -> str:
@@ -141,8 +213,15 @@ def _structure(element: Element) -> list[Block]:
         return [Block(text=_raw_text(element), kind="lines")]
     if element.tag == "table" and not _is_layout(element):
         captions = [Block(text=_flowing_text(caption)) for caption in element.iter("caption")]
-        return [*captions, *table_blocks(_rows(element))]
+        return [*captions, *table_blocks(_rows(element), has_header=_marks_header(element) or None)]
     return []
+
+
+def _marks_header(table: Element) -> bool:
+    first = next(table.iter("tr"))
+    if next(first.iterancestors("thead"), None) is not None:
+        return True
+    return {cell.tag for cell in first.iterchildren("td", "th") if _length(cell)} == {"th"}
 
 
 def _is_layout(table: Element) -> bool:
@@ -190,10 +269,13 @@ def _text_at(event: str, element: Element, root: Element) -> str:
         return gap + ("" if element is root else re.sub(r"\s+", " ", element.tail or ""))
     if element.tag in _LINE_TAGS:
         gap = "\n- " if element.tag == "li" else "\n"
+    if label := element.get(_LABEL):
+        gap = f"\n{label}{_LABEL_END}"
     return gap + re.sub(r"\s+", " ", element.text or "")
 
 
 def _tidy(pieces: list[str]) -> str:
-    text = re.sub(r" ?\n ?", "\n", re.sub(r" {2,}", " ", "".join(pieces)))
+    text = re.sub(rf"{_LABEL_END}\s*", " ", "".join(pieces))
+    text = re.sub(r" ?\n ?", "\n", re.sub(r" {2,}", " ", text))
     text = re.sub(r"^-(?:\n+-$)*(?:\n+|\Z)", "- ", text, flags=re.MULTILINE).removesuffix("- ")
     return re.sub(r"\n{3,}", "\n\n", text.replace("\n- - ", "\n- ")).strip()

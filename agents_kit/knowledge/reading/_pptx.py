@@ -1,82 +1,102 @@
-"""PowerPoint decks: each slide's title, shapes, tables, charts, diagrams and speaker notes."""
+"""PowerPoint decks: each slide's title, shapes, tables, charts, diagrams, comments and speaker notes."""
 
-import io
-from collections.abc import Iterable, Iterator
-from itertools import zip_longest
-from typing import Any
+from collections.abc import Iterator
 
-from lxml import etree
-from pptx import Presentation
-from pptx.shapes.group import GroupShape
+from lxml.etree import Element
 
 from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._notation import whole_number
+from agents_kit.knowledge.reading._office import DRAWING, RELATION_ID, Package, chart_blocks, drawing_text
 from agents_kit.knowledge.reading._tables import table_blocks
+from agents_kit.knowledge.reading._xml import outermost
 
-_A = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
+_P = "{http://schemas.openxmlformats.org/presentationml/2006/main}"
+_SHAPE, _GROUP = f"{_P}sp", f"{_P}grpSp"
+
+_Positions = dict[str | None, tuple[int, int]]  # Top and left, by the index of a layout's placeholder.
 
 
 def read_pptx(data: bytes) -> Document:
-    slides = enumerate(Presentation(io.BytesIO(data)).slides, 1)
-    return Document(
-        blocks=tuple(block for n, slide in slides for block in _slide_blocks(slide, f"slide {n}"))
-    )
+    package = Package(data, "ppt/presentation.xml")
+    parts = package.targets(package.main)
+    layouts: dict[str, _Positions] = {}
+    blocks: list[Block] = []
+    for number, entry in enumerate(package.xml(package.main).iterfind(f"{_P}sldIdLst/{_P}sldId"), 1):
+        part = parts[entry.get(RELATION_ID)]
+        layout = next(iter(package.related(part, "slideLayout")), "")
+        if layout not in layouts:
+            layouts[layout] = _positions(package.xml(layout)) if layout else {}
+        blocks += _Slide(package, part, f"slide {number}", layouts[layout]).blocks()
+    return Document(blocks=tuple(blocks), warning=package.omissions.warning())
 
 
-def _slide_blocks(slide: Any, place: str) -> Iterator[Block]:
-    title = slide.shapes.title
-    if title is not None:
-        yield Block(text=_text(title.element), place=place, kind="heading", level=1)
-    yield from _shape_blocks((shape for shape in slide.shapes if shape != title), place)
-    for relation in slide.part.rels.values():
-        if relation.reltype.endswith("/diagramData"):
-            yield Block(text=_text(_parse(relation.target_part.blob)), place=place)
-    notes = slide.notes_slide.notes_placeholder if slide.has_notes_slide else None
-    if notes is not None and (text := _text(notes.element)):
-        yield Block(text=f"Notes: {text}", place=place)
+class _Slide:
+    def __init__(self, package: Package, part: str, place: str, layout: _Positions) -> None:
+        self._package = package
+        self._part = part
+        self._place = place
+        self._layout = layout
+        self._targets = package.targets(part)
+
+    def blocks(self) -> Iterator[Block]:
+        package, place = self._package, self._place
+        package.note_omissions(self._part)
+        root = package.xml(self._part)
+        title = next((s for s in root.iter(_SHAPE) if _placeholder(s, "type") in ("title", "ctrTitle")), None)
+        if title is not None:
+            yield Block(text=drawing_text(title), place=place, kind="heading", level=1)
+            title.clear()
+        yield from self._shapes(root)
+        for diagram in package.related(self._part, "diagramData"):
+            yield Block(text=drawing_text(package.xml(diagram)), place=place)
+        yield from (Block(text=text, place=place) for text in self._remarks())
+
+    def _remarks(self) -> Iterator[str]:
+        for notes in map(self._package.xml, self._package.related(self._part, "notesSlide")):
+            shapes = (s for s in notes.iter(_SHAPE) if _placeholder(s, "type") in ("body", None))
+            if text := "\n".join(filter(None, map(drawing_text, shapes))):
+                yield f"Notes: {text}"
+        for comments in map(self._package.xml, self._package.related(self._part, "comments")):
+            texts = (comment.findtext("{*}text") or drawing_text(comment) for comment in comments)
+            yield from (f"Comment: {text}" for text in texts if text)
+
+    def _shapes(self, parent: Element) -> Iterator[Block]:
+        for shape in sorted(outermost(parent, _SHAPE, _GROUP, f"{_P}graphicFrame"), key=self._position):
+            if shape.tag == _GROUP:
+                yield from self._shapes(shape)
+            elif (table := shape.find(f".//{DRAWING}tbl")) is not None:
+                yield from _table_blocks(table, self._place)
+            elif (chart := shape.find(".//{*}graphicData/{*}chart")) is not None:
+                yield from chart_blocks(self._package.xml(self._targets[chart.get(RELATION_ID)]), self._place)
+            else:
+                yield Block(text=drawing_text(shape), place=self._place)
+
+    def _position(self, shape: Element) -> tuple[int, int]:
+        return _own_position(shape) or self._layout.get(_placeholder(shape, "idx"), (0, 0))
 
 
-def _shape_blocks(shapes: Iterable[Any], place: str) -> Iterator[Block]:
-    for shape in sorted(shapes, key=lambda shape: (shape.top or 0, shape.left or 0)):
-        if isinstance(shape, GroupShape):
-            yield from _shape_blocks(shape.shapes, place)
-        elif getattr(shape, "has_table", False):
-            yield from table_blocks(
-                ([cell.text for cell in row.cells] for row in shape.table.rows), place=place
-            )
-        elif getattr(shape, "has_chart", False):
-            yield from _chart_blocks(_parse(shape.chart_part.blob), place)
-        else:
-            yield Block(text=_text(shape.element), place=place)
+def _table_blocks(table: Element, place: str) -> Iterator[Block]:
+    rows: list[list[str]] = []
+    for row in table.iterfind(f"{DRAWING}tr"):
+        above = dict(enumerate(rows[-1])) if rows else {}
+        cells = enumerate(row.iterfind(f"{DRAWING}tc"))
+        rows.append(
+            [above.get(n, "") if c.get("vMerge") in ("1", "true") else drawing_text(c) for n, c in cells]
+        )
+    is_marked = any(style.get("firstRow") in ("1", "true") for style in table.iterfind(f"{DRAWING}tblPr"))
+    return table_blocks(rows, place=place, has_header=is_marked or None)
 
 
-def _chart_blocks(chart: etree.Element, place: str) -> Iterator[Block]:
-    """A chart's titles and data, from its XML, which unlike python-pptx's classes covers every kind."""
-    yield Block(text=_text(chart), place=place)
-    series = chart.findall(".//{*}ser")
-    if series:
-        columns = [["", *(_points(series[0], "cat") or _points(series[0], "xVal"))]]
-        for one in series:
-            name = one.findtext("{*}tx//{*}v") or "Value"
-            columns.append([name, *(_points(one, "val") or _points(one, "yVal"))])
-        yield from table_blocks(zip_longest(*columns, fillvalue=""), place=place)
+def _positions(layout: Element) -> _Positions:
+    found = ((_placeholder(shape, "idx"), _own_position(shape)) for shape in layout.iter(_SHAPE))
+    return {index: position for index, position in found if index and position}
 
 
-def _points(series: etree.Element, axis: str) -> list[str]:
-    values: dict[int, str] = {}
-    for point in series.iterfind(f"{{*}}{axis}//{{*}}pt"):
-        index = int(point.get("idx", "0"))
-        # Categories may have several levels.
-        values[index] = f"{point.findtext('{*}v', '')} {values.get(index, '')}"
-    return [values.get(index, "") for index in range(min(max(values, default=-1), 100_000) + 1)]
+def _own_position(shape: Element) -> tuple[int, int] | None:
+    offset = shape.find(f".//{DRAWING}off")
+    return None if offset is None else (whole_number(offset.get("y"), 0), whole_number(offset.get("x"), 0))
 
 
-def _parse(xml: bytes) -> etree.Element:
-    return etree.fromstring(xml, etree.XMLParser(resolve_entities=False))
-
-
-def _text(element: etree.Element) -> str:
-    paragraphs = (
-        "".join(piece.text or "" if piece.tag == f"{_A}t" else "\n" for piece in p.iter(f"{_A}t", f"{_A}br"))
-        for p in element.iter(f"{_A}p")
-    )
-    return "\n".join(filter(str.strip, paragraphs))
+def _placeholder(shape: Element, attribute: str) -> str | None:
+    placeholder = shape.find(f"*/{_P}nvPr/{_P}ph")
+    return None if placeholder is None else placeholder.get(attribute)

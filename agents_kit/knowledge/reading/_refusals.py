@@ -1,11 +1,15 @@
 """The reasons for not reading a file that several formats share: its size, encryption and damage."""
 
+from collections.abc import Iterable
+
 from _kit_core.errors import InvalidInputError, LimitError, UnsupportedError
+from agents_kit.knowledge.reading._document import Block
 
 _MIB = 1024 * 1024
 MAX_FILE_BYTES = 100 * _MIB
 MAX_UNPACKED_BYTES = 200 * _MIB
 MAX_TEXT_CHARACTERS = 50_000_000
+MAX_SHEET_ROWS = 1_048_576
 
 
 def check_file_size(size: int) -> None:
@@ -26,6 +30,20 @@ def check_text_size(characters: int) -> None:
         raise LimitError(
             f"The file's text is too large: the limit is {MAX_TEXT_CHARACTERS:,} characters.", "Split it."
         )
+
+
+def within_text_limit(blocks: Iterable[Block]) -> list[Block]:
+    """Collect blocks, but stop at the limit and not after the last one."""
+    collected, characters = [], 0
+    for block in blocks:
+        check_text_size(characters := characters + len(block.text))
+        collected.append(block)
+    return collected
+
+
+def check_row_count(rows: int) -> None:
+    if rows > MAX_SHEET_ROWS:
+        raise LimitError(f"A sheet is too large: the limit is {MAX_SHEET_ROWS:,} rows.", "Split it.")
 
 
 def encrypted() -> UnsupportedError:

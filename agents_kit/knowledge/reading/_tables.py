@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from agents_kit.knowledge.reading._document import Block, BlockKind, Document
@@ -13,25 +13,34 @@ from agents_kit.knowledge.reading._refusals import check_text_size
 SEPARATOR = " | "
 _MAX_HEADER_CHARACTERS = 240
 _MAX_TITLE_ROWS = 10
+_SAMPLE_ROWS = 50
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_NUMBER = re.compile(r"[^\w\s]{0,2} ?\d[\d.,' ]*(?:[eE][-+]?\d+)? ?[^\w\s]{0,2}")
 
 _Row = dict[int, str]  # The filled cells, by column.
 
 
 def table_blocks(
-    rows: Iterable[Sequence[str]], *, place: str = "", numbered: bool = False, has_header: bool = True
+    rows: Iterable[Sequence[str] | Mapping[int, str]],
+    *,
+    place: str = "",
+    numbered: bool = False,
+    has_header: bool | None = None,
 ) -> Iterator[Block]:
     """Yield the titles above a table, if any, and the table. `numbered` rows keep their numbers.
 
-    Without `has_header`, no row is taken for a title or for the names of the columns.
+    `has_header` is what the source says of the first row. If it says nothing, the cells decide.
     """
     table = [row for row in _filled_cells(rows) if row or numbered]
     columns = sorted({column for row in table for column in row})
     if not columns:
         return
-    top = _header_index(table, columns) if has_header else 0
+    top = 0 if has_header is False else _header_index(table, columns)
     if titles := "\n".join(SEPARATOR.join(row.values()) for row in table[:top]):
         yield Block(text=titles, place=place, kind="lines", row=int(numbered))
     header, *body = table[top:]
+    if has_header is None or top:
+        has_header = _names_columns(header, body, is_expected=numbered or bool(has_header))
     lines = [_line(header, columns)]
     # A long header would fill each chunk that repeats it, so its names go beside the values.
     is_wide = has_header and len(lines[0]) > _MAX_HEADER_CHARACTERS and max(map(len, header.values())) <= 200
@@ -46,12 +55,41 @@ def table_blocks(
     )
 
 
-def _filled_cells(rows: Iterable[Sequence[str]]) -> Iterator[_Row]:
+def _filled_cells(rows: Iterable[Sequence[str] | Mapping[int, str]]) -> Iterator[_Row]:
     size = 0
     for row in rows:
-        size += sum(map(len, row)) + len(row)
+        cells = row if isinstance(row, Mapping) else dict(enumerate(row))
+        size += sum(map(len, cells.values())) + len(cells)
         check_text_size(size)
-        yield {column: text for column, cell in enumerate(row) if cell and (text := " ".join(cell.split()))}
+        yield {column: text for column, cell in cells.items() if cell and (text := " ".join(cell.split()))}
+
+
+def _names_columns(first: _Row, body: list[_Row], *, is_expected: bool) -> bool:
+    """Whether a first row is a header: none of its cells is like the values below it.
+
+    Unless a header `is_expected`, as in a sheet, one of the cells must also stand above figures.
+    """
+    sample = list(islice((row for row in body if row and row != first), _SAMPLE_ROWS))
+    is_above_figures = False
+    for column, cell in first.items():
+        below = [row[column] for row in sample if column in row]
+        shapes = [_shape(value) for value in below]
+        if below.count(cell) > 1 or (_shape(cell) and shapes.count(_shape(cell)) * 2 > len(below)):
+            return False
+        is_above_figures |= sum(map(bool, shapes)) * 2 > len(below)
+    return is_expected or is_above_figures
+
+
+def _shape(cell: str) -> str:
+    """What the values of one column have in common, such as "0-0-0" for dates. Words have no shape."""
+    if _YEAR.fullmatch(cell):  # Years often head columns of other numbers.
+        return "year"
+    if _NUMBER.fullmatch(cell[:100]):
+        return "number"
+    if " " not in cell and ("@" in cell or "://" in cell):
+        return "address"
+    shape, numbers = re.subn(r"\d+", "0", cell)
+    return shape if numbers and len(cell) < 40 else ""
 
 
 def _header_index(table: list[_Row], columns: list[int]) -> int:
