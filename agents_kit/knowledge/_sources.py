@@ -13,7 +13,7 @@ from typing import Any
 from _kit_core.errors import InvalidInputError, NotFoundError
 from agents_kit._files.walk import walk_files
 from agents_kit._values.knowledge import KnowledgeSource
-from agents_kit.knowledge.reading import READER_VERSION, Document, read_document
+from agents_kit.knowledge.reading import Document, read_document, reader_version
 from agents_kit.knowledge.reading._refusals import check_file_size
 
 Source = str | os.PathLike[str] | KnowledgeSource
@@ -46,19 +46,25 @@ class Input:
 
     def fingerprint(self, data: bytes) -> str:
         """Changes whenever the source's passages might. Contents are compared, since file times can lie."""
-        settings = [READER_VERSION, self.title, self.media_type, self.encoding, self.metadata]
+        name, media_type = self._name_and_type()
+        version = reader_version(data, name=name, media_type=media_type)
+        settings = [version, self.title, self.media_type, self.encoding, self.metadata]
         hasher = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         hasher.update(data)
         return hasher.hexdigest()[:32]
 
     def parse(self, data: bytes) -> Document:
+        name, media_type = self._name_and_type()
+        encoding = "utf-8" if isinstance(self.content, str) else self.encoding
+        return read_document(data, name=name, media_type=media_type, encoding=encoding)
+
+    def _name_and_type(self) -> tuple[str, str | None]:
         if not isinstance(self.content, str):
-            name = self.content.name if isinstance(self.content, Path) else self.source_id
-            return read_document(data, name=name, media_type=self.media_type, encoding=self.encoding)
+            return self.content.name if isinstance(self.content, Path) else self.source_id, self.media_type
         # Text is already extracted, even if its id ends in ".pdf". In code, "# " starts a comment.
         maybe_markdown = PurePosixPath(self.source_id).suffix.lower() in ("", ".md", ".markdown")
         kind = "text/markdown" if maybe_markdown and _MARKDOWN_HEADING.search(self.content) else "text/plain"
-        return read_document(data, name="text", media_type=self.media_type or kind, encoding="utf-8")
+        return "text", self.media_type or kind
 
 
 def find_inputs(

@@ -2,20 +2,21 @@
 
 import io
 import re
-import zipfile
 from pathlib import PurePosixPath
 from typing import Literal
 
-from _kit_core.errors import UnsupportedError
-from agents_kit.knowledge.reading._refusals import check_unpacked_size, damaged, encrypted
+from _kit_core.errors import InvalidInputError, UnsupportedError
+from _kit_core.extras import needs_extra
+from agents_kit.knowledge.reading._archive import ZIP_SIGNATURES, Archive
+from agents_kit.knowledge.reading._refusals import encrypted
 
-BinaryFormat = Literal["PDF", "DOCX", "PPTX", "XLSX"]
+BinaryFormat = Literal["PDF", "DOCX", "PPTX", "XLSX", "XLS", "OpenDocument", "EPUB", "RTF", "MSG"]
 TextFormat = Literal["text", "code", "Markdown", "HTML", "CSV", "JSON", "JSON Lines", "notebook"]
 
 _SUFFIXES: dict[TextFormat, str] = {
     "Markdown": "md markdown mdx mdown mkd qmd rmd",
     "HTML": "html htm xhtml",
-    "CSV": "csv tsv tab psv xls xlsx",
+    "CSV": "csv tsv tab psv xls xlsx ods",
     "JSON": "json geojson",
     "JSON Lines": "jsonl ndjson",
     "notebook": "ipynb",
@@ -37,11 +38,25 @@ _BY_MEDIA_TYPE: dict[str, TextFormat] = {
     "application/x-ipynb+json": "notebook",
 }
 _OFFICE_FOLDERS: dict[str, BinaryFormat] = {"word": "DOCX", "ppt": "PPTX", "xl": "XLSX"}
-_BINARY_SUFFIXES: dict[str, BinaryFormat] = {".pdf": "PDF", ".docx": "DOCX", ".pptx": "PPTX", ".xlsx": "XLSX"}
+_BINARY_SUFFIXES: dict[str, BinaryFormat] = {
+    ".pdf": "PDF",
+    ".docx": "DOCX",
+    ".pptx": "PPTX",
+    ".xlsx": "XLSX",
+    ".epub": "EPUB",
+    ".odt": "OpenDocument",
+    ".ods": "OpenDocument",
+    ".odp": "OpenDocument",
+}
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+_BARE_XLS_START = re.compile(rb"\x09[\x00\x02\x04\x08][\x04\x06\x08\x10]\0..[\x05\x10]\0", re.DOTALL)
+_RTF_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,100}\{\\rtf")
+_FLAT_OPENDOCUMENT_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:<\?xml[^>]{0,100}>)?\s{0,100}<office:document\s")
+_MAIL_SUFFIXES = (".eml", ".mbox", ".mht", ".mhtml")
+_MAIL_START = re.compile(r"(?:From \S+ .*\n)?(?:[\w-]+:.*\n(?:[ \t].*\n)*)+")
+_MAIL_HEADER = re.compile(r"^(?:mime-version|content-transfer-encoding):", re.I | re.M)
+_START_BYTES = 16_384
 _UNSUPPORTED = (
-    (_OLE_SIGNATURE, "in an old binary Office format", "Save it as DOCX, XLSX or PPTX."),
-    (b"{\\rtf", "in RTF, which is not supported", "Save it as DOCX."),
     (
         (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"),
         "a binary image with no text",
@@ -62,15 +77,46 @@ _HTML_START = re.compile(
 
 def binary_format(data: bytes) -> BinaryFormat | None:
     """The format of a document that is not text. Raises for a known format that cannot be read."""
-    if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return _office_format(data)
-    if data.startswith(_OLE_SIGNATURE) and "EncryptedPackage".encode("utf-16-le") in data:
-        raise encrypted()
+    if data.startswith(ZIP_SIGNATURES):
+        return _archive_format(Archive(data))
+    if data.startswith(_OLE_SIGNATURE):
+        return _compound_format(data)
+    if signed := _signed_format(data):
+        return signed
     for signatures, cause, remedy in _UNSUPPORTED:
         if data.startswith(signatures):
             raise UnsupportedError(f"The file is {cause}.", remedy)
     header = _PDF_START.search(data[:1024])
     return "PDF" if header and (header.start() == 0 or b"%%EOF" in data[-64:]) else None
+
+
+def is_mail(data: bytes, name: str, media_type: str | None) -> bool:
+    """Whether a file that has no binary format is in MIME, as an EML file is."""
+    start = _start(data)
+    headers = _MAIL_START.match(start.lstrip() + "\n")
+    if headers is None:
+        return False
+    stated = (media_type or "").partition(";")[0].strip().lower()
+    if _suffix(name) in _MAIL_SUFFIXES or stated == "message/rfc822":
+        return True
+    # Office saves pages and sheets in MIME under their usual suffixes.
+    may_be = stated != "text/plain" and _BY_SUFFIX.get(_suffix(name)) in (None, "CSV", "HTML")
+    return may_be and _MAIL_HEADER.search(headers[0]) is not None
+
+
+def reader_version(data: bytes, *, name: str, media_type: str | None = None) -> int:
+    """Raised for a format whenever the same bytes would give other text or other chunks.
+
+    It is asked of every file at every ingest, so it looks only at the start, and never raises.
+    """
+    is_text = not (
+        data.startswith((*ZIP_SIGNATURES, _OLE_SIGNATURE))
+        or any(data.startswith(signatures) for signatures, _, _ in _UNSUPPORTED)
+        or _PDF_START.search(data[:1024])
+        or _signed_format(data)
+        or is_mail(data, name, media_type)
+    )
+    return 1 if is_text and text_format(_start(data), name, media_type) not in ("HTML", "CSV") else 2
 
 
 def promised_format(name: str) -> BinaryFormat | None:
@@ -94,20 +140,52 @@ def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
-def _office_format(data: bytes) -> BinaryFormat:
+def _start(data: bytes) -> str:
+    """The ASCII at the start of a text, in any encoding."""
+    start = data[:_START_BYTES].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").decode("latin-1")
+    return start.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _signed_format(data: bytes) -> BinaryFormat | None:
+    if _RTF_START.match(data):
+        return "RTF"
+    if _FLAT_OPENDOCUMENT_START.match(data):
+        return "OpenDocument"
+    return "XLS" if _BARE_XLS_START.match(data) else None
+
+
+def _archive_format(archive: Archive) -> BinaryFormat:
+    folders = {name.partition("/")[0] for name in archive.names()}
+    if "xl/workbook.bin" in archive:
+        raise UnsupportedError("The file is a binary workbook (XLSB).", "Save it as XLSX.")
+    office = next((name for folder, name in _OFFICE_FOLDERS.items() if folder in folders), None)
+    if office and "[Content_Types].xml" in archive:
+        return office
+    if "META-INF/container.xml" in archive:
+        return "EPUB"
+    if ("content.xml" in archive or "encrypted-package" in archive) and folders & {"mimetype", "meta-inf"}:
+        return "OpenDocument"
+    raise UnsupportedError("The file is a binary archive, not a document.", "Unpack it.")
+
+
+def _compound_format(data: bytes) -> BinaryFormat:
+    """The names at the top of the container decide, as a message may hold a workbook and a text may too."""
+    with needs_extra("documents", "Reading Office and Outlook files"):
+        import olefile
     try:
-        archive = zipfile.ZipFile(io.BytesIO(data))
-    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise damaged("Office or ZIP") from error
-    with archive:
-        members = archive.infolist()
-    if any(member.flag_bits & 1 for member in members):
+        with olefile.OleFileIO(io.BytesIO(data)) as container:
+            names = {entry.name.lower() for entry in container.root.kids}
+    except Exception as error:  # It meets damage with errors of every kind.
+        if "EncryptedPackage".encode("utf-16-le") in data:
+            raise encrypted() from error
+        raise InvalidInputError(
+            "The file is damaged: it is an Outlook message or in an old binary Office format, but not whole.",
+            "Restore or export it again.",
+        ) from error
+    if "encryptedpackage" in names:
         raise encrypted()
-    check_unpacked_size(sum(member.file_size for member in members))
-    folders = {member.filename.partition("/")[0] for member in members}
-    found = next((name for folder, name in _OFFICE_FOLDERS.items() if folder in folders), None)
-    if found is None or "[Content_Types].xml" not in folders:
-        raise UnsupportedError(
-            "The file is a binary archive, not DOCX, XLSX or PPTX.", "Unpack it, or save it as one of those."
-        )
-    return found
+    if any(name.startswith(("__substg1.0_", "__properties_version1.0")) for name in names):
+        return "MSG"
+    if names & {"workbook", "book"}:
+        return "XLS"
+    raise UnsupportedError("The file is in an old binary Office format.", "Save it as DOCX or PPTX.")

@@ -15,16 +15,16 @@ from agents_kit.knowledge.reading._formats import (
     BinaryFormat,
     TextFormat,
     binary_format,
+    is_mail,
     promised_format,
     text_format,
 )
 from agents_kit.knowledge.reading._json import read_json, read_json_lines, read_notebook
+from agents_kit.knowledge.reading._mail import MailReader, Part
 from agents_kit.knowledge.reading._markdown import read_markdown
 from agents_kit.knowledge.reading._refusals import check_file_size, check_text_size, damaged
 from agents_kit.knowledge.reading._tables import read_csv
-
-READER_VERSION = 1
-"""Raised whenever the same bytes would give other text or other chunks."""
+from agents_kit.knowledge.reading._warnings import combined, garbled
 
 # Terminal colours, control characters, soft hyphens, stray byte-order marks, and the bytes of inline images.
 _NOISE = re.compile(
@@ -44,13 +44,26 @@ def read_document(
     `encoding` replaces detection, for the formats that are text.
     """
     check_file_size(len(data))
+    document = _finished(_read(Part(name, data, media_type, encoding), MailReader(_read)))
+    return document.model_copy(update={"warning": combined(document.warning, garbled(document.blocks))})
+
+
+def _read(file: Part, mail_reader: MailReader) -> Document:
+    """Read a file, or a part of an email."""
+    name, data, media_type, encoding = file
     if binary := binary_format(data):
         with _reading(binary):
-            return _finished(_read_binary(data, binary))
+            return _read_binary(data, binary, mail_reader)
+    if is_mail(data, name, media_type):
+        from agents_kit.knowledge.reading._eml import parse_eml
+
+        with _reading("EML"):
+            return mail_reader.document(parse_eml(data))
     text, warning = _decoded(data, name, encoding)
     textual = text_format(text, name, media_type)
     with _reading(textual):
-        return _finished(_read_text(text, textual).model_copy(update={"warning": warning}))
+        document = _read_text(text, textual, is_in_mail=mail_reader.is_reading)
+    return document.model_copy(update={"warning": combined(warning, document.warning)})
 
 
 @contextmanager
@@ -83,7 +96,7 @@ def _decoded(data: bytes, name: str, encoding: str | None) -> Decoded:
     return Decoded(well_formed(text), warning)
 
 
-def _read_binary(data: bytes, format_name: BinaryFormat) -> Document:
+def _read_binary(data: bytes, format_name: BinaryFormat, mail_reader: MailReader) -> Document:
     match format_name:
         case "PDF":
             from agents_kit.knowledge.reading._pdf import read_pdf as read
@@ -93,15 +106,27 @@ def _read_binary(data: bytes, format_name: BinaryFormat) -> Document:
             from agents_kit.knowledge.reading._pptx import read_pptx as read
         case "XLSX":
             from agents_kit.knowledge.reading._xlsx import read_xlsx as read
+        case "XLS":
+            from agents_kit.knowledge.reading._xls import read_xls as read
+        case "OpenDocument":
+            from agents_kit.knowledge.reading._opendocument import read_opendocument as read
+        case "EPUB":
+            from agents_kit.knowledge.reading._epub import read_epub as read
+        case "RTF":
+            from agents_kit.knowledge.reading._rtf import read_rtf as read
+        case "MSG":
+            from agents_kit.knowledge.reading._msg import parse_msg
+
+            return mail_reader.document(parse_msg(data))
     return read(data)
 
 
-def _read_text(text: str, format_name: TextFormat) -> Document:
+def _read_text(text: str, format_name: TextFormat, *, is_in_mail: bool) -> Document:
     match format_name:
         case "HTML":
             from agents_kit.knowledge.reading._html import read_html
 
-            return read_html(text)
+            return read_html(text, is_web_page=not is_in_mail)
         case "Markdown":
             return read_markdown(text)
         case "CSV":
@@ -119,7 +144,8 @@ def _finished(document: Document) -> Document:
     check_text_size(sum(len(block.text) for block in document.blocks))
     blocks = tuple(_merged(block for block in map(_trimmed, document.blocks) if block.text))
     if not blocks:
-        raise InvalidInputError("The file has no text.", "If its words are in pictures, use an OCR tool.")
+        cause = combined("The file has no text.", document.warning) or ""
+        raise InvalidInputError(cause, "If its words are in pictures, use an OCR tool.")
     first_heading = blocks[0].text if blocks[0].kind == "heading" else ""
     title = " ".join(_normalised(document.title or first_heading).split())[:200]
     return Document(blocks=blocks, title=title or None, warning=document.warning)

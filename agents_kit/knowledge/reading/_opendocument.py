@@ -1,0 +1,250 @@
+"""OpenDocument texts, spreadsheets and presentations, which share their paragraphs, lists and tables."""
+
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+
+from lxml.etree import Element
+
+from agents_kit.knowledge.reading._archive import ZIP_SIGNATURES, Archive, resolved
+from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._equations import math_ml
+from agents_kit.knowledge.reading._notation import Effect, joined, whole_number
+from agents_kit.knowledge.reading._opendocument_styles import Counter, Styles
+from agents_kit.knowledge.reading._refusals import (
+    check_row_count,
+    check_text_size,
+    encrypted,
+    within_text_limit,
+)
+from agents_kit.knowledge.reading._tables import SEPARATOR, table_blocks
+from agents_kit.knowledge.reading._warnings import Omissions
+from agents_kit.knowledge.reading._xml import attribute, local_name, outermost, parse_xml
+
+_OFFICE, _TABLE, _DRAWING = (
+    f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("office", "table", "drawing")
+)
+_NOT_TEXT = frozenset(
+    {"tracked-changes", "forms", "page-number", "ruby-text", "binary-data", "title-template", "desc"}
+    | {"index-title-template", "number"}
+)
+_CHARACTERS = {"s": " ", "tab": "\t", "line-break": "\n"}
+_MARGINS = [f"{{*}}{edge}{page}" for edge in ("header", "footer") for page in ("", "-left", "-first")]
+_MAX_COLUMNS = 16_384
+
+
+def read_opendocument(data: bytes) -> Document:
+    # A flat file, such as FODT, is one piece of XML.
+    archive = Archive(data) if data.startswith(ZIP_SIGNATURES) else None
+    if archive is None:
+        roots = [parse_xml(data)]
+    elif "content.xml" not in archive or b"encryption-data" in _optional(archive, "META-INF/manifest.xml"):
+        raise encrypted()
+    else:
+        roots = [
+            parse_xml(xml) for name in ("styles.xml", "content.xml") if (xml := _optional(archive, name))
+        ]
+    reader = _Reader(archive, Styles(roots))
+    blocks = within_text_limit(reader.document(roots))
+    return Document(blocks=tuple(blocks), warning=reader.omissions.warning())
+
+
+def _optional(archive: Archive | None, name: str) -> bytes:
+    return archive.read(name) if archive and name in archive else b""
+
+
+class _Reader:
+    def __init__(self, archive: Archive | None, styles: Styles) -> None:
+        self.omissions = Omissions()
+        self._archive = archive
+        self._styles = styles
+        self._outline = Counter(styles.levels("#outline"))
+        self._lists: dict[str | None, Counter] = {}  # By their ids, and the latest one of each style.
+        self._pictures: set[str] = set()
+        self._asides: list[tuple[str, Element]] = []  # Notes and comments, with their places.
+        self._floating: list[Element] = []  # The frames and shapes that are anchored in a paragraph.
+
+    def document(self, roots: list[Element]) -> Iterator[Block]:
+        body = next(roots[-1].iterchildren(f"{_OFFICE}body"))[0]
+        if local_name(body) == "spreadsheet":
+            for sheet in body.iterchildren(f"{_TABLE}table"):
+                yield from self._sheet(sheet, f"sheet {attribute(sheet, 'name')}")
+        elif local_name(body) in ("presentation", "drawing"):
+            for number, page in enumerate(body.iterchildren(f"{_DRAWING}page"), 1):
+                yield from _at(f"slide {number}", self._slide(page))
+        else:
+            yield from self._blocks(body)
+            margins = (margin for page in roots[0].iter("{*}master-page") for margin in page.iter(*_MARGINS))
+            texts = dict.fromkeys(block.text for margin in margins for block in self._blocks(margin))
+            yield from (Block(text=text, place=place) for place, text in self._take_asides())
+            yield from (Block(text=t, place="header and footer") for t in texts if any(map(str.isalpha, t)))
+
+    def _take_asides(self) -> list[tuple[str, str]]:
+        asides, self._asides = sorted(self._asides, key=lambda aside: aside[0]), []
+        return [(place, self._text_of(element)) for place, element in asides]
+
+    def _slide(self, page: Element) -> Iterator[Block]:
+        for shape in sorted(page, key=lambda shape: attribute(shape, "class") != "title"):
+            if attribute(shape, "class") == "title":
+                yield Block(text=self._text_of([shape]), kind="heading", level=1)
+            elif local_name(shape) != "notes":
+                yield from self._blocks([shape])
+            elif text := self._text_of(shape):
+                yield Block(text=f"Notes: {text}")
+        yield from (Block(text=f"Comment: {text}") for _, text in self._take_asides())
+
+    def _sheet(self, sheet: Element, place: str) -> Iterator[Block]:
+        drawings = list(sheet.iterchildren(f"{_TABLE}shapes"))
+        yield from table_blocks(self._rows(sheet, drawings), place=place, numbered=True)
+        yield from (Block(text=text, place=f"{place}, comments") for _, text in self._take_asides())
+        yield from _at(f"{place}, drawings", self._blocks(drawings))
+
+    def _text_of(self, elements: Iterable[Element]) -> str:
+        return "\n".join(block.text for block in self._blocks(elements) if block.text.strip())
+
+    def _blocks(
+        self, elements: Iterable[Element], counter: Counter | None = None, depth: int = 0
+    ) -> Iterator[Block]:
+        for element in elements:
+            name = local_name(element)
+            if name in ("p", "h"):
+                yield from self._paragraph(element, is_listed=depth > 0)
+            elif name == "list":
+                yield from self._list(element, counter or self._counter(element), depth + 1)
+            elif name == "table":
+                is_marked = element.find(f"{_TABLE}table-header-rows") is not None
+                yield from table_blocks(self._rows(element), has_header=is_marked or None)
+            elif name == "annotation":
+                self._asides.append(("comments", element))
+            elif name == "frame":
+                yield from self._frame(element)
+            elif name not in _NOT_TEXT:
+                yield from self._blocks(element)
+
+    def _paragraph(self, paragraph: Element, *, is_listed: bool) -> Iterator[Block]:
+        text = joined(self._pieces(paragraph, "")).strip()
+        floating, self._floating = self._floating, []
+        if local_name(paragraph) == "p":
+            yield Block(text=text)
+        else:
+            level = min(max(whole_number(attribute(paragraph, "outline-level"), 1), 1), 10)
+            if not is_listed and attribute(paragraph, "is-list-header") != "true":
+                label = self._outline.label(level, attribute(paragraph, "start-value"))
+                text = f"{label.strip('-')} {text}".strip()
+            yield Block(text=text, kind="heading", level=level)
+        yield from self._blocks(floating)
+
+    def _pieces(self, element: Element, effect: Effect) -> Iterator[tuple[str, Effect]]:
+        if self._styles.setting(element, "display") == "none":
+            self.omissions.add("hidden word", len("".join(element.itertext()).split()))
+            return
+        effect = self._styles.effect(element) or effect
+        yield (element.text or "").replace("\n", " "), effect
+        for child in element:
+            name = local_name(child)
+            if name in _CHARACTERS:
+                yield _CHARACTERS[name], effect
+            elif name in ("note", "annotation"):
+                self._asides.append((f"{attribute(child, 'note-class') or 'comment'}s", child))
+            elif str(child.tag).startswith(_DRAWING):
+                yield self._equation_or_float(child), ""
+            elif name not in _NOT_TEXT:
+                yield from self._pieces(child, effect)
+            yield (child.tail or "").replace("\n", " "), effect
+
+    def _equation_or_float(self, drawing: Element) -> str:
+        if (content := self._object(drawing)) is not None and local_name(content) == "math":
+            return math_ml(content)
+        self._floating.append(drawing)
+        return ""
+
+    def _object(self, frame: Element) -> Element | None:
+        if (embedded := frame.find(f"{_DRAWING}object")) is None:
+            return None
+        xml = _optional(self._archive, resolved("", f"{attribute(embedded, 'href')}/content.xml"))
+        return parse_xml(xml) if xml else next(iter(embedded), None)
+
+    def _frame(self, frame: Element) -> Iterator[Block]:
+        """Its first child is its content. Later ones are pictures of that, for simpler programs."""
+        content, kind = self._object(frame), local_name(frame[0]) if len(frame) else ""
+        if content is not None and local_name(content) == "math":
+            yield Block(text=math_ml(content))
+        elif content is not None and (chart := content.find(f"{_OFFICE}body/{_OFFICE}chart")) is not None:
+            # With no archive, it cannot embed itself.
+            yield from _Reader(None, self._styles).chart(chart)
+        elif kind in ("object", "object-ole", "plugin"):
+            self.omissions.add("embedded object")
+        else:
+            if kind == "image" and (link := attribute(frame[0], "href") or "") not in self._pictures:
+                self._pictures.add(link)
+                self.omissions.add_picture(_optional(self._archive, link))
+            yield from self._blocks(frame)
+
+    def chart(self, chart: Element) -> Iterator[Block]:
+        return self._blocks(chart)
+
+    def _counter(self, listing: Element) -> Counter:
+        style = attribute(listing, "style-name")
+        continues = attribute(listing, "continue-numbering") == "true"
+        earlier = attribute(listing, "continue-list") or (f"style {style}" if continues else "")
+        counter = self._lists.get(earlier) or Counter(self._styles.levels(style))
+        counter.levels = self._styles.levels(style) or counter.levels
+        self._lists[attribute(listing, "id")] = self._lists[f"style {style}"] = counter
+        return counter
+
+    def _list(self, listing: Element, counter: Counter, depth: int) -> Iterator[Block]:
+        for item in listing:
+            # An item that only holds a deeper list has no number.
+            is_counted = local_name(item) == "list-item" and len(item) and local_name(item[0]) != "list"
+            label = counter.label(depth, attribute(item, "start-value")) if is_counted else ""
+            for block in self._blocks(item, counter, depth):
+                yield (
+                    block.model_copy(update={"text": f"{label} {block.text}"})
+                    if label and block.text
+                    else block
+                )
+                label = ""
+
+    def _rows(self, table: Element, drawings: list[Element] | None = None) -> Iterator[dict[int, str]]:
+        """Empty rows are held back, since a sheet ends with a million of them."""
+        empty = number = size = 0
+        for row in outermost(table, f"{_TABLE}table-row"):
+            times = max(whole_number(row.get(f"{_TABLE}number-rows-repeated"), 1), 1)
+            number += times
+            if not (cells := self._cells(row, drawings)):
+                empty += times
+                continue
+            check_row_count(number)
+            check_text_size(size := size + times * sum(len(text + SEPARATOR) for text in cells.values()))
+            yield from repeat({}, empty)
+            yield from repeat(cells, times)
+            empty = 0
+
+    def _cells(self, row: Element, drawings: list[Element] | None) -> dict[int, str]:
+        """A sheet's `drawings` are set aside, as they only float above their cells."""
+        cells: dict[int, str] = {}
+        column = 0
+        for cell in row:
+            times = max(whole_number(cell.get(f"{_TABLE}number-columns-repeated"), 1), 1)
+            content = list(cell)
+            if drawings is not None:
+                drawings += [child for child in content if str(child.tag).startswith(_DRAWING)]
+                content = [child for child in content if not str(child.tag).startswith(_DRAWING)]
+            if text := _cell_value(cell, self._text_of(content)):
+                cells |= dict.fromkeys(range(column, min(column + times, _MAX_COLUMNS)), text)
+            column += times
+        return cells
+
+
+def _cell_value(cell: Element, displayed: str) -> str:
+    """Dates are ISO, and plain numbers have all their digits. The rest is as it was displayed."""
+    if date := cell.get(f"{_OFFICE}date-value"):
+        return date.removesuffix("T00:00:00").replace("T", " ")
+    value = cell.get(f"{_OFFICE}value")
+    is_padded = displayed.isdecimal() and displayed.startswith("0") and value and "." not in value
+    if value and not is_padded and not displayed.strip("#-0123456789.,' \xa0\u202f"):
+        return f"{value} {cell.get(f'{_OFFICE}currency', '')}".strip()
+    return displayed
+
+
+def _at(place: str, blocks: Iterable[Block]) -> Iterator[Block]:
+    return (block.model_copy(update={"place": place}) for block in blocks)
