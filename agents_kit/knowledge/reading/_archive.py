@@ -36,6 +36,9 @@ class Archive:
 
     def open(self, name: str) -> IO[bytes]:
         member = self._members[_key(name)]
+        # No document uses another method, and zipfile would unpack those without a bound.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise damaged("Office or ZIP")
         # A small file could refer to one large member many times.
         self._opened_bytes += member.file_size
         check_unpacked_size(self._opened_bytes)

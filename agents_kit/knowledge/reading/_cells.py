@@ -1,12 +1,14 @@
 """A spreadsheet's number as text: all its digits, with the currency or unit that its format shows."""
 
+import math
 import re
 from collections.abc import Callable
-from datetime import datetime, time
+from datetime import time
 from functools import lru_cache, partial
+from itertools import dropwhile
 
-from openpyxl.styles.numbers import BUILTIN_FORMATS
-from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900, from_excel
+from xlrd.formatting import std_format_strings
+from xlrd.xldate import xldate_as_datetime
 
 _TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|General|[eE][-+]|.', re.IGNORECASE)
 _DIGITS = frozenset({"0", "#", "?", "general"})
@@ -16,7 +18,15 @@ _EAST_ASIAN_DATES = frozenset((*range(27, 37), *range(50, 59)))
 
 
 def built_in_format(number: int) -> str:
-    return "yyyy-mm-dd" if number in _EAST_ASIAN_DATES else BUILTIN_FORMATS.get(number, "General")
+    return "yyyy-mm-dd" if number in _EAST_ASIAN_DATES else std_format_strings.get(number, "General")
+
+
+def stored_number(text: str) -> float | None:
+    try:
+        number = int(text) if len(text) < 30 and text.isdecimal() else float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def shown(value: float, number_format: str, *, from_1904: bool) -> str:
@@ -49,12 +59,21 @@ def _writer(tokens: list[str], from_1904: bool) -> Callable[[float], str]:
     if not digits:
         return _digits
     before, pattern, after = tokens[: digits[0]], tokens[digits[0] : digits[-1] + 1], tokens[digits[-1] + 1 :]
-    prefix, suffix = (re.sub(r"^[-+() ]+$|^[-+(]|[-)]$", "", _literal(side)) for side in (before, after))
+    if after[:1] == ["/"]:  # The fixed denominator of a fraction, as in "# ?/8".
+        after = list(dropwhile(str.isdecimal, after[1:]))
+    prefix, suffix = (_unsigned(_literal(side)) for side in (before, after))
     # Commas after the digits divide by a thousand each, which matters only if a unit says so.
     thousands = after.count(",") if any(map(str.isalpha, suffix)) else 0
     scale = (100 if "%" in tokens else 1) / 1000**thousands
     mask = "".join(token.strip('\\"') for token in pattern)
     return partial(_amount, prefix=prefix.lstrip(), suffix=suffix.rstrip(), scale=scale, mask=mask)
+
+
+def _unsigned(text: str) -> str:
+    """Without the dash or bracket that marks a negative number, which gets a minus in any format."""
+    if text.count("(") != text.count(")"):
+        text = text.replace("(", "").replace(")", "")
+    return re.sub(r"^[-+ ]+$|^[-+]|-$", "", text)
 
 
 def _literal(tokens: list[str]) -> str:
@@ -89,7 +108,9 @@ def _duration(days: float) -> str:
 
 def _moment(days: float, *, from_1904: bool) -> str:
     try:
-        moment: object = from_excel(days, CALENDAR_MAC_1904 if from_1904 else CALENDAR_WINDOWS_1900)
+        moment = xldate_as_datetime(days, from_1904)
     except (OverflowError, ValueError):
         return _digits(days)
-    return str(moment.date() if isinstance(moment, datetime) and moment.time() == time() else moment)
+    if 0 <= days < 1:
+        return str(moment.time())
+    return str(moment.date() if moment.time() == time() else moment)

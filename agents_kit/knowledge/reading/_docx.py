@@ -9,13 +9,15 @@ from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._docx_styles import Numbering, Styles, W, is_on, setting
 from agents_kit.knowledge.reading._equations import office_math
 from agents_kit.knowledge.reading._notation import Effect, joined, whole_number
-from agents_kit.knowledge.reading._office import MATH, Package
+from agents_kit.knowledge.reading._office import DRAWING, MATH, Package, drawing_text
 from agents_kit.knowledge.reading._refusals import within_text_limit
+from agents_kit.knowledge.reading._symbols import symbol, symbol_font_text
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._xml import outermost
 
 _PARAGRAPH, _RUN, _TABLE, _ROW, _CELL = (W + name for name in ("p", "r", "tbl", "tr", "tc"))
 _TEXT, _TEXT_BOX, _SYMBOL, _CHECK_BOX = (W + name for name in ("t", "txbxContent", "sym", "checkBox"))
+_WORD_ART, _DRAWN_TEXT = "{urn:schemas-microsoft-com:vml}textpath", f"{DRAWING}txBody"
 _CHARACTERS = {f"{W}tab": "\t", f"{W}ptab": "\t", f"{W}br": "\n", f"{W}cr": "\n", f"{W}noBreakHyphen": "-"}
 # Tracked deletions, and the pronunciation above East Asian words.
 _NOT_TEXT = (f"{W}del", f"{W}moveFrom", f"{W}rt")
@@ -27,12 +29,6 @@ _SIDE_PARTS = {
     "footer": "header and footer",
 }
 _EFFECTS: dict[str | None, Effect] = {"superscript": "raised", "subscript": "lowered"}
-# The Symbol font draws these in the place of other characters.
-_SYMBOL_FONT = str.maketrans(
-    "ABCDEFGHIKLMNOPQRSTUWXYZabcdefghiklmnopqrstuwxyz£¥¬®°±³´¶·¸¹»Öå",
-    "ΑΒΧΔΕΦΓΗΙΚΛΜΝΟΠΘΡΣΤΥΩΞΨΖαβχδεφγηικλμνοπθρστυωξψζ≤∞←→°±≥×∂•÷≠≈√∑",
-)
-_WINGDINGS = dict(zip("ûüýþo¨àèJL", "✗✓☒☑☐☐→→☺☹", strict=True))
 
 
 def read_docx(data: bytes) -> Document:
@@ -61,11 +57,15 @@ class _Reader:
 
     def part(self, name: str) -> Iterator[Block]:
         root = self._package.xml(name)
-        for paragraph in root.iterfind(f".//{W}p/{W}pPr/{W}rPr/{W}del/../../.."):
-            if not any(text.text for text in paragraph.iter(_TEXT)):
-                paragraph.tag = f"{W}del"  # Or it would use up a number of its list.
+        deleted = root.xpath("//w:p[w:pPr/w:rPr[w:del or w:moveFrom]]", namespaces={"w": W[1:-1]})
         etree.strip_elements(root, *_NOT_TEXT)
-        return self._blocks(root, has_headings=name == self._package.main)
+        for paragraph in deleted:
+            if next(paragraph.iter(_TEXT), None) is None:
+                paragraph.tag = f"{W}del"  # Or it would use up a number of its list.
+        is_main = name == self._package.main
+        if is_main:
+            self._package.note_pictures(name, root)
+        return self._blocks(root, has_headings=is_main)
 
     def _definitions(self, kind: str) -> Element | None:
         return next(map(self._package.xml, self._package.related(self._package.main, kind)), None)
@@ -97,38 +97,32 @@ class _Reader:
     def _piece(self, run: Element) -> tuple[str, Effect]:
         if run.tag != _RUN:
             return office_math(run), ""
-        parts = outermost(run, _TEXT, _TEXT_BOX, _SYMBOL, _CHECK_BOX, *_CHARACTERS)
+        parts = outermost(run, _TEXT, _TEXT_BOX, _SYMBOL, _CHECK_BOX, _WORD_ART, _DRAWN_TEXT, *_CHARACTERS)
         text = "".join(map(self._characters, parts))
-        if run.find(f"{W}rPr") is None:
+        if not (text and (look := self._styles.of_run(run))):
             return text, ""
-        if is_on(self._styles.of_run(run, "vanish")):
+        if is_on(look.get("vanish")):
             self._package.omissions.add("hidden word", len(text.split()))
             return "", ""
-        if (font := run.find(f"{W}rPr/{W}rFonts")) is not None and font.get(f"{W}ascii") == "Symbol":
-            text = "".join(map(_without_font_offset, text)).translate(_SYMBOL_FONT)
-        if is_on(self._styles.of_run(run, "strike")) or is_on(self._styles.of_run(run, "dstrike")):
-            return text, "struck"
-        return text, _EFFECTS.get(self._styles.of_run(run, "vertAlign"), "")
+        if look.get("rFonts") == "Symbol":
+            text = symbol_font_text(text)
+        return text, _effect(look, text)
 
     def _characters(self, element: Element) -> str:
         if element.tag == _TEXT:
             return element.text or ""
+        if element.tag in (_WORD_ART, _DRAWN_TEXT):
+            return f"{words}\n" if (words := element.get("string") or drawing_text(element)) else ""
         if element.tag == _CHECK_BOX:
             state = setting(element, "checked")
             return "☒" if is_on(setting(element, "default") if state is None else state) else "☐"
         return self._symbol(element) if element.tag == _SYMBOL else _CHARACTERS.get(str(element.tag), "")
 
     def _symbol(self, element: Element) -> str:
-        font = element.get(f"{W}font", "")
-        character = _without_font_offset(chr(int(element.get(f"{W}char", "20"), 16)))
-        if font == "Symbol":
-            return character.translate(_SYMBOL_FONT)
-        if font == "Wingdings" and character in _WINGDINGS:
-            return _WINGDINGS[character]
-        if "dings" not in font:
-            return character
-        self._package.omissions.add("symbol")
-        return " "
+        character = chr(int(element.get(f"{W}char", "20"), 16))
+        if (text := symbol(character, element.get(f"{W}font", ""))) is None:
+            self._package.omissions.add("symbol")
+        return text or " "
 
     def _rows(self, table: Element) -> Iterator[list[str]]:
         above: list[str] = []
@@ -157,16 +151,21 @@ class _Reader:
 
     def _is_bold(self, row: Element) -> bool:
         runs = [run for run in row.iter(_RUN) if run.findtext(_TEXT, "").strip()]
-        return bool(runs) and all(is_on(self._styles.of_run(run, "b")) for run in runs)
+        return bool(runs) and all(is_on(self._styles.of_run(run).get("b")) for run in runs)
+
+
+def _effect(look: dict[str, str], text: str) -> Effect:
+    if is_on(look.get("strike")) or is_on(look.get("dstrike")):
+        return "struck"
+    # A file that was converted from PDF shifts an exponent by some half points instead.
+    if "position" in look and whole_number(look["position"], 0) >= 4 and text.strip("-−+ ").isdecimal():
+        return "raised"
+    return _EFFECTS.get(look.get("vertAlign"), "")
 
 
 def _is_drop_cap(paragraph: Element) -> bool:
     frame = paragraph.find(f"{W}pPr/{W}framePr")
     return frame is not None and frame.get(f"{W}dropCap") in ("drop", "margin")
-
-
-def _without_font_offset(character: str) -> str:
-    return chr(ord(character) - 0xF000) if "\uf000" <= character <= "\uf0ff" else character
 
 
 def _count(element: Element, *path: str) -> int:

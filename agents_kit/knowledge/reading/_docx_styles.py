@@ -1,6 +1,7 @@
 """What a Word paragraph or run takes from its style, and the numbers that Word gives to lists."""
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 from functools import cache
 
@@ -9,6 +10,10 @@ from lxml.etree import Element
 from agents_kit.knowledge.reading._notation import numeral, whole_number
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_LOOK: dict[object, str] = {
+    W + name: name
+    for name in ("rStyle", "rFonts", "b", "vanish", "strike", "dstrike", "vertAlign", "position")
+}
 _BODY_TEXT_OUTLINE = 9
 _NUMERALS = {
     "lowerLetter": "a",
@@ -36,23 +41,34 @@ class Styles:
         styles = () if root is None else root.iter(f"{W}style")
         self._styles = {style.get(f"{W}styleId", ""): style for style in styles}
         self.setting = cache(self._setting)
+        self._inherited_look = cache(self._find_look)
+        self._inherited_level = cache(self._find_level)
 
     def of_paragraph(self, paragraph: Element, *path: str) -> str | None:
         own = setting(paragraph, "pPr", *path)
         return self.setting(setting(paragraph, "pPr", "pStyle"), "pPr", *path) if own is None else own
 
-    def of_run(self, run: Element, name: str) -> str | None:
-        own = setting(run, "rPr", name)
-        return self.setting(setting(run, "rPr", "rStyle"), "rPr", name) if own is None else own
+    def of_run(self, run: Element) -> dict[str, str]:
+        """Those of its settings that can bear on its meaning."""
+        own = _look(run)
+        return self._inherited_look(own["rStyle"]) | own if "rStyle" in own else own
 
     def heading_level(self, paragraph: Element) -> int:
         """Titles are 1 and body text is 0."""
-        sources = (paragraph, *self._lineage(setting(paragraph, "pPr", "pStyle")))
-        return next((level for source in sources if (level := _own_level(source)) is not None), 0)
+        own = _own_level(paragraph)
+        return self._inherited_level(setting(paragraph, "pPr", "pStyle")) if own is None else own
 
     def sets_off_first_row(self, style_id: str | None) -> bool:
         parts = (part for style in self._lineage(style_id) for part in style.iterchildren(f"{W}tblStylePr"))
         return any(part.get(f"{W}type") == "firstRow" for part in parts)
+
+    def _find_level(self, style_id: str | None) -> int:
+        return next(
+            (level for style in self._lineage(style_id) if (level := _own_level(style)) is not None), 0
+        )
+
+    def _find_look(self, style_id: str) -> dict[str, str]:
+        return dict(ChainMap(*map(_look, self._lineage(style_id))))
 
     def _setting(self, style_id: str | None, *path: str) -> str | None:
         values = (setting(style, *path) for style in self._lineage(style_id))
@@ -64,6 +80,15 @@ class Styles:
                 return
             yield style
             style_id = setting(style, "basedOn")
+
+
+def _look(element: Element) -> dict[str, str]:
+    return {
+        _LOOK[e.tag]: e.get(f"{W}val") or e.get(f"{W}ascii", "")
+        for properties in element.iterchildren(f"{W}rPr")
+        for e in properties
+        if e.tag in _LOOK
+    }
 
 
 def _own_level(element: Element) -> int | None:

@@ -7,6 +7,7 @@ from agents_kit._files.decoding import decode_text
 from agents_kit.knowledge.reading._archive import Archive, resolved
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._html import read_html
+from agents_kit.knowledge.reading._html_formatting import meaningful_classes
 from agents_kit.knowledge.reading._warnings import Omissions, combined
 from agents_kit.knowledge.reading._xml import parse_xml
 
@@ -21,6 +22,12 @@ def read_epub(data: bytes) -> Document:
     chapters = dict.fromkeys(files.get(entry.get("idref"), "") for entry in book.iter("{*}itemref"))
     if not _encrypted_members(archive).isdisjoint(chapters):
         raise UnsupportedError("The book is encrypted against copying (DRM).", "Get a copy without DRM.")
+    sheets = (
+        archive.read(file)
+        for file in dict.fromkeys(files.values())
+        if file.endswith(".css") and file in archive
+    )
+    classes = meaningful_classes(b"".join(sheets).decode("utf-8", "replace"))
     blocks: list[Block] = []
     warnings, pictures = [], set()
     for chapter in chapters:
@@ -29,8 +36,9 @@ def read_epub(data: bytes) -> Document:
         except (KeyError, UnsupportedError):
             omissions.add("missing or binary chapter")
             continue
-        blocks += read_html(text, is_web_page=False).blocks
-        warnings.append(warning)
+        page = read_html(text, is_web_page=False, class_styles=classes)
+        blocks += page.blocks
+        warnings += [warning, page.warning and "Most of a chapter is hidden, and was not read."]
         pictures |= {resolved(chapter, link) for link in _PICTURE.findall(text)}
     for picture in pictures:
         if picture in archive and "cover" not in picture:

@@ -5,13 +5,27 @@ import re
 from pathlib import PurePosixPath
 from typing import Literal
 
-from _kit_core.errors import InvalidInputError, UnsupportedError
+from _kit_core.errors import InvalidInputError, KitError, UnsupportedError
 from _kit_core.extras import needs_extra
 from agents_kit.knowledge.reading._archive import ZIP_SIGNATURES, Archive
 from agents_kit.knowledge.reading._refusals import encrypted
 
 BinaryFormat = Literal["PDF", "DOCX", "PPTX", "XLSX", "XLS", "OpenDocument", "EPUB", "RTF", "MSG"]
 TextFormat = Literal["text", "code", "Markdown", "HTML", "CSV", "JSON", "JSON Lines", "notebook"]
+
+# Raise a format's version whenever the same bytes would give other text or other chunks. An index then reads
+# the files of that format again, and no others. A format that is not listed is at 1.
+_READER_VERSIONS: dict[BinaryFormat | TextFormat, int] = {
+    "PDF": 1,
+    "DOCX": 2,
+    "PPTX": 2,
+    "XLSX": 2,
+    "RTF": 2,  # Like flat OpenDocument and EML, some of these were once taken for plain text.
+    "OpenDocument": 2,
+    "HTML": 2,
+    "CSV": 2,
+    "MSG": 2,  # For all mail.
+}
 
 _SUFFIXES: dict[TextFormat, str] = {
     "Markdown": "md markdown mdx mdown mkd qmd rmd",
@@ -53,7 +67,7 @@ _BARE_XLS_START = re.compile(rb"\x09[\x00\x02\x04\x08][\x04\x06\x08\x10]\0..[\x0
 _RTF_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,100}\{\\rtf")
 _FLAT_OPENDOCUMENT_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:<\?xml[^>]{0,100}>)?\s{0,100}<office:document\s")
 _MAIL_SUFFIXES = (".eml", ".mbox", ".mht", ".mhtml")
-_MAIL_START = re.compile(r"(?:From \S+ .*\n)?(?:[\w-]+:.*\n(?:[ \t].*\n)*)+")
+_MAIL_START = re.compile(r"(?:From \S+ .*\n)?(?:[\w.$-]+:.*\n(?:[ \t].*\n)*)+")
 _MAIL_HEADER = re.compile(r"^(?:mime-version|content-transfer-encoding):", re.I | re.M)
 _START_BYTES = 16_384
 _UNSUPPORTED = (
@@ -92,9 +106,7 @@ def binary_format(data: bytes) -> BinaryFormat | None:
 
 def is_mail(data: bytes, name: str, media_type: str | None) -> bool:
     """Whether a file that has no binary format is in MIME, as an EML file is."""
-    start = _start(data)
-    headers = _MAIL_START.match(start.lstrip() + "\n")
-    if headers is None:
+    if (headers := _MAIL_START.match(_start(data).lstrip() + "\n")) is None:
         return False
     stated = (media_type or "").partition(";")[0].strip().lower()
     if _suffix(name) in _MAIL_SUFFIXES or stated == "message/rfc822":
@@ -105,18 +117,15 @@ def is_mail(data: bytes, name: str, media_type: str | None) -> bool:
 
 
 def reader_version(data: bytes, *, name: str, media_type: str | None = None) -> int:
-    """Raised for a format whenever the same bytes would give other text or other chunks.
-
-    It is asked of every file at every ingest, so it looks only at the start, and never raises.
-    """
-    is_text = not (
-        data.startswith((*ZIP_SIGNATURES, _OLE_SIGNATURE))
-        or any(data.startswith(signatures) for signatures, _, _ in _UNSUPPORTED)
-        or _PDF_START.search(data[:1024])
-        or _signed_format(data)
-        or is_mail(data, name, media_type)
-    )
-    return 1 if is_text and text_format(_start(data), name, media_type) not in ("HTML", "CSV") else 2
+    """The version of the reader that a file gets. Every ingest asks it of every file, so it is quick."""
+    try:
+        binary = binary_format(data)
+    except KitError:
+        return 0  # Reading it will say why.
+    if binary == "MSG" or (binary is None and is_mail(data, name, media_type)):
+        # An attachment may be in any format.
+        return 1 + sum(version - 1 for version in _READER_VERSIONS.values())
+    return _READER_VERSIONS.get(binary or text_format(_start(data), name, media_type), 1)
 
 
 def promised_format(name: str) -> BinaryFormat | None:

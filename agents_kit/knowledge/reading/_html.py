@@ -1,29 +1,26 @@
 """Web pages: the main content, without menus, banners and scripts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from lxml import etree
 from lxml.etree import Element
 
 from _kit_core.errors import LimitError
 from agents_kit.knowledge.reading._document import Block, Document
-from agents_kit.knowledge.reading._equations import math_ml
-from agents_kit.knowledge.reading._notation import Effect, numeral, whole_number, written
+from agents_kit.knowledge.reading._html_formatting import (
+    HEADINGS,
+    LABEL,
+    LINE_TAGS,
+    PARAGRAPH_TAGS,
+    apply_class_styles,
+    raw_text,
+    write_out_equations,
+    write_out_formatting,
+)
 from agents_kit.knowledge.reading._tables import table_blocks
 
-_NEVER_TEXT = (
-    "title",
-    "script",
-    "style",
-    "template",
-    "svg",
-    "iframe",
-    "object",
-    "canvas",
-    "annotation",
-    "rp",
-)
+_NEVER_TEXT = ("title", "script", "style", "template", "svg", "iframe", "object", "canvas", "rp")
 _CONTROLS = frozenset({"nav", "select", "noscript", "dialog"})
 _CONTROL_ROLES = frozenset({"navigation", "search", "menu", "menubar", "dialog"})
 _PAGE_FRAME = frozenset({"header", "footer", "aside"})
@@ -36,36 +33,23 @@ _MENU_NAMES = re.compile(
     r"\b(?:nav(?:bar|box|igation)?|menu|sidebar|breadcrumbs?|footer|toc|share|related)\b"
 )
 _HIDDEN_STYLE = re.compile(r"display: *none|visibility: *hidden")
-_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
-_LINE_TAGS = frozenset({"br", "li", "dt", "dd", "tr", "option"})
-_PARAGRAPH_TAGS = frozenset(
-    {"address", "article", "aside", "blockquote", "caption", "center", "details", "div", "dl", "fieldset"}
-    | {"figcaption", "figure", "footer", "form", "header", "hr", "main", "ol", "p", "pre", "section"}
-    | {"summary", "table", "td", "th", "ul", *_HEADINGS}
-)
-_EFFECTS: dict[str, Effect] = {
-    "sup": "raised",
-    "sub": "lowered",
-    "del": "struck",
-    "s": "struck",
-    "strike": "struck",
-}
-_RAISING_STYLE = re.compile(r"vertical-align: *(super|sub)")
-_LIST_STYLE = re.compile(r"list-style(?:-type)?: *(lower|upper)-(alpha|latin|roman)")
 _EMPTY_ELEMENT = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_LABEL = "data-agents-kit-label"
 _LABEL_END = "\x1f"  # Marks a label until the breaks after it are removed.
 _MAX_SPAN = 50
 _NOTABLE_CHARACTERS = 500
 
 
-def read_html(text: str, *, is_web_page: bool = True) -> Document:
-    """Only a web page has a frame around its content. A book's chapter or an email is content throughout."""
+def read_html(text: str, *, is_web_page: bool = True, class_styles: Mapping[str, str] = {}) -> Document:
+    """Only a web page has a frame around its content. A book's chapter or an email is content throughout.
+
+    `class_styles` are those of the style sheets that lie in other files.
+    """
     page = _parse(text)
     if page is None:
         return Document(blocks=())
     title = " ".join((page.findtext(".//head/title") or "").split())
+    write_out_equations(page)
+    apply_class_styles(page, class_styles)
     etree.strip_elements(page, *_NEVER_TEXT, with_tail=False)
     whole = _prose_length(page)
     content = _main_content(page) if is_web_page else page
@@ -74,7 +58,7 @@ def read_html(text: str, *, is_web_page: bool = True) -> Document:
     warning = None
     if whole - kept > max(kept, _NOTABLE_CHARACTERS):
         warning = "Most of its text is hidden or lies outside its main content, and was not read."
-    _write_out_formatting(content)
+    write_out_formatting(content)
     return Document(blocks=tuple(_blocks(content)), title=title or None, warning=warning)
 
 
@@ -87,7 +71,7 @@ def _parse(text: str) -> Element | None:
     page: Element | None = etree.fromstring(text.encode("utf-8", "replace"), parser)
     if any("depth" in fault.message for fault in parser.error_log):
         raise LimitError(
-            "The page nests its elements too deeply to be read whole.", "Save it from a browser."
+            "The page nests its elements too deeply: the limit is 2,048 levels.", "Save it from a browser."
         )
     return page
 
@@ -134,57 +118,11 @@ def _is_hidden(element: Element) -> bool:
 
 
 def _length(element: Element) -> int:
-    return len("".join(_raw_text(element).split()))
+    return len("".join(raw_text(element).split()))
 
 
 def _prose_length(element: Element) -> int:
     return _length(element) - sum(map(_length, element.iter("a", "option")))
-
-
-def _write_out_formatting(content: Element) -> None:
-    """Put into the text what only the tags say: equations, exponents and the numbers of lists."""
-    for element in reversed(list(content.iter())):
-        if element.tag in ("math", "m:math", "mml:math"):
-            _replace_content(element, math_ml(element))
-        elif element.tag == "ol":
-            _number_items(element)
-        elif effect := _effect(element):
-            previous, parent = element.getprevious(), element.getparent()
-            before = previous.tail if previous is not None else parent.text if parent is not None else ""
-            _replace_content(element, written(_raw_text(element), effect, after=before or ""))
-
-
-def _effect(element: Element) -> Effect:
-    raising = _RAISING_STYLE.search(element.get("style", ""))
-    effect = _EFFECTS.get(raising[1][:3] if raising else str(element.tag), "")
-    # An unclosed tag can hold the rest of the page.
-    return (
-        effect if effect and not any(child.tag in _PARAGRAPH_TAGS | _LINE_TAGS for child in element) else ""
-    )
-
-
-def _replace_content(element: Element, text: str) -> None:
-    element.clear(keep_tail=True)
-    element.text = _NOT_IN_XML.sub(" ", text)
-
-
-def _number_items(listing: Element) -> None:
-    items = listing.findall("li")
-    step = 1 if listing.get("reversed") is None else -1
-    number = whole_number(listing.get("start"), 1 if step == 1 else len(items))
-    style = listing.get("type", "")
-    if named := _LIST_STYLE.search(listing.get("style", "")):
-        style = "i" if named[2] == "roman" else "a"
-        style = style.upper() if named[1] == "upper" else style
-    for item in items:
-        number = whole_number(item.get("value"), number)
-        if item.text or len(item):
-            item.set(_LABEL, f"{numeral(number, style)}.")
-        number += step
-
-
-def _raw_text(element: Element) -> str:
-    return etree.tostring(element, method="text", encoding="unicode", with_tail=False)
 
 
 def _blocks(content: Element) -> Iterator[Block]:
@@ -203,14 +141,14 @@ def _blocks(content: Element) -> Iterator[Block]:
 
 def _structure(element: Element) -> list[Block]:
     """The blocks of a heading, a listing or a table of data, and none for other elements."""
-    if element.tag in _HEADINGS:
+    if element.tag in HEADINGS:
         return [
             Block(text=" ".join(_flowing_text(element).split()), kind="heading", level=int(element.tag[1]))
         ]
     if element.tag == "pre":
         for line_break in element.iter("br"):
             line_break.text = "\n"
-        return [Block(text=_raw_text(element), kind="lines")]
+        return [Block(text=raw_text(element), kind="lines")]
     if element.tag == "table" and not _is_layout(element):
         captions = [Block(text=_flowing_text(caption)) for caption in element.iter("caption")]
         return [*captions, *table_blocks(_rows(element), has_header=_marks_header(element) or None)]
@@ -225,7 +163,7 @@ def _marks_header(table: Element) -> bool:
 
 
 def _is_layout(table: Element) -> bool:
-    holds_a_page = next(table.iterdescendants("table", "pre", *_HEADINGS), None) is not None
+    holds_a_page = next(table.iterdescendants("table", "pre", *HEADINGS), None) is not None
     if holds_a_page or table.get("role") == "presentation" or len(table.findall(".//tr")) < 2:
         return True
     # Broken markup can leave text outside the cells.
@@ -264,12 +202,12 @@ def _flowing_text(root: Element) -> str:
 
 def _text_at(event: str, element: Element, root: Element) -> str:
     """The text from a tag to the next one, after the break that the tag makes."""
-    gap = "\n\n" if element.tag in _PARAGRAPH_TAGS else " " if element.tag == "button" else ""
+    gap = "\n\n" if element.tag in PARAGRAPH_TAGS else " " if element.tag == "button" else ""
     if event == "end":
         return gap + ("" if element is root else re.sub(r"\s+", " ", element.tail or ""))
-    if element.tag in _LINE_TAGS:
+    if element.tag in LINE_TAGS:
         gap = "\n- " if element.tag == "li" else "\n"
-    if label := element.get(_LABEL):
+    if label := element.get(LABEL):
         gap = f"\n{label}{_LABEL_END}"
     return gap + re.sub(r"\s+", " ", element.text or "")
 

@@ -90,12 +90,13 @@ class MailReader:
         for forms in mail.bodies:
             yield from self._body(forms, warnings)
         for attachment in mail.attachments:
+            if _is_icon(attachment):
+                continue
             name = " ".join(attachment[0].split())[:100]
             try:
                 document = self._read(attachment if isinstance(attachment, Part) else attachment[1])
             except KitError as error:
-                if not _is_icon(attachment):
-                    warnings.append(f"The attachment {name!r} was not read. {error.cause}")
+                warnings.append(f"The attachment {name!r} was not read. {error.cause}")
                 continue
             yield from _within(f"attachment {name}", document.blocks)
             if not (document.warning or any(block.text.strip() for block in document.blocks)):
@@ -104,7 +105,7 @@ class MailReader:
                 warnings.append(f"In the attachment {name!r}: {document.warning}")
 
     def _body(self, forms: list[Mail | Part], warnings: list[str]) -> Iterator[Block]:
-        """The form with the most words, since either may be a stub. Of equals, the last is the richest."""
+        """The last form, which is the richest, unless it is a stub with far fewer words than another."""
         documents, faults = [], []
         for form in reversed(forms):
             try:
@@ -114,14 +115,18 @@ class MailReader:
         if not documents:
             warnings += faults[:1]
             return
-        best = max(documents, key=_vocabulary) if len(documents) > 1 else documents[0]
+        sizes = list(map(_vocabulary, documents))
+        best = next(form for form, size in zip(documents, sizes, strict=True) if size * 3 >= max(sizes) * 2)
         warnings += filter(None, [best.warning])
         # The lines of a decoded body are not those of the file.
         yield from (block.model_copy(update={"line": 0}) for block in best.blocks)
 
     def _read(self, content: Mail | Part) -> Document:
         if self._depth >= _MAX_DEPTH:
-            raise LimitError("It lies too deep among emails inside emails.", "Save it as a file of its own.")
+            raise LimitError(
+                f"It lies too deep among emails inside emails: the limit is {_MAX_DEPTH} levels.",
+                "Save it as a file of its own.",
+            )
         self._depth += 1
         try:
             return self.document([content]) if isinstance(content, Mail) else self._counted(content)

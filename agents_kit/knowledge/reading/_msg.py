@@ -126,8 +126,15 @@ def _bodies(message: _Folder) -> list[Part]:
         forms.append(
             Part("body", html, "text/html", text_encoding(html, _charset(message.number(_BODY_CODE_PAGE))))
         )
-    if not forms and (packed := message.data(_RTF_BODY)):
-        forms.append(Part("body", compressed_rtf.decompress(packed)))
+    # The plain form has lost its exponents and tables, and Outlook often keeps its HTML only inside the RTF.
+    if not any(form.media_type == "text/html" for form in forms) and (packed := message.data(_RTF_BODY)):
+        try:
+            rtf = compressed_rtf.decompress(packed)
+        except Exception:  # It raises no narrower kind.
+            if not forms:
+                raise
+        else:
+            forms += [] if forms and b"\\fromtext" in rtf[:200] else [Part("body", rtf)]
     return forms
 
 

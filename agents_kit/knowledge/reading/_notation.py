@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import groupby
+from operator import itemgetter
 from typing import Literal
 
 Effect = Literal["", "raised", "lowered", "struck"]
@@ -25,26 +26,32 @@ def grouped(text: str) -> str:
 
 def joined(pieces: Iterable[tuple[str, Effect]]) -> str:
     """Runs of text as one. Editors split runs anywhere, so neighbours with one effect count as one."""
-    texts = [""]
-    for effect, run in groupby((piece for piece in pieces if piece[0]), lambda piece: piece[1]):
-        texts.append(written("".join(text for text, _ in run), effect, after=texts[-1]))
-    return "".join(texts)
+    runs: list[tuple[str, Effect]] = [
+        ("".join(text for text, _ in run), effect)
+        for effect, run in groupby((piece for piece in pieces if piece[0]), itemgetter(1))
+    ]
+    texts = ["", *(text for text, _ in runs), ""]
+    return "".join(
+        written(text, effect, left=texts[n], right=texts[n + 2]) for n, (text, effect) in enumerate(runs)
+    )
 
 
-def written(text: str, effect: Effect, *, after: str) -> str:
-    """Such as "^6" for a raised 6. `after` is the text before it."""
-    core = text.strip()
-    if not effect or not core:
+def written(text: str, effect: Effect, *, left: str, right: str) -> str:
+    """Such as "^6" for a raised 6, between the texts on its `left` and `right`."""
+    if not effect or not (core := text.strip()):
         return text
     if effect == "struck":
         return text.replace(core, f"~~{core}~~", 1)
     if len(core) > _LONGEST_SCRIPT:  # People also raise text just to make it small.
         return text
-    if effect == "raised":
-        return text if _NO_EXPONENT.fullmatch(core) else text.replace(core, f"^{grouped(core)}", 1)
+    mark = "^" if effect == "raised" else "_"
+    if core[-1].isdecimal() and text.endswith(core) and right[:1].isdecimal():  # As in log_(2)8.
+        return text.replace(core, f"{mark}({core})", 1)
     # People search for H2O and CO2 as they type them.
-    is_chemical = core.isdecimal() and not after[-1:].isdecimal()
-    return text if is_chemical else text.replace(core, f"_{grouped(core)}", 1)
+    is_chemical = effect == "lowered" and core.isdecimal() and not left[-1:].isdecimal()
+    if is_chemical or (effect == "raised" and _NO_EXPONENT.fullmatch(core)):
+        return text
+    return text.replace(core, mark + grouped(core), 1)
 
 
 def numeral(number: int, style: str) -> str:

@@ -2,20 +2,21 @@
 
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import zip_longest
 from typing import NamedTuple
 
 from lxml.etree import Element
 
 from agents_kit.knowledge.reading._archive import Archive, resolved
+from agents_kit.knowledge.reading._cells import shown, stored_number
 from agents_kit.knowledge.reading._document import Block
 from agents_kit.knowledge.reading._equations import office_math
 from agents_kit.knowledge.reading._notation import Effect, joined, numeral, whole_number
+from agents_kit.knowledge.reading._symbols import symbol, symbol_font_text
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._warnings import Omissions
-from agents_kit.knowledge.reading._xml import local_name, outermost, parse_xml
+from agents_kit.knowledge.reading._xml import attribute, local_name, outermost, parse_xml
 
 DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}oMath"
@@ -23,6 +24,7 @@ RELATION_ID = "{http://schemas.openxmlformats.org/officeDocument/2006/relationsh
 
 # Strict Open XML differs from the usual kind in its namespaces.
 _STRICT = re.compile(rb"(?<==[\"'])http://purl\.oclc\.org/ooxml/(\w+)/")
+_FONT_SPECIFIC = re.compile("[\uf000-\uf0ff]")
 _UNREAD = {
     **dict.fromkeys(("oleObject", "package"), "embedded object"),
     **dict.fromkeys(("audio", "video"), "recording"),
@@ -47,10 +49,13 @@ class Package:
         self.main = next(iter(self.related("", "officeDocument")), usual_main_part)
 
     def xml(self, part: str) -> Element:
-        root = parse_xml(_STRICT.sub(rb"http://schemas.openxmlformats.org/\1/2006/", self.archive.read(part)))
-        # The copy of a drawing or an equation that is kept for old programs.
-        for copy in root.findall(".//{*}AlternateContent/{*}Fallback"):
-            if (choice := copy.getprevious()) is not None and len(choice):
+        xml = self.archive.read(part)
+        if b"purl.oclc.org" in xml:
+            xml = _STRICT.sub(rb"http://schemas.openxmlformats.org/\1/2006/", xml)
+        root = parse_xml(xml)
+        # The copy of a drawing or an equation that is kept for old programs. An emoji has only that as text.
+        for copy in list(root.iter("{*}Fallback")):
+            if (choice := copy.getprevious()) is not None and len(choice) and choice.find("{*}symEx") is None:
                 copy.clear()
         return root
 
@@ -78,9 +83,16 @@ class Package:
         for relation in self.relations(part):
             if relation.kind in _UNREAD:
                 self.omissions.add(_UNREAD[relation.kind])
-        for picture in set(self.related(part, "image")) - self._pictures:
-            self._pictures.add(picture)
-            self.omissions.add_picture(self.archive.read(picture))
+
+    def note_pictures(self, part: str, root: Element) -> None:
+        """Count those that are shown, which backgrounds and the copies for old programs are not."""
+        targets = self.targets(part)
+        for use in root.iter(f"{DRAWING}blip", "{*}imagedata"):
+            picture = targets.get(attribute(use, "embed") or use.get(RELATION_ID), "")
+            is_backdrop = next(use.iterancestors("{*}bg", "{*}object", "{*}oleObj"), None) is not None
+            if picture in self.archive and picture not in self._pictures and not is_backdrop:
+                self._pictures.add(picture)
+                self.omissions.add_picture(self.archive.read(picture))
 
     def figures(self, part: str, place: str) -> Iterator[Block]:
         """The charts and diagrams of a part."""
@@ -109,6 +121,10 @@ def _piece(element: Element) -> tuple[str, Effect]:
     text = "\n" if local_name(element) == "br" else element.findtext(f"{DRAWING}t", "")
     if (style := element.find(f"{DRAWING}rPr")) is None:
         return text, ""
+    if attribute(style.find(f"{DRAWING}latin"), "typeface") == "Symbol":
+        text = symbol_font_text(text)
+    elif font := attribute(style.find(f"{DRAWING}sym"), "typeface"):
+        text = _FONT_SPECIFIC.sub(lambda found: symbol(found[0], font) or found[0], text)
     if baseline := style.get("baseline", "").strip("0.%"):
         return text, "lowered" if baseline.startswith("-") else "raised"
     return text, "" if style.get("strike", "noStrike") == "noStrike" else "struck"
@@ -133,20 +149,27 @@ def _list_number(paragraph: Element, counts: Counter[int]) -> str:
 def chart_blocks(chart: Element, place: str) -> Iterator[Block]:
     """A chart's titles and data."""
     yield Block(text=drawing_text(chart), place=place)
-    series = chart.findall(".//{*}ser")
-    if series:
-        columns = [["", *(_points(series[0], "cat") or _points(series[0], "xVal"))]]
-        for one in series:
-            name = one.findtext("{*}tx//{*}v") or "Value"
-            columns.append([name, *(_points(one, "val") or _points(one, "yVal"))])
-        if any(len(column) > 1 for column in columns):
-            yield from table_blocks(zip_longest(*columns, fillvalue=""), place=place, has_header=True)
+    # Series that share their categories share a table. Those of a scatter chart often do not.
+    tables: dict[tuple[tuple[int, str], ...], list[Element]] = defaultdict(list)
+    for series in chart.iter("{*}ser"):
+        tables[tuple((_points(series, "cat") or _points(series, "xVal")).items())].append(series)
+    for categories, members in tables.items():
+        rows = defaultdict(dict, {index: {0: name} for index, name in categories})
+        for column, series in enumerate(members, 1):
+            rows[-1][column] = series.findtext("{*}tx//{*}v") or "Value"
+            for index, value in (_points(series, "val") or _points(series, "yVal")).items():
+                rows[index][column] = value
+        if len(rows) > 1:
+            yield from table_blocks((rows[index] for index in sorted(rows)), place=place, has_header=True)
 
 
-def _points(series: Element, axis: str) -> list[str]:
+def _points(series: Element, axis: str) -> dict[int, str]:
+    number_format = series.findtext(f"{{*}}{axis}//{{*}}formatCode")
     values: dict[int, str] = {}
     for point in series.iterfind(f"{{*}}{axis}//{{*}}pt"):
-        index = int(point.get("idx", "0"))
+        index, text = whole_number(point.get("idx"), 0), point.findtext("{*}v", "")
+        if number_format and (number := stored_number(text)) is not None:
+            text = shown(number, number_format, from_1904=False)
         # Categories may have several levels.
-        values[index] = f"{point.findtext('{*}v', '')} {values.get(index, '')}"
-    return [values.get(index, "") for index in range(min(max(values, default=-1), 100_000) + 1)]
+        values[index] = f"{text} {values.get(index, '')}"
+    return values

@@ -60,6 +60,7 @@ class _Reader:
         self._outline = Counter(styles.levels("#outline"))
         self._lists: dict[str | None, Counter] = {}  # By their ids, and the latest one of each style.
         self._pictures: set[str] = set()
+        self._row_count = 0
         self._asides: list[tuple[str, Element]] = []  # Notes and comments, with their places.
         self._floating: list[Element] = []  # The frames and shapes that are anchored in a paragraph.
 
@@ -127,7 +128,7 @@ class _Reader:
             yield Block(text=text)
         else:
             level = min(max(whole_number(attribute(paragraph, "outline-level"), 1), 1), 10)
-            if not is_listed and attribute(paragraph, "is-list-header") != "true":
+            if not is_listed and self._styles.is_numbered(paragraph):
                 label = self._outline.label(level, attribute(paragraph, "start-value"))
                 text = f"{label.strip('-')} {text}".strip()
             yield Block(text=text, kind="heading", level=level)
@@ -206,33 +207,49 @@ class _Reader:
 
     def _rows(self, table: Element, drawings: list[Element] | None = None) -> Iterator[dict[int, str]]:
         """Empty rows are held back, since a sheet ends with a million of them."""
-        empty = number = size = 0
-        for row in outermost(table, f"{_TABLE}table-row"):
-            times = max(whole_number(row.get(f"{_TABLE}number-rows-repeated"), 1), 1)
-            number += times
-            if not (cells := self._cells(row, drawings)):
+        empty = size = 0
+        tall: dict[int, tuple[int, str]] = {}  # By column: the last row of a tall cell, and its text.
+        for number, row in enumerate(outermost(table, f"{_TABLE}table-row")):
+            times = _count(row, "number-rows-repeated")
+            cells = {}
+            for column, cell, text in self._cells(row, drawings):
+                cells[column] = text
+                if drawings is None and (height := _count(cell, "number-rows-spanned")) > 1:
+                    tall[column] = (number + height - 1, text)
+            if not cells:
                 empty += times
                 continue
-            check_row_count(number)
+            cells = dict(
+                sorted(({c: text for c, (last, text) in tall.items() if number <= last} | cells).items())
+            )
+            self._row_count += empty + times
+            check_row_count(self._row_count)
             check_text_size(size := size + times * sum(len(text + SEPARATOR) for text in cells.values()))
             yield from repeat({}, empty)
             yield from repeat(cells, times)
             empty = 0
 
-    def _cells(self, row: Element, drawings: list[Element] | None) -> dict[int, str]:
-        """A sheet's `drawings` are set aside, as they only float above their cells."""
-        cells: dict[int, str] = {}
+    def _cells(self, row: Element, drawings: list[Element] | None) -> Iterator[tuple[int, Element, str]]:
+        """The filled cells by column. A sheet's `drawings` are set aside, as they only float above it."""
         column = 0
         for cell in row:
-            times = max(whole_number(cell.get(f"{_TABLE}number-columns-repeated"), 1), 1)
-            content = list(cell)
-            if drawings is not None:
+            times, content = _count(cell, "number-columns-repeated"), list(cell)
+            if len(content) == 1 and content[0].text and not len(content[0]) and not content[0].attrib:
+                displayed = content[0].text  # Most cells are so plain, and this is far quicker.
+            elif drawings is None:
+                displayed = self._text_of(content)
+            else:
                 drawings += [child for child in content if str(child.tag).startswith(_DRAWING)]
-                content = [child for child in content if not str(child.tag).startswith(_DRAWING)]
-            if text := _cell_value(cell, self._text_of(content)):
-                cells |= dict.fromkeys(range(column, min(column + times, _MAX_COLUMNS)), text)
+                displayed = self._text_of(
+                    child for child in content if not str(child.tag).startswith(_DRAWING)
+                )
+            if text := _cell_value(cell, displayed):
+                yield from ((n, cell, text) for n in range(column, min(column + times, _MAX_COLUMNS)))
             column += times
-        return cells
+
+
+def _count(element: Element, name: str) -> int:
+    return max(whole_number(element.get(_TABLE + name), 1), 1)
 
 
 def _cell_value(cell: Element, displayed: str) -> str:

@@ -7,6 +7,8 @@ from lxml.etree import Element
 from agents_kit.knowledge.reading._notation import Effect, numeral, whole_number
 from agents_kit.knowledge.reading._xml import attribute, local_name
 
+_STYLE_NAME = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}style-name"
+
 
 class Styles:
     def __init__(self, roots: Iterable[Element]) -> None:
@@ -19,17 +21,22 @@ class Styles:
                 self._parents[name] = attribute(style, "parent-style-name")
                 items = (item for e in style.iterchildren("{*}text-properties") for item in e.items())
                 self._properties[name] = {key.rpartition("}")[2]: value for key, value in items}
+                if (listed := attribute(style, "list-style-name")) is not None:
+                    self._properties[name]["list"] = listed or "none"
             for style in root.iter("{*}list-style", "{*}outline-style"):
                 name = attribute(style, "name") if local_name(style) == "list-style" else "#outline"
                 self._levels[name] = {whole_number(attribute(level, "level"), 1): level for level in style}
 
     def setting(self, element: Element, name: str) -> str:
-        style = attribute(element, "style-name")
+        style = element.get(_STYLE_NAME)
         for _ in range(10):  # A style may be its own parent.
             if style is None or name in self._properties.get(style, {}):
                 break
             style = self._parents.get(style)
         return self._properties.get(style, {}).get(name, "")
+
+    def is_numbered(self, heading: Element) -> bool:
+        return attribute(heading, "is-list-header") != "true" and self.setting(heading, "list") != "none"
 
     def effect(self, element: Element) -> Effect:
         if self.setting(element, "text-line-through-style") not in ("", "none"):

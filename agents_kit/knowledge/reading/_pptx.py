@@ -22,7 +22,9 @@ def read_pptx(data: bytes) -> Document:
     layouts: dict[str, _Positions] = {}
     blocks: list[Block] = []
     for number, entry in enumerate(package.xml(package.main).iterfind(f"{_P}sldIdLst/{_P}sldId"), 1):
-        part = parts[entry.get(RELATION_ID)]
+        if (part := parts.get(entry.get(RELATION_ID), "")) not in package.archive:
+            package.omissions.add("missing slide")
+            continue
         layout = next(iter(package.related(part, "slideLayout")), "")
         if layout not in layouts:
             layouts[layout] = _positions(package.xml(layout)) if layout else {}
@@ -42,6 +44,7 @@ class _Slide:
         package, place = self._package, self._place
         package.note_omissions(self._part)
         root = package.xml(self._part)
+        package.note_pictures(self._part, root)
         title = next((s for s in root.iter(_SHAPE) if _placeholder(s, "type") in ("title", "ctrTitle")), None)
         if title is not None:
             yield Block(text=drawing_text(title), place=place, kind="heading", level=1)

@@ -22,7 +22,7 @@ from agents_kit.knowledge.reading._formats import (
 from agents_kit.knowledge.reading._json import read_json, read_json_lines, read_notebook
 from agents_kit.knowledge.reading._mail import MailReader, Part
 from agents_kit.knowledge.reading._markdown import read_markdown
-from agents_kit.knowledge.reading._refusals import check_file_size, check_text_size, damaged
+from agents_kit.knowledge.reading._refusals import check_file_size, check_text_size, damaged, too_deep
 from agents_kit.knowledge.reading._tables import read_csv
 from agents_kit.knowledge.reading._warnings import combined, garbled
 
@@ -73,6 +73,8 @@ def _reading(format_name: str) -> Iterator[None]:
             yield
     except (KitError, MemoryError, ImportError):
         raise
+    except RecursionError:
+        raise too_deep() from None
     except Exception as error:  # Parsers meet damage with errors of every kind.
         raise damaged(format_name) from error
 

@@ -9,7 +9,9 @@ _MIB = 1024 * 1024
 MAX_FILE_BYTES = 100 * _MIB
 MAX_UNPACKED_BYTES = 200 * _MIB
 MAX_TEXT_CHARACTERS = 50_000_000
-MAX_SHEET_ROWS = 1_048_576
+MAX_ROWS = 3_000_000
+MAX_TAGS = 10_000_000
+MAX_DEPTH = 256
 
 
 def check_file_size(size: int) -> None:
@@ -42,8 +44,20 @@ def within_text_limit(blocks: Iterable[Block]) -> list[Block]:
 
 
 def check_row_count(rows: int) -> None:
-    if rows > MAX_SHEET_ROWS:
-        raise LimitError(f"A sheet is too large: the limit is {MAX_SHEET_ROWS:,} rows.", "Split it.")
+    """`rows` are those of all sheets, each down to its last filled one."""
+    if rows > MAX_ROWS:
+        raise LimitError(f"The workbook is too large: the limit is {MAX_ROWS:,} rows.", "Split it.")
+
+
+def check_tag_count(tags: int) -> None:
+    if tags > MAX_TAGS:
+        raise LimitError(f"The file's XML is too large: the limit is {MAX_TAGS:,} tags.", "Split it.")
+
+
+def too_deep() -> LimitError:
+    return LimitError(
+        f"The file nests its parts too deeply: the limit is {MAX_DEPTH} levels.", "Export it again."
+    )
 
 
 def encrypted() -> UnsupportedError:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from agents_kit.knowledge.reading._document import Block, BlockKind, Document
@@ -21,7 +21,7 @@ _Row = dict[int, str]  # The filled cells, by column.
 
 
 def table_blocks(
-    rows: Iterable[Sequence[str] | Mapping[int, str]],
+    rows: Iterable[Sequence[str] | _Row],
     *,
     place: str = "",
     numbered: bool = False,
@@ -55,13 +55,16 @@ def table_blocks(
     )
 
 
-def _filled_cells(rows: Iterable[Sequence[str] | Mapping[int, str]]) -> Iterator[_Row]:
+def _filled_cells(rows: Iterable[Sequence[str] | _Row]) -> Iterator[_Row]:
     size = 0
     for row in rows:
-        cells = row if isinstance(row, Mapping) else dict(enumerate(row))
-        size += sum(map(len, cells.values())) + len(cells)
-        check_text_size(size)
-        yield {column: text for column, cell in cells.items() if cell and (text := " ".join(cell.split()))}
+        if not row:
+            yield {}
+            continue
+        cells = row.items() if isinstance(row, dict) else enumerate(row)
+        filled = {column: text for column, cell in cells if cell and (text := " ".join(cell.split()))}
+        check_text_size(size := size + len(row) + sum(map(len, filled.values())))
+        yield filled
 
 
 def _names_columns(first: _Row, body: list[_Row], *, is_expected: bool) -> bool:

@@ -9,26 +9,31 @@ from agents_kit.knowledge.reading._document import Block
 
 _SMALLEST_PICTURE_PIXELS = 200  # Smaller ones are icons and bullets.
 
+# What Windows-1252 shows for the later bytes of a character in UTF-8.
+_TAIL = "[\xa1-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
 # Each sign, the least share of the text that it must fill, and what to say of it.
 _SIGNS = (
-    (re.compile("\ufffd+"), 0.0002, "some characters were lost in an earlier conversion"),
-    (re.compile(r"[\ue000-\uf8ff]+|\(cid:\d+\)"), 0.02, "it has characters that only its own font can show"),
+    (re.compile("\ufffd"), 0.0002, "some characters were lost in an earlier conversion"),
+    (re.compile(r"[\ue000-\uf8ff]"), 0.02, "it has characters that only its own font can show"),
+    (re.compile(r"\(cid:\d+\)"), 0.02, "it has numbers in place of characters"),
     (
-        # UTF-8 that was once read as Windows-1252, and saved so.
         re.compile(
-            "Ã[\xa1-\xbf€‚ƒ„†‡ˆ‰Š‹ŒŽ–˜™šœžŸ]|â€[™œ“”˜¦¢]|(?:[ÐÑ×ØÙÎÏ][^\x00-\x7f\xc0-\xff]){3}"
-            "|(?:[ã-í][^\x00-\x7f\xc0-\xff]{2}){2}"
+            f"(?=[Î-Ùâ-íÃ])(?:Ã[\xa1-\xbfƒ„‡‰–œŸ]|â€[™œ“”˜¦¢]|(?:[ÐÑ×ØÙÎÏ]{_TAIL}){{3}}|(?:[ã-í]{_TAIL}{{2}}){{2}})"
         ),
         0.001,
         "it seems to have been saved in the wrong encoding",
     ),
     (
-        re.compile(r"(?<![A-Za-z0-9+/])(?:[A-Za-z0-9+/]{60,}\n){4,}|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{400,}"),
+        re.compile(r"\n(?:[A-Za-z0-9+/]{60,}\n){4,}|[\s\"',:=][A-Za-z0-9+/]{400,}"),
         0.1,
         "much of it is encoded data, not words",
     ),
-    (re.compile(r"\A<\?xml[^>]{0,99}>\s{0,9}<\?mso-application"), 0, "it is the raw XML of an Office file"),
-    (re.compile(r"(?:=[89A-F][0-9A-F]){2,}"), 0.01, "it has an email's =XX escapes in place of letters"),
+    (re.compile(r"<\?mso-application "), 0, "it is the raw XML of an Office file"),
+    (
+        re.compile(r"=[89A-F][0-9A-F](?:=[89A-F][0-9A-F])+"),
+        0.01,
+        "it has an email's =XX escapes in place of letters",
+    ),
 )
 
 

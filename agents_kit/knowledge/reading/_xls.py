@@ -2,7 +2,8 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -11,13 +12,14 @@ import xlrd
 from agents_kit.knowledge.reading._cells import built_in_format, shown
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._notation import Effect, joined
-from agents_kit.knowledge.reading._refusals import encrypted, within_text_limit
+from agents_kit.knowledge.reading._refusals import check_row_count, encrypted, within_text_limit
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._warnings import Omissions
 
 _EFFECTS: dict[int, Effect] = {1: "raised", 2: "lowered"}
-_START_RECORD, _OBJECT_RECORD, _TEXT_RECORD = 0x809, 0x5D, 0x1B6
-_CHART, _PICTURE, _NOTE = 0x20, 8, 25
+_START, _OBJECT, _TEXT, _CONTINUATION = 0x809, 0x5D, 0x1B6, 0x3C  # Kinds of record.
+_WORKSHEET, _CHART = b"\x10\0", b"\x20\0"
+_PICTURE, _NOTE = b"\x08\0", b"\x19\0"
 
 
 def read_xls(data: bytes) -> Document:
@@ -35,12 +37,16 @@ def read_xls(data: bytes) -> Document:
             raise encrypted() from None
         raise
     with book:
-        return Document(blocks=tuple(within_text_limit(_blocks(book))), warning=_omissions(book).warning())
+        omissions = Omissions()
+        blocks = within_text_limit(_blocks(book, _text_boxes(book, omissions)))
+        return Document(blocks=tuple(blocks), warning=omissions.warning())
 
 
-def _blocks(book: Any) -> Iterator[Block]:
+def _blocks(book: Any, text_boxes: dict[int, list[str]]) -> Iterator[Block]:
+    row_count = 0
     for index in range(book.nsheets):
         sheet = book.sheet_by_index(index)
+        check_row_count(row_count := row_count + sheet.nrows)
         place = f"sheet {sheet.name}"
         rows = (
             [_text(sheet, row, column) for column in range(sheet.row_len(row))] for row in range(sheet.nrows)
@@ -48,6 +54,7 @@ def _blocks(book: Any) -> Iterator[Block]:
         yield from table_blocks(rows, place=place, numbered=True)
         notes = (f"Comment on {xlrd.cellname(*at)}: {note.text}" for at, note in sheet.cell_note_map.items())
         yield Block(text="\n\n".join(notes), place=f"{place}, comments")
+        yield Block(text="\n".join(text_boxes[index]), place=f"{place}, drawings")
         book.unload_sheet(index)
 
 
@@ -61,24 +68,54 @@ def _text(sheet: Any, row: int, column: int) -> str:
         return "TRUE" if value else "FALSE"
     if kind == xlrd.XL_CELL_ERROR:
         return str(xlrd.error_text_from_code.get(value, "#ERROR"))
-    if not (runs := sheet.rich_text_runlist_map.get((row, column))):
-        return str(value)
-    effects = dict(enumerate(_EFFECTS.get(font.escapement, "") for font in book.font_list))
-    spans = pairwise([(0, -1), *runs, (len(value), -1)])
-    return joined((value[start:end], effects.get(font, "")) for (start, font), (end, _) in spans)
+    runs = sheet.rich_text_runlist_map.get((row, column))
+    return _formatted(book, value, runs) if runs else str(value)
 
 
-def _omissions(book: Any) -> Omissions:
-    """xlrd passes over drawings in silence, so their records are counted here."""
-    omissions, at, latest_object = Omissions(), book.base, 0
-    end = min(book.base + book.stream_len, len(book.mem or b""))
-    while at + 16 <= end:
-        record, size, *fields = struct.unpack_from("<8H", book.mem, at)
-        if record == _START_RECORD and fields[1] == _CHART:
-            omissions.add("chart")
-        elif record == _OBJECT_RECORD and (latest_object := fields[2]) == _PICTURE:
-            omissions.add("picture")
-        elif record == _TEXT_RECORD and latest_object != _NOTE and fields[5]:  # The length of its text.
-            omissions.add("text box")
+def _formatted(book: Any, text: str, runs: Iterable[tuple[int, int]]) -> str:
+    """Each run is the offset at which a font begins, and its index."""
+    fonts = book.font_list
+    return joined(
+        (text[start:end], _EFFECTS.get(fonts[font].escapement, "") if 0 <= font < len(fonts) else "")
+        for (start, font), (end, _) in pairwise([(0, -1), *runs, (len(text), -1)])
+    )
+
+
+def _text_boxes(book: Any, omissions: Omissions) -> dict[int, list[str]]:
+    """By the index of their sheet. xlrd passes over drawings in silence, so their records are read here."""
+    boxes: dict[int, list[str]] = defaultdict(list)
+    sheet, latest_object, records = -1, b"", _records(book)
+    for kind, data in records:
+        if kind == _START:
+            sheet += data[2:4] == _WORKSHEET
+            omissions.add("chart", data[2:4] == _CHART)
+        elif kind == _OBJECT and book.biff_version < 80:
+            omissions.add("drawing")
+        elif kind == _OBJECT:
+            latest_object = data[4:6]
+            omissions.add("picture", latest_object == _PICTURE)
+        elif kind == _TEXT and latest_object != _NOTE:
+            boxes[max(sheet, 0)].append(_box_text(book, data, records))
+    return boxes
+
+
+def _box_text(book: Any, header: bytes, records: Iterator[tuple[int, bytes]]) -> str:
+    """The text and then its runs follow in records of their own."""
+    length, run_bytes = struct.unpack_from("<HH", header, 10)
+    wide = runs = b""
+    while len(wide) < 2 * length:
+        data = next(records)[1]
+        wide += data[1:] if data[0] else data[1:].decode("latin-1").encode("utf-16-le")
+    while length and len(runs) < run_bytes:
+        runs += next(records)[1]
+    return _formatted(book, wide.decode("utf-16-le", "replace"), struct.iter_unpack("<HH4x", runs))
+
+
+def _records(book: Any) -> Iterator[tuple[int, bytes]]:
+    stream, at = book.mem, book.base
+    end = min(at + book.stream_len, len(stream))
+    while at + 4 <= end:
+        kind, size = struct.unpack_from("<HH", stream, at)
         at += 4 + size
-    return omissions
+        if kind in (_START, _OBJECT, _TEXT, _CONTINUATION):
+            yield kind, stream[at - size : at]

@@ -3,22 +3,21 @@
 The XML is streamed directly, as the libraries lose formats or refuse workbooks that Excel opens.
 """
 
-import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import repeat
 
-from lxml import etree
 from lxml.etree import Element
-from openpyxl.utils import column_index_from_string
 
-from agents_kit.knowledge.reading._cells import built_in_format, shown
+from agents_kit.knowledge.reading._cells import built_in_format, shown, stored_number
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._notation import Effect, joined, whole_number
 from agents_kit.knowledge.reading._office import RELATION_ID, Package, drawing_text
 from agents_kit.knowledge.reading._refusals import check_row_count, within_text_limit
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._warnings import combined
-from agents_kit.knowledge.reading._xml import attribute
+from agents_kit.knowledge.reading._xml import attribute, stream_xml
 
 _EFFECTS: dict[str | None, Effect] = {"superscript": "raised", "subscript": "lowered"}
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
@@ -39,6 +38,7 @@ class _Workbook:
     def __init__(self, package: Package) -> None:
         self.unsaved_formulas = 0
         self._package = package
+        self._row_count = 0
         self._root = package.xml(package.main)
         self._from_1904 = attribute(self._root.find("{*}workbookPr"), "date1904") in ("1", "true")
         self._strings = [
@@ -57,8 +57,10 @@ class _Workbook:
             package.note_omissions(part)
             yield Block(text="\n\n".join(self._comments(part)), place=f"{place}, comments")
             for drawing in package.related(part, "drawing"):
+                root = package.xml(drawing)
                 package.note_omissions(drawing)
-                yield Block(text=drawing_text(package.xml(drawing)), place=f"{place}, drawings")
+                package.note_pictures(drawing, root)
+                yield Block(text=drawing_text(root), place=f"{place}, drawings")
                 yield from package.figures(drawing, f"{place}, drawings")
 
     def _part(self, kind: str) -> list[str]:
@@ -67,26 +69,26 @@ class _Workbook:
 
     def _stream(self, part: str, name: str) -> Iterator[Element]:
         with self._package.archive.open(part) as stream:
-            for _, element in etree.iterparse(stream, tag=f"{{*}}{name}", resolve_entities=False):
-                yield element
-                element.clear()
-                while element.getprevious() is not None and (parent := element.getparent()) is not None:
-                    del parent[0]
+            yield from stream_xml(stream, name)
 
     def _rows(self, part: str) -> Iterator[dict[int, str]]:
-        done = 0
+        number = done = 0
         for row in self._stream(part, "row"):
-            cells, column = {}, 0
-            for cell in row.iterchildren("{*}c"):
-                letters = cell.get("r", "").rstrip("0123456789").replace("$", "")
-                column = column_index_from_string(letters) if letters else column + 1
-                if len(cell):
-                    cells[column] = self._value(cell)
-            number = max(whole_number(row.get("r"), 0), done + 1)
-            check_row_count(number)
-            yield from ({} for _ in range(number - done - 1))
-            yield cells
-            done = number
+            number = max(whole_number(row.get("r"), 0), number + 1)
+            if cells := self._cells(row):
+                self._row_count += number - done
+                check_row_count(self._row_count)
+                yield from repeat({}, number - done - 1)
+                yield cells
+                done = number
+
+    def _cells(self, row: Element) -> dict[int, str]:
+        cells, column = {}, 0
+        for cell in row.iterchildren("{*}c"):
+            column = _column_number(cell.get("r", "").rstrip("0123456789")) or column + 1
+            if len(cell) and (text := self._value(cell)):
+                cells[column] = text
+        return cells
 
     def _value(self, cell: Element) -> str:
         kind, text = cell.get("t", "n"), next((v.text for v in cell.iterchildren("{*}v")), None)
@@ -101,7 +103,7 @@ class _Workbook:
             return "TRUE" if text in ("1", "true") else "FALSE"
         if kind == "d":
             return text.removesuffix("Z").removesuffix("T00:00:00").replace("T", " ")
-        if kind != "n" or (number := _number(text)) is None:
+        if kind != "n" or (number := stored_number(text)) is None:
             return _unescaped(text)
         return shown(number, self._formats.get(cell.get("s", "0"), "General"), from_1904=self._from_1904)
 
@@ -123,12 +125,10 @@ class _Workbook:
         return (f"Comment on {cell}: {text.strip()}" for cell, text in (*notes, *threads) if text.strip())
 
 
-def _number(text: str) -> float | None:
-    try:
-        number = int(text) if len(text) < 30 and text.isdecimal() else float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
+@lru_cache(maxsize=1024)
+def _column_number(letters: str) -> int:
+    digits = reversed(letters.replace("$", "")[:3])
+    return sum((int(letter, 36) - 9) * 26**power for power, letter in enumerate(digits))
 
 
 def _number_formats(styles: Element) -> dict[str, str]:

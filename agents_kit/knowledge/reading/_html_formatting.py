@@ -1,0 +1,110 @@
+"""Putting into a web page's text what only its tags and styles say: equations, exponents and list numbers."""
+
+import re
+from collections.abc import Mapping
+from itertools import islice
+
+from lxml import etree
+from lxml.etree import Element
+
+from agents_kit.knowledge.reading._equations import math_ml
+from agents_kit.knowledge.reading._notation import Effect, numeral, whole_number, written
+
+HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+LINE_TAGS = frozenset({"br", "li", "dt", "dd", "tr", "option"})
+PARAGRAPH_TAGS = frozenset(
+    {"address", "article", "aside", "blockquote", "caption", "center", "details", "div", "dl", "fieldset"}
+    | {"figcaption", "figure", "footer", "form", "header", "hr", "main", "ol", "p", "pre", "section"}
+    | {"summary", "table", "td", "th", "ul", *HEADINGS}
+)
+_EFFECTS: dict[str, Effect] = {
+    "sup": "raised",
+    "sub": "lowered",
+    "del": "struck",
+    "s": "struck",
+    "strike": "struck",
+}
+_RAISING_STYLE = re.compile(r"vertical-align: *(super|sub)")
+_LIST_STYLE = re.compile(r"list-style(?:-type)?: *(lower|upper)-(alpha|latin|roman)")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+LABEL = "data-agents-kit-label"
+_INLINE_TAGS = ("span", "a", "font", "small", "i", "em", "b", "strong")
+_CLASS_SELECTOR = re.compile(r"\s*[a-z]*\.([\w-]+)\s*")
+_EQUATION_WRAPPER = re.compile(r"(?:^| )(?:katex|mwe-math-element)(?: |$)")
+_EQUATION_PICTURE = re.compile(r"\b(?:math|latex|tex|equation)\b")
+
+
+def meaningful_classes(css: str) -> dict[str, str]:
+    """The classes that raise or lower text or number a list, as word processors write them, with styles."""
+    classes = {}
+    for rule in css.split("}"):
+        selectors, _, style = rule.rpartition("{")
+        if found := _RAISING_STYLE.search(style) or _LIST_STYLE.search(style):
+            names = map(_CLASS_SELECTOR.fullmatch, re.split(r"\*/|<!--|[{;]", selectors)[-1].split(","))
+            classes |= {name[1]: found[0] for name in names if name}
+    return classes
+
+
+def apply_class_styles(page: Element, linked: Mapping[str, str]) -> None:
+    classes = {**linked, **meaningful_classes("".join(style.text or "" for style in page.iter("style")))}
+    for element in page.iter("ol", *_INLINE_TAGS) if classes else ():
+        if styles := [classes[name] for name in element.get("class", "").split() if name in classes]:
+            element.set("style", _NOT_IN_XML.sub(" ", ";".join([element.get("style", ""), *styles])))
+
+
+def write_out_equations(page: Element) -> None:
+    """Pages often hold an equation twice: as hidden MathML or TeX, and as a picture or a heap of signs."""
+    for element in list(page.iter("math", "m:math", "mml:math")):
+        wrappers = islice(element.iterancestors(), 2)
+        whole = next((e for e in wrappers if _EQUATION_WRAPPER.search(e.get("class", ""))), element)
+        _replace_content(whole, math_ml(element))
+    for element in page.iter("script", "img"):
+        if element.get("type", "").startswith("math/tex"):
+            element.tag = "span"
+        elif element.tag == "img" and _EQUATION_PICTURE.search(element.get("class", "")):
+            _replace_content(element, element.get("alt", ""))
+
+
+def write_out_formatting(content: Element) -> None:
+    for element in reversed(list(content.iter("ol", *_EFFECTS, *_INLINE_TAGS))):
+        if element.tag == "ol":
+            _number_items(element)
+        elif effect := _effect(element):
+            previous, parent = element.getprevious(), element.getparent()
+            before = previous.tail if previous is not None else parent.text if parent is not None else ""
+            _replace_content(
+                element, written(raw_text(element), effect, left=before or "", right=element.tail or "")
+            )
+
+
+def _effect(element: Element) -> Effect:
+    style = element.get("style", "")
+    raising = _RAISING_STYLE.search(style)
+    tag = raising[1][:3] if raising else "del" if "line-through" in style else str(element.tag)
+    effect = _EFFECTS.get(tag, "")
+    # An unclosed tag can hold the rest of the page.
+    return effect if effect and not any(child.tag in PARAGRAPH_TAGS | LINE_TAGS for child in element) else ""
+
+
+def _replace_content(element: Element, text: str) -> None:
+    element.clear(keep_tail=True)
+    element.text = _NOT_IN_XML.sub(" ", text)
+
+
+def _number_items(listing: Element) -> None:
+    items = listing.findall("li")
+    step = 1 if listing.get("reversed") is None else -1
+    number = whole_number(listing.get("start"), 1 if step == 1 else len(items))
+    style = listing.get("type", "")
+    if named := _LIST_STYLE.search(listing.get("style", "")):
+        style = "i" if named[2] == "roman" else "a"
+        style = style.upper() if named[1] == "upper" else style
+    for item in items:
+        number = whole_number(item.get("value"), number)
+        if item.text or len(item):
+            item.set(LABEL, f"{numeral(number, style)}.")
+        number += step
+
+
+def raw_text(element: Element) -> str:
+    return etree.tostring(element, method="text", encoding="unicode", with_tail=False)
