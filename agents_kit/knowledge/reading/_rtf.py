@@ -1,8 +1,4 @@
-"""Rich Text Format, through anydoc.
-
-anydoc drops superscripts, comments, headers and footers. So the file first gets marks for them, as characters
-that anydoc passes on, and those are taken out of its result.
-"""
+"""Rich Text Format, through anydoc."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,28 +9,23 @@ from _kit_core.errors import LimitError
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._notation import Effect, joined, numeral
 from agents_kit.knowledge.reading._refusals import damaged
+from agents_kit.knowledge.reading._rtf_marks import LOOKS, PLACES, Look, Marker
+from agents_kit.knowledge.reading._symbols import symbol
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._warnings import Omissions, combined
 
-_PLAIN, _RAISED, _LOWERED, _HIDDEN, _COMMENTS, _MARGINS = map(chr, range(0xF8E0, 0xF8E6))
-_EFFECTS: dict[str, Effect] = {_PLAIN: "", _RAISED: "raised", _LOWERED: "lowered"}
-_PLACES = {_COMMENTS: "comments", _MARGINS: "header and footer"}
-_MARK = re.compile(f"([{_PLAIN}-{_HIDDEN}])")
-_TOKEN = re.compile(
-    rb"\{(?:\s*(?:\\\*)?\\(?P<aside>annotation|(?:header|footer)[lrf]?)(?![a-z]) ?)?|\}|\\[\\{}]"
-    rb"|\\(?P<word>super|sub|nosupersub|plain|up|v|bin|object)(?![a-zA-Z])(?P<number>-?\d{1,10})? ?"
-)
-_SWITCHES = {b"super": _RAISED, b"up": _RAISED, b"sub": _LOWERED, b"v": _HIDDEN}
+_EFFECTS: dict[str, Effect] = {"raised": "raised", "lowered": "lowered"}
+_MARK = re.compile(f"([{''.join(LOOKS)}])")
 _NUMERALS = {"lower_alpha": "a", "upper_alpha": "A", "lower_roman": "i", "upper_roman": "I"}
 
 
 def read_rtf(data: bytes) -> Document:
     omissions = Omissions()
-    marker = _Marker(data[data.index(b"{") :], omissions)
+    marker = Marker(data[data.index(b"{") :], omissions)
     try:
         parsed = anydoc.to_document(marker.marked(), "rtf")
     except anydoc.ResourceLimitError as error:
-        raise LimitError("The file is too large or too deeply nested to be read.", "Split it.") from error
+        raise LimitError(f"The file is too large or too deeply nested ({error}).", "Split it.") from error
     except anydoc.ConvertError as error:
         raise damaged("RTF") from error
     blocks = list(_placed(_Reader(omissions).blocks(parsed.blocks)))
@@ -46,73 +37,11 @@ def read_rtf(data: bytes) -> Document:
     return Document(blocks=tuple(blocks), warning=combined(omissions.warning(), cut))
 
 
-class _Marker:
-    """Copies a file with a mark at each change of effect, and with its comments and margins at the end."""
-
-    def __init__(self, data: bytes, omissions: Omissions) -> None:
-        self.is_whole = False
-        self._data = data
-        self._omissions = omissions
-        self._body = bytearray()
-        self._asides = {_COMMENTS: bytearray(), _MARGINS: bytearray()}
-        self._groups = [(_PLAIN, self._body)]  # The effect in each open group, and where its bytes go.
-
-    def marked(self) -> bytes:
-        at = 0
-        while not self.is_whole and (token := _TOKEN.search(self._data, at)):
-            self._groups[-1][1].extend(self._data[at : token.start()])
-            at = self._copy(token)
-        if not self.is_whole:
-            return bytes(self._body + self._data[at:])
-        parts = (rb"\par\pard\plain %s\par %s" % (_escaped(mark), rtf) for mark, rtf in self._asides.items())
-        return bytes(self._body + b"".join(parts) + b"}")
-
-    def _copy(self, token: re.Match[bytes]) -> int:
-        effect, output = self._groups[-1]
-        end = token.end()
-        if token["aside"]:
-            aside = self._asides[_COMMENTS if token["aside"] == b"annotation" else _MARGINS]
-            aside.extend(rb"\par{\pard ")
-            self._groups.append((_PLAIN, aside))
-        elif token[0] == b"{":
-            output.extend(b"{")
-            self._groups.append((effect, output))
-        elif token[0] == b"}":
-            self._close()
-        else:
-            end += max(int(token["number"] or 0), 0) if token["word"] == b"bin" else 0
-            output.extend(self._data[token.start() : end])
-            self._follow(token["word"], is_off=token["number"] == b"0")
-        return end
-
-    def _close(self) -> None:
-        effect, output = self._groups.pop()
-        self.is_whole = len(self._groups) == 1
-        outer, outer_output = self._groups[-1]
-        # The mark goes inside the group, so that it is skipped if the group is.
-        restored = outer if outer_output is output else _PLAIN
-        output.extend(_escaped(restored) * (effect != restored) + b"}" * (not self.is_whole))
-
-    def _follow(self, word: bytes | None, *, is_off: bool) -> None:
-        effect, output = self._groups[-1]
-        if word == b"object":
-            self._omissions.add("embedded object")
-        if word in (None, b"bin", b"object") or (is_off and _SWITCHES.get(word or b"") != effect):
-            return
-        if (new := _PLAIN if is_off else _SWITCHES.get(word or b"", _PLAIN)) != effect:
-            output.extend(_escaped(new))
-            self._groups[-1] = (new, output)
-
-
-def _escaped(mark: str) -> bytes:
-    return rb"{\uc0\u%d }" % (ord(mark) - 0x10000)
-
-
 def _placed(blocks: Iterable[Block]) -> Iterator[Block]:
     place, seen = "", set()
     for block in blocks:
-        if block.text.strip() in _PLACES:
-            place = _PLACES[block.text.strip()]
+        if block.text.strip() in PLACES:
+            place = PLACES[block.text.strip()]
         elif not place:
             yield block
         elif block.text not in seen and (place == "comments" or any(map(str.isalpha, block.text))):
@@ -123,7 +52,7 @@ def _placed(blocks: Iterable[Block]) -> Iterator[Block]:
 class _Reader:
     def __init__(self, omissions: Omissions) -> None:
         self._omissions = omissions
-        self._mark = _PLAIN
+        self._look = Look()
 
     def blocks(self, blocks: Iterable[anydoc.Block]) -> Iterator[Block]:
         for block in blocks:
@@ -173,8 +102,17 @@ class _Reader:
     def _unmarked(self, text: str) -> Iterator[tuple[str, Effect]]:
         for index, piece in enumerate(_MARK.split(text)):
             if index % 2:
-                self._mark = piece
-            elif self._mark == _HIDDEN:
+                self._look = LOOKS[piece]
+            elif self._look.effect == "hidden":
                 self._omissions.add("hidden word", len(piece.split()))
             else:
-                yield piece, _EFFECTS[self._mark]
+                yield self._drawn(piece), _EFFECTS.get(self._look.effect, "")
+
+    def _drawn(self, text: str) -> str:
+        if not self._look.font:
+            return text
+        signs = [
+            character if character.isspace() else symbol(character, self._look.font) for character in text
+        ]
+        self._omissions.add("symbol", signs.count(None))
+        return "".join(sign or " " for sign in signs)

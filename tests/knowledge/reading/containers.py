@@ -38,9 +38,9 @@ def unpacked(data):
 
 def word(body, **parts):
     """`parts` are the contents of parts such as `numbering`."""
+    kinds = f"{OFFICE}/officeDocument/2006/relationships"
     links = "".join(
-        f'<Relationship Id="{kind}" Type="{OFFICE}/officeDocument/2006/relationships/{kind}" Target="{kind}.xml"/>'
-        for kind in parts
+        f'<Relationship Id="{kind}" Type="{kinds}/{kind}" Target="{kind}.xml"/>' for kind in parts
     )
     return packed(
         {
@@ -88,7 +88,7 @@ def epub(*chapters, css="", more=None):
         {
             "mimetype": "application/epub+zip",
             "META-INF/container.xml": '<container><rootfile full-path="book/book.opf"/></container>',
-            "book/book.opf": f'<package><title>Tides</title>{items}<item id="s" href="a.css"/>{spine}</package>',
+            "book/book.opf": f'<package><title>Tides</title>{items}<item href="a.css"/>{spine}</package>',
             "book/a.css": css,
             **pages,
             **(more or {}),

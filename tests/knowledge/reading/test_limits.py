@@ -72,5 +72,6 @@ def test_a_method_of_packing_that_has_no_bound_is_refused():
 
 def test_an_entity_cannot_bring_in_another_file(tmp_path):
     (other := tmp_path / "other.txt").write_text("elsewhere")
-    xml = f'<!DOCTYPE d [<!ENTITY e SYSTEM "{other.as_uri()}">]><w:document {WORD}>{paragraph("Here&e;")}</w:document>'
+    xml = f'<!DOCTYPE d [<!ENTITY e SYSTEM "{other.as_uri()}">]>'
+    xml += f"<w:document {WORD}>{paragraph('Here&e;')}</w:document>"
     assert text_of(packed(unpacked(word("")) | {"word/document.xml": xml}), "a.docx") == "Here"

@@ -111,7 +111,8 @@ def test_superscripts_and_subscripts(name):
 
 def docx_clauses():
     levels = "".join(
-        f'<w:lvl w:ilvl="{n}"><w:start w:val="1"/><w:numFmt w:val="{kind}"/><w:lvlText w:val="{text}"/></w:lvl>'
+        f'<w:lvl w:ilvl="{n}"><w:start w:val="1"/><w:numFmt w:val="{kind}"/>'
+        f'<w:lvlText w:val="{text}"/></w:lvl>'
         for n, (kind, text) in enumerate([("decimal", "%1."), ("lowerLetter", "%2.")])
     )
     numbering = f"""<w:abstractNum w:abstractNumId="0">{levels}</w:abstractNum>
@@ -143,11 +144,13 @@ def odt_clauses():
     item = "<text:list-item><text:p>{}</text:p>{}</text:list-item>".format
     inner = f"<text:list>{item('Monthly', '')}</text:list>"
     body = f"""<text:list text:style-name="L">{item("Rent", inner)}</text:list>
-        <text:list text:style-name="L" text:continue-numbering="true">{item("Pets need consent", "")}</text:list>"""
+        <text:list text:style-name="L" text:continue-numbering="true">
+        {item("Pets need consent", "")}</text:list>"""
     return opendocument("text", body, f'<text:list-style style:name="L">{levels}</text:list-style>')
 
 
-LIST = "<ol><li>Rent<ol type='a'><li>Monthly</li></ol></li></ol><ol start='2'><li><p>Pets need consent</p></li></ol>"
+LIST = "<ol><li>Rent<ol type='a'><li>Monthly</li></ol></li></ol>"
+LIST += "<ol start='2'><li><p>Pets need consent</p></li></ol>"
 WITH_CLAUSES = {
     "a.docx": docx_clauses,
     "a.pptx": pptx_clauses,
@@ -155,7 +158,8 @@ WITH_CLAUSES = {
     "a.html": lambda: LIST,
     "a.epub": lambda: epub(LIST),
     "a.rtf": lambda: (
-        r"{\rtf1{\*\listtable{\list{\listlevel\levelnfc0\levelstartat1{\leveltext\'02\'00.;}{\levelnumbers\'01;}}"
+        r"{\rtf1{\*\listtable{\list"
+        r"{\listlevel\levelnfc0\levelstartat1{\leveltext\'02\'00.;}{\levelnumbers\'01;}}"
         r"{\listlevel\levelnfc4\levelstartat1{\leveltext\'02\'01.;}{\levelnumbers\'01;}}\listid7}}"
         r"{\*\listoverridetable{\listoverride\listid7\listoverridecount0\ls1}}"
         r"{\listtext 1.\tab}\pard\ls1 Rent\par{\listtext a.\tab}\pard\ls1\ilvl1 Monthly\par"
@@ -186,7 +190,7 @@ WITH_EQUATION = {
         "text", f"<text:p><draw:frame><draw:object>{MATH_ML}</draw:object></draw:frame></text:p>"
     ),
     "a.epub": epub(MATH_ML),
-    "wiki.html": f'<span class="mwe-math-element"><span style="display: none">{MATH_ML}</span><img alt="x"></span>',
+    "wiki.html": f'<span class="mwe-math-element"><span hidden>{MATH_ML}</span><img alt="x"></span>',
     "katex.html": f'<span class="katex"><span>{MATH_ML}</span><span aria-hidden="true">104a+1</span></span>',
 }
 
@@ -289,5 +293,6 @@ def test_only_a_header_is_repeated(first, is_repeated):
 
 
 def test_a_footer_inside_the_main_content_is_kept():
-    page = "<main><p>Rules</p><div role=contentinfo>Valid from May</div></main><div role=contentinfo>Imprint</div>"
+    page = "<main><p>Rules</p><div role=contentinfo>Valid from May</div></main>"
+    page += "<div role=contentinfo>Imprint</div>"
     assert text_of(page, "a.html") == "Rules\n\nValid from May"

@@ -23,7 +23,8 @@ def row(*cells, times=1):
 
 
 def test_odt_has_headings_tables_boxes_notes_and_comments_but_no_deletions():
-    note = '<text:note text:note-class="footnote"><text:note-body><text:p>Since May</text:p></text:note-body></text:note>'
+    note = "<text:note-body><text:p>Since May</text:p></text:note-body>"
+    note = f'<text:note text:note-class="footnote">{note}</text:note>'
     rows = row(cell("EU", 'table:number-rows-spanned="2"'), cell("14"))
     rows += row("<table:covered-table-cell/>", cell("30"))
     body = f"""<text:tracked-changes><text:p>Old</text:p></text:tracked-changes><text:h>Refunds</text:h>
@@ -42,7 +43,8 @@ def test_ods_has_values_with_their_currency():
         cell("300,00 €", 'office:value="300" office:currency="EUR"', COMMENT),
         cell("1,234.57", 'office:value="1234.567"'),
     )
-    sheet = f'<table:table table:name="Costs">{row(empty, times=2)}{row(*values)}{row(empty, times=10**6)}</table:table>'
+    rows = row(empty, times=2) + row(*values) + row(empty, times=10**6)
+    sheet = f'<table:table table:name="Costs">{rows}</table:table>'
     assert places_of(opendocument("spreadsheet", sheet), "a.ods") == {
         "sheet Costs, row 3": "2024-03-01 | 300,00 € | 1234.567",
         "sheet Costs, comments": "Ask Ann",
@@ -51,7 +53,8 @@ def test_ods_has_values_with_their_currency():
 
 def test_odp_has_titles_and_notes():
     title = BOX('presentation:class="title"', "Results")
-    page = f"<draw:page>{BOX('', 'Up')}{title}<presentation:notes>{BOX('', 'Smile')}</presentation:notes></draw:page>"
+    notes = f"<presentation:notes>{BOX('', 'Smile')}</presentation:notes>"
+    page = f"<draw:page>{BOX('', 'Up')}{title}{notes}</draw:page>"
     assert places_of(opendocument("presentation", page), "a.odp") == {
         "slide 1": "Results\n\nUp\n\nNotes: Smile"
     }
