@@ -11,7 +11,7 @@ from agents_kit.knowledge.reading._equations import office_math
 from agents_kit.knowledge.reading._notation import Effect, joined, whole_number
 from agents_kit.knowledge.reading._office import DRAWING, MATH, Package, drawing_text
 from agents_kit.knowledge.reading._refusals import within_text_limit
-from agents_kit.knowledge.reading._symbols import symbol, symbol_font_text
+from agents_kit.knowledge.reading._symbols import drawn_text
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._xml import outermost
 
@@ -104,8 +104,8 @@ class _Reader:
         if is_on(look.get("vanish")):
             self._package.omissions.add("hidden word", len(text.split()))
             return "", ""
-        if look.get("rFonts") == "Symbol":
-            text = symbol_font_text(text)
+        if "rFonts" in look and run.find(_SYMBOL) is None:
+            text = drawn_text(text, look["rFonts"], self._package.omissions)
         return text, _effect(look, text)
 
     def _characters(self, element: Element) -> str:
@@ -120,9 +120,7 @@ class _Reader:
 
     def _symbol(self, element: Element) -> str:
         character = chr(int(element.get(f"{W}char", "20"), 16))
-        if (text := symbol(character, element.get(f"{W}font", ""))) is None:
-            self._package.omissions.add("symbol")
-        return text or " "
+        return drawn_text(character, element.get(f"{W}font", ""), self._package.omissions)
 
     def _rows(self, table: Element) -> Iterator[list[str]]:
         above: list[str] = []

@@ -9,6 +9,7 @@ from lxml.etree import Element
 
 from agents_kit.knowledge.reading._equations import math_ml
 from agents_kit.knowledge.reading._notation import Effect, numeral, whole_number, written
+from agents_kit.knowledge.reading._symbols import drawn_text
 
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 LINE_TAGS = frozenset({"br", "li", "dt", "dd", "tr", "option"})
@@ -25,6 +26,7 @@ _EFFECTS: dict[str, Effect] = {
     "strike": "struck",
 }
 _RAISING_STYLE = re.compile(r"vertical-align: *(super|sub)")
+_SYMBOL_STYLE = re.compile(r"""font-family:\s*["']?(Symbol|Wingdings)["']?\s*(?:;|$)""")
 _LIST_STYLE = re.compile(r"list-style(?:-type)?: *(lower|upper)-(alpha|latin|roman)")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 LABEL = "data-agents-kit-label"
@@ -36,7 +38,7 @@ _EQUATION_PICTURE = re.compile(r"\b(?:math|latex|tex|equation)\b")
 
 def meaningful_classes(css: str) -> dict[str, str]:
     """The classes that raise or lower text or number a list, as word processors write them, with styles."""
-    classes = {}
+    classes: dict[str, str] = {}
     for rule in css.split("}"):
         selectors, _, style = rule.rpartition("{")
         if found := _RAISING_STYLE.search(style) or _LIST_STYLE.search(style):
@@ -67,6 +69,9 @@ def write_out_equations(page: Element) -> None:
 
 def write_out_formatting(content: Element) -> None:
     for element in reversed(list(content.iter("ol", *_EFFECTS, *_INLINE_TAGS))):
+        named = _SYMBOL_STYLE.search(element.get("style", ""))
+        if element.text and (font := named[1] if named else element.get("face")) in ("Symbol", "Wingdings"):
+            element.text = drawn_text(_NOT_IN_XML.sub(" ", element.text), font)
         if element.tag == "ol":
             _number_items(element)
         elif effect := _effect(element):

@@ -13,7 +13,7 @@ from agents_kit.knowledge.reading._cells import shown, stored_number
 from agents_kit.knowledge.reading._document import Block
 from agents_kit.knowledge.reading._equations import office_math
 from agents_kit.knowledge.reading._notation import Effect, joined, numeral, whole_number
-from agents_kit.knowledge.reading._symbols import symbol, symbol_font_text
+from agents_kit.knowledge.reading._symbols import drawn_text
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._warnings import Omissions
 from agents_kit.knowledge.reading._xml import attribute, local_name, outermost, parse_xml
@@ -122,9 +122,9 @@ def _piece(element: Element) -> tuple[str, Effect]:
     if (style := element.find(f"{DRAWING}rPr")) is None:
         return text, ""
     if attribute(style.find(f"{DRAWING}latin"), "typeface") == "Symbol":
-        text = symbol_font_text(text)
+        text = drawn_text(text, "Symbol")
     elif font := attribute(style.find(f"{DRAWING}sym"), "typeface"):
-        text = _FONT_SPECIFIC.sub(lambda found: symbol(found[0], font) or found[0], text)
+        text = _FONT_SPECIFIC.sub(lambda found: drawn_text(found[0], font), text)
     if baseline := style.get("baseline", "").strip("0.%"):
         return text, "lowered" if baseline.startswith("-") else "raised"
     return text, "" if style.get("strike", "noStrike") == "noStrike" else "struck"

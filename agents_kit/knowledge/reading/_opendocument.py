@@ -1,11 +1,13 @@
 """OpenDocument texts, spreadsheets and presentations, which share their paragraphs, lists and tables."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import repeat
 
 from lxml.etree import Element
 
 from agents_kit.knowledge.reading._archive import ZIP_SIGNATURES, Archive, resolved
+from agents_kit.knowledge.reading._cells import shown, stored_number
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._equations import math_ml
 from agents_kit.knowledge.reading._notation import Effect, joined, whole_number
@@ -16,6 +18,7 @@ from agents_kit.knowledge.reading._refusals import (
     encrypted,
     within_text_limit,
 )
+from agents_kit.knowledge.reading._symbols import drawn_text
 from agents_kit.knowledge.reading._tables import SEPARATOR, table_blocks
 from agents_kit.knowledge.reading._warnings import Omissions
 from agents_kit.knowledge.reading._xml import attribute, local_name, outermost, parse_xml
@@ -29,6 +32,7 @@ _NOT_TEXT = frozenset(
 )
 _CHARACTERS = {"s": " ", "tab": "\t", "line-break": "\n"}
 _MARGINS = [f"{{*}}{edge}{page}" for edge in ("header", "footer") for page in ("", "-left", "-first")]
+_BARE_NUMBER = re.compile(r"[-#()\d.,'\s]*(?:E[-+]\d+)?")
 _MAX_COLUMNS = 16_384
 
 
@@ -61,6 +65,7 @@ class _Reader:
         self._lists: dict[str | None, Counter] = {}  # By their ids, and the latest one of each style.
         self._pictures: set[str] = set()
         self._row_count = 0
+        self._has_slides = False
         self._asides: list[tuple[str, Element]] = []  # Notes and comments, with their places.
         self._floating: list[Element] = []  # The frames and shapes that are anchored in a paragraph.
 
@@ -70,6 +75,7 @@ class _Reader:
             for sheet in body.iterchildren(f"{_TABLE}table"):
                 yield from self._sheet(sheet, f"sheet {attribute(sheet, 'name')}")
         elif local_name(body) in ("presentation", "drawing"):
+            self._has_slides = True
             for number, page in enumerate(body.iterchildren(f"{_DRAWING}page"), 1):
                 yield from _at(f"slide {number}", self._slide(page))
         else:
@@ -139,7 +145,10 @@ class _Reader:
             self.omissions.add("hidden word", len("".join(element.itertext()).split()))
             return
         effect = self._styles.effect(element) or effect
-        yield (element.text or "").replace("\n", " "), effect
+        font = self._styles.setting(element, "font-name").rstrip(
+            "0123456789"
+        )  # Copies of a font are numbered.
+        yield drawn_text((element.text or "").replace("\n", " "), font, self.omissions), effect
         for child in element:
             name = local_name(child)
             if name in _CHARACTERS:
@@ -187,6 +196,10 @@ class _Reader:
         style = attribute(listing, "style-name")
         continues = attribute(listing, "continue-numbering") == "true"
         earlier = attribute(listing, "continue-list") or (f"style {style}" if continues else "")
+        # On a slide, a list goes on from one right above it.
+        above = listing.getprevious()
+        if self._has_slides and above is not None and above.tag == listing.tag:
+            earlier = f"style {attribute(above, 'style-name')}"
         counter = self._lists.get(earlier) or Counter(self._styles.levels(style))
         counter.levels = self._styles.levels(style) or counter.levels
         self._lists[attribute(listing, "id")] = self._lists[f"style {style}"] = counter
@@ -253,12 +266,14 @@ def _count(element: Element, name: str) -> int:
 
 
 def _cell_value(cell: Element, displayed: str) -> str:
-    """Dates are ISO, and plain numbers have all their digits. The rest is as it was displayed."""
+    """Dates are ISO, and plain numbers and shares have all their digits. The rest is as it was displayed."""
     if date := cell.get(f"{_OFFICE}date-value"):
         return date.removesuffix("T00:00:00").replace("T", " ")
     value = cell.get(f"{_OFFICE}value")
+    if cell.get(f"{_OFFICE}value-type") == "percentage" and (share := stored_number(value or "")) is not None:
+        return shown(share, "0%", from_1904=False)
     is_padded = displayed.isdecimal() and displayed.startswith("0") and value and "." not in value
-    if value and not is_padded and not displayed.strip("#-0123456789.,' \xa0\u202f"):
+    if value and not is_padded and _BARE_NUMBER.fullmatch(displayed):
         return f"{value} {cell.get(f'{_OFFICE}currency', '')}".strip()
     return displayed
 

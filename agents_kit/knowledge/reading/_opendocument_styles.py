@@ -64,6 +64,7 @@ class Counter:
         self._counts[depth] = whole_number(restart, following)
         level = self.levels.get(depth)
         if level is None or local_name(level).endswith(("bullet", "image")):
+            del self._counts[depth]
             return "-"
         if not attribute(level, "num-format"):
             return ""

@@ -10,7 +10,7 @@ from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._notation import Effect, joined, numeral
 from agents_kit.knowledge.reading._refusals import damaged
 from agents_kit.knowledge.reading._rtf_marks import LOOKS, PLACES, Look, Marker
-from agents_kit.knowledge.reading._symbols import symbol
+from agents_kit.knowledge.reading._symbols import drawn_text
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._warnings import Omissions, combined
 
@@ -30,7 +30,9 @@ def read_rtf(data: bytes) -> Document:
         raise damaged("RTF") from error
     blocks = list(_placed(_Reader(omissions).blocks(parsed.blocks)))
     for note in parsed.notes:
-        blocks += [Block(text=b.text, place=f"{note.kind}s") for b in _Reader(omissions).blocks(note.blocks)]
+        blocks += [
+            Block(text=b.text.strip(), place=f"{note.kind}s") for b in _Reader(omissions).blocks(note.blocks)
+        ]
     for picture in parsed.assets:
         omissions.add_picture(picture.data)
     cut = None if marker.is_whole else "It ends too early, so its last part may be missing."
@@ -106,13 +108,4 @@ class _Reader:
             elif self._look.effect == "hidden":
                 self._omissions.add("hidden word", len(piece.split()))
             else:
-                yield self._drawn(piece), _EFFECTS.get(self._look.effect, "")
-
-    def _drawn(self, text: str) -> str:
-        if not self._look.font:
-            return text
-        signs = [
-            character if character.isspace() else symbol(character, self._look.font) for character in text
-        ]
-        self._omissions.add("symbol", signs.count(None))
-        return "".join(sign or " " for sign in signs)
+                yield drawn_text(piece, self._look.font, self._omissions), _EFFECTS.get(self._look.effect, "")

@@ -20,15 +20,15 @@ LOOKS = {chr(0xF8E0 + number): Look(*look) for number, look in enumerate(_ALL_LO
 PLACES = {"\uf8f0": "comments", "\uf8f1": "header and footer"}
 """By the paragraph of one mark under which each begins."""
 
-_MARKS: dict[Look | str, bytes] = {
-    meaning: rb"{\uc0\u%d }" % (ord(mark) - 0x10000) for mark, meaning in (*LOOKS.items(), *PLACES.items())
-}
+_MEANINGS: dict[str, Look | str] = {**LOOKS, **PLACES}
+_MARKS = {meaning: rb"{\uc0\u%d }" % (ord(mark) - 0x10000) for mark, meaning in _MEANINGS.items()}
 _TOKEN = re.compile(
-    rb"\{(?:\s*(?:\\\*)?\\(?P<aside>annotation|(?:header|footer)[lrf]?)(?![a-z]) ?)?|\}|\\[\\{}]"
-    rb"|\\(?P<word>super|sub|nosupersub|plain|up|dn|v|f|bin|object|dropcapli|par)(?![a-zA-Z])"
-    rb"(?P<number>-?\d{1,10})? ?"
+    rb"\{(?:\s*(?:\\\*)?\\(?P<aside>annotation|mmathPict|(?:header|footer)[lrf]?)(?![a-z]) ?)?|\}|\\[\\{}]"
+    rb"|\\(?P<word>super|sub|nosupersub|plain|up|dn|v|f|s|bin|object|dropcapli|par|shptxt|dptxbxtext)"
+    rb"(?![a-zA-Z])(?P<number>-?\d{1,10})? ?"
 )
 _SYMBOL_FONT = re.compile(rb"\\f(\d{1,10})(?:\\[a-z]+\d*|\s|\{[^{}]*\}){1,20}(Symbol|Wingdings)\s*[;{]")
+_HEADING_STYLE = re.compile(rb"\{\\s(\d{1,10})\\[^{};]{0,1000}[hH]eading ([1-9]);")
 _SWITCHES = {b"super": "raised", b"up": "raised", b"sub": "lowered", b"dn": "lowered", b"v": "hidden"}
 
 
@@ -42,6 +42,9 @@ class Marker:
         fonts = list(_SYMBOL_FONT.finditer(data))
         self._fonts = {font[1]: font[2].decode() for font in fonts}
         self._definitions = {font.start() for font in fonts}
+        self._outline_levels: dict[bytes | None, int] = {
+            style: int(level) - 1 for style, level in _HEADING_STYLE.findall(data)
+        }
         self._body = bytearray()
         self._asides = {place: bytearray() for place in PLACES.values()}
         self._groups = [(Look(), self._body)]  # The look in each open group, and where its bytes go.
@@ -78,7 +81,9 @@ class Marker:
         if len(self._groups) > MAX_DEPTH:
             raise too_deep()
         look, output = self._groups[-1]
-        if aside:
+        if aside == b"mmathPict":  # A picture of an equation that is also there as text.
+            look, output = Look(), bytearray()
+        elif aside:
             look, output = Look(), self._asides["comments" if aside == b"annotation" else "header and footer"]
         output.extend(rb"\par{\pard " if aside else b"{")
         self._groups.append((look, output))
@@ -95,6 +100,10 @@ class Marker:
         look, output = self._groups[-1]
         if word == b"object":
             self._omissions.add("embedded object")
+        elif word == b"s" and number in self._outline_levels:
+            output.extend(rb"\outlinelevel%d " % self._outline_levels[number])
+        elif word in (b"shptxt", b"dptxbxtext"):  # Or a text box would join the word before it.
+            output.extend(rb"\par ")
         elif word == b"dropcapli":
             self._is_in_drop_cap = number != b"0"
         elif (new := self._changed(look, word, number)) != look:

@@ -264,7 +264,14 @@ def test_a_drop_cap_stays_in_its_word(data):
 def test_struck_text_and_the_symbol_font():
     struck, symbol = run("30", "<w:strike/>"), run("m", '<w:rFonts w:ascii="Symbol"/>')
     rtf = r"{\rtf1{\fonttbl{\f0 Times;}{\f1\fcharset2 Symbol;}}{\strike 30} 5 {\f1 m}g}"
-    for data in (word(paragraph(struck + run(" 5 ") + symbol + run("g"))), rtf):
+    html = '<html><del>30</del> 5 <span style="font-family:Symbol">m</span>g'
+    styles = "".join(
+        f'<style:style style:name="{name}"><style:text-properties style:{setting}/></style:style>'
+        for name, setting in [("a", 'text-line-through-style="solid"'), ("b", 'font-name="Symbol"')]
+    )
+    span = '<text:span text:style-name="{}">{}</text:span>'.format
+    odt = opendocument("text", f"<text:p>{span('a', 30)} 5 {span('b', 'm')}g</text:p>", styles)
+    for data in (word(paragraph(struck + run(" 5 ") + symbol + run("g"))), rtf, html, odt):
         assert text_of(data, "file") == "~~30~~ 5 μg"
 
 

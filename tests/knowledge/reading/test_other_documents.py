@@ -42,11 +42,12 @@ def test_ods_has_values_with_their_currency():
         cell("1.3.24", 'office:date-value="2024-03-01"'),
         cell("300,00 €", 'office:value="300" office:currency="EUR"', COMMENT),
         cell("1,234.57", 'office:value="1234.567"'),
+        cell("7%", 'office:value-type="percentage" office:value="0.0725"'),
     )
     rows = row(empty, times=2) + row(*values) + row(empty, times=10**6)
     sheet = f'<table:table table:name="Costs">{rows}</table:table>'
     assert places_of(opendocument("spreadsheet", sheet), "a.ods") == {
-        "sheet Costs, row 3": "2024-03-01 | 300,00 € | 1234.567",
+        "sheet Costs, row 3": "2024-03-01 | 300,00 € | 1234.567 | 7.25%",
         "sheet Costs, comments": "Ask Ann",
     }
 
@@ -74,13 +75,14 @@ def test_a_book_with_drm_is_refused():
 
 def test_rtf_has_tables_boxes_notes_comments_and_footers():
     rtf = (
-        r"{\rtf1\ansi\ansicpg1251{\footer Acme Ltd}\pard \'c4\'e0 \u8364?5{\footnote Since May}"
-        r"{\*\atnid A}{\*\annotation Ask Ann}\par"
+        r"{\rtf1\ansi\ansicpg1251{\stylesheet{\s1\b heading 1;}}{\footer Acme Ltd}\pard\s1 Fees\par"
+        r"\pard \'c4\'e0 \u8364?5{\footnote Since May}"
+        r"{\*\atnid A}{\*\annotation Ask Ann}"
         r"{\shp{\*\shpinst{\sp{\sn shapeType}{\sv 202}}{\shptxt Boxed\par}}}"
         r"\trowd\cellx100\cellx200\pard\intbl EU\cell 14\cell\row\pard End\par}"
     )
     assert places_of(rtf, "a.doc") == {
-        "": "Да €5\n\nBoxed\n\nEU | 14\n\nEnd",
+        "Fees": "Fees\n\nДа €5\n\nBoxed\n\nEU | 14\n\nEnd",
         "comments": "Ask Ann",
         "header and footer": "Acme Ltd",
         "footnotes": "Since May",
