@@ -26,6 +26,7 @@ _EFFECTS: dict[str, Effect] = {
     "strike": "struck",
 }
 _RAISING_STYLE = re.compile(r"vertical-align: *(super|sub)")
+_SHIFTING_STYLE = re.compile(r"(?<![\w-])top: *(-?)0?\.[2-9]\d*em")
 _SYMBOL_STYLE = re.compile(r"""font-family:\s*["']?(Symbol|Wingdings)["']?\s*(?:;|$)""")
 _LIST_STYLE = re.compile(r"list-style(?:-type)?: *(lower|upper)-(alpha|latin|roman)")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -41,10 +42,18 @@ def meaningful_classes(css: str) -> dict[str, str]:
     classes: dict[str, str] = {}
     for rule in css.split("}"):
         selectors, _, style = rule.rpartition("{")
-        if found := _RAISING_STYLE.search(style) or _LIST_STYLE.search(style):
+        if meaning := _meaning(style):
             names = map(_CLASS_SELECTOR.fullmatch, re.split(r"\*/|<!--|[{;]", selectors)[-1].split(","))
-            classes |= {name[1]: found[0] for name in names if name}
+            classes |= {name[1]: meaning for name in names if name}
     return classes
+
+
+def _meaning(style: str) -> str:
+    if found := _RAISING_STYLE.search(style) or _LIST_STYLE.search(style):
+        return found[0]
+    if "relative" in style and "font-size" in style and (shift := _SHIFTING_STYLE.search(style)):
+        return f"vertical-align: {'super' if shift[1] else 'sub'}"
+    return ""
 
 
 def apply_class_styles(page: Element, linked: Mapping[str, str]) -> None:

@@ -1,6 +1,7 @@
 """Rich Text Format, through anydoc."""
 
 import re
+import struct
 from collections.abc import Iterable, Iterator
 
 import anydoc
@@ -21,7 +22,7 @@ _NUMERALS = {"lower_alpha": "a", "upper_alpha": "A", "lower_roman": "i", "upper_
 
 def read_rtf(data: bytes) -> Document:
     omissions = Omissions()
-    marker = Marker(data[data.index(b"{") :], omissions)
+    marker = Marker(_with_utf8_escaped(data[data.index(b"{") :]), omissions)
     try:
         parsed = anydoc.to_document(marker.marked(), "rtf")
     except anydoc.ResourceLimitError as error:
@@ -37,6 +38,20 @@ def read_rtf(data: bytes) -> Document:
         omissions.add_picture(picture.data)
     cut = None if marker.is_whole else "It ends too early, so its last part may be missing."
     return Document(blocks=tuple(blocks), warning=combined(omissions.warning(), cut))
+
+
+def _with_utf8_escaped(data: bytes) -> bytes:
+    """RTF has no UTF-8, but programs that fill in a template write it all the same."""
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return data
+    return data if data.isascii() else re.sub(r"[^\x00-\x7f]+", _escaped, text).encode()
+
+
+def _escaped(characters: re.Match[str]) -> str:
+    units = struct.iter_unpack("<h", characters[0].encode("utf-16-le"))
+    return r"{\uc0" + "".join(rf"\u{unit} " for (unit,) in units) + "}"
 
 
 def _placed(blocks: Iterable[Block]) -> Iterator[Block]:

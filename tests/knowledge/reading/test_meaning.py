@@ -98,7 +98,10 @@ WITH_SCRIPTS = {
     "a.rtf": lambda: r"{\rtf1 " + marked(r"{{\{shift} {text}}}") + "}",
     "a.html": lambda: marked("<{tag}>{text}</{tag}>"),
     "styled.html": lambda: f"<style>{CSS}</style>{SPANS}",
-    "a.epub": lambda: epub(SPANS, css=CSS),
+    "a.epub": lambda: epub(
+        SPANS,
+        css=CSS.replace(".super", ".other") + ".super {font-size: 0.6em; position: relative; top: -0.33em}",
+    ),
     "a.eml": lambda: "Content-Type: text/html\n\n" + marked("<{tag}>{text}</{tag}>"),
 }
 

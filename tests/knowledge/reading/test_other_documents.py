@@ -91,6 +91,10 @@ def test_rtf_has_tables_boxes_notes_comments_and_footers():
     assert "ends too early" in warning_of(rtf[:-1])
 
 
+def test_rtf_that_was_filled_in_with_utf8():
+    assert text_of(r"{\rtf1\ansi Zoë 退款 🙂}", "a.rtf") == "Zoë 退款 🙂"
+
+
 def test_xls_has_its_text_boxes():
     def record(kind, data):
         return struct.pack("<HH", kind, len(data)) + data
