@@ -11,6 +11,7 @@ from agents_kit._files.decoding import decode_text
 from agents_kit.knowledge.reading._mail import HEADERS, Mail, Part, mail_text, text_encoding
 
 _MAILBOX_LINE = re.compile(rb"(?:\A|(?<=\n\n)|(?<=\n\r\n))From \S+ [^\n]*\d:\d\d[^\n]*\n")
+_LONGEST_HEADER = 20_000
 _NOT_CONTENT = ("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature")
 _ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 
@@ -19,7 +20,8 @@ class _RawHeaders(Compat32):
     """The newer policies raise on malformed headers, and this one would replace bytes outside ASCII."""
 
     def header_fetch_parse(self, name: str, value: str) -> str:
-        return value
+        # The time to split a header into its parameters grows with the square of its length.
+        return value[:_LONGEST_HEADER] if name.lower().startswith("content-") else value
 
 
 def parse_eml(data: bytes) -> list[Mail]:
@@ -45,13 +47,14 @@ def _header(value: str) -> str:
     except UnicodeEncodeError:
         text = value
     try:
-        pieces = decode_header(text[:20_000])
+        pieces = decode_header(text[:_LONGEST_HEADER])
     except HeaderParseError:
         return text
-    return "".join(
+    decoded = "".join(
         piece if isinstance(piece, str) else mail_text(piece, charset) if charset else _unencoded(piece)
         for piece, charset in pieces
     )
+    return decoded + text[_LONGEST_HEADER:]
 
 
 def _unencoded(piece: bytes) -> str:

@@ -224,25 +224,27 @@ class _Reader:
         tall: dict[int, tuple[int, str]] = {}  # By column: the last row of a tall cell, and its text.
         for number, row in enumerate(outermost(table, f"{_TABLE}table-row")):
             times = _count(row, "number-rows-repeated")
-            cells = {}
-            for column, cell, text in self._cells(row, drawings):
-                cells[column] = text
+            above = {column: text for column, (last, text) in tall.items() if number <= last}
+            cells: dict[int, str] = {}
+            for columns, cell, text in self._cells(row, drawings):
+                cells |= dict.fromkeys(columns, text)
                 if drawings is None and (height := _count(cell, "number-rows-spanned")) > 1:
-                    tall[column] = (number + height - 1, text)
+                    tall[columns.start] = (number + height - 1, text)
             if not cells:
                 empty += times
                 continue
-            cells = dict(
-                sorted(({c: text for c, (last, text) in tall.items() if number <= last} | cells).items())
-            )
+            if above:
+                cells = dict(sorted((above | cells).items()))
             self._row_count += empty + times
             check_row_count(self._row_count)
-            check_text_size(size := size + times * sum(len(text + SEPARATOR) for text in cells.values()))
+            check_text_size(
+                size := size + times * (sum(map(len, cells.values())) + len(SEPARATOR) * len(cells))
+            )
             yield from repeat({}, empty)
             yield from repeat(cells, times)
             empty = 0
 
-    def _cells(self, row: Element, drawings: list[Element] | None) -> Iterator[tuple[int, Element, str]]:
+    def _cells(self, row: Element, drawings: list[Element] | None) -> Iterator[tuple[range, Element, str]]:
         """The filled cells by column. A sheet's `drawings` are set aside, as they only float above it."""
         column = 0
         for cell in row:
@@ -257,7 +259,7 @@ class _Reader:
                     child for child in content if not str(child.tag).startswith(_DRAWING)
                 )
             if text := _cell_value(cell, displayed):
-                yield from ((n, cell, text) for n in range(column, min(column + times, _MAX_COLUMNS)))
+                yield range(column, min(column + times, _MAX_COLUMNS)), cell, text
             column += times
 
 

@@ -172,4 +172,6 @@ def _trimmed(block: Block) -> Block:
 def _normalised(text: str) -> str:
     """One spelling for text that looks the same. The number of lines does not change."""
     text = _ODD_SPACE.sub(" ", _NOISE.sub("", well_formed(text)))
-    return unicodedata.normalize("NFC", _TRAILING_SPACE.sub("", text))
+    if " \n" in text or "\t\n" in text:  # Far quicker than the pattern.
+        text = _TRAILING_SPACE.sub("", text)
+    return unicodedata.normalize("NFC", text.rstrip(" \t"))

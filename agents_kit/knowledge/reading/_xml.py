@@ -57,7 +57,7 @@ def attribute(element: Element | None, name: str) -> str | None:
 def outermost(parent: Element, *tags: str) -> Iterator[Element]:
     """Descendants with these tags, through wrappers such as content controls but not within each other."""
     for child in parent:
-        if child.tag in tags:
+        if (tag := child.tag) in tags:
             yield child
-        elif len(child):
+        elif not str(tag).endswith("Pr") and len(child):  # Most of an Office file is such properties.
             yield from outermost(child, *tags)
