@@ -1,7 +1,6 @@
 """Rich Text Format, through anydoc."""
 
 import re
-import struct
 from collections.abc import Iterable, Iterator
 
 import anydoc
@@ -11,6 +10,7 @@ from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._notation import Effect, joined, numeral
 from agents_kit.knowledge.reading._refusals import damaged
 from agents_kit.knowledge.reading._rtf_marks import LOOKS, PLACES, Look, Marker
+from agents_kit.knowledge.reading._rtf_spellings import respelled
 from agents_kit.knowledge.reading._symbols import drawn_text
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._warnings import Omissions, combined
@@ -22,7 +22,7 @@ _NUMERALS = {"lower_alpha": "a", "upper_alpha": "A", "lower_roman": "i", "upper_
 
 def read_rtf(data: bytes) -> Document:
     omissions = Omissions()
-    marker = Marker(_with_utf8_escaped(data[data.index(b"{") :]), omissions)
+    marker = Marker(respelled(data[data.index(b"{") :], omissions), omissions)
     try:
         parsed = anydoc.to_document(marker.marked(), "rtf")
     except anydoc.ResourceLimitError as error:
@@ -31,27 +31,11 @@ def read_rtf(data: bytes) -> Document:
         raise damaged("RTF") from error
     blocks = list(_placed(_Reader(omissions).blocks(parsed.blocks)))
     for note in parsed.notes:
-        blocks += [
-            Block(text=b.text.strip(), place=f"{note.kind}s") for b in _Reader(omissions).blocks(note.blocks)
-        ]
+        blocks += [Block(text=b.text, place=f"{note.kind}s") for b in _Reader(omissions).blocks(note.blocks)]
     for picture in parsed.assets:
         omissions.add_picture(picture.data)
     cut = None if marker.is_whole else "It ends too early, so its last part may be missing."
     return Document(blocks=tuple(blocks), warning=combined(omissions.warning(), cut))
-
-
-def _with_utf8_escaped(data: bytes) -> bytes:
-    """RTF has no UTF-8, but programs that fill in a template write it all the same."""
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        return data
-    return data if data.isascii() else re.sub(r"[^\x00-\x7f]+", _escaped, text).encode()
-
-
-def _escaped(characters: re.Match[str]) -> str:
-    units = struct.iter_unpack("<h", characters[0].encode("utf-16-le"))
-    return r"{\uc0" + "".join(rf"\u{unit} " for (unit,) in units) + "}"
 
 
 def _placed(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -79,19 +63,21 @@ class _Reader:
                 yield from self._list(block.list)
             elif block.blocks:
                 yield from self.blocks(block.blocks)
-            elif block.kind == "heading":
-                yield Block(text=joined(self._pieces(block.content)), kind="heading", level=block.level or 1)
             else:
-                yield Block(
-                    text=joined(self._unmarked(block.text) if block.text else self._pieces(block.content))
-                )
+                pieces = self._unmarked(block.text) if block.text else self._pieces(block.content)
+                level = (block.level or 1) if block.kind == "heading" else 0
+                yield Block(text=joined(pieces).strip(), kind="heading" if level else "prose", level=level)
 
     def _list(self, listing: anydoc.List) -> Iterator[Block]:
         for number, item in enumerate(listing.items, listing.start):
             usual = f"{numeral(number, _NUMERALS.get(listing.marker, ''))}."
             label = "-" if listing.marker == "bullet" else _MARK.sub("", item.marker_label or usual).strip()
             for index, block in enumerate(self.blocks(item.blocks)):
-                yield block if index else block.model_copy(update={"text": f"{label} {block.text}"})
+                yield (
+                    block
+                    if index or not block.text
+                    else block.model_copy(update={"text": f"{label} {block.text}"})
+                )
 
     def _table(self, table: anydoc.Table) -> Iterator[Block]:
         rows: list[list[str]] = []
@@ -122,5 +108,5 @@ class _Reader:
                 self._look = LOOKS[piece]
             elif self._look.effect == "hidden":
                 self._omissions.add("hidden word", len(piece.split()))
-            else:
+            elif self._look.effect != "deleted":
                 yield drawn_text(piece, self._look.font, self._omissions), _EFFECTS.get(self._look.effect, "")

@@ -5,6 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from agents_kit.knowledge.reading._refusals import MAX_DEPTH, too_deep
+from agents_kit.knowledge.reading._rtf_spellings import escaped
 from agents_kit.knowledge.reading._warnings import Omissions
 
 
@@ -14,22 +15,29 @@ class Look(NamedTuple):
     """Only a font that draws other characters than it is given."""
 
 
-_ALL_LOOKS = product(("", "raised", "lowered", "hidden"), ("", "Symbol", "Wingdings"))
+_ALL_LOOKS = product(("", "raised", "lowered", "hidden", "deleted"), ("", "Symbol", "Wingdings"))
 LOOKS = {chr(0xF8E0 + number): Look(*look) for number, look in enumerate(_ALL_LOOKS)}
 """By the mark from which on each holds."""
 PLACES = {"\uf8f0": "comments", "\uf8f1": "header and footer"}
 """By the paragraph of one mark under which each begins."""
 
 _MEANINGS: dict[str, Look | str] = {**LOOKS, **PLACES}
-_MARKS = {meaning: rb"{\uc0\u%d }" % (ord(mark) - 0x10000) for mark, meaning in _MEANINGS.items()}
+_MARKS = {meaning: escaped(mark) for mark, meaning in _MEANINGS.items()}
 _TOKEN = re.compile(
     rb"\{(?:\s*(?:\\\*)?\\(?P<aside>annotation|mmathPict|(?:header|footer)[lrf]?)(?![a-z]) ?)?|\}|\\[\\{}]"
-    rb"|\\(?P<word>super|sub|nosupersub|plain|up|dn|v|f|s|bin|object|dropcapli|par|shptxt|dptxbxtext)"
+    rb"|\\(?P<word>super|sub|nosupersub|plain|up|dn|v|deleted|f|s|bin|object|dropcapli|par|shptxt|dptxbxtext)"
     rb"(?![a-zA-Z])(?P<number>-?\d{1,10})? ?"
 )
 _SYMBOL_FONT = re.compile(rb"\\f(\d{1,10})(?:\\[a-z]+\d*|\s|\{[^{}]*\}){1,20}(Symbol|Wingdings)\s*[;{]")
 _HEADING_STYLE = re.compile(rb"\{\\s(\d{1,10})\\[^{};]{0,1000}[hH]eading ([1-9]);")
-_SWITCHES = {b"super": "raised", b"up": "raised", b"sub": "lowered", b"dn": "lowered", b"v": "hidden"}
+_SWITCHES = {
+    b"super": "raised",
+    b"up": "raised",
+    b"sub": "lowered",
+    b"dn": "lowered",
+    b"v": "hidden",
+    b"deleted": "deleted",
+}
 
 
 class Marker:
@@ -117,8 +125,8 @@ class Marker:
             return Look(look.effect, self._fonts.get(number or b"", ""))
         if word in (b"up", b"dn") and abs(int(number or 6)) < 4:  # In half points: too little for a script.
             number = b"0"
-        if word == b"nosupersub" or (number == b"0" and _SWITCHES.get(word) == look.effect):
-            return look if word == b"nosupersub" and look.effect == "hidden" else Look("", look.font)
-        if word in _SWITCHES and number != b"0" and look.effect != "hidden":
-            return Look(_SWITCHES[word], look.font)
+        if number == b"0":
+            return Look("", look.font) if _SWITCHES.get(word) == look.effect else look
+        if (word in _SWITCHES or word == b"nosupersub") and look.effect not in ("hidden", "deleted"):
+            return Look(_SWITCHES.get(word, ""), look.font)
         return look

@@ -91,6 +91,16 @@ def test_rtf_has_tables_boxes_notes_comments_and_footers():
     assert "ends too early" in warning_of(rtf[:-1])
 
 
+def test_rtf_as_word_and_wordpad_write_it():
+    rtf = (
+        r"{\rtf1\pard{\pntext\f0 1.\tab}{\*\pn\pnlvlbody\pnstart1\pndec{\pntxta.}}"
+        r"Take {\deleted 30}{\revised 14} "
+        r'{\field{\*\fldinst SYMBOL 109 \\f "Symbol" \\s 12}{\fldrslt\f3\fs24}}g\par'
+        r"{\pntext\f0 2.\tab}Rest\par}"
+    )
+    assert text_of(rtf, "a.rtf").split() == ["1.", "Take", "14", "μg", "2.", "Rest"]
+
+
 def test_rtf_that_was_filled_in_with_utf8():
     assert text_of(r"{\rtf1\ansi Zoë 退款 🙂}", "a.rtf") == "Zoë 退款 🙂"
 
