@@ -1,30 +1,30 @@
 """Web pages: the main content, without menus, banners and scripts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from lxml import etree
 from lxml.etree import Element
 
 from _kit_core.errors import LimitError
 from agents_kit.knowledge.reading._document import Block, Document
+from agents_kit.knowledge.reading._html_formatting import (
+    HEADINGS,
+    LABEL,
+    LINE_TAGS,
+    PARAGRAPH_TAGS,
+    apply_class_styles,
+    raw_text,
+    write_out_equations,
+    write_out_formatting,
+)
 from agents_kit.knowledge.reading._tables import table_blocks
 
-_NEVER_TEXT = (
-    "title",
-    "script",
-    "style",
-    "template",
-    "svg",
-    "iframe",
-    "object",
-    "canvas",
-    "annotation",
-    "rp",
-)
+_NEVER_TEXT = ("title", "script", "style", "template", "svg", "iframe", "object", "canvas", "rp")
 _CONTROLS = frozenset({"nav", "select", "noscript", "dialog"})
-_CONTROL_ROLES = frozenset({"navigation", "banner", "contentinfo", "search", "menu", "menubar", "dialog"})
+_CONTROL_ROLES = frozenset({"navigation", "search", "menu", "menubar", "dialog"})
 _PAGE_FRAME = frozenset({"header", "footer", "aside"})
+_PAGE_FRAME_ROLES = frozenset({"banner", "contentinfo"})
 _CLUTTER_NAMES = re.compile(
     r"(?:^| )(?:mw-editsection|mw-jump-link|headerlink|hash-link|noprint|skip-link|vector-dropdown"
     r"|cookies?[-_]?(?:banner|bar|notice|consent|popup))(?: |$)"
@@ -33,35 +33,45 @@ _MENU_NAMES = re.compile(
     r"\b(?:nav(?:bar|box|igation)?|menu|sidebar|breadcrumbs?|footer|toc|share|related)\b"
 )
 _HIDDEN_STYLE = re.compile(r"display: *none|visibility: *hidden")
-_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
-_LINE_TAGS = frozenset({"br", "li", "dt", "dd", "tr", "option"})
-_PARAGRAPH_TAGS = frozenset(
-    {"address", "article", "aside", "blockquote", "caption", "center", "details", "div", "dl", "fieldset"}
-    | {"figcaption", "figure", "footer", "form", "header", "hr", "main", "ol", "p", "pre", "section"}
-    | {"summary", "table", "td", "th", "ul", *_HEADINGS}
-)
+_EMPTY_ELEMENT = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")
+_LABEL_END = "\x1f"  # Marks a label until the breaks after it are removed.
 _MAX_SPAN = 50
+_NOTABLE_CHARACTERS = 500
 
 
-def read_html(text: str) -> Document:
+def read_html(text: str, *, is_web_page: bool = True, class_styles: Mapping[str, str] = {}) -> Document:
+    """Only a web page has a frame around its content. A book's chapter or an email is content throughout.
+
+    `class_styles` are those of the style sheets that lie in other files.
+    """
     page = _parse(text)
     if page is None:
         return Document(blocks=())
     title = " ".join((page.findtext(".//head/title") or "").split())
+    write_out_equations(page)
+    apply_class_styles(page, class_styles)
     etree.strip_elements(page, *_NEVER_TEXT, with_tail=False)
-    content = _main_content(page)
-    _remove_clutter(content, is_whole_page=content is page)
-    return Document(blocks=tuple(_blocks(content)), title=title or None)
+    whole = _prose_length(page)
+    content = _main_content(page) if is_web_page else page
+    _remove_clutter(content, is_whole_page=is_web_page and content is page)
+    kept = _prose_length(content)
+    warning = None
+    if whole - kept > max(kept, _NOTABLE_CHARACTERS):
+        warning = "Most of its text is hidden or lies outside its main content, and was not read."
+    write_out_formatting(content)
+    return Document(blocks=tuple(_blocks(content)), title=title or None, warning=warning)
 
 
 def _parse(text: str) -> Element | None:
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
     # Browsers show what follows the closing tags, and the parser would drop it.
     text = re.sub(r"</(?:body|html)\s*>", "", text, flags=re.IGNORECASE)
+    # In XHTML these may close themselves, and as HTML they would swallow the rest of the page.
+    text = _EMPTY_ELEMENT.sub("", text)
     page: Element | None = etree.fromstring(text.encode("utf-8", "replace"), parser)
     if any("depth" in fault.message for fault in parser.error_log):
         raise LimitError(
-            "The page nests its elements too deeply to be read whole.", "Save it from a browser."
+            "The page nests its elements too deeply: the limit is 2,048 levels.", "Save it from a browser."
         )
     return page
 
@@ -89,8 +99,8 @@ def _remove_clutter(content: Element, *, is_whole_page: bool) -> None:
 def _is_clutter(element: Element, is_whole_page: bool) -> bool:
     if element.tag in _CONTROLS or element.get("role") in _CONTROL_ROLES or _is_hidden(element):
         return True
-    if is_whole_page and element.tag in _PAGE_FRAME:
-        in_article = next(element.iterancestors("article", "section"), None) is not None
+    if is_whole_page and (element.tag in _PAGE_FRAME or element.get("role") in _PAGE_FRAME_ROLES):
+        in_article = next(element.iterancestors("article", "section", "main"), None) is not None
         if not in_article and element.find(".//h1") is None:
             return True
     names = f"{element.get('class', '')} {element.get('id', '')}".lower()
@@ -108,11 +118,11 @@ def _is_hidden(element: Element) -> bool:
 
 
 def _length(element: Element) -> int:
-    return len("".join(_raw_text(element).split()))
+    return len("".join(raw_text(element).split()))
 
 
-def _raw_text(element: Element) -> str:
-    return etree.tostring(element, method="text", encoding="unicode", with_tail=False)
+def _prose_length(element: Element) -> int:
+    return _length(element) - sum(map(_length, element.iter("a", "option")))
 
 
 def _blocks(content: Element) -> Iterator[Block]:
@@ -131,22 +141,29 @@ def _blocks(content: Element) -> Iterator[Block]:
 
 def _structure(element: Element) -> list[Block]:
     """The blocks of a heading, a listing or a table of data, and none for other elements."""
-    if element.tag in _HEADINGS:
+    if element.tag in HEADINGS:
         return [
             Block(text=" ".join(_flowing_text(element).split()), kind="heading", level=int(element.tag[1]))
         ]
     if element.tag == "pre":
         for line_break in element.iter("br"):
             line_break.text = "\n"
-        return [Block(text=_raw_text(element), kind="lines")]
+        return [Block(text=raw_text(element), kind="lines")]
     if element.tag == "table" and not _is_layout(element):
         captions = [Block(text=_flowing_text(caption)) for caption in element.iter("caption")]
-        return [*captions, *table_blocks(_rows(element))]
+        return [*captions, *table_blocks(_rows(element), has_header=_marks_header(element) or None)]
     return []
 
 
+def _marks_header(table: Element) -> bool:
+    first = next(table.iter("tr"))
+    if next(first.iterancestors("thead"), None) is not None:
+        return True
+    return {cell.tag for cell in first.iterchildren("td", "th") if _length(cell)} == {"th"}
+
+
 def _is_layout(table: Element) -> bool:
-    holds_a_page = next(table.iterdescendants("table", "pre", *_HEADINGS), None) is not None
+    holds_a_page = next(table.iterdescendants("table", "pre", *HEADINGS), None) is not None
     if holds_a_page or table.get("role") == "presentation" or len(table.findall(".//tr")) < 2:
         return True
     # Broken markup can leave text outside the cells.
@@ -185,15 +202,18 @@ def _flowing_text(root: Element) -> str:
 
 def _text_at(event: str, element: Element, root: Element) -> str:
     """The text from a tag to the next one, after the break that the tag makes."""
-    gap = "\n\n" if element.tag in _PARAGRAPH_TAGS else " " if element.tag == "button" else ""
+    gap = "\n\n" if element.tag in PARAGRAPH_TAGS else " " if element.tag == "button" else ""
     if event == "end":
         return gap + ("" if element is root else re.sub(r"\s+", " ", element.tail or ""))
-    if element.tag in _LINE_TAGS:
+    if element.tag in LINE_TAGS:
         gap = "\n- " if element.tag == "li" else "\n"
+    if label := element.get(LABEL):
+        gap = f"\n{label}{_LABEL_END}"
     return gap + re.sub(r"\s+", " ", element.text or "")
 
 
 def _tidy(pieces: list[str]) -> str:
-    text = re.sub(r" ?\n ?", "\n", re.sub(r" {2,}", " ", "".join(pieces)))
+    text = re.sub(rf"{_LABEL_END}\s*", " ", "".join(pieces))
+    text = re.sub(r" ?\n ?", "\n", re.sub(r" {2,}", " ", text))
     text = re.sub(r"^-(?:\n+-$)*(?:\n+|\Z)", "- ", text, flags=re.MULTILINE).removesuffix("- ")
     return re.sub(r"\n{3,}", "\n\n", text.replace("\n- - ", "\n- ")).strip()

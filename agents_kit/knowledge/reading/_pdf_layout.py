@@ -113,7 +113,7 @@ def _lines(words: Iterable[Word]) -> Iterator[Line]:
                 last.gaps += ((len(last.text), last.right, span.left),)
             # PDFium also starts a line before and after a superscript.
             joint = "" if word.starts_line and gap < 0.15 else " "
-            last.text += written(text, "raised", after="") if raised else joint + text
+            last.text += written(text, "raised", left=last.text, right="") if raised else joint + text
             last.left, last.right = min(last.left, span.left), max(last.right, span.right)
     if line:
         yield line
