@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from importlib.util import find_spec
 
 from _kit_core.errors import ClosedError, LimitError
@@ -24,9 +25,13 @@ class Recognition:
     def __init__(self) -> None:
         self.pages = 0
         self.is_stopped = False
-        self.is_installed = find_spec("rapidocr") is not None
         self.was_missed = False
         """Whether the last source had a use for it while it was not installed."""
+
+    @cached_property
+    def is_installed(self) -> bool:
+        """Asking blocks."""
+        return find_spec("rapidocr") is not None
 
     @contextmanager
     def allowed(self) -> Iterator[None]:

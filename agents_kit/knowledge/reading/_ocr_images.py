@@ -12,14 +12,19 @@ from agents_kit.knowledge.reading._ocr_engine import recognize
 from agents_kit.knowledge.reading._page_faults import Fault, warning_about
 from agents_kit.knowledge.reading._pdf_hyphens import with_whole_words
 from agents_kit.knowledge.reading._pdf_layout import page_blocks
+from agents_kit.knowledge.reading._warnings import may_hold_text
 
 _MAX_PIXELS = 80_000_000
 _LEAST_SIDE = 128
 
 
 def read_image(data: bytes) -> Document:
+    if not may_hold_text(data):
+        raise UnsupportedError("The file is an image of an icon's size, with no text.", "Leave it out.")
     if not can_recognize():
-        raise UnsupportedError("The file is a binary image with no text.", OCR_REMEDY)
+        raise UnsupportedError(
+            "The file is a binary image, with no text unless the 'ocr' extra reads it.", OCR_REMEDY
+        )
     blocks: list[Block] = []
     faults: list[Fault | None] = []
     for place, picture in _pages(data):

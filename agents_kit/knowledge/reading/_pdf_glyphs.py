@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pypdfium2 import raw
 
 from agents_kit.knowledge.reading._pdf_hyphens import LINE_END_HYPHEN
+from agents_kit.knowledge.reading._symbols import drawn_text
 
 UNKNOWN = "\ufffd"
 # PDFium ends a line with both characters, so one of them alone is a glyph's code.
@@ -19,6 +20,7 @@ _TEX_CODES = dict(zip("\x0b\x0c\r\x0e\x0f\x1b\x1c\x1d\x1e\x1f", _LIGATURES * 2, 
 # What macOS and Word's Calibri write for ligatures. None of these belongs beside a small letter.
 _MISNAMED = {"↵": "ﬀ", "\uf001": "ﬁ", "\uf002": "ﬂ", "Ɵ": "ti", "Ʃ": "tt", "ƫ": "tti"}
 _SMALL_LETTER = re.compile("[a-z]")
+_SYMBOL_FONT = re.compile(rb"(?<![A-Za-z])(?:Symbol|Wingdings(?! ?[23]))")
 _BOLD_FONT = re.compile(rb"bold|black|heavy|demi|CMBX|SFBX|-Medi\b", re.IGNORECASE)
 
 
@@ -82,9 +84,7 @@ class Glyphs:
         return "".join(self.spellings.get(index) or self.text[index] for index in indexes)
 
     def is_bold(self, index: int) -> bool:
-        name = ctypes.create_string_buffer(128)
-        raw.FPDFText_GetFontInfo(self._handle, index, name, len(name), None)
-        return bool(_BOLD_FONT.search(name.value))
+        return bool(_BOLD_FONT.search(self._font_name(index)))
 
     def is_jump(self, index: int) -> bool:
         """Whether a space is only a gap, on a page that otherwise draws its spaces."""
@@ -102,6 +102,20 @@ class Glyphs:
     def is_unnamed(self, index: int) -> bool:
         """Whether the font does not say what a character is, so that its code stands in for it."""
         return bool(raw.FPDFText_HasUnicodeMapError(self._handle, index) == 1)
+
+    def _font_name(self, index: int) -> bytes:
+        name = ctypes.create_string_buffer(128)
+        raw.FPDFText_GetFontInfo(self._handle, index, name, len(name), None)
+        return name.value
+
+    def _symbol(self, index: int) -> str | None:
+        """What a font of symbols draws for a character in its private range, if that is known."""
+        character = self.text[index]
+        if not "\uf020" <= character <= "\uf0ff" or not (font := _SYMBOL_FONT.search(self._font_name(index))):
+            return None
+        sign = drawn_text(character, font[0].decode())
+        is_known = sign not in (" ", chr(ord(character) - 0xF000)) or sign in "0123456789+-=<>()[]%/.,°±"
+        return " " if character == "\uf020" else sign if is_known else None
 
     def _text(self, count: int) -> str:
         buffer = (ctypes.c_ushort * (2 * count + 1))()
@@ -121,6 +135,8 @@ class Glyphs:
         """One character in place of a suspect one, so that the indexes stay as they are."""
         index, character = found.start(), found[0]
         before, after = self.text[index - 1 : index], self.text[index + 1 : index + 2]
+        if symbol := self._symbol(index):
+            return symbol
         if character == "Ō":
             spelling = "ft" if _SMALL_LETTER.match(before) else None
         elif _SMALL_LETTER.search(before + after):

@@ -98,7 +98,7 @@ def _decoded(data: bytes, name: str, encoding: str | None) -> Decoded:
     return Decoded(well_formed(text), warning)
 
 
-def _read_binary(data: bytes, format_name: BinaryFormat, mail_reader: MailReader) -> Document:
+def _read_binary(data: bytes, format_name: BinaryFormat, mail_reader: MailReader) -> Document:  # noqa: C901
     match format_name:
         case "PDF":
             from agents_kit.knowledge.reading._pdf import read_pdf as read

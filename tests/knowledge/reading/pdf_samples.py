@@ -44,12 +44,12 @@ def table(rows, *, bold=0):
     )
 
 
-def as_seen(glyphs, *, from_the_right=False):
+def as_seen(glyphs, *, from_the_right=False, font=HELVETICA):
     """A line whose glyphs stand from left to right. Each may stand for several letters, of any script."""
     codes = {glyph: 32 if glyph == " " else 65 + n for n, glyph in enumerate(dict.fromkeys(glyphs))}
     names = "".join(f"<{code:02x}><{glyph.encode('utf-16-be').hex()}>\n" for glyph, code in codes.items())
     mapping = f"begincmap 1 begincodespacerange <00><ff> endcodespacerange {len(codes)} beginbfchar\n{names}"
-    font = HELVETICA + b"/FirstChar 32/LastChar 126/Widths[%s]/ToUnicode 5 0 R" % (b"800 " * 95)
+    font += b"/FirstChar 32/LastChar 126/Widths[%s]/ToUnicode 5 0 R" % (b"800 " * 95)
     drawn = [b"BT /F 10 Tf %d 700 Td <%02x> Tj ET\n" % (72 + 8 * n, codes[g]) for n, g in enumerate(glyphs)]
     whole = b"BT /F 10 Tf 72 700 Td <%s> Tj ET" % bytes(map(codes.get, glyphs)).hex().encode()
     content = b"".join(reversed(drawn)) if from_the_right else whole

@@ -87,6 +87,7 @@ async def test_a_tiff_has_pages_and_one_without_words_is_named(agent):
 async def test_what_cannot_be_recognized_fails_with_its_cause(agent):
     causes = {
         "no text": encoded(picture(""), "PNG"),
+        "icon": encoded(picture(WORDS).reduce(4), "PNG"),
         "damaged": encoded(picture(WORDS), "PNG")[:200],
         "80,000,000 pixels": encoded(Image.new("1", (9000, 9000)), "PNG"),
         "limit is 1,000": pdf(*[FULL_PAGE_IMAGE] * 1001),

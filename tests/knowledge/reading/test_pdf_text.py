@@ -131,6 +131,11 @@ def test_raised_and_lowered_text_keeps_its_meaning(before, script, rise, after, 
     assert read(pdf(content.encode())) == text
 
 
+def test_the_symbol_font_gives_the_signs_that_it_draws():
+    font = HELVETICA.replace(b"Helvetica", b"ABCDEF+SymbolMT")
+    assert read(as_seen("\uf0a3 5 \uf06d \uf0b1 1", font=font)) == "≤ 5 μ ± 1"
+
+
 def test_a_field_with_several_boxes_gives_its_value_once():
     box = b"<</Type/Annot/Subtype/Widget/Parent 5 0 R/Rect[0 0 9 9]>>"
     form = assembled(
