@@ -30,4 +30,4 @@ def respelled(data: bytes, omissions: Omissions) -> bytes:
 
 def escaped(text: str) -> bytes:
     units = struct.iter_unpack("<h", text.encode("utf-16-le"))
-    return rb"{\uc0%s}" % b"".join(rb"\u%d " % unit for unit in units)
+    return rb"{\uc0%s}" % b"".join(rb"\u%d " % unit for (unit,) in units)
