@@ -47,6 +47,7 @@ class Admission:
     store: AgentStore
     runtime: Runtime
     supervisor: Supervisor
+    for_job: bool
 
     async def commit(self, attempt: Attempt) -> Admitted:
         admitted = Admitted()
@@ -73,6 +74,8 @@ class Admission:
             if await self.journal.belongings.first_position_of(prompt.id):
                 return await self.rejoin(batch, prompt.id, keyed=True)
             self.journal.belongings.mark_keyed(batch, prompt.id)
+        if self.for_job and not await self.supervisor.is_free_for_job(self.journal):
+            raise already_running(self.journal)
         closing = await self.supervisor.abandon(self.journal, batch)
         started, setup = await self._begin(batch, prompt, queued_id=None)
         return Admitted(prompt.id, [*closing, started], setup, keyed)
@@ -87,16 +90,21 @@ class Admission:
         return Admitted(run_id, found.records, found.setup, keyed or found.keyed)
 
     async def advance(
-        self, batch: Batch, *, needs_all_tools: bool = False, only_if: Callable[[], bool] | None = None
+        self, batch: Batch, *, unattended: bool = False, only_if: Callable[[], bool] | None = None
     ) -> Admitted:
-        """Take up the open run, or else start the first queued prompt. `only_if` sees the current state."""
+        """Take up the open run, or else start the first queued prompt. `only_if` sees the current state.
+
+        Where nobody has asked for this very run, it is taken only by an agent that has all its tools.
+        """
         if only_if and not only_if():
             return Admitted()
         if (run := self.journal.state.open_run) is None:
             return await self._start_queued(batch)
         if await self.supervisor.is_live(self.journal, run):
             raise already_running(self.journal)
-        self._require_tools(run, run.start.tools if needs_all_tools else ())
+        if unattended and await self.journal.is_left_to_job(batch):
+            return Admitted()
+        self._require_tools(run, run.start.tools if unattended else ())
         return await self._claim(batch, run)
 
     async def _is_taken(self, run: RunState) -> bool:
@@ -144,7 +152,7 @@ class Admission:
         undecided = run.status == "waiting" and isinstance(next_step(journal.state, ()), Wait)
         if undecided and (self.parent or not self.config.approver):
             return Admitted(run.id)
-        self._require_tools(run, [call.call.name for call in run.open_calls])
+        self._require_tools(run, run.start.tools if self.for_job else [it.call.name for it in run.open_calls])
         setup = await self._setup(batch, run.start.settings)
         if run.agent:  # Refused here, so that the run stays as it is for a worker that can.
             _require_specialist(setup, run, run.agent)

@@ -52,9 +52,10 @@ class Inbox:
                 )
             if keyed:
                 journal.belongings.mark_keyed(batch, item.id)
-            starts_run = item.starts_run or not journal.state.open_run
-            message = put_files(batch, item.message)
-            return [Queued(item=item.model_copy(update={"starts_run": starts_run, "message": message}))]
+            closing = await journal.make_way(batch)
+            starts_run = item.starts_run or bool(closing) or not journal.state.open_run
+            stored = {"starts_run": starts_run, "message": put_files(batch, item.message)}
+            return [*closing, Queued(item=item.model_copy(update=stored))]
 
         await journal.append(plan)
 

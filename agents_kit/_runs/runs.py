@@ -82,6 +82,9 @@ class Caller:
 
     output_type: Any = None
     parent: Parent | None = None
+    is_job: bool = False
+    checked: QueuedMessage | None = None
+    """Its prompt once the hooks have seen it, so that they need not again if it has to try once more."""
     run: RunRef | None = None
     """Set as soon as it is stored, since a caller who is cancelled just then gets no result."""
 
@@ -105,7 +108,7 @@ class Runs:
             if caller.parent or (keyed and await journal.belongings.first_position_of(run_id)):
                 prompt = queued_prompt(run_id, request)
             else:
-                prompt = await self._checked(
+                prompt = caller.checked = caller.checked or await self._checked(
                     Inbox(self.env, journal).prompt, run_id, request, timeout=timeout
                 )
             attempt = partial(Admission.start, prompt=prompt, keyed=keyed)
@@ -114,14 +117,16 @@ class Runs:
         return run
 
     async def advance(
-        self, journal: Journal, *, needs_all_tools: bool = False, only_if: Callable[[], bool] | None = None
+        self, journal: Journal, *, unattended: bool = False, only_if: Callable[[], bool] | None = None
     ) -> RunRef | None:
         """Take up the open run or start the first queued prompt, without waiting for it."""
-        attempt = partial(Admission.advance, needs_all_tools=needs_all_tools, only_if=only_if)
+        attempt = partial(Admission.advance, unattended=unattended, only_if=only_if)
         return await self._admit(journal, attempt, Caller())
 
-    async def prompt(self, journal: Journal, request: PromptRequest) -> PromptResponse:
-        async with self._stopping_with(caller := Caller(request.output_type)):
+    async def prompt(
+        self, journal: Journal, request: PromptRequest, caller: Caller | None = None
+    ) -> PromptResponse:
+        async with self._stopping_with(caller := caller or Caller(request.output_type)):
             return await self._see_through(await self.start(journal, request, caller), caller)
 
     async def resume(self, journal: Journal, output_type: Any) -> PromptResponse | None:
@@ -186,7 +191,7 @@ class Runs:
         decision = await self._checked(Inbox(self.env, journal).decision, decision)
         self.decided[journal] = (await decide(journal, interaction_id, decision, by)).run_id
 
-    async def abort(self, journal: Journal) -> None:
+    async def abort(self, journal: Journal, *, only: str | None = None) -> None:
         """End the unfinished run, in whichever process it is, and the conversation's background commands."""
         self.decided.pop(journal, None)
         try:
@@ -194,8 +199,8 @@ class Runs:
                 # A run of this process is stopped before the store is asked, which may not answer.
                 is_here = journal.id in self.supervisor.active
                 if run := (is_here and journal.state.open_run) or (await journal.refresh()).open_run:
-                    await self.supervisor.abort(journal, run.id)
-                    self._output_types.pop(run.id, None)
+                    await self.supervisor.abort(journal, only or run.id)
+                    self._output_types.pop(only or run.id, None)
         finally:
             await self.env.resources.close(journal.id)
 
@@ -309,6 +314,7 @@ class Runs:
                     store=self.store,
                     runtime=self.runtime,
                     supervisor=self.supervisor,
+                    for_job=caller.is_job,
                 )
                 # A commit that was cancelled halfway could leave a run that nobody executes.
                 return await finish(commit_and_launch(admission))

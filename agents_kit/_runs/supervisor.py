@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
-from _kit_core.errors import BusyError, IntegrationError, InvalidStateError, NotFoundError
+from _kit_core.errors import BusyError, IntegrationError, NotFoundError
 from _kit_core.loops import PerLoop
 from agents_kit._runs.execution import Drive, Execution, aborted
 from agents_kit._runs.lifecycle import STOP_GRACE, Lifecycle
@@ -247,10 +247,17 @@ class Supervisor:
 
     async def abandon(self, journal: Journal, batch: Batch) -> list[Record]:
         """The records that close an interrupted or failed run without running anything."""
-        if not await self.require_rest(journal):
-            return []
-        cause = InvalidStateError("The run was left unfinished, and the conversation went on without it.")
-        return await journal.end_run(batch, "abandoned", cause)
+        return await journal.abandon_run(batch) if await self.require_rest(journal) else []
+
+    async def is_free_for_job(self, journal: Journal) -> bool:
+        """A job can wait, so its prompt abandons no run that another job or a worker would go on with."""
+        if (run := journal.state.open_run) is None:
+            return True
+        if run.status == "waiting" or await self.is_live(journal, run):
+            return False
+        if await journal.belongings.job_of(run.id):
+            return await journal.is_left_to_job(Batch())
+        return not await self._store.has_worker()
 
     async def abort(self, journal: Journal, run_id: str) -> None:
         """End a run wherever it is. Its owner is asked first, since only it has the partial text."""

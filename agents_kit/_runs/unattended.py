@@ -74,7 +74,7 @@ async def _recover_run(runs: Runs, entry: OpenRun) -> RecoveredRun | None:
             return None
         if run.status == "failed" and await journal.belongings.job_of(run.id):
             return None  # Its workflow may have gone on without it.
-        resumed = await runs.advance(journal, needs_all_tools=True)
+        resumed = await runs.advance(journal, unattended=True)
     except (BusyError, ConflictError, NotFoundError):
         return None
     except KitError as error:

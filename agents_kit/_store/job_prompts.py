@@ -11,16 +11,19 @@ from _kit_core.errors import ConflictError
 from agents_kit._store import keys
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.belongings import Belongings
+from agents_kit._store.children import task_of
 from agents_kit._store.documents import commit, load_conversation, load_workspace
 from agents_kit._store.jobs import JobHead
 from agents_kit._store.journal import Journal
 from agents_kit._store.lineage import add_conversation
+from agents_kit._store.paths import read_forward
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import Defaults
 from agents_kit.journal._job_records import Nudged, encode_records
 from agents_kit.journal._job_state import RunAddress
-from agents_kit.journal._records import Record
-from storage_kit import Batch
+from agents_kit.journal._records import Record, ToolStarted
+from agents_kit.journal._state import ConversationState
+from storage_kit import Batch, StateStoreBackend
 
 
 class JobConversations:
@@ -44,17 +47,6 @@ class JobConversations:
                 break
         return await self._store.journal(self._job.workspace_id, id)
 
-    async def shelve(self, run: RunAddress) -> None:
-        """Keep workers from resuming a run whose failure the workflow is about to be given."""
-        journal = await self._store.journal(self._job.workspace_id, run.conversation_id)
-
-        async def plan(batch: Batch) -> list[Record]:
-            if (open_run := journal.state.open_run) and (open_run.id, open_run.status) == (run.id, "failed"):
-                journal.leave_to_job(batch)
-            return []
-
-        await journal.append(plan)
-
     async def _add(self, batch: Batch, id: str, user: str | None) -> None:
         store, job = self._store, self._job
         batch.expects |= (await load_workspace(store.state, store.agent_id, job.workspace_id)).expectation
@@ -70,3 +62,37 @@ class JobConversations:
             created_at=time.time(),
         )
         add_conversation(batch, info)
+
+
+async def shelve(journal: Journal, run_id: str) -> bool:
+    """Keep a failed run from going on by itself, before its workflow is told. Says whether it did."""
+    is_done = False
+
+    async def plan(batch: Batch) -> list[Record]:
+        nonlocal is_done
+        run = journal.state.open_run
+        if not (is_done := run is not None and (run.id, run.status) == (run_id, "failed")):
+            return []
+        if (run and run.pending) or any(item.starts_run for item in journal.state.queue.values()):
+            return await journal.abandon_run(batch)  # Others would wait for it.
+        journal.leave_to_job(batch)
+        return []
+
+    await journal.append(plan)
+    return is_done
+
+
+async def effects_of(store: StateStoreBackend, conversation_id: str, position: int) -> set[str]:
+    """The tools that the run at a position and its delegates started, and that are not safe to repeat."""
+    state, names = ConversationState(), set()
+    async for placed in read_forward(store, conversation_id, position - 1):
+        state.apply(placed)
+        if not (run := state.open_run):
+            break
+        if not isinstance(record := placed.record, ToolStarted):
+            continue
+        if not record.idempotent:
+            names.add(run.calls[record.call_id].call.name)
+        elif task := await task_of(store, child_id := run.child_of(record.call_id)):
+            names |= await effects_of(store, child_id, task.position)
+    return names

@@ -17,8 +17,7 @@ _UNKNOWN = "agents_kit:OutcomeUnknownError"
 def info_of(head: JobHead, status: JobStatus, state: JobState | None = None) -> JobInfo:
     """Without its steps. With a `state`, it has its result and is up to date between moves."""
     fields: dict[str, Any] = head.model_dump(include=set(JobInfo.model_fields)) | {"status": status}
-    if status != "waiting":
-        fields["wake_at"] = None
+    fields["wake_at"] = head.timer_at if status == "waiting" else None
     if state:
         result = state.ending and state.ending.result
         fields |= {"updated_at": state.updated_at, "result": json.loads(result or "null")}

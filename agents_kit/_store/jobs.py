@@ -55,6 +55,9 @@ class JobHead(Value):
     """Of the entry that last moved it. While the job runs, that tells one lease from the next."""
     owner: str | None = None
     wake_at: float | None = None
+    """When it is due."""
+    timer_at: float | None = None
+    """The same as users see it, which leaves out a recheck."""
     error: Failure | None = None
     takeovers: int = 0
     """How often it was taken from a lost owner since it last rested."""
@@ -257,19 +260,19 @@ def _moved(head: JobHead, record: JobRecord, position: int) -> JobHead:
     changes: dict[str, object]
     match record:
         case records.JobCreated() | records.JobRetried():
-            changes = {"status": "waiting", "wake_at": record.at}
+            changes = {"status": "waiting", "wake_at": record.at, "timer_at": record.at}
         case records.JobClaimed():
             takeovers = head.takeovers + 1 if head.status == "running" else 0
             changes = {"status": "running", "owner": record.owner, "takeovers": takeovers}
         case records.JobPaused():
-            wake_at = record.wake_at if record.status == "waiting" else record.at
-            changes = {"status": record.status, "wake_at": wake_at, "error": record.error}
+            times = {"wake_at": record.due_at if record.status == "waiting" else record.at}
+            changes = {"status": record.status, "error": record.error, "timer_at": record.wake_at, **times}
         case records.JobEnded():
             changes = {"status": record.status, "error": records.failure_in(record.error)}
         case _:
             return head
-    blank = {"owner": None, "wake_at": None, "error": None, "position": position, "updated_at": record.at}
-    return head.model_copy(update=blank | changes)
+    blank = dict.fromkeys(("owner", "wake_at", "timer_at", "error"))
+    return head.model_copy(update={**blank, "position": position, "updated_at": record.at, **changes})
 
 
 def _discarding(agent_id: str, address: JobAddress) -> Batch:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from weakref import ref
 
-from _kit_core.errors import AbortedError, KitError, NotFoundError
+from _kit_core.errors import AbortedError, InvalidStateError, KitError, NotFoundError
 from _kit_core.loops import Bell
 from _kit_core.values import Value, checked_id
 from agents_kit._store import keys, paths
@@ -111,7 +111,24 @@ class Journal(FencedLog[Record]):
 
     def leave_to_job(self, batch: Batch) -> None:
         """Keep repair from a failed run. The job that has its failure goes on with it, or without it."""
-        batch.deletes.add(keys.unsettled(self._agent_id, self.info.workspace_id, self.id))
+        batch.deletes.add(self._unsettled_key)
+
+    async def is_left_to_job(self, batch: Batch) -> bool:
+        """Whether the open run is. If it may yet be, the batch lands only while it is not."""
+        run = self.state.open_run
+        if not (run and run.status == "failed" and await self.belongings.job_of(run.id)):
+            return False
+        if entry := await self._store.get(self._unsettled_key):
+            batch.expects[entry.key] = entry.revision
+        return entry is None
+
+    async def make_way(self, batch: Batch) -> list[Record]:
+        """Before a prompt is queued. It would wait for ever behind a run that no worker repairs."""
+        return await self.abandon_run(batch) if await self.is_left_to_job(batch) else []
+
+    @property
+    def _unsettled_key(self) -> str:
+        return keys.unsettled(self._agent_id, self.info.workspace_id, self.id)
 
     def signal(self, batch: Batch, owner: str) -> None:
         """Tell the owner of the run to read this journal."""
@@ -126,6 +143,10 @@ class Journal(FencedLog[Record]):
         run = self.state.open_run
         assert run
         return await self.with_children(batch, run, closing_records(run, status, cause))
+
+    async def abandon_run(self, batch: Batch) -> list[Record]:
+        cause = InvalidStateError("The run was left unfinished, and the conversation went on without it.")
+        return await self.end_run(batch, "abandoned", cause)
 
     async def configure(self, change: Defaults) -> None:
         async def plan(batch: Batch) -> list[Record]:

@@ -54,7 +54,13 @@ class JobPaused(_Record):
     type: Literal["paused"] = "paused"
     status: JobPause
     wake_at: float | None = None
+    recheck_at: float | None = None
+    """When it is taken up in case an order was never sent. Users are not shown this."""
     error: Failure | None = None
+
+    @property
+    def due_at(self) -> float | None:
+        return min((at for at in (self.wake_at, self.recheck_at) if at is not None), default=None)
 
 
 class JobEnded(_Record):
@@ -65,7 +71,7 @@ class JobEnded(_Record):
     blamed: tuple[int, ...] | None = None
     """The steps whose exceptions led to this one."""
     in_doubt: tuple[str, ...] | None = None
-    """The names of the steps that the failure cancelled half-way, and that are not safe to repeat."""
+    """The names of the steps that stopped half-way, and that are not safe to repeat."""
 
 
 class JobRetried(_Record):
@@ -124,6 +130,15 @@ class StepDropped(_Record):
     step: int
 
 
+class RunGivenUp(_Record):
+    """A prompt's run cannot go on. This is committed with the error that says so, and a retry starts anew."""
+
+    type: Literal["given_up"] = "given_up"
+    step: int
+    effects: tuple[str, ...]
+    """The tools that it started, and that are not safe to repeat."""
+
+
 class Withdrawn(_Record):
     type: Literal["withdrawn"] = "withdrawn"
     step: int
@@ -174,6 +189,7 @@ JobRecord = Annotated[
     | StepWaiting
     | StepEnded
     | StepDropped
+    | RunGivenUp
     | Withdrawn
     | Signalled
     | StepDecided

@@ -30,6 +30,10 @@ class Step:
     idempotent: bool = False
     conversation_id: str | None = None
     key: str | None = None
+    effects: tuple[str, ...] = ()
+    """The tools that a prompt's run had started when it was given up, and that are not safe to repeat."""
+    attempted_at: float = 0
+    """When its last attempt began, by the job's clock."""
     until: float | None = None
     interaction: Interaction | None = None
     decision: Decision | None = None
@@ -50,7 +54,7 @@ class Step:
     @property
     def may_have_had_its_effect(self) -> bool:
         """Whether it has begun and not ended, and is not safe to repeat."""
-        return self.status == "running" and not self.idempotent
+        return (self.status == "running" and not self.idempotent) or bool(self.effects and not self.is_over)
 
 
 class RunAddress(NamedTuple):
@@ -101,6 +105,8 @@ class JobState:
                 self._wait(self.steps[record.step], record)
             case records.StepDropped():
                 self._drop(self.steps[record.step], record.at)
+            case records.RunGivenUp():
+                self.steps[record.step].key, self.steps[record.step].effects = None, record.effects
             case records.Withdrawn():
                 self.steps[record.step].interaction = None
             case records.Order():
@@ -114,7 +120,8 @@ class JobState:
         self.children[step.parent].append(step)
 
     def _start(self, step: Step, record: records.StepStarted) -> None:
-        step.attempts += step.status != "waiting" or record.key is None  # A prompt goes on after a decision.
+        if step.status != "waiting" or step.key is None:  # Otherwise a prompt goes on after a wait.
+            step.attempts, step.attempted_at, step.effects = step.attempts + 1, record.at + self.skew, ()
         step.status, step.idempotent, step.until, step.dropped = "running", record.idempotent, None, 0
         step.conversation_id, step.key = record.conversation_id, record.key
 
@@ -174,7 +181,7 @@ class JobState:
             if step.status == "failed":
                 first_failures[step.parent] = min(step.ended, first_failures.get(step.parent, step.ended))
             if step.status != "completed" or step.kind in ("map", "workflow"):
-                step.status, step.failures, step.blamed = "new", 0, ()
+                step.status, step.failures, step.blamed, step.effects = "new", 0, (), ()
                 step.until = step.decision = step.result = step.error = step.ended_at = None
             step.dropped = 0
         for parent, since in first_failures.items():
@@ -189,9 +196,12 @@ class JobState:
         """
         assert self.ending
         if self.status == "failed":
-            return [step.id for step in self._causes(None, self.ending.blamed or ())]
+            return [step.id for step in self.causes_of(self.ending)]
         maps = [step for step in self._unanswered(None) if step.kind == "map"]
         return [each.id for step in maps for each in self._within(step)]
+
+    def causes_of(self, failure: records.JobEnded) -> list[Step]:
+        return self._causes(None, failure.blamed or ())
 
     def _causes(self, branch: int | None, blamed: tuple[int, ...]) -> list[Step]:
         siblings = self.children[branch]

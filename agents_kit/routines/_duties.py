@@ -211,7 +211,7 @@ class Dispatcher:
             run = journal.state.open_run
             return run is None or (run.status == "waiting" and is_decision(entry))
 
-        run = await self._runs.advance(journal, needs_all_tools=True, only_if=is_due)
+        run = await self._runs.advance(journal, unattended=True, only_if=is_due)
         if not (is_won := bool(run and run.execution)):
             self._note_contention()
         return is_won

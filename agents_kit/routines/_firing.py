@@ -106,7 +106,7 @@ class _Firing:
                 raise _OvertakenError("The routine has changed.")
             run, records = self._decide(journal, prepared)
             await self._record(batch, run)
-            return records
+            return [*await journal.make_way(batch), *records] if run.status == "queued" else records
 
         await journal.append(plan)
         return run

@@ -90,7 +90,7 @@ class RunRepair:
             await self._journal.append(self._give_up)
         else:
             resumed = await self._runs.advance(
-                self._journal, needs_all_tools=True, only_if=lambda: bool(self._unmoved())
+                self._journal, unattended=True, only_if=lambda: bool(self._unmoved())
             )
             if resumed and resumed.execution:
                 return self._result("resumed")

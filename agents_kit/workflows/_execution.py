@@ -25,13 +25,13 @@ from agents_kit._telemetry import traced
 from agents_kit._values.runs import failure_of
 from agents_kit.journal import _job_records as records
 from agents_kit.journal._job_records import JobEnded, JobPaused, JobRecord
-from agents_kit.journal._job_state import JobState, run_of
+from agents_kit.journal._job_state import JobState
 from agents_kit.workflows._activity import SETTLING_TURNS, Activity
 from agents_kit.workflows._branch import Branch
 from agents_kit.workflows._callee import Callee
 from agents_kit.workflows._context import JobContext, Turns
 from agents_kit.workflows._flow import Flow
-from agents_kit.workflows._prompts import abort_run
+from agents_kit.workflows._prompt_runs import close_run
 from agents_kit.workflows._raising import Exceptions
 from agents_kit.workflows._replay import PUT_RIGHT
 from agents_kit.workflows._writer import OvertakenError, Patience, Writer
@@ -246,10 +246,13 @@ class JobExecution:
     def _parking_record(self, job: JobContext, wake_at: float | None) -> JobPaused:
         if mismatch := job.replay.mismatch:
             return JobPaused(at=job.time(), status="blocked", error=failure_of(mismatch))
-        times = [] if wake_at is None else [wake_at - job.state.skew]
-        if any(step.kind == "prompt" for step in job.waits.resting):
-            times.append(job.time() + _PROMPT_RECHECK)
-        return JobPaused(at=job.time(), status="waiting", wake_at=min(times, default=None))
+        has_prompt = any(step.kind == "prompt" for step in job.waits.resting)
+        return JobPaused(
+            at=job.time(),
+            status="waiting",
+            wake_at=None if wake_at is None else wake_at - job.state.skew,
+            recheck_at=job.time() + _PROMPT_RECHECK if has_prompt else None,
+        )
 
     async def _closing_record(self, job: JobContext) -> JobEnded | JobPaused:
         if job.mismatch:
@@ -282,14 +285,16 @@ class JobExecution:
             await cancel_and_wait(root)
 
     async def _close_steps(self, job: JobContext, last: JobEnded) -> None:
-        """A failed job keeps its open runs, so that a retry goes on with them."""
-        aborts = []
+        """Nothing of an ended job goes on. Only the runs of failed prompts stay open, for a retry."""
+        prompts = []
         for step in job.state.steps.values():
             job.withdraw(step)
-            is_unwanted = last.status == "cancelled" or (last.status == "completed" and not step.is_over)
-            if is_unwanted and step.status != "completed" and (run := run_of(step)):
-                aborts.append(partial(abort_run, self._runs, self.log.address.workspace_id, run))
-        await asyncio.gather(*map(self._patience.until_done, aborts))
+            if step.key and (not step.is_over or (step.error and last.status == "cancelled")):
+                prompts.append(step)
+        closing = (self._patience.until_done(partial(close_run, job, step)) for step in prompts)
+        for record in filter(None, await asyncio.gather(*closing)):
+            if last.error:  # It names their tools. No await follows, so both share a commit.
+                job.write(record)
 
     async def _give_up_lease(self, last: JobEnded | JobPaused, batch: Batch) -> JobRecord:
         if isinstance(last, JobPaused) and not await self.log.end_call(batch, self._heard):
@@ -309,5 +314,7 @@ def _failed(job: JobContext, error: BaseException) -> JobEnded:
 
 
 def _with_doubts(job: JobContext, failure: JobEnded) -> JobEnded:
-    names = {step.name for step in job.state.steps.values() if step.may_have_had_its_effect}
+    steps = [step for step in job.state.steps.values() if step.may_have_had_its_effect]
+    steps += [step for step in job.state.causes_of(failure) if step.effects]
+    names = {f"{it.name} (which ran {', '.join(it.effects)})" if it.effects else it.name for it in steps}
     return failure.model_copy(update={"in_doubt": tuple(sorted(names)) or None})

@@ -186,7 +186,7 @@ class JobFollower:
 
 def _doubt(names: Sequence[str]) -> str:
     return (
-        f"These steps were cancelled half-way, and may have had their effect: {', '.join(names)}. "
+        f"These steps stopped half-way, and may have had their effect: {', '.join(names)}. "
         "Find out before job.retry(), which runs them again."
     )
 

@@ -308,8 +308,8 @@ class Jobs:
             self.forget(log.id)
         elif last and last.status == "blocked":
             self._unfit[log.id] = execution.callee
-        elif isinstance(last, records.JobPaused) and last.wake_at is not None:
-            self._set_alarm(log.address, last.wake_at - last.at)
+        elif isinstance(last, records.JobPaused) and last.due_at is not None:
+            self._set_alarm(log.address, last.due_at - last.at)
         elif last is None and execution.fault:  # Others take this agent for its live owner.
             self._set_alarm(log.address, _AFTER_A_FAULT)
         execution.done.set()
