@@ -74,7 +74,7 @@ def _prospect(step: Step, record: RunGivenUp | None) -> str:
 def _without_text(error: Exception, journal: Journal) -> KitError:
     """Any error may quote a reply, and the job would keep that when its user is erased."""
     kind = failure_of(error).kind if isinstance(error, KitError) else "IntegrationError"
-    message = f"The run stopped in a user's conversation. See list_runs() of {journal.id} for the cause."
+    message = f"A user's run failed. Its details stay in {journal.id}; see list_runs() there."
     return error_of(Failure(kind=kind, message=message))
 
 

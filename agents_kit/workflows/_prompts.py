@@ -110,10 +110,8 @@ class Prompting:
             )
         if (shape := self._request.output_type) is None or response.stop_reason == "blocked":
             return response.model_copy(update={"structured": None})
-        raw = response.structured
-        return response.model_copy(
-            update={"structured": await job.outcome(step, lambda _: conform(raw, shape))}
-        )
+        load = partial(_conformed, response.structured, shape, is_private=reply.response is None)
+        return response.model_copy(update={"structured": await job.outcome(step, lambda _: load())})
 
     async def _until_over(self, step: Step) -> None:
         job, tries = self._job, 0 if step.until is None else _QUICK_TRIES
@@ -267,7 +265,8 @@ class Prompting:
         is_unusable = isinstance(error, InvalidInputError) if run.status == "completed" else not run.is_open
         if is_shelved or is_unusable:
             return await fail_with_run(job, step, journal, run, error)
-        logger.warning("The prompt %r of %s will be tried again: %s", step.name, job.id, error)
+        cause = type(error).__name__ if self._caller.run else error  # That of a run may quote a prompt.
+        logger.warning("The prompt %r of %s will be tried again: %s", step.name, job.id, cause)
         return None
 
     def _fail_without_run(self, step: Step, error: Exception, *, is_deleted: bool) -> None:
@@ -282,6 +281,15 @@ class Prompting:
     async def _read_again(self, step: Step) -> PromptResponse | None:
         _, run = await find_run(self._job, step)
         return _as_json(run) if run else None
+
+
+def _conformed(answer: object, shape: object, *, is_private: bool) -> object:
+    try:
+        return conform(answer, shape)
+    except Exception:
+        if is_private:  # The job stores why it is blocked.
+            raise ValueError("it is a user's reply, so the details are left out") from None
+        raise
 
 
 def _as_json(run: RunState) -> PromptResponse:
