@@ -12,9 +12,10 @@ from functools import partial
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from agents_kit import Allow, InvalidInputError, InvalidStateError, open_agent
+from agents_kit import Allow, InvalidInputError, InvalidStateError, ToolContext, open_agent
 from agents_kit.routines import Event, StartWorkflow
 from agents_kit.workflows import step, workflow
+from providers_kit.testing import ScriptedModel, call
 from tests.support.waiting import until
 from tests.workflows.jobs import reaches, replayed, steps_of
 
@@ -274,3 +275,25 @@ async def test_no_job_stores_the_agents_credentials(tmp_path, monkeypatch):
         await agent.decide((await until(agent.pending))[0], Allow())
         await job.wait()
     assert not any(key.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+async def test_what_tools_keep_in_a_prompts_own_conversation_is_closed(office):
+    closed = []
+
+    class Session:
+        def close(self):
+            closed.append(self)
+
+    def browse(context: ToolContext) -> str:
+        """Open a page."""
+        context.resource(Session)
+        return "opened"
+
+    @workflow
+    async def job(flow):
+        await flow.prompt("Browse.")
+        await flow.prompt("Browse.", conversation="kept")
+
+    await office.reopen(ScriptedModel(call("browse"), "Done.", call("browse"), "Done."), tools=[browse])
+    await office.run(job)
+    assert len(closed) == 1
