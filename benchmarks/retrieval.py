@@ -77,9 +77,8 @@ async def measure(folder, store, limit, knowledge, quantized):
         seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
         print(f"{folder.name}: {report}")
         if embedder.seconds:
-            print(
-                f"  ingest {seconds:.1f} s, {seconds / embedder.seconds:.2f} times its embedding; CPU {cpu:.1f} s"
-            )
+            share = seconds / embedder.seconds
+            print(f"  ingest {seconds:.1f} s, {share:.2f} times its embedding, {cpu:.1f} s of CPU")
         for mode in MODES:
             scores = [
                 ndcg_at_10(await agent.search_knowledge(query, limit=limit, mode=mode), gains[query_id])
