@@ -15,7 +15,8 @@ from typing import NamedTuple
 from storage_kit import PassageMatch
 
 _PER_BM25 = 0.04
-_FOR_BEST_WORDS = 0.15  # Among a few passages, even a word that only one holds has a low BM25 score.
+_FOR_BEST_WORDS = 0.15
+_LEAST_FOR_BEST_WORDS = 0.35  # Among a few passages, even a word that only one holds has a low BM25 score.
 _LEAST_DISTANCE = 1e-6
 _FLUENT = 2 / 3  # Even in a model's own language, names and jargon are spelled out.
 _LEAST_FLUENCY = 0.001  # Enough to order what words cannot.
@@ -50,7 +51,8 @@ def rank(matches: Sequence[PassageMatch], query: str, depth: int, vector_weight:
 
 def _by_words(matches: Sequence[PassageMatch], depth: int) -> list[float]:
     scores = [match.text_score for match in matches if match.text_score]
-    weight = _PER_BM25 + _FOR_BEST_WORDS / max(scores, default=1)
+    best = max(scores, default=1)
+    weight = max(_FOR_BEST_WORDS + _PER_BM25 * best, _LEAST_FOR_BEST_WORDS) / best
     # A passage that a full list left out scores at most as much as the last one on it.
     unlisted = min(scores) if len(scores) >= depth else 0.0
     return [weight * (match.text_score or unlisted) for match in matches]

@@ -26,8 +26,8 @@ _UNRELATED = (
 )
 _SAME_IN_OTHER_WORDS = ("Physicians treat sick children.", "A doctor cures an ill kid.")
 # Leads in `closeness` over an unrelated passage. With the default model, 0.3 is a cosine of about 0.3.
-_RELATED, _BY_CHANCE, _UNMISTAKABLE = 0.25, 0.022, 0.9
-_SMALL_TALK = 0.25
+_RELATED, _SYNONYMOUS, _UNMISTAKABLE = 0.2, 0.25, 0.9
+_SMALL_TALK, _BY_CHANCE = 0.25, 0.045
 # How much of the lead of the nearest small talk a passage needs.
 _SHARE_FOR_QUESTIONS, _SHARE_WITH_A_WORD = 0.6, 0.75
 _PASSAGES_PER_WORD = 32
@@ -87,7 +87,7 @@ class Meaning(NamedTuple):
         if holds_a_word:
             return self.small_talk < _SMALL_TALK or lead >= to_beat * _SHARE_WITH_A_WORD
         # The best of many passages lies nearer by chance than the best of a few.
-        return lead >= max(_RELATED + _BY_CHANCE * math.log(among), to_beat)
+        return lead >= max(_RELATED, _BY_CHANCE * math.log(5 * among), to_beat)
 
 
 class Landmarks:
@@ -112,5 +112,5 @@ class Landmarks:
             # Some models put all short remarks near each other, and a passage may be one.
             unrelated=max(to_passage, (to_passage + median(to_talk)) / 2),
             small_talk=max(to_talk) - median(to_talk),
-            knows_synonyms=closeness(first @ second) - closeness(median(unrelated @ first)) >= _RELATED,
+            knows_synonyms=closeness(first @ second) - closeness(median(unrelated @ first)) >= _SYNONYMOUS,
         )
