@@ -16,7 +16,8 @@ from storage_kit import PassageMatch
 
 _PER_BM25 = 0.04
 _FOR_BEST_WORDS = 0.15
-_LEAST_FOR_BEST_WORDS = 0.35  # Among a few passages, even a word that only one holds has a low BM25 score.
+# Among a few passages, even a keyword that only one holds has a low BM25 score.
+_LEAST_FOR_KEYWORDS, _MOST_KEYWORDS = 0.35, 2
 _LEAST_DISTANCE = 1e-6
 _FLUENT = 2 / 3  # Even in a model's own language, names and jargon are spelled out.
 _LEAST_FLUENCY = 0.001  # Enough to order what words cannot.
@@ -45,14 +46,15 @@ def fluency(familiarity: float) -> float:
 
 def rank(matches: Sequence[PassageMatch], query: str, depth: int, vector_weight: float) -> list[Ranked]:
     """Best first, the matches of a search that took `depth` passages from each side."""
-    sides = zip(_by_words(matches, depth), _by_vectors(matches, query), matches, strict=True)
+    sides = zip(_by_words(matches, query, depth), _by_vectors(matches, query), matches, strict=True)
     return best_first([Ranked(words + vector_weight * vector, match) for words, vector, match in sides])
 
 
-def _by_words(matches: Sequence[PassageMatch], depth: int) -> list[float]:
+def _by_words(matches: Sequence[PassageMatch], query: str, depth: int) -> list[float]:
     scores = [match.text_score for match in matches if match.text_score]
     best = max(scores, default=1)
-    weight = max(_FOR_BEST_WORDS + _PER_BM25 * best, _LEAST_FOR_BEST_WORDS) / best
+    least = _LEAST_FOR_KEYWORDS if len(query.split()) <= _MOST_KEYWORDS else 0
+    weight = max(_FOR_BEST_WORDS + _PER_BM25 * best, least) / best
     # A passage that a full list left out scores at most as much as the last one on it.
     unlisted = min(scores) if len(scores) >= depth else 0.0
     return [weight * (match.text_score or unlisted) for match in matches]
