@@ -16,7 +16,7 @@ TextFormat = Literal["text", "code", "Markdown", "HTML", "CSV", "JSON", "JSON Li
 # Raise a format's version whenever the same bytes would give other text or other chunks. An index then reads
 # the files of that format again, and no others. A format that is not listed is at 1.
 _READER_VERSIONS: dict[BinaryFormat | TextFormat, int] = {
-    "PDF": 2,
+    "PDF": 3,
     "DOCX": 2,
     "PPTX": 2,
     "XLSX": 2,

@@ -5,14 +5,27 @@ from typing import Literal
 
 from agents_kit.knowledge.reading._ocr import OCR_REMEDY
 
-Fault = Literal["scanned", "garbled", "incomplete", "jumbled", "damaged", "wordless", "doubtful"]
+Fault = Literal[
+    "scanned",
+    "garbled",
+    "incomplete",
+    "jumbled",
+    "damaged",
+    "overprinted",
+    "illustrated",
+    "wordless",
+    "doubtful",
+]
+UNNAMED_CHARACTERS = "Some pages have characters that their fonts do not name"
 
 _WARNINGS: dict[Fault, str] = {
     "scanned": "Scanned pages were not read ({}).",
     "garbled": "Pages whose fonts hide their letters were not read ({}).",
     "damaged": "Damaged pages were not read ({}).",
-    "incomplete": "Some pages have characters that their fonts do not name ({}).",
+    "incomplete": UNNAMED_CHARACTERS + " ({}).",
     "jumbled": "Some pages have words that may be split, or have their letters out of order ({}).",
+    "overprinted": "Some pages have words printed over each other, which may be misread ({}).",
+    "illustrated": "Large pictures beside the text of some pages were not read ({}).",
     "wordless": "OCR could read no text on some pages ({}).",
     "doubtful": "OCR may have misread or missed words on some pages ({}).",
 }

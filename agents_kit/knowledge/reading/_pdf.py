@@ -23,10 +23,11 @@ from agents_kit.knowledge.reading._ocr import (
 )
 from agents_kit.knowledge.reading._page_faults import Fault, warning_about
 from agents_kit.knowledge.reading._pdf_annotations import annotations
+from agents_kit.knowledge.reading._pdf_drawings import mark_struck_text, pictures
 from agents_kit.knowledge.reading._pdf_glyphs import UNKNOWN, Glyphs
 from agents_kit.knowledge.reading._pdf_hyphens import with_whole_words
 from agents_kit.knowledge.reading._pdf_layout import Word, page_blocks
-from agents_kit.knowledge.reading._pdf_words import is_garbled, is_jumbled, page_words
+from agents_kit.knowledge.reading._pdf_words import is_garbled, is_jumbled, is_overprinted, page_words
 from agents_kit.knowledge.reading._refusals import check_text_size, check_unpacked_size, damaged, encrypted
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ _PACKED_STREAM = re.compile(rb"stream\r?\n(?=[\x08-\x78])(?<!endstream\n)")
 _PLACEHOLDER_TITLE = re.compile(r"^\(|^untitled|^Microsoft \w+ - |^PowerPoint Pres|\.\w{3,4}$", re.IGNORECASE)
 _STAMP_CHARACTERS = 40  # What a scanner or a numbering tool prints on a scanned page.
 _OUTLINES = 50  # So many shapes on a page without text may be letters that were turned into curves.
+_LARGE_PICTURE = 0.15  # As a share of its page.
 _MAX_DOTS_PER_INCH = 300
 _STEP = 1 << 14
 
@@ -165,34 +167,35 @@ def _text_layer(page: Any) -> tuple[list[Word], Fault | None]:
         glyphs = Glyphs(text_page)
         if is_garbled(glyphs):
             return [], "garbled"
+        mark_struck_text(page, glyphs)
         words = page_words(glyphs)
+        has_picture = _has_unread_picture(page, text_page)
     if _is_scan(page, words):
         return words, "scanned"
     if is_jumbled(glyphs.text):
         return words, "jumbled"
-    return words, "incomplete" if UNKNOWN in glyphs.text else None
+    if UNKNOWN in glyphs.text:
+        return words, "incomplete"
+    if is_overprinted(words):
+        return words, "overprinted"
+    return words, "illustrated" if has_picture else None
 
 
 def _is_scan(page: Any, words: list[Word]) -> bool:
     """Whether a page shows a picture, with no text or only a stamp."""
-    left, bottom, right, top = page.get_bbox()
+    _, bottom, _, top = page.get_bbox()
     margin = 0.1 * (top - bottom)
     body = (word for word in words if word.turns or bottom + margin < word.bottom < top - margin)
     if any(size >= _STAMP_CHARACTERS for size in accumulate(len(word.text) for word in body)):
         return False
-    parts = list(page.get_objects())
-    covered = sum(_area(part) for part in parts if part.type == raw.FPDF_PAGEOBJ_IMAGE)
-    share: float = covered / ((right - left) * (top - bottom) or 1)
-    return share > 0.6 if words else share > 0.02 or len(parts) >= _OUTLINES
+    covered = sum(share for share, _ in pictures(page))
+    return covered > 0.6 if words else covered > 0.02 or len(list(page.get_objects())) >= _OUTLINES
 
 
-def _area(part: Any) -> float:
-    left, bottom, right, top = part.get_bounds()
-    area: float = (right - left) * (top - bottom)
-    while part := part.container:  # What lies in a form is measured in that form's units.
-        matrix = part.get_matrix()
-        area *= abs(matrix.a * matrix.d - matrix.b * matrix.c)
-    return area
+def _has_unread_picture(page: Any, text_page: Any) -> bool:
+    """A picture with text on it is a background, or a scan that has been through OCR."""
+    large = (bounds for share, bounds in pictures(page) if share > _LARGE_PICTURE)
+    return any(len(text_page.get_text_bounded(*bounds).strip()) < _STAMP_CHARACTERS for bounds in large)
 
 
 def _picture(page: Any) -> "Image":

@@ -39,7 +39,7 @@ class Glyphs:
         self._rectangle = raw.FS_RECTF()
         self._levels: dict[tuple[float, float, int], tuple[float, float]] = {}
         self.spellings: dict[int, str] = {}
-        """What the characters stand for that their font names wrongly, or not at all."""
+        """What the characters stand for that their font names wrongly, or that begin or end struck text."""
         self.text = self._text(text_page.count_chars())
         self.text = _SUSPECT.sub(self._identified, self.text)
 
@@ -80,6 +80,10 @@ class Glyphs:
             known = self._levels[key] = (baseline, baseline + size) if is_true else (box.bottom, box.top)
         return known
 
+    def index_near(self, x: float, y: float) -> int:
+        """The character within a few points of a place, or a negative number."""
+        return int(raw.FPDFText_GetCharIndexAtPos(self._handle, x, y, 8, 8))
+
     def spelled(self, indexes: Sequence[int]) -> str:
         return "".join(self.spellings.get(index) or self.text[index] for index in indexes)
 
@@ -88,15 +92,16 @@ class Glyphs:
 
     def is_jump(self, index: int) -> bool:
         """Whether a space is only a gap, on a page that otherwise draws its spaces."""
-        return self._draws_spaces and self._is_generated(index)
+        return self._draws_spaces and self.is_generated(index)
 
     @cached_property
     def _draws_spaces(self) -> bool:
         starts = range(0, len(self.text), len(self.text) // 20 + 1)
         spaces = [index for start in starts if (index := self.text.find(" ", start)) >= 0]
-        return sum(map(self._is_generated, spaces)) < 0.7 * len(spaces)
+        return sum(map(self.is_generated, spaces)) < 0.7 * len(spaces)
 
-    def _is_generated(self, index: int) -> bool:
+    def is_generated(self, index: int) -> bool:
+        """Whether PDFium put in a space for a gap."""
         return bool(raw.FPDFText_IsGenerated(self._handle, index) == 1)
 
     def is_unnamed(self, index: int) -> bool:

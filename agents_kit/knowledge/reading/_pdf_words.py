@@ -9,12 +9,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import groupby, pairwise, product
 
 from agents_kit.knowledge.reading._notation import Effect, joined
 from agents_kit.knowledge.reading._pdf_glyphs import UNKNOWN, Box, Glyphs
 from agents_kit.knowledge.reading._pdf_hyphens import LINE_END_HYPHEN
 from agents_kit.knowledge.reading._pdf_layout import Word
+from agents_kit.knowledge.reading._pdf_lines import in_order_seen, without_letter_spacing
 from agents_kit.knowledge.reading._pdf_right_to_left import RIGHT_TO_LEFT, is_right_to_left, phrases
 
 _LINE = re.compile(rf"[^\r\n{LINE_END_HYPHEN}]+{LINE_END_HYPHEN}?")
@@ -25,20 +26,19 @@ _REPEAT = re.compile(r"(\S)\1(\S)\2|(\S{2,40}?)\3")
 _INNER_SCRIPT = re.compile(r".+\d(?=.)|\W?\w{2,4}(?=\W)")
 _PLAIN_WORD = re.compile(r"\W*(?:[A-Z]?[a-z]*[aeiouy][a-z]*|[AEIOU][a-z]*|\d[\d.,]*)\W*")
 _SYLLABIC_WORD = re.compile("[\u0900-\u0963\u0970-\u0eff]+")
+_ANY = ""  # In place of a character.
 _TIGHT_CELL_GAP = 0.38  # In font sizes.
 _CELL = 4  # In points: the side of a square in which overprinted characters are looked for.
 
 
 def page_words(glyphs: Glyphs) -> list[Word]:
-    text = glyphs.text
-    everything = range(len(text))
-    if RIGHT_TO_LEFT.search(text):
-        return list(_words_of_both_directions(glyphs, _printed_once(glyphs)))
-    words = list(_words(glyphs, everything, text))
+    if RIGHT_TO_LEFT.search(glyphs.text):
+        return list(_words_of_both_directions(glyphs, _printed_once(glyphs, range(len(glyphs.text)))))
+    kept = without_letter_spacing(glyphs)
+    words = list(_words(glyphs, kept))
     if _repeats_in_place(glyphs) or _steps_back(words):
-        kept = _printed_once(glyphs)
-        return list(_words(glyphs, kept, "".join(text[index] for index in kept)))
-    return words
+        words = list(_words(glyphs, kept := _printed_once(glyphs, kept)))
+    return list(_words_in_order_seen(glyphs, kept)) if _is_out_of_order(words) else words
 
 
 def is_garbled(glyphs: Glyphs) -> bool:
@@ -62,8 +62,22 @@ def is_jumbled(text: str) -> bool:
     return len(words) >= 20 and (misplaced > 0.02 * len(words) or sum(map(len, words)) < 3 * len(words))
 
 
-def _words(glyphs: Glyphs, indexes: Sequence[int], text: str) -> Iterator[Word]:
-    """`text` has the characters at `indexes`."""
+def is_overprinted(words: list[Word]) -> bool:
+    """Whether different words stand in one place. PDFium itself may drop a letter that they share."""
+    places = sorted((w.turns, round(w.bottom), w.left, w.right) for w in words if len(w.text) > 1)
+    return any(
+        one[:2] == other[:2] and min(one[3], other[3]) - other[2] > max(0.6 * (other[3] - other[2]), _CELL)
+        for one, other in pairwise(places)
+    )
+
+
+def _text_at(glyphs: Glyphs, indexes: Sequence[int]) -> str:
+    is_everything = indexes == range(len(glyphs.text))
+    return glyphs.text if is_everything else "".join(glyphs.text[index] for index in indexes)
+
+
+def _words(glyphs: Glyphs, indexes: Sequence[int]) -> Iterator[Word]:
+    text = _text_at(glyphs, indexes)
     for line in _LINE.finditer(text):
         turns, is_bold, edge = None, False, math.inf
         for word in _WORD.finditer(text, *line.span()):
@@ -133,29 +147,49 @@ def _steps_back(words: list[Word]) -> bool:
     return False
 
 
+def _is_out_of_order(words: list[Word]) -> bool:
+    """Whether the drawing goes back within a line, or within a word."""
+    return any(len(word.text) > 1 and word.right - word.left < 1 for word in words) or any(
+        word.left < before.right - 0.4 * (word.top - word.bottom) and abs(word.bottom - before.bottom) < 1
+        for before, word in pairwise(words)
+    )
+
+
+def _words_in_order_seen(glyphs: Glyphs, indexes: Sequence[int]) -> Iterator[Word]:
+    for start, end in _whole_lines(glyphs, indexes, _text_at(glyphs, indexes)):
+        words = list(_words(glyphs, line := indexes[start:end]))
+        yield from _words(glyphs, in_order_seen(glyphs, line)) if _is_out_of_order(words) else words
+
+
 def _coincide(one: Box | Word, other: Box | Word) -> bool:
     reach = 0.2 * (one.top - one.bottom)
     is_level = abs(one.bottom - other.bottom) < reach
     return is_level and abs(one.left - other.left) < min(reach, 0.5 * (one.right - one.left))
 
 
-def _printed_once(glyphs: Glyphs) -> list[int]:
+def _printed_once(glyphs: Glyphs, indexes: Sequence[int]) -> list[int]:
     """The indexes without those of characters that were printed again, for boldness or for a shadow."""
     kept: list[int] = []
     seen: dict[tuple[str, int, int], Box] = {}
+    for is_space, run in groupby(indexes, lambda index: glyphs.text[index].isspace()):
+        kept += run if is_space else _new_characters(glyphs, list(run), seen)
+    return kept
+
+
+def _new_characters(glyphs: Glyphs, word: list[int], seen: dict[tuple[str, int, int], Box]) -> list[int]:
+    """A word that is printed over another one keeps the letters that the two happen to share."""
+    new: dict[int, Box] = {}
     previous, was_new = None, True
-    for index, character in enumerate(glyphs.text):
-        if character.isspace():
-            kept.append(index)
-            continue
+    for index in word:
         box = glyphs.box(index, glyphs.turns(index))
         if box != previous:  # The letters of a ligature share one box.
-            was_new = not _was_seen(character, box, seen)
+            was_new = not _was_seen(glyphs.text[index], box, seen)
         if was_new:
-            kept.append(index)
-            seen[character, int(box.left // _CELL), int(box.bottom // _CELL)] = box
+            new[index] = seen[glyphs.text[index], int(box.left // _CELL), int(box.bottom // _CELL)] = box
         previous = box
-    return kept
+    is_other = len(new) < len(word) and any(_was_seen(_ANY, box, seen) for box in new.values())
+    seen |= {(_ANY, int(box.left // _CELL), int(box.bottom // _CELL)): box for box in new.values()}
+    return word if is_other else list(new)
 
 
 def _was_seen(character: str, box: Box, seen: dict[tuple[str, int, int], Box]) -> bool:
@@ -165,16 +199,16 @@ def _was_seen(character: str, box: Box, seen: dict[tuple[str, int, int], Box]) -
 
 
 def _words_of_both_directions(glyphs: Glyphs, indexes: list[int]) -> Iterator[Word]:
-    text = "".join(glyphs.text[index] for index in indexes)
+    text = _text_at(glyphs, indexes)
     mirrored = is_right_to_left(text)
     for start, end in _whole_lines(glyphs, indexes, text):
         if mirrored or RIGHT_TO_LEFT.search(text, start, end):
             yield from phrases(glyphs, indexes[start:end], mirrored=mirrored)
         else:
-            yield from _words(glyphs, indexes[start:end], text[start:end])
+            yield from _words(glyphs, indexes[start:end])
 
 
-def _whole_lines(glyphs: Glyphs, indexes: list[int], text: str) -> list[tuple[int, int]]:
+def _whole_lines(glyphs: Glyphs, indexes: Sequence[int], text: str) -> list[tuple[int, int]]:
     """PDFium breaks a line where its drawing jumps back, as it does at a change of direction."""
     lines: list[tuple[int, int]] = []
     level = math.inf

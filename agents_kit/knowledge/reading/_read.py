@@ -45,7 +45,7 @@ def read_document(
     """
     check_file_size(len(data))
     document = _finished(_read(Part(name, data, media_type, encoding), MailReader(_read)))
-    return document.model_copy(update={"warning": combined(document.warning, garbled(document.blocks))})
+    return document.model_copy(update={"warning": combined(document.warning, garbled(document))})
 
 
 def _read(file: Part, mail_reader: MailReader) -> Document:

@@ -4,9 +4,9 @@ import io
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
 
-from agents_kit.knowledge.reading._document import Block
+from agents_kit.knowledge.reading._document import Document
+from agents_kit.knowledge.reading._page_faults import UNNAMED_CHARACTERS
 
 _SMALLEST_PICTURE_PIXELS = 200  # Smaller ones are icons and bullets.
 
@@ -67,9 +67,11 @@ def may_hold_text(picture: bytes) -> bool:
         return True
 
 
-def garbled(blocks: Sequence[Block]) -> str | None:
+def garbled(document: Document) -> str | None:
     """A warning if the text, of whatever format, has the marks of a bad conversion."""
-    text = "\n".join(block.text for block in blocks)
+    text = "\n".join(block.text for block in document.blocks)
+    if UNNAMED_CHARACTERS in (document.warning or ""):  # That says why they were lost.
+        text = text.replace("\ufffd", "?")
     # The two slow patterns are tried only on a text that passes a quick test.
     may_match = {
         _WRONG_ENCODING: not text.isascii() and _WRONG_PAIR.search(text),
