@@ -14,6 +14,7 @@ _TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|General|[eE][-+]|.', re.IGNOREC
 _DIGITS = frozenset({"0", "#", "?", "general"})
 _DATE_LETTERS = frozenset("dmyhs")
 _ELAPSED = re.compile(r"\[(?:h+|m+|s+)\]")
+_CODE_START = re.compile(r"\w.*-")  # As in INV-0042.
 _EAST_ASIAN_DATES = frozenset((*range(27, 37), *range(50, 59)))
 
 
@@ -31,12 +32,13 @@ def stored_number(text: str) -> float | None:
 
 def shown(value: float, number_format: str, *, from_1904: bool) -> str:
     writers = _writers(number_format[:255], from_1904)
-    return writers[value < 0 and len(writers) > 1](value)
+    section = 1 if value < 0 else 2 if value == 0 else 0
+    return writers[section if section < len(writers) else 0](value)
 
 
 @lru_cache(maxsize=1024)
 def _writers(number_format: str, from_1904: bool) -> list[Callable[[float], str]]:
-    """A format has a section for positive numbers, and may have one for negative numbers."""
+    """A format has a section for positive numbers, and may have one for negative numbers and one for zero."""
     sections: list[list[str]] = [[]]
     for token in _TOKEN.findall(number_format):
         if token == ";":
@@ -46,13 +48,23 @@ def _writers(number_format: str, from_1904: bool) -> list[Callable[[float], str]
     if any(token.startswith(("[<", "[>", "[=")) for token in sections[0]):
         # Its sections are for ranges of numbers, so only what all of them show is sure to apply.
         sections = [[token for token in sections[0] if token != "," and all(token in s for s in sections)]]
-    return [_writer(section, from_1904) for section in sections[:2]]
+    if len(sections) > 2 and not _word(sections[2]):  # A dash for zero says less than the number.
+        del sections[2:]
+    return [_writer(section, from_1904, is_negative=n == 1) for n, section in enumerate(sections[:3])]
 
 
-def _writer(tokens: list[str], from_1904: bool) -> Callable[[float], str]:
+def _word(tokens: list[str]) -> str:
+    """What a section such as "Yes" shows in place of the number."""
+    is_fixed = all(token[0] in '"\\[_* ' for token in tokens)
+    return text if is_fixed and any(map(str.isalpha, text := _literal(tokens).strip())) else ""
+
+
+def _writer(tokens: list[str], from_1904: bool, *, is_negative: bool) -> Callable[[float], str]:
     codes = [token.lower() for token in tokens]
     if any(map(_ELAPSED.fullmatch, codes)):
         return _duration
+    if word := _word(tokens):
+        return lambda _: word
     digits = [index for index, code in enumerate(codes) if code in _DIGITS]
     if _DATE_LETTERS.intersection(codes[: digits[0]] if digits else codes):
         return partial(_moment, from_1904=from_1904)
@@ -62,6 +74,8 @@ def _writer(tokens: list[str], from_1904: bool) -> Callable[[float], str]:
     if after[:1] == ["/"]:  # The fixed denominator of a fraction, as in "# ?/8".
         after = list(dropwhile(str.isdecimal, after[1:]))
     prefix, suffix = (_unsigned(_literal(side)) for side in (before, after))
+    if not is_negative and _CODE_START.fullmatch(_literal(before)):
+        prefix = _literal(before)
     # Commas after the digits divide by a thousand each, which matters only if a unit says so.
     thousands = after.count(",") if any(map(str.isalpha, suffix)) else 0
     scale = (100 if "%" in tokens else 1) / 1000**thousands

@@ -28,6 +28,7 @@ _SIDE_PARTS = {
     "header": "header and footer",
     "footer": "header and footer",
 }
+_NOTE_SIGNS = {W + kind + end: W + kind for kind in ("footnote", "endnote") for end in ("Reference", "Ref")}
 _EFFECTS: dict[str | None, Effect] = {"superscript": "raised", "subscript": "lowered"}
 
 
@@ -54,6 +55,7 @@ class _Reader:
         self._package = package
         self._styles = Styles(self._definitions("styles"))
         self._numbering = Numbering(self._definitions("numbering"), self._styles)
+        self._note_marks: dict[tuple[str, str | None], str] = {}
 
     def part(self, name: str) -> Iterator[Block]:
         root = self._package.xml(name)
@@ -62,10 +64,19 @@ class _Reader:
         for paragraph in deleted:
             if next(paragraph.iter(_TEXT), None) is None:
                 paragraph.tag = f"{W}del"  # Or it would use up a number of its list.
+        self._mark_notes(root)
         is_main = name == self._package.main
         if is_main:
             self._package.note_pictures(name, root)
         return self._blocks(root, has_headings=is_main)
+
+    def _mark_notes(self, root: Element) -> None:
+        """Give a note and the place that refers to it one mark, such as "[^1]"."""
+        for sign in list(root.iter(*_NOTE_SIGNS)):
+            kind = _NOTE_SIGNS[str(sign.tag)]
+            key = kind, next(sign.iterancestors(kind), sign).get(f"{W}id")
+            sign.tag = _TEXT
+            sign.text = self._note_marks.setdefault(key, f"[^{len(self._note_marks) + 1}]")
 
     def _definitions(self, kind: str) -> Element | None:
         return next(map(self._package.xml, self._package.related(self._package.main, kind)), None)

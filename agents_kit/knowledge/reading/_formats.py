@@ -17,13 +17,15 @@ TextFormat = Literal["text", "code", "Markdown", "HTML", "CSV", "JSON", "JSON Li
 # the files of that format again, and no others. A format that is not listed is at 1.
 _READER_VERSIONS: dict[BinaryFormat | TextFormat, int] = {
     "PDF": 3,
-    "DOCX": 2,
-    "PPTX": 2,
-    "XLSX": 2,
-    "RTF": 2,  # Like flat OpenDocument and EML, some of these were once taken for plain text.
-    "OpenDocument": 2,
-    "HTML": 2,
-    "CSV": 2,
+    "DOCX": 3,
+    "PPTX": 3,
+    "XLSX": 3,
+    "XLS": 2,
+    "EPUB": 2,
+    "RTF": 3,  # Like flat OpenDocument and EML, some of these were once taken for plain text.
+    "OpenDocument": 3,
+    "HTML": 3,
+    "CSV": 3,
     "MSG": 2,  # For all mail.
 }
 
@@ -83,6 +85,7 @@ _PDF_START = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*%PDF-|%PDF-\d\.\d\s+(?:%[^\r\n]
 _HTML_START = re.compile(
     r"\s*(?:<\?xml[^>]*>\s*)?(?:<!--[^>]*>\s*)*<(?:!doctype html|html[\s>])", re.IGNORECASE
 )
+_HTML_TABLE_START = re.compile(r"(?=<(?:table|meta|style|div|head|body|h\d)\b).*?<table[\s>]", re.I | re.S)
 
 
 def binary_format(data: bytes) -> BinaryFormat | None:
@@ -133,6 +136,9 @@ def text_format(text: str, name: str, media_type: str | None) -> TextFormat:
     stated = _BY_MEDIA_TYPE.get((media_type or "").partition(";")[0].strip().lower())
     named = stated or _BY_SUFFIX.get(_suffix(name))
     if named != "code" and _HTML_START.match(text[:2048]):
+        return "HTML"
+    # Web applications export a bare table under a workbook's name.
+    if named == "CSV" and _HTML_TABLE_START.match(text.lstrip()[:_START_BYTES]):
         return "HTML"
     if named == "JSON Lines" and text.startswith(("[\n", "{\n")):
         return "JSON"

@@ -14,13 +14,15 @@ from agents_kit.knowledge.reading._html_formatting import (
     LINE_TAGS,
     PARAGRAPH_TAGS,
     apply_class_styles,
+    is_set_apart,
     raw_text,
+    write_out_answers,
     write_out_equations,
     write_out_formatting,
 )
-from agents_kit.knowledge.reading._tables import table_blocks
+from agents_kit.knowledge.reading._tables import SEPARATOR, table_blocks
 
-_NEVER_TEXT = ("title", "script", "style", "template", "svg", "iframe", "object", "canvas", "rp")
+_NEVER_TEXT = ("title", "script", "style", "template", "svg", "iframe", "object", "canvas", "rp", "rt")
 _CONTROLS = frozenset({"nav", "select", "noscript", "dialog"})
 _CONTROL_ROLES = frozenset({"navigation", "search", "menu", "menubar", "dialog"})
 _PAGE_FRAME = frozenset({"header", "footer", "aside"})
@@ -35,6 +37,7 @@ _MENU_NAMES = re.compile(
 _HIDDEN_STYLE = re.compile(r"display: *none|visibility: *hidden")
 _EMPTY_ELEMENT = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")
 _LABEL_END = "\x1f"  # Marks a label until the breaks after it are removed.
+_BOX_EDGE = "\x1e"  # Marks it until the text on both sides is known.
 _MAX_SPAN = 50
 _NOTABLE_CHARACTERS = 500
 
@@ -58,6 +61,7 @@ def read_html(text: str, *, is_web_page: bool = True, class_styles: Mapping[str,
     warning = None
     if whole - kept > max(kept, _NOTABLE_CHARACTERS):
         warning = "Most of its text is hidden or lies outside its main content, and was not read."
+    write_out_answers(content)
     write_out_formatting(content)
     return Document(blocks=tuple(_blocks(content)), title=title or None, warning=warning)
 
@@ -202,7 +206,7 @@ def _flowing_text(root: Element) -> str:
 
 def _text_at(event: str, element: Element, root: Element) -> str:
     """The text from a tag to the next one, after the break that the tag makes."""
-    gap = "\n\n" if element.tag in PARAGRAPH_TAGS else " " if element.tag == "button" else ""
+    gap = "\n\n" if element.tag in PARAGRAPH_TAGS else _BOX_EDGE if is_set_apart(element) else ""
     if event == "end":
         return gap + ("" if element is root else re.sub(r"\s+", " ", element.tail or ""))
     if element.tag in LINE_TAGS:
@@ -212,8 +216,17 @@ def _text_at(event: str, element: Element, root: Element) -> str:
     return gap + re.sub(r"\s+", " ", element.text or "")
 
 
+def _between_boxes(edge: re.Match[str]) -> str:
+    """Two numbers must not look like one, and the parts of a price such as $19.99 stay together."""
+    before, after = edge.string[edge.start() - 1 : edge.start()], edge.string[edge.end() : edge.end() + 1]
+    if before.isdecimal() and after.isdecimal():
+        return SEPARATOR
+    return "" if before in "$€£¥(" or after in ".,:;%)" else " "
+
+
 def _tidy(pieces: list[str]) -> str:
-    text = re.sub(rf"{_LABEL_END}\s*", " ", "".join(pieces))
+    text = re.sub(f"{_BOX_EDGE}+", _between_boxes, "".join(pieces))
+    text = re.sub(rf"{_LABEL_END}\s*", " ", text)
     text = re.sub(r" ?\n ?", "\n", re.sub(r" {2,}", " ", text))
     text = re.sub(r"^-(?:\n+-$)*(?:\n+|\Z)", "- ", text, flags=re.MULTILINE).removesuffix("- ")
     return re.sub(r"\n{3,}", "\n\n", text.replace("\n- - ", "\n- ")).strip()

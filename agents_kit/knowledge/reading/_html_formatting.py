@@ -29,6 +29,16 @@ _RAISING_STYLE = re.compile(r"vertical-align: *(super|sub)")
 _SHIFTING_STYLE = re.compile(r"(?<![\w-])top: *(-?)0?\.[2-9]\d*em")
 _SYMBOL_STYLE = re.compile(r"""font-family:\s*["']?(Symbol|Wingdings)["']?\s*(?:;|$)""")
 _LIST_STYLE = re.compile(r"list-style(?:-type)?: *(lower|upper)-(alpha|latin|roman)")
+_STRIKING_STYLE = re.compile("line-through")
+_BOX_STYLE = re.compile(r"display: *(?:block|table-cell|list-item|(?:inline-)?(flex|grid))")
+_MEANINGFUL_STYLES = (_RAISING_STYLE, _LIST_STYLE, _STRIKING_STYLE, _BOX_STYLE)
+# Tailwind's and Bootstrap's, whose style sheets a saved page only links to.
+_USUAL_CLASSES = {
+    **{prefix + kind: f"display: {kind}" for prefix in ("", "d-") for kind in ("block", "flex", "grid")},
+    **dict.fromkeys(("line-through", "text-decoration-line-through"), "text-decoration: line-through"),
+}
+_AROUND_CHOICES = ("form", "label", "li", "td", "p")
+_FILLED_INPUTS = frozenset({"text", "number", "date", "time", "email", "tel", "url"})
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 LABEL = "data-agents-kit-label"
 _INLINE_TAGS = ("span", "a", "font", "small", "i", "em", "b", "strong")
@@ -38,7 +48,7 @@ _EQUATION_PICTURE = re.compile(r"\b(?:math|latex|tex|equation)\b")
 
 
 def meaningful_classes(css: str) -> dict[str, str]:
-    """The classes that raise or lower text or number a list, as word processors write them, with styles."""
+    """The classes that raise, lower, strike or set apart text, or number a list, with those styles."""
     classes: dict[str, str] = {}
     for rule in css.split("}"):
         selectors, _, style = rule.rpartition("{")
@@ -49,18 +59,41 @@ def meaningful_classes(css: str) -> dict[str, str]:
 
 
 def _meaning(style: str) -> str:
-    if found := _RAISING_STYLE.search(style) or _LIST_STYLE.search(style):
-        return found[0]
+    if "float" in style:  # A drop cap is a box, but a part of its word.
+        return ""
+    if meanings := [found[0] for pattern in _MEANINGFUL_STYLES if (found := pattern.search(style))]:
+        return ";".join(meanings)
     if "relative" in style and "font-size" in style and (shift := _SHIFTING_STYLE.search(style)):
         return f"vertical-align: {'super' if shift[1] else 'sub'}"
     return ""
 
 
 def apply_class_styles(page: Element, linked: Mapping[str, str]) -> None:
-    classes = {**linked, **meaningful_classes("".join(style.text or "" for style in page.iter("style")))}
-    for element in page.iter("ol", *_INLINE_TAGS) if classes else ():
+    own = meaningful_classes("".join(style.text or "" for style in page.iter("style")))
+    classes = {**_USUAL_CLASSES, **linked, **own}
+    for element in page.iterfind(".//*[@class]"):
         if styles := [classes[name] for name in element.get("class", "").split() if name in classes]:
             element.set("style", _NOT_IN_XML.sub(" ", ";".join([element.get("style", ""), *styles])))
+
+
+def is_set_apart(element: Element) -> bool:
+    """Whether an inline tag is laid out as a box, so that its text does not run on into its neighbour's."""
+    if element.tag not in _INLINE_TAGS:
+        return element.tag in ("button", "label")
+    parent, style = element.getparent(), element.get("style", "")
+    around = _BOX_STYLE.search(parent.get("style", "")) if parent is not None else None
+    return "float" not in style and bool(_BOX_STYLE.search(style) or (around and around[1]))
+
+
+def write_out_answers(content: Element) -> None:
+    """What was ticked in a form or a list of tasks, and what was filled in."""
+    for field in list(content.iter("input")):
+        kind = field.get("type", "text").lower()
+        if kind in _FILLED_INPUTS and field.get("value"):
+            _replace_content(field, f" {field.get('value')} ")
+        # Elsewhere a box is mostly the unseen switch of a menu or a tab.
+        elif kind in ("checkbox", "radio") and any(True for _ in field.iterancestors(*_AROUND_CHOICES)):
+            _replace_content(field, " ☐ " if field.get("checked") is None else " ☒ ")
 
 
 def write_out_equations(page: Element) -> None:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lxml.etree import Element
@@ -31,6 +31,7 @@ _UNREAD = {
     "aFChunk": "embedded document",
     "chartEx": "chart",
 }
+_BULLETS = [f"{DRAWING}bu{kind}" for kind in ("AutoNum", "None", "Char", "Blip")]
 _NUMERALS = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
 
 
@@ -102,8 +103,11 @@ class Package:
             yield Block(text=drawing_text(self.xml(diagram)), place=place)
 
 
-def drawing_text(element: Element) -> str:
-    """The paragraphs of a shape, or of all the shapes under an element."""
+def drawing_text(element: Element, list_styles: Sequence[Element] = ()) -> str:
+    """The paragraphs of a shape, or of all the shapes under an element.
+
+    `list_styles` are those that the shape inherits, nearest first.
+    """
     lines = []
     counts: Counter[int] = Counter()
     for paragraph in element.iter(f"{DRAWING}p"):
@@ -111,7 +115,7 @@ def drawing_text(element: Element) -> str:
             counts.clear()
         pieces = outermost(paragraph, f"{DRAWING}r", f"{DRAWING}fld", f"{DRAWING}br", MATH)
         if (text := joined(map(_piece, pieces))).strip():
-            lines.append(_list_number(paragraph, counts) + text)
+            lines.append(_list_number(paragraph, counts, list_styles) + text)
     return "\n".join(lines)
 
 
@@ -130,10 +134,12 @@ def _piece(element: Element) -> tuple[str, Effect]:
     return text, "" if style.get("strike", "noStrike") == "noStrike" else "struck"
 
 
-def _list_number(paragraph: Element, counts: Counter[int]) -> str:
+def _list_number(paragraph: Element, counts: Counter[int], inherited: Sequence[Element]) -> str:
     style = paragraph.find(f"{DRAWING}pPr")
     level = 0 if style is None else whole_number(style.get("lvl"), 0)
-    numbering = paragraph.find(f"{DRAWING}pPr/{DRAWING}buAutoNum")
+    styles = (style, *(own.find(f"{DRAWING}lvl{level + 1}pPr") for own in inherited))
+    bullet = next((b for found in styles if found is not None for b in found.iterchildren(*_BULLETS)), None)
+    numbering = bullet if bullet is not None and local_name(bullet) == "buAutoNum" else None
     for ended in [other for other in counts if other > level or (other == level and numbering is None)]:
         del counts[ended]
     if numbering is None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from itertools import count, repeat
 
 from lxml.etree import Element
 
@@ -33,6 +33,8 @@ _NOT_TEXT = frozenset(
 _CHARACTERS = {"s": " ", "tab": "\t", "line-break": "\n"}
 _MARGINS = [f"{{*}}{edge}{page}" for edge in ("header", "footer") for page in ("", "-left", "-first")]
 _BARE_NUMBER = re.compile(r"[-#()\d.,'\s]*(?:E[-+]\d+)?")
+_CODE = re.compile(r"\d[-)] ?\d")  # Such as a telephone number.
+_AMOUNT = re.compile(r"(\D*)(\d+(?:[.,'’\s]\d+)*)(\D*)")
 _MAX_COLUMNS = 16_384
 
 
@@ -66,7 +68,8 @@ class _Reader:
         self._pictures: set[str] = set()
         self._row_count = 0
         self._has_slides = False
-        self._asides: list[tuple[str, Element]] = []  # Notes and comments, with their places.
+        self._asides: list[tuple[str, str, Element]] = []  # Notes and comments, with their places and marks.
+        self._note_numbers = count(1)
         self._floating: list[Element] = []  # The frames and shapes that are anchored in a paragraph.
 
     def document(self, roots: list[Element]) -> Iterator[Block]:
@@ -87,7 +90,7 @@ class _Reader:
 
     def _take_asides(self) -> list[tuple[str, str]]:
         asides, self._asides = sorted(self._asides, key=lambda aside: aside[0]), []
-        return [(place, self._text_of(element)) for place, element in asides]
+        return [(place, f"{mark} {self._text_of(element)}".lstrip()) for place, mark, element in asides]
 
     def _slide(self, page: Element) -> Iterator[Block]:
         for shape in sorted(page, key=lambda shape: attribute(shape, "class") != "title"):
@@ -121,7 +124,7 @@ class _Reader:
                 is_marked = element.find(f"{_TABLE}table-header-rows") is not None
                 yield from table_blocks(self._rows(element), has_header=is_marked or None)
             elif name == "annotation":
-                self._asides.append(("comments", element))
+                self._asides.append(("comments", "", element))
             elif name == "frame":
                 yield from self._frame(element)
             elif name not in _NOT_TEXT:
@@ -153,8 +156,11 @@ class _Reader:
             name = local_name(child)
             if name in _CHARACTERS:
                 yield _CHARACTERS[name], effect
-            elif name in ("note", "annotation"):
-                self._asides.append((f"{attribute(child, 'note-class') or 'comment'}s", child))
+            elif name == "annotation":
+                self._asides.append(("comments", "", child))
+            elif name == "note":
+                yield (mark := f"[^{next(self._note_numbers)}]"), ""
+                self._asides.append((f"{attribute(child, 'note-class') or 'footnote'}s", mark, child))
             elif str(child.tag).startswith(_DRAWING):
                 yield self._equation_or_float(child), ""
             elif name not in _NOT_TEXT:
@@ -268,15 +274,30 @@ def _count(element: Element, name: str) -> int:
 
 
 def _cell_value(cell: Element, displayed: str) -> str:
-    """Dates are ISO, and plain numbers and shares have all their digits. The rest is as it was displayed."""
+    """Dates are ISO, and numbers have all their digits. The rest is as it was displayed."""
     if date := cell.get(f"{_OFFICE}date-value"):
         return date.removesuffix("T00:00:00").replace("T", " ")
     value = cell.get(f"{_OFFICE}value")
     if cell.get(f"{_OFFICE}value-type") == "percentage" and (share := stored_number(value or "")) is not None:
         return shown(share, "0%", from_1904=False)
     is_padded = displayed.isdecimal() and displayed.startswith("0") and value and "." not in value
-    if value and not is_padded and _BARE_NUMBER.fullmatch(displayed):
+    if not value or is_padded or _CODE.search(displayed):
+        return displayed
+    if _BARE_NUMBER.fullmatch(displayed):
         return f"{value} {cell.get(f'{_OFFICE}currency', '')}".strip()
+    return _unrounded(displayed, value)
+
+
+def _unrounded(displayed: str, value: str) -> str:
+    """An amount with its currency or unit, and with the digits that its format has rounded away."""
+    amount, number = _AMOUNT.fullmatch(displayed[:100]), stored_number(value)
+    if amount is None or number is None:
+        return displayed
+    groups = re.findall(r"\d+", amount[2])
+    # Its last group of digits is either the decimals or, as in 1,235, no fraction at all.
+    for scale in (1, 10 ** len(groups[-1])) if len(groups) > 1 else (1,):
+        if 1e-6 < abs(int("".join(groups)) - abs(number) * scale) < 0.500001:
+            return f"{amount[1]}{abs(number):.15g}{amount[3]}"
     return displayed
 
 

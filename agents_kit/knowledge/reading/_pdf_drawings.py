@@ -60,6 +60,11 @@ def _struck_by(glyphs: Glyphs, left: float, right: float, height: float) -> rang
         if not 0.15 < (height - glyphs.baseline(index, 0)) / (glyphs.size(index) or 1) < 0.45:
             return range(0)
     first, last = ends
-    overhang = max(abs(glyphs.box(first, 0).left - left), abs(glyphs.box(last, 0).right - right))
-    is_fitting = overhang < 0.5 * glyphs.size(first) and last - first < right - left
+    start, end = glyphs.box(first, 0), glyphs.box(last, 0)
+    reach = 0.5 * glyphs.size(first)
+    is_fitting = (
+        start.left - reach < left < (start.left + start.right) / 2
+        and (end.left + end.right) / 2 < right < end.right + reach
+        and last - first < right - left  # Or other text was drawn between the two.
+    )
     return range(first, last + 1) if is_fitting else range(0)

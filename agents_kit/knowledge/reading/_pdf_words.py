@@ -172,7 +172,8 @@ def _printed_once(glyphs: Glyphs, indexes: Sequence[int]) -> list[int]:
     kept: list[int] = []
     seen: dict[tuple[str, int, int], Box] = {}
     for is_space, run in groupby(indexes, lambda index: glyphs.text[index].isspace()):
-        kept += run if is_space else _new_characters(glyphs, list(run), seen)
+        part = list(run)
+        kept += part if is_space else _new_characters(glyphs, part, seen)
     return kept
 
 

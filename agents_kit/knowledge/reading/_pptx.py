@@ -12,14 +12,14 @@ from agents_kit.knowledge.reading._xml import outermost
 
 _P = "{http://schemas.openxmlformats.org/presentationml/2006/main}"
 _SHAPE, _GROUP = f"{_P}sp", f"{_P}grpSp"
-
-_Positions = dict[str | None, tuple[int, int]]  # Top and left, by the index of a layout's placeholder.
+_LIST_STYLE = f"{_P}txBody/{DRAWING}lstStyle"
+_BODY_KINDS = (None, "body", "obj", "subTitle")
 
 
 def read_pptx(data: bytes) -> Document:
     package = Package(data, "ppt/presentation.xml")
     parts = package.targets(package.main)
-    layouts: dict[str, _Positions] = {}
+    layouts: dict[str, _Layout] = {}
     blocks: list[Block] = []
     for number, entry in enumerate(package.xml(package.main).iterfind(f"{_P}sldIdLst/{_P}sldId"), 1):
         if (part := parts.get(entry.get(RELATION_ID), "")) not in package.archive:
@@ -27,13 +27,37 @@ def read_pptx(data: bytes) -> Document:
             continue
         layout = next(iter(package.related(part, "slideLayout")), "")
         if layout not in layouts:
-            layouts[layout] = _positions(package.xml(layout)) if layout else {}
+            layouts[layout] = _Layout(package, layout)
         blocks += _Slide(package, part, f"slide {number}", layouts[layout]).blocks()
     return Document(blocks=tuple(blocks), warning=package.omissions.warning())
 
 
+class _Layout:
+    """What the placeholders of a slide inherit from its layout, and from that layout's master."""
+
+    def __init__(self, package: Package, part: str) -> None:
+        shapes = package.xml(part).iter(_SHAPE) if part else ()
+        self._shapes = {index: shape for shape in shapes if (index := _placeholder(shape, "idx"))}
+        self._body_styles: list[Element] = []
+        for master in map(package.xml, package.related(part, "slideMaster")[:1]):
+            bodies = (shape for shape in master.iter(_SHAPE) if _placeholder(shape, "type") == "body")
+            self._body_styles += [style for body in bodies for style in body.iterfind(_LIST_STYLE)]
+            self._body_styles += master.iterfind(f"{_P}txStyles/{_P}bodyStyle")
+
+    def position(self, shape: Element) -> tuple[int, int]:
+        model = self._shapes.get(_placeholder(shape, "idx") or "")
+        return (None if model is None else _own_position(model)) or (0, 0)
+
+    def list_styles(self, shape: Element) -> list[Element]:
+        styles = shape.findall(_LIST_STYLE)
+        if (model := self._shapes.get(_placeholder(shape, "idx") or "")) is None:
+            return styles
+        is_body = _placeholder(model, "type") in _BODY_KINDS
+        return styles + model.findall(_LIST_STYLE) + (self._body_styles if is_body else [])
+
+
 class _Slide:
-    def __init__(self, package: Package, part: str, place: str, layout: _Positions) -> None:
+    def __init__(self, package: Package, part: str, place: str, layout: _Layout) -> None:
         self._package = package
         self._part = part
         self._place = place
@@ -72,10 +96,10 @@ class _Slide:
             elif (chart := shape.find(".//{*}graphicData/{*}chart")) is not None:
                 yield from chart_blocks(self._package.xml(self._targets[chart.get(RELATION_ID)]), self._place)
             else:
-                yield Block(text=drawing_text(shape), place=self._place)
+                yield Block(text=drawing_text(shape, self._layout.list_styles(shape)), place=self._place)
 
     def _position(self, shape: Element) -> tuple[int, int]:
-        return _own_position(shape) or self._layout.get(_placeholder(shape, "idx"), (0, 0))
+        return _own_position(shape) or self._layout.position(shape)
 
 
 def _table_blocks(table: Element, place: str) -> Iterator[Block]:
@@ -88,11 +112,6 @@ def _table_blocks(table: Element, place: str) -> Iterator[Block]:
         )
     is_marked = any(style.get("firstRow") in ("1", "true") for style in table.iterfind(f"{DRAWING}tblPr"))
     return table_blocks(rows, place=place, has_header=is_marked or None)
-
-
-def _positions(layout: Element) -> _Positions:
-    found = ((_placeholder(shape, "idx"), _own_position(shape)) for shape in layout.iter(_SHAPE))
-    return {index: position for index, position in found if index and position}
 
 
 def _own_position(shape: Element) -> tuple[int, int] | None:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from agents_kit.knowledge.reading._document import Block, BlockKind, Document
@@ -36,6 +37,9 @@ def table_blocks(
     if not columns:
         return
     top = 0 if has_header is False else _header_index(table, columns)
+    if has_header is not False and (upper := _upper_header(table, top)) is not None:
+        top, has_header = upper, True
+        table[top : top + 2] = [_stacked(*table[top : top + 2]), *[{}] * numbered]
     if titles := "\n".join(SEPARATOR.join(row.values()) for row in table[:top]):
         yield Block(text=titles, place=place, kind="lines", row=int(numbered))
     header, *body = table[top:]
@@ -106,6 +110,29 @@ def _header_index(table: list[_Row], columns: list[int]) -> int:
     return filled[0]
 
 
+def _upper_header(table: list[_Row], top: int) -> int | None:
+    """The first of two rows that head the columns together, as years above "Units" and "Revenue" do."""
+    for index in range(max(top - 1, 0), min(top + 1, len(table) - 2)):
+        upper, lower = table[index : index + 2]
+        parts = [column for column, cell in lower.items() if upper.get(column) != cell]
+        groups = [column for column in parts if column in upper]
+        body = [row for row in table[index + 2 : index + 2 + _SAMPLE_ROWS] if row]
+        if not (body and groups and parts[0] == groups[0] > min(body[0]) and len(groups) < len(parts)):
+            continue
+        is_named = all(_shape(cell) != "number" for cell in (*upper.values(), *lower.values()))
+        if is_named and _names_columns({n: lower[n] for n in parts}, body, is_expected=False):
+            return index
+    return None
+
+
+def _stacked(upper: _Row, lower: _Row) -> _Row:
+    header, group = {}, ""
+    for column in sorted(upper | lower):
+        group = upper.get(column, group)
+        header[column] = " ".join(dict.fromkeys([group, lower.get(column, group)])).strip()
+    return header
+
+
 def _line(row: _Row, columns: list[int]) -> str:
     return SEPARATOR.join(row.get(column, "") for column in columns).strip() if row else ""
 
@@ -118,6 +145,7 @@ def _labelled_line(row: _Row, header: _Row) -> str:
 
 _SEPARATORS = "\t;,|"  # In order of preference: a comma is also a decimal mark, and a bar a list's.
 _NO_SEPARATOR = "\x1f"
+_COLUMN_OF_AMOUNTS = re.compile(r"[^\n\t;,|]+(?:\n-?\d{1,3}(?:(?:,\d{3})*(?:\.\d+)?|,\d\d))+\n*")
 _EXCEL_HINT = re.compile(r"\"?sep=([^\n\"])\"?\n", re.IGNORECASE)
 
 
@@ -134,11 +162,23 @@ def read_csv(text: str) -> Document:
 
 
 def _rows(text: str, separator: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    """A quote that is never closed spoils only its own line."""
+    lines = io.StringIO(text).readlines()
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader, done = read(lines), 0
+    for row in reader:
+        own, done = lines[done : reader.line_num], reader.line_num
+        try:
+            rows = [row] if len(own) == 1 else list(read(own, strict=True))
+        except csv.Error:
+            rows = [next(read([line])) for line in own]
+        yield from rows
 
 
 def _separator(sample: str) -> str:
     """The separator that gives the largest share of rows of one width, and leaves the fewest quotes."""
+    if _COLUMN_OF_AMOUNTS.fullmatch(sample[:2000].rpartition("\n")[0]):
+        return _NO_SEPARATOR
     scores = {_NO_SEPARATOR: (0.0, 0)}
     for separator in _SEPARATORS:
         rows = [row for row in islice(_rows(sample, separator), 200) if row]

@@ -30,9 +30,9 @@ def test_odt_has_headings_tables_boxes_notes_and_comments_but_no_deletions():
     body = f"""<text:tracked-changes><text:p>Old</text:p></text:tracked-changes><text:h>Refunds</text:h>
         <text:p>Ask<text:s/>us.{note}{COMMENT}{BOX("", "Boxed")}</text:p><table:table>{rows}</table:table>"""
     assert places_of(opendocument("text", body), "a.odt") == {
-        "Refunds": "Refunds\n\nAsk us.\n\nBoxed\n\nEU | 14\nEU | 30",
+        "Refunds": "Refunds\n\nAsk us.[^1]\n\nBoxed\n\nEU | 14\nEU | 30",
         "comments": "Ask Ann",
-        "footnotes": "Since May",
+        "footnotes": "[^1] Since May",
     }
 
 

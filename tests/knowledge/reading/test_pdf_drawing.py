@@ -2,7 +2,6 @@
 
 import pytest
 
-from agents_kit.knowledge.reading import read_document
 from tests.knowledge.reading.containers import warning_of
 from tests.knowledge.reading.pdf_samples import assembled, piece
 from tests.knowledge.reading.samples import FULL_PAGE_IMAGE, text_of
