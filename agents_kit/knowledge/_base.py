@@ -255,7 +255,7 @@ async def _reporter(progress: Progress) -> AsyncIterator[Callable[[IngestProgres
                 bar.done, bar.total = now.sources_done, now.sources_total
                 bar.note = f"{now.passages_done:,} passages"
                 if now.pages_recognized:
-                    bar.note += f", {now.pages_recognized:,} scanned pages"
+                    bar.note += f", pages by OCR: {now.pages_recognized:,}"
 
             yield show
     else:
