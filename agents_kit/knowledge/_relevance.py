@@ -31,7 +31,7 @@ _SMALL_TALK, _BY_CHANCE = 0.25, 0.045
 # How much of the lead of the nearest small talk a passage needs.
 _SHARE_FOR_QUESTIONS, _SHARE_WITH_A_WORD = 0.6, 0.75
 _PASSAGES_PER_WORD = 32
-_NAME = re.compile(r"(?<=[a-z] )[A-Z]\w")
+_NAME = re.compile(r"(?<=[a-z] )[A-Z]\w+")
 _CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
 _ASKING = re.compile(
     r"[?？؟]|^(?:and|wh(?:at|en|ere|ich|o|y)|how)\b|\b(?:about|need|want|please|explain|describe|show|find|list)\b"
@@ -49,7 +49,8 @@ class Topic:
         self.size = len(telling_words(_CJK.sub(" ", text))) + math.ceil(len(_CJK.findall(text)) / 2)
         """The number of words. A Chinese one has two characters or so."""
         self.is_question = asks and not is_chatty(prompt)
-        self._codes = [words for code in codes_in(text) if (words := telling_words(code))]
+        names = [*codes_in(text), *(_NAME.findall(prompt) if self.is_question else ())]
+        self._names = [words for name in names if (words := telling_words(name))]
         self._enough = math.ceil(self.size / 2) if self.is_question else self.size // 2 + 1
         are_keywords = text == prompt and len(self.words) >= len(prompt.split())
         self._is_remark = not (asks or are_keywords or _NAME.search(text))  # Such as "I'm starving".
@@ -59,10 +60,10 @@ class Topic:
     def evidence_in(self, passage: str, among: int) -> int:
         """How many of the words a passage holds, or 0 if one `among` so many could hold them by chance.
 
-        A code or an identifier is never chance, and counts double.
+        A code, or a name that is asked about, is never chance, and counts double.
         """
         held = self.words & telling_words(passage)
-        if any(code <= held for code in self._codes):
+        if any(name <= held for name in self._names):
             return len(held) + 1
         if self._is_remark and held <= OCCASIONS:
             return 0

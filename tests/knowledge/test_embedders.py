@@ -127,8 +127,11 @@ async def test_an_index_of_full_precision_is_searched_with_it_by_default(onnx, t
 
 @pytest.mark.live
 async def test_the_default_embedder_tells_small_talk_from_a_paraphrase(onnx):
-    async with citing(onnx, sources(pay="Wages arrive monthly.", bins="Bins go out each week.")) as cited:
+    async with citing(
+        onnx, sources(pay="Wages arrive monthly.", bins="Bins go out each week, says Loos.")
+    ) as cited:
         assert ids(await cited("When do I get my salary?")) == ["pay"]
+        assert ids(await cited("What do we know about Loos?")) == ["bins"]
         assert not await cited("When do I get my salary?", "I'm exhausted, what a week")
 
 
