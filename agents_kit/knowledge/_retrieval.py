@@ -10,7 +10,7 @@ from agents_kit.knowledge._embedding import shortened
 from agents_kit.knowledge._ranking import Ranked, best_first, searched_text, varied
 from agents_kit.knowledge._relevance import Landmarks, Topic
 from agents_kit.knowledge._search import MAX_QUERY_TOKENS, Findings
-from agents_kit.knowledge._small_talk import is_chatty, is_only_courtesy
+from agents_kit.knowledge._small_talk import bare_question, is_chatty, is_only_courtesy
 from providers_kit import estimate_tokens
 from storage_kit.database._terms import telling_words
 
@@ -18,9 +18,12 @@ _PASSAGES_PER_PROMPT = 6
 _LEAST_MARGIN = 0.1
 _FLUENT_ENOUGH = 0.8
 _FOLLOW_UP_WORDS = 3
+_BACK_REFERENCE = r"\b(?:it|its|that|those|they|them)\b"
+_ASKING_START = r"(?:wh(?:at|en|ere|ich|o)|how|is|are|can|could|do|does|did|should|must|may|will)\s"
 _FOLLOW_UP = re.compile(
     r"(?:^|[,.!] )(?:and|or|but|also|(?:what|how) about|what if|same for)\b"
-    r"|\b(?:it|its|that|those|they|them)\b[^.!?]{0,80}\?|^那|呢[?？]?$",
+    rf"|{_BACK_REFERENCE}[^.!?]{{0,80}}\?|^{_ASKING_START}[^.!?]{{0,80}}{_BACK_REFERENCE}"
+    r"|^(?:why\b(?! not)|since when|tell me more|any \w+\?)|^那|^为什么|呢[?？]?$",
     re.IGNORECASE,
 )
 # These ask for the knowledge itself, and share neither words nor meaning with it.
@@ -107,7 +110,7 @@ class Retrieval:
 
 
 def _short(text: str) -> str:
-    return shortened(text.strip(), MAX_QUERY_TOKENS, estimate_tokens)
+    return bare_question(shortened(text.strip(), MAX_QUERY_TOKENS, estimate_tokens))
 
 
 def _follows_up(prompt: str) -> bool:
@@ -152,9 +155,18 @@ def _cut(hit: KnowledgeHit, budget: int, topic: Topic) -> KnowledgeHit | None:
         ends = range(start + 1, len(text) + 1)
         return start + bisect_right(ends, budget, key=lambda end: _first_cost(excerpt(start, end)))
 
+    def words_in(span: tuple[int, int]) -> int:
+        return len(topic.words & telling_words(text[slice(*span)]))
+
     starts = [0, *(found.end() for found in _SENTENCE_START.finditer(text))]
     sentences = zip(starts, [*starts[1:], len(text)], strict=True)
-    start, _ = max(sentences, key=lambda span: len(topic.words & telling_words(text[slice(*span)])))
+    start, stop = max(sentences, key=words_in)
+    if start < (end := reach(start)) < stop:  # Not even that sentence fits.
+        width = end - start
+        places = [start, *(text.find(" ", at, stop) + 1 or at for at in range(start, stop, width // 4 + 1))]
+        # Of those that hold as many words the last, since an answer tends to follow the words that name it.
+        best = max(((at, at + width) for at in reversed(places)), key=words_in)
+        start = best[0] if words_in(best) else start
     for earlier in reversed([at for at in starts if at < start]):
         if _first_cost(excerpt(earlier, len(text))) <= budget:
             start = earlier

@@ -72,7 +72,8 @@ _COURTESIES = """
     forget_it it_going isn.t_it long_time_no_see no_way bear_with_me roger_that stay_safe signing_off
     (?:sounds|looks)_(?:like_a|good|great|fine) obliged ta pleasure exactly absolutely definitely indeed
     whatever agreed i_guess i_suppose speak_soon have_a_safe_(?:trip|journey|flight) sleep_well sweet_dreams
-    wish_me merry_christmas ^(?:morning|evening|night)$ just_testing
+    (?:bother|trouble|disturb)(?:ing)?_you quick_question in_advance regards wish_me merry_christmas
+    ^(?:morning|evening|night)$ just_testing
     (?:just|give_me|wait|one)_(?:a_)?(?:sec|second|moment|minute) is_that_(?:so|all|it) omg tgif ttyl np
     hola gracias adi[oó]s buen[oa]s_(?:d[ií]as|tardes|noches) qu[eé]_tal c[oó]mo_est[aá]s hasta_luego hallo
     danke vielen_dank tschüss guten?_(?:morgen|tag|abend|nacht) wie_geht(?:.s|_es) alles_klar bonjour
@@ -115,6 +116,14 @@ OCCASIONS = telling_words(_OCCASIONS)
 _FILLER = re.compile(_any_of(_FILLERS), re.IGNORECASE)
 _CLAUSE = re.compile(r"[^,.;!?\n，。！？]+")
 _YOU = re.compile(r"\b(?:you|your)\b|[你您]", re.IGNORECASE)
+_CLAUSE_AND_END = re.compile(rf"({_CLAUSE.pattern})[,.;!?\n，。！？]*")
+_QUESTION_WORD = r"(?:wh(?:at|en|ere|ich|o|y|ether)|how|if)\b"
+_LEAD_IN = re.compile(
+    r"\b(?:(?:and |but )?(?:(?:could|can|would) you )?(?:please |also |kindly ){0,3}"
+    rf"(?:tell me|remind me|let me know)|i(?: was|.m| am) wondering|do you know) (?={_QUESTION_WORD})",
+    re.IGNORECASE,
+)
+_QUESTION = re.compile(rf"[?？]|^{_QUESTION_WORD}", re.IGNORECASE)
 _ABOUT_YOU = re.compile(_any_of(_PERSONAL), re.IGNORECASE)
 
 
@@ -128,6 +137,17 @@ def is_only_courtesy(text: str) -> bool:
     if "?" not in text and "？" not in text:
         return not telling_words(without_small_talk(text))
     return not telling_words(_without_fillers(_COURTESY.sub(" ", text)))
+
+
+def bare_question(text: str) -> str:
+    """A question without the greetings around it, which would pull a search their way. Other text stays."""
+    kept = _CLAUSE_AND_END.sub(lambda found: "" if _is_greeting(found[1]) else found[0], text)
+    kept = _LEAD_IN.sub("", kept).strip()
+    return kept if _QUESTION.search(kept) and telling_words(without_small_talk(kept)) else text
+
+
+def _is_greeting(clause: str) -> bool:
+    return bool(_COURTESY.search(clause) or _YOU.search(clause)) and not telling_words(_rest_of(clause))
 
 
 def without_small_talk(text: str) -> str:

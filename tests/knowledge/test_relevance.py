@@ -107,3 +107,32 @@ async def test_a_best_passage_that_is_too_large_is_cut_to_fit(filler, fact, ques
         assert hit.source_id == "best" and hit.text.startswith(f"…{fact}") and hit.text.endswith("…")
         assert hit.text in passages and 80 < estimate_tokens(passages.strip()) <= 90
         assert not await cited(question, knowledge_budget=10)
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Good morning! When do wages arrive? Have a great day!",
+        "Hi, I hope you had a nice weekend. I was wondering when wages arrive. Thanks in advance!",
+        "Sorry to bother you, but could you please tell me when wages arrive?",
+    ],
+)
+async def test_the_greetings_around_a_question_are_not_searched_for(prompt):
+    hours = "Good morning: have a great day and a nice weekend, we hope. Sorry to bother you."
+    async with citing(HashEmbedder(), [*sources(**NOTES, hours=hours), *numbered(60)]) as cited:
+        assert ids(await cited(prompt)) == ["pay"]
+
+
+@pytest.mark.parametrize("follow_up", ["can I change that", "why?", "tell me more"])
+async def test_a_follow_up_needs_no_question_mark_and_no_words_of_its_own(follow_up):
+    async with citing(HashEmbedder(), sources(**NOTES)) as cited:
+        assert ids(await cited("When do wages arrive?", follow_up)) == ["pay"]
+
+
+async def test_a_sentence_that_does_not_fit_is_cut_where_it_answers():
+    minutes = (
+        "the members went on with this and with that and " * 14 + "hotels are reimbursed up to 140 euros"
+    )
+    async with citing(HashEmbedder(), sources(minutes=minutes)) as cited:
+        [hit] = await cited("How much is reimbursed for hotels?", knowledge_budget=100)
+    assert hit.text.startswith("…") and "hotels are reimbursed up to 140 euros" in hit.text
