@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from agents_kit._values.knowledge import KnowledgeHit, render_passage, render_passages
+from agents_kit._values.knowledge import NOTES, KnowledgeHit, render_passage, render_passages
 from agents_kit.knowledge._embedding import shortened
 from agents_kit.knowledge._ranking import Ranked, best_first, searched_text, varied
 from agents_kit.knowledge._relevance import Landmarks, Topic
@@ -30,6 +30,11 @@ _FOLLOW_UP = re.compile(
 _ABOUT_KNOWLEDGE = re.compile(
     r"\bsummar[iy]|\b(?:the|this|these|my|attached|uploaded) (?:doc(?:ument)?|file|note|pdf|attachment)s?\b"
     r"|\b(?:know|remember) about me\b|\bwho am i\b|总结|文档",
+    re.IGNORECASE,
+)
+# What is noted of a user bears on any advice, as an allergy does on a recipe.
+_FOR_ADVICE = re.compile(
+    r"\b(?:suggest|recommend|advise)\b|\b(?:should|shall) i\b|^(?:plan|book|order|give me|find me) |推荐|建议",
     re.IGNORECASE,
 )
 _SENTENCE_START = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
@@ -59,6 +64,7 @@ class Retrieval:
         if not (subject or wants_any) and is_only_courtesy(self._prompt):
             return []
         found = await self._search(self._prompt)
+        wants_any |= self._topic.size > 0 and bool(_FOR_ADVICE.search(self._prompt)) and _has_notes(found)
         bears = bool(found.ranked) if wants_any else await self._bears(found, self._topic)
         # "And how long does it take?" leans on the question before it. "Isn't it lovely?" does not.
         if subject and (bears or not is_chatty(self._prompt)):
@@ -111,6 +117,10 @@ class Retrieval:
 
 def _short(text: str) -> str:
     return bare_question(shortened(text.strip(), MAX_QUERY_TOKENS, estimate_tokens))
+
+
+def _has_notes(found: Findings) -> bool:
+    return any(found.heads[match.partition].name == NOTES for _, match in found.ranked[:_PASSAGES_PER_PROMPT])
 
 
 def _follows_up(prompt: str) -> bool:

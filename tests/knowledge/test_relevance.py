@@ -136,3 +136,11 @@ async def test_a_sentence_that_does_not_fit_is_cut_where_it_answers():
     async with citing(HashEmbedder(), sources(minutes=minutes)) as cited:
         [hit] = await cited("How much is reimbursed for hotels?", knowledge_budget=100)
     assert hit.text.startswith("…") and "hotels are reimbursed up to 140 euros" in hit.text
+
+
+@pytest.mark.parametrize(("collection", "expected"), [("notes", ["diet"]), ("default", [])])
+async def test_a_request_for_advice_gets_the_notes_of_memory(collection, expected):
+    async with citing(HashEmbedder(), []) as cited:
+        await cited.workspace.add_knowledge(sources(diet="Vegetarian."), collection)
+        assert ids(await cited("Recommend something for dinner")) == expected
+        assert not await cited("Thanks for the advice, bye!")
