@@ -245,7 +245,8 @@ class RunState:
         self.answered, self.refusal = False, record.blocked
         if record.queued_id:
             self.turns = self.actions = 0
-            self.steered, self.unsearched = True, record.message.text
+            self.steered = True
+            self.unsearched = "\n".join(filter(None, (self.unsearched, record.message.text)))
 
     def _interacted(self, record: records.Asked | records.Decided) -> None:
         if isinstance(record, records.Decided):
@@ -321,11 +322,13 @@ def json_output(run: RunState) -> Any:
 class Entry:
     """A message of the live context. `sent` is what the model sees of it, passages included."""
 
-    __slots__ = ("message", "position", "sent", "shortened", "tokens")
+    __slots__ = ("is_from_kit", "message", "position", "sent", "shortened", "tokens")
 
     def __init__(self, position: int, message: Message, sent: Message | None = None) -> None:
         self.position = position
         self.message = message
+        self.is_from_kit = False
+        """Whether the kit or a hook spoke in the user's role."""
         self.sent = sent or message
         self.tokens = estimate_tokens(self.sent)
         self.shortened: tuple[int, Entry] | None = None
@@ -361,8 +364,8 @@ class ConversationState:
 
     def earlier_prompts(self) -> list[str]:
         """What the user last said before the latest message, the latest first."""
-        said = (entry.message.text for entry in reversed(self.context) if entry.message.role == "user")
-        return list(islice(said, 1, 4))
+        said = (it for it in reversed(self.context) if it.message.role == "user" and not it.is_from_kit)
+        return [entry.message.text for entry in islice(said, 1, 4)]
 
     def apply(self, placed: Placed) -> None:
         """Fold in the next record of the path. `Branched` must follow the records that it points to."""
@@ -410,7 +413,8 @@ class ConversationState:
                     assert call.result
                     self._add(Entry(position, call.result))
             case records.RunStarted() | records.Said():
-                self._add(Entry(position, record.message))
+                self._add(entry := Entry(position, record.message))
+                entry.is_from_kit = isinstance(record, records.Said) and not record.queued_id
             case records.Retrieved() if record.hits:
                 self._add_passages(record)
             case records.Compacted():

@@ -1,6 +1,7 @@
 """Using an embedder without trusting it: texts are cut to fit, and vectors are checked."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from _kit_core.errors import IntegrationError, KitError, ProtocolError
 from _kit_core.values import first_line
@@ -16,7 +17,13 @@ class Embedding:
     """An embedder, or the lack of one."""
 
     def __init__(self, embedder: Embedder | None) -> None:
-        self._embedder = embedder
+        # By its class, since a wrapper that forwards attributes would hand out the embedder inside it.
+        self._varied: Any = embedder if hasattr(type(embedder), "with_variant") else None
+        self._embedder: Embedder | None = self._with(self.variant) if self._varied else embedder
+
+    def _with(self, variant: str | None) -> Embedder:
+        chosen: Embedder = self._varied.with_variant(variant)
+        return chosen
 
     @property
     def name(self) -> str | None:
@@ -24,12 +31,11 @@ class Embedding:
 
     @property
     def variant(self) -> str | None:
-        return getattr(self._embedder, "variant", None)
+        return self._varied.variant if self._varied else None
 
     def for_index(self, index: IndexInfo | None) -> "Embedding":
         """With the weights that made the index, if there is one yet."""
-        choose = getattr(self._embedder, "with_variant", None)
-        return Embedding(choose(index.variant)) if index and choose else self
+        return Embedding(self._with(index.variant)) if index and self._varied else self
 
     @property
     def max_tokens(self) -> int:

@@ -99,7 +99,8 @@ class IndexManager:
             rebuilding = (await self.catalog.indexes()).rebuilding
             with suppress(NotFoundError, IntegrationError):
                 index = await self.newest(embedding.name)
-                if index and (index.name, index.dimension) == (rebuilding, dimension):
+                wanted = rebuilding, dimension, embedding.variant
+                if index and (index.name, index.dimension, index.variant) == wanted:
                     await self._database.count(index.name, PartitionView("", 0))
                     return index
             return await finish(self._create(embedding, dimension, lock, rebuilding=True))

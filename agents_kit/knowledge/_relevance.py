@@ -31,6 +31,7 @@ _SMALL_TALK, _BY_CHANCE = 0.25, 0.045
 # How much of the lead of the nearest small talk a passage needs.
 _SHARE_FOR_QUESTIONS, _SHARE_WITH_A_WORD = 0.6, 0.75
 _PASSAGES_PER_WORD = 32
+_BATCH = 32  # Every ingest asks an embedder for so many at once.
 _NAME = re.compile(r"(?<=[a-z] )[A-Z]\w+")
 _CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
 _ASKING = re.compile(
@@ -104,7 +105,10 @@ class Landmarks:
         async with self._filling:
             if (key := (embedding.variant, len(vector))) not in self._vectors:
                 texts = [*_SAME_IN_OTHER_WORDS, *_UNRELATED, *EXAMPLES]
-                self._vectors[key] = await embedding.embed(texts, len(vector))
+                batches = (texts[at : at + _BATCH] for at in range(0, len(texts), _BATCH))
+                self._vectors[key] = [
+                    v for batch in batches for v in await embedding.embed(batch, len(vector))
+                ]
         first, second, *others = np.asarray(self._vectors[key])
         unrelated, talk = np.array(others[: len(_UNRELATED)]), np.array(others[len(_UNRELATED) :])
         to_talk = [closeness(cosine) for cosine in talk @ vector]

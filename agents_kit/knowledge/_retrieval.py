@@ -28,13 +28,15 @@ _FOLLOW_UP = re.compile(
 )
 # These ask for the knowledge itself, and share neither words nor meaning with it.
 _ABOUT_KNOWLEDGE = re.compile(
-    r"\bsummar[iy]|\b(?:the|this|these|my|attached|uploaded) (?:doc(?:ument)?|file|note|pdf|attachment)s?\b"
+    r"\bsummar[iy](?!.{0,20}\b(?:chat|conversation)\b)"
+    r"|\b(?:the|this|these|my|attached|uploaded) (?:doc(?:ument)?|file|note|pdf|attachment)s?\b"
     r"|\b(?:know|remember) about me\b|\bwho am i\b|总结|文档",
     re.IGNORECASE,
 )
 # What is noted of a user bears on any advice, as an allergy does on a recipe.
 _FOR_ADVICE = re.compile(
-    r"\b(?:suggest|recommend|advise)\b|\b(?:should|shall) i\b|^(?:plan|book|order|give me|find me) |推荐|建议",
+    r"\b(?:suggest|recommend|advise)\b|\b(?:should|shall) i\b"
+    r"|^(?:plan|book|order|give me|find me) |推荐|建议",
     re.IGNORECASE,
 )
 _SENTENCE_START = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")

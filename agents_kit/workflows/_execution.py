@@ -76,6 +76,11 @@ class JobExecution:
         """Whether it is over, or a step has ended since the job last lost its process."""
         return self.done.is_set() or (self._job is not None and not self._job.state.crashes)
 
+    @property
+    def has_unread_orders(self) -> bool:
+        """One may come while it gives up its lease."""
+        return self._has_orders
+
     def hear_orders(self) -> None:
         """Any thread may call it."""
         self._has_orders = True

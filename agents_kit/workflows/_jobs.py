@@ -308,10 +308,12 @@ class Jobs:
             self.forget(log.id)
         elif last and last.status == "blocked":
             self._unfit[log.id] = execution.callee
+        elif last is None:  # Its last commit may have landed unheard, or left this agent as its owner.
+            self._set_alarm(log.address, _AFTER_A_FAULT if execution.fault else 0)
+        elif isinstance(last, records.JobPaused) and execution.has_unread_orders:
+            self._set_alarm(log.address, 0)
         elif isinstance(last, records.JobPaused) and last.due_at is not None:
             self._set_alarm(log.address, last.due_at - last.at)
-        elif last is None and execution.fault:  # Others take this agent for its live owner.
-            self._set_alarm(log.address, _AFTER_A_FAULT)
         execution.done.set()
         self.runs.store.followers.wake(log.id)
 

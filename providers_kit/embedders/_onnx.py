@@ -34,7 +34,7 @@ class OnnxEmbedder:
     A folder holds `tokenizer.json`, and `model.onnx` or `onnx/model.onnx`. `max_tokens` and `pooling` are
     those that the model was trained with; a longer text is cut. `quantized` makes new indexes with
     `model_quantized.onnx`, as the default model does unless told otherwise. An index is always searched and
-    extended with the weights that made it.
+    extended with the weights that made it. Called directly, `embed` uses the full ones unless `quantized`.
     """
 
     def __init__(
@@ -51,7 +51,10 @@ class OnnxEmbedder:
         self._source = str(model_or_folder if named else Path(model_or_folder).expanduser().absolute())
         self.max_tokens = max_tokens
         self._pooling = pooling
-        self._variant = _INT8 if quantized or (quantized is None and self._source == DEFAULT_MODEL) else None
+        self._variant = _INT8 if quantized else None
+        # A subclass or a wrapper may rely on the vectors that `embed` has always given.
+        is_default = quantized is None and self._source == DEFAULT_MODEL and type(self) is OnnxEmbedder
+        self._for_new_indexes = _INT8 if is_default else self._variant
         self._loading = threading.Lock()
         self._models: dict[str | None, _Model] = {}
         self._cores = min(os.cpu_count() or 1, _MAX_CORES)
@@ -64,16 +67,16 @@ class OnnxEmbedder:
 
     @property
     def variant(self) -> str | None:
-        """Which weights give the vectors: `"int8"`, or `None` for those of full precision."""
-        model = self._models.get(self._variant)
-        return model.variant if model else self._variant
+        """The weights for a new index: `"int8"`, or `None` for those of full precision."""
+        model = self._models.get(self._for_new_indexes)
+        return model.variant if model else self._for_new_indexes
 
     def with_variant(self, variant: str | None) -> Self:
         """This embedder with those weights. The two share their threads, and are closed together."""
-        if variant == self._variant or variant not in _WEIGHTS:
+        if variant == self._variant == self._for_new_indexes or variant not in _WEIGHTS:
             return self
         other = copy.copy(self)
-        other._variant = variant  # noqa: SLF001 - a copy of this object
+        other._variant = other._for_new_indexes = variant  # noqa: SLF001 - a copy of this object
         return other
 
     def count_tokens(self, text: str) -> int:
@@ -113,6 +116,8 @@ class OnnxEmbedder:
             ) from error
 
     def _loaded(self) -> "_Model":
+        if model := self._models.get(self._variant):  # The lock may be held for a download of other weights.
+            return model
         with self._loading:
             if self._variant not in self._models:
                 tokenizer, weights = _find_files(self._source, self._variant)

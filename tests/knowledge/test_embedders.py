@@ -72,9 +72,29 @@ async def test_an_index_keeps_the_variant_that_made_it_until_it_is_rebuilt(reque
         assert len(await agent.search_knowledge("old")) == 2 and used == {"int8"}
 
 
+async def test_a_wrapper_that_forwards_attributes_is_never_bypassed():
+    class Wrapper:
+        def __init__(self):
+            self.inner, self.texts = TwoPrecisions("int8", set()), []
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        async def embed(self, texts):
+            self.texts += texts
+            return await self.inner.embed(texts)
+
+    async with open_agent(":memory:", embedder=(wrapper := Wrapper())) as agent:
+        await agent.ingest_knowledge(sources(a="first"))
+        await agent.add_knowledge(sources(b="second"))
+        await agent.search_knowledge("third")
+    assert wrapper.texts == ["first", "second", "third"]
+
+
 def test_only_the_default_model_is_quantized_unasked():
     embedders = OnnxEmbedder(), OnnxEmbedder(quantized=False), OnnxEmbedder("other/model")
     assert [embedder.variant for embedder in embedders] == ["int8", None, None]
+    assert type("Subclass", (OnnxEmbedder,), {})().variant is None
     assert embedders[0].name == embedders[1].name == "onnx/Xenova/all-MiniLM-L6-v2"
 
 

@@ -1,5 +1,7 @@
 import asyncio
 
+from pydantic import BaseModel
+
 from agents_kit import KnowledgePolicy, KnowledgeSource, open_agent
 from agents_kit.tools import knowledge_tool, memory_tools
 from providers_kit.testing import HashEmbedder, ScriptedModel, call
@@ -81,3 +83,29 @@ async def test_notes_last_across_the_conversations_of_a_workspace(tmp_path):
     assert "not saved" in await result_of("one", call("write_note", name="ada", content=" "))
     await result_of("one", call("delete_note", name="ada"))
     assert await result_of("one", call("list_notes")) == "There are no notes yet."
+
+
+async def test_a_steering_message_does_not_hide_the_prompt_from_the_search(tmp_path):
+    async with agent_with(tmp_path, ScriptedModel("Soon.")) as agent:
+        await agent.ingest_knowledge(
+            sources(refunds="Refunds are paid weekly.", parcels="Parcels leave daily.")
+        )
+        chat = await (await agent.workspace("w")).conversation("c")
+        await chat.steer("Please be brief.")
+        reply = await chat.prompt("When are refunds paid?")
+    assert [hit.source_id for hit in reply.citations] == ["refunds"]
+
+
+async def test_a_follow_up_leans_on_the_users_question_and_not_on_a_correction(tmp_path):
+    class Answer(BaseModel):
+        days: int
+
+    model = ScriptedModel("no JSON", '{"days": 7}', "Because.")
+    async with agent_with(tmp_path, model) as agent:
+        await agent.ingest_knowledge(
+            sources(refunds="Refunds are paid weekly.", parcels="Parcels leave daily.")
+        )
+        chat = await (await agent.workspace("w")).conversation("c")
+        await chat.prompt("When are refunds paid?", output_type=Answer)
+        reply = await chat.prompt("Why is that?")
+    assert [hit.source_id for hit in reply.citations] == ["refunds"]
