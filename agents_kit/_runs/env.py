@@ -1,6 +1,7 @@
 """What the runs of an agent work with, apart from its store."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Container, Sequence
 from contextlib import asynccontextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import cast
 from weakref import WeakValueDictionary
 
-from _kit_core.errors import DeadlineError, IntegrationError, InvalidInputError
+from _kit_core.errors import DeadlineError, IntegrationError, InvalidInputError, KitError
 from _kit_core.tasks import run_bounded
 from _kit_core.threads import Threads
 from agents_kit._calling.context import R, Resource
@@ -25,6 +26,8 @@ from agents_kit.knowledge._scoped import ScopedKnowledge
 from providers_kit.models._prices import PriceList
 
 _CLOSE_SECONDS = 10
+
+logger = logging.getLogger("agents_kit")
 
 
 class Resources:
@@ -55,6 +58,13 @@ class Resources:
         for outcome in await asyncio.gather(*ending, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
+
+    async def close_or_log(self, owner_id: str) -> None:
+        """For work that a resource which fails to close must not stop."""
+        try:
+            await self.close(owner_id)
+        except KitError as error:
+            logger.warning("%s", error)
 
     async def _close(self, resource: Resource) -> None:
         name = f"tool's {type(resource).__name__}"

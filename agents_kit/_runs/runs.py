@@ -206,10 +206,7 @@ class Runs:
 
     async def erase(self, id: str) -> ErasureReport:
         """Finish the deletion of a workspace or conversation that is in the trash."""
-        try:
-            await self.env.resources.close(id)
-        except KitError as error:  # That must not keep the text on disk.
-            logger.warning("%s", error)
+        await self.env.resources.close_or_log(id)
         return await finish(self.store.empty_trash(id))
 
     async def erase_user(self, workspace_id: str, user: str) -> ErasureReport:

@@ -8,6 +8,8 @@ from _kit_core.values import first_line
 from agents_kit._store.catalog import IndexInfo
 from providers_kit import Embedder, estimate_tokens
 
+SMALLEST_BATCH = 32
+"""Any embedder has to take so many texts in one call."""
 _DEFAULT_MAX_TOKENS = 256
 # A longer passage blurs its vector, and crowds others out of the prompt.
 _MAX_PASSAGE_TOKENS = 400

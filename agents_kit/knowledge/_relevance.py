@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from agents_kit.knowledge._embedding import Embedding
+from agents_kit.knowledge._embedding import SMALLEST_BATCH, Embedding
 from agents_kit.knowledge._ranking import closeness, codes_in
 from agents_kit.knowledge._small_talk import EXAMPLES, OCCASIONS, is_chatty, without_small_talk
 from storage_kit.database._terms import telling_words
@@ -31,7 +31,6 @@ _SMALL_TALK, _BY_CHANCE = 0.25, 0.045
 # How much of the lead of the nearest small talk a passage needs.
 _SHARE_FOR_QUESTIONS, _SHARE_WITH_A_WORD = 0.6, 0.75
 _PASSAGES_PER_WORD = 32
-_BATCH = 32  # Every ingest asks an embedder for so many at once.
 _NAME = re.compile(r"(?<=[a-z] )[A-Z]\w+")
 _CJK = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
 _ASKING = re.compile(
@@ -105,7 +104,7 @@ class Landmarks:
         async with self._filling:
             if (key := (embedding.variant, len(vector))) not in self._vectors:
                 texts = [*_SAME_IN_OTHER_WORDS, *_UNRELATED, *EXAMPLES]
-                batches = (texts[at : at + _BATCH] for at in range(0, len(texts), _BATCH))
+                batches = (texts[at : at + SMALLEST_BATCH] for at in range(0, len(texts), SMALLEST_BATCH))
                 self._vectors[key] = [
                     v for batch in batches for v in await embedding.embed(batch, len(vector))
                 ]

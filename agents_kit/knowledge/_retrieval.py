@@ -103,18 +103,17 @@ class Retrieval:
         # By words alone, the last that was found is no measure of an unrelated passage.
         lead = first if found.vector is None else first - last
         bar = first - max(lead / 2, _LEAST_MARGIN)
+        unanswered = self._topic.words - telling_words(searched_text(found.ranked[0].match))
         strong = {match for evidence, match in found.ranked if evidence >= bar}
         return [
             found.hit(item)
             for item in varied(found.ranked)[:_PASSAGES_PER_PROMPT]
-            if item.match in strong or self._has_own_words(item, found)
+            if item.match in strong or self._has_own_words(searched_text(item.match), unanswered, found.among)
         ]
 
-    def _has_own_words(self, item: Ranked, found: Findings) -> bool:
+    def _has_own_words(self, text: str, unanswered: set[str], among: int) -> bool:
         """Whether it holds enough words, and some that the first lacks, as when two things are asked."""
-        text, first = searched_text(item.match), searched_text(found.ranked[0].match)
-        unanswered = self._topic.words - telling_words(first)
-        return bool(unanswered & telling_words(text) and self._topic.evidence_in(text, found.among))
+        return bool(unanswered & telling_words(text) and self._topic.evidence_in(text, among))
 
 
 def _short(text: str) -> str:

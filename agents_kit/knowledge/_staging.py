@@ -13,7 +13,7 @@ from agents_kit._store.catalog import SourceRecord
 from agents_kit._store.documents import encode
 from agents_kit.knowledge._chunking import Chunk, chunk_document
 from agents_kit.knowledge._draft import Draft
-from agents_kit.knowledge._embedding import Embedding, shortened
+from agents_kit.knowledge._embedding import SMALLEST_BATCH, Embedding, shortened
 from agents_kit.knowledge._filtering import tags_of
 from agents_kit.knowledge.reading import Document
 from storage_kit import Passage
@@ -60,7 +60,7 @@ def prepare(document: Document, record: SourceRecord, embedding: Embedding) -> P
     return Prepared(record, parts, chunks, context, tags_of(record.metadata))
 
 
-_SMALLEST_BATCH, _LARGEST_BATCH = 32, 512
+_LARGEST_BATCH = 512
 _QUICK_BATCH_SECONDS = 0.5
 _FAILURES_BEFORE_PROBE = 4
 
@@ -82,7 +82,7 @@ class Stager:
         self._embedding = embedding
         self._on_batch = on_batch
         self._pieces: list[_Piece] = []
-        self._batch_size = _SMALLEST_BATCH
+        self._batch_size = SMALLEST_BATCH
         self._failures_in_a_row = 0
         self._outage: KitError | None = None
 
@@ -106,7 +106,7 @@ class Stager:
             started = time.monotonic()
             await self._embed([piece for piece in pieces if piece.digest not in vectors], vectors)
             quick = time.monotonic() - started < _QUICK_BATCH_SECONDS
-            self._batch_size = min(self._batch_size * 2, _LARGEST_BATCH) if quick else _SMALLEST_BATCH
+            self._batch_size = min(self._batch_size * 2, _LARGEST_BATCH) if quick else SMALLEST_BATCH
             await finish(self._store([piece for piece in pieces if piece.digest in vectors], vectors))
         self._on_batch(sum(piece.position == len(piece.source.chunks) - 1 for piece in batch), len(batch))
 

@@ -199,9 +199,8 @@ class Jobs:
                 return []
             if log.head.status == "cancelled":
                 raise InvalidStateError(f"The job {log.head.name!r} was cancelled.", "Start another.")
-            if (
-                state := await log.fold()
-            ).ending is None:  # Another retry has landed since the head was read.
+            state = await log.fold()
+            if state.ending is None:  # Another retry has landed since the head was read.
                 return []
             steps = state.to_retry()
             if state.status == "completed" and not steps:

@@ -84,7 +84,8 @@ class Prompting:
         await (job.activity.rest(lock.acquire()) if lock.locked() else lock.acquire())
         try:
             await self._until_over(step)
-            await self._close_resources(step)
+            if self._name is None and step.conversation_id:  # No prompt follows, so they would pile up.
+                await self._runs.env.resources.close_or_log(step.conversation_id)
         except _UnfitError as unfit:
             await job.block(
                 f"The prompt {step.name!r} cannot go on here. {unfit}", "Then start the job again."
@@ -123,14 +124,6 @@ class Prompting:
             elif not step.is_over and step.id not in job.nudged:
                 tries = 0
                 await job.waits.rest(step)
-
-    async def _close_resources(self, step: Step) -> None:
-        """No prompt follows in the step's own conversation, so what tools keep there would pile up."""
-        if self._name is None and step.conversation_id:
-            try:
-                await self._runs.env.resources.close(step.conversation_id)
-            except KitError as error:
-                logger.warning("%s", error)
 
     async def _hold_back(self, step: Step, tries: int) -> None:
         """Until the next try, which comes the later the longer the prompt has waited."""

@@ -96,12 +96,12 @@ class Exceptions:
 
     def _json(self, value: Any) -> str | None:
         try:
-            text = dump_attributes(value)
-            # A credential would not show in base64.
-            shown = text + repr(value)
+            if len(text := dump_attributes(value)) > _LONGEST_TEXT:
+                return None
+            shown = text + repr(value)  # A credential would not show in base64.
         except (TypeError, ValueError, RecursionError):
             return None
-        return text if len(text) <= _LONGEST_TEXT and self._redact(shown) == shown else None
+        return text if self._redact(shown) == shown else None
 
 
 def _built(kind: type[Exception], args: list[Any], raised: Raised) -> Exception:

@@ -9,7 +9,7 @@ from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._docx_styles import Numbering, Styles, W, is_on, setting
 from agents_kit.knowledge.reading._equations import office_math
 from agents_kit.knowledge.reading._notation import Effect, joined, whole_number
-from agents_kit.knowledge.reading._office import DRAWING, MATH, Package, drawing_text
+from agents_kit.knowledge.reading._office import DRAWING, MATH, VERTICAL_ALIGNMENTS, Package, drawing_text
 from agents_kit.knowledge.reading._refusals import within_text_limit
 from agents_kit.knowledge.reading._symbols import drawn_text
 from agents_kit.knowledge.reading._tables import table_blocks
@@ -29,7 +29,6 @@ _SIDE_PARTS = {
     "footer": "header and footer",
 }
 _NOTE_SIGNS = {W + kind + end: W + kind for kind in ("footnote", "endnote") for end in ("Reference", "Ref")}
-_EFFECTS: dict[str | None, Effect] = {"superscript": "raised", "subscript": "lowered"}
 
 
 def read_docx(data: bytes) -> Document:
@@ -169,7 +168,7 @@ def _effect(look: dict[str, str], text: str) -> Effect:
     # A file that was converted from PDF shifts an exponent by some half points instead.
     if "position" in look and whole_number(look["position"], 0) >= 4 and text.strip("-−+ ").isdecimal():
         return "raised"
-    return _EFFECTS.get(look.get("vertAlign"), "")
+    return VERTICAL_ALIGNMENTS.get(look.get("vertAlign"), "")
 
 
 def _is_drop_cap(paragraph: Element) -> bool:

@@ -3,6 +3,7 @@
 from lxml.etree import Element
 
 from agents_kit.knowledge.reading._notation import grouped
+from agents_kit.knowledge.reading._xml import local_name
 
 _INVISIBLE_OPERATORS = dict.fromkeys(range(0x2061, 0x2065), " ")
 
@@ -18,7 +19,7 @@ def math_ml(element: Element) -> str:
 
 
 def _name(element: Element) -> str:
-    return str(element.tag).rpartition("}")[2].rpartition(":")[2]
+    return local_name(element).rpartition(":")[2]
 
 
 def _scripts(lower: str, upper: str) -> str:

@@ -21,6 +21,7 @@ from agents_kit.knowledge.reading._xml import attribute, local_name, outermost, 
 DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}oMath"
 RELATION_ID = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
+VERTICAL_ALIGNMENTS: dict[str | None, Effect] = {"superscript": "raised", "subscript": "lowered"}
 
 # Strict Open XML differs from the usual kind in its namespaces.
 _STRICT = re.compile(rb"(?<==[\"'])http://purl\.oclc\.org/ooxml/(\w+)/")

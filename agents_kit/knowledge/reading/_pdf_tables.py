@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from agents_kit.knowledge.reading._tables import YEAR
+
 _MAX_LINES = 200
 _MAX_COLUMNS = 64
 _NUMBER = re.compile(r"\W{0,3}\d[\d\W]*")
-_YEAR = re.compile(r"(?:19|20)\d\d")
 _NO_VALUE = re.compile(r"\W*(?:n\W?[ad]|none|nil|tb[acd]|unknown|free)?\W*", re.IGNORECASE)
 
 
@@ -173,7 +174,7 @@ def rows_of(grid: Grid) -> list[dict[int, list[Span]]]:
 
 def _is_figure(cell: str) -> bool:
     """Years also head columns."""
-    return bool(_NUMBER.fullmatch(cell)) and not _YEAR.fullmatch(cell)
+    return bool(_NUMBER.fullmatch(cell)) and not YEAR.fullmatch(cell)
 
 
 def has_header(rows: list[list[str]], bold: list[bool]) -> bool:

@@ -15,7 +15,7 @@ SEPARATOR = " | "
 _MAX_HEADER_CHARACTERS = 240
 _MAX_TITLE_ROWS = 10
 _SAMPLE_ROWS = 50
-_YEAR = re.compile(r"(?:19|20)\d\d")
+YEAR = re.compile(r"(?:19|20)\d\d")
 _NUMBER = re.compile(r"[^\w\s]{0,2} ?\d[\d.,' ]*(?:[eE][-+]?\d+)? ?[^\w\s]{0,2}")
 
 _Row = dict[int, str]  # The filled cells, by column.
@@ -89,7 +89,7 @@ def _names_columns(first: _Row, body: list[_Row], *, is_expected: bool) -> bool:
 
 def _shape(cell: str) -> str:
     """What the values of one column have in common, such as "0-0-0" for dates. Words have no shape."""
-    if _YEAR.fullmatch(cell):  # Years often head columns of other numbers.
+    if YEAR.fullmatch(cell):  # Years often head columns of other numbers.
         return "year"
     if _NUMBER.fullmatch(cell[:100]):
         return "number"

@@ -13,13 +13,12 @@ from lxml.etree import Element
 from agents_kit.knowledge.reading._cells import built_in_format, shown, stored_number
 from agents_kit.knowledge.reading._document import Block, Document
 from agents_kit.knowledge.reading._notation import Effect, joined, whole_number
-from agents_kit.knowledge.reading._office import RELATION_ID, Package, drawing_text
+from agents_kit.knowledge.reading._office import RELATION_ID, VERTICAL_ALIGNMENTS, Package, drawing_text
 from agents_kit.knowledge.reading._refusals import check_row_count, within_text_limit
 from agents_kit.knowledge.reading._tables import table_blocks
 from agents_kit.knowledge.reading._warnings import combined
 from agents_kit.knowledge.reading._xml import attribute, stream_xml
 
-_EFFECTS: dict[str | None, Effect] = {"superscript": "raised", "subscript": "lowered"}
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
 
 
@@ -141,7 +140,7 @@ def _number_formats(styles: Element) -> dict[str, str]:
 def _rich_text(string: Element) -> str:
     runs: list[tuple[str, Effect]] = [(plain.text or "", "") for plain in string.iterchildren("{*}t")]
     for run in string.iterchildren("{*}r"):
-        effect = _EFFECTS.get(attribute(run.find("{*}rPr/{*}vertAlign"), "val"), "")
+        effect = VERTICAL_ALIGNMENTS.get(attribute(run.find("{*}rPr/{*}vertAlign"), "val"), "")
         runs.append((run.findtext("{*}t", ""), effect))
     return _unescaped(runs[0][0] if len(runs) == 1 else joined(runs))
 
