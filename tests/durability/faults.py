@@ -1,5 +1,7 @@
 """A real store, seen through a connection that fails on cue."""
 
+import asyncio
+
 from agents_kit import IntegrationError
 
 
@@ -11,6 +13,7 @@ class FaultyStore:
         self._store = store
         self._countdown = None
         self._owners = []
+        self._landing = asyncio.Lock()
 
     def fail_commit(self, number, *, landed, lasting):
         self._countdown, self._landed, self._lasting = number, landed, lasting
@@ -21,8 +24,9 @@ class FaultyStore:
     async def die(self):
         """What others see of a killed process: no further write, and its holds gone."""
         self.down = True
-        for owner in self._owners:
-            await self._store.release(owner)
+        async with self._landing:  # Other calls fail while the commit that is to land is still under way.
+            for owner in self._owners:
+                await self._store.release(owner)
 
     async def commit(self, batch):
         self._check()
@@ -32,7 +36,8 @@ class FaultyStore:
             return await self._store.commit(batch)
         self.struck, self.down = True, self._lasting
         if self._landed:
-            await self._store.commit(batch)
+            async with self._landing:
+                await self._store.commit(batch)
         raise IntegrationError("The store went away. Bring it back.")
 
     async def get(self, key):
