@@ -8,6 +8,7 @@ A charge has a key of its own, so those who spend never conflict. Those who read
 there are many. One scan gives the sums with the charges that they lack, as of one moment.
 """
 
+import asyncio
 import json
 import math
 import time
@@ -31,6 +32,7 @@ _EVERYONE = "all"
 _NOBODY = "-"
 _WORTH_FILING = 64
 _MOST_FILED = 1000
+_ALL = 2**31 - 1
 _CLOCK_SECONDS = 600
 
 
@@ -146,6 +148,18 @@ class Spending:
             charges += await self._filed(workspace_id, ledger, f"{id}/", after=f"{first:07d}")
         return _sum(whole_days + [it.tally for it in charges if it.at >= since]).as_usage()
 
+    async def history(self, workspace_id: str, since: float, step: int, user: str | None) -> dict[int, Tally]:
+        """The sums of each `step` seconds, by their start. Unlike `total`, this never files anything."""
+        entries = await self._store.scan(keys.owned(workspace_id, "spend"), limit=_ALL)
+        ledger, _ = await asyncio.to_thread(_ledger_of, entries)
+        who = _EVERYONE if user is None else keys.user_id(workspace_id, user)
+        charges = [it for it in ledger.unfiled if who in (_EVERYONE, it.user_id)]
+        if who == _EVERYONE and step == _DAY:
+            charges += [Charge(int(day) * _DAY, who, tally) for day, tally in ledger.days.items()]
+        else:
+            charges += await self._filed(workspace_id, ledger, f"{who}/", after=f"{int(since // _DAY):07d}")
+        return await asyncio.to_thread(_sums_by_step, charges, since, step)
+
     async def set_budget(self, workspace_id: str, budget: Budget | None) -> None:
         while True:
             stored = await load_workspace(self._store, self._agent_id, workspace_id)
@@ -171,9 +185,7 @@ class Spending:
         while True:
             entries = await self._store.scan(keys.owned(workspace_id, "spend"), limit=_MOST_FILED)
             is_whole = len(entries) < _MOST_FILED
-            sums = entries.pop(0) if entries and entries[0].key.endswith(f"/{_SUMS}") else None
-            filings, days = json.loads(sums.value) if sums else (0, {})
-            ledger = _Ledger(filings, days, [Charge.parse(entry.value) for entry in entries])
+            ledger, sums = _ledger_of(entries)
             if not is_whole or (len(entries) >= _WORTH_FILING and workspace_id not in self._filing):
                 await self._file(workspace_id, _filing(workspace_id, ledger, sums, entries))
             if is_whole:
@@ -196,6 +208,21 @@ class Spending:
             if int(page.key.rpartition("/")[2]) < ledger.filings
             for line in page.value.splitlines()
         ]
+
+
+def _ledger_of(entries: list[Entry]) -> tuple[_Ledger, Entry | None]:
+    """Takes the entry of the sums out of the list, which then holds only charges."""
+    sums = entries.pop(0) if entries and entries[0].key.endswith(f"/{_SUMS}") else None
+    filings, days = json.loads(sums.value) if sums else (0, {})
+    return _Ledger(filings, days, [Charge.parse(entry.value) for entry in entries]), sums
+
+
+def _sums_by_step(charges: Iterable[Charge], since: float, step: int) -> dict[int, Tally]:
+    tallies: defaultdict[int, list[str]] = defaultdict(list)
+    for charge in charges:
+        if charge.at >= since:
+            tallies[int(charge.at // step) * step].append(charge.tally)
+    return {start: _sum(each) for start, each in tallies.items()}
 
 
 def _filing(workspace_id: str, ledger: _Ledger, sums: Entry | None, entries: list[Entry]) -> Batch:

@@ -131,6 +131,10 @@ class JournalReader:
         entry = await self._cursor.last(keys.log(self._id))
         return self._time_of(entry) if entry else -math.inf
 
+    async def last_position(self) -> int:
+        entry = await self._cursor.last(keys.log(self._id))
+        return int(entry.key.rpartition("/")[2]) if entry else 0
+
     async def span(self) -> tuple[float, float]:
         """The earliest and the latest time of any record."""
         times = list(map(self._time_of, await self._read()))

@@ -10,6 +10,7 @@ from agents_kit.cli._chat import chat
 from agents_kit.cli._decisions import approve, deny, pending
 from agents_kit.cli._exits import KitGroup
 from agents_kit.cli._history import history, sql
+from agents_kit.cli._inspect import inspect
 from agents_kit.cli._jobs import jobs
 from agents_kit.cli._knowledge import ask, ingest, search
 from agents_kit.cli._maintenance import backup, doctor
@@ -29,6 +30,7 @@ __all__ = ["main"]
         doctor,
         history,
         ingest,
+        inspect,
         jobs,
         pending,
         search,

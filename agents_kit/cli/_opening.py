@@ -23,6 +23,7 @@ from agents_kit._api.open import database_of, embedder_of, store_config_of
 from agents_kit._calling.declare import ToolSource
 from agents_kit._store.agent_store import DEFAULT_NAME, agent_named
 from agents_kit._store.catalog import Catalog
+from agents_kit._store.read_only import ReadOnlyStore
 from agents_kit.cli._options import Place, name_for
 from providers_kit import Embedder, ProviderBackend
 from storage_kit import DatabaseBackend, LanceStateStoreConfig, StateStore
@@ -64,11 +65,12 @@ async def one_agent(
     indexing: bool = False,
     provider: ProviderBackend | None = None,
     tools: ToolSource = (),
+    read_only: bool = False,
 ) -> AsyncIterator[Agent]:
     """The agent that was named, or the obvious one, with the embedder that made its index."""
     embedder = None if place.embedder is None else _embedder_named(place.embedder)
     async with await connect(place, create=create) as store:
-        storage = AgentStorage(store)
+        storage = AgentStorage(ReadOnlyStore(store) if read_only else store)
         id = await _agent_id(storage, place.agent, create=create)
         builder = AgentBuilder.reopen(config or AgentConfig(), storage, id).with_toolset(tools)
         if place.embedder is None:

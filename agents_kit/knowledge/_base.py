@@ -36,6 +36,7 @@ from providers_kit import Embedder
 from storage_kit import DatabaseBackend, PostgresDatabase, StateStoreBackend
 
 if TYPE_CHECKING:
+    from agents_kit.knowledge._browsing import KnowledgeBrowser
     from agents_kit.knowledge._ingest import Ingest
     from agents_kit.knowledge._relevance import Landmarks
     from agents_kit.knowledge._sources import Source
@@ -105,6 +106,11 @@ class KnowledgeBase:
 
     async def search(self, scope_ids: list[str], request: SearchRequest) -> list[KnowledgeHit]:
         return await self._search(request).run(scope_ids)
+
+    def browser(self) -> "KnowledgeBrowser":
+        from agents_kit.knowledge._browsing import KnowledgeBrowser
+
+        return KnowledgeBrowser(self._catalog, self._embedding, self._search, self._threads)
 
     def _search(self, request: SearchRequest) -> Search:
         return Search(request, self._catalog, self._embedding, self._filters, self._required_indexes)

@@ -50,6 +50,11 @@ def rank(matches: Sequence[PassageMatch], query: str, depth: int, vector_weight:
     return best_first([Ranked(words + vector_weight * vector, match) for words, vector, match in sides])
 
 
+def evidence_of_vectors(matches: Sequence[PassageMatch], query: str, vector_weight: float) -> list[float]:
+    """The part of each match's evidence that `rank` takes from its vector. The rest is from its words."""
+    return [vector_weight * vector for vector in _by_vectors(matches, query)]
+
+
 def _by_words(matches: Sequence[PassageMatch], query: str, depth: int) -> list[float]:
     scores = [match.text_score for match in matches if match.text_score]
     best = max(scores, default=1)

@@ -86,9 +86,11 @@ class Search:
 
     async def run(self, scope_ids: Sequence[str]) -> list[KnowledgeHit]:
         found = await self.find(scope_ids)
+        return [found.hit(item) for item in self.best(found)]
+
+    def best(self, found: Findings) -> list[Ranked]:
         is_hybrid = self._request.mode == "hybrid" and found.vector is not None
-        ranked = varied(found.ranked) if is_hybrid else found.ranked
-        return [found.hit(item) for item in ranked[: self._request.limit]]
+        return (varied(found.ranked) if is_hybrid else found.ranked)[: self._request.limit]
 
     async def find(self, scope_ids: Sequence[str]) -> Findings:
         heads = await self._heads(scope_ids)

@@ -1,0 +1,178 @@
+"""Searching and filtering all of an agent's conversations and jobs, quickly and without changing any."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from agents_kit._runs.runs import Runs
+from agents_kit._store.jobs import JobHead
+from agents_kit._store.summaries import ConversationSummaries, ConversationSummary, JobSummaries
+from agents_kit._store.waiting import WaitingRuns
+from agents_kit._values.decisions import Interaction
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+UNKNOWN_OUTCOME = "outcome_unknown"
+"""As a filter, it stands for the conversations that have had one, whatever their status."""
+_PATIENCE = 0.25
+"""Seconds that a listing waits for a refresh. A slower one goes on in the background."""
+_REST_FACTOR = 3
+_USERS_OFFERED = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    text: str = ""
+    workspace_id: str | None = None
+    status: str | None = None
+    user: str | None = None
+    since: float = -math.inf
+    until: float = math.inf
+    offset: int = 0
+    limit: int = 50
+
+    def admits(self, workspace_id: str, updated_at: float) -> bool:
+        return self.workspace_id in (None, workspace_id) and self.since <= updated_at < self.until
+
+    def search(self, items: list[T], text_of: Callable[[T], str]) -> list[T]:
+        """Those whose text, which is in lower case, holds every word of the query."""
+        for word in dict.fromkeys(self.text.casefold().split()):
+            items = [item for item in items if word in text_of(item)]
+        return items
+
+    def page(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.offset : self.offset + self.limit]
+
+
+class _Refresher:
+    """A quick refresh is waited for. A slow one takes at most a quarter of the time, and holds up nobody."""
+
+    def __init__(self, runs: Runs, refresh: Callable[[Sequence[str]], Awaitable[None]]) -> None:
+        self.is_loaded = False
+        self._runs, self._refresh = runs, refresh
+        self._task: asyncio.Task[Exception | None] | None = None
+        self._seconds = self._ended_at = 0.0
+
+    async def nudge(self) -> None:
+        is_slow = self._seconds > _PATIENCE
+        is_resting = is_slow and time.monotonic() < self._ended_at + _REST_FACTOR * self._seconds
+        if self._task is None and not is_resting:
+            self._task = self._runs.lifecycle.spawn(self._run(), "agents-kit listing")
+        if (task := self._task) and not is_slow:
+            await asyncio.wait([task], timeout=_PATIENCE)
+        if task and task.done() and task is self._task:
+            self._task = None
+            if error := task.result():
+                raise error
+
+    async def _run(self) -> Exception | None:
+        began = time.monotonic()
+        try:
+            await self._refresh([it.id for it in await self._runs.store.workspaces.readable({})])
+        except Exception as error:
+            self._seconds = 0  # So the next listing waits, and hears if the store is still away.
+            return error
+        self._ended_at, self._task = time.monotonic(), None
+        # The first one reads everything, which says little about the next.
+        self._seconds, self.is_loaded = self._ended_at - began if self.is_loaded else 0, True
+        return None
+
+
+class Directory:
+    """Lists are newest first, by the time of the last record."""
+
+    def __init__(self, runs: Runs, is_job_live: Callable[[JobHead], Awaitable[bool]]) -> None:
+        self._runs, self._is_job_live = runs, is_job_live
+        self._conversations, self._jobs = ConversationSummaries(runs.store), JobSummaries(runs.store)
+        self._waiting = WaitingRuns(runs.store)
+        self._conversation_refresher = _Refresher(runs, self._conversations.refresh)
+        self._job_refresher = _Refresher(runs, self._jobs.refresh)
+
+    async def conversations(self, query: Query) -> Row:
+        await self._conversation_refresher.nudge()
+        everything = list(self._conversations.all.values())
+        found = [it for it in everything if query.admits(it.info.workspace_id, it.updated_at)]
+        users = Counter(it.info.user for it in found if it.info.user)
+        found = query.search([it for it in found if query.user in (None, it.info.user)], _conversation_text)
+        statuses = {it.info.id: await self._conversation_status(it) for it in found}
+        counts = Counter[str](statuses.values())
+        counts[UNKNOWN_OUTCOME] = sum(it.unknown_outcomes > 0 for it in found)
+        if query.status == UNKNOWN_OUTCOME:
+            found = [it for it in found if it.unknown_outcomes]
+        elif query.status:
+            found = [it for it in found if statuses[it.info.id] == query.status]
+        shown = query.page(sorted(found, key=lambda it: (it.updated_at, it.info.id), reverse=True))
+        await self._conversations.catch_up(shown)
+        return {
+            "rows": [_conversation_row(it, await self._conversation_status(it)) for it in shown],
+            "total": len(found),
+            "statuses": +counts,
+            "users": sorted(user for user, _ in users.most_common(_USERS_OFFERED)),
+            "complete": self._conversation_refresher.is_loaded,
+            "unread": self._conversations.unread,
+        }
+
+    async def jobs(self, query: Query) -> Row:
+        await self._job_refresher.nudge()
+        found = [it for it in self._jobs.all if query.admits(it.workspace_id, it.updated_at)]
+        found = query.search(found, _job_text)
+        statuses = {it.id: await self._runs.store.jobs.status_of(it, self._is_job_live) for it in found}
+        found = [it for it in found if query.status in (None, statuses[it.id])]
+        shown = query.page(sorted(found, key=lambda it: (it.updated_at, it.id), reverse=True))
+        return {
+            "rows": [_job_row(it, statuses[it.id]) for it in shown],
+            "total": len(found),
+            "statuses": Counter(statuses.values()),
+            "complete": self._job_refresher.is_loaded,
+        }
+
+    async def by_workspace(self) -> Row:
+        """How many conversations and jobs each workspace has, and when the latest was active."""
+        await asyncio.gather(self._conversation_refresher.nudge(), self._job_refresher.nudge())
+        chats = [(it.updated_at, it.info.workspace_id) for it in self._conversations.all.values()]
+        jobs = [(it.updated_at, it.workspace_id) for it in self._jobs.all]
+        return {
+            "conversations": Counter(id for _, id in chats),
+            "jobs": Counter(id for _, id in jobs),
+            "updated_at": {id: at for at, id in sorted(chats + jobs)},
+            "complete": self._conversation_refresher.is_loaded and self._job_refresher.is_loaded,
+        }
+
+    async def pending(self) -> list[Interaction]:
+        """What `agent.pending()` gives, oldest first, without reading every waiting run each time."""
+        found = [*await self._waiting.pending(), *await self._runs.store.jobs.pending()]
+        return sorted(found, key=lambda item: item.id)
+
+    async def _conversation_status(self, summary: ConversationSummary) -> str:
+        """As users see it: a run that is stored as running, but has no live owner, is interrupted."""
+        is_alive = self._runs.supervisor.is_owner_alive
+        if summary.status == "running" and not await is_alive(summary.info.id, owner := summary.owner):
+            await self._conversations.catch_up([summary])  # An owner that has left may have stored the end.
+            if summary.status == "running" and summary.owner == owner:
+                return "interrupted"
+        return summary.status
+
+
+def _conversation_text(summary: ConversationSummary) -> str:
+    info = summary.info
+    return f"{info.id} {info.name} {info.title or ''} {info.user or ''}".casefold() + summary.said
+
+
+def _job_text(head: JobHead) -> str:
+    return f"{head.id} {head.name} {head.workflow} {head.error.message if head.error else ''}".casefold()
+
+
+def _conversation_row(summary: ConversationSummary, status: str) -> Row:
+    info = summary.info.model_dump(include={"id", "workspace_id", "name", "title", "user", "forked_from"})
+    fields = ("prompt", "runs", "unknown_outcomes", "usage", "updated_at")
+    return {**info, **{name: getattr(summary, name) for name in fields}, "status": status}
+
+
+def _job_row(head: JobHead, status: str) -> Row:
+    fields = {"id", "workspace_id", "name", "workflow", "error", "created_at", "updated_at"}
+    return {**head.model_dump(include=fields), "status": status}

@@ -1,0 +1,111 @@
+"""One job's steps and history, for a reader who keeps coming back. Each look reads only what is new."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from _kit_core.errors import NotFoundError
+from agents_kit._runs.runs import Runs
+from agents_kit._store.job_views import info_of, step_info
+from agents_kit._store.jobs import JobAddress, JobHead, fitting
+from agents_kit._values.jobs import StepInfo
+from agents_kit.journal import _job_records as records
+from agents_kit.journal._job_state import JobState, run_of
+
+Row = dict[str, Any]
+
+_EVENTS_SHOWN = 200
+_STEPS_PER_TURN = 500
+
+
+class JobProgress:
+    def __init__(
+        self, runs: Runs, address: JobAddress, is_live: Callable[[JobHead], Awaitable[bool]]
+    ) -> None:
+        self._jobs, self._address, self._is_live = runs.store.jobs, address, is_live
+        self._state, self._lock = JobState(), asyncio.Lock()
+        self._steps: dict[int, StepInfo] = {}
+        self._stale: set[int] = set()
+        self._events: list[Row] = []
+        self._failures: defaultdict[int, list[Row]] = defaultdict(list)
+
+    async def overview(self) -> Row:
+        """Reads what is new, so call it before the other methods."""
+        async with self._lock:
+            log = await self._jobs.log(self._address)
+            async for position, entry in log.read(self._state.entries):
+                with fitting(log.id, position):
+                    for record in entry:
+                        self._apply(record)
+                self._state.entries = position
+                await asyncio.sleep(0)
+            await self._renew_steps()
+        state, ending = self._state, self._state.ending
+        signals = [it for it in await log.orders() if isinstance(it, records.Signalled)]
+        awaited = (it.name for it in self._steps.values() if (it.kind, it.status) == ("signal", "waiting"))
+        return {
+            "job": info_of(log.head, await self._jobs.status_of(log.head, self._is_live), state),
+            "arguments": state.arguments,
+            "traceback": ending and ending.error and ending.error.traceback,
+            "in_doubt": (ending and ending.in_doubt) or (),
+            "can_retry": bool(ending and (state.status == "failed" or self._has_failed_items())),
+            "awaited_signals": sorted(set(awaited)),
+            "events": [*self._events[-_EVENTS_SHOWN:], *(_event(it, "signal_queued") for it in signals)],
+            "statuses": Counter(step.status for step in self._steps.values()),
+        }
+
+    def steps(self) -> list[tuple[StepInfo, int]]:
+        """Each with its depth. The steps of a map or a child workflow follow it."""
+        children, ordered = self._state.children, []
+        stack = [(step, 0) for step in reversed(children.get(None, []))]
+        while stack:
+            step, depth = stack.pop()
+            if step.id in self._steps:
+                ordered.append((self._steps[step.id], depth))
+                stack += [(child, depth + 1) for child in reversed(children.get(step.id, []))]
+        return ordered
+
+    def step(self, id: int) -> Row:
+        if id not in self._steps:
+            raise NotFoundError(f"This job has no step {id}.")
+        run = run_of(self._state.steps[id])
+        return {"step": self._steps[id], "run_id": run and run.id, "failures": self._failures.get(id, [])}
+
+    def _has_failed_items(self) -> bool:
+        has_failures = any(step.error for step in self._steps.values())
+        return self._state.status == "completed" and has_failures and bool(self._state.to_retry())
+
+    def _apply(self, record: records.JobRecord) -> None:
+        was_running = self._state.status == "running"
+        self._state.apply(record)
+        if (step := getattr(record, "step", None)) is not None:
+            self._stale.add(step)
+        elif isinstance(record, records.JobEnded | records.JobRetried | records.ClockMoved):
+            self._stale.update(self._state.steps)
+        match record:
+            case records.StepWaiting() | records.StepEnded() if error := record.error:
+                failure = {"kind": error.kind, "message": error.message, "traceback": error.traceback}
+                self._failures[record.step].append({"at": record.at, **failure})
+            case records.JobClaimed() if was_running:
+                self._events.append(_event(record, "recovered"))
+            case records.JobPaused() | records.JobEnded():
+                self._events.append(_event(record, record.status))
+            case records.JobCreated() | records.JobRetried() | records.Signalled() | records.StepDecided():
+                self._events.append(_event(record, record.type))
+
+    async def _renew_steps(self) -> None:
+        while self._stale:
+            id = self._stale.pop()
+            self._steps[id] = step_info(self._state.steps[id], self._state)
+            if len(self._stale) % _STEPS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+
+def _event(record: records.JobRecord, kind: str) -> Row:
+    text = ""
+    if isinstance(record, records.Signalled):
+        text = record.name
+    elif isinstance(record, records.StepDecided):
+        text = f"{record.decision.type}, by {record.by}"
+    return {"at": record.at, "kind": kind, "text": text}

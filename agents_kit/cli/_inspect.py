@@ -1,0 +1,101 @@
+"""`agents-kit inspect`: the inspector, over a store or over a program's own agent."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from _kit_core.errors import InvalidInputError
+from agents_kit.cli._options import Place, at_place
+from agents_kit.cli._output import line, notice
+
+if TYPE_CHECKING:
+    from asyncio import Event
+
+    from agents_kit import Agent, AgentInfo
+    from agents_kit.inspector._subjects import Inspector
+
+_STORE_OPTIONS = ("store", "folder", "agent", "knowledge", "embedder")
+
+
+@click.command()
+@click.argument("target", metavar="[MODULE:FACTORY]", required=False)
+@at_place(*_STORE_OPTIONS)
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="[default: a free one]")
+@click.option("--read-only", is_flag=True, help="Refuse every decision, signal and prompt.")
+async def inspect(place: Place, target: str | None, port: int, read_only: bool) -> None:
+    """Look at a store's runs, jobs, knowledge and spend in a browser.
+
+    This prints an address, and serves it to this machine alone until Ctrl-C. It needs no model.
+    With MODULE:FACTORY, as for `worker`, you can also chat, and fork a run to try it again.
+    """
+    if target is None:
+        await _inspect_store(place, port, read_only)
+        return
+    source_of = click.get_current_context().get_parameter_source
+    for name in _STORE_OPTIONS:
+        if source_of(name) is click.core.ParameterSource.COMMANDLINE:
+            raise InvalidInputError(f"{target} opens its own store and agent.", f"Leave out --{name}.")
+    await _inspect_program(target, port, read_only)
+
+
+async def _inspect_store(place: Place, port: int, read_only: bool) -> None:
+    import asyncio
+    import signal
+    from contextlib import AsyncExitStack
+    from dataclasses import replace
+
+    from agents_kit import AgentStorage
+    from agents_kit._store.agent_store import DEFAULT_NAME
+    from agents_kit.cli._opening import choose, connect, one_agent
+    from agents_kit.inspector._subjects import Inspector
+
+    opened: dict[str, Agent] = {}
+    lock, stopped = asyncio.Lock(), asyncio.Event()
+
+    async def list_agents() -> list[AgentInfo]:
+        infos = await AgentStorage(store).list_agents()
+        if place.agent is not None:
+            return [choose("agent", infos, place.agent)]
+        return sorted(infos, key=lambda info: info.name != DEFAULT_NAME)
+
+    async def open_agent(id: str) -> Agent:
+        async with lock:
+            if id not in opened:
+                opening = one_agent(replace(place, agent=id), read_only=read_only)
+                opened[id] = await agents.enter_async_context(opening)
+            return opened[id]
+
+    async with await connect(place) as store, AsyncExitStack() as agents:
+        for info in (await list_agents())[:1]:  # A wrong --agent or --embedder is refused at once.
+            await open_agent(info.id)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        label = store.folder.name if store.folder else "PostgreSQL"
+        inspector = Inspector(
+            label=label, list_agents=list_agents, open_agent=open_agent, read_only=read_only
+        )
+        await _serve(inspector, port, stopped)
+
+
+async def _inspect_program(target: str, port: int, read_only: bool) -> None:
+    from agents_kit._api.handle import runs_of
+    from agents_kit.cli._hosting import agent_from, load_factory, run_until_signalled
+    from agents_kit.inspector._subjects import inspector_of
+
+    async def serve(agent: Agent) -> None:
+        await _serve(
+            inspector_of(agent, target, read_only=read_only), port, runs_of(agent).lifecycle.retiring
+        )
+
+    await run_until_signalled(agent_from(load_factory(target), target), serve)
+
+
+async def _serve(inspector: Inspector, port: int, stopped: Event) -> None:
+    from agents_kit.inspector._server import serving
+
+    async with serving(inspector, port) as address:
+        line(address)
+        notice("Open this address in a browser. Ctrl-C stops the inspector.")
+        await stopped.wait()

@@ -1,0 +1,88 @@
+"""Talking to the program's own agent, forking a run to try it again, and following an unfinished reply."""
+
+from contextlib import aclosing, suppress
+
+from aiohttp import web
+from pydantic_core import to_json
+
+from _kit_core.errors import KitError, UnsupportedError
+from _kit_core.values import Value
+from agents_kit import Conversation, PromptRequest
+from agents_kit._api.handle import journal_of
+from agents_kit._runs.retrying import fork_before, request_of_run
+from agents_kit.inspector._http import Call, Row
+
+
+class _Prompt(Value):
+    text: str
+
+
+class _NewChat(_Prompt):
+    workspace: str
+    """A name. The workspace is made if it is new."""
+    user: str | None = None
+
+
+class _Retry(_Prompt):
+    model: str | None = None
+    instructions: str | None = None
+
+
+async def create(call: Call) -> Row:
+    call.require_program()
+    wanted = await call.body(_NewChat)
+    request = PromptRequest(text=wanted.text)
+    workspace = await call.agent.workspace(wanted.workspace)
+    title = " ".join("".join(filter(str.isprintable, word)) for word in wanted.text.split()[:12])[:60].strip()
+    return await _start(await workspace.new_conversation(title=title or None, user=wanted.user), request)
+
+
+async def prompt(call: Call) -> Row:
+    call.require_program()
+    return await _start(await call.conversation(), PromptRequest(text=(await call.body(_Prompt)).text))
+
+
+async def abort(call: Call) -> Row:
+    await (await call.conversation()).abort()
+    return {}
+
+
+async def fork(call: Call) -> Row:
+    """A new conversation with the history before a run, and that run's prompt as it was edited."""
+    call.require_program()
+    changes, workspace = await call.body(_Retry), await call.workspace()
+    journal = journal_of(await call.conversation())
+    if journal.info.delegated_by:
+        raise UnsupportedError("This run is a delegate's.", "Fork the run that handed it the task.")
+    original = await request_of_run(journal, call.path["run"])
+    request = PromptRequest(**dict(original) | changes.model_dump(exclude_none=True))
+    forked = await fork_before(call.runs, journal, call.path["run"], None)
+    try:
+        return await _start(await workspace.get_conversation(forked.id), request)
+    except KitError:
+        with suppress(KitError):  # A prompt that is refused leaves no empty fork behind.
+            await workspace.delete_conversation(forked.id)
+        raise
+
+
+async def stream_text(call: Call) -> web.StreamResponse:
+    """A line of JSON for each change to the reply that is being written, until the run rests."""
+    if call.inspector.read_only:
+        raise UnsupportedError("Asking another process for its unfinished text writes to the store.")
+    run = await (await call.conversation()).get_run(call.path["run"])
+    after = journal_of(await call.conversation()).state.head
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    await response.prepare(call.request)
+    with suppress(ConnectionError, KitError):  # The page hears of a fault when it next asks for the run.
+        async with aclosing(run.events(after=after)) as events:
+            async for event in events:
+                if event.type == "text_delta":
+                    await response.write(to_json({"type": "text", "text": event.text}) + b"\n")
+                elif event.type in ("message_start", "message_end", "retry", "tool_start", "tool_end"):
+                    await response.write(to_json({"type": event.type}) + b"\n")
+    return response
+
+
+async def _start(chat: Conversation, request: PromptRequest) -> Row:
+    run = await chat.start(request)
+    return {"workspace_id": (await chat.info()).workspace_id, "conversation_id": chat.id, "run_id": run.id}

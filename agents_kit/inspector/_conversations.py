@@ -1,0 +1,107 @@
+"""The list of conversations, one conversation's runs, and a run's timeline with each of its steps."""
+
+from _kit_core.errors import NotFoundError
+from agents_kit._api.handle import journal_of
+from agents_kit._reports.timelines import Span, Timeline, timeline_of
+from agents_kit._reports.traces import Trace, traces_of
+from agents_kit.inspector._decisions import pending_row
+from agents_kit.inspector._http import Call, Row, exact
+from agents_kit.inspector._messages import message_row
+
+_RUNS_SHOWN = 20
+_GLIMPSE = 160
+_SHOWN_AS_JSON = ("arguments", "data")
+
+
+async def listing(call: Call) -> Row:
+    return await call.subject.directory.conversations(call.query())
+
+
+async def transcript(call: Call) -> Row:
+    """Its latest runs. `offset` counts back from the last."""
+    journal = journal_of(await call.conversation())
+    traces = await traces_of(call.runs, journal.info, await journal.path())
+    shown = call.query(_RUNS_SHOWN).page(traces[::-1])[::-1]
+    return {
+        "info": journal.info,
+        "runs": [_run_row(trace) | {"exchange": _exchange(trace)} for trace in shown],
+        "total": len(traces),
+        "queued": [{"id": it.id, "text": it.text} for it in journal.state.queue.values()],
+    }
+
+
+async def timeline(call: Call) -> Row:
+    journal = journal_of(await call.conversation())
+    found = await timeline_of(call.runs, journal, call.path["run"])
+    spans = [_span_row(key, span) for key, span, _ in found.walk()]
+    return {"conversation": journal.info, "run": _run_row(found.trace), "spans": spans}
+
+
+async def step(call: Call) -> Row:
+    span, home = await find_span(call)
+    row = _span_row(call.path["step"], span) | {"text": span.text, "details": _details(span)}
+    return row | {"delegate": span.inner and _place(span.inner), "place": _place(home)}
+
+
+async def find_span(call: Call) -> tuple[Span, Timeline]:
+    """The step that the path names, and the timeline of the run that made it, which may be a delegate's."""
+    found = await timeline_of(call.runs, journal_of(await call.conversation()), call.path["run"])
+    for key, span, home in found.walk():
+        if key == call.path["step"]:
+            return span, home
+    raise NotFoundError(f"This run has no step {call.path['step']!r:.80}.", "Choose one from the timeline.")
+
+
+def _place(timeline: Timeline) -> Row:
+    return {"conversation_id": timeline.conversation_id, "run_id": timeline.trace.run.id}
+
+
+def _run_row(trace: Trace) -> Row:
+    run = trace.run
+    return {
+        "id": run.id,
+        "status": run.status,
+        "prompt": run.start.message.text,
+        "model": run.model,
+        "usage": run.usage,
+        "error": run.error,
+        "started_at": run.start.at,
+        "updated_at": run.updated_at,
+        "model_calls": len(trace.waits),
+        "tool_calls": len(trace.calls),
+        "unknown_outcomes": [it.name for it in run.unknown_outcomes],
+        "sources": list(dict.fromkeys(hit.source_id for hit in run.citations)),
+        "pending": [pending_row(item) for item in run.pending],
+    }
+
+
+def _exchange(trace: Trace) -> list[Row]:
+    """What was said in a run, with a line for each tool call."""
+    rows: list[Row] = []
+    for position, _, item in trace.steps:
+        if not hasattr(item, "role") or item.role == "tool":
+            continue
+        rows.append({"role": item.role, "text": item.text, "files": []})
+        if item.role == "user":
+            rows[-1]["files"] = [getattr(it, "name", "image") for it in item.content if it.type != "text"]
+            continue
+        for number, made in enumerate(item.tool_calls):
+            status = trace.calls[position, made.id].status
+            rows.append({"role": "tool", "name": made.name, "status": status, "step": f"{position}-{number}"})
+    return [row for row in rows if row["role"] != "assistant" or row["text"]]
+
+
+def _span_row(key: str, span: Span) -> Row:
+    fields = {name: getattr(span, name) for name in ("kind", "title", "start", "end", "status", "usage")}
+    return {"key": key, **fields, "text": span.text[:_GLIMPSE], "attempts": span.details.get("attempts")}
+
+
+def _details(span: Span) -> Row:
+    details = dict(span.details)
+    details |= {name: exact(details[name]) for name in _SHOWN_AS_JSON if name in details}
+    details |= {name: message_row(details[name]) for name in ("message", "result") if name in details}
+    if asked := details.get("interaction"):
+        details["interaction"] = pending_row(asked)
+    if decision := details.get("decision"):
+        details["decision"] = exact(decision)
+    return details

@@ -1,0 +1,26 @@
+"""Messages as the page shows them."""
+
+from agents_kit.inspector._http import Row, exact
+from providers_kit import File, Image, Message, Text, Thinking, ToolCall, ToolMessage
+
+_SHOWN_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def message_row(message: Message) -> Row:
+    row: Row = {"role": message.role, "parts": [_part(part) for part in message.content]}
+    if isinstance(message, ToolMessage):
+        row |= message.model_dump(include={"name", "call_id", "is_error", "outcome_unknown"})
+    return row
+
+
+def _part(part: Text | Thinking | ToolCall | Image | File) -> Row:
+    match part:
+        case ToolCall():
+            return {"type": "call", "name": part.name, "text": part.malformed or exact(part.arguments)}
+        case Image() if part.media_type in _SHOWN_IMAGES:
+            return {"type": "image", "url": f"data:{part.media_type};base64,{part.data}"}
+        case Image():
+            return {"type": "file", "name": part.media_type, "text": ""}
+        case File():
+            return {"type": "file", "name": part.name, "text": part.text}
+    return {"type": part.type, "text": part.text}

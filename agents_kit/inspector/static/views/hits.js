@@ -1,0 +1,60 @@
+// The passages that a search found, each with the reasons for its rank.
+import { plural } from "../lib/format.js";
+import { useLive } from "../lib/live.js";
+import { html } from "../lib/ui.js";
+import { Callout, Empty, Loaded } from "../parts/states.js";
+import { Text } from "../parts/values.js";
+import { sourceHref } from "./source.js";
+
+const WORD = /([\p{L}\p{N}]+)/u;
+
+export function Hits({ params }) {
+  const words = new Set(params.q.toLowerCase().split(WORD).filter((_, index) => index % 2));
+  const list = ({ hits, among, mode, embedders }) => {
+    const most = Math.max(...hits.map((it) => it.from_words + Math.max(0, it.from_meaning)));
+    const cause = embedders.length ? `The inspector lacks the index's embedder, ${embedders.join(", ")}.` : "This index has no embedder.";
+    return html`
+      ${mode === "text" && params.mode !== "text" && among > 0 && html`<${Callout} title="Searched by words alone.">${cause}<//>`}
+      ${hits.length
+        ? html`<p class="muted">The best ${hits.length} of ${plural(among, "passage")}. The evidence of words and of meaning is added, and the sum sets the order.</p>`
+        : html`<${Empty} icon="search" title="No passage matches">${plural(among, "passage")} were searched. Try other words.<//>`}
+      ${hits.map((found, index) => html`<${Hit} found=${found} rank=${index + 1} most=${most} words=${words} />`)}
+    `;
+  };
+  return html`<${Loaded} live=${useLive("knowledge/search", params, { every: Infinity })}>${list}<//>`;
+}
+
+function Hit({ found, rank, most, words }) {
+  const { hit, partition } = found;
+  const marked = (text) => text.split(WORD).map((it) => (words.has(it.toLowerCase()) ? html`<mark>${it}</mark>` : it));
+  return html`
+    <article class="card hit" aria-label="Hit ${rank}">
+      <div class="stack">
+        <p class="about">
+          <a data-row href=${sourceHref(partition, hit.source_id)}><b>${rank}. ${hit.source_id}</b></a>
+          ${hit.location && html`<span>${hit.location}</span>`}
+        </p>
+        <${Text} text=${hit.text} decorate=${marked} />
+      </div>
+      <${Reasons} ...${found} most=${most} />
+    </article>
+  `;
+}
+
+function Reasons({ hit, bm25, cosine, from_words, from_meaning, for_repeating, most }) {
+  const reason = (label, measure, evidence, look) => html`
+    <div class="reason">
+      <span>${label} <span class="muted">${measure}</span></span>
+      <b>${evidence < 0 ? "−" : "+"}${Math.abs(evidence).toFixed(2)}</b>
+      <span class="meter"><i class=${look} style=${{ "--length": Math.abs(evidence) / (most || 1) }} /></span>
+    </div>
+  `;
+  return html`
+    <div class="reasons">
+      <div class="reason"><b>Score</b><b>${hit.score.toFixed(3)}</b></div>
+      ${reason("Words", bm25 == null ? "not among the best" : `BM25 ${bm25.toFixed(2)}`, from_words, "words")}
+      ${cosine != null && reason("Meaning", `cosine ${cosine.toFixed(2)}`, from_meaning, "meaning")}
+      ${for_repeating > 0.005 && reason("Same source", "as a better hit", -for_repeating, "loss")}
+    </div>
+  `;
+}
