@@ -69,6 +69,7 @@ from ._values.policy import RunContext as RunContext
 from ._values.prompts import PromptRequest as PromptRequest
 from ._values.prompts import QueuedMessage as QueuedMessage
 from ._values.prompts import RunSettings as RunSettings
+from ._values.requests import RecordedRequest as RecordedRequest
 from ._values.runs import Failure as Failure
 from ._values.runs import PromptResponse as PromptResponse
 from ._values.runs import RecoveredRun as RecoveredRun

@@ -16,6 +16,7 @@ from agents_kit._runs.reading import RunReader
 from agents_kit._runs.runs import RunRef
 from agents_kit._store.journal import Journal
 from agents_kit._store.paths import read_forward, replay
+from agents_kit._store.request_log import read_tracebacks
 from agents_kit._values.conversations import (
     AuditEntry,
     Checkpoint,
@@ -26,6 +27,7 @@ from agents_kit._values.conversations import (
 )
 from agents_kit._values.decisions import Decision, Interaction, RememberedApproval
 from agents_kit._values.prompts import DefaultsFields, PromptFields, PromptRequest, QueuedMessage
+from agents_kit._values.requests import RecordedRequest
 from agents_kit._values.runs import PromptResponse, RunInfo, T
 from agents_kit._values.workspaces import Defaults, WorkspaceContext
 from agents_kit.events import Event
@@ -70,6 +72,14 @@ class Run(Generic[T]):
         async with aclosing(RunReader(self._target.runs, self._ref, start).events()) as events:
             async for event in events:
                 yield event
+
+    async def requests(self) -> list[RecordedRequest]:
+        """What the provider was handed for each model call so far, failed ones and summaries included.
+
+        Each equals the `ModelRequest` that was sent, except in the fields that its `unknown` names.
+        """
+        self._target.require_open()
+        return await self._ref.journal.requests_of(self.id)
 
 
 @on_any_loop
@@ -218,7 +228,9 @@ class Conversation(Handle):
     async def list_runs(self) -> list[RunInfo]:
         """The same history by run: each prompt with its answer, tool calls, usage and state."""
         runs, journal = self._runs, self._journal
-        return [trace.info(self.id) for trace in await traces_of(runs, journal.info, await journal.path())]
+        path = await journal.path()
+        tracebacks = await read_tracebacks(runs.store.state, path)
+        return [trace.info(self.id, tracebacks) for trace in await traces_of(runs, journal.info, path)]
 
     async def export(self, format: Literal["jsonl", "markdown"]) -> str:
         """The history as JSONL, with one message a line, or as a Markdown transcript."""

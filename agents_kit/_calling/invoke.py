@@ -67,7 +67,7 @@ def _failure(tool: Tool, error: BaseException) -> ToolResult:
         return error_result("\n".join(map(_message, causes)))
     logger.info("The tool %s raised %s.", tool.name, type(error).__name__)
     lines = [f"{type(item).__name__}: {_message(item)}" for item in [error, *causes]]
-    return ToolFault(content=(Text(text="\n".join(dict.fromkeys(lines))),))
+    return ToolFault(content=(Text(text="\n".join(dict.fromkeys(lines))),), error=error)
 
 
 def _leaves(error: BaseException) -> list[BaseException]:

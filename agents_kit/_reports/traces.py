@@ -1,7 +1,7 @@
 """Runs with all that happened in them, in order. Listings, SQL, exports and displays all read these."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -30,6 +30,7 @@ class Call:
     state: CallState
     requested_at: float
     decisions: list[AuditEntry] = field(default_factory=list)
+    result_position: int = 0
 
     @property
     def status(self) -> str:
@@ -44,6 +45,16 @@ class Call:
             return "failed"
         return (
             "denied" if self.decisions and self.decisions[-1].decision in ("deny", "dismiss") else "not_run"
+        )
+
+    def info(self, traceback: str | None) -> ToolCallInfo:
+        state = self.state
+        return ToolCallInfo(
+            call=state.call,
+            result=state.result,
+            started_at=state.started_at,
+            ended_at=state.ended_at,
+            traceback=traceback,
         )
 
     @property
@@ -70,8 +81,9 @@ class Trace:
     def seconds(self) -> float:
         return round(self.run.updated_at - self.run.start.at, 3)
 
-    def info(self, conversation_id: str) -> RunInfo:
-        run, calls = self.run, (call.state for call in self.calls.values())
+    def info(self, conversation_id: str, tracebacks: Mapping[int, str] | None = None) -> RunInfo:
+        """`tracebacks` are by the position of their call's result."""
+        run, tracebacks = self.run, tracebacks or {}
         return RunInfo(
             id=run.id,
             conversation_id=conversation_id,
@@ -81,10 +93,7 @@ class Trace:
             context=run.start.settings.context,
             model=run.model,
             agent=run.agent,
-            tool_calls=[
-                ToolCallInfo(call=it.call, result=it.result, started_at=it.started_at, ended_at=it.ended_at)
-                for it in calls
-            ],
+            tool_calls=[call.info(tracebacks.get(call.result_position)) for call in self.calls.values()],
             citations=run.citations,
             usage=run.usage,
             error=run.error,
@@ -104,7 +113,11 @@ class Trace:
                 self.calls |= {(position, id): Call(call, record.at) for id, call in self.run.calls.items()}
                 self.waits[position] = round(record.at - since, 3)
                 self.own_usage += record.message.usage or Usage()
-            case records.ToolFinished() | records.Compacted():
+            case records.ToolFinished():
+                self.steps.append(Step(position, record.at, record.result))
+                if call := self.calls.get((self.run.reply_position, record.result.call_id)):
+                    call.result_position = position
+            case records.Compacted():
                 self.steps.append(Step(position, record.at, record.result))
             case records.Spent() if self.run.is_open:
                 self.own_usage += record.usage

@@ -16,6 +16,7 @@ from _kit_core.values import StrPath, digest, well_formed
 from agents_kit._calling.context import Knowledge, R, ToolContext, answer_of
 from agents_kit._calling.invoke import invoke
 from agents_kit._calling.tool import Tool
+from agents_kit._calling.tracebacks import traceback_of
 from agents_kit._files.confined import sha256_of
 from agents_kit._files.reach import Reach
 from agents_kit._runs.env import scoped_knowledge
@@ -26,6 +27,7 @@ from agents_kit._values.decisions import Decision
 from agents_kit._values.schemas import schema_of
 from agents_kit._values.tool_results import (
     ToolError,
+    ToolFault,
     ToolResult,
     Unwind,
     error_result,
@@ -277,6 +279,7 @@ class ToolCalls:
         finally:
             host.close()
         run.root.note(*run.env.tool_health.note(tool.name, result))
+        original = result
         if run.env.config.hooks.after_tool:
             self._withhold(call, "after_tool")
             result = await self._after_tool(call, result)
@@ -286,8 +289,18 @@ class ToolCalls:
         if result.end_run and run.env.config.hooks.check_output:
             self._withhold(call, "check_output")
             finished = await run.guardrails.last_result(finished)
+        if isinstance(original, ToolFault) and original.error is not None:
+            run.keep_result(finished)
+            await self._keep_traceback(call, original, finished.result)
         # An earlier try may have left a child, even if this one failed before it got that far.
         await run.commit_result(finished, may_have_child=host.delegated or retried)
+
+    async def _keep_traceback(self, call: ToolCall, fault: ToolFault, stored: ToolMessage) -> None:
+        """What a hook took out of the result must not be stored by way of the traceback."""
+        redact = self._run.env.redact
+        is_changed = stored.text != result_message(call, fault, redact).text
+        text = await asyncio.to_thread(traceback_of, fault.error, redact, frames_only=is_changed)
+        self._run.journal.requests.keep_traceback(call.id, text)
 
     def _withhold(self, call: ToolCall, hook: str) -> None:
         withheld = error_result(f"The tool ran, but the run stopped before the {hook} hook saw its result.")

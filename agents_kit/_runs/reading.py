@@ -13,7 +13,6 @@ from agents_kit._store.following import Follower
 from agents_kit._store.journal import Journal
 from agents_kit._store.observing import Subscription, is_arguments
 from agents_kit._store.paths import replay
-from agents_kit._values.conversations import Place
 from agents_kit._values.runs import failure_of
 from agents_kit._values.schemas import MismatchError
 from agents_kit.events import Event, Lagged, RunEnd, RunFailed
@@ -130,20 +129,11 @@ class RunReader:
     async def _stored(self, head: int) -> AsyncIterator[Event]:
         """What the run has stored up to `head`, and the reader has not had."""
         had, self._passed = self._passed, 0
-        if start := await self._start():
+        if start := await self._journal.start_of(self._ref.id):
             store = self._runs.store.state
             async for event in stored_events(store, start.conversation_id, start.position, head):
                 if self._admits(event) and self._passed > had and (event.position or 0) > self._after:
                     yield event
-
-    async def _start(self) -> Place | None:
-        journal, id = self._journal, self._ref.id
-        if position := await journal.belongings.position_of("run", id):
-            return Place(conversation_id=journal.id, position=position)
-        if (run := journal.state.run) and run.id == id and not run.is_open:  # A fork has inherited it.
-            home = next(it.conversation_id for it in await journal.path() if it.position == run.position)
-            return Place(conversation_id=home, position=run.position)
-        return None
 
     def _admits(self, event: Event) -> bool:
         if event.run_id != self._ref.id:

@@ -14,8 +14,10 @@ from agents_kit._store.children import close_children
 from agents_kit._store.documents import Stored, decode, encode, load_conversation, load_workspace
 from agents_kit._store.log import FencedLog
 from agents_kit._store.observing import Subscription
+from agents_kit._store.request_log import RequestLog
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo, Place
+from agents_kit._values.requests import RecordedRequest
 from agents_kit._values.runs import Ending, RunStatus
 from agents_kit._values.workspaces import Defaults, WorkspaceInfo, laid_over
 from agents_kit.events import Event
@@ -55,6 +57,7 @@ class Journal(FencedLog[Record]):
         """Those of its followers, rung at each record."""
         self.belongings = Belongings(store, self.id)
         self.approvals = Approvals(store, self.info)
+        self.requests = RequestLog(self.id)
         self._agent_id = agent_id
         self._loaded = False
         self._folded_at = stored.revision
@@ -175,19 +178,47 @@ class Journal(FencedLog[Record]):
             return state.run
         if run_id in state.queue:
             return None
-        if position := await self.belongings.position_of("run", run_id):
+        if start := await self.start_of(run_id):
             async with paths.unless_deleted(self._store, self.info):
-                return await paths.run_from(self._store, self.id, position)
+                return await paths.run_from(self._store, start.conversation_id, start.position)
         if was_queued:
             raise AbortedError(
                 f"The queued message {run_id} was withdrawn, or joined another run.", "See history()."
             )
         raise NotFoundError(f"This conversation has no run {run_id}.", "See list_runs().")
 
+    async def start_of(self, run_id: str) -> Place | None:
+        """Where a run started: here, even if it was undone, or in the history that a fork has inherited."""
+        if position := await self.belongings.position_of("run", run_id):
+            return Place(conversation_id=self.id, position=position)
+        if self.info.forked_from and run_id not in self.state.queue:
+            async with paths.unless_deleted(self._store, self.info):
+                async for conversation_id, position, record in paths.read_back(self._store, self.head):
+                    if isinstance(record, records.RunStarted) and record.run_id == run_id:
+                        return Place(conversation_id=conversation_id, position=position)
+        return None
+
+    async def requests_of(self, run_id: str) -> list[RecordedRequest]:
+        from agents_kit._store.request_reading import read_requests
+
+        await self.refresh()
+        if not (start := await self.start_of(run_id)):
+            return []
+        async with paths.unless_deleted(self._store, self.info):
+            return await read_requests(self._store, start)
+
+    async def recall_requests(self) -> None:
+        """Read the last request back unless it is in memory, so that the next stores only what is new."""
+        if self.requests.has_forgotten and len(self.state.context) > 1:
+            from agents_kit._store.request_reading import read_previous
+
+            await self.requests.recall(read_previous(self._store, self.head))
+
     def _next_key(self) -> str:
         return keys.log(self.id, self.state.head + 1)
 
     async def _stage(self, batch: Batch, new: Sequence[Record]) -> None:
+        self.requests.stage(batch, self.state, new)
         for position, record in enumerate(new, self.state.head + 1):
             batch.puts[keys.log(self.id, position)] = encode_record(record)
             if type(record) in _UNINDEXED:
@@ -202,6 +233,7 @@ class Journal(FencedLog[Record]):
         if info := batch.puts.get(key := self.stored.key):  # Its own change, so no erasure to read again.
             self.stored = decode(Entry(key, info, batch.revision), ConversationInfo)
             self._folded_at = batch.revision
+        self.requests.confirm()
         for position, record in enumerate(new, self.state.head + 1):
             await self._apply(Placed(self.id, position, record), own=True)
 
@@ -228,6 +260,7 @@ class Journal(FencedLog[Record]):
             async for placed in paths.read_forward(self._store, self.id, self.state.head):
                 await self._apply(placed, own=False)
             if self._folded_at != self.stored.revision:
+                self.requests.note_erasure()
                 self.state.take_texts(await paths.state_at(self._store, self.head))
         else:
             head = Place(conversation_id=self.id, position=await paths.last_position(self._store, self.id))
@@ -236,6 +269,7 @@ class Journal(FencedLog[Record]):
 
     async def _apply(self, placed: Placed, *, own: bool) -> None:
         self.state = await paths.advance(self._store, self.state, placed)
+        self.requests.follow(placed.record, self.state, own=own)
         if self.listener:
             self.listener(placed, own)
         for bell in tuple(self.bells):

@@ -37,6 +37,23 @@ def blob(conversation_id: str, sha256: str = "") -> str:
     return f"blob/{conversation_id}/{sha256}"
 
 
+def request_note(conversation_id: str, position: int | None = None) -> str:
+    """The requests that came before a record. Every release erases what is under `blob` with its journal."""
+    return _beside_record(conversation_id, "request", position)
+
+
+def request_part(conversation_id: str, digest: str) -> str:
+    return blob(conversation_id, f"part/{digest}")
+
+
+def traceback(conversation_id: str, position: int | None = None) -> str:
+    return _beside_record(conversation_id, "traceback", position)
+
+
+def _beside_record(conversation_id: str, kind: str, position: int | None) -> str:
+    return blob(conversation_id, f"{kind}/" if position is None else f"{kind}/{position:010d}")
+
+
 def lineage(conversation_id: str) -> str:
     return f"lineage/{conversation_id}"
 

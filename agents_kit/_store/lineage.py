@@ -9,6 +9,7 @@ from _kit_core.errors import InvalidStateError
 from _kit_core.values import Value
 from agents_kit._store import keys
 from agents_kit._store.documents import Stored, encode, load, scan_past_damage
+from agents_kit._store.request_erasing import keys_beside
 from agents_kit._values.conversations import ConversationInfo, Place
 from agents_kit.journal import _records as records
 from agents_kit.journal._records import Branched, Record, decode_record, encode_record
@@ -85,19 +86,20 @@ class Pruning:
         for position in kept:
             if (record := journal[position]) and (bare := _as_forks_see(record)) != record:
                 self._batch.puts[keys.log(id, position)] = encode_record(bare)
-        await self._prune_blobs(id, [journal[position] for position in kept])
+        await self._prune_blobs(id, {position: journal[position] for position in kept})
         return self._exits[id]
 
-    async def _prune_blobs(self, id: str, kept: list[Record | None]) -> None:
-        if not all(kept):  # An unreadable record may name any of them.
+    async def _prune_blobs(self, id: str, records_at: dict[int, Record | None]) -> None:
+        if not all(kept := records_at.values()):  # An unreadable record may name any of them.
             return
         changes = (record for record in kept if isinstance(record, records.FileChanged))
         needed = {digest for change in changes for digest in (change.before, change.after)}
         prompts = (record.message for record in kept if isinstance(record, records.RunStarted))
         files = (file.stored for prompt in prompts for file in prompt.files if file.stored)
         needed |= {digest for file in files for digest in (file.data, file.text)}
+        beside = await keys_beside(self._store, id, records_at)
         async for digest, _ in scan_past_damage(self._store, keys.blob(id), page=_BLOBS_PER_PAGE):
-            if digest not in needed:
+            if digest not in needed and keys.blob(id, digest) not in beside:
                 self._batch.deletes.add(keys.blob(id, digest))
 
     async def _deleted_descendants(self, id: str) -> list[str]:

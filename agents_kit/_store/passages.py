@@ -5,12 +5,14 @@ next commit of any process that has the old record in memory, and makes it read 
 """
 
 import json
+import re
 from contextlib import suppress
 
 from _kit_core.errors import ConflictError, InvalidStateError
 from agents_kit._store import keys
 from agents_kit._store.documents import commit, load, load_readable, scan_past_damage
 from agents_kit._store.lineage import Lineage
+from agents_kit._store.request_erasing import erase_computed_text
 from agents_kit._store.watched import WatchedStore
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
@@ -20,6 +22,8 @@ from storage_kit import Batch
 
 Origin = WorkspaceInfo | ConversationInfo | None
 """Where the sources' scope is seen from, which is the agent if it is `None`."""
+_AT_REST = re.compile(rb'\A\{"v":1,"at":[\d.]+,"type":"(?:run_ended|run_paused|branched)"')
+"""A journal that ends in such a record has no run under way."""
 
 
 class PassageEraser:
@@ -27,6 +31,7 @@ class PassageEraser:
         self._store, self._agent_id, self._origin, self._sources = store, agent_id, origin, sources
         self._swept: dict[str, bool] = {}
         """For each journal, whether it has lost text, now or before a crash."""
+        self._running: set[str] = set()
         self._delegated_by: dict[str, str | None] = {}
         self._erased_calls: set[str] = set()
         self._damaged: dict[str, InvalidStateError] = {}
@@ -68,11 +73,16 @@ class PassageEraser:
             for id in journals:
                 if id not in self._swept and self._sees_scope(id):
                     self._swept[id] = await self._sweep(id, info.user)
+                    self._swept[id] |= await erase_computed_text(self._store, id)
         except InvalidStateError as error:
             self._damaged[info.id] = error
             return
-        if any(self._swept.get(id) for id in journals):
-            await self._renew(info)
+        has_lost = any(self._swept.get(id) for id in journals)
+        if has_lost or info.id in self._running:  # A run may hold such text that it has yet to store.
+            await self._renew(info, drop_thread=has_lost)
+            if info.id in self._swept:
+                await erase_computed_text(self._store, info.id)  # What was stored before the new revision.
+        if has_lost:
             await self._blank_drafts_above(info.id)
 
     async def _journals_read_by(self, info: ConversationInfo) -> list[str]:
@@ -94,6 +104,7 @@ class PassageEraser:
 
     async def _sweep(self, id: str, user: str | None) -> bool:
         redaction, has_lost = Redaction(self._sources, user, self._erased_calls), False
+        data = None
         async for name, data in scan_past_damage(self._store, keys.log(id)):
             try:
                 if data is None:
@@ -102,6 +113,8 @@ class PassageEraser:
                     has_lost |= await self._rewrite(id, int(name), data, redaction)
             except InvalidStateError as error:
                 self._damaged[id] = error
+        if data and not _AT_REST.search(data):
+            self._running.add(id)
         return has_lost
 
     async def _rewrite(self, id: str, position: int, data: bytes, redaction: Redaction) -> bool:
@@ -128,10 +141,10 @@ class PassageEraser:
                         await commit(self._store, Batch(expects={key: entry.revision}, puts={key: b""}))
             await self._blank_drafts_above(parent)
 
-    async def _renew(self, info: ConversationInfo) -> None:
+    async def _renew(self, info: ConversationInfo, *, drop_thread: bool) -> None:
         while entry := await self._store.get(key := keys.conversation(info.workspace_id, info.id)):
             batch = Batch(expects={key: entry.revision}, puts={key: entry.value})
-            if thread := await self._store.get(keys.owned(info.id, "thread")):
+            if drop_thread and (thread := await self._store.get(keys.owned(info.id, "thread"))):
                 # Another program's thread has the passages. Without its signature, it is not used again.
                 batch.expects[thread.key] = thread.revision
                 batch.puts[thread.key] = json.dumps({**json.loads(thread.value), "signature": ""}).encode()

@@ -91,7 +91,11 @@ async def whole_path(store: StateStoreBackend, place: Place) -> list[Placed]:
 
 
 async def state_at(store: StateStoreBackend, place: Place) -> ConversationState:
-    """Fold only what is live: back to the start of the run in which the last compaction made its cut."""
+    return fold(await live_path(store, place))
+
+
+async def live_path(store: StateStoreBackend, place: Place) -> list[Placed]:
+    """The end of a path: back to the start of the run in which the last compaction made its cut."""
     path: list[Placed] = []
     keep_from = None
     async for placed in read_back(store, place):
@@ -100,7 +104,7 @@ async def state_at(store: StateStoreBackend, place: Place) -> ConversationState:
             keep_from = placed.record.keep_from
         elif keep_from and placed.position <= keep_from and isinstance(placed.record, records.RunStarted):
             break
-    return fold(reversed(path))
+    return path[::-1]
 
 
 async def advance(store: StateStoreBackend, state: ConversationState, placed: Placed) -> ConversationState:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any, Generic, Literal, NamedTuple
 
+from pydantic import Field
 from typing_extensions import TypeVar
 
 from _kit_core import errors
@@ -70,6 +71,8 @@ class ToolCallInfo(Value):
     result: ToolMessage | None = None
     started_at: float | None = None
     ended_at: float | None = None
+    traceback: str | None = Field(default=None, repr=False, exclude=True)
+    """Of the exception that the tool raised. It is for the developer, so a dump leaves it out."""
 
 
 class RunInfo(Value):

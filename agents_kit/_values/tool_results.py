@@ -8,7 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from _kit_core.values import Items, Value, default, well_formed
@@ -40,6 +40,8 @@ class ToolFault(ToolResult):
     """The result of a tool that crashed, hung or lost its server, as against an error that it meant."""
 
     is_error: bool = True
+    error: Any = Field(default=None, repr=False, exclude=True)
+    """The exception that it raised, if it did."""
 
 
 def result_of(value: Any) -> ToolResult:

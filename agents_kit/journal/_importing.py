@@ -12,6 +12,9 @@ from providers_kit._messages import MAX_IMAGE_DATA
 
 _UNANSWERED = AbortedError("This prompt has no answer in the history that the conversation began with.")
 
+IMPORTER = "history"
+"""The owner of the runs that a history is stored as."""
+
 
 def invalid(index: int, fault: str, remedy: str | None = "Mend it, or leave it out.") -> InvalidInputError:
     return InvalidInputError(f"Invalid history: messages[{index}] {fault}.", remedy)
@@ -93,7 +96,7 @@ def records_of(messages: Sequence[Message]) -> Iterator[tuple[int, Record]]:
             yield index, ToolStarted(call_id=message.call_id)
             yield index, ToolFinished(result=message)
         else:
-            yield index, RunStarted(run_id=new_id("run"), owner="history", message=message, settings=settings)
+            yield index, RunStarted(run_id=new_id("run"), owner=IMPORTER, message=message, settings=settings)
         if index + 1 == len(messages) or messages[index + 1].role == "user":
             yield index, _ending(message)
 

@@ -38,6 +38,7 @@ from agents_kit._values.decisions import Decision, Interaction, RememberedApprov
 from agents_kit._values.jobs import JobEvent, JobInfo
 from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
 from agents_kit._values.prompts import DefaultsFields, PromptFields, QueuedMessage
+from agents_kit._values.requests import RecordedRequest
 from agents_kit._values.routines import Missed, Overlap, RoutineAction, RoutineInfo, RoutineRun, Trigger
 from agents_kit._values.runs import Problem, PromptResponse, RecoveredRun, RepairResult, RunInfo, T
 from agents_kit._values.workspaces import (
@@ -477,6 +478,12 @@ class Run(Generic[T]):
 
         The last one, where `wait` would return or raise, is the only `RunEnd` or `RunFailed`. A reply that is
         under way is given from its `MessageStart`, which replaces any unfinished text that the reader holds.
+        """
+
+    def requests(self) -> list[RecordedRequest]:
+        """What the provider was handed for each model call so far, failed ones and summaries included.
+
+        Each equals the `ModelRequest` that was sent, except in the fields that its `unknown` names.
         """
 
 class Workspace(Handle):

@@ -5,15 +5,24 @@ import inspect
 import re
 import secrets
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Self, cast
 
 from pydantic_core import to_json
 
-from _kit_core.errors import ClosedError, ContextOverflowError
-from providers_kit._messages import AssistantMessage, Text, Thinking, ToolCall, ToolMessage, Usage
+from _kit_core.errors import ClosedError, ContextOverflowError, InvalidInputError
+from providers_kit._messages import (
+    AssistantMessage,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
 from providers_kit._protocol import (
     ArgumentsDelta,
     Completed,
@@ -61,6 +70,21 @@ class ScriptedModel:
         model = cls(context_window=context_window)
         model._standing_step = answer
         return model
+
+    @classmethod
+    def replay(cls, messages: Iterable[Message], context_window: int | None = None) -> Self:
+        """A model that gives the replies in a `history()` again, in order and with the same call ids."""
+        steps = []
+        for message in messages:
+            if not isinstance(message, UserMessage | AssistantMessage | ToolMessage):
+                raise InvalidInputError(
+                    f"A script cannot be made from a {type(message).__name__}.",
+                    "Give the messages of a history().",
+                )
+            # No model was called for a guardrail's answer to a blocked prompt.
+            if isinstance(message, AssistantMessage) and (message.model or message.stop_reason != "blocked"):
+                steps.append(message)
+        return cls(*steps, context_window=context_window)
 
     def assert_done(self) -> None:
         """Raise `AssertionError` if a request was refused or a step was not played."""

@@ -1,8 +1,9 @@
 """Summarising older turns. This only makes a record, so history stays and a failure changes nothing."""
 
-import json
 from collections import deque
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from _kit_core.errors import ContextOverflowError, KitError
@@ -15,8 +16,11 @@ from agents_kit._values.policy import RunContext
 from agents_kit._values.runs import failure_of
 from agents_kit.events import CompactionEnd, CompactionStart
 from agents_kit.journal._records import Compacted
+from agents_kit.journal._request_changes import ModelCall
+from agents_kit.journal._requests import live_entries
 from agents_kit.journal._state import ConversationState, Entry, kept_entries, preface_of
 from agents_kit.journal._steps import clip, cut_point, fit
+from agents_kit.journal._transcript import material_of, transcript_line
 from agents_kit.runtimes.custom._request import Window, Windows, ask_model, usable
 from providers_kit import (
     AssistantMessage,
@@ -40,7 +44,6 @@ _SYSTEM = (
     "Goal, Constraints, Done, Decisions, Next steps, Facts. Keep names, numbers, ids and file paths exact, "
     "and keep every action whose outcome is unknown. If there is a previous summary, update it."
 )
-_TOOL_TEXT_TOKENS = 1000
 _MAX_OVERFLOWS = 4
 
 
@@ -56,6 +59,9 @@ class Compactor:
     meter: Meter
     usage: Usage = field(default_factory=Usage)
     """What the summaries have cost so far."""
+
+    def __post_init__(self) -> None:
+        self._erasures = self.journal.requests.erasures
 
     @property
     def window(self) -> Window:
@@ -132,13 +138,21 @@ class Compactor:
         summary = state.compaction.result.summary if state.compaction else ""
         guardrails = Guardrails(self.env, self.context)
         instructions = instructions and await guardrails.summary_instructions(instructions)
-        lines, overflows = deque(map(_transcript_line, older)), 0
+        lines, overflows = deque(map(transcript_line, older)), 0
+        call_with = partial(
+            ModelCall,
+            secrets=self.env.secrets,
+            erasures=self._erasures,
+            entries=live_entries(state),
+            summarised=len(older),
+            transcript=material_of(state, lines),
+        )
         while lines:
             piece = _take(lines, self.window.size // 2 >> overflows)
             request = self._request(summary, "\n\n".join(piece), instructions)
             await self.meter.admit(request.model, *request.options.fallback_models)
             try:
-                reply = await ask_model(self.provider, request, self._count_retry, self.meter)
+                reply = await self._ask(call_with(request=request))
             except ContextOverflowError as error:
                 if (overflows := overflows + 1) > _MAX_OVERFLOWS:
                     raise
@@ -150,6 +164,11 @@ class Compactor:
             checked = await guardrails.summary(usable(text_only, request).text.strip(), previous=summary)
             summary = clip(checked, self.window.summary_limit)
         return summary
+
+    async def _ask(self, call: ModelCall) -> AssistantMessage:
+        """The requests of `compact()` belong to no run, so nothing would read them."""
+        with self.journal.requests.recording(call) if self.context.run_id else nullcontext():
+            return await ask_model(self.provider, call.request, self._count_retry, self.meter)
 
     def _count_retry(self, event: StreamEvent) -> None:
         if isinstance(event, Retrying) and event.usage:
@@ -192,24 +211,3 @@ def _take(lines: deque[str], budget: int) -> list[str]:
         lines[0] = lines[0][len(start) :]
         piece.append(start)
     return piece
-
-
-def _transcript_line(message: Message) -> str:
-    if isinstance(message, UserMessage):
-        files = "".join(
-            f"User attached {file.name!r}: {_shortened(file.text, 4 * _TOOL_TEXT_TOKENS)}\n"
-            for file in message.files
-        )
-        return f"{files}User: {_shortened(message.text, 16 * _TOOL_TEXT_TOKENS)}"
-    if isinstance(message, AssistantMessage):
-        calls = (
-            f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.tool_calls
-        )
-        actions = "".join(f"\nAssistant called {_shortened(call, _TOOL_TEXT_TOKENS)}" for call in calls)
-        return f"Assistant: {message.text}{actions}"
-    return f"Result of {message.name}: {_shortened(message.text, _TOOL_TEXT_TOKENS)}"
-
-
-def _shortened(text: str, tokens: int) -> str:
-    start = clip(text, tokens)
-    return start if start == text else f"{start} [...]"

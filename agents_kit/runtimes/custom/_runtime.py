@@ -1,6 +1,6 @@
 """The kit's own runtime: getting each reply of a run from a model provider, with a request that fits."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,8 @@ from agents_kit._values.workspaces import Defaults
 from agents_kit.config import CustomAgentConfig
 from agents_kit.events import CompactionEnd
 from agents_kit.journal._records import Asked, Compacted, Notified, Record, Ruled
+from agents_kit.journal._request_changes import ModelCall
+from agents_kit.journal._requests import live_entries
 from agents_kit.journal._steps import READ_OUTPUT, Context, context_of, paired
 from agents_kit.runtimes._loop import Loop, Replier
 from agents_kit.runtimes.custom._compaction import Compactor, Reason, count_turns, with_queue
@@ -78,6 +80,7 @@ class ModelStep(Replier):
         self._model = ModelInfo(selector=model)
         self._model_is_known = False
         self._summary_failed = False
+        self._computed_system = callable(run.env.config.instructions)
         self.read_output = read_output_tool(run, lambda: self._window.result_limit * 3 // 4)
         self._template = ModelRequest(
             model=model,
@@ -110,6 +113,8 @@ class ModelStep(Replier):
             info = await self._provider.model_info(self._template.model)
             self._model = info.model_copy(update={"selector": self._template.model})
             self._model_is_known = True
+            if self._computed_system or self._run.env.config.hooks.transform_context:
+                await self._run.journal.recall_requests()
         await self._run.add_passages(self._window.passages)
         while True:
             try:
@@ -119,16 +124,16 @@ class ModelStep(Replier):
                     raise
 
     async def _fitted_reply(self) -> AssistantMessage:
-        request = await self._fitted_request()
+        call = await self._fitted_call()
         try:
-            return await self._ask(request)
+            return await self._ask(call)
         except ContextOverflowError as error:
             if not self._window.config.enabled:
                 raise
-            self._windows.learn(self._model, error, request)
+            self._windows.learn(self._model, error, call.request)
             await self._compact("overflow")
-            retry = await self._fitted_request()
-            if retry.messages == request.messages:
+            retry = await self._fitted_call()
+            if retry.request.messages == call.request.messages:
                 raise
         return await self._ask(retry)
 
@@ -153,19 +158,19 @@ class ModelStep(Replier):
             await run.commit(Ruled(subject=model, effect="allow", by=verdict.by, reason=verdict.reason))
         return True
 
-    async def _fitted_request(self) -> ModelRequest:
+    async def _fitted_call(self) -> ModelCall:
         """Make room in the cheapest way that will do: drop old passages, summarise, cut results further."""
         window = self._window
         context = self._context(limit := window.result_limit)
         if self._fits(context, window.usable):
-            return await self._request(context)
+            return await self._call(context, limit)
         if window.config.enabled:
             await self._make_room(limit)
             context = self._context(limit)
         while not self._fits(context, self._window.usable) and limit > _SMALLEST_RESULT:
             limit //= 2
             context = self._context(limit)
-        return await self._request(context)
+        return await self._call(context, limit)
 
     async def _make_room(self, limit: int) -> None:
         if record := self._compactor().without_old_passages():
@@ -209,13 +214,27 @@ class ModelStep(Replier):
 
         await self._run.transact(plan)
 
+    async def _call(self, context: Context, result_limit: int) -> ModelCall:
+        run, journal = self._run, self._run.journal
+        entries, erasures = live_entries(journal.state), journal.requests.erasures
+        forms: Mapping[int, int] = {}
+        if journal.state.has_files:
+            spare = self._window.usable - context.tokens - self._fixed_tokens
+            filled, forms = await self._attachments.filled(context.messages, self._model, spare)
+            context = context._replace(messages=filled)
+        return ModelCall(
+            request=await self._request(context),
+            secrets=run.env.secrets,
+            erasures=erasures,
+            entries=entries,
+            fitted=context.messages,
+            result_limit=result_limit,
+            forms=forms,
+            computed_system=self._computed_system,
+        )
+
     async def _request(self, context: Context) -> ModelRequest:
         run = self._run
-        if run.journal.state.has_files:
-            spare = self._window.usable - context.tokens - self._fixed_tokens
-            context = context._replace(
-                messages=await self._attachments.filled(context.messages, self._model, spare)
-            )
         changes: dict[str, Any] = {"messages": context.messages}
         selection = run.setup.settings.tool_selection
         required = selection is not None and selection.mode == "required"
@@ -244,18 +263,19 @@ class ModelStep(Replier):
             tools = [*tools, self.read_output.spec]
         return self._run.env.tool_health.on_offer(tools)
 
-    async def _ask(self, request: ModelRequest) -> AssistantMessage:
-        run = self._run
+    async def _ask(self, call: ModelCall) -> AssistantMessage:
+        run, request = self._run, call.request
         await run.meter.admit(request.model, *request.options.fallback_models)
         self._start_turn(request.model)
-        try:
-            budget = run.setup.settings.token_budget
-            reply = await ask_model(self._provider, request, self._on_event, run.meter, budget)
-        except Exception:
-            run.drop_text()
-            raise
-        self._start_message()
-        return usable(reply, request, run.journal.state.call_ids)
+        with run.journal.requests.recording(call):
+            try:
+                budget = run.setup.settings.token_budget
+                reply = await ask_model(self._provider, request, self._on_event, run.meter, budget)
+            except Exception:
+                run.drop_text()
+                raise
+            self._start_message()
+            return usable(reply, request, run.journal.state.call_ids)
 
     def _on_event(self, event: StreamEvent) -> None:
         run = self._run
