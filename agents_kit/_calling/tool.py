@@ -4,7 +4,7 @@ import copy
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -127,6 +127,14 @@ async def list_tools(sources: Sequence[Tool | ToolsetBackend]) -> dict[str, Tool
         for item in [source] if isinstance(source, Tool) else await source.list_tools():
             add_tool(tools, item)
     return tools
+
+
+def every_tool(tools: Mapping[str, Tool]) -> Iterator[Tool]:
+    """These tools, and those of the specialists that they lead to."""
+    for item in tools.values():
+        yield item
+        if item.specialist:
+            yield from every_tool(item.specialist.tools)
 
 
 def add_tool(tools: dict[str, Tool], item: Tool) -> None:

@@ -6,9 +6,11 @@ from agents_kit._api.handle import Handle, Viewer, target_of
 from agents_kit._api.job import Job
 from agents_kit._display.handles import known_html, known_job_html
 from agents_kit._display.notebook import Notebook
+from agents_kit._display.sheet import sheet_html
 from agents_kit._display.timeline import job_html
 from agents_kit._display.values import list_html, report_html, response_html
 from agents_kit._runs.runs import Runs
+from agents_kit._values.evals import Sheet
 from agents_kit._values.jobs import JobInfo
 from agents_kit._values.knowledge import IngestReport
 from agents_kit._values.runs import PromptResponse
@@ -26,6 +28,8 @@ def html_of(thing: Any) -> str | None:
             return response_html(thing)
         case IngestReport():
             return report_html(thing)
+        case Sheet():
+            return sheet_html(thing)
     return list_html([thing])
 
 

@@ -52,6 +52,7 @@ from agents_kit._values.prompts import (
 )
 from agents_kit._values.runs import PromptResponse, RunStatus, error_of
 from agents_kit._values.schemas import MismatchError, schema_of
+from agents_kit._values.serving import Serving
 from agents_kit.events import Event, RunEnd
 from agents_kit.journal._announce import events_of
 from agents_kit.journal._state import RunState, response_of, structured_output
@@ -83,6 +84,7 @@ class Caller:
     output_type: Any = None
     parent: Parent | None = None
     is_job: bool = False
+    serving: Serving | None = None
     checked: QueuedMessage | None = None
     """Its prompt once the hooks have seen it, so that they need not again if it has to try once more."""
     run: RunRef | None = None
@@ -111,6 +113,9 @@ class Runs:
                 prompt = caller.checked = caller.checked or await self._checked(
                     Inbox(self.env, journal).prompt, run_id, request, timeout=timeout
                 )
+            if caller.serving and prompt.settings:
+                settings = prompt.settings.model_copy(update={"serving": caller.serving})
+                prompt = prompt.model_copy(update={"settings": settings})
             attempt = partial(Admission.start, prompt=prompt, keyed=keyed)
             run = await self._admit(journal, attempt, caller)
         assert run

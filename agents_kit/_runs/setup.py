@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from _kit_core.errors import InvalidConfigError
+from agents_kit._calling.stand_ins import stand_ins
 from agents_kit._calling.tool import Specialist, Tool, select
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.policy import RunContext
@@ -102,6 +103,8 @@ def make_setup(
     if values["instructions"] is None and not callable(config.instructions):
         values["instructions"] = config.instructions
     resolved = settings.model_copy(update={**values, "timeout": settings.timeout or config.prompt_timeout})
+    if settings.serving:
+        tools = stand_ins(tools, settings.serving)
     offered = select(tools, resolved.tool_selection or ToolSelection.AUTO)
     return Setup(workspace, conversation.id, conversation.user, resolved, offered, tools)
 

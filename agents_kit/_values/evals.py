@@ -1,12 +1,11 @@
-"""What an evaluation stores, and the tool results that a case serves."""
+"""What evaluations and backtests find, and how an evaluation is read from its job."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
 from _kit_core.values import Value
 from agents_kit._values.jobs import JobInfo
-from agents_kit._values.tool_results import ToolResult
 from providers_kit import ToolCall, Usage
 
 RUNS_WORKFLOW = "agents_kit.evals.runs"
@@ -71,6 +70,8 @@ class CaseResult(Value):
     seconds: float = 0
     conversation_id: str | None = None
     run_id: str | None = None
+    fingerprints: dict[str, str] = Field(default_factory=dict, repr=False)
+    """For each score, a digest of the run, the case and the scorer. While that holds, the score is reused."""
 
 
 def evaluation_of(job: JobInfo) -> Evaluation | None:
@@ -83,21 +84,6 @@ def results_of(job: JobInfo) -> list[CaseResult]:
     """The results that an evaluation has so far, case by case."""
     done = [it for it in job.steps if (it.kind, it.name, it.status) == ("workflow", ROW_STEP, "completed")]
     return [CaseResult.model_validate(step.result) for step in sorted(done, key=lambda step: step.turn)]
-
-
-class ServedResult(Value):
-    """The result of the calls to a tool that have these arguments, whatever others they have."""
-
-    tool: str
-    when: dict[str, Any] = Field(default_factory=dict)
-    result: ToolResult
-
-
-class Serving(Value):
-    """Stored with a run, so that no process which takes it up calls a real tool in place of these."""
-
-    results: tuple[ServedResult, ...] = ()
-    real_tools: tuple[str, ...] = ()
 
 
 class BacktestRow(Value):

@@ -12,6 +12,9 @@ from agents_kit._values.runs import Failure
 WORKFLOW_NAME = "__agents_kit_workflow__"
 """The attribute in which a workflow function has its name."""
 
+KIT_WORKFLOWS = "agents_kit."
+"""Starts the names of the kit's own workflows. They hold their caller's objects, so no worker runs them."""
+
 JobPause = Literal["waiting", "interrupted", "blocked"]
 """A job is blocked while the code does not fit the steps that it has stored."""
 JobEnding = Literal["completed", "failed", "cancelled"]

@@ -27,6 +27,7 @@ from _kit_core.errors import InvalidInputError
 from _kit_core.values import Coerced, Items, StrPath, Value, check_json, default, digest, is_stored
 from agents_kit._values.knowledge import KnowledgePolicy
 from agents_kit._values.schemas import schema_of
+from agents_kit._values.serving import Serving
 from agents_kit._values.workspaces import Defaults, ToolSelection
 from providers_kit import File, Image, RequestOptions, Text, ThinkingLevel, UserMessage
 from providers_kit._messages import MAX_IMAGE_DATA
@@ -88,6 +89,7 @@ class RunSettings(_RunOptions):
 
     context: Annotated[Json, AfterValidator(_pack), PlainSerializer(_unpack)] = None
     output_schema: dict[str, Any] | None = None
+    serving: Serving | None = Field(default=None, exclude_if=lambda serving: serving is None)
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
         return ((name, _unpack(value)) for name, value in super().__iter__())

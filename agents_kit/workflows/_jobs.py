@@ -31,6 +31,7 @@ from agents_kit._store.job_orders import JobOrders
 from agents_kit._store.jobs import JobAddress, JobHead, JobLog
 from agents_kit._store.journal import Journal
 from agents_kit._values.decisions import Decision
+from agents_kit._values.jobs import KIT_WORKFLOWS
 from agents_kit.journal import _job_records as records
 from agents_kit.journal._job_records import JobRecord
 from agents_kit.journal._job_state import JobState
@@ -100,7 +101,8 @@ class Jobs:
         callee, id = known or workflow_of(function), new_id("job")
         name, arguments = Names(name=id if name is None else name).name, callee.dump_arguments(args)
         self._refuse_credentials(arguments, f"The arguments of {callee.label}")
-        self.workflows[callee.name] = callee
+        if not callee.name.startswith(KIT_WORKFLOWS):
+            self.workflows[callee.name] = callee
         while not (address := await self.store.find(workspace_id, name)):
             if name != id and _LIKE_AN_ID.fullmatch(name):
                 raise InvalidInputError(

@@ -211,7 +211,7 @@ class Prompting:
         request = self._request.model_copy(update={"idempotency_key": step.key})
         response = await self._runs.prompt(journal, request, self._caller)
         if response.status == "waiting":
-            self._job.wait(step)
+            await self._on_pending(step, journal, response)
             return
         run = journal.state.run
         run = run if run and run.id == response.run_id else await journal.find_run(response.run_id)
@@ -220,6 +220,9 @@ class Prompting:
         kept = None if is_private else _as_json(run).model_copy(update={"citations": []})
         reply = Reply(response=kept, is_whole=not is_private and not response.citations)
         self._job.complete(step, reply.model_dump_json())
+
+    async def _on_pending(self, step: Step, journal: Journal, response: PromptResponse) -> None:
+        self._job.wait(step)
 
     async def _journal(self, step: Step) -> Journal:
         """That of the step's run. The step is stored as started before the run can begin."""

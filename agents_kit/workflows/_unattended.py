@@ -19,7 +19,7 @@ from agents_kit._runs.aside import SetAside
 from agents_kit._store.backlog import Backlog, time_of
 from agents_kit._store.documents import PAGE, report_damage
 from agents_kit._store.jobs import JobAddress, JobHead, address_of
-from agents_kit._values.jobs import JobStatus
+from agents_kit._values.jobs import KIT_WORKFLOWS, JobStatus
 from agents_kit._values.runs import Problem, RecoveredRun, RepairResult, RunStatus
 from agents_kit.workflows._execution import JobExecution
 from agents_kit.workflows._jobs import Jobs
@@ -123,6 +123,10 @@ def _is_suspect(head: JobHead) -> bool:
 
 
 def _lacking(head: JobHead) -> InvalidConfigError:
+    if head.workflow.startswith(KIT_WORKFLOWS):
+        return InvalidConfigError(
+            f"The job {head.name!r} is part of an evaluation.", "Call evaluate() again to finish it."
+        )
     return InvalidConfigError(
         f"The job needs the workflow {head.workflow!r}, which this agent lacks.", "Add it to workflows=."
     )

@@ -16,6 +16,7 @@ KITS = ("agents_kit", "providers_kit", "storage_kit", "_kit_core")
 MODULES = [
     "agents_kit",
     *(f"agents_kit.{name}" for name in ("config", "events", "routines", "service", "testing", "tools")),
+    "agents_kit.evals",
     "agents_kit.sync",
     "agents_kit.workflows",
     "agents_kit.testing.fixtures",

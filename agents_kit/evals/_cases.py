@@ -1,0 +1,66 @@
+"""A case, the tool results that it serves, and the reply that a scorer gets."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from _kit_core.values import Coerced, Items, Value, default
+from agents_kit._values.prompts import Json
+from agents_kit._values.runs import PromptResponse, ToolCallInfo
+from agents_kit._values.serving import ServedResult
+from agents_kit._values.tool_results import ToolError, error_result, result_of
+
+
+class Served(Value):
+    """What a tool gives in place of running."""
+
+    tool: str
+    result: Any
+    """What the tool would return, or a `ToolError`."""
+    when: dict[str, Json] = Field(default_factory=dict)
+    """It is only for calls with these arguments, whatever others they have. The first that fits is used."""
+
+    @field_validator("result")
+    @classmethod
+    def _check_result(cls, result: Any) -> Any:
+        if callable(result) or isinstance(result, Iterator):
+            raise ValueError("a served result is stored, so give a value; when= chooses one by the arguments")
+        if isinstance(result, BaseException) and not isinstance(result, ToolError):
+            raise ValueError("give a failure as ToolError(message)")
+        return result
+
+
+class Case(Value):
+    """A prompt, and what its scorers need to judge the reply."""
+
+    prompt: str
+    expected: Any = None
+    expected_tools: Items[str] | None = default(None)
+    """For `tools_called`."""
+    expected_sources: Items[str] | None = default(None)
+    """For `source_cited`."""
+    name: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Keywords of `prompt`, such as `context` or `attachments`. A variant's win over them."""
+    tools: Coerced[tuple[Served, ...] | None, Mapping[str, Any] | Sequence[Served] | None] = default(None)
+    """Results by tool name, or `Served` results. Once any case has these, no case runs a real tool."""
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _from_mapping(cls, tools: Any) -> Any:
+        if not isinstance(tools, Mapping):
+            return tools
+        return [{"tool": name, "result": result} for name, result in tools.items()]
+
+
+class Reply(PromptResponse[Any]):
+    """The response to a case, with the calls that led to it."""
+
+    tool_calls: list[ToolCallInfo]
+
+
+def as_stored(served: Served) -> ServedResult:
+    given = served.result
+    result = error_result(str(given)) if isinstance(given, ToolError) else result_of(given)
+    return ServedResult(tool=served.tool, when=served.when, result=result)

@@ -1,0 +1,90 @@
+"""Evaluating an agent on cases."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from _kit_core.errors import InvalidInputError, NotFoundError
+from _kit_core.values import digest, new_id
+from agents_kit._api.agent import Agent
+from agents_kit._values.evals import RUNS_WORKFLOW
+from agents_kit.evals._arguments import BlockingAgent, async_agent, check_concurrency, list_of
+from agents_kit.evals._cases import Case
+from agents_kit.evals._fingerprint import fingerprint
+from agents_kit.evals._plan import (
+    Variants,
+    agent_digest,
+    check_serving,
+    checked_names,
+    trials_digest,
+    trials_of,
+)
+from agents_kit.evals._reports import EvalReport
+from agents_kit.evals._running import Running
+from agents_kit.evals._scorers import Scorer, named
+from agents_kit.evals._scoring import Scorers, Scoring, scoring_jobs
+
+MAX_NAME = 200
+
+
+async def evaluate(
+    agent: Agent | BlockingAgent,
+    cases: Iterable[Case],
+    *,
+    scorers: Iterable[Scorer] | Mapping[str, Scorer],
+    variants: Variants | None = None,
+    name: str | None = None,
+    workspace: str = "evals",
+    real_tools: Collection[str] | None = None,
+    concurrency: int = 8,
+    retry: bool = False,
+) -> EvalReport:
+    """Put each case to the agent under each variant, and score the replies.
+
+    It is stored as it goes. Cancelling the call stops nothing while the agent is open.
+
+    Args:
+        scorers: Functions of `(case, reply)` that give a bool or a number, or `Judge`s. A dict names them.
+        variants: Keywords of `prompt`, by a name. Without any, there is one named `"default"`.
+        name: The same call with this name resumes the evaluation, or gives its stored report. Changed scorers
+            or expected values score the stored replies again. Changed prompts raise `ConflictError`.
+        workspace: The name of the one that it runs in, with that one's knowledge, defaults and budget.
+        real_tools: The only tools that may run. By default all may, unless a case serves tools.
+        retry: Try the cases and scorers again that failed under this name.
+    """
+    agent, name = async_agent(agent), _checked_name(new_id("evaluation") if name is None else name)
+    cases = list_of(Case, cases, "Give [Case(prompt=..., expected=...), ...].")
+    check_concurrency(concurrency)
+    variants = {"default": {}} if variants is None else variants
+    trials = await asyncio.to_thread(trials_of, cases, variants, checked_names(real_tools))
+    await check_serving(agent, trials)
+    known_scorers = await asyncio.to_thread(_fingerprinted, named(scorers), cases)
+    prompts_digest = await asyncio.to_thread(trials_digest, trials)
+
+    place = await agent.workspace(workspace)
+    subject = digest(prompts_digest, await agent_digest(agent, place))
+    prompts = await Running(trials, concurrency).finish(place, name, subject, retry=retry)
+    scoring = Scoring(place, name, trials, prompts, known_scorers, concurrency)
+    return EvalReport(*await scoring.finish(retry=retry))
+
+
+async def delete_evaluation(agent: Agent | BlockingAgent, name: str, *, workspace: str = "evals") -> None:
+    """Stop an evaluation, and erase its jobs and conversations. If there is none, this does nothing."""
+    name, place = _checked_name(name), await async_agent(agent).find_workspace(workspace)
+    if place is None:
+        return
+    first = [job for job in await place.list_jobs() if (job.name, job.workflow) == (name, RUNS_WORKFLOW)]
+    for job in [*(await scoring_jobs(place, name)).values(), *first]:
+        with suppress(NotFoundError):
+            await place.delete_job(job.id)
+
+
+def _fingerprinted(scorers: Mapping[str, Scorer], cases: Sequence[Case]) -> Scorers:
+    by_scorer = {name: fingerprint(scorer) for name, scorer in scorers.items()}
+    return Scorers(scorers, by_scorer, [fingerprint(case) for case in cases])
+
+
+def _checked_name(name: str) -> str:
+    if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME:
+        raise InvalidInputError(f"The name is {name!r:.80}.", f"Give text of 1 to {MAX_NAME} characters.")
+    return name

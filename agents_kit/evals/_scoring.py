@@ -1,0 +1,262 @@
+"""The second job of an evaluation, which scores the stored replies.
+
+It is apart from the first so that a changed scorer costs no new reply: a new job takes the place of the last
+one, and keeps those of its scores whose run, case and scorer are still the same.
+"""
+
+import asyncio
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from statistics import median
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from _kit_core.errors import ConflictError, InvalidInputError, KitError, NotFoundError
+from _kit_core.values import Value, digest, well_formed
+from agents_kit._api.handle import runs_of
+from agents_kit._api.job import Job
+from agents_kit._api.workspace import Workspace
+from agents_kit._values.evals import (
+    ROW_STEP,
+    SCORES_WORKFLOW,
+    CaseResult,
+    Evaluation,
+    VariantSummary,
+    results_of,
+)
+from agents_kit._values.jobs import JobInfo, StepInfo
+from agents_kit._values.runs import RunInfo
+from agents_kit._values.serving import NOT_SERVED
+from agents_kit.evals._cases import Reply
+from agents_kit.evals._plan import Trial
+from agents_kit.evals._scorers import Judge, Scorer, grading_request
+from agents_kit.evals._statistics import score_of
+from agents_kit.workflows import Flow, step, workflow
+from agents_kit.workflows._trials import trial
+from providers_kit import Usage
+
+MAX_TEXT = 2000
+_LARGEST_SCORE = 1e100
+
+
+class Verdict(Value):
+    """What one scorer made of one reply."""
+
+    score: float | None = None
+    error: str | None = None
+    reason: str | None = None
+    usage: Usage | None = None
+
+
+class Scorers(NamedTuple):
+    by_name: Mapping[str, Scorer]
+    fingerprints: Mapping[str, str]
+    case_fingerprints: Sequence[str]
+
+
+class Scoring:
+    def __init__(
+        self,
+        workspace: Workspace,
+        name: str,
+        trials: Sequence[Trial],
+        prompts: Sequence[StepInfo],
+        scorers: Scorers,
+        concurrency: int,
+    ) -> None:
+        self._workspace, self._name, self._concurrency = workspace, name, concurrency
+        self._trials, self._prompts, self._scorers = trials, prompts, scorers
+        self._known: dict[str, Verdict] = {}
+        """The scores of earlier jobs, by fingerprint."""
+        self._replies: dict[int, Reply] = {}
+        """Of the rows in progress. As a step's argument, a reply would have to be JSON."""
+
+    async def finish(self, *, retry: bool) -> tuple[Evaluation, list[CaseResult]]:
+        earlier = await scoring_jobs(self._workspace, self._name)
+        for listed in earlier.values():
+            with suppress(NotFoundError):  # Another caller has just replaced it.
+                self._remember(await (await self._workspace.get_job(listed.id)).info())
+        job = await self._start(earlier, retry=retry)
+        evaluation = await job.wait()
+        rows = results_of(await job.info())
+        for listed in earlier.values():
+            if listed.id != job.id and listed.status != "running":
+                with suppress(NotFoundError):
+                    await self._workspace.delete_job(listed.id)
+        return evaluation, rows
+
+    def _remember(self, job: JobInfo) -> None:
+        for row in results_of(job):
+            for name, key in row.fingerprints.items():
+                self._known[key] = Verdict(score=row.scores[name], reason=row.reasons.get(name))
+
+    async def _start(self, earlier: Mapping[int, JobInfo], *, retry: bool) -> Job[Evaluation]:
+        """Attach to the latest job if it scores the same things, or else start the next."""
+        number = max(earlier, default=1)
+        if last := earlier.get(number):
+            number += last.status in ("failed", "cancelled", "blocked") or (
+                retry and last.status == "completed"
+            )
+        scorers = self._scorers
+        subject = digest(
+            *(f"{name} {fingerprint}" for name, fingerprint in scorers.fingerprints.items()),
+            *scorers.case_fingerprints,
+            *(f"{prompt.conversation_id} {prompt.ended_at}" for prompt in self._prompts),
+        )
+        while True:
+            with suppress(ConflictError):
+                name = f"{self._name} (scores {number})"
+                return await self._workspace.start_workflow(self._score_all, subject, name=name)
+            number += 1
+
+    @workflow(name=SCORES_WORKFLOW)
+    async def _score_all(self, flow: Flow, subject: str) -> Evaluation:
+        rows = await flow.map(self._score_row, range(len(self._trials)), concurrency=self._concurrency)
+        by_variant: dict[str, list[CaseResult]] = {}
+        for row in rows:
+            by_variant.setdefault(row.variant, []).append(row)
+        scorers = list(self._scorers.by_name)
+        variants = {name: _summary(its_rows, scorers) for name, its_rows in by_variant.items()}
+        return Evaluation(name=self._name, variants=variants)
+
+    @workflow(name=ROW_STEP)
+    async def _score_row(self, flow: Flow, index: int) -> CaseResult:
+        row, reply = await _read(self._workspace, self._trials[index], self._prompts[index])
+        if reply is None:
+            return row
+        case = self._scorers.case_fingerprints[row.case]
+        keys = {name: digest(reply.run_id, case, it) for name, it in self._scorers.fingerprints.items()}
+        self._replies[index] = reply
+        try:
+            verdicts = {
+                name: self._known.get(key) or await self._verdict(flow, index, name)
+                for name, key in keys.items()
+            }
+        finally:
+            self._replies.pop(index, None)
+        return _with_verdicts(row, verdicts, keys)
+
+    async def _verdict(self, flow: Flow, index: int, name: str) -> Verdict:
+        scorer = self._scorers.by_name[name]
+        if not isinstance(scorer, Judge):
+            # Named after the scorer, since a replay may skip those whose score is known by then.
+            call = step(self._call_scorer, name=f"score {name}"[:200], idempotent=True)
+            return await flow.step(call, index, name)
+        try:
+            request = grading_request(scorer, self._trials[index].case, self._replies[index])
+            graded = await trial(f"judge {name}"[:200], request)
+        except KitError as error:
+            return Verdict(error=_without_retry(str(error)))
+        if (grade := graded.structured) is None:
+            return Verdict(error="A guardrail blocked the judge.", usage=graded.usage)
+        return Verdict(score=grade.passed, reason=_clipped(grade.reason), usage=graded.usage)
+
+    async def _call_scorer(self, index: int, name: str) -> Verdict:
+        env, scorer = runs_of(self._workspace).env, self._scorers.by_name[name]
+        assert not isinstance(scorer, Judge)
+        try:
+            value = await env.threads.call(scorer, self._trials[index].case, self._replies[index], label=name)
+            return Verdict(score=_number(value))
+        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # What `pytest.fail` raises is no `Exception`.
+            return Verdict(error=_clipped(env.redact(f"{type(error).__name__}: {error}")))
+
+
+async def scoring_jobs(workspace: Workspace, name: str) -> dict[int, JobInfo]:
+    """Those of an evaluation, by their number."""
+    pattern = re.compile(rf"{re.escape(name)} \(scores (\d+)\)")
+    jobs = (job for job in await workspace.list_jobs() if job.workflow == SCORES_WORKFLOW)
+    return {int(found[1]): job for job in jobs if (found := pattern.fullmatch(job.name))}
+
+
+async def _read(workspace: Workspace, trial: Trial, prompt: StepInfo) -> tuple[CaseResult, Reply | None]:
+    """A row without scores, and the reply if there is one to score."""
+    case, run, reply = trial.case, None, None
+    error = prompt.error and _without_retry(prompt.error.message)
+    try:
+        chat = await workspace.get_conversation(prompt.conversation_id or "")
+        run = next(iter(await chat.list_runs()), None)
+        if run and not error:
+            response = await (await chat.get_run(run.id, output_type=trial.request.output_type)).wait()
+            reply = Reply(**dict(response), tool_calls=run.tool_calls)
+    except NotFoundError:
+        pass
+    except InvalidInputError as misfit:  # The validators of its output type have changed.
+        error = _clipped(str(misfit))
+    has_waited = prompt.error is not None and prompt.error.kind == "DeniedError"
+    row = CaseResult(
+        variant=trial.variant,
+        case=trial.number,
+        name=case.name,
+        prompt=_clipped(case.prompt),
+        expected=None if case.expected is None else _clipped(_as_text(case.expected)),
+        status="completed" if reply else "waiting" if has_waited else "failed",
+        error=None if reply else error or "Its run was deleted.",
+        **(_facts_of(run) if run else {}),
+    )
+    return row, reply
+
+
+def _facts_of(run: RunInfo) -> dict[str, Any]:
+    return {
+        "output": _clipped(run.output),
+        "tools": [it.call.name for it in run.tool_calls],
+        "unserved": [it.call.name for it in run.tool_calls if it.result and it.result.text == NOT_SERVED],
+        "usage": run.usage,
+        "seconds": round(run.updated_at - run.started_at, 3),
+        "conversation_id": run.conversation_id,
+        "run_id": run.id,
+    }
+
+
+def _with_verdicts(row: CaseResult, verdicts: Mapping[str, Verdict], keys: Mapping[str, str]) -> CaseResult:
+    scores = {name: it.score for name, it in verdicts.items() if it.score is not None}
+    fields = {
+        "scores": scores,
+        "scorer_errors": {name: it.error for name, it in verdicts.items() if it.error},
+        "reasons": {name: it.reason for name, it in verdicts.items() if it.reason},
+        "scoring_usage": sum((it.usage for it in verdicts.values() if it.usage), Usage()),
+        "fingerprints": {name: keys[name] for name in scores},
+    }
+    return row.model_copy(update=fields)
+
+
+def _summary(rows: Sequence[CaseResult], scorers: Sequence[str]) -> VariantSummary:
+    return VariantSummary(
+        scores={name: score_of([row.scores.get(name) for row in rows]) for name in scorers},
+        cases=len(rows),
+        errors=sum(bool(row.error or row.scorer_errors) for row in rows),
+        usage=sum((row.usage for row in rows), Usage()),
+        scoring_usage=sum((row.scoring_usage for row in rows), Usage()),
+        seconds=median([row.seconds for row in rows if row.run_id] or [0]),
+    )
+
+
+def _number(value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"it returned {value!r:.80}, and not a bool or a number")
+    if math.isnan(number := float(value)) or abs(number) > _LARGEST_SCORE:
+        raise ValueError(f"it returned {number}, which has no place in a mean")
+    return number
+
+
+def _without_retry(message: str) -> str:
+    """A job's errors end with what its `retry()` would do, which is not how an evaluation is retried."""
+    sentences = re.split(r"(?<=\.) ", message)
+    return _clipped(" ".join(it for it in sentences if "job.retry()" not in it) or message)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return to_json(value, fallback=repr).decode()
+    return repr(value)
+
+
+def _clipped(text: str) -> str:
+    return well_formed(text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}…")
