@@ -52,7 +52,7 @@ async def _settle_and_close(runs: Runs) -> ShutdownReport:
     deadline = loop.time() + timeout
     timer = loop.call_at(deadline, store_deadline.expire)
     await lifecycle.drain(timeout)
-    interrupted = tuple(id for id, run in runs.supervisor.active.items() if run.parent is None)
+    interrupted = tuple(id for id, run in runs.supervisor.active.items() if run.is_resumable)
     await lifecycle.stop_the_rest()
     stuck: list[str] = []
 

@@ -42,6 +42,10 @@ class _Rerun(Execution):
         self.recording = recording
         self.calls: list[ToolCall] = []
 
+    @property
+    def is_resumable(self) -> bool:
+        return False
+
     async def add_passages(self, default_budget: int) -> None:
         """The recorded passages come with their messages. Today's knowledge is not searched."""
 

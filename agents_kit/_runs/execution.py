@@ -125,6 +125,11 @@ class Execution:
         return self.parent.run.root if self.parent else self
 
     @property
+    def is_resumable(self) -> bool:
+        """Whether `resume` on its own conversation would go on with it."""
+        return self.parent is None
+
+    @property
     def output_type(self) -> Any:
         return self._output_type(self.state)
 

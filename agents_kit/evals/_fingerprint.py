@@ -1,8 +1,8 @@
 """A digest of code and data that is the same in every process, to tell when a stored score is out of date.
 
-A function stands for its code, its defaults, and the variables and globals that it uses. Libraries, and the
-objects that they make such as clients and agents, stand only for their names: what they hold changes all the
-time, and says nothing about a score.
+A function stands for its code, its defaults, and the variables and globals that it uses. Objects that a
+library makes, such as clients and agents, stand only for their `repr`: what they hold changes all the time, and
+says nothing about a score.
 """
 
 import dataclasses
@@ -27,6 +27,7 @@ from _kit_core.values import digest
 
 _KITS = ("agents_kit", "providers_kit", "storage_kit", "_kit_core")
 _PLAIN = (str, bytes, Number, type(None), Enum, date, time, timedelta, PurePath, UUID, range)
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 _MAX_DEPTH = 60
 
 
@@ -93,11 +94,15 @@ def _object(value: Any) -> list[Any]:
     is_data = isinstance(value, BaseModel | SimpleNamespace) or dataclasses.is_dataclass(value)
     if is_data or _is_own(kind.__module__):
         return [kind, _attributes(value)]
-    # A cached function or a property wraps code that counts.
-    inner = [inspect.getattr_static(value, name, None) for name in ("__name__", "__wrapped__", "func")]
     if isinstance(value, property | classmethod | staticmethod):
         return [value.fget if isinstance(value, property) else value.__func__]
-    return [value.__name__] if inspect.isbuiltin(value) else [it for it in inner if callable(it)]
+    return [_label(value), inspect.getattr_static(value, "__wrapped__", None)]  # As of a cached function.
+
+
+def _label(value: object) -> str:
+    with suppress(Exception):
+        return _ADDRESS.sub("", repr(value))
+    return ""
 
 
 def _function(function: FunctionType) -> list[Any]:

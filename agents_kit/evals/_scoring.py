@@ -80,13 +80,13 @@ class Scoring:
             with suppress(NotFoundError):  # Another caller has just replaced it.
                 self._remember(await (await self._workspace.get_job(listed.id)).info())
         job = await self._start(earlier, retry=retry)
-        evaluation = await job.wait()
-        rows = results_of(await job.info())
+        await job.wait()
+        info = await job.info()
         for listed in earlier.values():
             if listed.id != job.id and listed.status != "running":
                 with suppress(NotFoundError):
                     await self._workspace.delete_job(listed.id)
-        return evaluation, rows
+        return Evaluation.model_validate(info.result), results_of(info)
 
     def _remember(self, job: JobInfo) -> None:
         for row in results_of(job):
@@ -96,10 +96,9 @@ class Scoring:
     async def _start(self, earlier: Mapping[int, JobInfo], *, retry: bool) -> Job[Evaluation]:
         """Attach to the latest job if it scores the same things, or else start the next."""
         number = max(earlier, default=1)
-        if last := earlier.get(number):
-            number += last.status in ("failed", "cancelled", "blocked") or (
-                retry and last.status == "completed"
-            )
+        status = earlier[number].status if earlier else None
+        if status in ("failed", "cancelled", "blocked") or (retry and status == "completed"):
+            number += 1
         scorers = self._scorers
         subject = digest(
             *(f"{name} {fingerprint}" for name, fingerprint in scorers.fingerprints.items()),
