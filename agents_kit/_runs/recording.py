@@ -109,7 +109,7 @@ class Recording:
     def finish(self) -> None:
         """The new run has given its answer."""
         if due := self._next_due():
-            self._differ(f"It answered without calling {_shown(due.call)}, as the original did.")
+            self._differ(f"It answered without calling {_shown(due.call)}, which the original called.")
 
     def _take(self, call: ToolCall) -> _Call | None:
         if call.name == READ_OUTPUT and (id := self._recorded_ids.get(str(call.arguments.get("call_id")))):

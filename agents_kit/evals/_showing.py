@@ -12,8 +12,8 @@ _MAX_CELL = 160
 
 
 def score_text(score: Score) -> str:
-    interval = "" if score.low is None else f" ({score.low:.2f} to {score.high:.2f})"
-    return f"{score.mean:.2f}{interval}"
+    interval = "" if score.low is None else f" ({score.low:.3f} to {score.high:.3f})"
+    return f"{score.mean:.3f}{interval}"
 
 
 def cost_text(usage: Usage) -> str:

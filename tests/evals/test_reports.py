@@ -32,7 +32,7 @@ async def test_a_gate_names_the_cases_that_fell_short(lab):
     cases = [Case(prompt="four", expected="4", name="sum"), Case(prompt="five", expected="five")]
     report = await evaluate(await lab.open(echo), cases, scorers=[exact], variants={"a": {}, "b": {}})
     report.require(0.5)
-    with pytest.raises(AssertionError, match=r"b: exact is 0.50 \(0.09 to 0.91\), below 0.9") as failure:
+    with pytest.raises(AssertionError, match=r"b: exact is 0.500 \(0.095 to 0.905\), below 0.9") as failure:
         report.require({"exact": 0.9}, variant="b")
     assert ["sum", "four", "4", "four", "0"] in [line.split() for line in str(failure.value).splitlines()]
     assert "five" not in str(failure.value)

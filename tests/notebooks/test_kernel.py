@@ -249,10 +249,13 @@ def test_a_notebook_runs_and_leaves_no_file(path, tmp_path, monkeypatch):
         assert "exit status: -9" in text and "Finished before the kill: 20" in text
         assert "Of those, sent again: 0" in text and "Sent twice: [20, 21, 22, 23]" in text
         assert "map(classify): 100%" in text and "Sent by the retry: [42]" in text
+    if "backtests" in path.stem:
+        assert "Changed: ['Refund order 1002.', 'Refund order 1004.']" in text
+        assert "Tools run by the backtest: 0" in text and "Changed after the fix: 0" in text
 
 
 def test_the_notebooks_are_committed_with_clean_outputs():
-    assert len(NOTEBOOKS) == 6
+    assert len(NOTEBOOKS) == 7
     for path in NOTEBOOKS:
         cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
         assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
