@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -117,10 +117,10 @@ class Directory:
             "unread": self._conversations.unread,
         }
 
-    async def jobs(self, query: Query) -> Row:
+    async def jobs(self, query: Query, workflows: Container[str] | None = None) -> Row:
         await self._job_refresher.nudge()
         found = [it for it in self._jobs.all if query.admits(it.workspace_id, it.updated_at)]
-        found = query.search(found, _job_text)
+        found = query.search([it for it in found if workflows is None or it.workflow in workflows], _job_text)
         statuses = {it.id: await self._runs.store.jobs.status_of(it, self._is_job_live) for it in found}
         found = [it for it in found if query.status in (None, statuses[it.id])]
         shown = query.page(sorted(found, key=lambda it: (it.updated_at, it.id), reverse=True))

@@ -10,7 +10,8 @@ from _kit_core.errors import NotFoundError
 from agents_kit._reports.traces import Call, Trace, add_record
 from agents_kit._runs.runs import Runs
 from agents_kit._store.journal import Journal
-from agents_kit._values.runs import Failure
+from agents_kit._store.retries import read_retries
+from agents_kit._values.runs import FailedAttempt, Failure
 from agents_kit.journal import _records as records
 from agents_kit.journal._finding import start_of
 from agents_kit.journal._records import Placed
@@ -36,6 +37,8 @@ class Span:
     text: str = ""
     usage: Usage | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    position: int = 0
+    """That of the record that began it."""
     inner: "Timeline | None" = None
     """The run of a delegate."""
 
@@ -57,12 +60,17 @@ class Timeline:
     def trace(self) -> Trace:
         return self._traces[0]
 
-    def add(self, placed: Placed) -> None:
+    def add(self, placed: Placed, retries: Sequence[FailedAttempt] = ()) -> None:
         since, status = (self.trace.run.updated_at, self.trace.run.status) if self._traces else (0, None)
         agent = self.trace.run.agent if self._traces else None
         add_record(self._traces, placed)
         record = placed.record
         self._position, self._at = placed.position, record.at
+        for number, attempt in enumerate(retries):
+            start, since = min(since, attempt.at), min(attempt.at + attempt.delay, record.at)
+            self._span(
+                "retry", "Model retry", part=f"retry{number}", start=start, text=attempt.reason
+            ).end = since
         self._add_exchange(record, since)
         self._add_tool_event(record)
         self._add_decision(record)
@@ -97,7 +105,9 @@ class Timeline:
         self, kind: Kind, title: str, *, part: str = "", start: float | None = None, **rest: Any
     ) -> Span:
         key = f"{self._position}-{part}" if part else str(self._position)
-        self.spans.append(span := Span(key, kind, title, start or self._at, self._at, **rest))
+        self.spans.append(
+            span := Span(key, kind, title, start or self._at, self._at, position=self._position, **rest)
+        )
         return span
 
     def _add_exchange(self, record: records.Record, since: float) -> None:
@@ -197,7 +207,7 @@ class Timeline:
 
 async def timeline_of(runs: Runs, journal: Journal, run_id: str | None = None) -> Timeline:
     """That of a run in a conversation's history, or of its first."""
-    timeline = await _fold(journal.id, await journal.path(), run_id)
+    timeline = await _fold(runs, journal.id, await journal.path(), run_id)
     run = timeline.trace.run
     run.status = await runs.status(journal, run)
     timeline.finish(run.status)
@@ -210,13 +220,14 @@ async def timeline_of(runs: Runs, journal: Journal, run_id: str | None = None) -
     return timeline
 
 
-async def _fold(conversation_id: str, path: Sequence[Placed], run_id: str | None) -> Timeline:
+async def _fold(runs: Runs, conversation_id: str, path: Sequence[Placed], run_id: str | None) -> Timeline:
     start = start_of(path, run_id)
     timeline = Timeline(conversation_id, path[start])
+    retries = await read_retries(runs.store.state, path[start].conversation_id)
     for count, placed in enumerate(path[start + 1 :], 1):
         if not timeline.trace.run.is_open:
             break
-        timeline.add(placed)
+        timeline.add(placed, retries.get(placed.position, ()))
         if count % 500 == 0:
             await asyncio.sleep(0)
     return timeline

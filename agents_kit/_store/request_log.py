@@ -3,14 +3,18 @@
 Both ride in the commit of the record that they belong to.
 """
 
+import time
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from pydantic import ValidationError
 
 from _kit_core.errors import InvalidStateError
+from _kit_core.values import well_formed
 from agents_kit._store import keys
 from agents_kit._store.documents import scan_past_damage
+from agents_kit._store.retries import put_retries
+from agents_kit._values.runs import FailedAttempt
 from agents_kit.journal import _records as records
 from agents_kit.journal._records import Placed, Record
 from agents_kit.journal._request_changes import ModelCall, after_plain_step, describe
@@ -23,6 +27,7 @@ _AFTER_CALLS = frozenset({records.Replied, records.Compacted, records.RunPaused,
 _LEASES = frozenset({records.RunStarted, records.RunClaimed})
 _FOLLOWED = _AFTER_CALLS | _LEASES | {records.Branched}
 _NOTHING = Previous()
+_LONGEST_REASON = 300
 
 
 class RequestLog:
@@ -59,6 +64,12 @@ class RequestLog:
         except Exception as error:
             call.error = type(error).__name__
             raise
+
+    def keep_retry(self, delay: float, reason: str) -> None:
+        """Within `recording`."""
+        attempt = FailedAttempt(at=time.time(), delay=delay, reason=well_formed(reason[:_LONGEST_REASON]))
+        for call in self._calls[-1:]:
+            call.retries.append(attempt)
 
     def keep_traceback(self, call_id: str, text: str) -> None:
         self._tracebacks[call_id] = text, self.erasures
@@ -97,6 +108,7 @@ class RequestLog:
         self._tracebacks.clear()
 
     def _stage_calls(self, batch: Batch, position: int, record: Record, owner: str) -> Previous:
+        put_retries(batch, self._id, position, [it for call in self._calls for it in call.retries])
         previous = self._previous or _NOTHING
         is_one_reply = len(self._calls) == 1 and isinstance(record, records.Replied) and record.message.model
         if is_one_reply and (plain := after_plain_step(self._calls[0], previous, owner)):

@@ -52,6 +52,14 @@ class Failure(Value):
     message: str
 
 
+class FailedAttempt(Value):
+    """An attempt of a model call, after which the provider waited `delay` seconds and tried again."""
+
+    at: float
+    delay: float
+    reason: str
+
+
 def failure_of(error: errors.KitError) -> Failure:
     """An error as a record can hold it, however much of an outside reply it quotes."""
     kind = next(base for base in type(error).__mro__ if getattr(errors, base.__name__, None) is base)

@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 from aiohttp import web
 from pydantic_core import to_json
 
-from _kit_core.errors import KitError, UnsupportedError
+from _kit_core.errors import ConflictError, KitError, UnsupportedError
 from _kit_core.values import Value
 from agents_kit import Conversation, PromptRequest
 from agents_kit._api.handle import journal_of
@@ -43,7 +43,10 @@ async def prompt(call: Call) -> Row:
 
 
 async def abort(call: Call) -> Row:
-    await (await call.conversation()).abort()
+    chat = await call.conversation()
+    if (run := (await journal_of(chat).refresh()).open_run) is None or run.id != call.path["run"]:
+        raise ConflictError("The run has ended already.")
+    await chat.abort()
     return {}
 
 
@@ -69,8 +72,9 @@ async def stream_text(call: Call) -> web.StreamResponse:
     """A line of JSON for each change to the reply that is being written, until the run rests."""
     if call.inspector.read_only:
         raise UnsupportedError("Asking another process for its unfinished text writes to the store.")
-    run = await (await call.conversation()).get_run(call.path["run"])
-    after = journal_of(await call.conversation()).state.head
+    chat = await call.conversation()
+    run = await chat.get_run(call.path["run"])
+    after = journal_of(chat).state.head
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
     await response.prepare(call.request)
     with suppress(ConnectionError, KitError):  # The page hears of a fault when it next asks for the run.

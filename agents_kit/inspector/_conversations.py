@@ -7,6 +7,7 @@ from agents_kit._reports.traces import Trace, traces_of
 from agents_kit.inspector._decisions import pending_row
 from agents_kit.inspector._http import Call, Row, exact
 from agents_kit.inspector._messages import message_row
+from providers_kit import AssistantMessage, File, UserMessage
 
 _RUNS_SHOWN = 20
 _GLIMPSE = 160
@@ -39,8 +40,9 @@ async def timeline(call: Call) -> Row:
 
 async def step(call: Call) -> Row:
     span, home = await find_span(call)
-    row = _span_row(call.path["step"], span) | {"text": span.text, "details": _details(span)}
-    return row | {"delegate": span.inner and _place(span.inner), "place": _place(home)}
+    details = _details(span) | {"traceback": await _traceback(call, span, home)}
+    row = _span_row(call.path["step"], span) | {"text": span.text, "details": details}
+    return row | {"delegate": span.inner and _place(span.inner)}
 
 
 async def find_span(call: Call) -> tuple[Span, Timeline]:
@@ -50,6 +52,16 @@ async def find_span(call: Call) -> tuple[Span, Timeline]:
         if key == call.path["step"]:
             return span, home
     raise NotFoundError(f"This run has no step {call.path['step']!r:.80}.", "Choose one from the timeline.")
+
+
+async def _traceback(call: Call, span: Span, home: Timeline) -> str | None:
+    if "result" not in span.details or not span.details["result"].is_error:
+        return None
+    chat = await (await call.workspace()).get_conversation(home.conversation_id)
+    calls = (it for run in await chat.list_runs() if run.id == home.trace.run.id for it in run.tool_calls)
+    return next(
+        (it.traceback for it in calls if (it.result, it.ended_at) == (span.details["result"], span.end)), None
+    )
 
 
 def _place(timeline: Timeline) -> Row:
@@ -79,16 +91,15 @@ def _exchange(trace: Trace) -> list[Row]:
     """What was said in a run, with a line for each tool call."""
     rows: list[Row] = []
     for position, _, item in trace.steps:
-        if not hasattr(item, "role") or item.role == "tool":
-            continue
-        rows.append({"role": item.role, "text": item.text, "files": []})
-        if item.role == "user":
-            rows[-1]["files"] = [getattr(it, "name", "image") for it in item.content if it.type != "text"]
-            continue
-        for number, made in enumerate(item.tool_calls):
-            status = trace.calls[position, made.id].status
-            rows.append({"role": "tool", "name": made.name, "status": status, "step": f"{position}-{number}"})
-    return [row for row in rows if row["role"] != "assistant" or row["text"]]
+        if isinstance(item, UserMessage):
+            files = [it.name if isinstance(it, File) else "image" for it in item.content if it.type != "text"]
+            rows.append({"role": "user", "text": item.text, "files": files})
+        elif isinstance(item, AssistantMessage):
+            rows += [{"role": "assistant", "text": item.text, "files": []}] if item.text else []
+            for number, made in enumerate(item.tool_calls):
+                status, step = trace.calls[position, made.id].status, f"{position}-{number}"
+                rows.append({"role": "tool", "name": made.name, "status": status, "step": step})
+    return rows
 
 
 def _span_row(key: str, span: Span) -> Row:

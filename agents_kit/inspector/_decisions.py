@@ -37,7 +37,7 @@ async def listing(call: Call) -> Row:
     ]
     for item in query.page(found):
         with suppress(NotFoundError):  # It was deleted meanwhile.
-            rows.append(pending_row(item) | {"place": await _name_of_place(call, item)})
+            rows.append(pending_row(item) | {"place": await _place_of(call, item)})
     return {"rows": rows, "total": len(found)}
 
 
@@ -56,11 +56,12 @@ async def decide(call: Call) -> Row:
     return {}
 
 
-async def _name_of_place(call: Call, item: Interaction) -> str:
+async def _place_of(call: Call, item: Interaction) -> Row:
     workspace = await call.agent.get_workspace(item.workspace_id)
     if item.job_id:
-        return (await workspace.get_job(item.job_id)).name
-    return (await workspace.conversation_info(item.conversation_id)).name
+        return {"id": item.job_id, "name": (await workspace.get_job(item.job_id)).name}
+    info = await workspace.conversation_info(item.conversation_id)
+    return info.model_dump(include={"id", "name", "title", "forked_from"})
 
 
 def _decision(verdict: _Verdict, item: Interaction) -> Decision:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from agents_kit.inspector._http import Call, Row
+from agents_kit.inspector._http import Call, Row, exact
 
 _HITS = 20
 _MODES: tuple[Literal["hybrid", "text", "vector"], ...] = ("hybrid", "text", "vector")
@@ -26,6 +26,7 @@ async def sources(call: Call) -> Row:
 async def source(call: Call) -> Row:
     partition, id = call.option("partition") or "", call.option("source") or ""
     row = await call.subject.knowledge.passages(await _scope_ids(call), partition, id)
+    row["source"]["metadata"] = exact(row["source"]["metadata"])
     return row | {"passages": call.query().page(row["passages"]), "total": len(row["passages"])}
 
 

@@ -10,7 +10,16 @@ from pathlib import Path
 from aiohttp import web
 
 from _kit_core.errors import InvalidConfigError
-from agents_kit.inspector import _chat, _conversations, _decisions, _jobs, _knowledge, _workspaces
+from agents_kit.inspector import (
+    _chat,
+    _conversations,
+    _decisions,
+    _evaluations,
+    _jobs,
+    _knowledge,
+    _requests,
+    _workspaces,
+)
 from agents_kit.inspector._guard import browser_rules, guard, word_errors
 from agents_kit.inspector._http import INSPECTOR, Route, handler_of
 from agents_kit.inspector._subjects import Inspector
@@ -33,11 +42,14 @@ _READS: dict[str, Route] = {
     _CONVERSATION: _conversations.transcript,
     _RUN: _conversations.timeline,
     _RUN + "/steps/{step}": _conversations.step,
+    _RUN + "/steps/{step}/requests": _requests.of_step,
     _RUN + "/text": _chat.stream_text,
     "decisions": _decisions.listing,
     "jobs": _jobs.listing,
     _JOB: _jobs.overview,
     _JOB + r"/steps/{step:\d{1,9}}": _jobs.step,
+    "evaluations": _evaluations.listing,
+    "evaluations/{workspace}/{job}": _evaluations.results,
     "knowledge": _knowledge.sources,
     "knowledge/source": _knowledge.source,
     "knowledge/search": _knowledge.search,
@@ -45,7 +57,7 @@ _READS: dict[str, Route] = {
 _CHANGES: dict[str, Route] = {
     "conversations": _chat.create,
     _CONVERSATION + "/prompt": _chat.prompt,
-    _CONVERSATION + "/abort": _chat.abort,
+    _RUN + "/abort": _chat.abort,
     _RUN + "/fork": _chat.fork,
     "decisions/{id}": _decisions.decide,
     _JOB + "/signal": _jobs.signal,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from _kit_core.values import digest
+from agents_kit._values.runs import FailedAttempt
 from agents_kit.journal._patches import patch_of, size_of
 from agents_kit.journal._request_parts import HEAD, Secrets, encode_messages, encode_part
 from agents_kit.journal._requests import Change, Known, Part, PartName, Previous, Span, as_json, checksum_of
@@ -35,6 +36,7 @@ class ModelCall:
     summarised: int | None = None
     transcript: str = ""
     error: str | None = None
+    retries: list[FailedAttempt] = field(default_factory=list)
 
 
 class Described(NamedTuple):

@@ -284,6 +284,7 @@ class ModelStep(Replier):
         elif isinstance(event, Retrying):
             run.drop_text()
             self._run.note_usage(event.usage)
+            run.journal.requests.keep_retry(event.delay, run.env.redact(event.reason))
             run.emit(
                 events.Retry,
                 attempt=event.attempt,

@@ -13,7 +13,7 @@ const FIGURES = {
   Cost: (it) => dollars(it.usage.cost),
   Tokens: (it) => compact(tokensOf(it.usage)),
   "Median time": (it) => duration(it.seconds),
-  "Runs without an answer": (it) => count(it.errors),
+  "Cases with an error": (it) => count(it.errors),
 };
 
 export function Evaluation({ path, params }) {
@@ -84,7 +84,7 @@ function Answer({ output, error, scores, reasons, scorer_errors, conversation_id
   return html`
     <div class="stack tight">
       <${Text} text=${output} />
-      ${error && html`<p class="error">${error.message ?? error}</p>`}
+      ${error && html`<p class="error">${error}</p>`}
       <div class="cluster">
         ${Object.entries(scores).map(badge)}
         ${run_id && html`<a data-row href=${href(runPath(workspace, conversation_id, run_id))}>Run</a>`}

@@ -36,12 +36,13 @@ function Request({ system, tools, messages, settings }) {
 }
 
 function Changes({ changes }) {
-  if (!changes) return html`<p class="muted">This is the conversation's first request.</p>`;
+  if (!changes) return html`<p class="muted">No request came before this one.</p>`;
   const texts = { "System prompt": changes.system, Tools: changes.tools, Settings: changes.settings };
   const same = Object.keys(texts).filter((name) => !texts[name].length);
   const message = ({ change, message }) =>
     html`<div class="change ${change}"><span class="caption">${change}</span><${FoldedMessage} message=${message} open=${change === "added"} /></div>`;
   return html`
+    ${changes.unknown.length > 0 && html`<${Callout} tone="wait" title="Not known of the request before:">${changes.unknown.join(", ")}.<//>`}
     <p class="muted">Unchanged: ${[...same.map((it) => it.toLowerCase()), plural(changes.kept, "message")].join(", ")}.</p>
     ${Object.entries(texts).map(([name, lines]) => lines.length > 0 && html`<${Section} title=${name}><${Diff} lines=${lines} /><//>`)}
     ${changes.messages.length > 0 && html`<${Section} title="Messages">${changes.messages.map(message)}<//>`}
