@@ -18,7 +18,7 @@ T = TypeVar("T")
 Row = dict[str, Any]
 
 UNKNOWN_OUTCOME = "outcome_unknown"
-"""As a filter, it stands for the conversations that have had one, whatever their status."""
+"""As a filter, it stands for the conversations that have had one, and the jobs that failed of one."""
 _PATIENCE = 0.25
 """Seconds that a listing waits for a refresh. A slower one goes on in the background."""
 _REST_FACTOR = 3
@@ -122,12 +122,17 @@ class Directory:
         found = [it for it in self._jobs.all if query.admits(it.workspace_id, it.updated_at)]
         found = query.search([it for it in found if workflows is None or it.workflow in workflows], _job_text)
         statuses = {it.id: await self._runs.store.jobs.status_of(it, self._is_job_live) for it in found}
-        found = [it for it in found if query.status in (None, statuses[it.id])]
+        counts = Counter[str](statuses.values())
+        counts[UNKNOWN_OUTCOME] = sum(map(_is_in_doubt, found))
+        if query.status == UNKNOWN_OUTCOME:
+            found = list(filter(_is_in_doubt, found))
+        elif query.status:
+            found = [it for it in found if statuses[it.id] == query.status]
         shown = query.page(sorted(found, key=lambda it: (it.updated_at, it.id), reverse=True))
         return {
             "rows": [_job_row(it, statuses[it.id]) for it in shown],
             "total": len(found),
-            "statuses": Counter(statuses.values()),
+            "statuses": +counts,
             "complete": self._job_refresher.is_loaded,
         }
 
@@ -173,6 +178,10 @@ def _conversation_row(summary: ConversationSummary, status: str) -> Row:
     return {**info, **{name: getattr(summary, name) for name in fields}, "status": status}
 
 
+def _is_in_doubt(head: JobHead) -> bool:
+    return head.error is not None and head.error.kind in ("OutcomeUnknownError", "StepTimeoutError")
+
+
 def _job_row(head: JobHead, status: str) -> Row:
     fields = {"id", "workspace_id", "name", "workflow", "error", "created_at", "updated_at"}
-    return {**head.model_dump(include=fields), "status": status}
+    return {**head.model_dump(include=fields), "status": status, "outcome_unknown": _is_in_doubt(head)}

@@ -93,6 +93,9 @@ class Timeline:
         for span in self._asks.values():
             if span.end is None and not self.trace.run.is_open:
                 span.status, span.end = "withdrawn", self.trace.run.updated_at
+        if status == "running" and not self.trace.run.open_calls:
+            text = "Its reply and request appear once they are stored."
+            self.spans.append(Span("next", "model", "Model", self._at, None, "running", text))
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, Span, "Timeline"]]:
         """Each span with its address and its timeline. A delegate's follow their call, as `CALL.SPAN`."""
@@ -200,7 +203,8 @@ class Timeline:
                 cause = "its process was lost" if status == "running" else "it was interrupted"
                 self._span("recovery", "Recovered", start=since, text=f"The run was taken up after {cause}.")
             case records.RunPaused(error=Failure() as error) | records.RunEnded(error=Failure() as error):
-                self._span("stop", error.kind, status=record.status, text=error.message)
+                start = since if status == "running" else None  # A call may have gone on until now.
+                self._span("stop", error.kind, start=start, status=record.status, text=error.message)
             case records.AbortRequested():
                 self._span("notice", "Abort requested")
 

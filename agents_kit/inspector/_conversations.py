@@ -1,6 +1,7 @@
 """The list of conversations, one conversation's runs, and a run's timeline with each of its steps."""
 
 from _kit_core.errors import NotFoundError
+from agents_kit import CompactionResult
 from agents_kit._api.handle import journal_of
 from agents_kit._reports.timelines import Span, Timeline, timeline_of
 from agents_kit._reports.traces import Trace, traces_of
@@ -51,7 +52,7 @@ async def find_span(call: Call) -> tuple[Span, Timeline]:
     for key, span, home in found.walk():
         if key == call.path["step"]:
             return span, home
-    raise NotFoundError(f"This run has no step {call.path['step']!r:.80}.", "Choose one from the timeline.")
+    raise NotFoundError(f"This run has no step {call.path['step']!r:.80}.")
 
 
 async def _traceback(call: Call, span: Span, home: Timeline) -> str | None:
@@ -99,6 +100,8 @@ def _exchange(trace: Trace) -> list[Row]:
             for number, made in enumerate(item.tool_calls):
                 status, step = trace.calls[position, made.id].status, f"{position}-{number}"
                 rows.append({"role": "tool", "name": made.name, "status": status, "step": step})
+        elif isinstance(item, CompactionResult):
+            rows.append({"role": "note", "text": "The earlier turns were summarised here.", "files": []})
     return rows
 
 

@@ -31,7 +31,7 @@ async def results(call: Call) -> Row:
     """The variants, and a page of cases, each with its result under every variant."""
     info = await (await (await call.workspace()).get_job(call.path["job"])).info()
     if (evaluation := evaluation_of(info)) is None:
-        raise NotFoundError("This job is not a finished evaluation.", "Choose one from the list.")
+        raise NotFoundError("This job is not a finished evaluation.")
     found = await asyncio.to_thread(results_of, info)
     cases = [list(results) for _, results in groupby(found, key=lambda result: result.case)]
     differing = [case for case in cases if any(it.scores != case[0].scores for it in case)]

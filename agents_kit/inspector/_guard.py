@@ -20,7 +20,6 @@ _STATUSES: dict[type[errors.KitError], int] = {
     errors.InvalidConfigError: 400,
     errors.UnsupportedError: 400,
     errors.LimitError: 400,
-    errors.NotFoundError: 404,
     errors.ConflictError: 409,
     errors.BusyError: 409,
     errors.InvalidStateError: 409,
@@ -53,6 +52,8 @@ def guard(token: str, *, read_only: bool) -> Middleware:
 async def word_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except errors.NotFoundError as error:  # Its remedy names Python calls.
+        return _refusal(request, 404, error.cause)
     except errors.KitError as error:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
         return _refusal(request, status, error.cause, error.remedy)

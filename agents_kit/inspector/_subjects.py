@@ -55,7 +55,7 @@ class Inspector:
                 if info.id not in self._subjects:
                     self._subjects[info.id] = Subject(agent)
                 return self._subjects[info.id]
-        raise NotFoundError("This store has no such agent.", "Choose another one.")
+        raise NotFoundError("This store has no such agent.")
 
 
 def inspector_of(agent: Agent, label: str, *, read_only: bool = False) -> Inspector:

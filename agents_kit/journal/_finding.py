@@ -12,6 +12,4 @@ def start_of(path: Sequence[Placed], run_id: str | None) -> int:
     for index, (_, _, record) in enumerate(path):
         if isinstance(record, records.RunStarted) and run_id in (None, record.run_id):
             return index
-    raise NotFoundError(
-        f"This conversation's history has no run {run_id!r:.80}.", "It may be queued, or have been undone."
-    )
+    raise NotFoundError(f"This history has no run {run_id!r:.80}; it may be queued, or have been undone.")

@@ -43,7 +43,7 @@ class KnowledgeBrowser:
                 chunks = (await self._threads.run(prepare, document, source, embedding)).chunks
                 is_exact = self._fits(head) and len(chunks) == source.passages
                 return {"source": _row(head, source, document.warning), "passages": chunks, "exact": is_exact}
-        raise NotFoundError(f"There is no source {source_id!r:.80} here.", "It may have been removed.")
+        raise NotFoundError(f"There is no source {source_id!r:.80} here; it may have been removed.")
 
     async def explain(self, scope_ids: Sequence[str], query: str, mode: SearchMode, limit: int) -> Row:
         """The hits of a search, each with the evidence that its words and its vector added."""

@@ -3,6 +3,7 @@ import { getText, stream } from "./api.js";
 import { useEffect, useState } from "./ui.js";
 
 const REST_FACTOR = 3; // A slow answer is asked for less often.
+const AFTER_A_FAULT = 2000;
 const changes = new EventTarget();
 
 /** Makes everything on the page ask again now. */
@@ -23,15 +24,15 @@ function rest(milliseconds, signal) {
   });
 }
 
-/** Calls `ask` again and again, while the page can be seen. A refresh during a call brings the next at once. */
-async function poll(ask, every, signal) {
+/** Calls `ask` again after the milliseconds that it returns, or at a refresh, while the page can be seen. */
+async function poll(ask, signal) {
   let isStale = false;
   changes.addEventListener("refresh", () => (isStale = true), { signal });
   while (!signal.aborted) {
     const began = performance.now();
     isStale = false;
-    await ask();
-    const pause = document.hidden ? Infinity : Math.max(every, REST_FACTOR * (performance.now() - began));
+    const interval = await ask();
+    const pause = document.hidden ? Infinity : Math.max(interval, REST_FACTOR * (performance.now() - began));
     if (!isStale && !signal.aborted) await rest(pause, signal);
   }
 }
@@ -47,14 +48,16 @@ export function useLive(path, params = {}, { every = 1000 } = {}) {
         const text = await getText(path, params, stopper.signal);
         if (text !== lastText) setState({ path, data: JSON.parse(text) });
         lastText = text;
+        return every;
       } catch (error) {
-        if (stopper.signal.aborted) return;
+        if (stopper.signal.aborted) return 0;
         lastText = null;
         const isRefusal = error.status === 400 || error.status === 404;
         setState((old) => ({ path, error, data: old.path === path && !isRefusal ? old.data : null }));
+        return isRefusal ? every : Math.min(every, AFTER_A_FAULT);
       }
     }
-    poll(ask, every, stopper.signal);
+    poll(ask, stopper.signal);
     return () => stopper.abort();
   }, [path, JSON.stringify(params), every]);
   return state.path === path ? state : {};

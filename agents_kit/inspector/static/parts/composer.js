@@ -4,8 +4,10 @@ import { html, useRef } from "../lib/ui.js";
 import { fieldsOf } from "./dialog.js";
 import { Fault } from "./states.js";
 
+const USUAL_HINT = "The agent's tools run for real. Shift+Enter starts a new line.";
+
 /** `send` is given the fields' values. While `hindrance` says why, nothing can be sent. */
-export function Composer({ send, hindrance, children }) {
+export function Composer({ send, hindrance, hint = USUAL_HINT, children }) {
   const form = useRef(null);
   const { run, busy, error } = useAction(async () => {
     const [fields, box] = [fieldsOf(form.current), form.current.elements.text];
@@ -30,7 +32,7 @@ export function Composer({ send, hindrance, children }) {
       <${Fault} error=${error} />
       <div class="card composer-box">
         <textarea name="text" rows="2" aria-label="Message" placeholder="Message the agent" required onKeyDown=${onKeyDown} />
-        <span class="muted">${hindrance ?? "The agent's tools run for real. Shift+Enter starts a new line."}</span>
+        <span class="muted">${hindrance ?? hint}</span>
         <button class="button primary" disabled=${busy || Boolean(hindrance)}>Send</button>
       </div>
     </form>

@@ -1,12 +1,12 @@
 // The frame of a view: its title, the way back, and its actions.
-import { html, useEffect } from "../lib/ui.js";
+import { html, useEffect, useLayoutEffect } from "../lib/ui.js";
 
 /** `trail` is a list of `[label, address]`. */
 export function Page({ title, trail = [], badge, about, actions, narrow, children }) {
   useEffect(() => {
     document.title = `${title} · Inspector`;
   }, [title]);
-  useEffect(() => {
+  useLayoutEffect(() => {
     scrollTo(0, 0);
     // The link that led here is gone, and the keyboard would start again from the top.
     if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });

@@ -20,8 +20,10 @@ export function Empty({ icon, title, children }) {
   `;
 }
 
-export const Problem = ({ error }) =>
-  html`<div role="alert"><${Empty} icon="warning" title=${error.message}>${error.remedy}<//></div>`;
+export function Problem({ error }) {
+  const advice = error.status === 404 ? html`<a href="#/">Go to the start</a>` : error.remedy;
+  return html`<div role="alert"><${Empty} icon="warning" title=${error.message}>${advice}<//></div>`;
+}
 
 export const Fault = ({ error }) =>
   error && html`<${Callout} tone="bad" role="alert" title=${error.message}>${error.remedy}<//>`;

@@ -45,6 +45,7 @@ export function Text({ text, look = "text", decorate = (shown) => shown }) {
 }
 
 export const Code = ({ text }) => html`<${Text} text=${text} look="code" />`;
+export const Traceback = ({ text }) => html`<pre class="code traceback" tabindex="0">${text}</pre>`;
 export const Json = ({ text }) => html`<${Text} text=${text} look="code" decorate=${colouredJson} />`;
 
 function colouredJson(text) {

@@ -42,6 +42,9 @@ function useClock(isTicking) {
 export function Waterfall({ rows, selected, headings }) {
   const clock = useClock(rows.some((row) => row.end == null));
   const endOf = (row) => Math.max(row.start, row.end ?? clock);
+  useEffect(() => {
+    document.querySelector(".split:has(.chosen) [data-row][aria-current=true]")?.scrollIntoView({ block: "nearest" });
+  }, []);
   const scale = timeScale(rows, endOf);
   const row = (it) => html`<${Row} key=${it.key} row=${it} end=${endOf(it)} scale=${scale} isSelected=${it.key === selected} />`;
   return html`

@@ -8,7 +8,7 @@ import { html, useEffect, useRef } from "../lib/ui.js";
 import { Composer } from "../parts/composer.js";
 import { Icon } from "../parts/icon.js";
 import { Page } from "../parts/page.js";
-import { AbortButton, ForkButton, RunNotices } from "../parts/run-parts.js";
+import { AbortButton, ForkButton, isOpen, RunNotices } from "../parts/run-parts.js";
 import { Callout, Empty, Loaded } from "../parts/states.js";
 import { Pager } from "../parts/table.js";
 import { Status, Text, Time } from "../parts/values.js";
@@ -24,10 +24,15 @@ export function Conversation({ path, params }) {
 
 function Transcript({ path, info, runs, total, queued }) {
   const [{ can_run }, last] = [useSession(), runs.at(-1)];
-  const send = ({ text }) => post(`${path}/prompt`, { text }).then(() => setFilters({}));
+  async function send({ text }) {
+    await post(`${path}/prompt`, { text });
+    setFilters({});
+    scrollTo(0, document.documentElement.scrollHeight);
+  }
+  const hint = last && isOpen(last) ? "A new message gives up the unfinished run." : undefined;
   const actions = html`
     <${AbortButton} run=${last} conversation=${info} />
-    <a class="button" href=${href("knowledge", { workspace: info.workspace_id, conversation: info.id })}>Its knowledge</a>
+    <a class="button" href=${href("knowledge", { workspace: info.workspace_id, conversation: info.id })}><${Icon} name="knowledge" />Knowledge</a>
   `;
   return html`
     <${Page} narrow title=${nameOf(info)} trail=${[["Conversations", href("conversations")]]} about=${html`<${About} info=${info} total=${total} />`} actions=${actions}>
@@ -37,7 +42,7 @@ function Transcript({ path, info, runs, total, queued }) {
         ${runs.map((run) => html`<${Exchange} key=${run.id} run=${run} conversation=${info} />`)}
         ${queued.map((it) => html`<${Callout} title="Queued:">${it.text}<//>`)}
       <//>
-      ${can_run && !info.delegated_by && html`<${Composer} send=${send} hindrance=${HINDRANCES[last?.status]} />`}
+      ${can_run && !info.delegated_by && html`<${Composer} send=${send} hindrance=${HINDRANCES[last?.status]} hint=${hint} />`}
     <//>
   `;
 }
@@ -53,14 +58,14 @@ function About({ info, total }) {
   `;
 }
 
-/** Keeps the end in view as it grows, unless the reader has scrolled away from it. */
+/** Starts at the end, and keeps that in view as it grows unless the reader has scrolled away from it. */
 function FollowEnd({ children }) {
   const box = useRef(null);
   useEffect(() => {
     const page = document.documentElement;
     let height = 0;
     const sizes = new ResizeObserver(() => {
-      if (height && scrollY + innerHeight >= height - 40) scrollTo(0, page.scrollHeight);
+      if (scrollY + innerHeight >= height - 40) scrollTo(0, page.scrollHeight);
       height = page.scrollHeight;
     });
     sizes.observe(box.current);

@@ -1,5 +1,5 @@
 // The passages that a search found, each with the reasons for its rank.
-import { plural } from "../lib/format.js";
+import { count, plural } from "../lib/format.js";
 import { useLive } from "../lib/live.js";
 import { html } from "../lib/ui.js";
 import { Callout, Empty, Loaded } from "../parts/states.js";
@@ -13,11 +13,12 @@ export function Hits({ params }) {
   const list = ({ hits, among, mode, embedders }) => {
     const most = Math.max(...hits.map((it) => it.from_words + Math.max(0, it.from_meaning)));
     const cause = embedders.length ? `The inspector lacks the index's embedder, ${embedders.join(", ")}.` : "This index has no embedder.";
+    const method = mode === "hybrid" && " The evidence of words and of meaning is added, and the sum sets the order.";
     return html`
       ${mode === "text" && params.mode !== "text" && among > 0 && html`<${Callout} title="Searched by words alone.">${cause}<//>`}
       ${hits.length
-        ? html`<p class="muted">The best ${hits.length} of ${plural(among, "passage")}. The evidence of words and of meaning is added, and the sum sets the order.</p>`
-        : html`<${Empty} icon="search" title="No passage matches">${plural(among, "passage")} were searched. Try other words.<//>`}
+        ? html`<p class="muted">The best ${hits.length} of ${plural(among, "passage")}.${method}</p>`
+        : html`<${Empty} icon="search" title="No passage matches">Passages searched: ${count(among)}. Try other words.<//>`}
       ${hits.map((found, index) => html`<${Hit} found=${found} rank=${index + 1} most=${most} words=${words} />`)}
     `;
   };

@@ -5,7 +5,7 @@ import { href, runPath } from "../lib/route.js";
 import { html } from "../lib/ui.js";
 import { Section } from "../parts/page.js";
 import { Loaded } from "../parts/states.js";
-import { Code, Facts, Fold, Json } from "../parts/values.js";
+import { Facts, Fold, Json, Text, Traceback } from "../parts/values.js";
 import { StepPane } from "../parts/waterfall.js";
 
 export const ICONS = { step: "tool", prompt: "model", workflow: "jobs", map: "fork", sleep: "sleep", signal: "signal", value: "notice" };
@@ -31,7 +31,7 @@ function Details({ step, job }) {
   };
   const failure = ({ kind, message, traceback }, index) => html`
     <${Fold} open=${index === step.failures.length - 1} summary=${html`<b>${kind}</b><span class="glimpse">${message}</span>`}>
-      <${Code} text=${traceback ?? message} />
+      <${Text} text=${message} />${traceback && html`<${Traceback} text=${traceback} />`}
     <//>
   `;
   return html`
@@ -50,7 +50,7 @@ export function JobPane({ arguments: given, result, traceback, events }) {
       <div class="stack">
         <${Section} title="Arguments"><${Json} text=${given} /><//>
         ${result && html`<${Section} title="Result"><${Json} text=${result} /><//>`}
-        ${traceback && html`<${Section} title="Traceback"><${Code} text=${traceback} /><//>`}
+        ${traceback && html`<${Section} title="Traceback"><${Traceback} text=${traceback} /><//>`}
         <${Section} title="History"><dl class="facts">${events.map(event)}</dl><//>
       </div>
     </aside>

@@ -12,7 +12,7 @@ import { Status, Time } from "../parts/values.js";
 
 const columns = (workspaceName) => [
   { title: "Job", cell: (row) => html`<${TwoLines} first=${nameOf(row)} second=${row.error && `${row.error.kind}: ${row.error.message}`} />` },
-  { title: "Status", look: "status", cell: (row) => html`<${Status} status=${row.error?.kind === "OutcomeUnknownError" ? "unknown" : row.status} />` },
+  { title: "Status", look: "status", cell: (row) => html`<${Status} status=${row.outcome_unknown ? "unknown" : row.status} />` },
   { title: "Workflow", look: "name wide optional", cell: (row) => html`<code>${row.workflow}</code>` },
   { title: "Workspace", look: "name optional", cell: (row) => workspaceName(row.workspace_id) },
   { title: "Started", look: "time spare", cell: (row) => html`<${Time} at=${row.created_at} />` },

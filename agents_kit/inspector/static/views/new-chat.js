@@ -2,7 +2,7 @@
 import { post } from "../lib/api.js";
 import { conversationPath, go, href } from "../lib/route.js";
 import { useSession } from "../lib/session.js";
-import { html } from "../lib/ui.js";
+import { html, useEffect } from "../lib/ui.js";
 import { Composer } from "../parts/composer.js";
 import { Field } from "../parts/dialog.js";
 import { Page } from "../parts/page.js";
@@ -15,6 +15,7 @@ async function start({ text, workspace, user }) {
 
 export function NewChat({ params }) {
   const { can_run, workspaces } = useSession();
+  useEffect(() => document.querySelector(".composer textarea")?.focus(), []);
   const chosen = workspaces.find((it) => it.id === params.workspace) ?? workspaces[0];
   const form = html`
     <${Composer} send=${start}>

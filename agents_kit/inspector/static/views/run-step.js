@@ -7,7 +7,7 @@ import { Tabs } from "../parts/filters.js";
 import { Parts } from "../parts/message.js";
 import { Section } from "../parts/page.js";
 import { Callout, Loaded } from "../parts/states.js";
-import { Code, Facts, Fold, Json, labelOf, Text } from "../parts/values.js";
+import { Facts, Fold, Json, labelOf, Text, Traceback } from "../parts/values.js";
 import { StepPane } from "../parts/waterfall.js";
 import { Requests } from "./request.js";
 
@@ -17,7 +17,7 @@ export function RunStep({ path, span, params, workspace }) {
   const stepPath = `${path}/steps/${span.key}`;
   // The timeline is live, so a step is asked for again only when its row has changed.
   const live = useLive(stepPath, { seen: `${span.status} ${span.end} ${span.attempts}` }, { every: Infinity });
-  const ownTab = WITH_REQUESTS[span.kind];
+  const ownTab = span.status !== "running" && WITH_REQUESTS[span.kind];
   const tabs = [["step", ownTab], ["request", "Request"], ["changes", "What changed"]];
   return html`
     <${StepPane} isChosen=${params.step} icon=${span.kind} title=${span.title} status=${span.status}>
@@ -54,7 +54,7 @@ function Details({ step, workspace }) {
     ${!(message || result || hits) && step.text && html`<${Text} text=${step.text} />`}
     ${given && section("Arguments", html`<${Json} text=${given} />`)}
     ${result && section(result.is_error ? "Error, as the model saw it" : "Result", html`<${Parts} message=${result} />`)}
-    ${traceback && section("Traceback", html`<${Code} text=${traceback} />`)}
+    ${traceback && section("Traceback", html`<${Traceback} text=${traceback} />`)}
     ${decision && section("Decision", html`<${Json} text=${decision} />`)}
     ${data && data !== "{}" && section("Data", html`<${Json} text=${data} />`)}
     ${hits?.map((hit) => html`<${Fold} open summary=${html`<b>${hit.source_id}</b><span class="muted">${hit.location}</span>`}><${Text} text=${hit.text} /><//>`)}

@@ -56,7 +56,7 @@ function Report({ starts, step, workspaces, total, measure }) {
     Cost: dollars(total.cost),
     Tokens: count(tokensOf(total)),
     Input: count(total.input_tokens),
-    "Of it cached": count(total.cached_tokens),
+    "Cached input": count(total.cached_tokens),
     Output: count(total.output_tokens),
   };
   return html`
