@@ -53,7 +53,7 @@ async def doubles(flow: Flow, count: int) -> int:
 
 
 def opened(location: str) -> Any:
-    limits = CustomLoopLimits(max_turns=2 * _RUN_STEPS, max_actions=2 * _RUN_STEPS)
+    limits = CustomLoopLimits(max_model_turns=2 * _RUN_STEPS, max_tool_actions=2 * _RUN_STEPS)
     model = ScriptedModel.from_function(answer)
     return open_agent(location, provider=model, tools=[look_up, refund], loop_limits=limits, embedder=None)
 

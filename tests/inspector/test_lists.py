@@ -1,0 +1,81 @@
+"""Lists of conversations, jobs and workspaces, and spend."""
+
+import time
+from decimal import Decimal
+
+import pytest
+
+from agents_kit import IntegrationError
+from providers_kit import Price
+from providers_kit.testing import call
+from tests.inspector.helpers import payout, refund, rested, sign_off
+
+
+async def test_conversations_are_searched_and_filtered(program, inspect):
+    agent = await program("In Leeds.", call("refund", cents=5), IntegrationError("Away."), tools=[refund])
+    shop, outlet = await agent.workspace("shop"), await agent.workspace("outlet")
+    await (await shop.conversation("parcel", user="ann")).prompt("Where is my 100% STRASSE parcel?")
+    await (await shop.conversation("money", user="bob")).prompt("Refund it.")
+    with pytest.raises(IntegrationError):
+        await (await outlet.conversation("broken", user="ann")).prompt("Hello?")
+    api = await inspect()
+    found = await api.lists("conversations", ["broken", "money", "parcel"])
+    assert found["statuses"] == {"completed": 1, "waiting": 1, "failed": 1}
+    assert found["users"] == ["ann", "bob"]
+    await api.lists("conversations", ["parcel"], q="straße 100% leeds")
+    await api.lists("conversations", [], q=".*")
+    await api.lists("conversations", ["money"], status="waiting")
+    await api.lists("conversations", ["parcel"], user="ann", workspace=shop.id)
+    await api.lists("conversations", [], since=time.time() + 60)
+    await api.lists("conversations", ["parcel"], until=time.time() + 60, offset=2)
+    workspaces = await api.lists("workspaces", ["outlet", "shop"])
+    assert [row["conversations"] for row in workspaces["rows"]] == [1, 2]
+
+
+async def test_the_list_follows_another_agents_prompts_undo_forks_and_deletions(program, inspect):
+    workspace = await (await program("One.", "Two.", "Three.")).workspace("shop")
+    old, new = await workspace.conversation("old"), await workspace.conversation("new")
+    await old.prompt("First")
+    await new.prompt("Second")
+    api = await inspect()
+    await api.lists("conversations", ["new", "old"])
+    await old.prompt("Third")
+    [row] = (await api.lists("conversations", ["old"], q="third"))["rows"]
+    assert (row["prompt"], row["runs"]) == ("Third", 2)
+    await old.undo()
+    await old.fork("copy")
+    await workspace.delete_conversation(new.id)
+    found = await api.lists("conversations", ["copy", "old"])
+    assert found["rows"][1]["prompt"] == "First"
+
+
+async def test_jobs_are_searched_filtered_and_followed(program, inspect):
+    workspace = await (await program(workflows=[sign_off, payout])).workspace("ops")
+    waiting = await rested(await workspace.start_workflow(sign_off, name="letter"))
+    await rested(await workspace.start_workflow(payout, name="wages"))
+    api = await inspect()
+    await api.lists("jobs", ["wages", "letter"], status="waiting")
+    await api.lists("jobs", ["letter"], q="SIGN_off")
+    await waiting.signal("signed")
+    await waiting.wait()
+    assert (await api.lists("jobs", ["letter"], status="completed"))["statuses"] == {
+        "waiting": 1,
+        "completed": 1,
+    }
+
+
+async def test_spend_adds_up_to_that_of_the_workspace_before_and_after_it_is_filed(program, inspect):
+    agent = await program(*["Yes."] * 70, model="a/b", prices={"a/b": Price(input=2, output=8)})
+    workspace, api = await agent.workspace("shop"), await inspect()
+    for number in range(70):
+        await (await workspace.new_conversation(user="ann" if number % 2 else None)).prompt("Well?")
+
+    async def totals():
+        asked = ({"days": 1}, {"days": 30}, {"days": 7, "user": "ann"}, {"user": "nobody"})
+        return [Decimal((await api.get("spend", **each))["total"]["cost"]) for each in asked]
+
+    unfiled = await totals()
+    everyone, ann = (await workspace.spend()).cost, (await workspace.spend(user="ann")).cost
+    assert unfiled == await totals() == [everyone, everyone, ann, 0]
+    [row] = (await api.get("spend", days=7))["workspaces"]
+    assert (len(row["cost"]), sum(row["cost"])) == (7, pytest.approx(float(everyone)))

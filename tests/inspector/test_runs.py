@@ -1,0 +1,107 @@
+"""A run's timeline, its steps and their requests."""
+
+import asyncio
+
+import pytest
+
+from agents_kit import Allow, ClosedError, IntegrationError, tool
+from agents_kit.tools import delegate_tool
+from providers_kit import AssistantMessage, Completed, Retrying, Text
+from providers_kit.testing import call
+from tests.inspector.helpers import look_up, path_of, refund
+
+
+async def outline_of(api, path):
+    spans = (await api.get(path))["spans"]
+    return [(span["key"].count("."), span["kind"], span["status"]) for span in spans], spans
+
+
+async def after_a_retry(request):
+    yield Retrying(attempt=1, delay=0, reason="HTTP 429")
+    yield Completed(AssistantMessage(content=(Text(text="Done."),)))
+
+
+async def test_a_timeline_has_delegates_approvals_faults_and_retries(program, inspect):
+    helper = delegate_tool(instructions="Look.", tools=[look_up])
+    steps = [call("delegate", task="Find it."), call("look_up", order=2), "Lost.", call("refund", cents=5)]
+    agent = await program(*steps, IntegrationError("Away."), after_a_retry, tools=[helper, refund])
+    chat = await (await agent.workspace("shop")).conversation("one")
+    reply = await chat.prompt("Refund it.")
+    await chat.resolve_notification(reply.pending[0].id, Allow(), by="maria")
+    with pytest.raises(IntegrationError):
+        await chat.resume()
+    await chat.resume()
+    api, path = await inspect(), await path_of(chat, reply.run_id)
+    outline, spans = await outline_of(api, path)
+    assert outline == [
+        (0, "prompt", None),
+        (0, "model", None),
+        (0, "delegate", "completed"),
+        (1, "prompt", None),
+        (1, "model", None),
+        (1, "tool", "failed"),
+        (1, "model", None),
+        (0, "model", None),
+        (0, "approval", "allow"),
+        (0, "tool", "completed"),
+        (0, "stop", "failed"),
+        (0, "retry", None),
+        (0, "retry", None),
+        (0, "model", None),
+    ]
+    details = [(await api.get(f"{path}/steps/{span['key']}"))["details"] for span in spans]
+    assert "in look_up" in details[5]["traceback"]
+    assert (details[8]["by"], spans[12]["text"]) == ("maria", "HTTP 429")
+    [failed] = await api.get(f"{path}/steps/{spans[10]['key']}/requests")
+    [inner] = await api.get(f"{path}/steps/{spans[4]['key']}/requests")
+    assert (failed["error"], inner["system"], inner["changes"]) == ("IntegrationError", "Look.", None)
+    await api.lists("conversations", ["one"])
+    await api.get(f"{path}/steps/999", 404)
+
+
+async def test_a_step_shows_what_changed_since_the_request_before(program, inspect):
+    agent = await program("One.", call("look_up", order=1), "Two.", tools=[look_up])
+    chat = await (await agent.workspace("shop")).conversation("one")
+    await chat.prompt("First", instructions="Be kind.\nBe brief.")
+    reply = await chat.prompt("Second", instructions="Be kind.\nBe thorough.")
+    api, path = await inspect(), await path_of(chat, reply.run_id)
+    keys = [span["key"] for span in (await api.get(path))["spans"] if span["kind"] == "model"]
+    [first], [second] = [await api.get(f"{path}/steps/{key}/requests") for key in keys]
+    assert first["changes"]["system"] == [" Be kind.", "-Be brief.", "+Be thorough."]
+    assert [tool["name"] for tool in second["tools"]] == ["look_up"]
+    changes = second["changes"]
+    assert (changes["system"], changes["tools"], changes["settings"], changes["kept"]) == ([], [], [], 3)
+    assert [(it["change"], it["message"]["role"]) for it in changes["messages"]] == [
+        ("added", "assistant"),
+        ("added", "tool"),
+    ]
+
+
+async def test_an_unknown_outcome_stands_out_and_looking_resumes_nothing(program, inspect):
+    started = asyncio.Event()
+
+    @tool
+    async def charge() -> str:
+        """Charge the card."""
+        started.set()
+        return await asyncio.Future()
+
+    dying = await program(call("charge"), tools=[charge], lifecycle_timeout=0.01)
+    chat = await (await dying.workspace("shop")).conversation("one")
+    run = await chat.start("Pay.")
+    await started.wait()
+    heir = await program("Unsure.", tools=[charge])
+    api, path = await inspect(heir), await path_of(chat, run.id)
+    assert (await outline_of(api, path))[0][-1] == (0, "tool", "running")
+    await api.lists("conversations", ["one"], status="running")
+    await dying.shutdown()
+    with pytest.raises(ClosedError):
+        await run.wait()
+    assert (0, "tool", "outcome_unknown") in (await outline_of(api, path))[0]
+    await api.lists("conversations", ["one"], status="interrupted")
+    async with api.session.get(f"{api.origin}/api/{path}/text", headers=api.headers) as response:
+        await response.read()
+    assert (await api.get(path))["run"]["status"] == "interrupted"
+    await heir.recover()
+    assert (await outline_of(api, path))[0][-2:] == [(0, "recovery", None), (0, "model", None)]
+    await api.lists("conversations", ["one"], status="outcome_unknown")
