@@ -41,9 +41,8 @@ class Query:
 
     def search(self, items: list[T], text_of: Callable[[T], str]) -> list[T]:
         """Those whose text, which is in lower case, holds every word of the query."""
-        for word in dict.fromkeys(self.text.casefold().split()):
-            items = [item for item in items if word in text_of(item)]
-        return items
+        words = set(self.text.casefold().split())
+        return [item for item in items if all(map(text_of(item).__contains__, words))] if words else items
 
     def page(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.offset : self.offset + self.limit]

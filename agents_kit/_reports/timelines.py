@@ -82,12 +82,8 @@ class Timeline:
         """Complete the spans that depend on later records. `status` is the run's, as users see it."""
         for span, call in self.tools.values():
             state = call.state
-            span.status, span.end = call.status, state.ended_at
+            span.status, span.end = status_of(call, status), state.ended_at
             span.details |= {"arguments": state.call.arguments, "decisions": call.decisions}
-            if span.status == "started":
-                may_have_acted = not (state.idempotent or state.unlaunched or state.suspended)
-                stopped = "outcome_unknown" if may_have_acted else "interrupted"
-                span.status = "running" if status == "running" else stopped
             if span.status != "running" and not state.result:
                 span.end = span.start
         for span in self._asks.values():
@@ -207,6 +203,16 @@ class Timeline:
                 self._span("stop", error.kind, start=start, status=record.status, text=error.message)
             case records.AbortRequested():
                 self._span("notice", "Abort requested")
+
+
+def status_of(call: Call, run_status: str) -> str:
+    """A call whose run has stopped under it shows as what recovery will make of it."""
+    if call.status != "started":
+        return call.status
+    if run_status == "running":
+        return "running"
+    can_go_on = call.state.idempotent or call.state.unlaunched or call.state.suspended
+    return "interrupted" if can_go_on else "outcome_unknown"
 
 
 async def timeline_of(runs: Runs, journal: Journal, run_id: str | None = None) -> Timeline:

@@ -35,7 +35,9 @@ class WaitingRuns:
             address = run.workspace_id, run.conversation_id
             version = entry.revision, due.get(keys.due(self._agent.agent_id, *address, DECIDED), 0)
             known = self._known.get(entry.key)
-            if known and known[0] == version and run.status == "waiting":
+            # A decision rewrites no key unless the run waits, but only a running one can ask anything new.
+            is_resting = run.status == "waiting" or (run.status != "running" and known and not known[1])
+            if known and known[0] == version and is_resting:
                 return known
             state = await (await self._agent.journal(*address)).refresh()
             return version, state.open_run.pending if state.open_run else []

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from _kit_core.errors import InvalidInputError
-from agents_kit.cli._options import Place, at_place
-from agents_kit.cli._output import line, notice
+from agents_kit.cli._options import Place, place_options
+from agents_kit.cli._output import line, notice, show_warnings
 
 if TYPE_CHECKING:
     from asyncio import Event
@@ -21,23 +21,26 @@ _STORE_OPTIONS = ("store", "folder", "agent", "knowledge", "embedder")
 
 @click.command()
 @click.argument("target", metavar="[MODULE:FACTORY]", required=False)
-@at_place(*_STORE_OPTIONS)
+@place_options(*_STORE_OPTIONS)
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="[default: a free one]")
 @click.option("--read-only", is_flag=True, help="Refuse every decision, signal and prompt.")
-async def inspect(place: Place, target: str | None, port: int, read_only: bool) -> None:
+def inspect(target: str | None, port: int, read_only: bool, **place: Any) -> None:
     """Look at a store's runs, jobs, knowledge and spend in a browser.
 
     This prints an address, and serves it to this machine alone until Ctrl-C. It needs no model.
     With MODULE:FACTORY, as for `worker`, you can also chat, and fork a run to try it again.
     """
+    import asyncio
+
     if target is None:
-        await _inspect_store(place, port, read_only)
+        show_warnings()
+        asyncio.run(_inspect_store(Place(**place), port, read_only))
         return
     source_of = click.get_current_context().get_parameter_source
     for name in _STORE_OPTIONS:
         if source_of(name) is click.core.ParameterSource.COMMANDLINE:
             raise InvalidInputError(f"{target} opens its own store and agent.", f"Leave out --{name}.")
-    await _inspect_program(target, port, read_only)
+    _inspect_program(target, port, read_only)
 
 
 async def _inspect_store(place: Place, port: int, read_only: bool) -> None:
@@ -79,7 +82,9 @@ async def _inspect_store(place: Place, port: int, read_only: bool) -> None:
         await _serve(inspector, port, stopped)
 
 
-async def _inspect_program(target: str, port: int, read_only: bool) -> None:
+def _inspect_program(target: str, port: int, read_only: bool) -> None:
+    import asyncio
+
     from agents_kit._api.handle import runs_of
     from agents_kit.cli._hosting import agent_from, load_factory, run_until_signalled
     from agents_kit.inspector._subjects import inspector_of
@@ -89,7 +94,9 @@ async def _inspect_program(target: str, port: int, read_only: bool) -> None:
             inspector_of(agent, target, read_only=read_only), port, runs_of(agent).lifecycle.retiring
         )
 
-    await run_until_signalled(agent_from(load_factory(target), target), serve)
+    factory = load_factory(target)
+    show_warnings()
+    asyncio.run(run_until_signalled(agent_from(factory, target), serve))
 
 
 async def _serve(inspector: Inspector, port: int, stopped: Event) -> None:

@@ -3,7 +3,7 @@
 from _kit_core.errors import NotFoundError
 from agents_kit import CompactionResult
 from agents_kit._api.handle import journal_of
-from agents_kit._reports.timelines import Span, Timeline, timeline_of
+from agents_kit._reports.timelines import Span, Timeline, status_of, timeline_of
 from agents_kit._reports.traces import Trace, traces_of
 from agents_kit.inspector._decisions import pending_row
 from agents_kit.inspector._http import Call, Row, exact
@@ -98,7 +98,8 @@ def _exchange(trace: Trace) -> list[Row]:
         elif isinstance(item, AssistantMessage):
             rows += [{"role": "assistant", "text": item.text, "files": []}] if item.text else []
             for number, made in enumerate(item.tool_calls):
-                status, step = trace.calls[position, made.id].status, f"{position}-{number}"
+                status = status_of(trace.calls[position, made.id], trace.run.status)
+                step = f"{position}-{number}"
                 rows.append({"role": "tool", "name": made.name, "status": status, "step": step})
         elif isinstance(item, CompactionResult):
             rows.append({"role": "note", "text": "The earlier turns were summarised here.", "files": []})

@@ -47,7 +47,9 @@ function Shell({ route }) {
   const shell = (session) => html`
     <${Session.Provider} value=${session}>
       <div class="shell">
-        <button class="skip" onClick=${() => document.querySelector("main").focus()}>Skip to the content</button>
+        <button class="skip" onClick=${() => document.querySelector("main").focus()}>
+          Skip to the content
+        </button>
         <${Sidebar} route=${route} />
         <main tabindex="-1">
           ${session.agent ? html`<${View} key=${route.path} route=${route} />` : html`<${NoAgent} />`}

@@ -18,7 +18,9 @@ export function useRoute() {
 
 /** Leaves out what is empty, and keeps the chosen agent. */
 export function queryString(params) {
-  const given = Object.entries({ agent: currentRoute().params.agent, ...params }).filter(([, value]) => value);
+  const given = Object.entries({ agent: currentRoute().params.agent, ...params }).filter(
+    ([, value]) => value,
+  );
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
@@ -38,5 +40,6 @@ export function go(address) {
 export const setFilters = (changes) => location.replace(hrefWith({ offset: null, ...changes }));
 
 export const conversationPath = (workspace, id) => `conversations/${workspace}/${id}`;
-export const runPath = (workspace, conversation, id) => `${conversationPath(workspace, conversation)}/runs/${id}`;
+export const runPath = (workspace, conversation, id) =>
+  `${conversationPath(workspace, conversation)}/runs/${id}`;
 export const jobPath = (workspace, id) => `jobs/${workspace}/${id}`;

@@ -1,4 +1,5 @@
-// Preact with tagged templates. Whatever goes into a template is set as text or as a property, never as markup.
+// Preact with tagged templates. A value in a template is set as text or as a property, never as markup.
+// Space that holds a line break is dropped next to a tag or a value, so such a sentence stays on one line.
 import { h } from "preact";
 import htm from "../vendor/htm/htm.mjs";
 

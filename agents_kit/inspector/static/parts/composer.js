@@ -31,7 +31,14 @@ export function Composer({ send, hindrance, hint = USUAL_HINT, children }) {
       ${children}
       <${Fault} error=${error} />
       <div class="card composer-box">
-        <textarea name="text" rows="2" aria-label="Message" placeholder="Message the agent" required onKeyDown=${onKeyDown} />
+        <textarea
+          name="text"
+          rows="2"
+          aria-label="Message"
+          placeholder="Message the agent"
+          required
+          onKeyDown=${onKeyDown}
+        />
         <span class="muted">${hindrance ?? hint}</span>
         <button class="button primary" disabled=${busy || Boolean(hindrance)}>Send</button>
       </div>

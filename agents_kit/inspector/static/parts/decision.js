@@ -14,9 +14,12 @@ export function Decision({ item, children }) {
     <article class="card decision stack" aria-label=${sentence(item.kind)}>
       <header><${Icon} name=${item.kind} /><${Text} text=${item.title} /></header>
       ${children}
-      ${item.kind === "approval" && item.arguments && html`<${Json} text=${item.arguments} />`}
-      ${item.schema && html`<p class="muted">The answer is JSON that meets this schema:</p><${Json} text=${item.schema} />`}
-      ${useSession().read_only ? html`<p class="muted">A read-only inspector cannot decide.</p>` : html`<${Choices} item=${item} />`}
+      ${item.kind === "approval" && item.arguments && html`<${Json} whole text=${item.arguments} />`}
+      ${item.schema &&
+      html`<p class="muted">The answer is JSON that meets this schema:</p><${Json} text=${item.schema} />`}
+      ${useSession().read_only
+        ? html`<p class="muted">A read-only inspector cannot decide.</p>`
+        : html`<${Choices} item=${item} />`}
     </article>
   `;
 }
@@ -34,10 +37,17 @@ function Choices({ item }) {
   return html`
     <div class="choices">
       <form onSubmit=${onSubmit}>
-        ${isApproval ? html`<${Remember} item=${item} />` : html`<input name="text" aria-label="Answer" placeholder="Your answer" required />`}
+        ${isApproval
+          ? html`<${Remember} item=${item} />`
+          : html`<input name="text" aria-label="Answer" placeholder="Your answer" required />`}
         <button class="button primary" disabled=${busy}>${isApproval ? "Allow" : "Answer"}</button>
       </form>
-      <${DialogButton} label=${isApproval ? "Deny" : "Decline"} confirm="Send refusal" danger action=${(fields) => decide("deny", fields)}>
+      <${DialogButton}
+        label=${isApproval ? "Deny" : "Decline"}
+        confirm="Send refusal"
+        danger
+        action=${(fields) => decide("deny", fields)}
+      >
         <${Field} label="Reason (optional), which the model or the workflow is told"><input name="text" /><//>
       <//>
     </div>
@@ -46,14 +56,17 @@ function Choices({ item }) {
 }
 
 function Remember({ item }) {
-  return item.tool && html`
+  return (
+    item.tool &&
+    html`
     <select name="remember" aria-label="Remember">
       <option value="">Only this call</option>
       <option value="conversation">Always in this ${item.job_id ? "job" : "conversation"}</option>
       ${item.user && html`<option value="user">Always for this user</option>`}
       <option value="workspace">Always in this workspace</option>
     </select>
-  `;
+  `
+  );
 }
 
 /** Who goes on with a run once it is decided. */

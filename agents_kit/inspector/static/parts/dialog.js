@@ -7,7 +7,9 @@ import { Fault } from "./states.js";
 export function Dialog({ title, onClose, children }) {
   const dialog = useRef(null);
   useLayoutEffect(() => dialog.current.showModal(), []);
-  return html`<dialog ref=${dialog} aria-label=${title} onClose=${onClose}><h2>${title}</h2>${children}</dialog>`;
+  return html`
+    <dialog ref=${dialog} aria-label=${title} onClose=${onClose}><h2>${title}</h2>${children}</dialog>
+  `;
 }
 
 export const fieldsOf = (form) => Object.fromEntries(new FormData(form));
@@ -16,8 +18,11 @@ export const fieldsOf = (form) => Object.fromEntries(new FormData(form));
 export function DialogButton({ label, icon, ...form }) {
   const [isOpen, setOpen] = useState(false);
   return html`
-    <button class="button" onClick=${() => setOpen(true)}>${icon && html`<${Icon} name=${icon} />`}${label}</button>
-    ${isOpen && html`<${Dialog} title=${label} onClose=${() => setOpen(false)}><${DialogForm} ...${form} /><//>`}
+    <button class="button" onClick=${() => setOpen(true)}>
+      ${icon && html`<${Icon} name=${icon} />`}${label}
+    </button>
+    ${isOpen &&
+    html`<${Dialog} title=${label} onClose=${() => setOpen(false)}><${DialogForm} ...${form} /><//>`}
   `;
 }
 
@@ -41,4 +46,5 @@ function DialogForm({ confirm, danger, action, children }) {
   `;
 }
 
-export const Field = ({ label, children }) => html`<label class="field"><span>${label}</span>${children}</label>`;
+export const Field = ({ label, children }) =>
+  html`<label class="field"><span>${label}</span>${children}</label>`;

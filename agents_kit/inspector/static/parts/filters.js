@@ -6,7 +6,13 @@ import { Icon } from "./icon.js";
 import { labelOf, toneOf } from "./values.js";
 
 const TYPING_PAUSE = 150;
-const PERIODS = { "": "Any time", 1: "Last hour", 24: "Last 24 hours", 168: "Last 7 days", 720: "Last 30 days" };
+const PERIODS = {
+  "": "Any time",
+  1: "Last hour",
+  24: "Last 24 hours",
+  168: "Last 7 days",
+  720: "Last 30 days",
+};
 
 export function TextFilter({ name = "q", label, icon = "search", params, suggestions }) {
   const [input, timer] = [useRef(null), useRef(null)];
@@ -25,7 +31,14 @@ export function TextFilter({ name = "q", label, icon = "search", params, suggest
   return html`
     <label class="search ${name === "q" ? "main" : ""}">
       <${Icon} name=${icon} />
-      <input ref=${input} type="search" list="${name}-suggestions" aria-label=${label} placeholder=${label} onInput=${onInput} />
+      <input
+        ref=${input}
+        type="search"
+        list="${name}-suggestions"
+        aria-label=${label}
+        placeholder=${label}
+        onInput=${onInput}
+      />
       <datalist id="${name}-suggestions">${suggestions?.map((it) => html`<option value=${it} />`)}</datalist>
     </label>
   `;
@@ -41,10 +54,21 @@ export function Select({ label, value, options, onChange }) {
 }
 
 export function TimeFilter({ params }) {
-  const options = [...Object.keys(PERIODS).sort((a, b) => a - b).map((it) => [it, PERIODS[it]]), ["dates", "Between dates"]];
+  const options = [
+    ...Object.keys(PERIODS)
+      .sort((a, b) => a - b)
+      .map((it) => [it, PERIODS[it]]),
+    ["dates", "Between dates"],
+  ];
   const choose = (hours) => setFilters({ hours, from: null, to: null });
-  const date = (name, label) =>
-    html`<input type="date" aria-label=${label} value=${params[name] ?? ""} onChange=${(event) => setFilters({ [name]: event.target.value })} />`;
+  const date = (name, label) => html`
+    <input
+      type="date"
+      aria-label=${label}
+      value=${params[name] ?? ""}
+      onChange=${(event) => setFilters({ [name]: event.target.value })}
+    />
+  `;
   return html`
     <${Select} label="Time" value=${params.hours} options=${options} onChange=${choose} />
     ${params.hours === "dates" && [date("from", "From"), date("to", "To")]}
@@ -64,12 +88,16 @@ export function useListParams({ hours, from, to, ...rest }) {
 export function StatusFilter({ counts, params }) {
   const statuses = Object.keys({ ...counts, ...(params.status && { [params.status]: 0 }) }).sort();
   const chip = (status, content) => html`
-    <a class="chip" href=${hrefWith({ status, offset: null })} aria-current=${status === params.status}>${content}</a>
+    <a class="chip" href=${hrefWith({ status, offset: null })} aria-current=${status === params.status}>
+      ${content}
+    </a>
   `;
   const counted = (status) =>
     html`<i class="dot ${toneOf(status)}" />${labelOf(status)} <b>${count(counts[status] ?? 0)}</b>`;
   return html`
-    <nav class="cluster" aria-label="Status">${chip(undefined, "All")}${statuses.map((it) => chip(it, counted(it)))}</nav>
+    <nav class="cluster" aria-label="Status">
+      ${chip(undefined, "All")}${statuses.map((it) => chip(it, counted(it)))}
+    </nav>
   `;
 }
 

@@ -13,7 +13,9 @@ export const Parts = ({ message }) =>
 function Part({ part, role }) {
   switch (part.type) {
     case "call":
-      return html`<div><p class="caption">Calls <code>${part.name}</code></p><${Json} text=${part.text} /></div>`;
+      return html`
+        <div><p class="caption">Calls <code>${part.name}</code></p><${Json} text=${part.text} /></div>
+      `;
     case "thinking":
       return html`<${Fold} summary="Thinking"><${Text} text=${part.text} /><//>`;
     case "image":
@@ -27,8 +29,13 @@ function Part({ part, role }) {
 
 /** One line, which opens to the whole message. */
 export function FoldedMessage({ message, open }) {
-  const role = message.role === "tool" ? `${message.is_error ? "Error" : "Result"} of ${message.name}` : sentence(message.role);
-  const glimpse = message.parts.map((it) => (it.type === "call" ? `${it.name}()` : it.text?.slice(0, GLIMPSE))).join(" ");
+  const role =
+    message.role === "tool"
+      ? `${message.is_error ? "Error" : "Result"} of ${message.name}`
+      : sentence(message.role);
+  const glimpse = message.parts
+    .map((it) => (it.type === "call" ? `${it.name}()` : it.text?.slice(0, GLIMPSE)))
+    .join(" ");
   const summary = html`<b>${role}</b><span class="glimpse">${glimpse}</span>`;
   return html`<${Fold} summary=${summary} open=${open}><${Parts} message=${message} /><//>`;
 }

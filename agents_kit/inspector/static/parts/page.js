@@ -9,7 +9,8 @@ export function Page({ title, trail = [], badge, about, actions, narrow, childre
   useLayoutEffect(() => {
     scrollTo(0, 0);
     // The link that led here is gone, and the keyboard would start again from the top.
-    if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
+    if (document.activeElement === document.body)
+      document.querySelector("main").focus({ preventScroll: true });
   }, []);
   return html`
     <div class="page ${narrow ? "narrow" : ""}">
@@ -31,4 +32,5 @@ function Trail({ trail }) {
   return html`<nav class="trail" aria-label="Breadcrumb">${links}</nav>`;
 }
 
-export const Section = ({ title, children }) => html`<section class="section"><h3>${title}</h3>${children}</section>`;
+export const Section = ({ title, children }) =>
+  html`<section class="section"><h3>${title}</h3>${children}</section>`;

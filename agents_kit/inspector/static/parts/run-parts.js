@@ -13,15 +13,23 @@ export function RunNotices({ run, conversation }) {
   const unknown = [...new Set(run.unknown_outcomes)].join(", ");
   const isDecided = run.status === "waiting" && !run.pending.length;
   return html`
-    ${unknown && html`<${Callout} tone="unknown" title="Outcome unknown: ${unknown}.">
+    ${
+      unknown &&
+      html`<${Callout} tone="unknown" title="Outcome unknown: ${unknown}.">
       The call started, but its result was never stored. Check whether it had its effect before you repeat it.
-    <//>`}
+    <//>`
+    }
     ${run.error && html`<${Callout} tone="bad" title="${run.error.kind}:">${run.error.message}<//>`}
-    ${run.status === "interrupted" && html`<${Callout} tone="wait" title="No process is running this.">
+    ${
+      run.status === "interrupted" &&
+      html`<${Callout} tone="wait" title="No process is running this.">
       It goes on when its program resumes it, or a worker starts.
-    <//>`}
-    ${isDecided && html`<${Callout} title="Decided.">The run goes on when its program or a worker resumes it.<//>`}
-    ${!conversation.delegated_by && run.pending.map((item) => html`<${Decision} key=${item.id} item=${item} />`)}
+    <//>`
+    }
+    ${isDecided &&
+    html`<${Callout} title="Decided.">The run goes on when its program or a worker resumes it.<//>`}
+    ${!conversation.delegated_by &&
+    run.pending.map((item) => html`<${Decision} key=${item.id} item=${item} />`)}
   `;
 }
 
@@ -35,10 +43,13 @@ export function ForkButton({ run, conversation }) {
   return html`
     <${DialogButton} label="Fork here and try again" icon="fork" confirm="Fork and run" action=${fork}>
       <p class="muted">
-        A new conversation gets the history before this run. The original stays as it is, and tools run for real.
+        A new conversation gets the history before this run. The original stays as it is.
+        Tools run for real.
       </p>
       <${Field} label="Prompt"><textarea name="text" rows="4" defaultValue=${run.prompt} /><//>
-      <${Field} label="Another model (optional)"><input name="model" placeholder=${run.model ?? "provider/model"} /><//>
+      <${Field} label="Another model (optional)">
+        <input name="model" placeholder=${run.model ?? "provider/model"} />
+      <//>
       <${Field} label="Other instructions (optional)"><textarea name="instructions" rows="3" /><//>
     <//>
   `;

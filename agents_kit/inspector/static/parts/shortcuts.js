@@ -17,7 +17,9 @@ const HELP = [
 
 function moveBy(rows) {
   const all = [...document.querySelectorAll("[data-row]")];
-  const from = all.includes(document.activeElement) ? document.activeElement : all.find((it) => it.ariaCurrent === "true");
+  const from = all.includes(document.activeElement)
+    ? document.activeElement
+    : all.find((it) => it.ariaCurrent === "true");
   const row = all[from ? all.indexOf(from) + rows : 0];
   row?.focus();
   if (row?.dataset.row === "select") location.replace(row.href);
@@ -58,13 +60,17 @@ export function Shortcuts() {
     addEventListener("keydown", onKey);
     return () => removeEventListener("keydown", onKey);
   }, []);
-  const row = ([keys, meaning]) => html`<div><dt>${meaning}</dt><dd>${keys.map((it) => html`<kbd>${it}</kbd>`)}</dd></div>`;
-  return isShown && html`
+  const row = ([keys, meaning]) =>
+    html`<div><dt>${meaning}</dt><dd>${keys.map((it) => html`<kbd>${it}</kbd>`)}</dd></div>`;
+  return (
+    isShown &&
+    html`
     <${Dialog} title="Keyboard shortcuts" onClose=${() => setShown(false)}>
       <dl class="shortcuts">${HELP.map(row)}</dl>
       <div class="cluster end">
         <button class="button" onClick=${(event) => event.target.closest("dialog").close()}>Close</button>
       </div>
     <//>
-  `;
+  `
+  );
 }

@@ -22,9 +22,13 @@ export function Sidebar({ route }) {
   const start = route.path.split("/")[0];
   const current = SECTIONS.find((it) => it.path === start) ?? SECTIONS[0];
   const link = (section) => html`
-    <a href=${href(section.path, { workspace: route.params.workspace })} aria-current=${section === current && "page"}>
+    <a
+      href=${href(section.path, { workspace: route.params.workspace })}
+      aria-current=${section === current && "page"}
+    >
       <${Icon} name=${section.icon} />${section.label}
-      ${section.path === "decisions" && session.pending > 0 && html`<b class="count">${count(session.pending)}</b>`}
+      ${section.path === "decisions" && session.pending > 0 &&
+      html`<b class="count">${count(session.pending)}</b>`}
     </a>
   `;
   return html`
@@ -46,8 +50,17 @@ function Scope({ route, section }) {
   const filters = route.path === section ? { ...route.params, offset: null, conversation: null } : {};
   return html`
     <div class="scope">
-      ${agents.length > 1 &&
-      html`<${Select} label="Agent" value=${agent} options=${options(agents)} onChange=${(agent) => go(href(section, { agent }))} />`}
+      ${
+        agents.length > 1 &&
+        html`
+          <${Select}
+            label="Agent"
+            value=${agent}
+            options=${options(agents)}
+            onChange=${(agent) => go(href(section, { agent }))}
+          />
+        `
+      }
       <${Select}
         label="Workspace"
         value=${route.params.workspace}
@@ -58,13 +71,18 @@ function Scope({ route, section }) {
   `;
 }
 
+const showShortcuts = () => dispatchEvent(new KeyboardEvent("keydown", { key: "?" }));
+
 function Footer() {
-  const tool = (icon, label, onClick) =>
-    html`<button class="button quiet" aria-label=${label} title=${label} onClick=${onClick}><${Icon} name=${icon} /></button>`;
+  const tool = (icon, label, onClick) => html`
+    <button class="button quiet" aria-label=${label} title=${label} onClick=${onClick}>
+      <${Icon} name=${icon} />
+    </button>
+  `;
   return html`
     <div class="sidebar-foot">
       ${useSession().read_only && html`<span class="badge plain">Read-only</span>`}
-      ${tool("keyboard", "Keyboard shortcuts", () => dispatchEvent(new KeyboardEvent("keydown", { key: "?" })))}
+      ${tool("keyboard", "Keyboard shortcuts", showShortcuts)}
       ${tool("theme", "Switch between light and dark", switchTheme)}
     </div>
   `;

@@ -8,7 +8,8 @@ export function Loaded({ live: { data, error }, quiet, children }) {
   return [error && !quiet && html`<${Fault} error=${error} />`, children(data)];
 }
 
-export const Loading = () => html`<div class="loading" role="status" aria-label="Loading"><i /><i /><i /></div>`;
+export const Loading = () =>
+  html`<div class="loading" role="status" aria-label="Loading"><i /><i /><i /></div>`;
 
 export function Empty({ icon, title, children }) {
   return html`

@@ -10,13 +10,17 @@ const FILTERS = ["q", "name", "status", "user", "hours", "offset"];
 export function Table({ columns, rows, link }) {
   const cell = (row) => (column, index) => html`
     <td class=${column.look}>
-      ${index ? column.cell(row) : html`<a class="row-link" data-row href=${link(row)}>${column.cell(row)}</a>`}
+      ${index
+        ? column.cell(row)
+        : html`<a class="row-link" data-row href=${link(row)}>${column.cell(row)}</a>`}
     </td>
   `;
   return html`
     <div class="card table">
       <table>
-        <thead><tr>${columns.map((it) => html`<th class=${it.look} scope="col">${it.title}</th>`)}</tr></thead>
+        <thead>
+          <tr>${columns.map((it) => html`<th class=${it.look} scope="col">${it.title}</th>`)}</tr>
+        </thead>
         <tbody>${rows.map((row) => html`<tr key=${link(row)}>${columns.map(cell(row))}</tr>`)}</tbody>
       </table>
     </div>
@@ -26,10 +30,12 @@ export function Table({ columns, rows, link }) {
 export const TwoLines = ({ first, second }) =>
   html`<span class="first">${first}</span>${second && html`<span class="second">${second}</span>`}`;
 
-/** A page of a list from the server. Its children are shown if there is nothing, and no filter is the cause. */
+/** A page of a list. Its children are shown if there is nothing, and no filter is the cause. */
 export function Listing({ data, columns, link, children }) {
   if (data.rows.length) {
-    return html`<${Table} columns=${columns} rows=${data.rows} link=${link} /><${Pager} total=${data.total} />`;
+    return html`
+      <${Table} columns=${columns} rows=${data.rows} link=${link} /><${Pager} total=${data.total} />
+    `;
   }
   if (data.complete === false) return html`<${Loading} />`;
   return FILTERS.some((name) => currentRoute().params[name]) ? html`<${NoMatch} />` : children;
@@ -47,11 +53,16 @@ export function NoMatch() {
 export function Pager({ total, size = 50, labels = ["Previous", "Next"] }) {
   const offset = Number(currentRoute().params.offset ?? 0);
   if (total <= size && !offset) return null;
-  const turn = (label, to, isThere) =>
-    html`<a class="button" href=${isThere ? hrefWith({ offset: to }) : undefined} aria-disabled=${!isThere}>${label}</a>`;
+  const turn = (label, to, isThere) => html`
+    <a class="button" href=${isThere ? hrefWith({ offset: to }) : undefined} aria-disabled=${!isThere}>
+      ${label}
+    </a>
+  `;
   return html`
     <nav class="pager" aria-label="Pages">
-      <span>${count(Math.min(offset + 1, total))}–${count(Math.min(offset + size, total))} of ${count(total)}</span>
+      <span>
+        ${count(Math.min(offset + 1, total))}–${count(Math.min(offset + size, total))} of ${count(total)}
+      </span>
       ${turn(labels[0], Math.max(0, offset - size), offset > 0)}
       ${turn(labels[1], offset + size, offset + size < total)}
     </nav>

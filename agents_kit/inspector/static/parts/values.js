@@ -5,17 +5,24 @@ import { Icon } from "./icon.js";
 
 const TONES = {
   good: ["completed", "allow", "submit"],
-  busy: ["running", "started"],
+  busy: ["running"],
   wait: ["waiting", "interrupted", "blocked", "length", "incomplete"],
   bad: ["failed", "timed_out", "limit_reached", "damaged", "deny", "denied", "content_filter"],
   unknown: ["outcome_unknown", "unknown"],
 };
-const LABELS = { allow: "Allowed", deny: "Denied", submit: "Answered", dismiss: "Dismissed", length: "Cut off" };
+const LABELS = {
+  allow: "Allowed",
+  deny: "Denied",
+  submit: "Answered",
+  dismiss: "Dismissed",
+  length: "Cut off",
+};
 const LONGEST_AT_FIRST = 6000;
-const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?)/;
+const JSON_TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?)/;
 
 export const toneOf = (status) => Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "plain";
-export const labelOf = (status) => (status === "unknown" ? "Outcome unknown" : (LABELS[status] ?? sentence(status)));
+export const labelOf = (status) =>
+  status === "unknown" ? "Outcome unknown" : (LABELS[status] ?? sentence(status));
 
 export function Status({ status }) {
   const tone = toneOf(status);
@@ -33,8 +40,8 @@ export function Facts({ items, large }) {
 }
 
 /** Text as it is, with its line breaks. Of a long one, the rest is shown when asked for. */
-export function Text({ text, look = "text", decorate = (shown) => shown }) {
-  const [isWhole, setWhole] = useState(false);
+export function Text({ text, look = "text", whole = false, decorate = (shown) => shown }) {
+  const [isWhole, setWhole] = useState(whole);
   const isCut = !isWhole && text.length > LONGEST_AT_FIRST;
   return html`
     <div class=${look} dir=${look === "text" ? "auto" : "ltr"}>
@@ -46,10 +53,11 @@ export function Text({ text, look = "text", decorate = (shown) => shown }) {
 
 export const Code = ({ text }) => html`<${Text} text=${text} look="code" />`;
 export const Traceback = ({ text }) => html`<pre class="code traceback" tabindex="0">${text}</pre>`;
-export const Json = ({ text }) => html`<${Text} text=${text} look="code" decorate=${colouredJson} />`;
+export const Json = (props) => html`<${Text} ...${props} look="code" decorate=${colouredJson} />`;
 
 function colouredJson(text) {
-  const coloured = (token) => html`<span class=${token.endsWith(":") ? "json-key" : "json-text"}>${token}</span>`;
+  const coloured = (token) =>
+    html`<span class=${token.endsWith(":") ? "json-key" : "json-text"}>${token}</span>`;
   return text.split(JSON_TOKEN).map((token, index) => (index % 2 ? coloured(token) : token));
 }
 

@@ -20,7 +20,9 @@ function timeScale(rows, endOf) {
     opened[index.get(endOf(row))] -= 1;
   }
   let open = 0;
-  const gaps = times.slice(1).map((time, at) => ({ seconds: time - times[at], isIdle: (open += opened[at]) <= 0 }));
+  const gaps = times
+    .slice(1)
+    .map((time, at) => ({ seconds: time - times[at], isIdle: (open += opened[at]) <= 0 }));
   const work = gaps.reduce((sum, gap) => sum + (gap.isIdle ? 0 : gap.seconds), 0);
   const places = [0];
   for (const { seconds, isIdle } of gaps) {
@@ -38,19 +40,25 @@ function useClock(isTicking) {
   return now();
 }
 
-/** A row has `key, icon, kind, title, text, depth, start, end, status, isWait`, and `figures` for its last columns. */
+/** A row has `key, icon, kind, title, text, depth, start, end, status, isWait`, and a list of `figures`. */
 export function Waterfall({ rows, selected, headings }) {
   const clock = useClock(rows.some((row) => row.end == null));
   const endOf = (row) => Math.max(row.start, row.end ?? clock);
   useEffect(() => {
-    document.querySelector(".split:has(.chosen) [data-row][aria-current=true]")?.scrollIntoView({ block: "nearest" });
+    document
+      .querySelector(".split:has(.chosen) [data-row][aria-current=true]")
+      ?.scrollIntoView({ block: "nearest" });
   }, []);
   const scale = timeScale(rows, endOf);
-  const row = (it) => html`<${Row} key=${it.key} row=${it} end=${endOf(it)} scale=${scale} isSelected=${it.key === selected} />`;
+  const row = (it) => html`
+    <${Row} key=${it.key} row=${it} end=${endOf(it)} scale=${scale} isSelected=${it.key === selected} />
+  `;
   return html`
     <div class="card waterfall" style=${{ "--figures": headings.length + 1 }}>
       <div class="span heading" aria-hidden="true">
-        <span>Step</span><span class="track" />${["Time", ...headings].map((it) => html`<span class="figure">${it}</span>`)}
+        <span>Step</span>
+        <span class="track" />
+        ${["Time", ...headings].map((it) => html`<span class="figure">${it}</span>`)}
       </div>
       <nav aria-label="Steps">${rows.map(row)}</nav>
     </div>
@@ -61,7 +69,12 @@ function Row({ row, end, scale, isSelected }) {
   const bar = { "--from": scale(row.start), "--length": scale(end) - scale(row.start) };
   const isPlain = !row.status || row.status === "completed";
   return html`
-    <a class="span ${row.kind} is-${toneOf(row.status)}" data-row="select" href=${hrefWith({ step: row.key })} aria-current=${isSelected}>
+    <a
+      class="span ${row.kind} is-${toneOf(row.status)}"
+      data-row="select"
+      href=${hrefWith({ step: row.key })}
+      aria-current=${isSelected}
+    >
       <span class="label" style=${{ "--depth": row.depth }}>
         <${Icon} name=${row.icon} />
         <b>${row.title}</b>
@@ -69,7 +82,9 @@ function Row({ row, end, scale, isSelected }) {
         <span class="glimpse">${row.text}</span>
       </span>
       <span class="track"><i class="bar ${row.isWait ? "idle" : ""}" style=${bar} /></span>
-      ${[end > row.start && duration(end - row.start), ...row.figures].map((it) => html`<span class="figure">${it}</span>`)}
+      ${[end > row.start && duration(end - row.start), ...row.figures].map((it) => html`
+        <span class="figure">${it}</span>
+      `)}
     </a>
   `;
 }
@@ -80,7 +95,9 @@ export function StepPane({ isChosen, icon, title, status, children }) {
     <aside class="card pane ${isChosen ? "chosen" : ""}" aria-label="Step">
       <header>
         <${Icon} name=${icon} /><h2>${title}</h2>${status && html`<${Status} status=${status} />`}
-        <a class="button quiet" aria-label="Close the step" href=${hrefWith({ step: null })}><${Icon} name="close" /></a>
+        <a class="button quiet" aria-label="Close the step" href=${hrefWith({ step: null })}>
+          <${Icon} name="close" />
+        </a>
       </header>
       <div class="stack">${children}</div>
     </aside>

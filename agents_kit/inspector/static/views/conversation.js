@@ -32,23 +32,34 @@ function Transcript({ path, info, runs, total, queued }) {
   const hint = last && isOpen(last) ? "A new message gives up the unfinished run." : undefined;
   const actions = html`
     <${AbortButton} run=${last} conversation=${info} />
-    <a class="button" href=${href("knowledge", { workspace: info.workspace_id, conversation: info.id })}><${Icon} name="knowledge" />Knowledge</a>
+    <a class="button" href=${href("knowledge", { workspace: info.workspace_id, conversation: info.id })}>
+      <${Icon} name="knowledge" />Knowledge
+    </a>
   `;
   return html`
-    <${Page} narrow title=${nameOf(info)} trail=${[["Conversations", href("conversations")]]} about=${html`<${About} info=${info} total=${total} />`} actions=${actions}>
+    <${Page}
+      narrow
+      title=${nameOf(info)}
+      trail=${[["Conversations", href("conversations")]]}
+      about=${html`<${About} info=${info} total=${total} />`}
+      actions=${actions}
+    >
       <${Pager} total=${total} size=${RUNS_PER_PAGE} labels=${["Later runs", "Earlier runs"]} />
-      ${!total && html`<${Empty} icon="conversations" title="Nothing was said yet">Runs appear here as they happen.<//>`}
+      ${!total &&
+      html`<${Empty} icon="conversations" title="Nothing was said yet">Runs appear here as they happen.<//>`}
       <${FollowEnd}>
         ${runs.map((run) => html`<${Exchange} key=${run.id} run=${run} conversation=${info} />`)}
         ${queued.map((it) => html`<${Callout} title="Queued:">${it.text}<//>`)}
       <//>
-      ${can_run && !info.delegated_by && html`<${Composer} send=${send} hindrance=${HINDRANCES[last?.status]} hint=${hint} />`}
+      ${can_run && !info.delegated_by &&
+      html`<${Composer} send=${send} hindrance=${HINDRANCES[last?.status]} hint=${hint} />`}
     <//>
   `;
 }
 
 function About({ info, total }) {
-  const link = (id, label) => id && html`<a href=${href(conversationPath(info.workspace_id, id))}>${label}</a>`;
+  const link = (id, label) =>
+    id && html`<a href=${href(conversationPath(info.workspace_id, id))}>${label}</a>`;
   return html`
     <span>${useWorkspaceName()(info.workspace_id)}</span>
     ${info.user && html`<span>${info.user}</span>`}
@@ -89,19 +100,26 @@ function Exchange({ run, conversation }) {
   const path = runPath(conversation.workspace_id, conversation.id, run.id);
   const isRunning = run.status === "running";
   const unfinished = useUnfinishedReply(isRunning && !useSession().read_only ? path : null);
-  const isNew = unfinished && !run.exchange.findLast((it) => it.role === "assistant")?.text.startsWith(unfinished);
-  const item = (it) => (it.calls ? html`<${Calls} calls=${it.calls} path=${path} />` : html`<${Said} ...${it} />`);
+  const isNew =
+    unfinished && !run.exchange.findLast((it) => it.role === "assistant")?.text.startsWith(unfinished);
+  const item = (it) =>
+    it.calls ? html`<${Calls} calls=${it.calls} path=${path} />` : html`<${Said} ...${it} />`;
   return html`
     <article class="exchange" aria-label="Run">
       ${grouped(run.exchange).map(item)}
-      ${isRunning && html`<div class="said assistant unfinished" aria-busy="true"><${Text} text=${isNew ? unfinished : ""} /></div>`}
+      ${isRunning && html`
+        <div class="said assistant unfinished" aria-busy="true">
+          <${Text} text=${isNew ? unfinished : ""} />
+        </div>
+      `}
       ${run.sources.length > 0 && html`<p class="muted">Sources: ${run.sources.join(", ")}</p>`}
       <${RunNotices} run=${run} conversation=${conversation} />
       <footer class="cluster">
         <${Status} status=${run.status} />
         <p class="about">
           <${Time} at=${run.started_at} /><span>${duration(run.updated_at - run.started_at)}</span>
-          <span>${compact(tokensOf(run.usage))} tokens</span>${run.usage.cost && html`<span>${dollars(run.usage.cost)}</span>`}
+          <span>${compact(tokensOf(run.usage))} tokens</span>
+          ${run.usage.cost && html`<span>${dollars(run.usage.cost)}</span>`}
         </p>
         <${ForkButton} run=${run} conversation=${conversation} />
         <a class="button" data-row href=${href(path)}><${Icon} name="timeline" />Timeline</a>
@@ -111,16 +129,24 @@ function Exchange({ run, conversation }) {
 }
 
 const Said = ({ role, text, files }) => html`
-  <div class="said ${role}"><${Text} text=${text} />${files.length > 0 && html`<p class="muted">Attached: ${files.join(", ")}</p>`}</div>
+  <div class="said ${role}">
+    <${Text} text=${text} />${files.length > 0 && html`<p class="muted">Attached: ${files.join(", ")}</p>`}
+  </div>
 `;
 
 function Calls({ calls, path }) {
   const shown = calls.filter((it, index) => index < CALLS_SHOWN || it.status === "outcome_unknown");
   const chip = ({ name, status, step }) => html`
     <a class="chip" href=${href(path, { step })}>
-      <${Icon} name="tool" /><code>${name}</code>${status !== "completed" && html`<${Status} status=${status} />`}
+      <${Icon} name="tool" />
+      <code>${name}</code>
+      ${status !== "completed" && html`<${Status} status=${status} />`}
     </a>
   `;
   const more = calls.length - shown.length;
-  return html`<div class="cluster">${shown.map(chip)}${more > 0 && html`<a class="chip" href=${href(path)}>${more} more</a>`}</div>`;
+  return html`
+    <div class="cluster">
+      ${shown.map(chip)}${more > 0 && html`<a class="chip" href=${href(path)}>${more} more</a>`}
+    </div>
+  `;
 }

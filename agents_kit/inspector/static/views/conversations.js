@@ -31,19 +31,40 @@ const Statuses = ({ row }) => html`
 export function Conversations({ params }) {
   const live = useLive("conversations", useListParams(params));
   const workspaceName = useWorkspaceName();
-  const chat = html`<a class="button primary" href=${href("chat", { workspace: params.workspace })}><${Icon} name="plus" />New chat</a>`;
+  const chat = html`
+    <a class="button primary" href=${href("chat", { workspace: params.workspace })}>
+      <${Icon} name="plus" />New chat
+    </a>
+  `;
   const list = (data) => html`
-    ${data.total + Object.keys(data.statuses).length > 0 && html`<${StatusFilter} counts=${data.statuses} params=${params} />`}
-    ${!data.complete && html`<${Callout} role="status" title="Still reading.">${count(data.unread)} older conversations are to come.<//>`}
-    <${Listing} data=${data} columns=${columns(workspaceName)} link=${(row) => href(conversationPath(row.workspace_id, row.id))}>
-      <${Empty} icon="conversations" title="No conversations yet">They appear here as soon as a program prompts this agent.<//>
+    ${data.total + Object.keys(data.statuses).length > 0 &&
+    html`<${StatusFilter} counts=${data.statuses} params=${params} />`}
+    ${!data.complete && html`
+      <${Callout} role="status" title="Still reading.">
+        ${count(data.unread)} older conversations are to come.
+      <//>
+    `}
+    <${Listing}
+      data=${data}
+      columns=${columns(workspaceName)}
+      link=${(row) => href(conversationPath(row.workspace_id, row.id))}
+    >
+      <${Empty} icon="conversations" title="No conversations yet">
+        They appear here as soon as a program prompts this agent.
+      <//>
     <//>
   `;
   return html`
     <${Page} title="Conversations" actions=${useSession().can_run && chat}>
       <div class="cluster" role="search">
         <${TextFilter} label="Search names, prompts and replies" params=${params} />
-        <${TextFilter} name="user" label="User" icon="prompt" params=${params} suggestions=${live.data?.users} />
+        <${TextFilter}
+          name="user"
+          label="User"
+          icon="prompt"
+          params=${params}
+          suggestions=${live.data?.users}
+        />
         <${TimeFilter} params=${params} />
       </div>
       <${Loaded} live=${live}>${list}<//>

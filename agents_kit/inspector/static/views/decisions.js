@@ -11,17 +11,25 @@ import { Pager } from "../parts/table.js";
 
 export function Decisions({ params }) {
   const list = ({ rows, total }) => html`
-    ${!total && html`<${Empty} icon="approval" title="Nothing waits for a decision">Approvals and questions of runs and jobs appear here.<//>`}
+    ${!total && html`
+      <${Empty} icon="approval" title="Nothing waits for a decision">
+        Approvals and questions of runs and jobs appear here.
+      <//>
+    `}
     ${rows.map((item) => html`<${Decision} key=${item.id} item=${item}><${Place} item=${item} /><//>`)}
     <${Pager} total=${total} />
   `;
   return html`
-    <${Page} narrow title="Decisions" about=${useWhoGoesOn()}><${Loaded} live=${useLive("decisions", params)}>${list}<//><//>
+    <${Page} narrow title="Decisions" about=${useWhoGoesOn()}>
+      <${Loaded} live=${useLive("decisions", params)}>${list}<//>
+    <//>
   `;
 }
 
 function Place({ item }) {
-  const path = item.job_id ? jobPath(item.workspace_id, item.job_id) : runPath(item.workspace_id, item.conversation_id, item.run_id);
+  const path = item.job_id
+    ? jobPath(item.workspace_id, item.job_id)
+    : runPath(item.workspace_id, item.conversation_id, item.run_id);
   return html`
     <p class="about">
       <a data-row href=${href(path)}>${item.job_id && "Job "}${nameOf(item.place)}</a>

@@ -18,10 +18,19 @@ const FIGURES = {
 
 export function Evaluation({ path, params }) {
   const page = ({ name, variants, cases, total, all, differing }) => html`
-    <${Page} title=${name} trail=${[["Evaluations", href("evaluations")]]} about="Each score is a mean with its 95% interval.">
+    <${Page}
+      title=${name}
+      trail=${[["Evaluations", href("evaluations")]]}
+      about="Each score is a mean with its 95% interval."
+    >
       <${Scores} variants=${variants} />
-      <${Tabs} name="status" label="Cases" params=${params} options=${[["", `All ${count(all)} cases`], ["differing", `${count(differing)} scored differently`]]} />
-      <${SideBySide} corner="Case" variants=${variants}>${cases.map((it) => html`<${Case} results=${it} workspace=${path.split("/")[1]} />`)}<//>
+      <${Tabs} name="status" label="Cases" params=${params} options=${[
+        ["", `All ${count(all)} cases`],
+        ["differing", `${count(differing)} scored differently`],
+      ]} />
+      <${SideBySide} corner="Case" variants=${variants}>
+        ${cases.map((it) => html`<${Case} results=${it} workspace=${path.split("/")[1]} />`)}
+      <//>
       <${Pager} total=${total} />
     <//>
   `;
@@ -31,18 +40,28 @@ export function Evaluation({ path, params }) {
 const SideBySide = ({ corner, variants, children }) => html`
   <div class="card table compared" tabindex="0" style=${{ "--columns": variants.length + 1 }}>
     <table>
-      <thead><tr><th>${corner}</th>${variants.map((it) => html`<th scope="col" class="variant">${it.name}</th>`)}</tr></thead>
+      <thead>
+        <tr>
+          <th>${corner}</th>${variants.map((it) => html`<th scope="col" class="variant">${it.name}</th>`)}
+        </tr>
+      </thead>
       <tbody>${children}</tbody>
     </table>
   </div>
 `;
 
 function Scores({ variants }) {
-  const row = (label, cell) => html`<tr><th scope="row">${label}</th>${variants.map((it) => html`<td>${cell(it)}</td>`)}</tr>`;
-  const scorer = (name) => row(name, (it) => html`<${Score} ...${it.scores[name]} all=${variants.map((each) => each.scores[name])} />`);
+  const row = (label, cell) =>
+    html`<tr><th scope="row">${label}</th>${variants.map((it) => html`<td>${cell(it)}</td>`)}</tr>`;
+  const scorer = (name) =>
+    row(
+      name,
+      (it) => html`<${Score} ...${it.scores[name]} all=${variants.map((each) => each.scores[name])} />`,
+    );
   return html`
     <${SideBySide} corner="Score" variants=${variants}>
-      ${Object.keys(variants[0].scores).map(scorer)}${Object.entries(FIGURES).map(([label, cell]) => row(label, cell))}
+      ${Object.keys(variants[0].scores).map(scorer)}
+      ${Object.entries(FIGURES).map(([label, cell]) => row(label, cell))}
     <//>
   `;
 }
@@ -54,9 +73,14 @@ function Score({ mean, low, high, errors, all }) {
   return html`
     <div class="score">
       <b>${mean.toFixed(2)}</b>
-      <span class="muted">${low != null && `${low.toFixed(2)} to ${high.toFixed(2)}`}${errors > 0 && `, failed on ${errors}`}</span>
+      <span class="muted">
+        ${low != null && `${low.toFixed(2)} to ${high.toFixed(2)}`}${errors > 0 && `, failed on ${errors}`}
+      </span>
       <span class="meter">
-        <i class="interval" style=${{ "--from": place(low ?? mean), "--length": place(high ?? mean) - place(low ?? mean) }} />
+        <i
+          class="interval"
+          style=${{ "--from": place(low ?? mean), "--length": place(high ?? mean) - place(low ?? mean) }}
+        />
         <i class="mean" style=${{ "--from": place(mean) }} />
       </span>
     </div>
@@ -80,7 +104,8 @@ function Case({ results, workspace }) {
 
 function Answer({ output, error, scores, reasons, scorer_errors, conversation_id, run_id, workspace }) {
   const tone = (score) => ({ 0: "bad", 1: "good" })[score] ?? "plain";
-  const badge = ([name, score]) => html`<span class="badge ${tone(score)}">${name} ${Number(score.toFixed(2))}</span>`;
+  const badge = ([name, score]) =>
+    html`<span class="badge ${tone(score)}">${name} ${Number(score.toFixed(2))}</span>`;
   return html`
     <div class="stack tight">
       <${Text} text=${output} />
@@ -89,7 +114,9 @@ function Answer({ output, error, scores, reasons, scorer_errors, conversation_id
         ${Object.entries(scores).map(badge)}
         ${run_id && html`<a data-row href=${href(runPath(workspace, conversation_id, run_id))}>Run</a>`}
       </div>
-      ${Object.entries({ ...reasons, ...scorer_errors }).map(([name, text]) => html`<p class="muted">${name}: ${text}</p>`)}
+      ${Object.entries({ ...reasons, ...scorer_errors }).map(([name, text]) => html`
+        <p class="muted">${name}: ${text}</p>
+      `)}
     </div>
   `;
 }

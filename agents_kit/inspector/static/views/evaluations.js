@@ -10,13 +10,18 @@ import { Listing, TwoLines } from "../parts/table.js";
 import { Status, Time } from "../parts/values.js";
 
 const columns = (workspaceName) => [
-  { title: "Evaluation", cell: (row) => html`<${TwoLines} first=${row.name} second=${!row.has_scores && "No scores yet. Open its job."} />` },
+  {
+    title: "Evaluation",
+    cell: (row) =>
+      html`<${TwoLines} first=${row.name} second=${!row.has_scores && "No scores yet. Open its job."} />`,
+  },
   { title: "Status", look: "status", cell: (row) => html`<${Status} status=${row.status} />` },
   { title: "Workspace", look: "name optional", cell: (row) => workspaceName(row.workspace_id) },
   { title: "Changed", look: "time optional", cell: (row) => html`<${Time} at=${row.updated_at} />` },
 ];
 
-const link = (row) => href(row.has_scores ? `evaluations/${row.workspace_id}/${row.id}` : jobPath(row.workspace_id, row.id));
+const link = (row) =>
+  href(row.has_scores ? `evaluations/${row.workspace_id}/${row.id}` : jobPath(row.workspace_id, row.id));
 
 export function Evaluations({ params }) {
   const workspaceName = useWorkspaceName();

@@ -9,17 +9,34 @@ import { sourceHref } from "./source.js";
 const WORD = /([\p{L}\p{N}]+)/u;
 
 export function Hits({ params }) {
-  const words = new Set(params.q.toLowerCase().split(WORD).filter((_, index) => index % 2));
+  const words = new Set(
+    params.q
+      .toLowerCase()
+      .split(WORD)
+      .filter((_, index) => index % 2),
+  );
   const list = ({ hits, among, mode, embedders }) => {
     const most = Math.max(...hits.map((it) => it.from_words + Math.max(0, it.from_meaning)));
-    const cause = embedders.length ? `The inspector lacks the index's embedder, ${embedders.join(", ")}.` : "This index has no embedder.";
-    const method = mode === "hybrid" && " The evidence of words and of meaning is added, and the sum sets the order.";
+    const cause = embedders.length
+      ? `The inspector lacks the index's embedder, ${embedders.join(", ")}.`
+      : "This index has no embedder.";
+    const method =
+      mode === "hybrid" && " The evidence of words and of meaning is added, and the sum sets the order.";
     return html`
-      ${mode === "text" && params.mode !== "text" && among > 0 && html`<${Callout} title="Searched by words alone.">${cause}<//>`}
-      ${hits.length
-        ? html`<p class="muted">The best ${hits.length} of ${plural(among, "passage")}.${method}</p>`
-        : html`<${Empty} icon="search" title="No passage matches">Passages searched: ${count(among)}. Try other words.<//>`}
-      ${hits.map((found, index) => html`<${Hit} found=${found} rank=${index + 1} most=${most} words=${words} />`)}
+      ${mode === "text" && params.mode !== "text" && among > 0 &&
+      html`<${Callout} title="Searched by words alone.">${cause}<//>`}
+      ${
+        hits.length
+          ? html`<p class="muted">The best ${hits.length} of ${plural(among, "passage")}.${method}</p>`
+          : html`
+            <${Empty} icon="search" title="No passage matches">
+              Passages searched: ${count(among)}. Try other words.
+            <//>
+          `
+      }
+      ${hits.map((found, index) => html`
+        <${Hit} found=${found} rank=${index + 1} most=${most} words=${words} />
+      `)}
     `;
   };
   return html`<${Loaded} live=${useLive("knowledge/search", params, { every: Infinity })}>${list}<//>`;
@@ -27,7 +44,8 @@ export function Hits({ params }) {
 
 function Hit({ found, rank, most, words }) {
   const { hit, partition } = found;
-  const marked = (text) => text.split(WORD).map((it) => (words.has(it.toLowerCase()) ? html`<mark>${it}</mark>` : it));
+  const marked = (text) =>
+    text.split(WORD).map((it) => (words.has(it.toLowerCase()) ? html`<mark>${it}</mark>` : it));
   return html`
     <article class="card hit" aria-label="Hit ${rank}">
       <div class="stack">

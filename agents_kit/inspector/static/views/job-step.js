@@ -8,14 +8,27 @@ import { Loaded } from "../parts/states.js";
 import { Facts, Fold, Json, Text, Traceback } from "../parts/values.js";
 import { StepPane } from "../parts/waterfall.js";
 
-export const ICONS = { step: "tool", prompt: "model", workflow: "jobs", map: "fork", sleep: "sleep", signal: "signal", value: "notice" };
+export const ICONS = {
+  step: "tool",
+  prompt: "model",
+  workflow: "jobs",
+  map: "fork",
+  sleep: "sleep",
+  signal: "signal",
+  value: "notice",
+};
 export const titleOf = (step) => (step.turn ? `${step.name} #${step.turn + 1}` : step.name);
 
 export function JobStep({ path, job }) {
   const live = useLive(path);
   const step = live.data;
   return html`
-    <${StepPane} isChosen icon=${ICONS[step?.kind ?? "step"]} title=${step ? titleOf(step) : "Step"} status=${step?.status}>
+    <${StepPane}
+      isChosen
+      icon=${ICONS[step?.kind ?? "step"]}
+      title=${step ? titleOf(step) : "Step"}
+      status=${step?.status}
+    >
       <${Loaded} live=${live}>${() => html`<${Details} key=${step.id} step=${step} job=${job} />`}<//>
     <//>
   `;
@@ -30,14 +43,19 @@ function Details({ step, job }) {
     "Waits until": step.wake_at && dateTime(step.wake_at),
   };
   const failure = ({ kind, message, traceback }, index) => html`
-    <${Fold} open=${index === step.failures.length - 1} summary=${html`<b>${kind}</b><span class="glimpse">${message}</span>`}>
+    <${Fold}
+      open=${index === step.failures.length - 1}
+      summary=${html`<b>${kind}</b><span class="glimpse">${message}</span>`}
+    >
       <${Text} text=${message} />${traceback && html`<${Traceback} text=${traceback} />`}
     <//>
   `;
   return html`
     ${step.result && html`<${Section} title="Result"><${Json} text=${step.result} /><//>`}
-    ${step.failures.length > 0 && html`<${Section} title="Failed tries"><div>${step.failures.map(failure)}</div><//>`}
-    ${step.run_id && html`<a href=${href(runPath(job.workspace_id, step.conversation_id, step.run_id))}>Open its run</a>`}
+    ${step.failures.length > 0 &&
+    html`<${Section} title="Failed tries"><div>${step.failures.map(failure)}</div><//>`}
+    ${step.run_id &&
+    html`<a href=${href(runPath(job.workspace_id, step.conversation_id, step.run_id))}>Open its run</a>`}
     <${Facts} items=${facts} />
   `;
 }

@@ -35,7 +35,9 @@ function rowOf(step, job) {
 
 export function Job({ path, params }) {
   const live = useLive(path, { q: params.q, status: params.status, offset: params.offset });
-  return html`<${Loaded} live=${live}>${(data) => html`<${Overview} path=${path} params=${params} data=${data} />`}<//>`;
+  return html`
+    <${Loaded} live=${live}>${(data) => html`<${Overview} path=${path} params=${params} data=${data} />`}<//>
+  `;
 }
 
 function Overview({ path, params, data }) {
@@ -50,27 +52,45 @@ function Overview({ path, params, data }) {
   };
   const orders = !useSession().read_only && html`<${Orders} path=${path} ...${data} />`;
   return html`
-    <${Page} title=${nameOf(job)} trail=${[["Jobs", href("jobs")]]} badge=${html`<${Status} status=${job.status} />`} actions=${orders}>
+    <${Page}
+      title=${nameOf(job)}
+      trail=${[["Jobs", href("jobs")]]}
+      badge=${html`<${Status} status=${job.status} />`}
+      actions=${orders}
+    >
       <${Facts} large items=${figures} />
-      ${job.error && html`<${Callout} tone=${statuses.unknown ? "unknown" : "bad"} title="${job.error.kind}:">${job.error.message}<//>`}
-      ${in_doubt.length > 0 && html`<${Callout} tone="unknown" title="Outcome unknown:">${in_doubt.join(", ")} stopped half-way.<//>`}
+      ${job.error && html`
+        <${Callout} tone=${statuses.unknown ? "unknown" : "bad"} title="${job.error.kind}:">
+          ${job.error.message}
+        <//>
+      `}
+      ${in_doubt.length > 0 &&
+      html`<${Callout} tone="unknown" title="Outcome unknown:">${in_doubt.join(", ")} stopped half-way.<//>`}
       ${pending.map((item) => html`<${Decision} key=${item.id} item=${item} />`)}
       <div class="cluster" role="search">
-        <${TextFilter} label="Search steps" params=${params} /><${StatusFilter} counts=${statuses} params=${params} />
+        <${TextFilter} label="Search steps" params=${params} />
+        <${StatusFilter} counts=${statuses} params=${params} />
       </div>
       <div class="split">
         <div class="stack"><${Steps} params=${params} ...${data} /></div>
-        ${params.step ? html`<${JobStep} path="${path}/steps/${params.step}" job=${job} />` : html`<${JobPane} ...${data} />`}
+        ${params.step
+          ? html`<${JobStep} path="${path}/steps/${params.step}" job=${job} />`
+          : html`<${JobPane} ...${data} />`}
       </div>
     <//>
   `;
 }
 
 function Steps({ params, job, steps, total, statuses }) {
-  if (!Object.keys(statuses).length) return html`<${Empty} icon="jobs" title="No steps">This job has not taken a step.<//>`;
+  if (!Object.keys(statuses).length)
+    return html`<${Empty} icon="jobs" title="No steps">This job has not taken a step.<//>`;
   if (!steps.length) return html`<${NoMatch} />`;
   return html`
-    <${Waterfall} rows=${steps.map((step) => rowOf(step, job))} selected=${params.step} headings=${["Tries"]} />
+    <${Waterfall}
+      rows=${steps.map((step) => rowOf(step, job))}
+      selected=${params.step}
+      headings=${["Tries"]}
+    />
     <${Pager} total=${total} size=${STEPS_PER_PAGE} />
   `;
 }
@@ -79,7 +99,9 @@ function Orders({ path, job, can_retry, awaited_signals, statuses }) {
   const order = (name) => (fields) => post(`${path}/${name}`, fields);
   const signal = html`
     <${DialogButton} label="Send a signal" icon="signal" confirm="Send" action=${order("signal")}>
-      <${Field} label="Name"><input name="name" list="signals" defaultValue=${awaited_signals[0] ?? ""} required /><//>
+      <${Field} label="Name">
+        <input name="name" list="signals" defaultValue=${awaited_signals[0] ?? ""} required />
+      <//>
       <datalist id="signals">${awaited_signals.map((name) => html`<option value=${name} />`)}</datalist>
       <${Field} label="Payload (optional), as JSON"><textarea class="mono" name="payload" rows="4" /><//>
     <//>
@@ -87,7 +109,11 @@ function Orders({ path, job, can_retry, awaited_signals, statuses }) {
   const retry = html`
     <${DialogButton} label="Retry" icon="retry" confirm="Retry the job" action=${order("retry")}>
       <p>What failed runs again, in a process that has this workflow. Finished steps keep their results.</p>
-      ${statuses.unknown && html`<${Callout} tone="unknown">A step whose outcome is unknown runs again too, so its effect may happen twice.<//>`}
+      ${statuses.unknown && html`
+        <${Callout} tone="unknown">
+          A step whose outcome is unknown runs again too, so its effect may happen twice.
+        <//>
+      `}
     <//>
   `;
   const cancel = html`

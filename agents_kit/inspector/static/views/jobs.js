@@ -11,8 +11,17 @@ import { Listing, TwoLines } from "../parts/table.js";
 import { Status, Time } from "../parts/values.js";
 
 const columns = (workspaceName) => [
-  { title: "Job", cell: (row) => html`<${TwoLines} first=${nameOf(row)} second=${row.error && `${row.error.kind}: ${row.error.message}`} />` },
-  { title: "Status", look: "status", cell: (row) => html`<${Status} status=${row.outcome_unknown ? "unknown" : row.status} />` },
+  {
+    title: "Job",
+    cell: (row) => html`
+      <${TwoLines} first=${nameOf(row)} second=${row.error && `${row.error.kind}: ${row.error.message}`} />
+    `,
+  },
+  {
+    title: "Status",
+    look: "status",
+    cell: (row) => html`<${Status} status=${row.outcome_unknown ? "unknown" : row.status} />`,
+  },
   { title: "Workflow", look: "name wide optional", cell: (row) => html`<code>${row.workflow}</code>` },
   { title: "Workspace", look: "name optional", cell: (row) => workspaceName(row.workspace_id) },
   { title: "Started", look: "time spare", cell: (row) => html`<${Time} at=${row.created_at} />` },
@@ -22,9 +31,16 @@ const columns = (workspaceName) => [
 export function Jobs({ params }) {
   const workspaceName = useWorkspaceName();
   const list = (data) => html`
-    ${Object.keys(data.statuses).length > 0 && html`<${StatusFilter} counts=${data.statuses} params=${params} />`}
-    <${Listing} data=${data} columns=${columns(workspaceName)} link=${(row) => href(jobPath(row.workspace_id, row.id))}>
-      <${Empty} icon="jobs" title="No jobs yet">A program starts one with <code>workspace.start_workflow()</code>.<//>
+    ${Object.keys(data.statuses).length > 0 &&
+    html`<${StatusFilter} counts=${data.statuses} params=${params} />`}
+    <${Listing}
+      data=${data}
+      columns=${columns(workspaceName)}
+      link=${(row) => href(jobPath(row.workspace_id, row.id))}
+    >
+      <${Empty} icon="jobs" title="No jobs yet">
+        A program starts one with <code>workspace.start_workflow()</code>.
+      <//>
     <//>
   `;
   return html`

@@ -20,7 +20,9 @@ export function NewChat({ params }) {
   const form = html`
     <${Composer} send=${start}>
       <div class="cluster">
-        <${Field} label="Workspace name"><input name="workspace" list="workspaces" defaultValue=${chosen?.name ?? "default"} required /><//>
+        <${Field} label="Workspace name">
+          <input name="workspace" list="workspaces" defaultValue=${chosen?.name ?? "default"} required />
+        <//>
         <${Field} label="As user (optional)"><input name="user" /><//>
         <datalist id="workspaces">${workspaces.map((it) => html`<option value=${it.name} />`)}</datalist>
       </div>
@@ -31,5 +33,9 @@ export function NewChat({ params }) {
       Start the inspector as <code>agents-kit inspect app:make_agent</code>, without <code>--read-only</code>.
     <//>
   `;
-  return html`<${Page} narrow title="New chat" trail=${[["Conversations", href("conversations")]]}>${can_run ? form : advice}<//>`;
+  return html`
+    <${Page} narrow title="New chat" trail=${[["Conversations", href("conversations")]]}>
+      ${can_run ? form : advice}
+    <//>
+  `;
 }

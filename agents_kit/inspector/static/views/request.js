@@ -13,10 +13,12 @@ export function Requests({ path, onlyChanges }) {
   const one = (request, index, all) => html`
     ${all.length > 1 && html`<h3>Request ${index + 1} of ${all.length}</h3>`}
     ${request.error && html`<${Callout} tone="bad">This request failed with ${request.error}.<//>`}
-    ${request.unknown.length > 0 && html`<${Callout} tone="wait" title="Not known exactly:">${request.unknown.join(", ")}.<//>`}
+    ${request.unknown.length > 0 &&
+    html`<${Callout} tone="wait" title="Not known exactly:">${request.unknown.join(", ")}.<//>`}
     ${onlyChanges ? html`<${Changes} changes=${request.changes} />` : html`<${Request} ...${request} />`}
   `;
-  const all = (requests) => (requests.length ? requests.map(one) : html`<p class="muted">No model was called in this step.</p>`);
+  const all = (requests) =>
+    requests.length ? requests.map(one) : html`<p class="muted">No model was called in this step.</p>`;
   return html`<${Loaded} key=${path} live=${useLive(path, {}, { every: Infinity })}>${all}<//>`;
 }
 
@@ -26,9 +28,12 @@ function Request({ system, tools, messages, settings }) {
       <${Text} text=${it.description} /><${Json} text=${it.parameters} />
     <//>
   `;
-  const message = (it, index) => html`<${FoldedMessage} message=${it} open=${index === messages.length - 1} />`;
+  const message = (it, index) =>
+    html`<${FoldedMessage} message=${it} open=${index === messages.length - 1} />`;
   return html`
-    <${Section} title="System prompt">${system ? html`<${Code} text=${system} />` : html`<p class="muted">None.</p>`}<//>
+    <${Section} title="System prompt">
+      ${system ? html`<${Code} text=${system} />` : html`<p class="muted">None.</p>`}
+    <//>
     <${Section} title=${plural(messages.length, "message")}><div>${messages.map(message)}</div><//>
     <${Section} title=${plural(tools.length, "tool")}><div>${tools.map(tool)}</div><//>
     <${Section} title="Settings"><${Json} text=${settings} /><//>
@@ -39,12 +44,21 @@ function Changes({ changes }) {
   if (!changes) return html`<p class="muted">No request came before this one.</p>`;
   const texts = { "System prompt": changes.system, Tools: changes.tools, Settings: changes.settings };
   const same = Object.keys(texts).filter((name) => !texts[name].length);
-  const message = ({ change, message }) =>
-    html`<div class="change ${change}"><span class="caption">${change}</span><${FoldedMessage} message=${message} open=${change === "added"} /></div>`;
+  const message = ({ change, message }) => html`
+    <div class="change ${change}">
+      <span class="caption">${change}</span>
+      <${FoldedMessage} message=${message} open=${change === "added"} />
+    </div>
+  `;
   return html`
-    ${changes.unknown.length > 0 && html`<${Callout} tone="wait" title="Not known of the request before:">${changes.unknown.join(", ")}.<//>`}
-    <p class="muted">Unchanged: ${[...same.map((it) => it.toLowerCase()), plural(changes.kept, "message")].join(", ")}.</p>
-    ${Object.entries(texts).map(([name, lines]) => lines.length > 0 && html`<${Section} title=${name}><${Diff} lines=${lines} /><//>`)}
+    ${changes.unknown.length > 0 &&
+    html`<${Callout} tone="wait" title="Not known of the request before:">${changes.unknown.join(", ")}.<//>`}
+    <p class="muted">
+      Unchanged: ${[...same.map((it) => it.toLowerCase()), plural(changes.kept, "message")].join(", ")}.
+    </p>
+    ${Object.entries(texts).map(([name, lines]) => lines.length > 0 && html`
+      <${Section} title=${name}><${Diff} lines=${lines} /><//>
+    `)}
     ${changes.messages.length > 0 && html`<${Section} title="Messages">${changes.messages.map(message)}<//>`}
   `;
 }

@@ -24,7 +24,11 @@ function rowOf(span) {
 }
 
 export function Run({ path, params }) {
-  return html`<${Loaded} live=${useLive(path)}>${(data) => html`<${Timeline} path=${path} params=${params} ...${data} />`}<//>`;
+  return html`
+    <${Loaded} live=${useLive(path)}>
+      ${(data) => html`<${Timeline} path=${path} params=${params} ...${data} />`}
+    <//>
+  `;
 }
 
 function Timeline({ path, params, conversation, run, spans }) {
@@ -37,7 +41,12 @@ function Timeline({ path, params, conversation, run, spans }) {
   const selected = spans.find((it) => it.key === params.step) ?? mostTelling(spans);
   const unknown = spans.filter((it) => it.status === "outcome_unknown").map((it) => it.title);
   return html`
-    <${Page} title=${run.prompt.slice(0, 200) || "Run"} trail=${trail} badge=${html`<${Status} status=${run.status} />`} actions=${actions}>
+    <${Page}
+      title=${run.prompt.slice(0, 200) || "Run"}
+      trail=${trail}
+      badge=${html`<${Status} status=${run.status} />`}
+      actions=${actions}
+    >
       <${Figures} run=${run} />
       <${RunNotices} conversation=${conversation} run=${{ ...run, unknown_outcomes: unknown }} />
       <div class="split">

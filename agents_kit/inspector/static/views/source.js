@@ -15,18 +15,35 @@ function scope() {
 
 export const sourceHref = (partition, source) => href("knowledge/source", { ...scope(), partition, source });
 
+const factsOf = ({ passages, scope, collection }) => ({
+  Passages: count(passages),
+  Scope: sentence(scope),
+  Collection: collection,
+});
+
 export function Source({ params }) {
   const passage = ({ text, location }, index) => html`
     <article class="card passage stack">
-      <p class="about"><b>Passage ${Number(params.offset ?? 0) + index + 1}</b>${location && html`<span>${location}</span>`}</p>
+      <p class="about">
+        <b>Passage ${Number(params.offset ?? 0) + index + 1}</b>${location && html`<span>${location}</span>`}
+      </p>
       <${Text} text=${text} />
     </article>
   `;
   const page = ({ source, passages, total, exact }) => html`
-    <${Page} narrow title=${source.source_id} about=${source.title} trail=${[["Knowledge", href("knowledge", scope())]]}>
-      <${Facts} large items=${{ Passages: count(source.passages), Scope: sentence(source.scope), Collection: source.collection }} />
+    <${Page}
+      narrow
+      title=${source.source_id}
+      about=${source.title}
+      trail=${[["Knowledge", href("knowledge", scope())]]}
+    >
+      <${Facts} large items=${factsOf(source)} />
       ${source.warning && html`<${Callout} tone="wait" title="Warning:">${source.warning}<//>`}
-      ${!exact && html`<${Callout}>The index may cut this text at other places, since another embedder or version made it.<//>`}
+      ${!exact && html`
+        <${Callout}>
+          The index may cut this text at other places, since another embedder or version made it.
+        <//>
+      `}
       ${source.metadata !== "{}" && html`<${Json} text=${source.metadata} />`}
       ${passages.map(passage)}
       <${Pager} total=${total} />

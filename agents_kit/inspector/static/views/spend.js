@@ -10,8 +10,17 @@ import { Callout, Empty, Loaded } from "../parts/states.js";
 import { Table, TwoLines } from "../parts/table.js";
 import { Facts } from "../parts/values.js";
 
-const PERIODS = [["1", "24 hours"], ["7", "7 days"], ["30", "30 days"], ["90", "90 days"], ["365", "Year"]];
-const MEASURES = [["cost", "Cost"], ["tokens", "Tokens"]];
+const PERIODS = [
+  ["1", "24 hours"],
+  ["7", "7 days"],
+  ["30", "30 days"],
+  ["90", "90 days"],
+  ["365", "Year"],
+];
+const MEASURES = [
+  ["cost", "Cost"],
+  ["tokens", "Tokens"],
+];
 const SERIES_SHOWN = 4;
 const DAY = 86400;
 
@@ -35,8 +44,16 @@ function seriesOf(workspaces, measure) {
 export function Spend({ params }) {
   const live = useLive("spend", { ...params, measure: null }, { every: 3000 });
   const total = live.data?.total;
-  const chosen = { days: "30", measure: total?.unpriced && !Number(total.cost) ? "tokens" : "cost", ...params };
-  const nothing = html`<${Empty} icon="spend" title="Nothing was spent in this period">Each model call is counted here, even once its conversation is deleted.<//>`;
+  const chosen = {
+    days: "30",
+    measure: total?.unpriced && !Number(total.cost) ? "tokens" : "cost",
+    ...params,
+  };
+  const nothing = html`
+    <${Empty} icon="spend" title="Nothing was spent in this period">
+      Each model call is counted here, even once its conversation is deleted.
+    <//>
+  `;
   return html`
     <${Page} title="Spend" about="Days and hours are in UTC, as budgets are.">
       <div class="cluster">
@@ -44,14 +61,22 @@ export function Spend({ params }) {
         <${Tabs} name="measure" label="Measure" options=${MEASURES} params=${chosen} />
         <${TextFilter} name="user" label="User" icon="prompt" params=${params} />
       </div>
-      <${Loaded} live=${live}>${(data) => (data.workspaces.length ? html`<${Report} measure=${chosen.measure} ...${data} />` : nothing)}<//>
+      <${Loaded} live=${live}>
+        ${(data) => (data.workspaces.length ? html`
+          <${Report} measure=${chosen.measure} ...${data} />
+        ` : nothing)}
+      <//>
     <//>
   `;
 }
 
 function Report({ starts, step, workspaces, total, measure }) {
-  const parts = step === DAY ? { month: "short", day: "numeric" } : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
-  const formatTime = (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { ...parts, timeZone: "UTC" });
+  const parts =
+    step === DAY
+      ? { month: "short", day: "numeric" }
+      : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const formatTime = (seconds) =>
+    new Date(seconds * 1000).toLocaleString(undefined, { ...parts, timeZone: "UTC" });
   const figures = {
     Cost: dollars(total.cost),
     Tokens: count(tokensOf(total)),
@@ -61,8 +86,23 @@ function Report({ starts, step, workspaces, total, measure }) {
   };
   return html`
     <${Facts} large items=${figures} />
-    ${total.unpriced > 0 && html`<${Callout} tone="wait" title="The cost is incomplete.">Model calls without a known price: ${count(total.unpriced)}.<//>`}
-    <${Chart} label="Spend over time" starts=${starts} step=${step} series=${seriesOf(workspaces, measure)} formatTime=${formatTime} formatValue=${measure === "cost" ? dollars : compact} />
-    <${Table} columns=${COLUMNS} rows=${workspaces} link=${(row) => href("conversations", { workspace: row.id })} />
+    ${total.unpriced > 0 && html`
+      <${Callout} tone="wait" title="The cost is incomplete.">
+        Model calls without a known price: ${count(total.unpriced)}.
+      <//>
+    `}
+    <${Chart}
+      label="Spend over time"
+      starts=${starts}
+      step=${step}
+      series=${seriesOf(workspaces, measure)}
+      formatTime=${formatTime}
+      formatValue=${measure === "cost" ? dollars : compact}
+    />
+    <${Table}
+      columns=${COLUMNS}
+      rows=${workspaces}
+      link=${(row) => href("conversations", { workspace: row.id })}
+    />
   `;
 }

@@ -11,17 +11,27 @@ import { Time } from "../parts/values.js";
 import { budgetOf } from "./spend.js";
 
 const COLUMNS = [
-  { title: "Workspace", cell: (row) => html`<${TwoLines} first=${row.name} second=${[row.model, row.root].filter(Boolean).join(" · ")} />` },
+  {
+    title: "Workspace",
+    cell: (row) =>
+      html`<${TwoLines} first=${row.name} second=${[row.model, row.root].filter(Boolean).join(" · ")} />`,
+  },
   { title: "Budget", look: "name wide optional", cell: budgetOf },
   { title: "Conversations", look: "time", cell: (row) => count(row.conversations) },
   { title: "Jobs", look: "number", cell: (row) => count(row.jobs) },
-  { title: "Active", look: "time optional", cell: (row) => row.updated_at && html`<${Time} at=${row.updated_at} />` },
+  {
+    title: "Active",
+    look: "time optional",
+    cell: (row) => row.updated_at && html`<${Time} at=${row.updated_at} />`,
+  },
 ];
 
 export function Workspaces({ params }) {
   const list = (data) => html`
     <${Listing} data=${data} columns=${COLUMNS} link=${(row) => href("conversations", { workspace: row.id })}>
-      <${Empty} icon="workspaces" title="No workspaces yet">A program makes one with <code>agent.workspace(name)</code>.<//>
+      <${Empty} icon="workspaces" title="No workspaces yet">
+        A program makes one with <code>agent.workspace(name)</code>.
+      <//>
     <//>
   `;
   return html`
