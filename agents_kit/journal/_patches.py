@@ -1,37 +1,55 @@
-"""A text as its difference from an earlier one. What is new stays plain text, so that it can be audited."""
+"""A text as its difference from an earlier one. What is new stays plain text."""
 
 import re
+from itertools import islice
 
 Patch = tuple[str | tuple[int, int], ...]
 """In order: new text, and the start and end of stretches of the earlier text."""
 
 _SHORTEST_COPY = 24
+_LONGEST_WORD = 64
+_MOST_PHRASES = 20_000
+"""Bounds the time that a patch takes. What lies beyond is stored as it is."""
+_INSIDE_WORD = re.compile(r"(?<=\w)\w")
 _PHRASE = re.compile(r"[^.,\\]*+(?:\\.|[.,]|\Z)", re.DOTALL)
 """The texts are JSON, so a line ends in an escape. Copies are looked for only where a phrase starts."""
 
 
 def patch_of(text: str, base: str) -> Patch:
-    """A short patch, though not always the shortest, in time that is linear in both texts."""
+    """A short patch, though not always the shortest."""
     if min(len(text), len(base)) < _SHORTEST_COPY:
         return (text,)
-    starts = {base[it.start() : it.start() + _SHORTEST_COPY]: it.start() for it in _phrases_last_first(base)}
     patch: list[str | tuple[int, int]] = []
     done = at = 0
-    while at < len(text):
-        if (start := starts.get(text[at : at + _SHORTEST_COPY])) is None:
-            phrase = _PHRASE.match(text, at)
-            at = phrase.end() if phrase else len(text)
-            continue
-        before = _shared(text[done:at][::-1], 0, base[max(0, start - at + done) : start][::-1], 0)
-        length = _shared(text, at, base, start)
-        patch += [text[done : at - before], (start - before, start + length)]
-        done = at = at + length
+    if (same := _shared(text, 0, base, 0)) >= _SHORTEST_COPY:
+        done = at = _whole_words(text, 0, same)[1]
+        patch.append((0, done))
+    starts = _phrase_starts(base, done)
+    for _ in range(_MOST_PHRASES if starts else 0):
+        if (start := starts.get(text[at : at + _SHORTEST_COPY])) is not None:
+            before = _shared(text[done:at][::-1], 0, base[max(0, start - at + done) : start][::-1], 0)
+            first, end = _whole_words(text, at - before, at + _shared(text, at, base, start))
+            patch += [text[done:first], (start + first - at, start + end - at)]
+            done, at = end, max(end, at + 1)
+        elif (phrase := _PHRASE.match(text, at)) and phrase.end() < len(text):
+            at = phrase.end()
+        else:
+            break
     return tuple(filter(None, [*patch, text[done:]]))
 
 
-def _phrases_last_first(text: str) -> list[re.Match[str]]:
-    """Of several that are alike, the first is to be found, since the longest copy can start there."""
-    return list(_PHRASE.finditer(text))[::-1]
+def _phrase_starts(text: str, first: int) -> dict[str, int]:
+    """By the characters that follow. Of several alike the earliest counts, where the longest copy starts."""
+    starts = [phrase.start() for phrase in islice(_PHRASE.finditer(text, first), _MOST_PHRASES)]
+    return {text[at : at + _SHORTEST_COPY]: at for at in reversed(starts) if at + _SHORTEST_COPY <= len(text)}
+
+
+def _whole_words(text: str, first: int, end: int) -> tuple[int, int]:
+    """A stretch without the words that it cuts, so that a search of the store finds a word that is new."""
+    starts = (at for at in range(first, end)[:_LONGEST_WORD] if not _INSIDE_WORD.match(text, at))
+    first = next(starts, first)
+    ends = (at for at in range(end, first, -1)[:_LONGEST_WORD] if not _INSIDE_WORD.match(text, at))
+    return first, next(ends, end)
 
 
 def _shared(text: str, at: int, base: str, start: int) -> int:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import is_
 from typing import NamedTuple
 
 from _kit_core.values import digest
@@ -109,15 +111,17 @@ def _spans(call: ModelCall, previous: Previous) -> tuple[tuple[Span, ...], list[
     spans: list[Span] = []
     taken: list[Message] = []
     new: list[Message] = []
-    for message in call.request.messages:
-        if (index := earlier.index_of(message)) is not None:
-            span = Span("previous", index, index + 1)
+    messages, at = call.request.messages, 0
+    while at < len(messages):
+        if (index := earlier.index_of(message := messages[at])) is not None:
+            span = Span("previous", index, earlier.end_of_match(messages, at + 1))
         elif (index := context.index_of(message)) is not None:
             span = _from_context(call, index)
             taken.append(message)
         else:
             span = Span("new", len(new), len(new) + 1)
             new.append(message)
+        at += span.end - span.start
         last = spans[-1] if spans else None
         if last and (last.source, last.end, last.argument) == (span.source, span.start, span.argument):
             span = Span(span.source, spans.pop().start, span.end, span.argument)
@@ -149,6 +153,12 @@ class _Finder:
         if index is not None:
             self._next = index + 1
         return index
+
+    def end_of_match(self, messages: Sequence[Message], at: int) -> int:
+        """Pass the very same objects that follow the last one found, as most of a history does."""
+        same = map(is_, messages[at:], self._messages[self._next :])
+        self._next += sum(takewhile(bool, same))
+        return self._next
 
     def _is_at(self, index: int, message: Message) -> bool:
         other = self._messages[index]

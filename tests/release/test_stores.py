@@ -73,6 +73,24 @@ async def test_a_released_store_opens_whole_and_goes_on(store, tmp_path):
     model.assert_done()
 
 
+async def test_a_released_run_says_what_is_unknown_of_its_requests(store, tmp_path):
+    model = ScriptedModel.from_function(lambda request: "Done.")
+    async with sample_agent(store, tmp_path / "index", model) as agent:
+        shop, checked = await agent.workspace("shop"), 0
+        for info in await shop.list_conversations():
+            chat = await shop.get_conversation(info.id)
+            runs = [await chat.get_run(run.id) for run in await chat.list_runs()]
+            requests = [request for run in runs for request in await run.requests()]
+            replies = [message for message in await chat.history() if message.role == "assistant"]
+            assert [request.reply for request in requests] == replies
+            assert all({"system", "tools", "messages"} <= set(it.unknown) and it.messages for it in requests)
+            checked += len(requests)
+        assert checked
+
+        queued = await shop.conversation("queued")
+        assert await (await queued.get_run((await queued.resume()).run_id)).requests() == model.requests
+
+
 async def test_the_newest_sample_holds_every_kind_of_record(tmp_path):
     shutil.unpack_archive(max(STORES.iterdir(), key=lambda path: int(path.name)) / "sqlite.zip", tmp_path)
     async with await StateStore.connect(EMBEDDED["sqlite"](tmp_path / "store")) as store:
