@@ -81,7 +81,7 @@ class Recording:
         # Within a reply, of either run, the order means nothing.
         for call, recorded in sorted(((a, b) for a, b in found if b), key=lambda pair: pair[1].reply):
             if (due := self._next_due()) and due.reply != recorded.reply:
-                self._differ(f"It called {_shown(call)} before {_shown(due.call)}, unlike the original.")
+                self._differ(f"It called {_shown(call)} where the original called {_shown(due.call)}.")
             recorded.is_used, self._used = True, self._used + 1
         results = []
         for call, match in found:

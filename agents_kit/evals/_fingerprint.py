@@ -1,8 +1,8 @@
 """A digest of code and data that is the same in every process, to tell when a stored score is out of date.
 
 A function stands for its code, its defaults, and the variables and globals that it uses. Objects that a
-library makes, such as clients and agents, stand only for their `repr`: what they hold changes all the time, and
-says nothing about a score.
+library makes, such as clients and agents, stand only for their `repr`: what they hold changes all the time,
+and says nothing about a score.
 """
 
 import dataclasses

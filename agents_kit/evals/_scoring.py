@@ -30,7 +30,7 @@ from agents_kit._values.evals import (
 from agents_kit._values.jobs import JobInfo, StepInfo
 from agents_kit._values.runs import RunInfo
 from agents_kit._values.serving import NOT_SERVED
-from agents_kit.evals._cases import Reply
+from agents_kit.evals._cases import Case, Reply
 from agents_kit.evals._plan import Trial
 from agents_kit.evals._scorers import Judge, Scorer, grading_request
 from agents_kit.evals._statistics import score_of
@@ -192,7 +192,7 @@ async def _read(workspace: Workspace, trial: Trial, prompt: StepInfo) -> tuple[C
         case=trial.number,
         name=case.name,
         prompt=_clipped(case.prompt),
-        expected=None if case.expected is None else _clipped(_as_text(case.expected)),
+        expected=_expectation(case),
         status="completed" if reply else "waiting" if has_waited else "failed",
         error=None if reply else error or "Its run was deleted.",
         **(_facts_of(run) if run else {}),
@@ -247,6 +247,13 @@ def _without_retry(message: str) -> str:
     """A job's errors end with what its `retry()` would do, which is not how an evaluation is retried."""
     sentences = re.split(r"(?<=\.) ", message)
     return _clipped(" ".join(it for it in sentences if "job.retry()" not in it) or message)
+
+
+def _expectation(case: Case) -> str | None:
+    lists = {"tools": case.expected_tools, "sources": case.expected_sources}
+    parts = [] if case.expected is None else [_as_text(case.expected)]
+    parts += [f"{kind}: {', '.join(names) or 'none'}" for kind, names in lists.items() if names is not None]
+    return _clipped("; ".join(parts)) if parts else None
 
 
 def _as_text(value: Any) -> str:

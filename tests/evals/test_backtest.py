@@ -99,7 +99,7 @@ async def test_a_run_from_the_middle_gets_its_history_and_changes_nothing(lab):
         ([[ONE, TWO]], [TWO, ONE], "completed", None),
         ([ONE, TWO], [[TWO, ONE]], "completed", None),
         ([ONE], [call("lookup", detailed=False, order="1")], "completed", None),
-        ([ONE, TWO], [TWO, ONE], "completed", "lookup(order=2) before lookup(order=1)"),
+        ([ONE, TWO], [TWO, ONE], "completed", "(order=2) where the original called lookup(order=1)"),
         ([ONE, TWO], [ONE], "completed", "without calling lookup(order=2)"),
         ([ONE], [TWO], "stopped", "no recorded result. The original called lookup(order=1)"),
         ([ONE], [call("lookup", order=1, detailed=True)], "stopped", "detailed=true"),
