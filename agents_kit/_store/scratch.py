@@ -10,7 +10,7 @@ from agents_kit._store.attachments import with_files
 from agents_kit._store.documents import Stored, scan_all
 from agents_kit._store.journal import Journal, Plan
 from agents_kit._values.conversations import ConversationInfo, Place
-from agents_kit.journal._records import Placed, Record, RunEnded, RunStarted
+from agents_kit.journal._records import Placed, Record, RunEnded
 from agents_kit.journal._state import ConversationState
 from providers_kit import Message
 from storage_kit import Batch
@@ -36,21 +36,13 @@ async def stored_run(
     store: AgentStore, journal: Journal, run_id: str
 ) -> tuple[ConversationState, list[Record]]:
     """The conversation as it stood before a run, and the records of that run."""
+    await journal.refresh()
+    if not (start := await journal.start_of(run_id)):
+        raise NotFoundError(f"The conversation {journal.id} has no run {run_id}.", "See list_runs().")
     async with paths.unless_deleted(store.state, journal.info):
-        start = await _start_of(store, journal, run_id)
         records = [record async for record in _records_from(store, start)]
         before = Place(conversation_id=start.conversation_id, position=start.position - 1)
         return await paths.state_at(store.state, before), records
-
-
-async def _start_of(store: AgentStore, journal: Journal, run_id: str) -> Place:
-    if position := await journal.belongings.position_of("run", run_id):
-        return Place(conversation_id=journal.id, position=position)
-    await journal.refresh()
-    async for id, position, record in paths.read_back(store.state, journal.head):  # A fork inherits runs.
-        if isinstance(record, RunStarted) and record.run_id == run_id:
-            return Place(conversation_id=id, position=position)
-    raise NotFoundError(f"The conversation {journal.id} has no run {run_id}.", "See list_runs().")
 
 
 async def _records_from(store: AgentStore, start: Place) -> AsyncIterator[Record]:
@@ -85,6 +77,9 @@ class ScratchJournal(Journal):
 
     async def refresh(self) -> ConversationState:
         return self.state
+
+    async def recall_requests(self) -> None:
+        """No request is stored here, so there is none to read back."""
 
     async def with_files(self, messages: Sequence[Message]) -> list[Message]:
         return await with_files(self._store, messages)

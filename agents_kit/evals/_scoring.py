@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from _kit_core.errors import ConflictError, InvalidInputError, KitError, NotFoundError
+from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
 from _kit_core.values import Value, digest, well_formed
 from agents_kit._api.handle import runs_of
 from agents_kit._api.job import Job
@@ -40,6 +40,7 @@ from providers_kit import Usage
 
 MAX_TEXT = 2000
 _LARGEST_SCORE = 1e100
+_RETRY_ADVICE = re.compile(r"(?:(?<=\. )[^.]{0,200})?job\.retry\(\)[^.]*\.")
 
 
 class Verdict(Value):
@@ -147,7 +148,7 @@ class Scoring:
         try:
             request = grading_request(scorer, self._trials[index].case, self._replies[index])
             graded = await trial(f"judge {name}"[:200], request)
-        except KitError as error:
+        except Exception as error:
             return Verdict(error=_without_retry(str(error)))
         if (grade := graded.structured) is None:
             return Verdict(error="A guardrail blocked the judge.", usage=graded.usage)
@@ -245,8 +246,7 @@ def _number(value: Any) -> float:
 
 def _without_retry(message: str) -> str:
     """A job's errors end with what its `retry()` would do, which is not how an evaluation is retried."""
-    sentences = re.split(r"(?<=\.) ", message)
-    return _clipped(" ".join(it for it in sentences if "job.retry()" not in it) or message)
+    return _clipped(_RETRY_ADVICE.sub("", message).strip() or message)
 
 
 def _expectation(case: Case) -> str | None:

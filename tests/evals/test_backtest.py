@@ -348,3 +348,20 @@ async def test_what_is_no_list_of_runs_is_refused(lab):
             await backtest(lab.agent, runs)
     with pytest.raises(InvalidInputError, match="model"):
         await backtest(lab.agent, [run], model=ScriptedModel())
+
+
+async def test_an_imported_history_is_put_to_todays_deps_instructions_and_hooks(lab):
+    await recorded(lab, ONE, "Done.")
+    history = await (await lab.chat()).history()
+    shop = await lab.agent.workspace("shop")
+    chat = await shop.new_conversation(messages=[*history, {"role": "user", "content": "Again."}], user="ann")
+    row = await again(
+        lab,
+        (await chat.list_runs())[1:],
+        lambda request: f"{request.system} {[it.text for it in request.messages]}",
+        deps=lambda run: "gold",
+        instructions=lambda run: f"{run.user} is {run.deps}.",
+        hooks=Hooks(transform_context=lambda run, messages: messages[-2:]),
+    )
+    assert row.output == "ann is gold. ['Done.', 'Again.']"
+    assert (await again(lab, (await chat.list_runs())[:1], ONE, results)).output == "order 1, look 1"

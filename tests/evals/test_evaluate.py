@@ -101,8 +101,8 @@ async def test_each_variant_gets_a_mean_of_each_kind_of_scorer(lab):
 
 async def test_failures_waits_and_broken_scorers_are_reported_and_count_as_zero(lab):
     def answer(request):
-        text = request.messages[-1].text
-        return {"down": IntegrationError("Down."), "wait": call("refund", order=1)}.get(text, text)
+        text, fault = request.messages[-1].text, IntegrationError("Down.", "Call resume() to try again.")
+        return {"down": fault, "wait": call("refund", order=1)}.get(text, text)
 
     def picky(case, reply):
         if case.prompt == "raise":
