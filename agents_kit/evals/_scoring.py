@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from _kit_core.errors import ConflictError, InvalidInputError, KitError, NotFoundError
+from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
 from _kit_core.values import Value, digest, well_formed
 from agents_kit._api.handle import runs_of
 from agents_kit._api.job import Job
@@ -30,7 +30,7 @@ from agents_kit._values.evals import (
 from agents_kit._values.jobs import JobInfo, StepInfo
 from agents_kit._values.runs import RunInfo
 from agents_kit._values.serving import NOT_SERVED
-from agents_kit.evals._cases import Reply
+from agents_kit.evals._cases import Case, Reply
 from agents_kit.evals._plan import Trial
 from agents_kit.evals._scorers import Judge, Scorer, grading_request
 from agents_kit.evals._statistics import score_of
@@ -40,6 +40,7 @@ from providers_kit import Usage
 
 MAX_TEXT = 2000
 _LARGEST_SCORE = 1e100
+_RETRY_ADVICE = re.compile(r"(?:(?<=\. )[^.]{0,200})?job\.retry\(\)[^.]*\.")
 
 
 class Verdict(Value):
@@ -147,7 +148,7 @@ class Scoring:
         try:
             request = grading_request(scorer, self._trials[index].case, self._replies[index])
             graded = await trial(f"judge {name}"[:200], request)
-        except KitError as error:
+        except Exception as error:
             return Verdict(error=_without_retry(str(error)))
         if (grade := graded.structured) is None:
             return Verdict(error="A guardrail blocked the judge.", usage=graded.usage)
@@ -192,7 +193,7 @@ async def _read(workspace: Workspace, trial: Trial, prompt: StepInfo) -> tuple[C
         case=trial.number,
         name=case.name,
         prompt=_clipped(case.prompt),
-        expected=None if case.expected is None else _clipped(_as_text(case.expected)),
+        expected=_expectation(case),
         status="completed" if reply else "waiting" if has_waited else "failed",
         error=None if reply else error or "Its run was deleted.",
         **(_facts_of(run) if run else {}),
@@ -245,8 +246,14 @@ def _number(value: Any) -> float:
 
 def _without_retry(message: str) -> str:
     """A job's errors end with what its `retry()` would do, which is not how an evaluation is retried."""
-    sentences = re.split(r"(?<=\.) ", message)
-    return _clipped(" ".join(it for it in sentences if "job.retry()" not in it) or message)
+    return _clipped(_RETRY_ADVICE.sub("", message).strip() or message)
+
+
+def _expectation(case: Case) -> str | None:
+    lists = {"tools": case.expected_tools, "sources": case.expected_sources}
+    parts = [] if case.expected is None else [_as_text(case.expected)]
+    parts += [f"{kind}: {', '.join(names) or 'none'}" for kind, names in lists.items() if names is not None]
+    return _clipped("; ".join(parts)) if parts else None
 
 
 def _as_text(value: Any) -> str:

@@ -99,7 +99,7 @@ async def test_a_run_from_the_middle_gets_its_history_and_changes_nothing(lab):
         ([[ONE, TWO]], [TWO, ONE], "completed", None),
         ([ONE, TWO], [[TWO, ONE]], "completed", None),
         ([ONE], [call("lookup", detailed=False, order="1")], "completed", None),
-        ([ONE, TWO], [TWO, ONE], "completed", "lookup(order=2) before lookup(order=1)"),
+        ([ONE, TWO], [TWO, ONE], "completed", "(order=2) where the original called lookup(order=1)"),
         ([ONE, TWO], [ONE], "completed", "without calling lookup(order=2)"),
         ([ONE], [TWO], "stopped", "no recorded result. The original called lookup(order=1)"),
         ([ONE], [call("lookup", order=1, detailed=True)], "stopped", "detailed=true"),
@@ -348,3 +348,20 @@ async def test_what_is_no_list_of_runs_is_refused(lab):
             await backtest(lab.agent, runs)
     with pytest.raises(InvalidInputError, match="model"):
         await backtest(lab.agent, [run], model=ScriptedModel())
+
+
+async def test_an_imported_history_is_put_to_todays_deps_instructions_and_hooks(lab):
+    await recorded(lab, ONE, "Done.")
+    history = await (await lab.chat()).history()
+    shop = await lab.agent.workspace("shop")
+    chat = await shop.new_conversation(messages=[*history, {"role": "user", "content": "Again."}], user="ann")
+    row = await again(
+        lab,
+        (await chat.list_runs())[1:],
+        lambda request: f"{request.system} {[it.text for it in request.messages]}",
+        deps=lambda run: "gold",
+        instructions=lambda run: f"{run.user} is {run.deps}.",
+        hooks=Hooks(transform_context=lambda run, messages: messages[-2:]),
+    )
+    assert row.output == "ann is gold. ['Done.', 'Again.']"
+    assert (await again(lab, (await chat.list_runs())[:1], ONE, results)).output == "order 1, look 1"
