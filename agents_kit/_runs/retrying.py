@@ -16,12 +16,12 @@ async def request_of_run(journal: Journal, run_id: str) -> PromptRequest:
     start = path[start_of(path, run_id)].record
     assert isinstance(start, RunStarted)
     [message] = await journal.with_files([start.message])
-    settings = {name: value for name, value in start.settings if value is not None}
+    settings = {name: value for name, value in start.settings if name in PromptRequest.model_fields}
     return PromptRequest(
         text=message.text,
         images=[part for part in message.content if isinstance(part, Image)],
         attachments=[part for part in message.content if isinstance(part, File)],
-        output_type=settings.pop("output_schema", None),
+        output_type=start.settings.output_schema,
         **settings,
     )
 

@@ -90,9 +90,9 @@ def _inspect_program(target: str, port: int, read_only: bool) -> None:
     from agents_kit.inspector._subjects import inspector_of
 
     async def serve(agent: Agent) -> None:
-        await _serve(
-            inspector_of(agent, target, read_only=read_only), port, runs_of(agent).lifecycle.retiring
-        )
+        inspector, lifecycle = inspector_of(agent, target, read_only=read_only), runs_of(agent).lifecycle
+        # An agent of the blocking API lives on another loop, and the server has to work there.
+        await lifecycle.in_turn(lambda: _serve(inspector, port, lifecycle.retiring))
 
     factory = load_factory(target)
     show_warnings()

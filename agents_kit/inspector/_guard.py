@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import logging
 import re
+import traceback
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -60,7 +61,7 @@ async def word_errors(request: web.Request, handler: Handler) -> web.StreamRespo
     except web.HTTPError as error:
         return _refusal(request, error.status, error.text or error.reason)
     except Exception as error:
-        logger.exception("The inspector failed on %s.", request.path)
+        logger.error("The inspector failed on %s.\n%s", request.path, traceback.format_exc())
         return _refusal(request, 500, f"The inspector failed ({type(error).__name__}).", "See its terminal.")
 
 
