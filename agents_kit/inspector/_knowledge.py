@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from _kit_core.errors import InvalidConfigError, InvalidStateError
 from agents_kit.inspector._http import Call, Row, exact
 
 _HITS = 20
@@ -32,7 +33,13 @@ async def source(call: Call) -> Row:
 
 async def search(call: Call) -> Row:
     mode = call.choice("mode", _MODES)
-    return await call.subject.knowledge.explain(await _scope_ids(call), call.query().text, mode, _HITS)
+    try:
+        return await call.subject.knowledge.explain(await _scope_ids(call), call.query().text, mode, _HITS)
+    except (InvalidConfigError, InvalidStateError) as error:
+        if call.inspector.has_program:
+            raise
+        remedy = "If its program passes knowledge= or embedder=, give the same as --knowledge or --embedder."
+        raise type(error)(error.cause, remedy) from None
 
 
 async def _scope_ids(call: Call) -> Sequence[str]:

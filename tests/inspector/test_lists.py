@@ -46,7 +46,7 @@ async def test_the_list_follows_another_agents_prompts_undo_forks_and_deletions(
     await old.fork("copy")
     await workspace.delete_conversation(new.id)
     found = await api.lists("conversations", ["copy", "old"])
-    assert found["rows"][1]["prompt"] == "First"
+    assert [(row["prompt"], row["status"]) for row in found["rows"]] == [("First", "completed")] * 2
 
 
 async def test_jobs_are_searched_filtered_and_followed(program, inspect):

@@ -6,10 +6,11 @@ import { Icon } from "./icon.js";
 import { Status, toneOf } from "./values.js";
 
 const LONGEST_IDLE_SHARE = 0.15;
+const LONG_WAIT = 10; // Seconds.
 
 /**
  * Maps a time to a share of the width. A wait of days would leave no room for the work around it, so a
- * stretch in which only waits are open gets at most a small share.
+ * long stretch in which only waits are open gets at most a small share.
  */
 function timeScale(rows, endOf) {
   const times = [...new Set(rows.flatMap((row) => [row.start, endOf(row)]))].sort((a, b) => a - b);
@@ -26,7 +27,8 @@ function timeScale(rows, endOf) {
   const work = gaps.reduce((sum, gap) => sum + (gap.isIdle ? 0 : gap.seconds), 0);
   const places = [0];
   for (const { seconds, isIdle } of gaps) {
-    places.push(places.at(-1) + (isIdle && work ? Math.min(seconds, work * LONGEST_IDLE_SHARE) : seconds));
+    const isShortened = isIdle && work && seconds > LONG_WAIT;
+    places.push(places.at(-1) + (isShortened ? Math.min(seconds, work * LONGEST_IDLE_SHARE) : seconds));
   }
   return (time) => places[index.get(time)] / (places.at(-1) || 1);
 }

@@ -117,7 +117,8 @@ function Exchange({ run, conversation }) {
       <footer class="cluster">
         <${Status} status=${run.status} />
         <p class="about">
-          <${Time} at=${run.started_at} /><span>${duration(run.updated_at - run.started_at)}</span>
+          <${Time} at=${run.started_at} />
+          ${!isRunning && html`<span>${duration(run.updated_at - run.started_at)}</span>`}
           <span>${compact(tokensOf(run.usage))} tokens</span>
           ${run.usage.cost && html`<span>${dollars(run.usage.cost)}</span>`}
         </p>

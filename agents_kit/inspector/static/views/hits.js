@@ -45,7 +45,7 @@ export function Hits({ params }) {
 function Hit({ found, rank, most, words }) {
   const { hit, partition } = found;
   const marked = (text) =>
-    text.split(WORD).map((it) => (words.has(it.toLowerCase()) ? html`<mark>${it}</mark>` : it));
+    text.split(WORD).map((it) => (found.bm25 && words.has(it.toLowerCase()) ? html`<mark>${it}</mark>` : it));
   return html`
     <article class="card hit" aria-label="Hit ${rank}">
       <div class="stack">
@@ -61,6 +61,7 @@ function Hit({ found, rank, most, words }) {
 }
 
 function Reasons({ hit, bm25, cosine, from_words, from_meaning, for_repeating, most }) {
+  const withoutBm25 = from_words > 0.005 ? "not among the best" : "no match";
   const reason = (label, measure, evidence, look) => html`
     <div class="reason">
       <span>${label} <span class="muted">${measure}</span></span>
@@ -71,7 +72,7 @@ function Reasons({ hit, bm25, cosine, from_words, from_meaning, for_repeating, m
   return html`
     <div class="reasons">
       <div class="reason"><b>Score</b><b>${hit.score.toFixed(3)}</b></div>
-      ${reason("Words", bm25 == null ? "not among the best" : `BM25 ${bm25.toFixed(2)}`, from_words, "words")}
+      ${reason("Words", bm25 ? `BM25 ${bm25.toFixed(2)}` : withoutBm25, from_words, "words")}
       ${cosine != null && reason("Meaning", `cosine ${cosine.toFixed(2)}`, from_meaning, "meaning")}
       ${for_repeating > 0.005 && reason("Same source", "as a better hit", -for_repeating, "loss")}
     </div>

@@ -62,7 +62,7 @@ const mostTelling = (spans) =>
 
 function Figures({ run }) {
   const items = {
-    Time: duration(run.updated_at - run.started_at),
+    Time: run.status !== "running" && duration(run.updated_at - run.started_at),
     "Model calls": count(run.model_calls),
     "Tool calls": count(run.tool_calls),
     Tokens: count(tokensOf(run.usage)),
