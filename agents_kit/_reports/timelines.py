@@ -84,8 +84,8 @@ class Timeline:
             state = call.state
             span.status, span.end = status_of(call, status), state.ended_at
             span.details |= {"arguments": state.call.arguments, "decisions": call.decisions}
-            if span.status != "running" and not state.result:
-                span.end = span.start
+            if span.status == "outcome_unknown" or (span.status != "running" and not state.result):
+                span.end = span.start  # Nothing is known of how long it ran.
         for span in self._asks.values():
             if span.end is None and not self.trace.run.is_open:
                 span.status, span.end = "withdrawn", self.trace.run.updated_at

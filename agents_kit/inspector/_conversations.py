@@ -60,9 +60,7 @@ async def _traceback(call: Call, span: Span, home: Timeline) -> str | None:
         return None
     chat = await (await call.workspace()).get_conversation(home.conversation_id)
     calls = (it for run in await chat.list_runs() if run.id == home.trace.run.id for it in run.tool_calls)
-    return next(
-        (it.traceback for it in calls if (it.result, it.ended_at) == (span.details["result"], span.end)), None
-    )
+    return next((it.traceback for it in calls if it.result == span.details["result"]), None)
 
 
 def _place(timeline: Timeline) -> Row:

@@ -18,7 +18,7 @@ function rowOf(span) {
     ...span,
     icon: span.kind,
     depth: span.key.split(".").length - 1,
-    isWait: WAITS.includes(span.kind) || span.status === "outcome_unknown",
+    isWait: WAITS.includes(span.kind),
     figures: [usage && compact(tokensOf(usage)), usage && dollars(usage.cost)],
   };
 }
