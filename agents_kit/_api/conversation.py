@@ -78,7 +78,7 @@ class Run(Generic[T]):
 
         Each equals the `ModelRequest` that was sent, except in the fields that its `unknown` names.
         """
-        self._target.require_open()
+        self._target.runs.lifecycle.require_open()
         return await self._ref.journal.requests_of(self.id)
 
 

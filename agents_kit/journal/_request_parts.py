@@ -73,14 +73,20 @@ def _encode_settings(request: ModelRequest, secrets: Secrets) -> Known:
     return Known(text, exact and hidden == options)
 
 
-def _without_keys(value: Any) -> Any:
+def _without_keys(value: Any, *, is_secret: bool = False) -> Any:
     """Some gateways take a key in the body, in a shape that nothing but its name gives away."""
     if isinstance(value, dict):
         return {
-            name: MARKER if isinstance(it, str) and is_secret_variable(str(name), "") else _without_keys(it)
-            for name, it in value.items()
+            name: _without_keys(item, is_secret=is_secret or _names_secret(str(name)))
+            for name, item in value.items()
         }
-    return [_without_keys(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_without_keys(item, is_secret=is_secret) for item in value]
+    return MARKER if is_secret and isinstance(value, str) else value
+
+
+def _names_secret(name: str) -> bool:
+    return is_secret_variable(name, "") or name.lower().endswith(("authorization", "headers"))
 
 
 def _encoded(value: Any, secrets: Secrets, decode: Callable[[Any], Any]) -> Known:

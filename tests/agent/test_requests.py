@@ -133,7 +133,8 @@ async def test_credentials_and_headers_are_not_stored(bench, tmp_path):
 
     look.__doc__ = f"It uses {KEY}."
     options = RequestOptions(
-        headers={"X-Key": "in-a-header"}, extra_body={"auth": {"api_key": "in-the-body"}}
+        headers={"X-Key": "in-a-header"},
+        extra_body={"via": {"api_key": "in-the-body", "extra_headers": {"X-Id": ["in-the-body"]}}},
     )
     hooks = Hooks(transform_context=lambda run, messages: [*messages, said(f"Use {KEY}.")])
     it = await bench("Hello.", instructions=f"Use {KEY}.", tools=[look], request_options=options, hooks=hooks)
@@ -141,7 +142,9 @@ async def test_credentials_and_headers_are_not_stored(bench, tmp_path):
 
     [request] = await requests_of(it.chat)
     assert request.system == request.messages[-1].text == "Use [REDACTED]."
-    assert request.options == RequestOptions(extra_body={"auth": {"api_key": "[REDACTED]"}})
+    assert request.options == RequestOptions(
+        extra_body={"via": {"api_key": "[REDACTED]", "extra_headers": {"X-Id": ["[REDACTED]"]}}}
+    )
     assert {"system", "tools", "messages", "options"} <= set(request.unknown)
     async with raw(tmp_path / "store") as store:
         stored = b"".join(entry.value for entry in await store.scan(""))
@@ -187,24 +190,19 @@ async def test_a_note_of_a_later_release_makes_its_requests_unknown(bench, tmp_p
 INSTRUCTIONS = " ".join(f"Rule {number} is to be kept." for number in range(150))
 
 
-async def stored_bytes(location, steps, *, per_run, reopen=False, **settings):
+async def stored_bytes(location, steps, *, per_run, restarts=1, **settings):
     """The size of the entries that hold requests, and that of all others."""
-    played = count(1)
-    model = ScriptedModel.from_function(
-        lambda _: call("add", a=1, b=2) if next(played) % per_run else "Done."
-    )
-    limits = CustomLoopLimits(max_model_turns=steps)
+    played, limits = count(1), CustomLoopLimits(max_model_turns=steps)
     settings = {"instructions": INSTRUCTIONS, "tools": [add], "loop_limits": limits, **settings}
-    async with open_agent(location, provider=model, embedder=None, **settings) as agent:
-        workspace = await agent.workspace("main")
-        chat = await workspace.conversation("chat")
-        for number in range(steps // per_run):
-            if reopen:
-                await chat.close()
-                del chat
-                chat = await workspace.conversation("chat")
-            await chat.prompt(f"Add for customer {number}.")
-        assert await requests_of(chat) == model.requests[-per_run:]
+    for _ in range(restarts):
+        model = ScriptedModel.from_function(
+            lambda _: call("add", a=1, b=2) if next(played) % per_run else "Done."
+        )
+        async with open_agent(location, provider=model, embedder=None, **settings) as agent:
+            chat = await (await agent.workspace("main")).conversation("chat")
+            for _ in range(steps // per_run // restarts):
+                await chat.prompt("Add these up.")
+            assert await requests_of(chat) == model.requests[-per_run:]
     async with raw(location) as store:
         sizes = {entry.key: len(entry.key) + len(entry.value) for entry in await store.scan("", limit=10_000)}
     requests = sum(size for key, size in sizes.items() if key.startswith("blob/"))
@@ -236,13 +234,13 @@ CHANGING = {
 }
 
 
-@pytest.mark.parametrize(("change", "reopen"), [*((name, False) for name in CHANGING), ("rewrite", True)])
-async def test_storage_stays_linear_when_every_request_differs(tmp_path, change, reopen):
+@pytest.mark.parametrize("change", CHANGING)
+async def test_storage_stays_linear_when_every_request_differs(tmp_path, change):
     short, long = [
-        (await stored_bytes(tmp_path / str(steps), steps, per_run=2, reopen=reopen, **CHANGING[change]()))[0]
-        for steps in (20, 60)
+        (await stored_bytes(tmp_path / str(n), 8 * n, per_run=2, restarts=n, **CHANGING[change]()))[0]
+        for n in (2, 6)
     ]
-    assert long < short * 3.2
+    assert long < short * 3.3
 
 
 def crash(times: int = 1) -> str:

@@ -59,6 +59,16 @@ async def test_a_fault_is_typed_and_the_conversation_goes_on(rig, tmp_path, faul
 
 
 @pytest.mark.parametrize("runtime", ["codex", "opencode"])
+async def test_the_requests_that_a_program_makes_are_unknown(rig, tmp_path):
+    async with opened(rig, tmp_path) as agent:
+        run = await (await chat_in(agent)).start("Hello.")
+        await run.wait()
+        [request] = await run.requests()
+    assert (request.messages[0].text, request.reply.text) == ("Hello.", "Fine.")
+    assert {"model", "messages", "system", "tools"} <= set(request.unknown)
+
+
+@pytest.mark.parametrize("runtime", ["codex", "opencode"])
 async def test_a_program_that_hangs_is_replaced(rig, tmp_path):
     async with opened(rig, tmp_path, stall_timeout=0.1) as agent:
         chat = await chat_in(agent)
