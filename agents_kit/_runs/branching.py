@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from _kit_core.errors import BusyError, InvalidStateError, NotFoundError
+from _kit_core.errors import BusyError, ConflictError, InvalidStateError, NotFoundError
 from _kit_core.values import new_id
 from agents_kit._files.confined import FileRevert, revert_files
 from agents_kit._runs.runs import Runs
@@ -77,6 +77,17 @@ class Branching:
             return redo[-1], (await redo_at(self._store, redo[-1]) if len(redo) == 1 else redo[:-1])
 
         await self._branch(destination, files)
+
+    async def rewind(self, run_id: str, batch: Batch) -> list[Record]:
+        """The records that go back to before a run, for a commit that also queues what replaces it."""
+        async for conversation_id, position, record in read_back(self._store, self._journal.head):
+            if isinstance(record, RunStarted) and record.run_id == run_id:
+                to = await last_said(
+                    self._store, Place(conversation_id=conversation_id, position=position - 1)
+                )
+                closing = await self._runs.supervisor.abandon(self._journal, batch)
+                return [*closing, Branched(to=to, redo=(), queue=tuple(self._journal.state.queue.values()))]
+        raise ConflictError("That message is no longer in the conversation.", "Load its messages again.")
 
     async def _branch(self, destination: Callable[[Place], Awaitable[_Destination]], files: bool) -> None:
         async def plan(batch: Batch) -> list[Record]:

@@ -8,7 +8,7 @@ from _kit_core.errors import AbortedError, ConflictError, DeadlineError, KitErro
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import CallHost
 from agents_kit._runs.execution import Execution, Parent
-from agents_kit._runs.gate import decide
+from agents_kit._runs.gate import BY_PARENT, decide
 from agents_kit._store.children import task_of
 from agents_kit._store.journal import Journal
 from agents_kit._store.lineage import add_conversation
@@ -22,7 +22,7 @@ from agents_kit.events import Delegated
 from agents_kit.journal._records import Record
 from storage_kit import Batch
 
-_MIRRORED = {"kind", "title", "tool", "arguments", "response_schema"}
+_MIRRORED = {"kind", "title", "tool", "arguments", "response_schema", "approvers"}
 
 
 def depth_of(run: Execution) -> int:
@@ -115,4 +115,4 @@ async def _relay_decisions(host: CallHost, child: Journal, response: PromptRespo
     )
     for id, decision in decisions.items():
         with suppress(ConflictError):  # It was handed down before a crash.
-            await decide(child, id, Allow() if isinstance(decision, Allow) else decision, "parent")
+            await decide(child, id, Allow() if isinstance(decision, Allow) else decision, BY_PARENT)

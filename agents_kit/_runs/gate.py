@@ -21,6 +21,7 @@ from agents_kit._values.decisions import (
     Interaction,
     RememberedApproval,
     Submit,
+    may_decide,
 )
 from agents_kit._values.policy import Verdict
 from agents_kit._values.schemas import MismatchError, conform
@@ -32,6 +33,8 @@ from providers_kit import ToolCall
 from storage_kit import Batch
 
 _BY_HOOK = "hook"
+_BY_APPROVER = "approver"
+BY_PARENT = "parent"
 
 
 class Gate:
@@ -94,7 +97,13 @@ class Gate:
             return self._denial(call, arguments, verdict)
         title = f"Run {tool.name}?" + (f" {verdict.reason}" if verdict.reason else "")
         interaction = new_interaction(
-            self._run, kind="approval", title=title, call_id=call.id, tool=tool.name, arguments=arguments
+            self._run,
+            kind="approval",
+            title=title,
+            call_id=call.id,
+            tool=tool.name,
+            arguments=arguments,
+            approvers=verdict.approvers,
         )
         return [Asked(interaction=interaction, by=verdict.by)]
 
@@ -157,6 +166,12 @@ async def decide(journal: Journal, interaction_id: str, decision: Decision, by: 
             if await journal.belongings.position_of("asked", interaction_id):
                 raise ConflictError(f"{interaction_id} was already decided or withdrawn.", "See pending().")
             raise NotFoundError(f"This conversation has no interaction {interaction_id}.", "See pending().")
+        # A delegate's approval was put to its approvers in the parent's conversation.
+        if not (may_decide(by, interaction) or (journal.info.delegated_by and by == BY_PARENT)):
+            raise InvalidInputError(
+                f"{by!r:.80} may not decide this approval.",
+                f"Its rule leaves it to: {', '.join(interaction.approvers)}.",
+            )
         check_fit(interaction, decision)
         if isinstance(decision, Allow) and decision.remember and interaction.tool:
             grant = RememberedApproval(tool=interaction.tool, scope=decision.remember, by=by, at=time.time())
@@ -198,8 +213,10 @@ class InlineApprover:
         async with self._one_at_a_time:
             while interaction := next((it for it in run.state.pending if it.id not in self._seen), None):
                 self._seen.add(interaction.id)
+                if not may_decide(_BY_APPROVER, interaction):
+                    continue
                 decision = await run.env.threads.call(self._approver, interaction.model_copy(deep=True))
                 if decision is not None:
                     decision = await run.guardrails.decision(decision)
                     with suppress(ConflictError):  # Someone else was quicker, and their decision stands.
-                        await decide(run.journal, interaction.id, decision, "approver")
+                        await decide(run.journal, interaction.id, decision, _BY_APPROVER)

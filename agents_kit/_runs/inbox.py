@@ -8,7 +8,7 @@ from _kit_core.values import new_id
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.guardrails import Guardrails, at_the_door
 from agents_kit._store.attachments import put_files
-from agents_kit._store.journal import Journal
+from agents_kit._store.journal import Journal, Plan
 from agents_kit._values.decisions import Decision, Deny, Submit
 from agents_kit._values.policy import RunContext
 from agents_kit._values.prompts import PromptRequest, QueuedMessage, message_of, queued_prompt
@@ -40,7 +40,8 @@ class Inbox:
         async with await self._guardrails_of_open_run() as guardrails:
             return await guardrails.decision(decision)
 
-    async def put(self, item: QueuedMessage, *, keyed: bool = False) -> None:
+    async def put(self, item: QueuedMessage, *, keyed: bool = False, rewind: Plan | None = None) -> None:
+        """`rewind` takes back the run that this message replaces. Both land in one commit."""
         journal, limit = self._journal, self._env.config.queue_limit
 
         async def plan(batch: Batch) -> list[Record]:
@@ -52,7 +53,7 @@ class Inbox:
                 )
             if keyed:
                 journal.belongings.mark_keyed(batch, item.id)
-            closing = await journal.make_way(batch)
+            closing = await (rewind or journal.make_way)(batch)
             starts_run = item.starts_run or bool(closing) or not journal.state.open_run
             stored = {"starts_run": starts_run, "message": put_files(batch, item.message)}
             return [*closing, Queued(item=item.model_copy(update=stored))]

@@ -35,10 +35,14 @@ async def stored_events(
 class Mender:
     """Knows what a reader has been given of one conversation's reply, and of those of its delegates."""
 
-    def __init__(self, store: StateStoreBackend, *, spells_out: bool = True) -> None:
+    def __init__(
+        self, store: StateStoreBackend, *, spells_out: bool = True, with_thinking: bool = False
+    ) -> None:
         self._store = store
         self._spells_out = spells_out
         """Whether a reply of which the reader has had no delta gets one."""
+        self._with_thinking = with_thinking
+        """Whether such a reply also gets one for its thinking."""
         self._is_started = False
         self._text: list[str] = []
         self._thinking: list[str] = []
@@ -89,7 +93,8 @@ class Mender:
         if not reply.text.startswith("".join(self._text)):
             yield from self._void(end)
         thinking = "".join(part.text for part in reply.content if isinstance(part, Thinking))
-        if self._thinking and (rest := _rest(self._thinking, thinking)):
+        is_owed = self._thinking or (self._with_thinking and not self._text)
+        if is_owed and (rest := _rest(self._thinking, thinking)):
             yield events.ThinkingDelta(text=rest, **_beside(end))
         if rest := _rest(self._text, reply.text):
             yield events.TextDelta(text=rest, **_beside(end))

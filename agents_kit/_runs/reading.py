@@ -87,9 +87,9 @@ async def conversation_events(runs: Runs, journal: Journal, after: int) -> Async
 
 
 class RunReader:
-    def __init__(self, runs: Runs, ref: RunRef, after: int) -> None:
+    def __init__(self, runs: Runs, ref: RunRef, after: int, *, with_thinking: bool = False) -> None:
         self._runs, self._ref, self._journal, self._after = runs, ref, ref.journal, after
-        self._mender = Mender(runs.store.state)
+        self._mender = Mender(runs.store.state, with_thinking=with_thinking)
         self._run: RunState | None = None
         self._position: int | None = None
         """That of the run's last stored event so far."""

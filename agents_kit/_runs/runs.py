@@ -38,7 +38,7 @@ from agents_kit._runs.setup import Setup, make_setup
 from agents_kit._runs.supervisor import Supervisor
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.erasing import ErasureReport
-from agents_kit._store.journal import Journal
+from agents_kit._store.journal import Journal, Plan
 from agents_kit._store.paths import replay
 from agents_kit._telemetry import new_trace
 from agents_kit._values.conversations import CompactionResult
@@ -161,13 +161,13 @@ class Runs:
                 with suppress(RuntimeError):  # It may be on another loop, which has closed.
                     waiter.get_loop().call_soon_threadsafe(waiter.cancel)
 
-    async def enqueue(self, journal: Journal, request: PromptRequest) -> str:
+    async def enqueue(self, journal: Journal, request: PromptRequest, *, rewind: Plan | None = None) -> str:
         self._admit_message(journal)
         id, keyed = run_id_of(journal, request), request.idempotency_key is not None
         inbox, is_repeat = Inbox(self.env, journal), keyed and await journal.belongings.first_position_of(id)
         item = queued_prompt(id, request) if is_repeat else await self._checked(inbox.prompt, id, request)
         self._remember_type(id, request.output_type)
-        await inbox.put(item, keyed=keyed)
+        await inbox.put(item, keyed=keyed, rewind=rewind)
         return id
 
     async def queue_message(self, journal: Journal, kind: Literal["steer", "follow_up"], text: str) -> str:

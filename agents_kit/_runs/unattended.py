@@ -10,7 +10,7 @@ from _kit_core.errors import BusyError, ClosedError, ConflictError, InvalidState
 from agents_kit._runs.runs import Runs, run_id_of
 from agents_kit._store.agent_store import AgentStore
 from agents_kit._store.documents import report_damage
-from agents_kit._store.journal import Journal, OpenRun
+from agents_kit._store.journal import Journal, OpenRun, Plan
 from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.runs import Failure, PromptResponse, RecoveredRun, RunStatus
 from agents_kit.journal._records import Record
@@ -92,21 +92,27 @@ async def _recover_run(runs: Runs, entry: OpenRun) -> RecoveredRun | None:
     )
 
 
-async def submit(runs: Runs, journal: Journal, request: PromptRequest) -> str:
+async def submit(runs: Runs, journal: Journal, request: PromptRequest, rewind: Plan | None = None) -> str:
     """Store a prompt, start it if it is next, and return its run's id."""
     run_id = run_id_of(journal, request)
-    if request.idempotency_key is None or not await journal.belongings.first_position_of(run_id):
-        # Always by way of the queue, which orders messages the same way for every server.
-        with runs.supervisor.seat():
-            run_id = await runs.enqueue(journal, request)
-        await _pass_failed_run(runs, journal, run_id)
-    elif (run := await journal.find_run(run_id)) and not run.is_open:
+    if request.idempotency_key is not None and await journal.belongings.first_position_of(run_id):
+        await take_up(runs, journal, run_id)
         return run_id
+    # Always by way of the queue, which orders messages the same way for every server.
+    with runs.supervisor.seat():
+        run_id = await runs.enqueue(journal, request, rewind=rewind)
+    await pass_failed_run(runs, journal, run_id)
     await move_on(runs, journal)
     return run_id
 
 
-async def _pass_failed_run(runs: Runs, journal: Journal, run_id: str) -> None:
+async def take_up(runs: Runs, journal: Journal, run_id: str) -> None:
+    """Go on with a run that its client has asked for again, unless it has ended."""
+    if (run := await journal.find_run(run_id)) is None or run.is_open:
+        await move_on(runs, journal)
+
+
+async def pass_failed_run(runs: Runs, journal: Journal, run_id: str) -> None:
     """Close an earlier run that a fault stopped, as `prompt` does, so that it cannot block the queue."""
 
     def is_blocked() -> bool:

@@ -57,11 +57,17 @@ class Interaction(Value):
     arguments: dict[str, Any] = Field(default_factory=dict)
     """Exactly what the tool will run with."""
     response_schema: dict[str, Any] | None = None
+    approvers: tuple[str, ...] = Field(default=(), exclude_if=lambda approvers: not approvers)
+    """The only names that may decide it, if its rule has any."""
 
     @property
     def job_id(self) -> str | None:
         """Set if a workflow's step asks. `conversation_id` and `run_id` then hold this id too."""
         return self.conversation_id if self.conversation_id.startswith("job_") else None
+
+
+def may_decide(by: str, interaction: Interaction) -> bool:
+    return not interaction.approvers or by in interaction.approvers
 
 
 Approver = Callable[[Interaction], Decision | Awaitable[Decision | None] | None]

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeAlias
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from typing_extensions import TypeVar
 
-from _kit_core.values import Config, Positional, well_formed
+from _kit_core.values import Config, Items, Positional, default, well_formed
 from agents_kit._values.decisions import Deny
 from agents_kit._values.prompts import MAX_PROMPT_CHARACTERS
-from agents_kit._values.workspaces import WorkspaceInfo, checked_text
+from agents_kit._values.workspaces import Name, WorkspaceInfo, checked_text
 from providers_kit import AssistantMessage, Message, ToolCall, ToolMessage
 
 Effect = Literal["allow", "deny", "escalate"]
@@ -45,11 +45,15 @@ class Rule(Config):
     reason: str | None = None
     name: str | None = None
     """What the audit trail calls this rule; by default its number."""
+    approvers: Items[Name] = default(())
+    """Who may decide what this rule escalates, by the name that they give as `by`. By default, anyone."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.model is not None and (self.tool is not None or self.tags):
             raise ValueError("a rule is about models or about tools; write two rules")
+        if self.approvers and self.effect != "escalate":
+            raise ValueError('only a rule with effect="escalate" has approvers')
         if inspect.iscoroutinefunction(self.when):
             raise ValueError("`when` must be a plain function; use the before_tool hook for async checks")
         return self
@@ -68,6 +72,7 @@ class Verdict(NamedTuple):
     effect: Effect
     by: str
     reason: str | None = None
+    approvers: tuple[str, ...] = ()
 
 
 def judge(rules: Sequence[Rule], action: Action) -> Verdict | None:
@@ -76,7 +81,7 @@ def judge(rules: Sequence[Rule], action: Action) -> Verdict | None:
         by = f"rule {rule.name or number}"
         try:
             if rule.matches(action):
-                return Verdict(rule.effect, by, rule.reason)
+                return Verdict(rule.effect, by, rule.reason, rule.approvers)
         except Exception as error:
             return Verdict("deny", by, f"the rule raised {type(error).__name__}")
     return None

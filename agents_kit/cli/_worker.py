@@ -47,16 +47,39 @@ def worker(target: str, capabilities: tuple[str, ...], log_level: str) -> None:
 )
 @click.option("--token", help="What callers must send.  [default: $AGENTS_KIT_TOKEN, which ps does not show]")
 @click.option("--workspace", metavar="NAME", default="default", show_default=True, help="The one to serve.")
+@click.option(
+    "--protocol",
+    "protocols",
+    type=click.Choice(["vercel", "ag-ui", "openai", "mcp", "a2a"]),
+    multiple=True,
+    help="One to speak beside the service's own routes. Repeat it for several.",
+)
+@click.option(
+    "--auth", metavar="MODULE:FUNCTION", help="Finds each request's Caller. The token is then optional."
+)
+@click.option(
+    "--origin",
+    "origins",
+    metavar="URL",
+    multiple=True,
+    help="One whose pages may call. Repeat it for several.",
+)
 @click.option("--address", metavar="URL", help="Where other agents reach this server, if not at its port.")
 @_capabilities
 @_log_level
-def serve(target: str, log_level: str, **options: Any) -> None:
+def serve(target: str, log_level: str, auth: str | None, **options: Any) -> None:
     """Serve an agent over HTTP, and be its worker too.
 
     MODULE:FACTORY and signals are as for `worker`.
     """
-    from agents_kit import service
+    import os
 
+    from agents_kit import service
+    from agents_kit.cli._hosting import load_factory
+
+    if auth:
+        options["auth"] = load_factory(auth)
+        options["token"] = options["token"] or os.environ.get("AGENTS_KIT_TOKEN") or None
     _run(target, log_level, lambda agent: service.serve(agent, **options))
 
 

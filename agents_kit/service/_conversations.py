@@ -12,16 +12,19 @@ from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from sse_starlette import ServerSentEvent
 
-from _kit_core.errors import ConflictError, InvalidInputError, KitError
+from _kit_core.errors import ConflictError, InvalidInputError, KitError, UnsupportedError
+from _kit_core.tasks import finish
 from _kit_core.values import Value, digest
-from agents_kit._api.conversation import Conversation
+from agents_kit._api.conversation import Conversation, Run
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._api.workspace import Workspace
 from agents_kit._runs.reading import conversation_events
 from agents_kit._runs.runs import Runs
 from agents_kit._runs.unattended import move_on, standing_of, submit
 from agents_kit._values.prompts import PromptRequest
-from agents_kit.events import Event, Lagged
+from agents_kit.events import Event, Lagged, RunEnd, RunFailed
+from agents_kit.service._files import from_base64
+from agents_kit.service._refusals import RefusalError
 from agents_kit.service._values import IncomingMessage, RunReport
 
 T = TypeVar("T")
@@ -29,17 +32,40 @@ Ts = TypeVarTuple("Ts")
 
 
 async def deliver(
-    workspace: Workspace, message: IncomingMessage, key: str | None
+    workspace: Workspace, message: IncomingMessage, key: str | None, user: str | None
 ) -> tuple[Conversation, str]:
-    """Store a message as a prompt, and start it if it is next. Returns its conversation and run id."""
+    """Store a message as a prompt, and start it if it is next. Returns its conversation and run id.
+
+    A caller's `user` is the sender, whatever the message says, and has keys of their own.
+    """
+    if user is not None:
+        message = message.model_copy(update={"user": user, "owner": user})
+        key = key and json.dumps([user, key])
+    elif message.user is None:
+        raise InvalidInputError("body.user: Field required.", "See openapi.json.")
     sender = {"channel": message.channel, "user": message.user, "thread": message.thread}
-    request = PromptRequest(text=message.text, context={**message.context, **sender}, idempotency_key=key)
+    request = PromptRequest(
+        text=message.text,
+        attachments=[from_base64(it.data, it.name, it.media_type) for it in message.attachments],
+        context={**message.context, **sender},
+        idempotency_key=key,
+    )
     await bind_key(workspace, key, message)
     conversation = await workspace.conversation(_conversation_name(message), user=message.owner)
-    return conversation, await _in_turn(conversation, submit, request)
+    return conversation, await store_prompt(conversation, request)
 
 
-async def _in_turn(
+async def store_prompt(
+    conversation: Conversation, request: PromptRequest, rewind: Callable[[Any], Any] | None = None
+) -> str:
+    """Queue a prompt and start it if it is next, even if the client leaves. Returns its run's id."""
+    try:
+        return await finish(in_turn(conversation, submit, request, rewind))
+    except UnsupportedError as error:
+        raise RefusalError(415, error) from None  # An attachment's format.
+
+
+async def in_turn(
     conversation: Conversation, work: Callable[[Runs, Any, *Ts], Awaitable[T]], *arguments: *Ts
 ) -> T:
     """As a handle's methods do, go to the agent's event loop, which may not be the server's."""
@@ -64,9 +90,9 @@ async def bind_key(workspace: Workspace, key: str | None, body: Value, *, salted
         raise ConflictError("This Idempotency-Key was first sent with another body.", "Use a new key.")
 
 
-async def move_on_after(change: Awaitable[None], conversation: Conversation) -> None:
-    await change
-    await _in_turn(conversation, move_on)
+async def abort(conversation: Conversation) -> None:
+    await conversation.abort()
+    await in_turn(conversation, move_on)
 
 
 async def report(conversation: Conversation, run_id: str, wait: float) -> RunReport:
@@ -80,7 +106,7 @@ async def report(conversation: Conversation, run_id: str, wait: float) -> RunRep
             async with asyncio.timeout(wait):
                 response = await run.wait()
             return reporting(status=response.status, response=response)
-    status, answer, error = await _in_turn(conversation, standing_of, run_id)
+    status, answer, error = await in_turn(conversation, standing_of, run_id)
     return reporting(status=status, response=answer, error=error)
 
 
@@ -92,6 +118,12 @@ class Cursor(NamedTuple):
 
     position: int
     number: float = math.inf
+
+    def next(self, position: int) -> "Cursor":
+        return Cursor(position, self.number + 1 if position == self.position else 0)
+
+    def __str__(self) -> str:
+        return f"{self.position}-{self.number}"
 
 
 async def cursor_of(conversation: Conversation, last_id: str | None, run_id: str | None) -> Cursor:
@@ -133,11 +165,27 @@ async def events_after(
                     if event.position is None:
                         yield ServerSentEvent(event.model_dump_json(), event=event.type)
                         continue
-                    here = Cursor(event.position, here.number + 1 if event.position == here.position else 0)
-                    if here > cursor:
-                        cursor, id = here, f"{here.position}-{here.number}"
-                        yield ServerSentEvent(event.model_dump_json(), event=event.type, id=id)
+                    if (here := here.next(event.position)) > cursor:
+                        cursor = here
+                        yield ServerSentEvent(event.model_dump_json(), event=event.type, id=str(here))
                 else:
                     return
     except KitError as error:  # The client hears of it when it reconnects.
         logger.info("A stream of %s ended: %s", conversation.id, error)
+
+
+async def run_events_after(run: Run, cursor: Cursor) -> AsyncGenerator[ServerSentEvent, None]:
+    """As `events_after`, for one run. Its last event is always given."""
+    here = Cursor(0)
+    try:
+        async with aclosing(run.events(after=max(cursor.position - 1, 0))) as events:
+            async for event in events:
+                data = event.model_dump_json()
+                if event.position is not None:
+                    if (here := here.next(event.position)) > cursor or isinstance(event, RunEnd | RunFailed):
+                        yield ServerSentEvent(data, event=event.type, id=str(here))
+                # Deltas before the cursor's record belong to a reply that the client has.
+                elif here.position >= cursor.position or isinstance(event, RunFailed):
+                    yield ServerSentEvent(data, event=event.type)
+    except KitError as error:
+        logger.info("A stream of %s ended: %s", run.id, error)

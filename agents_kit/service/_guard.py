@@ -1,80 +1,20 @@
-"""What every request passes first, the token and the limits on its body, and how any refusal is sent."""
+"""What every request passes first: who sends it, and the limits on its body."""
 
 import asyncio
-import hashlib
-import hmac
-import logging
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 
-from fastapi.exceptions import RequestValidationError
 from pydantic_core import from_json
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from _kit_core import errors
 from _kit_core.errors import BusyError, DeadlineError, InvalidInputError, LimitError
 from _kit_core.values import TooManyValuesError, check_json
-from agents_kit._api.agent import Agent
-from agents_kit._api.handle import runs_of
-from agents_kit._values.runs import Failure, failure_of
-from agents_kit.service._values import ErrorBody, ServiceLimits
-
-_LONGEST_MESSAGE = 1000
-_STATUSES: dict[type[errors.KitError], int] = {
-    errors.NotFoundError: 404,
-    errors.ConflictError: 409,
-    errors.InvalidStateError: 409,
-    errors.AbortedError: 410,
-    errors.InvalidInputError: 422,
-    errors.BusyError: 429,
-    errors.LimitError: 429,
-    errors.UnsupportedError: 501,
-    errors.ProtocolError: 502,
-    errors.ClosedError: 503,
-    errors.IntegrationError: 503,
-    errors.DeadlineError: 504,
-}
-
-logger = logging.getLogger("agents_kit.service")
-
-
-class RefusalError(Exception):
-    """An error whose status does not follow from its kind."""
-
-    def __init__(self, status: int, error: errors.KitError, headers: dict[str, str] | None = None) -> None:
-        self.status, self.error, self.headers = status, error, headers or {}
-
-
-def error_response(agent: Agent, error: Exception) -> Response:
-    runs = runs_of(agent)
-    refusal = _refusal_of(error, takes_work=runs.lifecycle.accepting)
-    failure = failure_of(refusal.error)
-    failure = Failure(kind=failure.kind, message=runs.env.redact(failure.message)[:_LONGEST_MESSAGE])
-    headers = refusal.headers | ({"Retry-After": "1"} if refusal.status in (429, 503) else {})
-    return Response(ErrorBody(error=failure).model_dump_json(), refusal.status, headers, "application/json")
-
-
-def _refusal_of(error: Exception, *, takes_work: bool) -> RefusalError:
-    match error:
-        case RefusalError():
-            return error
-        case errors.BusyError() if not takes_work:
-            return RefusalError(503, error)
-        case errors.KitError():
-            statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
-            return RefusalError(next(statuses, 500), error)
-        case RequestValidationError():
-            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
-            return RefusalError(422, errors.InvalidInputError(f"{'; '.join(faults)}.", "See openapi.json."))
-        case HTTPException():
-            kind = errors.NotFoundError if error.status_code == 404 else errors.InvalidInputError
-            cause = kind(f"{error.detail}.", "See openapi.json.")
-            return RefusalError(error.status_code, cause, dict(error.headers or {}))
-    logger.error("A request failed.", exc_info=error)
-    return RefusalError(500, errors.IntegrationError("The request failed.", "See the server's log."))
-
+from agents_kit.service._access import ACCESS
+from agents_kit.service._authentication import Authentication
+from agents_kit.service._refusals import RefusalError, error_response
+from agents_kit.service._values import ServiceLimits
 
 # A body is held as bytes, as parsed JSON, and as the values that are made from that.
 _MEMORY_PER_BYTE = 5
@@ -82,11 +22,6 @@ _MEMORY_PER_VALUE = 400
 _MAX_VALUES = 100_000
 _LIGHT = 64 * 1024
 _PART = 64 * 1024
-
-
-def fingerprint(token: str) -> bytes:
-    """Digests have one length, so comparing them does not give away even the token's."""
-    return hashlib.sha256(token.encode()).digest()
 
 
 class _Exchange:
@@ -113,11 +48,42 @@ class _Exchange:
             raise ClientDisconnect from None
 
 
+class _Upload:
+    """A request's body. It is read once and within the limits, whether `auth` or the route asks first."""
+
+    def __init__(self, read: Callable[[], Awaitable[bytes]], receive: Receive) -> None:
+        self._read, self._receive = read, receive
+        self._body: bytes | None = None
+
+    async def body(self) -> bytes:
+        if self._body is None:
+            self._body = await self._read()
+        return self._body
+
+    def receiver(self) -> Receive:
+        is_given = False
+
+        async def receive() -> Message:
+            nonlocal is_given
+            if is_given:
+                return await self._receive()
+            is_given = True
+            return {"type": "http.request", "body": await self.body()}
+
+        return receive
+
+
 class Guard:
-    def __init__(self, app: ASGIApp, agent: Agent, token_fingerprint: bytes, limits: ServiceLimits) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        authentication: Authentication,
+        limits: ServiceLimits,
+        public_paths: Collection[str],
+    ) -> None:
         self._app = app
-        self._agent = agent
-        self._fingerprint = token_fingerprint
+        self._authentication = authentication
+        self._public_paths = public_paths
         self._limits = limits
         self._open_requests = 0
         self._memory = 0
@@ -134,14 +100,14 @@ class Guard:
         except Exception as error:
             if exchange.started:
                 raise
-            await error_response(self._agent, error)(scope, receive, send)
+            await error_response(self._authentication.agent, error)(scope, receive, send)
 
     async def _handle(self, request: Request, exchange: _Exchange) -> None:
         scope = request.scope
-        if scope["path"].removeprefix(scope.get("root_path", "")) == "/health":
+        if scope["path"].removeprefix(scope.get("root_path", "")) in self._public_paths:
             await self._app(scope, request.receive, exchange.send)
             return
-        self._check_token(request)
+        access = self._authentication.by_token(request)
         if self._open_requests >= self._limits.max_requests:
             raise BusyError(f"{self._open_requests} requests are open.", "Try again, or raise max_requests.")
 
@@ -153,11 +119,15 @@ class Guard:
 
         self._open_requests += 1
         try:
-            if body := await self._read_body(request, exchange):
+            upload = _Upload(partial(self._read_body, request, exchange), request.receive)
+            scope[ACCESS] = access or await self._authentication.by_function(
+                Request(scope, upload.receiver())
+            )
+            if body := await upload.body():
                 _check_media_type(request)
                 self._reserve(exchange, _MEMORY_PER_VALUE * _count_values(body))
                 _check_json(body, self._limits.max_depth)
-            await self._app(scope, _replaying(body, request.receive), send)
+            await self._app(scope, upload.receiver(), send)
         finally:
             self._open_requests -= 1
             self._memory -= exchange.memory
@@ -168,13 +138,6 @@ class Guard:
         self._memory += size
         if self._memory > self._limits.max_memory_bytes and _LIGHT < exchange.memory < self._memory - _LIGHT:
             raise BusyError("Too many large requests are open.", "Try again, or raise max_memory_bytes.")
-
-    def _check_token(self, request: Request) -> None:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        matches = hmac.compare_digest(fingerprint(token.strip(" ")), self._fingerprint)
-        if not matches or scheme.lower() != "bearer":
-            cause = InvalidInputError("The token is missing or wrong.", "Send Authorization: Bearer TOKEN.")
-            raise RefusalError(401, cause, {"WWW-Authenticate": "Bearer"})
 
     async def _read_body(self, request: Request, exchange: _Exchange) -> bytes:
         declared = request.headers.get("content-length", "")
@@ -226,12 +189,3 @@ def _check_json(body: bytes, max_depth: int) -> None:
         raise _too_many_values() from None
     except ValueError as error:
         raise RefusalError(400, InvalidInputError(f"The body is not usable JSON: {error}.")) from None
-
-
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def replay() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return replay

@@ -14,7 +14,8 @@ from _kit_core.errors import InvalidConfigError
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of
-from agents_kit.service._app import create_app
+from agents_kit.service._app import Protocol, create_app
+from agents_kit.service._authentication import Auth
 from agents_kit.service._values import ServiceLimits
 
 _SPARE_CONNECTIONS = 1024
@@ -79,6 +80,9 @@ async def serve(
     token: str | None = None,
     workspace: str = "default",
     limits: ServiceLimits | None = None,
+    protocols: Sequence[Protocol] = (),
+    auth: Auth | None = None,
+    origins: Sequence[str] = (),
     capabilities: Sequence[str] = (),
     address: str | None = None,
 ) -> None:
@@ -88,7 +92,15 @@ async def serve(
         port: With 0 a free one is taken, which `agent.discover()` shows.
         address: The URL that other agents should call, if it is not this host and port.
     """
-    app = create_app(agent, token=token, workspace=workspace, limits=limits)
+    app = create_app(
+        agent,
+        token=token,
+        workspace=workspace,
+        limits=limits,
+        protocols=protocols,
+        auth=auth,
+        origins=origins,
+    )
     config = uvicorn.Config(
         app,
         http=type("Connection", (_Connection,), {"limits": limits or ServiceLimits()}),

@@ -30,8 +30,26 @@ class ServiceLimits(Config):
     """No request starts a job while the server is executing so many. Those that rest do not count."""
 
 
+class Caller(Value):
+    """Who sent a request, as the `auth` function has found out."""
+
+    workspace: Name
+    """The name of the only one that they reach. It is created on first use."""
+    user: Name | None = None
+    """Whose conversations they reach. Without a user, they reach everything in the workspace."""
+
+
 class _Body(Value, defer_build=False):
     """FastAPI warns about a body whose schema is built late."""
+
+
+class IncomingFile(_Body):
+    """An attachment. The suffix of its name helps to tell the format."""
+
+    name: Annotated[str, Field(min_length=1, max_length=255)]
+    data: str
+    """Its bytes, in base64."""
+    media_type: str = ""
 
 
 class IncomingMessage(_Body):
@@ -39,12 +57,14 @@ class IncomingMessage(_Body):
 
     text: str
     channel: _Label = "http"
-    user: _Label
+    user: _Label | None = None
+    """Required unless `auth` names the caller's user, who is then both `user` and `owner`."""
     thread: _Label | None = None
     owner: Name | None = Field(default=None, exclude_if=lambda owner: owner is None)
     """The `user=` of the conversation, whose notes and approvals are then theirs alone, on every channel."""
     context: dict[str, JsonValue] = Field(default_factory=dict)
     """Handed to tools, hooks and policy rules, with `channel`, `user` and `thread` added."""
+    attachments: list[IncomingFile] = Field(default_factory=list, exclude_if=lambda files: not files)
 
 
 class IncomingDecision(_Body):

@@ -48,7 +48,7 @@ def test_every_import_is_declared_and_every_dependency_is_used(imports):
         it for name, it in project["optional-dependencies"].items() if name not in ("all", "test", "lint")
     ]
     lines = [line for group in (project["dependencies"], *extras) for line in group]
-    declared = {canonicalize_name(Requirement(line).name) for line in lines}
+    declared = {canonicalize_name(Requirement(line).name) for line in lines} - {project["name"]}
 
     assert imported - declared == PYTEST
     assert declared - imported == NEEDED_BUT_NOT_IMPORTED

@@ -146,7 +146,9 @@ class ModelStep(Replier):
                 raise AbortedError(f"The call to {model} was denied.", "Send a new prompt to go on.")
         elif verdict and verdict.effect == "escalate":
             title = f"Call {model}? {verdict.reason or ''}".strip()
-            interaction = new_interaction(run, kind="approval", title=title, arguments={"model": model})
+            interaction = new_interaction(
+                run, kind="approval", title=title, arguments={"model": model}, approvers=verdict.approvers
+            )
             await run.commit(Asked(interaction=interaction, by=verdict.by))
             return False
         elif verdict:
