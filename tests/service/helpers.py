@@ -59,8 +59,8 @@ class Desk:
         self.tools = [hold, refund, whoami]
 
 
-def client_for(url):
-    headers = {"Authorization": f"Bearer {TOKEN}"}
+def client_for(url, token=TOKEN):
+    headers = {"Authorization": f"Bearer {token}"}
     return httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False)
 
 
