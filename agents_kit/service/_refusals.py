@@ -49,13 +49,13 @@ def for_client(runs: Runs, failure: Failure) -> Failure:
 
 def error_response(agent: Agent, error: Exception) -> Response:
     runs = runs_of(agent)
-    refusal = _refusal_of(error, takes_work=runs.lifecycle.accepting)
+    refusal = refusal_of(error, takes_work=runs.lifecycle.accepting)
     failure = for_client(runs, failure_of(refusal.error))
     headers = refusal.headers | ({"Retry-After": "1"} if refusal.status in (429, 503) else {})
     return Response(ErrorBody(error=failure).model_dump_json(), refusal.status, headers, "application/json")
 
 
-def _refusal_of(error: Exception, *, takes_work: bool) -> RefusalError:
+def refusal_of(error: Exception, *, takes_work: bool) -> RefusalError:
     match error:
         case RefusalError():
             return error
