@@ -15,6 +15,7 @@ from agents_kit._calling.tool import Tool
 from agents_kit._runs.calls import CallHost
 from agents_kit._store.workers import list_workers
 from agents_kit._telemetry import trace_headers
+from agents_kit._values.a2a import DEPTH
 from agents_kit._values.credentials import redact, service_token
 from agents_kit._values.runs import Failure
 from agents_kit._values.tool_results import ToolError, ToolResult, error_result, result_of, unknown_outcome
@@ -28,7 +29,6 @@ _WAIT = 10
 """Seconds for which one request waits for the answer."""
 _PAUSE = 0.25
 _CONNECT_TIMEOUT = 3
-_DEPTH = "remote_depth"
 _UNFINISHED = ("queued", "running", "waiting", "interrupted")
 
 
@@ -56,13 +56,7 @@ def remote_agent_tool(
     secret = service_token(token)
 
     async def hand_over(task: str, context: ToolContext) -> ToolResult:
-        host = host_of(context)
-        if not isinstance(host, CallHost):
-            raise ToolError("Another agent can be called only from a conversation.")
-        if not task.strip():
-            raise ToolError("The task is blank. Describe it in full.")
-        if _depth_of(context) >= max_depth:
-            raise ToolError(f"Calls between agents are limited to a depth of {max_depth}. Do it yourself.")
+        host = host_for(task, context, max_depth)
         async with await asyncio.to_thread(_client, secret) as client:
             result = await _Call(host, client, agent, capability, task).result()
         text = "".join(part.text for part in result.content if isinstance(part, Text))
@@ -103,7 +97,7 @@ class _Call:
             "user": self._store.agent_id,
             "thread": self._key,
             "text": well_formed(task),
-            "context": {_DEPTH: _depth_of(context) + 1},
+            "context": {DEPTH: depth_of(context) + 1},
         }
         if context.user is not None:  # The other agent serves all of this one's workspaces from one.
             self._message["owner"] = digest(context.workspace.id, context.user)
@@ -211,8 +205,20 @@ def _result_of(reply: _Reply) -> ToolResult:
     return error_result(f"The other agent did not finish: {cause}")
 
 
-def _depth_of(context: ToolContext) -> int:
-    depth = context.context.get(_DEPTH) if isinstance(context.context, dict) else None
+def host_for(task: str, context: ToolContext, max_depth: int) -> CallHost:
+    """The host of a call that may hand a task to another agent. Any other call gets a `ToolError`."""
+    host = host_of(context)
+    if not isinstance(host, CallHost):
+        raise ToolError("Another agent can be called only from a conversation.")
+    if not task.strip():
+        raise ToolError("The task is blank. Describe it in full.")
+    if depth_of(context) >= max_depth:
+        raise ToolError(f"Calls between agents are limited to a depth of {max_depth}. Do it yourself.")
+    return host
+
+
+def depth_of(context: ToolContext) -> int:
+    depth = context.context.get(DEPTH) if isinstance(context.context, dict) else None
     return depth if isinstance(depth, int) else 0
 
 
@@ -222,11 +228,11 @@ def _client(token: str) -> "httpx.AsyncClient":
     return httpx.AsyncClient(
         headers={"Authorization": f"Bearer {token}"},
         timeout=httpx.Timeout(2 * _WAIT, connect=_CONNECT_TIMEOUT),
-        verify=_tls_context(),
+        verify=tls_context(),
         trust_env=False,  # A proxy from the environment would see the token.
     )
 
 
 @cache
-def _tls_context() -> ssl.SSLContext:
+def tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
