@@ -12,7 +12,7 @@ from a2a.utils import errors
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from agents_kit import Allow, KnowledgeSource
+from agents_kit import Allow, KnowledgeSource, tool
 from agents_kit.service import ServiceLimits
 from providers_kit import ToolMessage
 from providers_kit.testing import ScriptedModel, call
@@ -172,7 +172,8 @@ async def test_a_repeated_message_runs_nothing_twice(server, serve_shop, connect
 
 async def test_files_and_data_come_in_and_sources_go_out(server, ann):
     note = Part(raw=b"Tea costs five.", filename="note.txt", media_type="text/plain")
-    assert '{"cups": 2}' in answer(task := await ann.send("Sum up.", new_data_part({"cups": 2}), note))
+    task = await ann.send("Sum up.", new_data_part({"cups": 2}), note)
+    assert '{"cups": 2}' in answer(task)
     workspace = await server.agent.workspace("acme")
     [prompt, _] = await (await workspace.get_conversation(task.context_id)).history()
     assert prompt.content[0].name == "note.txt"
@@ -180,7 +181,7 @@ async def test_files_and_data_come_in_and_sources_go_out(server, ann):
         await ann.send(Part(url=f"{server.url}/health"))
     with pytest.raises(errors.ContentTypeNotSupportedError):
         await ann.send(Part(raw=bytes(range(256)), filename="x.bin"))
-    await workspace.add_knowledge(KnowledgeSource(id="menu", text="Oolong tea is our best tea."))
+    await workspace.add_knowledge(KnowledgeSource(source_id="menu", text="Oolong tea is our best tea."))
     [sources] = get_data_parts((await ann.send("oolong tea")).artifacts[1].parts)
     assert [it["source_id"] for it in sources["sources"]] == ["menu"]
 
@@ -327,7 +328,7 @@ async def test_words_before_a_tool_call_are_not_the_answer_and_numbers_stay_exac
         is_done = isinstance(request.messages[-1], ToolMessage)
         return "Sent." if is_done else ["Let me see.", call("wire", account=2**60 + 1)]
 
-    @shop.tool(approval=True)
+    @tool(approval=True)
     def wire(account: int) -> str:
         return "ok"
 
@@ -382,10 +383,13 @@ async def test_a_full_queue_says_to_try_again_and_a_client_that_leaves_frees_its
     assert refusal.value.__cause__.response.status_code == 429
 
 
-async def test_polling_takes_up_a_run_whose_server_has_gone(server, ann, serve_shop, connect):
-    task = await ann.send("slow", return_immediately=True)
-    await until(lambda: shop.lines_of("requests"))
+async def test_a_server_that_leaves_says_so_and_polling_another_takes_up_the_run(server, serve_shop, connect):
+    ann = await connect(server, streaming=True)
+    events = ann.client.send_message(request_for("slow"))
+    task = await ann.follow(events, until=answer)
     await server.agent.shutdown()
+    with pytest.raises(errors.InternalError):
+        await ann.follow(events, task)
     shop.release()
     ann = await connect(await serve_shop("a2a"))
     assert answer(await ann.poll(task, "completed")) == "one two three four."

@@ -12,7 +12,7 @@ from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part
 from google.protobuf.json_format import MessageToDict
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, RedirectResponse
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from agents_kit import Allow, Deny, Dismiss, InvalidConfigError, Submit, open_agent
@@ -30,6 +30,8 @@ class Foreign(AgentExecutor):
     def __init__(self):
         self.heard, self.cancelled, self.release = [], asyncio.Event(), asyncio.Event()
         self.requests = 0
+        self.faults = {}
+        """What a gateway does to the request of each number: "request lost" or "response lost"."""
 
     @property
     def polled(self):
@@ -63,6 +65,10 @@ class Foreign(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
+async def discard(message):
+    pass
+
+
 @pytest.fixture
 def foreign(stack):
     async def foreign(*, streaming=True, binding="JSONRPC", version="1.0", routes=()):
@@ -78,7 +84,11 @@ def foreign(stack):
 
         async def counted(scope, receive, send):
             agent.requests += 1
-            await app(scope, receive, send)
+            fault = agent.faults.pop(agent.requests, None)
+            if fault != "request lost":
+                await app(scope, receive, discard if fault else send)
+            if fault:
+                await Response(status_code=502)(scope, receive, send)
 
         agent.card, agent.url = card, await stack.enter_async_context(hosted(counted))
         url = agent.url + ("/rpc" if binding == "JSONRPC" else "")
@@ -200,6 +210,28 @@ async def test_a_task_that_is_given_up_is_cancelled(foreign, caller, ending):
         waiting = await chat.prompt("use ask ask")
     await (decide(chat, waiting, Dismiss()) if ending == "dismiss" else chat.abort())
     assert hotel.cancelled.is_set()
+
+
+async def test_no_message_is_sent_twice_when_a_gateway_fails(foreign, caller):
+    hotel = await foreign(streaming=False)
+    chat = (await caller(hotel.url)).chat
+    hotel.faults = {2: "response lost"}
+    assert (await chat.prompt("use ask message")).unknown_outcomes
+    waiting = await chat.prompt("use ask ask")
+    # The card and the task are read first. The poll after the reply is tried again.
+    hotel.faults = {hotel.requests + 3: "response lost", hotel.requests + 4: "request lost"}
+    assert (await decide(chat, waiting, Submit("Oslo"))).output.startswith("Booked Oslo.")
+    assert (hotel.heard, hotel.faults) == (["message", "ask", "Oslo"], {})
+
+
+@pytest.mark.live  # It waits for seconds to see whether the reply has arrived.
+async def test_a_reply_that_may_be_lost_has_an_unknown_outcome(foreign, caller):
+    hotel = await foreign(streaming=False)
+    chat = (await caller(hotel.url)).chat
+    waiting = await chat.prompt("use ask ask")
+    hotel.faults = {hotel.requests + 3: "request lost"}
+    assert (await decide(chat, waiting, Submit("Oslo"))).unknown_outcomes
+    assert hotel.heard == ["ask"]
 
 
 async def test_time_and_size_are_bounded(foreign, caller):
