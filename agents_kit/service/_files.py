@@ -7,6 +7,9 @@ from urllib.parse import unquote, unquote_to_bytes
 from _kit_core.errors import InvalidInputError
 from providers_kit import File, Image
 
+MEDIA_TYPES = mimetypes.MimeTypes()
+"""Made at import, since the module's own functions read the system's files on first use."""
+
 
 def from_base64(data: str, name: str | None, media_type: str | None) -> File:
     try:
@@ -26,7 +29,7 @@ def from_url(url: str, name: str | None, media_type: str | None = None) -> File:
 
 
 def from_bytes(data: bytes, name: str | None, media_type: str | None) -> File:
-    name = name or f"attachment{mimetypes.guess_extension(media_type or '') or ''}"
+    name = name or f"attachment{MEDIA_TYPES.guess_extension(media_type or '') or ''}"
     return File(name=name[-255:], data=data, media_type=media_type or "")
 
 

@@ -6,7 +6,7 @@ id of its message, and the id of a run that replaces another from that one's.
 
 import json
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,11 +17,12 @@ from _kit_core.tasks import finish
 from _kit_core.values import checked_id, digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
+from agents_kit._runs.attending import Attendant
 from agents_kit._runs.branching import Branching
 from agents_kit._runs.unattended import take_up
 from agents_kit._values.decisions import Decision
 from agents_kit._values.prompts import PromptRequest, keyed_run_id
-from agents_kit.events import Event
+from agents_kit.events import Event, RunEnd, RunStart
 from agents_kit.service._access import Access
 from agents_kit.service._answers import answer_events
 from agents_kit.service._conversations import in_turn, store_prompt
@@ -78,6 +79,12 @@ class Thread:
         return cls(access, found, id) if found else None
 
     @classmethod
+    async def get(cls, access: Access, id: str) -> Self:
+        if found := await cls.find(access, id):
+            return found
+        raise NotFoundError(f"There is no chat {id!r:.80}; it may have been deleted.")
+
+    @classmethod
     async def open(cls, access: Access, id: str) -> Self:
         """As `find`, but it is created the first time."""
         if found := await cls.find(access, id):
@@ -95,8 +102,28 @@ class Thread:
     async def latest_run(self) -> str | None:
         """That of the last prompt, which may still be queued."""
         queued = [item.id for item in await self.conversation.queued() if item.starts_run]
+        if queued:
+            return queued[-1]
         run = journal_of(self.conversation).state.run
-        return queued[-1] if queued else run.id if run else None
+        return run.id if run else None
+
+    async def may_be_unread(self, run_id: str) -> bool:
+        """Whether a run is unfinished, or was ever taken over, which will have cut off its stream."""
+        run = journal_of(self.conversation).state.run
+        if run is None or run.id != run_id or run.is_open:
+            return True
+        if run.status != "completed" or run.lease == run.position or not await self._has(run_id):
+            return False
+        has_waited = False
+        async with aclosing(self.conversation.events(after=run.position)) as events:
+            async for event in events:
+                if isinstance(event, RunStart) and not has_waited:
+                    return True
+                if isinstance(event, RunStart | RunEnd):
+                    has_waited = isinstance(event, RunEnd)
+                if (event.position or 0) >= run.lease:
+                    break
+        return False
 
     async def send(
         self, prompt: Prompt, channel: str, *, regenerate: bool = False, edited: bool = False
@@ -106,7 +133,42 @@ class Thread:
         A message with other text replaces its run and all that came after, and so does `regenerate`. But an
         answer that is under way, or that a fault stopped, goes on, so that trying again repeats no tool.
         """
-        request = partial(self._request, prompt, channel)
+        run_id = await self._store(prompt, partial(self._request, prompt, channel), regenerate, edited)
+        runs, journal = runs_of(self.conversation), journal_of(self.conversation)
+        await finish(
+            self._in_turn(Attendant(runs, journal, run_id, self.access.may_decide, supersedes=True).make_way)
+        )
+        return run_id
+
+    async def asking(self, interaction_ids: Collection[str]) -> Resumed:
+        """The run that asked the last of these, whether it still waits or not."""
+        position = max([await self._position_of_asking(id) for id in interaction_ids])
+        async with aclosing(self.conversation.events(after=position - 1)) as events:
+            run_id = (await anext(events)).run_id
+        assert run_id
+        return Resumed(run_id, position)
+
+    async def decide(self, decisions: Mapping[str, Decision]) -> Resumed:
+        """Record decisions by the ids of their interactions. One that was made before stands as it is."""
+        resumed = await self.asking(decisions)
+        for id, decision in decisions.items():
+            with suppress(ConflictError):
+                await self.access.decide(self.conversation, id, decision)
+        await in_turn(self.conversation, take_up, resumed.run_id)
+        return resumed
+
+    def answer(self, run_id: str) -> AsyncGenerator[Event, None]:
+        """As in a chat: the newest message wins, and what others have to approve is waited out."""
+        return answer_events(self.conversation, run_id, stops_for=self.access.may_decide, supersedes=True)
+
+    async def stop(self) -> None:
+        """End the answer under way, and take back the messages that wait behind it."""
+        await self.conversation.clear_queue()
+        await self.conversation.abort()
+
+    async def _store(
+        self, prompt: Prompt, request: Callable[[str], PromptRequest], regenerate: bool, edited: bool
+    ) -> str:
         if not (run_id := await self.run_of(prompt.id) or run_named_by(prompt.id)):
             return await store_prompt(self.conversation, request(_first_key(prompt.id)))
         text, status = await self._standing(run_id)
@@ -117,27 +179,6 @@ class Thread:
             return await finish(self._replace(run_id, status, request(_next_key(run_id))))
         await in_turn(self.conversation, take_up, run_id)
         return run_id
-
-    async def decide(self, decisions: Mapping[str, Decision]) -> Resumed:
-        """Record decisions by the ids of their interactions. One that was made before stands as it is."""
-        position = max([await self._position_of_asking(id) for id in decisions])
-        for id, decision in decisions.items():
-            with suppress(ConflictError):
-                await self.access.decide(self.conversation, id, decision)
-        async with aclosing(self.conversation.events(after=position - 1)) as events:
-            run_id = (await anext(events)).run_id
-        assert run_id
-        await in_turn(self.conversation, take_up, run_id)
-        return Resumed(run_id, position)
-
-    def answer(self, run_id: str) -> AsyncGenerator[Event, None]:
-        """As in a chat: the newest message wins, and what others have to approve is waited out."""
-        return answer_events(self.conversation, run_id, stops_for=self.access.may_decide, supersedes=True)
-
-    async def stop(self) -> None:
-        """End the answer under way, and take back the messages that wait behind it."""
-        await self.conversation.clear_queue()
-        await self.conversation.abort()
 
     def _request(self, prompt: Prompt, channel: str, key: str) -> PromptRequest:
         context = {"channel": channel, "user": self.access.caller.user, "thread": self.id}

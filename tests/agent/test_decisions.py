@@ -17,6 +17,7 @@ from agents_kit import (
     tool,
 )
 from agents_kit.config import CustomToolApproval
+from agents_kit.tools import Rule
 from providers_kit.testing import call
 from tests.agent.helpers import add, ledger_tool, texts
 
@@ -87,6 +88,21 @@ async def test_the_agent_wide_modes_with_an_inline_approver(bench, mode, asked, 
     )
     assert (await b.chat.prompt("go")).status == "completed"
     assert (seen, sum(not result.is_error for result in b.results())) == (asked, ran)
+
+
+async def test_only_the_approvers_of_a_rule_decide_what_it_escalates(bench):
+    ledger, policy = [], [Rule(effect="escalate", tool="pay", approvers=["ada"])]
+    tools = [ledger_tool(ledger)]
+    b = await bench(call("pay", to="a"), "done", tools=tools, policy=policy, approver=lambda _: Allow())
+    [asked] = (await b.chat.prompt("go")).pending
+    for by in ("user", "parent", "Ada"):
+        with pytest.raises(InvalidInputError, match="leaves it to: ada"):
+            await b.chat.resolve_notification(asked.id, Allow(), by=by)
+    await b.chat.resolve_notification(asked.id, Allow(), by="ada")
+    assert ((await b.chat.resume()).output, ledger) == ("done", [("a", 1)])
+    for effect, approvers in (("allow", ["ada"]), ("escalate", "ada")):
+        with pytest.raises(InvalidConfigError, match="approvers"):
+            Rule(effect=effect, approvers=approvers)
 
 
 async def test_an_approver_may_leave_a_decision_pending_and_one_that_errs_approves_nothing(bench):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import sys
 from contextlib import AsyncExitStack
@@ -111,3 +112,22 @@ def launch_shop(stack, shop_folder):
         raise AssertionError("The server did not start.")
 
     return launch_shop
+
+
+@pytest.fixture
+async def js():
+    """Evaluates JavaScript in one Node process, which finds `ai` and `@ag-ui/client` by NODE_PATH."""
+    pipe = asyncio.subprocess.PIPE
+    script = Path(__file__).with_name("clients.cjs")
+    node = await asyncio.create_subprocess_exec("node", script, stdin=pipe, stdout=pipe, limit=2**24)
+
+    async def js(code):
+        node.stdin.write(f"{json.dumps(code)}\n".encode())
+        outcome = json.loads(await node.stdout.readline())
+        if "error" in outcome:
+            raise RuntimeError(outcome["error"])
+        return outcome["value"]
+
+    yield js
+    node.stdin.close()
+    await node.communicate()

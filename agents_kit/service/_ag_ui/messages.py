@@ -1,0 +1,62 @@
+"""Stored messages as AG-UI's. A message has the same id in a stream and in a history."""
+
+from collections.abc import Iterator
+
+from ag_ui import core
+from pydantic_core import to_json
+
+from agents_kit._api.conversation import Conversation
+from agents_kit.service._files import to_base64
+from agents_kit.service._threads import prompt_id
+from agents_kit.service._turns import Turn, thinking_of
+from providers_kit import AssistantMessage, File, Image, Text, ToolMessage, UserMessage
+
+
+def reply_id(run_id: str, number: int) -> str:
+    return f"{run_id}-{number}"
+
+
+def thinking_id(reply: str) -> str:
+    return f"{reply}-thinking"
+
+
+def messages_of(conversation: Conversation, turn: Turn) -> Iterator[core.Message]:
+    yield core.UserMessage(id=prompt_id(turn.run_id), content=_content_of(turn.prompt))
+    for number, (reply, results) in enumerate(turn.steps, 1):
+        id = reply_id(turn.run_id, number)
+        if thinking := thinking_of(conversation, reply):
+            yield core.ReasoningMessage(id=thinking_id(id), content=thinking)
+        yield reply_of(id, reply)
+        yield from (result_of(id, result) for result in results.values())
+
+
+def reply_of(id: str, reply: AssistantMessage) -> core.AssistantMessage:
+    calls = [
+        core.ToolCall(
+            id=call.id, function=core.FunctionCall(name=call.name, arguments=to_json(call.arguments).decode())
+        )
+        for call in reply.tool_calls
+    ]
+    return core.AssistantMessage(id=id, content=reply.text or None, tool_calls=calls or None)
+
+
+def result_of(reply: str, result: ToolMessage) -> core.ToolMessage:
+    return core.ToolMessage(
+        id=f"{reply}-{result.call_id}",
+        tool_call_id=result.call_id,
+        content=_content_of(result),
+        error=result.text if result.is_error else None,
+    )
+
+
+def _content_of(message: UserMessage | ToolMessage) -> str | list[core.ContentPart]:
+    if all(isinstance(part, Text) for part in message.content):
+        return message.text
+    return [core.TextPart(text=it.text) if isinstance(it, Text) else _file_part(it) for it in message.content]
+
+
+def _file_part(file: Image | File) -> core.ContentPart:
+    media_type, data = to_base64(file)
+    kind = core.ImagePart if media_type.startswith("image/") else core.DocumentPart
+    metadata = {"filename": file.name} if isinstance(file, File) else None
+    return kind(source=core.DataSource(value=data, mime_type=media_type), metadata=metadata)
