@@ -7,10 +7,17 @@ from typing import Annotated
 from pydantic import Field
 
 from agents_kit import Block, Hooks, Opening, Replace, RunContext, ToolContext, ToolError, open_agent, tool
-from agents_kit.tools import memory_tools
+from agents_kit.tools import Rule, memory_tools
 from support.shop import Orders, open_orders
 
 _CARD_NUMBER = re.compile(r"\b(?:\d[ -]?){12,18}\d\b")
+# Without `approvers`, customers could approve their own refunds in the chat.
+_LARGE_REFUNDS = Rule(
+    effect="escalate",
+    tool="refund",
+    when=lambda action: action.arguments["cents"] > 5000,
+    approvers=["staff"],
+)
 
 
 @tool(idempotent=True, sequential=True)
@@ -19,7 +26,7 @@ def list_orders(context: ToolContext[Orders]) -> dict[int, int]:
     return context.deps.cents_by_id()
 
 
-@tool(approval=lambda workspace, arguments: arguments["cents"] > 5000, idempotent=True, sequential=True)
+@tool(idempotent=True, sequential=True)
 def refund(order: int, cents: Annotated[int, Field(gt=0)], context: ToolContext[Orders]) -> str:
     """Refund some or all of one of the customer's orders."""
     if not context.deps.refund(order, cents, context.idempotency_key):
@@ -47,5 +54,6 @@ def open_support_agent() -> Opening:
         ),
         deps=lambda run: open_orders(run.workspace.name, run.user),
         tools=[list_orders, refund, memory_tools()],
+        policy=[_LARGE_REFUNDS],
         hooks=Hooks(check_input=refuse_passwords),
     )

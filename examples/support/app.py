@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request
-from fastapi.responses import JSONResponse
+from fastapi.responses import FileResponse, JSONResponse
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from agents_kit import (
@@ -23,10 +24,20 @@ from agents_kit import (
     NotFoundError,
     Workspace,
 )
+from agents_kit.service import Caller, create_app
 from support.agent import open_support_agent
 from support.shop import ACCOUNTS, TENANTS, Account
 
 _STATUSES = {InvalidInputError: 400, NotFoundError: 404, BusyError: 409, ConflictError: 409}
+
+
+def account_of(request: Request) -> Account | None:
+    return ACCOUNTS.get(request.headers.get("authorization", "").removeprefix("Bearer "))
+
+
+async def caller_of(request: Request) -> Caller | None:
+    account = account_of(request)
+    return Caller(workspace=account.tenant, user=account.user) if account else None
 
 
 @asynccontextmanager
@@ -35,6 +46,7 @@ async def lifespan(app: FastAPI) -> AsyncGenerator[dict[str, Agent], None]:
         for name, instructions in TENANTS.items():
             tenant = await agent.workspace(name, update=True, extra_instructions=instructions)
             await tenant.set_budget(usd=20, per="day")
+        app.mount("/agent", create_app(agent, protocols=["vercel"], auth=caller_of))
         tasks.create_task(agent.work())  # It takes up queued, decided and orphaned runs, until shutdown.
         yield {"agent": agent}
 
@@ -53,28 +65,33 @@ async def the_agent(request: Request) -> Agent:
     return agent
 
 
-async def signed_in(authorization: Annotated[str, Header()] = "") -> Account:
-    if account := ACCOUNTS.get(authorization.removeprefix("Bearer ")):
+async def signed_in(request: Request) -> Account:
+    if account := account_of(request):
         return account
     raise HTTPException(401)
 
 
 TheAgent = Annotated[Agent, Depends(the_agent)]
-Caller = Annotated[Account, Depends(signed_in)]
+SignedIn = Annotated[Account, Depends(signed_in)]
 
 
-async def own_tenant(agent: TheAgent, caller: Caller) -> Workspace:
-    return await agent.workspace(caller.tenant)
+async def own_tenant(agent: TheAgent, account: SignedIn) -> Workspace:
+    return await agent.workspace(account.tenant)
 
 
-async def staffed_tenant(agent: TheAgent, caller: Caller) -> Workspace:
-    if not caller.is_staff:
+async def staffed_tenant(agent: TheAgent, account: SignedIn) -> Workspace:
+    if not account.is_staff:
         raise HTTPException(403)
-    return await own_tenant(agent, caller)
+    return await own_tenant(agent, account)
 
 
 Tenant = Annotated[Workspace, Depends(own_tenant)]
 StaffedTenant = Annotated[Workspace, Depends(staffed_tenant)]
+
+
+@app.get("/")
+async def chat_page() -> FileResponse:
+    return FileResponse(Path(__file__).with_name("chat.html"))
 
 
 @app.post("/tickets/{ticket}/messages", status_code=202)
@@ -82,10 +99,10 @@ async def send(
     ticket: str,
     text: Annotated[str, Body(embed=True)],
     tenant: Tenant,
-    caller: Caller,
+    account: SignedIn,
     idempotency_key: Annotated[str | None, Header()] = None,
 ) -> dict[str, str]:
-    chat = await tenant.conversation(ticket, user=caller.user)
+    chat = await tenant.conversation(ticket, user=account.user)
     return {"run_id": await chat.enqueue(text, idempotency_key=idempotency_key, cost_budget=0.50)}
 
 
@@ -94,11 +111,11 @@ async def follow(
     ticket: str,
     run_id: str,
     tenant: Tenant,
-    caller: Caller,
+    account: SignedIn,
     last_event_id: Annotated[int | None, Header()] = None,
 ) -> EventSourceResponse:
     """The run goes on if the browser leaves, and one that comes back says where it was."""
-    if not (chat := await tenant.find_conversation(ticket, user=caller.user)):
+    if not (chat := await tenant.find_conversation(ticket, user=account.user)):
         raise HTTPException(404)
     run = await chat.get_run(run_id)
 
@@ -111,8 +128,8 @@ async def follow(
 
 
 @app.delete("/me")
-async def forget_me(tenant: Tenant, caller: Caller) -> ErasureReport:
-    return await tenant.erase_user(caller.user)
+async def forget_me(tenant: Tenant, account: SignedIn) -> ErasureReport:
+    return await tenant.erase_user(account.user)
 
 
 @app.get("/approvals")
@@ -122,11 +139,15 @@ async def approvals(agent: TheAgent, tenant: StaffedTenant) -> list[Interaction]
 
 @app.post("/approvals/{id}", status_code=204)
 async def decide(
-    id: str, allow: Annotated[bool, Body(embed=True)], agent: TheAgent, tenant: StaffedTenant, caller: Caller
+    id: str,
+    allow: Annotated[bool, Body(embed=True)],
+    agent: TheAgent,
+    tenant: StaffedTenant,
+    account: SignedIn,
 ) -> None:
     if not (item := next((it for it in await approvals(agent, tenant) if it.id == id), None)):
         raise HTTPException(404)
-    await agent.decide(item, Allow() if allow else Deny("Our staff declined it."), by=caller.user)
+    await agent.decide(item, Allow() if allow else Deny("Our staff declined it."), by=account.user)
 
 
 @app.get("/spend")

@@ -5,6 +5,7 @@ import asyncio
 import inspect
 import re
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -22,6 +23,16 @@ async def run_page(page):
         outcome = await asyncio.to_thread(eval, code, namespace) if blocks else eval(code, namespace)
         if inspect.iscoroutine(outcome):
             await outcome
+
+
+@asynccontextmanager
+async def serving(*arguments):
+    process = await asyncio.create_subprocess_exec(sys.executable, *arguments)
+    try:
+        yield
+    finally:
+        process.terminate()
+        await process.wait()
 
 
 if __name__ == "__main__":

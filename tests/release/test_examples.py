@@ -4,32 +4,18 @@ import asyncio
 import socket
 import sqlite3
 import sys
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
-import pytest
 
 from agents_kit.events import parse_event
 from providers_kit import AssistantMessage, ToolCall
-from tests.providers.server import Server
-from tests.providers.vendors import Ollama, says
+from tests.providers.vendors import says
+from tests.release.examples import serving
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-async def ollama(tmp_path, monkeypatch):
-    server = Server(Ollama(), [])
-    await server.start()
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OLLAMA_HOST", server.url)
-    monkeypatch.setenv("SUPPORT_MODEL", "ollama/qwen3")
-    monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'examples'}")
-    yield server
-    await server.close()
-    assert server.violations == []
 
 
 async def python(*arguments):
@@ -43,19 +29,9 @@ async def python(*arguments):
     return output.decode().strip()
 
 
-@asynccontextmanager
-async def serving(*arguments):
-    process = await asyncio.create_subprocess_exec(sys.executable, *arguments)
-    try:
-        yield
-    finally:
-        process.terminate()
-        await process.wait()
-
-
-async def test_the_django_view_answers_with_a_tool_that_uses_the_orm(ollama, monkeypatch):
+async def test_the_django_view_answers_with_a_tool_that_uses_the_orm(example_ollama, monkeypatch):
     look_up = ToolCall(id="1", name="order_status", arguments={"order_id": 1009})
-    ollama.steps += [AssistantMessage(content=(look_up,)), says("It is on its way.")]
+    example_ollama.steps += [AssistantMessage(content=(look_up,)), says("It is on its way.")]
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "django_shop.settings")
     await python("-m", "django", "migrate", "--run-syncdb")
     with closing(sqlite3.connect("shop.sqlite3")) as database, database:
@@ -71,11 +47,11 @@ async def test_the_django_view_answers_with_a_tool_that_uses_the_orm(ollama, mon
     async with client, serving("-m", "django", "runserver", "--noreload", address):
         assert (await until(lambda: post(""))).status_code == 400
         assert (await post("Where is order 1009?")).json() == {"answer": "It is on its way."}
-    assert ollama.bodies[-1]["messages"][-1]["content"] == "Shipped on Monday."
+    assert example_ollama.bodies[-1]["messages"][-1]["content"] == "Shipped on Monday."
 
 
-async def test_the_celery_task_answers_in_forked_workers_and_once_for_each_id(ollama):
-    ollama.steps += [says("It is on its way."), says("On Friday.")]
+async def test_the_celery_task_answers_in_forked_workers_and_once_for_each_id(example_ollama):
+    example_ollama.steps += [says("It is on its way."), says("On Friday.")]
     twice = (
         "from celery_task import answer\n"
         "for _ in range(2):\n"
@@ -87,13 +63,15 @@ async def test_the_celery_task_answers_in_forked_workers_and_once_for_each_id(ol
     async with serving(*worker, "--max-tasks-per-child=1"):
         assert await python(ROOT / "examples/celery_task.py", "42", "Where is it?") == "It is on its way."
         assert await python("-c", twice) == "On Friday.\nOn Friday."
-    asked = [message["content"] for message in ollama.bodies[-1]["messages"] if message["role"] == "user"]
-    assert (asked, len(ollama.bodies)) == (["Where is it?", "When?"], 2)
+    asked = [
+        message["content"] for message in example_ollama.bodies[-1]["messages"] if message["role"] == "user"
+    ]
+    assert (asked, len(example_ollama.bodies)) == (["Where is it?", "When?"], 2)
 
 
-async def test_the_support_backend_keeps_customers_apart_and_guards_a_refund(ollama):
+async def test_the_support_backend_keeps_customers_apart_and_guards_a_refund(example_ollama):
     refund = ToolCall(id="1", name="refund", arguments={"order": 1009, "cents": 12000})
-    ollama.steps += [AssistantMessage(content=(refund,)), says("It is refunded.")]
+    example_ollama.steps += [AssistantMessage(content=(refund,)), says("It is refunded.")]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     client = httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
@@ -133,6 +111,6 @@ async def test_the_support_backend_keeps_customers_apart_and_guards_a_refund(oll
         assert float((await ask("acme-staff", "/spend?user=ann")).json()["usd"]) == 0
         assert (await ask("ann", "/me", method="DELETE")).json() == {"left": {}}
         assert (await ask("ann", f"/tickets/42/runs/{run_id}/events")).status_code == 404
-    system, question, _, result = (message["content"] for message in ollama.bodies[-1]["messages"])
+    system, question, _, result = (message["content"] for message in example_ollama.bodies[-1]["messages"])
     assert system.endswith("not made.\n\nSign as the Acme team.")
     assert (question, result) == ("Refund 1009 to [card number].", "Refunded 12000 cents.")
