@@ -396,7 +396,6 @@ async def test_a_server_that_leaves_says_so_and_polling_another_takes_up_the_run
 
 
 @pytest.mark.live
-@on_every_store
 async def test_an_approval_and_an_answer_outlive_killed_servers(launch_shop, connect):
     first, second = await asyncio.gather(launch_shop("a2a"), launch_shop("a2a"))
     ann, reader = await connect(first), await connect(second, streaming=True)

@@ -64,7 +64,7 @@ class View:
         return next(filter(self.access.may_decide, self.pending), None) if is_waiting else None
 
     @property
-    def state(self) -> TaskState.ValueType:
+    def state(self) -> TaskState:
         if self.asked:
             return TaskState.TASK_STATE_INPUT_REQUIRED
         return _STATES.get(self.outline.status, TaskState.TASK_STATE_FAILED)
@@ -95,7 +95,7 @@ class View:
             metadata=self._caveats().model_dump(exclude_defaults=True) or None,
         )
 
-    def message(self, id: str, *parts: Part, role: Role.ValueType = Role.ROLE_AGENT) -> Message:
+    def message(self, id: str, *parts: Part, role: Role = Role.ROLE_AGENT) -> Message:
         return Message(message_id=id, task_id=self.id, context_id=self.context_id, role=role, parts=parts)
 
     def _sent(self, name: str) -> str:

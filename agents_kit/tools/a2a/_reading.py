@@ -60,7 +60,7 @@ class Question(NamedTuple):
     fields: dict[str, Any]
     """Those of the interaction for the user."""
     interaction_id: str | None = None
-    """Set if an agents-kit agent asks. A reply that names it decides nothing else, so it is safe to repeat."""
+    """Set if an agents-kit agent asks. A reply that names it decides nothing else, so it can be repeated."""
 
     def reply_with(self, decision: Decision) -> Part | None:
         """`None` if the user declined, and the other agent has no way to be told so."""
