@@ -13,6 +13,7 @@ from _kit_core.errors import InvalidInputError
 from _kit_core.values import digest
 from agents_kit._values.a2a import Asking, Caveats, Reply, from_protobuf_json, to_protobuf_json
 from agents_kit._values.decisions import Allow, Decision, Deny, Submit
+from agents_kit._values.schemas import schema_of
 from agents_kit._values.tool_results import ToolResult, error_result, result_of, unknown_outcome
 
 Redact = Callable[[str], str]
@@ -86,7 +87,7 @@ def question_of(task: Task, name: str, redact: Redact) -> Question:
                 "title": _cut(f"The agent behind {name} asks: {asking.title}", _LONGEST_QUESTION),
                 "tool": name,
                 "arguments": {"tool": asking.tool, "arguments": asking.arguments},
-                "response_schema": asking.response_schema,
+                "response_schema": asking.response_schema and schema_of(asking.response_schema),
             }
             return Question(
                 digest(json.dumps([asking.interaction_id, fields])), fields, asking.interaction_id
