@@ -15,7 +15,7 @@ SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = SETTINGS["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
 STANDARD = sys.stdlib_module_names | {"annotationlib", "compression"}  # These two are new in Python 3.14.
 # Several distributions share these names, or none is installed on a newer Python.
-NAMESPACES = {"backports": ["backports.zstd"], "opentelemetry": ["opentelemetry-api"]}
+NAMESPACES = {"backports": ["backports.zstd"], "google": ["protobuf"], "opentelemetry": ["opentelemetry-api"]}
 NEEDED_BUT_NOT_IMPORTED = {
     "tzdata",  # By zoneinfo, on a system without time zones.
     "opentelemetry-sdk",  # By a program, to set a tracer provider.
