@@ -133,6 +133,8 @@ class Trash:
             batch = Batch(clears={keys.belongings(id)})
             async for _, user_id in scan_past_damage(self._store, keys.owned(id, "user")):
                 batch.deletes |= {keys.owned(user_id.decode(), "conversation", id)} if user_id else set()
+            async for name, _ in scan_past_damage(self._store, keys.owned(id, "mark")):
+                batch.deletes.add(keys.owned(workspace_id, "mark", name))
             await Pruning(self._store, batch).delete(id)
             children = await self._discard_children(batch, id, workspace_id)
             with self._noting_faults(id):
