@@ -1,7 +1,7 @@
 """Starting a conversation from an existing history. It is stored as runs that have ended, so nothing runs."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -24,11 +24,19 @@ MAX_MESSAGES = 100_000
 
 
 async def from_history(
-    env: RunEnv, store: AgentStore, workspace_id: str, request: NewConversation, history: object
+    env: RunEnv,
+    store: AgentStore,
+    workspace_id: str,
+    request: NewConversation,
+    history: object,
+    *,
+    skip_blocked: bool = False,
 ) -> Journal:
+    """With `skip_blocked`, a message that `check_input` blocks is left out, and so are its replies."""
     id, messages = new_id("conversation"), await asyncio.to_thread(_parsed, history)
     checks = env.config.hooks.check_input is not None
     users = [(index, it) for index, it in enumerate(messages) if it.role == "user" and (checks or it.files)]
+    blocked: set[int] = set()
     if users:
         workspace = await store.workspaces.load(workspace_id)
         known = RunContext(
@@ -36,9 +44,24 @@ async def from_history(
         )
         async with at_the_door(env, known) as guardrails:
             for index, message in users:
-                messages[index] = await _screened(guardrails, index, message)
-    entries = await asyncio.to_thread(entries_of, id, messages)
+                screened = await _screened(guardrails, index, message)
+                if not isinstance(screened, Block):
+                    messages[index] = screened
+                elif skip_blocked:
+                    blocked.add(index)
+                else:  # The replies after it may well repeat it.
+                    raise invalid(index, f"was blocked ({screened.message})", "Leave it out.")
+    entries = await asyncio.to_thread(entries_of, id, list(_without_turns(messages, blocked)))
     return await store.new_conversation(workspace_id, request, id=id, entries=entries)
+
+
+def _without_turns(messages: list[Message], starts: set[int]) -> Iterator[Message]:
+    is_kept = True
+    for index, message in enumerate(messages):
+        if message.role == "user":
+            is_kept = index not in starts
+        if is_kept:
+            yield message
 
 
 def _parsed(history: object) -> list[Message]:
@@ -89,8 +112,7 @@ def _message(index: int, item: object) -> Message:
         raise invalid(index, f"is not a message ({describe_faults(error):.300})") from None
 
 
-async def _screened(guardrails: Guardrails, index: int, message: UserMessage) -> UserMessage:
-    """A blocked message is refused, since the replies after it may well repeat it."""
+async def _screened(guardrails: Guardrails, index: int, message: UserMessage) -> UserMessage | Block:
     text = await guardrails.text(message.text)
     try:
         files = await guardrails.files(message.files) if message.files and not isinstance(text, Block) else []
@@ -98,7 +120,7 @@ async def _screened(guardrails: Guardrails, index: int, message: UserMessage) ->
         raise type(error)(f"In messages[{index}]: {error.cause}", error.remedy) from error.__cause__
     for verdict in (text, files):
         if isinstance(verdict, Block):
-            raise invalid(index, f"was blocked ({verdict.message})", "Leave it out.")
+            return verdict
     assert isinstance(text, str) and isinstance(files, list)
     read = iter(files)
     content = [next(read) if isinstance(part, File) else part for part in message.content]
