@@ -13,6 +13,7 @@ from agents_kit.cli._history import history, sql
 from agents_kit.cli._jobs import jobs
 from agents_kit.cli._knowledge import ask, ingest, search
 from agents_kit.cli._maintenance import backup, doctor
+from agents_kit.cli._mcp import mcp
 from agents_kit.cli._worker import serve, worker
 
 __all__ = ["main"]
@@ -30,6 +31,7 @@ __all__ = ["main"]
         history,
         ingest,
         jobs,
+        mcp,
         pending,
         search,
         serve,
