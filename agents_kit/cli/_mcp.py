@@ -73,9 +73,8 @@ def _take_pipes() -> tuple[TextIO, TextIO]:
 
 
 def _stored_agent(place: Place, model: str) -> AbstractAsyncContextManager[Agent]:
-    from agents_kit import AgentConfig
     from agents_kit.cli._opening import one_agent
-    from agents_kit.runtimes import CustomAgentConfig
+    from agents_kit.config import AgentConfig, CustomAgentConfig
     from providers_kit import Provider
 
     place.require_folder()

@@ -229,6 +229,28 @@ async def test_a_message_approves_nothing(server):
     assert (shop.effects(), [it.tool for it in await server.agent.pending()]) == ([], ["pay"])
 
 
+@pytest.mark.parametrize("conversation", ["c", None])
+async def test_a_call_that_lost_its_server_is_repeated_without_a_second_effect(serve_shop, conversation):
+    first, second = await serve_shop("mcp"), await serve_shop("mcp")
+    async with connect(first.url) as client:
+        asking = asyncio.create_task(ask(client, "use order slow", conversation))
+        await until(is_writing)
+        await first.agent.shutdown()
+        assert "get_answer" in await asking
+    shop.release()
+    await second.agent.recover()
+    async with connect(second.url) as client:
+        for times in (1, 2):
+            assert await ask(client, "use order slow", conversation) == "one two three four."
+            assert shop.effects() == ["order slow"] * times
+
+
+async def test_equal_calls_at_once_are_runs_of_their_own(server):
+    async with connect(server.url) as client:
+        await asyncio.gather(*(ask(client, "use order tea", None) for _ in range(3)))
+    assert len(shop.effects()) == 3
+
+
 async def test_a_key_makes_a_repeat_harmless(server):
     async with connect(server.url) as client:
         answers = [await use(client, "ask", message="use order tea", idempotency_key="k") for _ in range(2)]
@@ -312,14 +334,19 @@ async def test_a_killed_server_loses_no_answer_and_no_approval(launch_shop):
     first, second = await asyncio.gather(launch_shop("mcp"), launch_shop("mcp"))
     async with connect(first.url, person=Person()) as client:
         asked = await one_round(client, "use refund 7")
-        asking = asyncio.create_task(ask(client, "use order slow", idempotency_key="k"))
-        await until(is_writing)
-        await first.kill()
-        with pytest.raises(MCPError):
-            await asking
+
+    async def order(server):
+        async with connect(server.url) as client:
+            return await use(client, "ask", message="use order slow")
+
+    lost = asyncio.create_task(order(first))
+    await until(is_writing)
+    await first.kill()
+    with pytest.raises(ExceptionGroup):
+        await lost
     shop.release()
+    assert await order(second) == "one two three four."
     async with connect(second.url, person=Person()) as client:
-        assert await ask(client, "use order slow", idempotency_key="k") == "one two three four."
         assert (await one_round(client, "use refund 7", asked)).content[0].text == "Done: refunded 7"
     assert shop.effects() == ["order slow", "refund 7"]
 
@@ -396,3 +423,15 @@ async def test_stdout_holds_only_the_protocol_and_the_end_aborts_nothing(noisy, 
     assert b"Traceback" not in errors
     async with shop.make() as agent:
         assert await statuses(agent) == ["completed", "interrupted"]
+
+
+@pytest.mark.live
+async def test_a_store_is_served_without_a_factory(tmp_path):
+    async with open_agent(tmp_path, provider=ScriptedModel(), embedder=None) as agent:
+        await (await agent.workspace("docs")).add_knowledge(
+            KnowledgeSource(source_id="menu", text="green tea")
+        )
+    options = ["--store", str(tmp_path), "--model", "ollama/unused"]
+    command = StdioServerParameters(command=sys.executable, args=[*COMMAND[:3], *options], env=ENV)
+    async with Client(command) as client:
+        assert "green tea" in await use(client, "search_knowledge", query="tea")

@@ -2,13 +2,12 @@
 
 import asyncio
 import json
-import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
@@ -16,18 +15,18 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from _kit_core.errors import BusyError, ConflictError, InvalidInputError, KitError, NotFoundError
 from _kit_core.tasks import finish
-from _kit_core.values import Value, digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
-from agents_kit._runs.marking import Marker
 from agents_kit._runs.unattended import move_on, take_up
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.prompts import PromptRequest, keyed_run_id
+from agents_kit._values.runs import Pause
 from agents_kit.events import Event, RunEnd, RunFailed, TextDelta, ThinkingDelta, ToolStart, ToolUpdate
 from agents_kit.service._access import Access
 from agents_kit.service._answers import answer_events
 from agents_kit.service._conversations import in_turn, store_prompt
 from agents_kit.service._mcp._forms import decision_of, form_of
+from agents_kit.service._mcp._repeats import Sending, note_answered
 from agents_kit.service._threads import Thread
 from agents_kit.service._waits import waiting_notice
 
@@ -52,10 +51,6 @@ async def existing_thread(access: Access, name: str) -> Thread:
     raise NotFoundError(f"There is no conversation {name!r:.80}.", "Start it with the tool `ask`.")
 
 
-class _FirstMessage(Value):
-    digest: str
-
-
 @dataclass
 class Call:
     access: Access
@@ -69,17 +64,15 @@ class Call:
     _reported_at: float = 0
 
     async def ask(self, message: str, key: str | None) -> Outcome:
-        name = self.name or f"mcp-{digest(key) if key else secrets.token_hex(16)}"
-        context = {"channel": "mcp", "user": self.access.caller.user, "thread": name}
-        request = PromptRequest(text=message, context=context, idempotency_key=key)
-        conversation = (await Thread.open(self.access, name)).conversation
-        if key is not None:
-            await _bind_key(conversation, key, message)
-        elif run_id := await _unfinished_run_of(conversation, message):
-            await in_turn(conversation, take_up, run_id)
-            return await self._follow(conversation, run_id)
-        await self._require_no_other_approver(conversation, key)
-        return await self._follow(conversation, await store_prompt(conversation, request))
+        context = {"channel": "mcp", "user": self.access.caller.user, "thread": self.name}
+        request, sending = (
+            PromptRequest(text=message, context=context),
+            Sending(self.access, self.name, message),
+        )
+        conversation, key = (await sending.with_key(key), key) if key else await sending.without_key()
+        await self._require_no_other_approver(conversation, keyed_run_id(conversation.id, key))
+        run_id = await store_prompt(conversation, request.model_copy(update={"idempotency_key": key}))
+        return await self._follow(conversation, run_id)
 
     async def get_answer(self, name: str) -> Outcome:
         thread = await existing_thread(self.access, name)
@@ -98,10 +91,9 @@ class Call:
         await in_turn(conversation, take_up, run_id)
         return await self._follow(conversation, run_id)
 
-    async def _require_no_other_approver(self, conversation: Conversation, key: str | None) -> None:
+    async def _require_no_other_approver(self, conversation: Conversation, run_id: str) -> None:
         """A new message withdraws what the conversation waits for, unless that is for others to decide."""
-        repeated = key and keyed_run_id(conversation.id, key)
-        pending = [it for it in await conversation.pending() if it.run_id != repeated]
+        pending = [it for it in await conversation.pending() if it.run_id != run_id]
         if others := [it for it in pending if not self.access.may_decide(it)]:
             raise BusyError(f"The message was not taken. {waiting_notice(others)}")
 
@@ -125,13 +117,13 @@ class Call:
             while True:
                 last = await self._last_event(conversation, run_id)
                 if not (forms := self._forms_for(last)):
-                    return self._result(conversation, last)
+                    return await self._result(conversation, last)
                 if takes_input_requests(self.context):
                     requests = {id: types.ElicitRequest(params=form) for id, form in forms.items()}
                     state = f"{conversation.id} {run_id}"
                     return types.InputRequiredResult(input_requests={**requests}, request_state=state)
                 if not (responses := await self._elicit_first(forms)):
-                    return self._result(conversation, last)
+                    return await self._result(conversation, last)
                 if refusal := await self._decide(conversation, run_id, responses):
                     return refusal
         except asyncio.CancelledError:
@@ -180,7 +172,7 @@ class Call:
             return {id: await session.elicit_form(form.message, form.requested_schema, call_id)}
         return {}
 
-    def _result(self, conversation: Conversation, last: RunEnd | RunFailed) -> types.CallToolResult:
+    async def _result(self, conversation: Conversation, last: RunEnd | RunFailed) -> types.CallToolResult:
         status = last.status if isinstance(last, RunFailed) else last.response.status
         if isinstance(last, RunFailed):
             advice = [self._how_to_go_on(conversation)] if status in ("failed", "interrupted") else []
@@ -192,6 +184,8 @@ class Call:
         else:
             naming = [] if self.name else [f'[To go on, pass conversation="{conversation.id}".]']
             result = text_result(last.response.output, *naming)
+        if last.run_id and status not in get_args(Pause):
+            await note_answered(conversation, last.run_id)
         run = {"conversation_id": conversation.id, "run_id": last.run_id, "status": status}
         return result.model_copy(update={"meta": {"agents-kit/run": run}})
 
@@ -199,27 +193,9 @@ class Call:
         return f"To go on, call get_answer with conversation={json.dumps(self.name or conversation.id)}."
 
 
-async def _bind_key(conversation: Conversation, key: str, message: str) -> None:
-    """Models choose keys badly, and another message must not get the first one's answer."""
-    marker = Marker(runs_of(conversation), journal_of(conversation).info.workspace_id)
-    name, this = f"message/{digest(conversation.id, key)}", _FirstMessage(digest=digest(key, message))
-    while (first := await marker.get(name, _FirstMessage)) is None:
-        if await marker.put(conversation.id, {name: this}, {name: None}):
-            return
-    if first.value != this:
-        raise ConflictError("This idempotency_key was first sent with another message.", "Use a new key.")
-
-
-async def _unfinished_run_of(conversation: Conversation, message: str) -> str | None:
-    """A message that is sent again before it has its answer is taken for a repeat."""
-    queued = [(item.id, item.text) for item in await conversation.queued() if item.starts_run]
-    run = journal_of(conversation).state.open_run
-    unfinished = [*([(run.id, run.start.message.text)] if run else []), *queued]
-    return next((id for id, text in unfinished if text == message), None)
-
-
 async def _stop(conversation: Conversation, run_id: str) -> None:
     """End this run alone, whether it is queued or under way."""
+    await note_answered(conversation, run_id)
     with suppress(KitError):
         with suppress(NotFoundError):
             await conversation.withdraw(run_id)
