@@ -71,7 +71,13 @@ def create_app(
             allow_methods=["*"],
             allow_headers=["*"],
             allow_credentials="*" not in origins,
-            expose_headers=["Retry-After", "x-vercel-ai-ui-message-stream"],
+            expose_headers=[
+                "Retry-After",
+                "x-vercel-ai-ui-message-stream",
+                "x-should-retry",
+                "x-conversation-id",
+                "x-run-id",
+            ],
         )
     return app
 
