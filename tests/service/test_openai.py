@@ -235,6 +235,15 @@ async def test_json_is_sent_only_once_it_meets_the_schema(serve_shop, connect):
         ({"messages": history([{"type": "image_url", "image_url": {"url": "file:x"}}])}, "fetches no"),
         ({"messages": history([{"type": "input_audio"}])}, "input_audio"),
         ({"n": 2}, "body.n"),
+        (
+            {
+                "response_format": {
+                    "type": "json_schema",
+                    "json_schema": {"schema": {"items": {"pattern": "a"}}},
+                }
+            },
+            "regular",
+        ),
         ({"tool_choice": "required"}, "its own tools"),
         ({"response_format": {"type": "json_schema"}}, "is missing"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 1}}}}, "not valid"),

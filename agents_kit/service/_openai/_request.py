@@ -147,11 +147,17 @@ class ChatRequest(BaseModel):
                 "The agent runs its own tools, and cannot be made to call the client's.",
                 "Leave out tool_choice.",
             )
+        schema = self._output_schema()
+        if caller.user is not None and _has_pattern(schema):
+            raise InvalidInputError(
+                "A user's schema may hold no regular expression, since one could stall the server.",
+                "Leave out pattern and patternProperties.",
+            )
         return PromptRequest(
             text=turn.text,
             attachments=[part.read() for part in turn.files],
             context={"channel": "openai", "user": self.owner(caller), "thread": None},
-            output_type=self._output_schema(),
+            output_type=schema,
             **(self._trusted_settings() if caller.user is None else {}),
         )
 
@@ -171,6 +177,13 @@ class ChatRequest(BaseModel):
             "extra_instructions": system or None,
             "request_options": options if most or self.temperature is not None else None,
         }
+
+
+def _has_pattern(schema: object) -> bool:
+    if isinstance(schema, dict):
+        is_here = isinstance(schema.get("pattern"), str) or "patternProperties" in schema
+        return is_here or any(map(_has_pattern, schema.values()))
+    return isinstance(schema, list) and any(map(_has_pattern, schema))
 
 
 def _joined(role: str, messages: Sequence[_Message]) -> Turn:
