@@ -56,8 +56,6 @@ class Tool:
     """Added to the system prompt whenever the tool is on offer."""
     specialist: Specialist | None = None
     """Set by `handoff_tool`."""
-    needs_network: bool = False
-    """Whether it is offered only in workspaces that allow the network."""
 
     @property
     def name(self) -> str:

@@ -82,7 +82,7 @@ class Setup:
 
     def _tools_of(self, specialist: Specialist) -> dict[str, Tool]:
         borrowed = {name: self.available[name] for name in specialist.borrowed if name in self.available}
-        return _usable({**borrowed, **specialist.tools}, self.workspace)
+        return {**borrowed, **specialist.tools}
 
 
 def make_setup(
@@ -102,13 +102,8 @@ def make_setup(
     if values["instructions"] is None and not callable(config.instructions):
         values["instructions"] = config.instructions
     resolved = settings.model_copy(update={**values, "timeout": settings.timeout or config.prompt_timeout})
-    offered = _usable(select(tools, resolved.tool_selection or ToolSelection.AUTO), workspace)
+    offered = select(tools, resolved.tool_selection or ToolSelection.AUTO)
     return Setup(workspace, conversation.id, conversation.user, resolved, offered, tools)
-
-
-def _usable(tools: Mapping[str, Tool], workspace: WorkspaceInfo) -> dict[str, Tool]:
-    is_online = workspace.context.allows_network
-    return {name: tool for name, tool in tools.items() if is_online or not tool.needs_network}
 
 
 def _joined(*texts: str | None) -> str | None:

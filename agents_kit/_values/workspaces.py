@@ -88,10 +88,6 @@ class WorkspaceContext(Value):
     sandbox: SandboxMode = "workspace_write"
     network: bool = False
 
-    @property
-    def allows_network(self) -> bool:
-        return self.network or self.sandbox == "full_access"
-
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, fields: Any) -> Any:

@@ -104,13 +104,13 @@ def foreign(stack):
 
 @pytest.fixture
 def caller(stack, tmp_path):
-    async def caller(url, *, network=True, **options):
+    async def caller(url, *, **options):
         model, tools = obedient_model(), [a2a_tool("ask", url, **options)]
         opening = open_agent(
             tmp_path / "front", provider=model, tools=tools, embedder=None, lifecycle_timeout=0.05
         )
         agent = await stack.enter_async_context(opening)
-        chat = await (await agent.workspace("w", network=network)).conversation("c")
+        chat = await (await agent.workspace("w")).conversation("c")
         return SimpleNamespace(agent=agent, chat=chat, model=model)
 
     return caller
@@ -178,7 +178,6 @@ async def test_agents_that_call_each_other_stop_at_the_depth_limit(serve_shop, c
     inner = await serve_shop("a2a")
     tools = [a2a_tool("ask", inner.url, token="ann", max_depth=1)]
     middle = await serve_shop("a2a", settings={"tools": tools})
-    await middle.agent.workspace("acme", network=True)
     chat = (await caller(middle.url, token="ann")).chat
     assert "limited to a depth of 1" in (await chat.prompt("use ask use ask hi")).output
 
@@ -279,14 +278,6 @@ async def test_credentials_stay_with_their_origin_and_out_of_everything_else(
     stored = await asyncio.to_thread(lambda: [it.read_bytes() for it in tmp_path.rglob("*") if it.is_file()])
     assert stored
     assert SECRET.encode() not in b"".join(stored)
-
-
-async def test_it_is_not_offered_without_the_network(foreign, caller):
-    hotel = await foreign()
-    front = await caller(hotel.url, network=False)
-    assert "Unknown tool" in (await front.chat.prompt("use ask hi")).output
-    assert not front.model.requests[0].tools
-    assert not hotel.requests
 
 
 @pytest.mark.parametrize(

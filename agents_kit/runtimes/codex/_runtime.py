@@ -48,7 +48,7 @@ class CodexRuntime(NativeRuntime[CodexLink]):
             _tool_specs(setup),
             _instructions(setup),
             provider.get("name"),
-            setup.workspace.context.allows_network,
+            _is_online(setup.workspace.context),
             _has_files(setup.workspace.context),
         ]
         return digest(self.name, json.dumps(fixed))
@@ -91,7 +91,7 @@ class CodexRuntime(NativeRuntime[CodexLink]):
         config: dict[str, Any] = {f"features.{name}": False for name in _FEATURES_OFF}
         config["shell_environment_policy.ignore_default_excludes"] = False  # Commands get no API keys.
         config |= self._config.settings
-        if not context.allows_network:
+        if not _is_online(context):
             config["web_search"] = "disabled"
         options = {"cwd": cwd_of(setup), "developerInstructions": _instructions(setup), "config": config}
         if provider := self._provider(selector):
@@ -151,6 +151,10 @@ def _model(setup: Setup) -> str | None:
 
 def _has_files(context: WorkspaceContext) -> bool:
     return bool(context.roots) or context.sandbox == "full_access"
+
+
+def _is_online(context: WorkspaceContext) -> bool:
+    return context.network or context.sandbox == "full_access"
 
 
 def _instructions(setup: Setup) -> str | None:

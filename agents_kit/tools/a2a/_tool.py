@@ -1,6 +1,5 @@
 """The tool that hands a task to an agent that speaks A2A."""
 
-import dataclasses
 from collections.abc import Mapping
 
 from _kit_core.errors import InvalidConfigError
@@ -24,7 +23,7 @@ def a2a_tool(
     max_reply_bytes: int = 4 * 2**20,
     max_depth: int = 3,
 ) -> Tool:
-    """A tool that runs a task on any A2A agent. It is offered in workspaces that allow the network.
+    """A tool that runs a task on any A2A agent.
 
     What that agent asks is put to the user, never to the model.
 
@@ -49,7 +48,6 @@ def a2a_tool(
         return await Call(host_for(task, context, max_depth), peer).result(task)
 
     # It may run again, since it stores how far it got and sends no message twice.
-    made = tool(
+    return tool(
         hand_over, name=name, description=description, idempotent=True, timeout=timeout, tags=["remote"]
     )
-    return dataclasses.replace(made, needs_network=True)
