@@ -14,6 +14,7 @@ from agents_kit.cli._inspect import inspect
 from agents_kit.cli._jobs import jobs
 from agents_kit.cli._knowledge import ask, ingest, search
 from agents_kit.cli._maintenance import backup, doctor
+from agents_kit.cli._mcp import mcp
 from agents_kit.cli._worker import serve, worker
 
 __all__ = ["main"]
@@ -32,6 +33,7 @@ __all__ = ["main"]
         ingest,
         inspect,
         jobs,
+        mcp,
         pending,
         search,
         serve,
