@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from _kit_core.values import Coerced, Items, Value, default
+from _kit_core.values import Coerced, Value, default
 from agents_kit._values.prompts import Json
 from agents_kit._values.runs import PromptResponse, ToolCallInfo
 from agents_kit._values.serving import ServedResult
@@ -36,9 +36,9 @@ class Case(Value):
 
     prompt: str
     expected: Any = None
-    expected_tools: Items[str] | None = default(None)
+    expected_tools: Coerced[tuple[str, ...] | None, Sequence[str] | None] = default(None)
     """For `tools_called`."""
-    expected_sources: Items[str] | None = default(None)
+    expected_sources: Coerced[tuple[str, ...] | None, Sequence[str] | None] = default(None)
     """For `source_cited`."""
     name: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
