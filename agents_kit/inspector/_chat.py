@@ -7,9 +7,10 @@ from pydantic_core import to_json
 
 from _kit_core.errors import ConflictError, KitError, UnsupportedError
 from _kit_core.values import Value
-from agents_kit import Conversation, PromptRequest
+from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of
 from agents_kit._runs.retrying import fork_before, request_of_run
+from agents_kit._values.prompts import PromptRequest
 from agents_kit.inspector._http import Call, Row
 
 

@@ -1,10 +1,10 @@
 """The list of conversations, one conversation's runs, and a run's timeline with each of its steps."""
 
 from _kit_core.errors import NotFoundError
-from agents_kit import CompactionResult
 from agents_kit._api.handle import journal_of
 from agents_kit._reports.timelines import Span, Timeline, status_of, timeline_of
 from agents_kit._reports.traces import Trace, traces_of
+from agents_kit._values.conversations import CompactionResult
 from agents_kit.inspector._decisions import pending_row
 from agents_kit.inspector._http import Call, Row, exact
 from agents_kit.inspector._messages import message_row

@@ -5,10 +5,10 @@ from typing import Literal
 
 from _kit_core.errors import ConflictError, NotFoundError
 from _kit_core.values import Value
-from agents_kit import Allow, Conversation, Decision, Deny, Interaction, Submit
+from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of
 from agents_kit._runs.unattended import move_on
-from agents_kit._values.decisions import ApprovalScope
+from agents_kit._values.decisions import Allow, ApprovalScope, Decision, Deny, Interaction, Submit
 from agents_kit.inspector._http import Call, Row, exact, parsed
 
 _DECIDED_BY = "inspector"

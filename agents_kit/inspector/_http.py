@@ -12,7 +12,8 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 
 from _kit_core.errors import InvalidInputError, UnsupportedError
 from _kit_core.values import Value
-from agents_kit import Conversation, Workspace
+from agents_kit._api.conversation import Conversation
+from agents_kit._api.workspace import Workspace
 from agents_kit._reports.directory import Query
 from agents_kit.inspector._subjects import Inspector, Subject
 

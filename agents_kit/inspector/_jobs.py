@@ -5,7 +5,7 @@ from typing import Any
 
 from _kit_core.errors import ConflictError
 from _kit_core.values import Value
-from agents_kit import Job
+from agents_kit._api.job import Job
 from agents_kit._values.jobs import StepInfo
 from agents_kit.inspector._decisions import pending_row
 from agents_kit.inspector._http import PAGE_SIZE, Call, Row, exact, parsed

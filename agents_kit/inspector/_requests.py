@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher, unified_diff
 from itertools import pairwise
 
-from agents_kit import Conversation, RecordedRequest
+from agents_kit._api.conversation import Conversation
+from agents_kit._values.requests import RecordedRequest
 from agents_kit.inspector._conversations import find_span
 from agents_kit.inspector._http import Call, Row, exact
 from agents_kit.inspector._messages import message_row

@@ -3,16 +3,23 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 from _kit_core.errors import NotFoundError
-from agents_kit import Agent, AgentInfo, Job
+from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of, target_of
-from agents_kit._api.job import place_of
+from agents_kit._api.job import Job, place_of
 from agents_kit._reports.directory import Directory
 from agents_kit._reports.job_progress import JobProgress
 
 _JOBS_KEPT = 8
+
+
+class Named(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str: ...
 
 
 class Subject:
@@ -33,7 +40,7 @@ class Subject:
 class Inspector:
     label: str
     """Names the store or the program in the page's corner. It holds no credential."""
-    list_agents: Callable[[], Awaitable[Sequence[AgentInfo]]]
+    list_agents: Callable[[], Awaitable[Sequence[Named]]]
     """The first is shown unless another is chosen."""
     open_agent: Callable[[str], Awaitable[Agent]]
     """Gives the same agent whenever it is given the same id."""
@@ -61,7 +68,7 @@ class Inspector:
 def inspector_of(agent: Agent, label: str, *, read_only: bool = False) -> Inspector:
     """Over a program's own agent."""
 
-    async def list_agents() -> list[AgentInfo]:
+    async def list_agents() -> list[Named]:
         return [await agent.info()]
 
     async def open_agent(id: str) -> Agent:

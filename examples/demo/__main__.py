@@ -6,6 +6,7 @@ import random
 import sys
 import time
 from contextlib import suppress
+from typing import Any
 from unittest.mock import patch
 
 from agents_kit import (
@@ -15,6 +16,7 @@ from agents_kit import (
     Conversation,
     Deny,
     IntegrationError,
+    Job,
     KnowledgeSource,
     Workspace,
 )
@@ -107,7 +109,7 @@ async def add_recovered_run(shop: Workspace, location: str) -> None:
 
 
 async def add_jobs(office: Workspace) -> None:
-    started = [
+    started: list[Job[Any]] = [
         await office.start_workflow(jobs.triage, list(range(101, 107)), name="triage-monday"),
         await office.start_workflow(jobs.import_prices, name="prices-march"),
         await office.start_workflow(jobs.renew, "dara", name="renew-dara"),

@@ -1,6 +1,8 @@
 """Lists of conversations, jobs and workspaces, and spend."""
 
+import sqlite3
 import time
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -8,7 +10,8 @@ import pytest
 from agents_kit import IntegrationError
 from providers_kit import Price
 from providers_kit.testing import call
-from tests.inspector.helpers import payout, refund, rested, sign_off
+from storage_kit.state._folder import SQLITE_FILE
+from tests.inspector.helpers import path_of, payout, refund, rested, sign_off
 
 
 async def test_conversations_are_searched_and_filtered(program, inspect):
@@ -47,6 +50,21 @@ async def test_the_list_follows_another_agents_prompts_undo_forks_and_deletions(
     await workspace.delete_conversation(new.id)
     found = await api.lists("conversations", ["copy", "old"])
     assert [(row["prompt"], row["status"]) for row in found["rows"]] == [("First", "completed")] * 2
+
+
+async def test_a_damaged_conversation_is_marked_and_hides_no_other(program, inspect, tmp_path):
+    workspace = await (await program("One.", "Two.")).workspace("shop")
+    chats = [await workspace.conversation(name) for name in ("broken", "whole")]
+    for chat in chats:
+        await chat.prompt("Hello")
+    with closing(sqlite3.connect(tmp_path / "store" / SQLITE_FILE)) as database, database:
+        database.execute("UPDATE entries SET checksum = 0 WHERE key LIKE ?", [f"log/{chats[0].id}/%"])
+    api = await inspect()
+    assert (await api.lists("conversations", ["whole", "broken"]))["statuses"] == {
+        "completed": 1,
+        "damaged": 1,
+    }
+    assert "damaged" in (await api.get(await path_of(chats[0]), 409))["cause"]
 
 
 async def test_jobs_are_searched_filtered_and_followed(program, inspect):

@@ -77,6 +77,20 @@ async def test_a_step_shows_what_changed_since_the_request_before(program, inspe
     ]
 
 
+async def test_a_compaction_shows_the_messages_that_it_took_out_of_the_request(program, inspect):
+    agent = await program("One. " * 200, "Two.", "A summary.", "Three.")
+    chat = await (await agent.workspace("shop")).conversation("one")
+    await chat.prompt("First")
+    await chat.prompt("Second")
+    await chat.compact()
+    reply = await chat.prompt("Third")
+    api, path = await inspect(), await path_of(chat, reply.run_id)
+    [request] = await api.get(f"{path}/steps/{(await api.get(path))['spans'][-1]['key']}/requests")
+    changes = [(it["change"], it["message"]["parts"][0]["text"]) for it in request["changes"]["messages"]]
+    assert [change for change, _ in changes] == ["removed", "removed", "added", "added", "added"]
+    assert (changes[0][1], "A summary." in changes[2][1], request["changes"]["kept"]) == ("First", True, 1)
+
+
 async def test_an_unknown_outcome_stands_out_and_looking_resumes_nothing(program, inspect):
     started = asyncio.Event()
 
