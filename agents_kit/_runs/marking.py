@@ -32,6 +32,13 @@ class Marker:
     ) -> bool:
         return await self.runs.lifecycle.in_turn(partial(self._marks.put, conversation_id, values, unchanged))
 
+    async def put_once(self, conversation_id: str, name: str, value: V) -> V:
+        """Returns the first value of that name, whichever process stored it."""
+        while (first := await self.get(name, type(value))) is None:
+            if await self.put(conversation_id, {name: value}, {name: None}):
+                return value
+        return first.value
+
     @property
     def _marks(self) -> Marks:
         self.runs.lifecycle.require_open()

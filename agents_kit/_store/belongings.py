@@ -1,12 +1,11 @@
 """The small things that are kept beside a conversation's journal, and that go when it does."""
 
-from contextlib import suppress
 from typing import Literal, TypeVar
 
-from _kit_core.errors import ConflictError, InvalidInputError, InvalidStateError, NotFoundError
+from _kit_core.errors import InvalidInputError, InvalidStateError, NotFoundError
 from _kit_core.values import Value, digest, new_id
 from agents_kit._store import keys
-from agents_kit._store.documents import commit, encode, load, load_all, scan_past_damage
+from agents_kit._store.documents import encode, load, load_all, scan_past_damage
 from agents_kit._values.conversations import Checkpoint, ConversationInfo
 from agents_kit._values.decisions import RememberedApproval
 from agents_kit._values.knowledge import KnowledgeScope
@@ -109,20 +108,6 @@ class Belongings:
     async def set_remote_agent(self, call_key: str, agent_id: str | None) -> None:
         key = keys.owned(self._id, "remote", call_key)
         await self._store.commit(Batch(puts={key: agent_id.encode()}) if agent_id else Batch(deletes={key}))
-
-    async def mark(self, name: str) -> str | None:
-        """What `set_mark_once` stored under a name."""
-        entry = await self._store.get(keys.owned(self._id, "mark", digest(name)))
-        return entry.value.decode() if entry else None
-
-    async def set_mark_once(self, name: str, value: str = "") -> str:
-        """Store an id under a name that has none yet. Returns the first one, whichever process stored it."""
-        key = keys.owned(self._id, "mark", digest(name))
-        while (first := await self.mark(name)) is None:
-            with suppress(ConflictError):
-                await commit(self._store, Batch(puts={key: value.encode()}, expects={key: ABSENT}))
-                return value
-        return first
 
 
 def inbox_id(at: float) -> str:

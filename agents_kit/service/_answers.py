@@ -56,6 +56,14 @@ async def answer_events(
         )
 
 
+async def last_of(events: AsyncGenerator[Event, None]) -> Event | None:
+    last = None
+    async with aclosing(events):
+        async for event in events:
+            last = event
+    return last
+
+
 class _Reply:
     """What a client has of the reply under way. Most clients cannot take text back, so a reply that is
     begun again is passed over in silence for as long as it repeats that text."""

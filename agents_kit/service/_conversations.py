@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from sse_starlette import ServerSentEvent
 
-from _kit_core.errors import ConflictError, InvalidInputError, KitError, UnsupportedError
+from _kit_core.errors import ConflictError, InvalidInputError, KitError, NotFoundError, UnsupportedError
 from _kit_core.tasks import finish
 from _kit_core.values import Value, digest
 from agents_kit._api.conversation import Conversation, Run
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._api.workspace import Workspace
+from agents_kit._runs.marking import Marker
 from agents_kit._runs.reading import conversation_events
 from agents_kit._runs.runs import Runs
 from agents_kit._runs.unattended import move_on, standing_of, submit
@@ -93,6 +94,21 @@ async def bind_key(workspace: Workspace, key: str | None, body: Value, *, salted
 async def abort(conversation: Conversation) -> None:
     await conversation.abort()
     await in_turn(conversation, move_on)
+
+
+async def stop_run(conversation: Conversation, run_id: str) -> None:
+    """End this run alone, whether it is queued or under way. One that has ended stays as it is."""
+    with suppress(NotFoundError):  # It is not queued.
+        await conversation.withdraw(run_id)
+        return
+    runs, journal = runs_of(conversation), journal_of(conversation)
+    if (run := journal.state.open_run) and run.id == run_id:
+        await runs.lifecycle.in_turn(partial(runs.abort, journal, only=run_id))
+        await in_turn(conversation, move_on)
+
+
+def marker_of(conversation: Conversation) -> Marker:
+    return Marker(runs_of(conversation), journal_of(conversation).info.workspace_id)
 
 
 async def report(conversation: Conversation, run_id: str, wait: float) -> RunReport:

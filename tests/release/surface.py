@@ -25,6 +25,7 @@ MODULES = [
     "storage_kit",
     "storage_kit.testing",
 ]
+PROTOCOLS = ("vercel", "ag-ui", "openai", "mcp", "a2a")
 
 
 def surface():
@@ -91,7 +92,7 @@ def _routes():
 
     async def described():
         async with open_agent(":memory:", embedder=None) as agent:
-            return create_app(agent, token="t" * 32).openapi()["paths"]
+            return create_app(agent, token="t" * 32, protocols=PROTOCOLS).openapi()["paths"]
 
     paths = asyncio.run(described())
     return [f"{method.upper()} {path}" for path, methods in paths.items() for method in methods]

@@ -14,6 +14,7 @@ CALLERS = {
     "ann": Caller(workspace="acme", user="ann"),
     "bob": Caller(workspace="acme", user="bob"),
     "acme": Caller(workspace="acme"),
+    "other-acme": Caller(workspace="zenith"),
     "other-ann": Caller(workspace="zenith", user="ann"),
 }
 """By bearer token."""

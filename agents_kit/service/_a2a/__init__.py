@@ -1,18 +1,15 @@
 """A2A over JSON-RPC. A task is a run and a context is a conversation, so there is no task store."""
 
-import asyncio
-
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from _kit_core.tasks import cancel_and_wait
 from agents_kit.service._a2a._card import card_of, endpoint_of
 from agents_kit.service._a2a._handler import Handler
 from agents_kit.service._access import TheAccess
-from agents_kit.service._streams import EVENT_STREAM
+from agents_kit.service._streams import EVENT_STREAM, unless_client_leaves
 
 public, router = APIRouter(), APIRouter()
 
@@ -30,18 +27,9 @@ async def a2a(request: Request, access: TheAccess) -> Response:
     """A JSON-RPC request of A2A 1.0 or 0.3."""
     handler = Handler(access)
     await request.body()
-    answering = asyncio.create_task(
-        JsonRpcDispatcher(handler, enable_v0_3_compat=True).handle_requests(request)
-    )
-    # After the body, only a disconnect can arrive. A task may take days, and must not hold a request then.
-    leaving = asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not answering.done():
-            raise ClientDisconnect
-    finally:
-        await cancel_and_wait(answering, leaving)
-    response = answering.result()
+    dispatcher = JsonRpcDispatcher(handler, enable_v0_3_compat=True)
+    if (response := await unless_client_leaves(request, dispatcher.handle_requests(request))) is None:
+        raise ClientDisconnect
     if handler.overload_status:
         response.status_code, response.headers["Retry-After"] = handler.overload_status, "1"
     return response

@@ -17,7 +17,7 @@ from agents_kit._values.runs import error_of
 from agents_kit.events import Event, MessageEnd, Retry, RunFailed, RunStart, TextDelta
 from agents_kit.service._a2a._tasks import RunTask
 from agents_kit.service._a2a._views import ANSWER, View, answer_artifact
-from agents_kit.service._answers import answer_events
+from agents_kit.service._answers import answer_events, last_of
 from providers_kit import AssistantMessage
 
 Update = TaskArtifactUpdateEvent | TaskStatusUpdateEvent
@@ -25,9 +25,7 @@ Update = TaskArtifactUpdateEvent | TaskStatusUpdateEvent
 
 async def until_rest(task: RunTask, view: View) -> View:
     while not view.rests:
-        async with aclosing(_run_events(task, view)) as events:
-            async for _ in events:
-                pass
+        await last_of(_run_events(task, view))
         view = await task.show()
     return view
 

@@ -21,14 +21,13 @@ from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._runs.attending import Attendant
 from agents_kit._runs.outlines import outline_of
-from agents_kit._runs.unattended import move_on
 from agents_kit._values.a2a import DEPTH, from_protobuf_json
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.prompts import PromptRequest, keyed_run_id
 from agents_kit.service._a2a._messages import decision_in, named_interaction, prompt_of
 from agents_kit.service._a2a._views import CHANNEL, View, task_id
 from agents_kit.service._access import Access
-from agents_kit.service._conversations import bind_key, in_turn, store_prompt
+from agents_kit.service._conversations import in_turn, marker_of, stop_run, store_prompt
 from agents_kit.service._refusals import forbidden
 from agents_kit.service._threads import Thread
 
@@ -36,10 +35,10 @@ _UNCLEAR = "The reply was not understood, so nothing was decided."
 _NOT_FOR_THIS = "The reply was not for what the task asks now, so it did not decide this."
 
 
-class _Content(Value):
-    """What a message id is tied to."""
+class _Id(Value):
+    """What a mark holds: the id of an interaction, or the digest of a message's parts."""
 
-    digest: str
+    id: str
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class RunTask:
         request()  # Refuses a bad message before a conversation is made for it.
         thread = await Thread.open(access, message.context_id or f"{CHANNEL} {digest(key)}")
         conversation = thread.conversation
-        await _tie_id_to_content(thread, message)
+        await _tie_id_to_content(conversation, message)
         if waits:
             await _require_no_open_question(thread, keyed_run_id(conversation.id, key))
         context = {
@@ -129,13 +128,7 @@ class RunTask:
         return ""
 
     async def cancel(self) -> View:
-        conversation = self.conversation
-        with suppress(NotFoundError):  # It is not queued.
-            await conversation.withdraw(self.run_id)
-        runs, journal = runs_of(conversation), journal_of(conversation)
-        if (await self.view()).outline.status in ("running", "waiting", "interrupted", "failed"):
-            await runs.lifecycle.in_turn(partial(runs.abort, journal, only=self.run_id))
-            await in_turn(conversation, move_on)
+        await stop_run(self.conversation, self.run_id)
         if (view := await self.view()).outline.status != "aborted":
             raise TaskNotCancelableError("The task has already ended.")
         return view
@@ -146,27 +139,23 @@ class RunTask:
             return named[:100]
         if not view.asked:
             return ""
-        read = partial(journal_of(self.conversation).belongings.mark, self._mark_name("shown", view.asked.id))
-        return "" if await runs_of(self.conversation).lifecycle.in_turn(read) is None else view.asked.id
+        is_shown = await marker_of(self.conversation).get(self._mark_name("shown", view.asked.id), _Id)
+        return view.asked.id if is_shown else ""
 
     async def _set_mark_once(self, kind: str, id: str, value: str = "") -> str:
-        belongings = journal_of(self.conversation).belongings
-        write = partial(belongings.set_mark_once, self._mark_name(kind, id), value)
-        return await runs_of(self.conversation).lifecycle.in_turn(write)
+        marker, name = marker_of(self.conversation), self._mark_name(kind, id)
+        return (await marker.put_once(self.conversation.id, name, _Id(id=value))).id
 
     def _mark_name(self, kind: str, id: str) -> str:
-        return json.dumps([CHANNEL, kind, self.access.caller.user, self.run_id, id])
+        return f"{kind}/{digest(json.dumps([self.access.caller.user, self.run_id, id]))}"
 
 
-async def _tie_id_to_content(thread: Thread, message: Message) -> None:
+async def _tie_id_to_content(conversation: Conversation, message: Message) -> None:
     """A client that uses an id twice would otherwise get the answer to its other message."""
-    key = json.dumps([CHANNEL, thread.conversation.id, message.message_id])
-    parts = [MessageToDict(part) for part in message.parts]
-    content = _Content(digest=digest(json.dumps(parts, sort_keys=True)))
-    try:
-        await bind_key(await thread.access.workspace(), key, content, salted=True)
-    except ConflictError:
-        raise InvalidParamsError("This messageId was first sent with other parts. Use a new one.") from None
+    name, parts = f"parts/{digest(conversation.id, message.message_id)}", map(MessageToDict, message.parts)
+    content = _Id(id=digest(message.message_id, json.dumps(list(parts), sort_keys=True)))
+    if await marker_of(conversation).put_once(conversation.id, name, content) != content:
+        raise InvalidParamsError("This messageId was first sent with other parts. Use a new one.")
 
 
 async def _require_no_open_question(thread: Thread, run_id: str) -> None:

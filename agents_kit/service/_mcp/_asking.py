@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, get_args
 
 from mcp import MCPError, types
@@ -16,15 +15,15 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from _kit_core.errors import BusyError, ConflictError, InvalidInputError, KitError, NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._api.conversation import Conversation
-from agents_kit._api.handle import journal_of, runs_of
-from agents_kit._runs.unattended import move_on, take_up
+from agents_kit._api.handle import runs_of
+from agents_kit._runs.unattended import take_up
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.prompts import PromptRequest, keyed_run_id
 from agents_kit._values.runs import Pause
 from agents_kit.events import Event, RunEnd, RunFailed, TextDelta, ThinkingDelta, ToolStart, ToolUpdate
 from agents_kit.service._access import Access
 from agents_kit.service._answers import answer_events
-from agents_kit.service._conversations import in_turn, store_prompt
+from agents_kit.service._conversations import in_turn, stop_run, store_prompt
 from agents_kit.service._mcp._forms import decision_of, form_of
 from agents_kit.service._mcp._repeats import Sending, note_answered
 from agents_kit.service._threads import Thread
@@ -194,12 +193,6 @@ class Call:
 
 
 async def _stop(conversation: Conversation, run_id: str) -> None:
-    """End this run alone, whether it is queued or under way."""
     await note_answered(conversation, run_id)
     with suppress(KitError):
-        with suppress(NotFoundError):
-            await conversation.withdraw(run_id)
-            return
-        runs = runs_of(conversation)
-        await runs.lifecycle.in_turn(partial(runs.abort, journal_of(conversation), only=run_id))
-        await in_turn(conversation, move_on)
+        await stop_run(conversation, run_id)

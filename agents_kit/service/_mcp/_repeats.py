@@ -14,10 +14,11 @@ from functools import partial
 from _kit_core.errors import ConflictError, KitError
 from _kit_core.values import Value, digest
 from agents_kit._api.conversation import Conversation
-from agents_kit._api.handle import journal_of, runs_of
+from agents_kit._api.handle import runs_of
 from agents_kit._runs.marking import Marker
 from agents_kit._values.prompts import keyed_run_id
 from agents_kit.service._access import Access
+from agents_kit.service._conversations import marker_of
 from agents_kit.service._threads import Thread
 
 _REPEATS_WITHIN = 3600
@@ -50,12 +51,8 @@ class Sending:
     async def with_key(self, key: str) -> Conversation:
         """Models choose keys badly, so another message is refused, and not given the first one's answer."""
         conversation = await self._open(digest(key))
-        marker, name = _marker_of(conversation), f"key/{digest(conversation.id, key)}"
-        this = _Digest(digest=digest(key, self.message))
-        while (first := await marker.get(name, _Digest)) is None:
-            if await marker.put(conversation.id, {name: this}, {name: None}):
-                return conversation
-        if first.value != this:
+        name, this = f"key/{digest(conversation.id, key)}", _Digest(digest=digest(key, self.message))
+        if await marker_of(conversation).put_once(conversation.id, name, this) != this:
             raise ConflictError("This idempotency_key was first sent with another message.", "Use a new key.")
         return conversation
 
@@ -90,8 +87,4 @@ class Sending:
 async def note_answered(conversation: Conversation, run_id: str) -> None:
     """From now on the same message is a new one."""
     with suppress(KitError):  # The client is owed its answer all the same.
-        await _marker_of(conversation).put(conversation.id, {f"answered/{run_id}": _Answered()}, {})
-
-
-def _marker_of(conversation: Conversation) -> Marker:
-    return Marker(runs_of(conversation), journal_of(conversation).info.workspace_id)
+        await marker_of(conversation).put(conversation.id, {f"answered/{run_id}": _Answered()}, {})

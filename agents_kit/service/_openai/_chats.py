@@ -6,7 +6,7 @@ the run that gave the answer by that mark, and goes on from there.
 
 import json
 from collections.abc import Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +19,7 @@ from agents_kit._runs.importing import from_history
 from agents_kit._runs.marking import Marker
 from agents_kit._values.conversations import NewConversation
 from agents_kit.service._access import Access
-from agents_kit.service._answers import answer_events
+from agents_kit.service._answers import answer_events, last_of
 from agents_kit.service._openai._request import Turn, digest_of
 
 _OPENING = Turn("user", "(The conversation begins.)")
@@ -98,6 +98,4 @@ async def _until_rest(conversation: Conversation, run_id: str) -> None:
     """A run that was answered with a notice goes on once it is decided, and may still be under way."""
     await conversation.info()
     if (run := journal_of(conversation).state.open_run) and run.id == run_id:
-        async with aclosing(answer_events(conversation, run_id)) as events:
-            async for _ in events:
-                pass
+        await last_of(answer_events(conversation, run_id))

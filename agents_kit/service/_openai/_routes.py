@@ -13,19 +13,18 @@ from openai.types import Model
 from sse_starlette import ServerSentEvent
 
 from _kit_core.errors import KitError
-from _kit_core.tasks import cancel_and_wait
 from _kit_core.values import digest
 from agents_kit._values.runs import error_of
 from agents_kit.events import Event, RunEnd, RunFailed
 from agents_kit.service._access import Access, TheAccess
-from agents_kit.service._answers import answer_events
+from agents_kit.service._answers import answer_events, last_of
 from agents_kit.service._conversations import store_prompt
 from agents_kit.service._openai._chats import Chats
 from agents_kit.service._openai._replies import Reply, error_body
 from agents_kit.service._openai._request import ChatRequest, Turn
 from agents_kit.service._openai._retries import Completion, Retries, Try
 from agents_kit.service._refusals import RefusalError, error_response
-from agents_kit.service._streams import EVENT_STREAM, data_event, event_stream
+from agents_kit.service._streams import EVENT_STREAM, data_event, event_stream, unless_client_leaves
 from agents_kit.service._values import ErrorBody
 
 _WORTH_RETRYING = (429, 502, 503, 504)
@@ -90,7 +89,8 @@ async def _complete(body: ChatRequest, access: Access, request: Request, this: T
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         response: Response = event_stream(_as_events(reply.chunks(events, with_usage)))
     else:
-        response = await _whole(access, reply, retries, await _outcome(events, request))
+        outcome = await unless_client_leaves(request, last_of(events))  # The run goes on, for its retry.
+        response = await _whole(access, reply, retries, outcome)
     response.headers.update({"x-conversation-id": conversation.id, "x-run-id": run_id})
     return response
 
@@ -106,28 +106,9 @@ async def _whole(access: Access, reply: Reply, retries: Retries, outcome: Event 
     return _refusal(access, error_of(outcome.error), is_final=outcome.status not in ("failed", "interrupted"))
 
 
-async def _outcome(events: AsyncGenerator[Event, None], request: Request) -> Event | None:
-    """A run's last event, or `None` if the client hangs up first. The run then goes on, for its retry."""
-
-    async def last_event() -> Event | None:
-        last = None
-        async with aclosing(events):
-            async for event in events:
-                last = event
-        return last
-
-    reading, hanging_up = asyncio.create_task(last_event()), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([reading, hanging_up], return_when=asyncio.FIRST_COMPLETED)
-        return None if hanging_up.done() else reading.result()
-    finally:
-        await cancel_and_wait(reading, hanging_up)
-
-
 async def _remember(retries: Retries, completion: Completion, turns: list[Turn], answer: str) -> None:
-    with suppress(
-        KitError
-    ):  # The client is owed its answer. Without the mark, the chat goes on from its text.
+    # The client is owed its answer. Without the mark, the chat goes on from its text.
+    with suppress(KitError):
         history = [*turns, Turn("assistant", answer.strip())]
         await retries.chats.remember(history, completion.place, completion.run_id)
         await retries.note("answered")
