@@ -24,7 +24,10 @@ if TYPE_CHECKING:
     "--workspace", metavar="NAME", help="The one to serve.  [default: default, or a store's obvious one]"
 )
 @click.option("--user", metavar="NAME", help="Reach only this user's conversations and notes.")
-def mcp(target: str | None, model: str | None, user: str | None, **options: Any) -> None:
+@click.option(
+    "--directory", type=click.Path(exists=True, file_okay=False), default=".", help="The folder to work in."
+)
+def mcp(target: str | None, model: str | None, user: str | None, directory: str, **options: Any) -> None:
     """Serve an agent to an MCP client over stdin and stdout.
 
     MODULE:FACTORY is as for `worker`. Without it, the agent of a store answers from its knowledge.
@@ -42,6 +45,7 @@ def mcp(target: str | None, model: str | None, user: str | None, **options: Any)
     from agents_kit.service._mcp import serve_stdio
 
     incoming, outgoing = _take_pipes()  # First, since importing the module may print.
+    os.chdir(directory)  # Hosts start their servers in a folder of their own choice.
     place = Place(**options)
     opening = agent_from(load_factory(target), target) if target else _stored_agent(place, model or "local")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")

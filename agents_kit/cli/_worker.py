@@ -64,10 +64,13 @@ def worker(target: str, capabilities: tuple[str, ...], log_level: str) -> None:
     multiple=True,
     help="One whose pages may call. Repeat it for several.",
 )
+@click.option(
+    "--max-body-bytes", type=click.IntRange(1), metavar="N", help="With attachments.  [default: 1 MiB]"
+)
 @click.option("--address", metavar="URL", help="Where other agents reach this server, if not at its port.")
 @_capabilities
 @_log_level
-def serve(target: str, log_level: str, auth: str | None, **options: Any) -> None:
+def serve(target: str, log_level: str, auth: str | None, max_body_bytes: int | None, **options: Any) -> None:
     """Serve an agent over HTTP, and be its worker too.
 
     MODULE:FACTORY and signals are as for `worker`.
@@ -77,6 +80,8 @@ def serve(target: str, log_level: str, auth: str | None, **options: Any) -> None
     from agents_kit import service
     from agents_kit.cli._hosting import load_factory
 
+    if max_body_bytes:
+        options["limits"] = service.ServiceLimits(max_body_bytes=max_body_bytes)
     if auth:
         options["auth"] = load_factory(auth)
         options["token"] = options["token"] or os.environ.get("AGENTS_KIT_TOKEN") or None

@@ -1,5 +1,6 @@
 """What one caller reaches. Every route gets its handles here, so no id from a client goes unchecked."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -38,17 +39,27 @@ class Access:
 
     async def conversation(self, id: str) -> Conversation:
         """Another user's is refused in the same words as one that does not exist."""
-        try:
+        with suppress(NotFoundError):
             conversation = await (await self.workspace()).get_conversation(id)
             if self._reaches(journal_of(conversation).info.user):
                 return conversation
-        except NotFoundError:
-            pass
         raise NotFoundError(f"There is no conversation {id!r:.80}; it may have been deleted.")
 
     async def pending(self) -> list[Interaction]:
         id = (await self.workspace()).id
-        return [it for it in await self.agent.pending() if it.workspace_id == id and self._reaches(it.user)]
+        pending = (it for it in await self.agent.pending() if it.workspace_id == id)
+        return [it for it in pending if self._reaches(it.user) or self.caller.user in it.approvers]
+
+    async def conversation_that_asks(self, id: str, interaction_id: str) -> Conversation:
+        """Only to decide that interaction in, since a rule's approvers need not reach the conversation."""
+        with suppress(NotFoundError):
+            conversation = await (await self.workspace()).get_conversation(id)
+            if any(
+                it.id == interaction_id and self.caller.user in it.approvers
+                for it in await conversation.pending()
+            ):
+                return conversation
+        return await self.conversation(id)
 
     def may_decide(self, interaction: Interaction) -> bool:
         return may_decide(self.caller.user or "user", interaction)

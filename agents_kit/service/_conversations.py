@@ -63,7 +63,7 @@ async def store_prompt(
     try:
         return await finish(in_turn(conversation, submit, request, rewind))
     except UnsupportedError as error:
-        raise RefusalError(415, error) from None  # An attachment's format.
+        raise RefusalError(415, UnsupportedError(error.cause, "Send it in another format.")) from None
 
 
 async def in_turn(

@@ -157,7 +157,12 @@ class Guard:
 
     def _check_size(self, size: float) -> None:
         if size > (limit := self._limits.max_body_bytes):
-            raise RefusalError(413, LimitError(f"A body may hold {limit:,} bytes.", "Send a shorter one."))
+            raise RefusalError(
+                413,
+                LimitError(
+                    f"A body may hold {limit:,} bytes.", "Send a shorter one, or raise max_body_bytes."
+                ),
+            )
 
 
 def _check_media_type(request: Request) -> None:

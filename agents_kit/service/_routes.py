@@ -150,9 +150,8 @@ async def decide(
         job = await (await access.whole_workspace()).get_job(conversation_id)
         await finish(_jobs.decide(job, interaction_id, body))
     else:
-        await access.decide(
-            await access.conversation(conversation_id), interaction_id, body.decision, body.by
-        )
+        conversation = await access.conversation_that_asks(conversation_id, interaction_id)
+        await access.decide(conversation, interaction_id, body.decision, body.by)
 
 
 @router.post("/conversations/{conversation_id}/abort", status_code=204)

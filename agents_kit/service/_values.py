@@ -30,7 +30,7 @@ class ServiceLimits(Config):
     """No request starts a job while the server is executing so many. Those that rest do not count."""
 
 
-class Caller(Value):
+class Caller(Config):
     """Who sent a request, as the `auth` function has found out."""
 
     workspace: Name

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from agents_kit._values.decisions import Interaction
 
+LEFT_TO_APPROVERS = "Waiting for an approval that somebody else must give."
+
 
 def describe(interaction: Interaction) -> str:
     """A question, or a call with its exact arguments. Characters that would not show are escaped."""

@@ -13,6 +13,7 @@ from providers_kit.testing import HashEmbedder, ScriptedModel, call
 CALLERS = {
     "ann": Caller(workspace="acme", user="ann"),
     "bob": Caller(workspace="acme", user="bob"),
+    "boss": Caller(workspace="acme", user="boss"),
     "acme": Caller(workspace="acme"),
     "other-acme": Caller(workspace="zenith"),
     "other-ann": Caller(workspace="zenith", user="ann"),

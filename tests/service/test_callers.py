@@ -65,6 +65,16 @@ async def test_a_user_cannot_decide_what_a_rule_leaves_to_its_approvers(signed_i
     assert shop.effects() == ["pay 7"]
 
 
+async def test_a_named_approver_reaches_that_approval_and_nothing_else(signed_in):
+    ann, boss = await signed_in("ann"), await signed_in("boss")
+    own, left = await say(ann, "use refund 7", thread="a"), await say(ann, "use pay 7", thread="b")
+    assert [it["tool"] for it in (await boss.get("/decisions")).json()] == ["pay"]
+    assert (await boss.post(decision_path(own), json=ALLOW)).status_code == 404
+    assert (await boss.get(f"{path_of(left)}/messages")).status_code == 404
+    assert (await boss.post(decision_path(left), json=ALLOW)).status_code == 204
+    assert (await outcome(ann, left))["response"]["output"] == "Done: paid 7"
+
+
 async def test_the_variable_opens_no_second_way_in_beside_auth(serve_shop, monkeypatch):
     monkeypatch.setenv("AGENTS_KIT_TOKEN", TOKEN)
     async with client_for((await serve_shop()).url) as client:

@@ -1,16 +1,19 @@
 """What holds for every protocol, checked on the wire with no client library."""
 
+import asyncio
 import json
 import re
 import subprocess
 import sys
 
 import pytest
+from sse_starlette.sse import AppStatus
 
 from agents_kit import Hooks
 from agents_kit.service import ServiceLimits
 from tests.service import shop
 from tests.service.helpers import client_for
+from tests.support.waiting import until
 
 FRONT_ENDS = pytest.mark.parametrize("protocol", ["vercel", "ag-ui"])
 
@@ -146,6 +149,25 @@ async def test_the_services_limits_and_refusals_apply(serve_shop, protocol):
         await server.agent.suspend()
         assert (await ann.post(f"/{protocol}", json=hi)).status_code == 503
     assert shop.lines_of("requests") == []
+
+
+@pytest.mark.parametrize("has_time", [True, False])
+@pytest.mark.parametrize("protocol", ["vercel", "ag-ui", "openai"])
+async def test_a_stopping_host_lets_an_answer_finish_or_says_it_is_cut(
+    serve_shop, monkeypatch, protocol, has_time
+):
+    server = await serve_shop(protocol, settings={"lifecycle_timeout": 100 if has_time else 0.05})
+    path, body = f"/{protocol}", chat_request(protocol, ("1", "user", "slow")) | {"stream": True}
+    async with client_for(server.url, "ann") as ann:
+        monkeypatch.setattr(AppStatus, "should_exit", True)  # As uvicorn's signal handler does.
+        asking = asyncio.create_task(
+            ann.post("/v1/chat/completions" if protocol == "openai" else path, json=body)
+        )
+        if has_time:
+            await until(lambda: shop.lines_of("requests"))
+            shop.release()
+        text = (await asking).text
+    assert ("three four." in text, "going away" in text) == (has_time, not has_time)
 
 
 def test_a_protocols_package_is_loaded_only_when_it_is_named():

@@ -3,9 +3,8 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from ag_ui.core import BaseEvent, Message, RunAgentInput, RunStartedEvent, UserMessage
+from ag_ui.core import BaseEvent, Message, RunAgentInput, RunErrorEvent, RunStartedEvent, UserMessage
 from fastapi import APIRouter, Response
-from sse_starlette import ServerSentEvent
 
 from _kit_core.errors import NotFoundError
 from _kit_core.tasks import finish
@@ -13,9 +12,11 @@ from agents_kit.service._access import Access, TheAccess
 from agents_kit.service._ag_ui.events import Translator
 from agents_kit.service._ag_ui.messages import messages_of
 from agents_kit.service._ag_ui.request import decisions_of, prompt_of
-from agents_kit.service._streams import EVENT_STREAM, data_event, event_stream
+from agents_kit.service._streams import EVENT_STREAM, AnswerStream
 from agents_kit.service._threads import Resumed, Thread, run_named_by
 from agents_kit.service._turns import turns_of
+
+_CUT_OFF = RunErrorEvent(message="The server is going away. To get the rest, run again.", code="ClosedError")
 
 router = APIRouter(prefix="/ag-ui")
 
@@ -28,7 +29,9 @@ async def run_ag_ui_thread(body: RunAgentInput, access: TheAccess) -> Response:
     if earlier and isinstance(said := earlier[-1], UserMessage):
         thread = await Thread.open(access, body.thread_id)
         answers = await _take(thread, body, said, later)
-        return _stream(body, thread, answers, Translator(access.may_decide, earlier, later))
+        return _stream(
+            access, body, [(thread, it) for it in answers], Translator(access.may_decide, earlier, later)
+        )
     return await _rejoin(access, body)
 
 
@@ -62,7 +65,7 @@ async def _rejoin(access: Access, body: RunAgentInput) -> Response:
     """For a client without messages, as after a reload. It gets the history, and the last answer anew."""
     thread = await (Thread.get if body.resume else Thread.find)(access, body.thread_id)
     if thread is None:
-        return _stream(body, None, [], Translator(access.may_decide, [], []))
+        return _stream(access, body, [], Translator(access.may_decide, [], []))
     turns, answers = await turns_of(thread.conversation), []
     if body.resume:
         answers.append(await thread.decide(decisions_of(body.resume, await thread.conversation.pending())))
@@ -71,27 +74,27 @@ async def _rejoin(access: Access, body: RunAgentInput) -> Response:
     streamed = {answer.run_id for answer in answers}
     turns = [turn._replace(steps=[]) if turn.run_id in streamed else turn for turn in turns]
     stored = [message for turn in turns for message in messages_of(thread.conversation, turn)]
-    return _stream(body, thread, answers, Translator(access.may_decide, stored, None))
+    return _stream(
+        access, body, [(thread, it) for it in answers], Translator(access.may_decide, stored, None)
+    )
 
 
 def _stream(
-    body: RunAgentInput, thread: Thread | None, answers: list[Resumed], translator: Translator
+    access: Access, body: RunAgentInput, answers: list[tuple[Thread, Resumed]], translator: Translator
 ) -> Response:
-    async def translated() -> AsyncGenerator[BaseEvent, None]:
-        yield RunStartedEvent(thread_id=body.thread_id, run_id=body.run_id)
-        for run_id, after in answers:
-            assert thread
+    async def data() -> AsyncGenerator[str, None]:
+        yield _encoded(RunStartedEvent(thread_id=body.thread_id, run_id=body.run_id))
+        for thread, (run_id, after) in answers:
             translator.begin(run_id, after)
             async with aclosing(thread.answer(run_id)) as events:
                 async for event in events:
-                    for given in translator.events_for(event):
-                        yield given
-        for given in translator.end(body.thread_id, body.run_id):
-            yield given
+                    for translated in translator.events_for(event):
+                        yield _encoded(translated)
+        for translated in translator.end(body.thread_id, body.run_id):
+            yield _encoded(translated)
 
-    async def encoded() -> AsyncGenerator[ServerSentEvent, None]:
-        async with aclosing(translated()) as events:
-            async for event in events:
-                yield data_event(event.model_dump_json(by_alias=True))
+    return AnswerStream(access.agent, data(), _encoded(_CUT_OFF))
 
-    return event_stream(encoded())
+
+def _encoded(event: BaseEvent) -> str:
+    return event.model_dump_json(by_alias=True)

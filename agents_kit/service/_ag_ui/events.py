@@ -8,6 +8,7 @@ from agents_kit import events
 from agents_kit._values.decisions import Interaction
 from agents_kit.service._ag_ui.messages import reply_id, reply_of, result_of, thinking_id
 from agents_kit.service._ag_ui.request import APPROVAL_SCHEMA
+from agents_kit.service._waits import LEFT_TO_APPROVERS
 from providers_kit import AssistantMessage
 
 _CITED = {"source_id", "title", "location", "text"}
@@ -84,9 +85,9 @@ class Translator:
             case events.MessageEnd(message=AssistantMessage() as reply):
                 yield from self._end_reply(reply)
             case events.ToolUpdate():
-                yield core.CustomEvent(
-                    name="progress", value={"toolCallId": event.call_id, "text": event.text}
-                )
+                yield _progress(event.call_id, event.text)
+            case events.Notice() if (asked := event.notification.interaction) and not self._may_decide(asked):
+                yield _progress(asked.call_id, LEFT_TO_APPROVERS)
             case events.ToolEnd():
                 result = result_of(self._id, event.result)
                 self._settled[result.id] = result
@@ -142,6 +143,10 @@ class Translator:
             ]
             yield core.MessagesSnapshotEvent(messages=[*self._settled.values(), *emptied])
         self._unchecked, self._lacks_history = [], False
+
+
+def _progress(call_id: str | None, text: str) -> core.CustomEvent:
+    return core.CustomEvent(name="progress", value={"toolCallId": call_id, "text": text})
 
 
 def _interrupt_of(asked: Interaction) -> core.Interrupt:

@@ -3,18 +3,16 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Request, Response
 from openai.types import Model
-from sse_starlette import ServerSentEvent
 
-from _kit_core.errors import KitError
+from _kit_core.errors import ClosedError, KitError
 from _kit_core.values import digest
-from agents_kit._values.runs import error_of
+from agents_kit._values.runs import error_of, failure_of
 from agents_kit.events import Event, RunEnd, RunFailed
 from agents_kit.service._access import Access, TheAccess
 from agents_kit.service._answers import answer_events, last_of
@@ -24,9 +22,10 @@ from agents_kit.service._openai._replies import Reply, error_body
 from agents_kit.service._openai._request import ChatRequest, Turn
 from agents_kit.service._openai._retries import Completion, Retries, Try
 from agents_kit.service._refusals import RefusalError, error_response
-from agents_kit.service._streams import EVENT_STREAM, data_event, event_stream, unless_client_leaves
+from agents_kit.service._streams import EVENT_STREAM, AnswerStream, unless_client_leaves
 from agents_kit.service._values import ErrorBody
 
+_CUT_OFF = error_body(failure_of(ClosedError("The server is going away, and the answer is not whole.")), 503)
 _WORTH_RETRYING = (429, 502, 503, 504)
 _DEFAULT_TIMEOUT = 600
 """That of OpenAI's clients, in seconds."""
@@ -87,7 +86,7 @@ async def _complete(body: ChatRequest, access: Access, request: Request, this: T
     events = answer_events(conversation, run_id)
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        response: Response = event_stream(_as_events(reply.chunks(events, with_usage)))
+        response: Response = AnswerStream(access.agent, reply.chunks(events, with_usage), _CUT_OFF)
     else:
         outcome = await unless_client_leaves(request, last_of(events))  # The run goes on, for its retry.
         response = await _whole(access, reply, retries, outcome)
@@ -112,12 +111,6 @@ async def _remember(retries: Retries, completion: Completion, turns: list[Turn],
         history = [*turns, Turn("assistant", answer.strip())]
         await retries.chats.remember(history, completion.place, completion.run_id)
         await retries.note("answered")
-
-
-async def _as_events(chunks: AsyncGenerator[str, None]) -> AsyncGenerator[ServerSentEvent, None]:
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            yield data_event(chunk)
 
 
 def _refusal(access: Access, error: Exception, *, is_final: bool = False) -> Response:

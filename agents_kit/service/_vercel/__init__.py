@@ -6,15 +6,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from pydantic_core import to_json
-from sse_starlette import ServerSentEvent
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.tasks import finish
 from agents_kit.service._access import TheAccess
-from agents_kit.service._streams import EVENT_STREAM, data_event, event_stream
+from agents_kit.service._streams import EVENT_STREAM, AnswerStream
 from agents_kit.service._threads import Thread, run_named_by
 from agents_kit.service._turns import turns_of
-from agents_kit.service._vercel.chunks import Translator
+from agents_kit.service._vercel.chunks import CUT_OFF, Translator
 from agents_kit.service._vercel.parts import messages_of
 from agents_kit.service._vercel.request import ChatRequest
 
@@ -70,13 +69,18 @@ async def stop_vercel_chat(chat_id: str, access: TheAccess) -> None:
 
 
 def _stream(thread: Thread, translator: Translator) -> Response:
-    async def chunks() -> AsyncGenerator[ServerSentEvent, None]:
+    async def chunks() -> AsyncGenerator[str, None]:
         for chunk in translator.start(thread.conversation.id):
-            yield data_event(to_json(chunk).decode())
+            yield _encoded(chunk)
         async with aclosing(thread.answer(translator.run_id)) as events:
             async for event in events:
                 for chunk in translator.chunks_for(event):
-                    yield data_event(to_json(chunk, inf_nan_mode="null").decode())
-        yield data_event("[DONE]")
+                    yield _encoded(chunk)
+        yield "[DONE]"
 
-    return event_stream(chunks(), {"x-vercel-ai-ui-message-stream": "v1"})
+    headers = {"x-vercel-ai-ui-message-stream": "v1"}
+    return AnswerStream(thread.access.agent, chunks(), _encoded(CUT_OFF), headers)
+
+
+def _encoded(chunk: dict[str, Any]) -> str:
+    return to_json(chunk, inf_nan_mode="null").decode()

@@ -14,6 +14,7 @@ from agents_kit.service._vercel.parts import (
     source_parts,
 )
 from agents_kit.service._vercel.request import UIMessage
+from agents_kit.service._waits import LEFT_TO_APPROVERS
 from providers_kit import AssistantMessage, ToolCall, ToolMessage
 
 _FINISH_REASONS = {
@@ -22,7 +23,7 @@ _FINISH_REASONS = {
     "content_filter": "content-filter",
     "blocked": "content-filter",
 }
-_CUT_OFF = "The server is going away, and another has the answer. Call resumeStream()."
+CUT_OFF = {"type": "error", "errorText": "The server is going away. To get the rest, call resumeStream()."}
 _VOID = {"providerMetadata": {"agentsKit": {"void": True}}}
 
 
@@ -95,13 +96,13 @@ class Translator:
             case events.Retry():
                 yield from self._end_texts(_VOID)
             case events.ToolUpdate():
-                data = {"toolCallId": event.call_id, "text": event.text}
-                yield {"type": "data-progress", "data": data, "transient": True}
+                yield _progress(event.call_id, event.text)
             case events.ToolEnd():
                 yield from self._result(event.result)
             case events.Notice() if (asked := event.notification.interaction) and not self._may_decide(asked):
                 if call := self._call_of(asked):  # It looks as if it ran, while the approvers decide.
                     yield from self._show(call)
+                yield _progress(asked.call_id, LEFT_TO_APPROVERS)
 
     def _say(self, kind: str, text: str) -> Iterator[Json]:
         if kind not in self._texts:
@@ -172,10 +173,14 @@ class Translator:
         return None
 
 
+def _progress(call_id: str | None, text: str) -> Json:
+    return {"type": "data-progress", "data": {"toolCallId": call_id, "text": text}, "transient": True}
+
+
 def _failure_of(event: events.RunFailed) -> Json:
     if event.status == "aborted":
         return {"type": "abort"}
-    return {"type": "error", "errorText": _CUT_OFF if event.status == "interrupted" else event.error.message}
+    return CUT_OFF if event.status == "interrupted" else {"type": "error", "errorText": event.error.message}
 
 
 def _stand_in(asked: Interaction) -> ToolCall:
