@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from _kit_core.errors import KitError
 from agents_kit._runs.reading import RunReader
 from agents_kit._runs.runs import RunRef, Runs
 from agents_kit._runs.unattended import move_on, pass_failed_run
@@ -14,6 +15,8 @@ from agents_kit.journal._state import RunState
 
 _RETRY_INTERVAL = 1
 """Seconds between tries to take up a run, since a process that dies stores nothing that would wake us."""
+_MOST_REFUSALS = 3
+"""Of this agent to take up a run, as when it lacks a tool. Another worker has that long to do it."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class Attendant:
                     return
             await self._until_moving()
 
-    async def make_way(self) -> None:
-        """Start or resume what is next, if that can be done here."""
+    async def make_way(self) -> KitError | None:
+        """Start or resume what is next. Returns why that cannot be done here."""
         runs, journal = self.runs, self.journal
         if self.supersedes and self.run_id in journal.state.queue:
             if (ahead := journal.state.open_run) and self._waits_for_client(ahead):
@@ -59,7 +62,8 @@ class Attendant:
             await pass_failed_run(runs, journal, self.run_id)
         run = journal.state.open_run
         if run is None or run.is_decided or await runs.status(journal, run) == "interrupted":
-            await move_on(runs, journal)
+            return await move_on(runs, journal)
+        return None
 
     def _is_final(self, last: RunEnd | RunFailed) -> bool:
         if isinstance(last, RunFailed):
@@ -70,10 +74,12 @@ class Attendant:
         return run.status == "waiting" and any(map(self.stops_for, run.pending))
 
     async def _until_moving(self) -> None:
+        refusals = 0
         with self.runs.store.followers.following(self.journal) as follower:
             while await self._is_held_up():
                 self.runs.lifecycle.require_open()
-                await self.make_way()
+                if (error := await self.make_way()) and (refusals := refusals + 1) == _MOST_REFUSALS:
+                    raise error
                 if await self._is_held_up():
                     await follower.wait(seconds=_RETRY_INTERVAL)
 

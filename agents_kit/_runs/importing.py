@@ -1,8 +1,9 @@
 """Starting a conversation from an existing history. It is stored as runs that have ended, so nothing runs."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -30,38 +31,36 @@ async def from_history(
     request: NewConversation,
     history: object,
     *,
-    skip_blocked: bool = False,
+    from_client: bool = False,
 ) -> Journal:
-    """With `skip_blocked`, a message that `check_input` blocks is left out, and so are its replies."""
+    """A client may have written the replies too, so `check_input` sees all. A blocked turn is left out."""
     id, messages = new_id("conversation"), await asyncio.to_thread(_parsed, history)
     checks = env.config.hooks.check_input is not None
-    users = [(index, it) for index, it in enumerate(messages) if it.role == "user" and (checks or it.files)]
+    said = [(index, it) for index, it in enumerate(messages) if it.role == "user" or (checks and from_client)]
+    due = [(index, it) for index, it in said if checks or (it.role == "user" and it.files)]
     blocked: set[int] = set()
-    if users:
+    if due:
         workspace = await store.workspaces.load(workspace_id)
         known = RunContext(
             run_id=None, conversation_id=id, workspace=workspace, context=None, user=request.user
         )
         async with at_the_door(env, known) as guardrails:
-            for index, message in users:
+            for index, message in due:
                 screened = await _screened(guardrails, index, message)
                 if not isinstance(screened, Block):
                     messages[index] = screened
-                elif skip_blocked:
+                elif from_client:
                     blocked.add(index)
                 else:  # The replies after it may well repeat it.
                     raise invalid(index, f"was blocked ({screened.message})", "Leave it out.")
-    entries = await asyncio.to_thread(entries_of, id, list(_without_turns(messages, blocked)))
+    entries = await asyncio.to_thread(entries_of, id, _without_turns(messages, blocked))
     return await store.new_conversation(workspace_id, request, id=id, entries=entries)
 
 
-def _without_turns(messages: list[Message], starts: set[int]) -> Iterator[Message]:
-    is_kept = True
-    for index, message in enumerate(messages):
-        if message.role == "user":
-            is_kept = index not in starts
-        if is_kept:
-            yield message
+def _without_turns(messages: list[Message], blocked: set[int]) -> list[Message]:
+    turns = list(accumulate(message.role == "user" for message in messages))
+    dropped = {turns[index] for index in blocked}
+    return [message for message, turn in zip(messages, turns, strict=True) if turn not in dropped]
 
 
 def _parsed(history: object) -> list[Message]:
@@ -112,8 +111,10 @@ def _message(index: int, item: object) -> Message:
         raise invalid(index, f"is not a message ({describe_faults(error):.300})") from None
 
 
-async def _screened(guardrails: Guardrails, index: int, message: UserMessage) -> UserMessage | Block:
+async def _screened(guardrails: Guardrails, index: int, message: Message) -> Message | Block:
     text = await guardrails.text(message.text)
+    if not isinstance(message, UserMessage):  # From a client, it holds nothing but text.
+        return text if isinstance(text, Block) else message.model_copy(update={"content": (Text(text=text),)})
     try:
         files = await guardrails.files(message.files) if message.files and not isinstance(text, Block) else []
     except KitError as error:

@@ -40,6 +40,13 @@ class Inbox:
         async with await self._guardrails_of_open_run() as guardrails:
             return await guardrails.decision(decision)
 
+    async def passes(self, text: str) -> bool:
+        """Whether `check_input` leaves a text as it is. This is for one that cannot be replaced."""
+        if not self._hooks.check_input:
+            return True
+        async with await self._guardrails(None, None) as guardrails:
+            return await guardrails.text(text) == text
+
     async def put(self, item: QueuedMessage, *, keyed: bool = False, rewind: Plan | None = None) -> None:
         """`rewind` takes back the run that this message replaces. Both land in one commit."""
         journal, limit = self._journal, self._env.config.queue_limit

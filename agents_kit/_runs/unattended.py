@@ -126,16 +126,21 @@ async def pass_failed_run(runs: Runs, journal: Journal, run_id: str) -> None:
         await journal.append(plan)
 
 
-async def move_on(runs: Runs, journal: Journal) -> None:
-    """Take up the resting run or the next queued prompt. If that cannot be done here, it stays stored."""
+async def move_on(runs: Runs, journal: Journal) -> KitError | None:
+    """Take up the resting run or the next queued prompt. If that cannot be done here, it stays stored.
+
+    Returns what kept it from starting, unless that is only that this agent is busy or closing.
+    """
     try:
         # Taking up a run can end it instead, and then the queue is next.
         while (run := await runs.advance(journal)) and not run.execution and not journal.state.open_run:
             pass
     except (BusyError, ClosedError):
-        return
+        return None
     except KitError as error:
         logger.warning("The work of %s is stored, but did not start: %s", journal.id, error)
+        return error
+    return None
 
 
 class Standing(NamedTuple):

@@ -28,6 +28,8 @@ def schema_of(shape: Any) -> dict[str, Any]:
 
     from agents_kit._values.schema_patterns import is_pattern
 
+    if not isinstance(shape.get("$schema", ""), str):
+        raise InvalidInputError("The JSON Schema is not valid: its $schema is no text.", "Correct it.")
     dialect = _validator_class(shape)
     formats = jsonschema.FormatChecker(())
     formats.checkers = {**dialect.FORMAT_CHECKER.checkers, "regex": (is_pattern, ())}

@@ -10,9 +10,9 @@ from _kit_core.errors import NotFoundError
 from _kit_core.tasks import finish
 from agents_kit._api.agent import Agent
 from agents_kit._api.conversation import Conversation
-from agents_kit._api.handle import journal_of
+from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._api.workspace import Workspace
-from agents_kit._runs.unattended import move_on
+from agents_kit._runs.unattended import move_on, unfinished
 from agents_kit._values.decisions import Allow, Decision, Interaction, may_decide
 from agents_kit.service._conversations import in_turn
 from agents_kit.service._refusals import forbidden
@@ -46,9 +46,14 @@ class Access:
         raise NotFoundError(f"There is no conversation {id!r:.80}; it may have been deleted.")
 
     async def pending(self) -> list[Interaction]:
-        id = (await self.workspace()).id
-        pending = (it for it in await self.agent.pending() if it.workspace_id == id)
-        return [it for it in pending if self._reaches(it.user) or self.caller.user in it.approvers]
+        id, user, runs = (await self.workspace()).id, self.caller.user, runs_of(self.agent)
+        if user is None:
+            return [it for it in await self.agent.pending() if it.workspace_id == id]
+
+        async def of_runs() -> list[Interaction]:
+            return [it async for _, run in unfinished(runs.store, id) for it in run.pending]
+
+        return [it for it in await runs.lifecycle.in_turn(of_runs) if user in (it.user, *it.approvers)]
 
     async def conversation_that_asks(self, id: str, interaction_id: str) -> Conversation:
         """Only to decide that interaction in, since a rule's approvers need not reach the conversation."""

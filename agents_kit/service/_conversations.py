@@ -96,6 +96,12 @@ async def abort(conversation: Conversation) -> None:
     await in_turn(conversation, move_on)
 
 
+async def stop_all(conversation: Conversation) -> None:
+    """End the answer under way, and take back the messages that wait behind it."""
+    await conversation.clear_queue()
+    await conversation.abort()
+
+
 async def stop_run(conversation: Conversation, run_id: str) -> None:
     """End this run alone, whether it is queued or under way. One that has ended stays as it is."""
     with suppress(NotFoundError):  # It is not queued.

@@ -39,3 +39,8 @@ def to_base64(part: Image | File) -> tuple[str, str]:
         return part.media_type, part.data
     media_type, data = (part.media_type, part.data) if part.data else ("text/plain", part.text.encode())
     return media_type, base64.b64encode(data).decode()
+
+
+def name_of(file: File) -> str:
+    """One that fits what `to_base64` gives, since the client may send that back."""
+    return file.name if file.data or file.name.endswith(".txt") else f"{file.name}.txt"

@@ -1,7 +1,9 @@
 """What every request passes first: who sends it, and the limits on its body."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from pydantic_core import from_json
@@ -14,7 +16,7 @@ from _kit_core.values import TooManyValuesError, check_json
 from agents_kit.service._access import ACCESS
 from agents_kit.service._authentication import Authentication
 from agents_kit.service._refusals import RefusalError, error_response
-from agents_kit.service._values import ServiceLimits
+from agents_kit.service._values import Caller, ServiceLimits
 
 # A body is held as bytes, as parsed JSON, and as the values that are made from that.
 _MEMORY_PER_BYTE = 5
@@ -86,6 +88,7 @@ class Guard:
         self._public_paths = public_paths
         self._limits = limits
         self._open_requests = 0
+        self._by_caller = Counter[Caller]()
         self._memory = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -123,14 +126,30 @@ class Guard:
             scope[ACCESS] = access or await self._authentication.by_function(
                 Request(scope, upload.receiver())
             )
-            if body := await upload.body():
-                _check_media_type(request)
-                self._reserve(exchange, _MEMORY_PER_VALUE * _count_values(body))
-                _check_json(body, self._limits.max_depth)
-            await self._app(scope, upload.receiver(), send)
+            with self._counting(scope[ACCESS].caller):
+                if body := await upload.body():
+                    _check_media_type(request)
+                    self._reserve(exchange, _MEMORY_PER_VALUE * _count_values(body))
+                    _check_json(body, self._limits.max_depth)
+                await self._app(scope, upload.receiver(), send)
         finally:
             self._open_requests -= 1
             self._memory -= exchange.memory
+
+    @contextmanager
+    def _counting(self, caller: Caller) -> Iterator[None]:
+        """So that no user's idle streams keep the others out."""
+        if caller.user is not None and self._by_caller[caller] >= self._limits.max_requests_per_user:
+            raise BusyError(
+                "This user has too many open requests.", "Close some, or raise max_requests_per_user."
+            )
+        self._by_caller[caller] += 1
+        try:
+            yield
+        finally:
+            self._by_caller[caller] -= 1
+            if not self._by_caller[caller]:
+                del self._by_caller[caller]
 
     def _reserve(self, exchange: _Exchange, size: int) -> None:
         """A light request always has room, and so has one that is alone, so that trying again can help."""

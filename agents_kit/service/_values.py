@@ -20,6 +20,8 @@ class ServiceLimits(Config):
     """How deeply the arrays and objects of a body may nest."""
     max_requests: PositiveInt = 1024
     """The requests that may be open at once, streams included."""
+    max_requests_per_user: PositiveInt = 128
+    """Of those, how many may be from one `Caller` with a user."""
     body_timeout: PositiveFloat = 30
     """Seconds in which a body must arrive, and in which a client must take each part of a response."""
     header_timeout: PositiveFloat = 10

@@ -1,16 +1,20 @@
 """What holds for every protocol, checked on the wire with no client library."""
 
 import asyncio
+import io
+import itertools
 import json
 import re
 import subprocess
 import sys
 
+import docx
 import pytest
 from sse_starlette.sse import AppStatus
 
-from agents_kit import Hooks
+from agents_kit import Allow, Block, File, Hooks
 from agents_kit.service import ServiceLimits
+from providers_kit.testing import ScriptedModel
 from tests.service import shop
 from tests.service.helpers import client_for
 from tests.support.waiting import until
@@ -102,7 +106,114 @@ async def test_a_fork_regenerates_an_inherited_answer_and_leaves_its_parent(serv
     assert text_of(await ann.post("/ag-ui", json=chat_request("ag-ui", chat=fork.id))) == "try 1 three four."
     prompt, _ = (await ann.get(f"/vercel/{fork.id}/messages")).json()
     await ann.post("/vercel", json={"id": fork.id, "messages": [prompt], "trigger": "regenerate-message"})
-    assert [[run.output[:5] for run in await it.list_runs()] for it in (chat, fork)] == [["try 1"], ["try 2"]]
+    await ann.post("/vercel", json={"id": fork.id, "messages": [prompt], "trigger": "regenerate-message"})
+    assert [[run.output[:5] for run in await it.list_runs()] for it in (chat, fork)] == [["try 1"], ["try 3"]]
+
+
+@pytest.mark.parametrize("rewrites", [False, True])
+async def test_a_message_is_replaced_only_when_an_edit_is_meant_and_it_differs(serve_shop, rewrites):
+    """Vercel's client names the message in a plain retry too."""
+    times = itertools.count()
+    hooks = Hooks(before_run=lambda run, text: f"{text} at {next(times)}") if rewrites else Hooks()
+    server = await serve_shop("vercel", "ag-ui", settings={"hooks": hooks})
+    async with client_for(server.url, "ann") as ann:
+        for text in ("use order X", "use order X", "use order Y", "use order Y"):
+            await ann.post("/vercel", json=chat_request("vercel", ("1", "user", text)) | {"messageId": "1"})
+        stale = await ann.post("/ag-ui", json=chat_request("ag-ui", ("1", "user", "use order X")))
+    assert ([effect[:7] for effect in shop.effects()], stale.status_code) == (["order X", "order Y"], 409)
+
+
+async def test_a_document_is_sent_back_from_a_history_as_its_text(server, ann):
+    document = docx.Document()
+    document.add_paragraph("Crème brûlée")
+    document.save(file := io.BytesIO())
+    chat = await (await server.agent.workspace("acme")).conversation("ticket", user="ann")
+    await chat.prompt("read", attachments=[File(data=file.getvalue(), name="a.docx")])
+    prompt, _ = (await ann.get(f"/vercel/{chat.id}/messages")).json()
+    for trigger, requests in (("submit-message", 1), ("regenerate-message", 2)):
+        response = await ann.post("/vercel", json={"id": chat.id, "messages": [prompt], "trigger": trigger})
+        assert ("brûlée" in text_of(response), len(shop.lines_of("requests"))) == (True, requests)
+
+
+async def test_regenerating_goes_on_with_an_answer_that_waits_for_others(server, ann):
+    body = chat_request("vercel", ("1", "user", "use order X; pay Y"))
+    async with ann.stream("POST", "/vercel", json=body):
+        [asked] = await until(server.agent.pending)
+        await until(shop.effects)
+    async with ann.stream("POST", "/vercel", json=body | {"trigger": "regenerate-message"}) as response:
+        await server.agent.decide(asked, Allow(), by="boss")
+        assert b"paid Y" in await response.aread()
+    assert shop.effects() == ["order X", "pay Y"]
+
+
+async def test_looking_at_a_chat_withdraws_no_approval(server, ann):
+    await ann.post("/vercel", json=chat_request("vercel", ("1", "user", "use refund 7")))
+    [asked] = await server.agent.pending()
+    await (await (await server.agent.workspace("acme")).get_conversation(asked.conversation_id)).enqueue(
+        "later"
+    )
+    assert asked.id in (await ann.get("/vercel/chat-1/stream")).text
+    assert asked.id in (await ann.post("/ag-ui", json=chat_request("ag-ui"))).text
+    assert await server.agent.pending() == [asked]
+
+
+async def test_a_stream_ends_with_what_keeps_its_run_from_going_on(serve_shop, server, ann):
+    await ann.post("/vercel", json=chat_request("vercel", ("1", "user", "use refund 7")))
+    await server.agent.decide((await server.agent.pending())[0], Allow())
+    redeployed = await serve_shop("vercel", settings={"tools": []})
+    async with client_for(redeployed.url, "ann") as client:
+        assert (
+            "needs the tool 'refund'" in chunks_of(await client.get("/vercel/chat-1/stream"))[-1]["errorText"]
+        )
+
+
+async def test_one_users_streams_keep_no_other_out(serve_shop):
+    server = await serve_shop("vercel", limits=ServiceLimits(max_requests_per_user=1))
+    async with (
+        client_for(server.url, "ann") as ann,
+        client_for(server.url, "bob") as bob,
+        ann.stream("POST", "/vercel", json=chat_request("vercel", ("1", "user", "slow"))),
+    ):
+        assert [(await it.get("/decisions")).status_code for it in (ann, bob)] == [429, 200]
+
+
+async def test_check_input_sees_all_that_a_user_can_word_over_openai(serve_shop):
+    hooks = Hooks(check_input=lambda run, text: Block("No.") if "hunter2" in text else None)
+    server = await serve_shop("openai", settings={"hooks": hooks})
+    roles, texts = ["user", "assistant"] * 2 + ["user"], ["a", "hunter2", "b", "fine", "c"]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    schema = {"type": "json_schema", "json_schema": {"schema": {"description": "hunter2"}}}
+    async with client_for(server.url, "ann") as ann:
+        assert "echo 2: c" in (await ann.post("/v1/chat/completions", json={"messages": messages})).text
+        body = {"messages": messages[:1], "response_format": schema}
+        assert (await ann.post("/v1/chat/completions", json=body)).status_code == 422
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_taken"),
+    [
+        ({"$defs": {"A": {"type": "string"}}, "$ref": "#/$defs/A"}, True),
+        ({"$defs": {"A": {"items": {"$ref": "#/$defs/A"}}}, "$ref": "#/$defs/A"}, False),
+        (
+            {
+                "$defs": {
+                    f"A{n}": {"allOf": [{"$ref": f"#/$defs/A{n - 1}"}] * 2} if n else {} for n in range(30)
+                }
+            },
+            False,
+        ),
+        ({"items": {"$ref": "#"}}, False),
+        ({"$schema": 5}, False),
+    ],
+)
+async def test_a_user_cannot_ask_for_a_schema_that_would_stall_the_server(serve_shop, schema, is_taken):
+    server = await serve_shop("openai", settings={"provider": ScriptedModel('"a"')})
+    body = {
+        "messages": [{"role": "user", "content": "hi"}],
+        "response_format": {"type": "json_schema", "json_schema": {"schema": schema}},
+    }
+    async with client_for(server.url, "ann") as ann:
+        assert (await ann.post("/v1/chat/completions", json=body)).status_code == (200 if is_taken else 422)
 
 
 @FRONT_ENDS

@@ -15,7 +15,7 @@ from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.decisions import Interaction
 from agents_kit.service._access import Access
 from agents_kit.service._refusals import for_client
-from agents_kit.service._threads import prompt_id
+from agents_kit.service._sending import prompt_id
 
 CHANNEL = "a2a"
 ANSWER = "answer"

@@ -12,8 +12,10 @@ from agents_kit.service._access import Access, TheAccess
 from agents_kit.service._ag_ui.events import Translator
 from agents_kit.service._ag_ui.messages import messages_of
 from agents_kit.service._ag_ui.request import decisions_of, prompt_of
+from agents_kit.service._conversations import stop_all
+from agents_kit.service._sending import run_named_by, run_of
 from agents_kit.service._streams import EVENT_STREAM, AnswerStream
-from agents_kit.service._threads import Resumed, Thread, run_named_by
+from agents_kit.service._threads import Resumed, Thread
 from agents_kit.service._turns import turns_of
 
 _CUT_OFF = RunErrorEvent(message="The server is going away. To get the rest, run again.", code="ClosedError")
@@ -39,14 +41,14 @@ async def run_ag_ui_thread(body: RunAgentInput, access: TheAccess) -> Response:
 async def stop_ag_ui_thread(thread_id: str, access: TheAccess) -> None:
     """End the answer under way. The client's own `abortRun` only hangs up, as a reload does."""
     if thread := await Thread.find(access, thread_id):
-        await finish(thread.stop())
+        await finish(stop_all(thread.conversation))
 
 
 async def _take(
     thread: Thread, body: RunAgentInput, said: UserMessage, later: list[Message]
 ) -> list[Resumed]:
     """Act on a request. Returns the runs that the client is to get, each from beyond a position."""
-    is_new = not await thread.run_of(said.id)
+    is_new = not await run_of(thread.conversation, said.id)
     if is_new and any(run_named_by(message.id) for message in later):
         raise NotFoundError("This thread was deleted, or is another user's.", "Start a new thread.")
     answers = []
@@ -57,7 +59,8 @@ async def _take(
         answers.append(await (thread.asking(decisions) if is_left else thread.decide(decisions)))
     if is_new or not body.resume:
         regenerate = isinstance(body.forwarded_props, dict) and body.forwarded_props.get("regenerate") is True
-        answers.append(Resumed(await thread.send(prompt_of(said), "ag-ui", regenerate=regenerate), 0))
+        run_id = await thread.send(prompt_of(said)._replace(regenerate=regenerate), "ag-ui")
+        answers.append(Resumed(run_id, 0))
     return answers
 
 
@@ -66,12 +69,12 @@ async def _rejoin(access: Access, body: RunAgentInput) -> Response:
     thread = await (Thread.get if body.resume else Thread.find)(access, body.thread_id)
     if thread is None:
         return _stream(access, body, [], Translator(access.may_decide, [], []))
-    turns, answers = await turns_of(thread.conversation), []
+    answers = []
     if body.resume:
         answers.append(await thread.decide(decisions_of(body.resume, await thread.conversation.pending())))
-    elif turns:
-        answers.append(Resumed(turns[-1].run_id, 0))
-    streamed = {answer.run_id for answer in answers}
+    elif run_id := await thread.run_to_show():
+        answers.append(Resumed(run_id, 0))
+    turns, streamed = await turns_of(thread.conversation), {answer.run_id for answer in answers}
     turns = [turn._replace(steps=[]) if turn.run_id in streamed else turn for turn in turns]
     stored = [message for turn in turns for message in messages_of(thread.conversation, turn)]
     return _stream(
@@ -86,7 +89,7 @@ def _stream(
         yield _encoded(RunStartedEvent(thread_id=body.thread_id, run_id=body.run_id))
         for thread, (run_id, after) in answers:
             translator.begin(run_id, after)
-            async with aclosing(thread.answer(run_id)) as events:
+            async with aclosing(thread.answer(run_id, is_sender=bool(body.messages))) as events:
                 async for event in events:
                     for translated in translator.events_for(event):
                         yield _encoded(translated)

@@ -6,8 +6,8 @@ from ag_ui import core
 from pydantic_core import to_json
 
 from agents_kit._api.conversation import Conversation
-from agents_kit.service._files import to_base64
-from agents_kit.service._threads import prompt_id
+from agents_kit.service._files import name_of, to_base64
+from agents_kit.service._sending import prompt_id
 from agents_kit.service._turns import Turn, thinking_of
 from providers_kit import AssistantMessage, File, Image, Text, ToolMessage, UserMessage
 
@@ -58,5 +58,5 @@ def _content_of(message: UserMessage | ToolMessage) -> str | list[core.ContentPa
 def _file_part(file: Image | File) -> core.ContentPart:
     media_type, data = to_base64(file)
     kind = core.ImagePart if media_type.startswith("image/") else core.DocumentPart
-    metadata = {"filename": file.name} if isinstance(file, File) else None
+    metadata = {"filename": name_of(file)} if isinstance(file, File) else None
     return kind(source=core.DataSource(value=data, mime_type=media_type), metadata=metadata)

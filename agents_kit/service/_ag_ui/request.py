@@ -5,7 +5,7 @@ from ag_ui import core
 from _kit_core.errors import InvalidInputError
 from agents_kit._values.decisions import Allow, Decision, Deny, Dismiss, Interaction, Submit
 from agents_kit.service._files import from_base64, from_url
-from agents_kit.service._threads import Prompt
+from agents_kit.service._sending import Prompt
 from providers_kit import File
 
 APPROVAL_SCHEMA = {

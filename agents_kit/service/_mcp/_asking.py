@@ -59,6 +59,7 @@ class Call:
     """The conversation's, if the client gave one."""
     is_cancellable: bool = False
     """Whether cancelling the call aborts its run."""
+    _is_sender: bool = False
     _reports: int = 0
     _reported_at: float = 0
 
@@ -69,13 +70,14 @@ class Call:
             Sending(self.access, self.name, message),
         )
         conversation, key = (await sending.with_key(key), key) if key else await sending.without_key()
+        self._is_sender = True
         await self._require_no_other_approver(conversation, keyed_run_id(conversation.id, key))
         run_id = await store_prompt(conversation, request.model_copy(update={"idempotency_key": key}))
         return await self._follow(conversation, run_id)
 
     async def get_answer(self, name: str) -> Outcome:
         thread = await existing_thread(self.access, name)
-        if (run_id := await thread.latest_run()) is None:
+        if (run_id := await thread.run_to_show()) is None:
             raise NotFoundError("This conversation has no message yet.", "Send one with the tool `ask`.")
         await in_turn(thread.conversation, take_up, run_id)
         return await self._follow(thread.conversation, run_id)
@@ -133,7 +135,7 @@ class Call:
 
     async def _last_event(self, conversation: Conversation, run_id: str) -> RunEnd | RunFailed:
         last = None
-        async with aclosing(answer_events(conversation, run_id, supersedes=True)) as events:
+        async with aclosing(answer_events(conversation, run_id, supersedes=self._is_sender)) as events:
             async for last in events:
                 await self._report(last)
         assert isinstance(last, RunEnd | RunFailed)

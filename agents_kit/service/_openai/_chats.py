@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from starlette.requests import ClientDisconnect, Request
+
 from _kit_core.errors import BusyError, NotFoundError, UnsupportedError
 from _kit_core.values import Value, digest
 from agents_kit._api.conversation import Conversation
@@ -21,6 +23,7 @@ from agents_kit._values.conversations import NewConversation
 from agents_kit.service._access import Access
 from agents_kit.service._answers import answer_events, last_of
 from agents_kit.service._openai._request import Turn, digest_of
+from agents_kit.service._streams import unless_client_leaves
 
 _OPENING = Turn("user", "(The conversation begins.)")
 """Stands before an assistant's greeting, since models want a user to speak first."""
@@ -44,6 +47,7 @@ class Chats:
     access: Access
     workspace: Workspace
     owner: str | None
+    request: Request
 
     @property
     def marker(self) -> Marker:
@@ -73,7 +77,7 @@ class Chats:
     async def _continued(self, answer: _Answer) -> Place | None:
         """`None` while its run waits for a decision, which going on in that conversation would withdraw."""
         conversation = await self.access.conversation(answer.place.conversation_id)
-        await _until_rest(conversation, answer.run_id)
+        await _until_rest(conversation, answer.run_id, self.request)
         if any(it.run_id == answer.run_id for it in await conversation.pending()):
             return None
         state, taken = journal_of(conversation).state, f"continued/{answer.run_id}"
@@ -89,13 +93,14 @@ class Chats:
         runs, request = runs_of(self.workspace), NewConversation(user=self.owner)
         messages = (turn.message() for turn in history)
         create = partial(
-            from_history, runs.env, runs.store, self.workspace.id, request, messages, skip_blocked=True
+            from_history, runs.env, runs.store, self.workspace.id, request, messages, from_client=True
         )
         return (await runs.lifecycle.in_turn(create)).id
 
 
-async def _until_rest(conversation: Conversation, run_id: str) -> None:
+async def _until_rest(conversation: Conversation, run_id: str, request: Request) -> None:
     """A run that was answered with a notice goes on once it is decided, and may still be under way."""
     await conversation.info()
-    if (run := journal_of(conversation).state.open_run) and run.id == run_id:
-        await last_of(answer_events(conversation, run_id))
+    is_open = (run := journal_of(conversation).state.open_run) and run.id == run_id
+    if is_open and not await unless_client_leaves(request, last_of(answer_events(conversation, run_id))):
+        raise ClientDisconnect

@@ -16,6 +16,7 @@ from agents_kit._values.prompts import PromptRequest
 from agents_kit._values.schemas import schema_of
 from agents_kit._values.workspaces import Name
 from agents_kit.service._files import from_base64, from_url
+from agents_kit.service._openai._schemas import check_cost
 from agents_kit.service._values import Caller
 from providers_kit import AssistantMessage, File, Message, RequestOptions, Text, UserMessage
 
@@ -148,11 +149,8 @@ class ChatRequest(BaseModel):
                 "Leave out tool_choice.",
             )
         schema = self._output_schema()
-        if caller.user is not None and _has_pattern(schema):
-            raise InvalidInputError(
-                "A user's schema may hold no regular expression, since one could stall the server.",
-                "Leave out pattern and patternProperties.",
-            )
+        if schema and caller.user is not None:
+            check_cost(schema)
         return PromptRequest(
             text=turn.text,
             attachments=[part.read() for part in turn.files],
@@ -177,13 +175,6 @@ class ChatRequest(BaseModel):
             "extra_instructions": system or None,
             "request_options": options if most or self.temperature is not None else None,
         }
-
-
-def _has_pattern(schema: object) -> bool:
-    if isinstance(schema, dict):
-        is_here = isinstance(schema.get("pattern"), str) or "patternProperties" in schema
-        return is_here or any(map(_has_pattern, schema.values()))
-    return isinstance(schema, list) and any(map(_has_pattern, schema))
 
 
 def _joined(role: str, messages: Sequence[_Message]) -> Turn:

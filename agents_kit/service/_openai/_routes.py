@@ -10,8 +10,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Request, Response
 from openai.types import Model
 
-from _kit_core.errors import ClosedError, KitError
+from _kit_core.errors import ClosedError, InvalidInputError, KitError
 from _kit_core.values import digest
+from agents_kit._api.conversation import Conversation
+from agents_kit._api.handle import journal_of, runs_of
+from agents_kit._runs.inbox import Inbox
 from agents_kit._values.runs import error_of, failure_of
 from agents_kit.events import Event, RunEnd, RunFailed
 from agents_kit.service._access import Access, TheAccess
@@ -69,10 +72,12 @@ async def complete_chat(
 async def _complete(body: ChatRequest, access: Access, request: Request, this: Try) -> Response:
     turns = body.turns()
     prompt = await asyncio.to_thread(body.prompt, turns[-1], access.caller)
-    chats = Chats(access, await access.workspace(), body.owner(access.caller))
+    chats = Chats(access, await access.workspace(), body.owner(access.caller), request)
     retries = Retries(chats, this, partial(chats.place_after, turns[:-1]))
     completion = await retries.completion()
     conversation = await access.conversation(completion.place.conversation_id)
+    if prompt.output_type and access.caller.user is not None:
+        await _check_words(conversation, prompt.output_type)
     run_id = await store_prompt(
         conversation, prompt.model_copy(update={"idempotency_key": completion.run_key})
     )
@@ -92,6 +97,14 @@ async def _complete(body: ChatRequest, access: Access, request: Request, this: T
         response = await _whole(access, reply, retries, outcome)
     response.headers.update({"x-conversation-id": conversation.id, "x-run-id": run_id})
     return response
+
+
+async def _check_words(conversation: Conversation, schema: dict[str, Any]) -> None:
+    """A schema's names and descriptions are a user's text to the model too."""
+    runs = runs_of(conversation)
+    passes = partial(Inbox(runs.env, journal_of(conversation)).passes, json.dumps(schema, ensure_ascii=False))
+    if not await runs.lifecycle.in_turn(passes):
+        raise InvalidInputError("The schema holds text that the agent does not take.", "Word it otherwise.")
 
 
 async def _whole(access: Access, reply: Reply, retries: Retries, outcome: Event | None) -> Response:

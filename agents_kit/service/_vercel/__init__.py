@@ -10,8 +10,10 @@ from pydantic_core import to_json
 from _kit_core.errors import InvalidInputError
 from _kit_core.tasks import finish
 from agents_kit.service._access import TheAccess
+from agents_kit.service._conversations import stop_all
+from agents_kit.service._sending import run_named_by
 from agents_kit.service._streams import EVENT_STREAM, AnswerStream
-from agents_kit.service._threads import Thread, run_named_by
+from agents_kit.service._threads import Thread
 from agents_kit.service._turns import turns_of
 from agents_kit.service._vercel.chunks import CUT_OFF, Translator
 from agents_kit.service._vercel.parts import messages_of
@@ -34,9 +36,8 @@ async def send_to_vercel_chat(body: ChatRequest, access: TheAccess) -> Response:
         )
     prompt = body.prompt()
     thread = await Thread.open(access, body.id)
-    regenerate, edited = body.trigger == "regenerate-message", body.message_id == prompt.id
-    run_id = await thread.send(prompt, "vercel", regenerate=regenerate, edited=edited and not regenerate)
-    return _stream(thread, Translator(run_id, access.may_decide))
+    run_id = await thread.send(prompt, "vercel")
+    return _stream(thread, Translator(run_id, access.may_decide), is_sender=True)
 
 
 @router.get("/{chat_id:path}/stream", response_class=Response, responses={**EVENT_STREAM, 204: {}})
@@ -47,7 +48,7 @@ async def resume_vercel_chat(
 ) -> Response:
     """The latest answer from its start, or 204 if it has ended and never lost its worker."""
     thread = await Thread.find(access, chat_id)
-    if thread and (run_id := await thread.latest_run()) and (finished or await thread.may_be_unread(run_id)):
+    if thread and (run_id := await thread.run_to_show()) and (finished or await thread.may_be_unread(run_id)):
         return _stream(thread, Translator(run_id, access.may_decide))
     return Response(status_code=204)
 
@@ -65,14 +66,14 @@ async def get_vercel_chat(chat_id: str, access: TheAccess) -> list[dict[str, Any
 async def stop_vercel_chat(chat_id: str, access: TheAccess) -> None:
     """End the answer under way. The client's own `stop` only hangs up, as a reload does."""
     if thread := await Thread.find(access, chat_id):
-        await finish(thread.stop())
+        await finish(stop_all(thread.conversation))
 
 
-def _stream(thread: Thread, translator: Translator) -> Response:
+def _stream(thread: Thread, translator: Translator, *, is_sender: bool = False) -> Response:
     async def chunks() -> AsyncGenerator[str, None]:
         for chunk in translator.start(thread.conversation.id):
             yield _encoded(chunk)
-        async with aclosing(thread.answer(translator.run_id)) as events:
+        async with aclosing(thread.answer(translator.run_id, is_sender=is_sender)) as events:
             async for event in events:
                 for chunk in translator.chunks_for(event):
                     yield _encoded(chunk)

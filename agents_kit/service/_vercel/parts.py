@@ -8,8 +8,8 @@ from pydantic_core import from_json
 
 from agents_kit._api.conversation import Conversation
 from agents_kit._values.knowledge import KnowledgeHit
-from agents_kit.service._files import MEDIA_TYPES, to_base64
-from agents_kit.service._threads import prompt_id
+from agents_kit.service._files import MEDIA_TYPES, name_of, to_base64
+from agents_kit.service._sending import prompt_id
 from agents_kit.service._turns import Step, Turn, thinking_of
 from providers_kit import File, Image, Text, ToolMessage
 
@@ -38,7 +38,7 @@ def messages_of(conversation: Conversation, turn: Turn) -> Iterator[Json]:
 
 def file_part(file: Image | File) -> Json:
     media_type, data = to_base64(file)
-    name = {"filename": file.name} if isinstance(file, File) else {}
+    name = {"filename": name_of(file)} if isinstance(file, File) else {}
     return {"type": "file", "mediaType": media_type, "url": f"data:{media_type};base64,{data}", **name}
 
 

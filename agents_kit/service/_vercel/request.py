@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 from _kit_core.errors import InvalidInputError
 from agents_kit._values.decisions import Allow, Decision, Deny, Dismiss, Submit
 from agents_kit.service._files import from_url
-from agents_kit.service._threads import Prompt
+from agents_kit.service._sending import Prompt
 
 
 class _Sent(BaseModel, alias_generator=to_camel):
@@ -80,4 +80,5 @@ class ChatRequest(_Sent):
             raise InvalidInputError("The request holds no message of the user with an id.")
         text = "\n\n".join(part.text for part in message.parts if part.type == "text")
         files = [from_url(it.url, it.filename, it.media_type) for it in message.parts if it.type == "file"]
-        return Prompt(message.id, text, files)
+        regenerate = self.trigger == "regenerate-message"
+        return Prompt(message.id, text, files, regenerate, may_be_edited=self.message_id == message.id)
