@@ -17,7 +17,7 @@ from agents_kit._values.conversations import AuditEntry, CompactionResult, Notif
 from agents_kit._values.prompts import QueuedMessage
 from agents_kit._values.runs import Failure, PromptResponse, RunStatus
 from agents_kit._values.workspaces import Defaults
-from providers_kit import Message, ToolCall, ToolMessage, Usage
+from providers_kit import HostedCall, HostedResult, Message, ToolCall, ToolMessage, Usage
 
 __all__ = [
     "ArgumentsDelta",
@@ -27,6 +27,8 @@ __all__ = [
     "ConfigUpdate",
     "Delegated",
     "Event",
+    "HostedToolEnd",
+    "HostedToolStart",
     "Lagged",
     "MessageEnd",
     "MessageStart",
@@ -119,6 +121,20 @@ class ArgumentsDelta(_Event):
     call_id: str
     name: str
     text: str
+
+
+class HostedToolStart(_Event):
+    """The model's vendor searches or fetches, within the reply. Only `run.events()` gives it."""
+
+    type: Literal["hosted_tool_start"] = "hosted_tool_start"
+    call: HostedCall
+
+
+class HostedToolEnd(_Event):
+    """A hosted call has its result. Only `run.events()` gives it."""
+
+    type: Literal["hosted_tool_end"] = "hosted_tool_end"
+    result: HostedResult
 
 
 class MessageEnd(_Event):
@@ -238,6 +254,8 @@ Event = Annotated[
     | TextDelta
     | ThinkingDelta
     | ArgumentsDelta
+    | HostedToolStart
+    | HostedToolEnd
     | MessageEnd
     | Retry
     | ToolStart

@@ -11,6 +11,8 @@ from ._config import TransportConfig as TransportConfig
 from ._messages import AssistantMessage as AssistantMessage
 from ._messages import Content as Content
 from ._messages import File as File
+from ._messages import HostedCall as HostedCall
+from ._messages import HostedResult as HostedResult
 from ._messages import Image as Image
 from ._messages import Message as Message
 from ._messages import StopReason as StopReason
@@ -20,9 +22,12 @@ from ._messages import ToolCall as ToolCall
 from ._messages import ToolMessage as ToolMessage
 from ._messages import Usage as Usage
 from ._messages import UserMessage as UserMessage
+from ._messages import WebSource as WebSource
 from ._protocol import ArgumentsDelta as ArgumentsDelta
 from ._protocol import Completed as Completed
 from ._protocol import Embedder as Embedder
+from ._protocol import HostedDelta as HostedDelta
+from ._protocol import HostedTool as HostedTool
 from ._protocol import ModelInfo as ModelInfo
 from ._protocol import ModelRequest as ModelRequest
 from ._protocol import ProviderBackend as ProviderBackend

@@ -12,14 +12,38 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.values import Items, Value, default, well_formed
+from providers_kit._json import loads
 from providers_kit._money import Amount
 
 MAX_IMAGE_DATA = 32_000_000
 """The base64 characters of all the images in one prompt or result, which is 24 MB of files."""
 PDF = "application/pdf"
 
-StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete", "blocked"]
-"""Why a reply ended. `incomplete` marks an aborted one's partial text, `blocked` a guardrail's message."""
+StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete", "blocked", "paused"]
+"""Why a reply ended. `incomplete` marks an aborted one's partial text, `blocked` a guardrail's message, and
+`paused` one that the vendor broke off between hosted calls, and goes on with when it is sent back."""
+
+
+def _checked_json(text: str) -> str:
+    loads(text)
+    return text
+
+
+def _is_unset(value: object) -> bool:
+    """A field that is left out when unset keeps the stored form as it was before the field was added."""
+    return not value
+
+
+_Words = Annotated[str, AfterValidator(well_formed)]
+_Opaque = Annotated[_Words, AfterValidator(_checked_json)]
+
+
+class WebSource(Value):
+    """A page that a hosted tool found or read. `quote` is the passage that a text cites, if it is known."""
+
+    url: _Words
+    title: _Words | None = None
+    quote: _Words = ""
 
 
 class Text(Value):
@@ -29,6 +53,10 @@ class Text(Value):
     text: Annotated[str, AfterValidator(well_formed)]
     phase: str | None = Field(default=None, repr=False, exclude_if=lambda phase: phase is None)
     """A model's own label for this text, such as `commentary`, which it wants back."""
+    sources: Items[WebSource] = Field(default=default(()), repr=False, exclude_if=_is_unset)
+    """The pages that the model cites for this text."""
+    opaque: _Opaque | None = Field(default=None, repr=False, exclude_if=_is_unset)
+    """Those citations as the vendor's own JSON, if it wants them back."""
 
 
 class Image(Value):
@@ -128,6 +156,31 @@ class ToolCall(Value):
     signature: str | None = Field(default=None, repr=False)
 
 
+class HostedCall(Value):
+    """A call that the model's vendor runs on its own side. `opaque` is its JSON, and returns only there."""
+
+    type: Literal["hosted_call"] = "hosted_call"
+    id: _Words
+    name: _Words
+    arguments: dict[_Words, _Words] = Field(default_factory=dict)
+    opaque: _Opaque | None = Field(default=None, repr=False)
+
+    def as_tool_call(self) -> ToolCall:
+        """For showing or comparing it beside the calls of other tools."""
+        return ToolCall(id=self.id, name=self.name, arguments=self.arguments)
+
+
+class HostedResult(Value):
+    """What came of a hosted call, which may be in the reply before. `error` is the vendor's code."""
+
+    type: Literal["hosted_result"] = "hosted_result"
+    call_id: _Words
+    name: _Words
+    sources: Items[WebSource] = default(())
+    error: _Words | None = None
+    opaque: _Opaque | None = Field(default=None, repr=False)
+
+
 class Usage(Value):
     """Tokens and their cost. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
 
@@ -136,6 +189,8 @@ class Usage(Value):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    web_searches: int = Field(default=0, exclude_if=_is_unset)
+    web_fetches: int = Field(default=0, exclude_if=_is_unset)
     cost: Amount | None = Field(default=None, exclude_if=lambda cost: cost is None)
     """US dollars, or `None` if a price is unknown."""
 
@@ -167,7 +222,8 @@ _counts_of = attrgetter(*_COUNTS)
 
 
 Content = Annotated[Text | Image, Field(discriminator="type")]
-AssistantContent = Annotated[Text | Thinking | ToolCall, Field(discriminator="type")]
+AssistantPart = Text | Thinking | ToolCall | HostedCall | HostedResult
+AssistantContent = Annotated[AssistantPart, Field(discriminator="type")]
 
 
 class _Message(Value):
@@ -198,6 +254,19 @@ class AssistantMessage(_Message):
     model: str = ""
     stop_reason: StopReason = "stop"
     usage: Usage | None = None
+    origin: _Words | None = Field(default=None, repr=False, exclude_if=_is_unset)
+    """With hosted tools, a digest of the address that replied. The opaque parts return to no other."""
+    container: _Words | None = Field(default=None, repr=False, exclude_if=_is_unset)
+    """The id of the vendor's sandbox for hosted tools, which the rest of the turn must name."""
+
+    @property
+    def hosted(self) -> list[HostedCall | HostedResult]:
+        """The work that the vendor did on its side, in order."""
+        return [part for part in self.content if isinstance(part, HostedCall | HostedResult)]
+
+    @property
+    def hosted_calls(self) -> list[HostedCall]:
+        return [part for part in self.hosted if isinstance(part, HostedCall)]
 
     @property
     def tool_calls(self) -> list[ToolCall]:

@@ -1,18 +1,43 @@
 """What a provider and an embedder must do: what one model call is given, and what it streams."""
 
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from _kit_core.values import Config, Items, Value, default
-from providers_kit._messages import AssistantMessage, Message, Usage
+from providers_kit._messages import AssistantMessage, HostedCall, HostedResult, Message, Usage
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 MAX_REPLY_CHARACTERS = 4_000_000
 """Of text, thinking and arguments together. That is several times what any model can write in one reply."""
+
+
+_DOMAIN = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)*", re.IGNORECASE | re.ASCII)
+
+
+class HostedTool(Config):
+    """A tool that the model's vendor runs. A provider must refuse it if it cannot keep every limit."""
+
+    name: Literal["web_search", "web_fetch"]
+    max_uses: PositiveInt | None = None
+    """In one model call."""
+    allowed_domains: Items[str] = default(())
+    blocked_domains: Items[str] = default(())
+    alone: bool = False
+    """Whether the other tool is forbidden, so that a vendor's tool which does both will not do."""
+
+    @model_validator(mode="after")
+    def _check_domains(self) -> Self:
+        if self.allowed_domains and self.blocked_domains:
+            raise ValueError("give allowed_domains or blocked_domains, not both")
+        for domain in (*self.allowed_domains, *self.blocked_domains):
+            if not _DOMAIN.fullmatch(domain):
+                raise ValueError(f"{domain!r:.80} is not a bare domain in ASCII, such as 'example.com'")
+        return self
 
 
 class ToolSpec(Value):
@@ -21,6 +46,8 @@ class ToolSpec(Value):
     name: str
     description: str = ""
     parameters: dict[str, Any]
+    hosted: HostedTool | None = Field(default=None, repr=False, exclude_if=lambda hosted: hosted is None)
+    """If set, the provider declares the vendor's own tool in place of a function."""
 
 
 class ResponseInfo(Value):
@@ -103,6 +130,13 @@ class ArgumentsDelta:
 
 
 @dataclass(frozen=True, slots=True)
+class HostedDelta:
+    """The vendor has begun a hosted call, or has its result."""
+
+    part: HostedCall | HostedResult
+
+
+@dataclass(frozen=True, slots=True)
 class Retrying:
     """An attempt failed, so its deltas are void. `fallback` names the next model, if it is another one."""
 
@@ -121,7 +155,7 @@ class Completed:
     message: AssistantMessage
 
 
-StreamEvent = TextDelta | ThinkingDelta | ArgumentsDelta | Retrying | Completed
+StreamEvent = TextDelta | ThinkingDelta | ArgumentsDelta | HostedDelta | Retrying | Completed
 """A call streams deltas and retries, then exactly one `Completed`."""
 
 
@@ -139,6 +173,8 @@ class ModelInfo(Value):
     """If it does, requests may hold PDFs as `File` parts. Otherwise they hold the extracted text."""
     caches_prompts: bool | None = None
     """Whether a change to the start of a conversation costs its prompt cache, or its earlier thinking."""
+    supports_hosted_tools: bool | None = Field(default=None, exclude_if=lambda supports: supports is None)
+    """Whether the provider heeds `ToolSpec.hosted`. Unless it says so, it is sent no such tool."""
 
 
 @runtime_checkable

@@ -10,9 +10,17 @@ from functools import cached_property
 from typing import Any
 
 from _kit_core.errors import ContextOverflowError, KitError, ProtocolError, UnsupportedError
-from providers_kit._config import AnthropicConfig, OllamaConfig, OpenAIConfig, ServerConfig
+from providers_kit._config import (
+    AnthropicConfig,
+    DeepSeekConfig,
+    GeminiConfig,
+    OllamaConfig,
+    OpenAIConfig,
+    ServerConfig,
+)
 from providers_kit._protocol import Completed, ModelInfo, ModelRequest, Retrying, StreamEvent
 from providers_kit.models._fitting import Fitted, demand_for_call, fit
+from providers_kit.models._hosted import hosted_tools, not_hosted
 from providers_kit.models._profile import Profile, catalogued_window, profile_of
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.transport._faults import ReportedError, billed, with_retries
@@ -50,9 +58,13 @@ class Server:
     async def attempt(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
         """Ask until the model has nothing more to teach. A fault that may pass is the caller's to retry."""
         known = profile = self._profile(request.model)
-        lessons = 0
+        lessons, recipient = 0, None
+        if hosted := hosted_tools(request):
+            if not self._hosts_tools(request.model):
+                raise not_hosted(f"{self.name}/{request.model}", hosted[0].name)
+            recipient = self._hosting.recipient(request)
         while True:
-            fitted = await fit(request, profile.without(*self._adapter.lacks))
+            fitted = await fit(request, profile.without(*self._adapter.lacks), recipient)
             try:
                 async with aclosing(self._ask(fitted)) as events:
                     async for event in events:
@@ -73,6 +85,8 @@ class Server:
     async def _ask(self, fitted: Fitted) -> AsyncGenerator[StreamEvent, None]:
         """Send the request, and remind a model that cannot be forced of the call that it owes."""
         adapter, request = self._responses if fitted.over_responses else self._adapter, fitted.request
+        if fitted.recipient:
+            adapter = self._hosting
         for attempt in range(1, _MAX_REMINDERS + 2):
             reply = None
             async with aclosing(adapter.attempt(request, fitted.profile)) as events:
@@ -81,6 +95,7 @@ class Server:
                         fitted.must_call
                         and isinstance(event, Completed)
                         and event.message.stop_reason == "stop"
+                        and not event.message.hosted
                     ):
                         reply = event.message
                     else:
@@ -106,7 +121,9 @@ class Server:
             return None
         # A model's name may hold a word such as "thinking" or "vision".
         words = re.sub(rf"(?<!\w){re.escape(request.model.lower())}(?!\w)", "it", reported.details.lower())
-        over_chat = isinstance(self.endpoint.config, OpenAIConfig) and not fitted.over_responses
+        over_chat = isinstance(self.endpoint.config, OpenAIConfig) and not (
+            fitted.over_responses or fitted.recipient
+        )
         return await lesson_of(Refusal(reported.status, words, request, fitted, over_chat))
 
     def _remember(self, fitted: Fitted, *, is_new: bool) -> None:
@@ -141,8 +158,27 @@ class Server:
                 "context_window": window,
                 "caches_prompts": bool(profile.vendor) or None,
                 "supports_pdf": profile.takes("pdf") or None,
+                "supports_hosted_tools": self._hosts_tools(model) or None,
             }
         )
+
+    def _hosts_tools(self, model: str) -> bool:
+        """A compatible server may speak Responses too, and pass over a tool that it lacks without a word."""
+        config = self.endpoint.config
+        if isinstance(config, OllamaConfig | GeminiConfig):
+            return False
+        if isinstance(config, OpenAIConfig) and not isinstance(config, DeepSeekConfig):
+            return self.endpoint.is_vendors_own or self._profile(model).vendor == "openai"
+        return True
+
+    @cached_property
+    def _hosting(self) -> Adapter[Any]:
+        """The format for a request with hosted tools. Chat completions has none."""
+        if isinstance(self.endpoint.config, DeepSeekConfig):
+            from providers_kit.wire._deepseek import DeepSeekSearchAdapter
+
+            return DeepSeekSearchAdapter(self.endpoint)
+        return self._responses if isinstance(self.endpoint.config, OpenAIConfig) else self._adapter
 
     @cached_property
     def _responses(self) -> Adapter[Any]:

@@ -8,7 +8,16 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
-from providers_kit._messages import File, Image, Message, Text, Thinking, ToolCall
+from providers_kit._messages import (
+    AssistantPart,
+    File,
+    HostedCall,
+    HostedResult,
+    Image,
+    Message,
+    Text,
+    ToolCall,
+)
 from providers_kit._protocol import ModelRequest, ToolSpec
 
 K = TypeVar("K")
@@ -47,6 +56,7 @@ class Memo(Generic[K, V]):
 _IMAGE_TOKENS = 1600
 _FRAME_TOKENS = 4
 _LABEL_TOKENS = 30
+_OPAQUE_CHARACTERS_PER_TOKEN = 3
 _DIGITS = string.digits.encode()
 _PROSE = (string.ascii_letters + " ").encode()
 _as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
@@ -75,7 +85,13 @@ def _text_tokens(text: str) -> int:
     return -(-quarters // 4)
 
 
-def _part_tokens(part: Text | Image | File | Thinking | ToolCall) -> int:
+def _part_tokens(part: AssistantPart | Image | File) -> int:
+    if isinstance(part, Text):
+        return _text_tokens(part.text)
+    if isinstance(
+        part, HostedCall | HostedResult
+    ):  # The vendor decrypts the pages, and the model reads them.
+        return _FRAME_TOKENS + len(part.opaque or "") // _OPAQUE_CHARACTERS_PER_TOKEN
     if isinstance(part, File):
         if part.stored:
             return part.stored.tokens

@@ -30,4 +30,6 @@ def _stand_in(tool: Tool, serving: Serving) -> Tool:
         fitting = (served.result for served in results if served.when.items() <= arguments.items())
         return next(fitting, error_result(NOT_SERVED))
 
-    return replace(tool, run=serve, approval=False, idempotent=True, timeout=None)
+    # A hosted tool becomes a plain function, or its vendor would run it.
+    spec = tool.spec.model_copy(update={"hosted": None}) if tool.spec.hosted else tool.spec
+    return replace(tool, spec=spec, run=serve, approval=False, idempotent=True, timeout=None)

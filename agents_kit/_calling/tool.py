@@ -62,6 +62,11 @@ class Tool:
         return self.spec.name
 
 
+@dataclass(frozen=True, kw_only=True)
+class VendorTool(Tool):
+    """One that the model's vendor runs, as `spec.hosted` says, or a stand-in for such a tool."""
+
+
 @dataclass(frozen=True)
 class Permissions:
     """What the policy, and then the approval mode, say of the calls that are made in one place."""

@@ -44,6 +44,13 @@ def tag(name: str, style: str, *parts: object) -> Html:
     return Html(f'<{name} style="{style}">{join(*parts)}</{name}>')
 
 
+def link(url: str) -> Html:
+    """Any address but one of the web stays text."""
+    if not url.lower().startswith(("http://", "https://")):
+        return join(url)
+    return Html(f'<a href="{escape(well_formed(url))}" rel="noreferrer" target="_blank">{join(url)}</a>')
+
+
 def clip(text: str, limit: int = MAX_CHARACTERS) -> str:
     return well_formed(
         text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"

@@ -15,6 +15,7 @@ from agents_kit._display.html import (
     excerpt,
     folded,
     join,
+    link,
     moment,
     note,
     panel,
@@ -46,6 +47,7 @@ def replied(message: AssistantMessage) -> Html:
     cut_off = message.stop_reason in ("incomplete", "length", "content_filter")
     return join(
         reasoning(thinking),
+        *(row(signature(call.name, {**call.arguments})) for call in message.hosted_calls),
         prose(message.text) if message.text else None,
         row(badge("incomplete")) if cut_off else None,
     )
@@ -77,7 +79,11 @@ def cited(hits: Sequence[KnowledgeHit]) -> Html:
 
 def hit_table(hits: Sequence[KnowledgeHit]) -> Html:
     rows = (
-        (f"{hit.score:.2f}", join(tag("b", "", hit.source_id), note(hit.location)), excerpt(hit.text))
+        (
+            f"{hit.score:.2f}",
+            join(tag("b", "", link(hit.url) if hit.url else hit.source_id), note(hit.location)),
+            excerpt(hit.text),
+        )
         for hit in hits[:MAX_ROWS]
     )
     return join(table(("Score", "Source", "Passage"), rows), left_out(len(hits)))

@@ -25,6 +25,7 @@ _TOKENS = dict.fromkeys(
     ),
     "integer",
 )
+_WEB = {"web_searches": "integer", "web_fetches": "integer"}
 
 # The columns are a public format: they are only ever added.
 VIEWS: dict[str, dict[str, str]] = {
@@ -70,6 +71,7 @@ VIEWS: dict[str, dict[str, str]] = {
         "cost": "dollars",
         "user": "text",
         "agent": "text",
+        **_WEB,
     },
     "messages": {
         **_IN_RUN,
@@ -83,6 +85,7 @@ VIEWS: dict[str, dict[str, str]] = {
         "seconds": "real",
         **_TOKENS,
         "cost": "dollars",
+        **_WEB,
     },
     "tool_calls": {
         "id": "text",

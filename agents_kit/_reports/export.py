@@ -47,6 +47,8 @@ def _run(trace: Trace, parser: MarkdownIt) -> Iterator[str]:
             yield from ("## Summary of the earlier messages", _quoted(item.summary, parser))
         elif item.role != "tool":
             yield f"## {item.role.title()}"
+            for search in item.hosted_calls if item.role == "assistant" else ():
+                yield _fenced(wording.describe_call(search.name, {**search.arguments}))
             if item.text:
                 yield _quoted(item.text, parser)
             yield from (f"*Image ({_plain(p.media_type)})*" for p in item.content if isinstance(p, Image))

@@ -148,7 +148,7 @@ class Timeline:
             "model",
             reply.model or "Guardrail",
             start=since,
-            status=None if reply.stop_reason in ("stop", "tool_use") else reply.stop_reason,
+            status=None if reply.stop_reason in ("stop", "tool_use", "paused") else reply.stop_reason,
             text=reply.text or ", ".join(f"{call.name}()" for call in reply.tool_calls),
             usage=reply.usage,
             details={"message": reply},

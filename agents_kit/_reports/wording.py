@@ -24,7 +24,9 @@ def count(number: int, noun: str) -> str:
 def describe_usage(usage: Usage) -> str:
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     cost = f", {describe_cost(usage.cost)}" if usage.cost else ""
-    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{cost}"
+    searches = f", {usage.web_searches:,} web search{'es' * (usage.web_searches > 1)}"
+    web = searches if usage.web_searches else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{web}{cost}"
 
 
 def describe_cost(cost: Decimal) -> str:

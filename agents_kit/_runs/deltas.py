@@ -7,9 +7,9 @@ from typing import Any
 from agents_kit import events
 from agents_kit._store.observing import joined, strand_of
 from agents_kit.events import Event
-from providers_kit import ArgumentsDelta, TextDelta, ThinkingDelta
+from providers_kit import ArgumentsDelta, HostedCall, HostedDelta, TextDelta, ThinkingDelta
 
-Delta = TextDelta | ThinkingDelta | ArgumentsDelta
+Delta = TextDelta | ThinkingDelta | ArgumentsDelta | HostedDelta
 
 
 def event_of(delta: Delta, **place: Any) -> Event:
@@ -17,6 +17,11 @@ def event_of(delta: Delta, **place: Any) -> Event:
         return events.TextDelta(text=delta.text, **place)
     if isinstance(delta, ThinkingDelta):
         return events.ThinkingDelta(text=delta.text, **place)
+    if isinstance(delta, HostedDelta):
+        part = delta.part.model_copy(update={"opaque": None})  # It is large, and of use only to the vendor.
+        if isinstance(part, HostedCall):
+            return events.HostedToolStart(call=part, **place)
+        return events.HostedToolEnd(result=part, **place)
     return events.ArgumentsDelta(
         index=delta.index, call_id=delta.call_id, name=delta.name, text=delta.text, **place
     )

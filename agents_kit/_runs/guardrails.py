@@ -68,7 +68,9 @@ class Guardrails:
             return blocked_reply(text.message, reply.model, reply.usage)
         if text != reply.text:
             calls = (part for part in reply.content if isinstance(part, ToolCall))
-            return reply.model_copy(update={"content": (Text(text=text), *calls)})
+            # Hosted work stays on record. Its vendor would not take it back apart from what it led to.
+            hosted = (part.model_copy(update={"opaque": None}) for part in reply.hosted)
+            return reply.model_copy(update={"content": (*hosted, Text(text=text), *calls), "origin": None})
         kept = [
             part
             for part in reply.content

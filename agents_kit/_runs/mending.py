@@ -8,11 +8,12 @@ from typing import Any
 
 from _kit_core.errors import InvalidStateError
 from agents_kit import events
+from agents_kit._runs.deltas import event_of
 from agents_kit._store.paths import read_forward
 from agents_kit.events import Event
 from agents_kit.journal._announce import events_of
 from agents_kit.journal._state import ConversationState
-from providers_kit import AssistantMessage, Thinking
+from providers_kit import AssistantMessage, HostedDelta, Thinking
 from storage_kit import StateStoreBackend
 
 
@@ -47,6 +48,8 @@ class Mender:
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._arguments: dict[int, list[str]] = {}
+        self._hosted = 0
+        """How many starts and ends of hosted calls the reader has had."""
         self._delegates: dict[str, _Delegate] = {}
         self._ended_calls: set[str] = set()
 
@@ -76,6 +79,9 @@ class Mender:
             case events.ArgumentsDelta():
                 yield from self._start(event)
                 self._arguments.setdefault(event.index, []).append(event.text)
+            case events.HostedToolStart() | events.HostedToolEnd():
+                yield from self._start(event)
+                self._hosted += 1
             case events.Retry():
                 self._forget()
             case events.RunStart() | events.MessageStart():
@@ -96,6 +102,8 @@ class Mender:
         is_owed = self._thinking or (self._with_thinking and not self._text)
         if is_owed and (rest := _rest(self._thinking, thinking)):
             yield events.ThinkingDelta(text=rest, **_beside(end))
+        for part in reply.hosted[self._hosted :]:
+            yield event_of(HostedDelta(part), **_beside(end))
         if rest := _rest(self._text, reply.text):
             yield events.TextDelta(text=rest, **_beside(end))
         for index, call in enumerate(reply.tool_calls if self._arguments else ()):
@@ -109,12 +117,12 @@ class Mender:
             yield events.MessageStart(**_beside(event))
 
     def _void(self, event: Event) -> Iterator[Event]:
-        if self._text or self._thinking or self._arguments:
+        if self._text or self._thinking or self._arguments or self._hosted:
             self._forget()
             yield events.Retry(attempt=1, delay=0, reason="The reply was begun again.", **_beside(event))
 
     def _forget(self) -> None:
-        self._text, self._thinking, self._arguments = [], [], {}
+        self._text, self._thinking, self._arguments, self._hosted = [], [], {}, 0
 
 
 class _Delegate:

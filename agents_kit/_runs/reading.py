@@ -11,7 +11,7 @@ from agents_kit._runs.runs import RunRef, Runs
 from agents_kit._store.drafts import DraftReader
 from agents_kit._store.following import Follower
 from agents_kit._store.journal import Journal
-from agents_kit._store.observing import Subscription, is_arguments
+from agents_kit._store.observing import Subscription, is_newer
 from agents_kit._store.paths import replay
 from agents_kit._values.runs import failure_of
 from agents_kit._values.schemas import MismatchError
@@ -28,7 +28,7 @@ class Feed:
         self.events, self.follower = events, follower
         self.drafts = DraftReader(runs.store, journal, events.bell)
         self._runs = runs
-        events.takes_arguments = True
+        events.takes_newer = True
         if (run := journal.state.open_run) and (here := runs.supervisor.execution_of(journal, run)):
             self.drafts.lines.extend((self.head, event) for event in runs.supervisor.in_flight(here))
 
@@ -74,14 +74,15 @@ async def conversation_events(runs: Runs, journal: Journal, after: int) -> Async
         with suppress(ClosedError):
             while True:
                 async for event in feed.ready():
-                    for mended in () if is_arguments(event) else await mender.mended(event):
-                        yield mended
+                    for mended in () if is_newer(event) else await mender.mended(event):
+                        if not is_newer(mended):
+                            yield mended
                 require_open()
                 await feed.read_draft(journal.state.open_run)
                 if feed.is_empty:
                     await feed.follower.wait()
         while last := await feed.follower.next_event(feed.events, require_open):
-            if not is_arguments(last):
+            if not is_newer(last):
                 yield last
 
 

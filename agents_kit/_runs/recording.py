@@ -59,8 +59,10 @@ class Recording:
             match record:
                 case Replied(message=message):
                     latest = {call.id: _Call(call, position) for call in message.tool_calls}
+                    # Only a vendor can read the result of a hosted call, so that has none to hand back.
+                    self._calls += (_Call(it.as_tool_call(), position) for it in message.hosted_calls)
                     self._calls += latest.values()
-                    is_answered = not latest
+                    is_answered = not latest and message.stop_reason != "paused"
                 case ToolFinished():
                     latest[record.result.call_id].finished = record
                     is_answered |= bool(record.end_run)

@@ -13,6 +13,7 @@ from _kit_core.threads import Threads
 from agents_kit.events import ArgumentsDelta, Delegated, Event, Lagged, Observer, TextDelta, ThinkingDelta
 
 MAX_BACKLOG = 20_000
+_NEWER = frozenset({"arguments_delta", "hosted_tool_start", "hosted_tool_end"})
 
 logger = logging.getLogger("agents_kit")
 
@@ -26,7 +27,7 @@ class Subscription:
         self.bell = Bell()
         self._on_close = on_close
         self.closed = False
-        self.takes_arguments = False
+        self.takes_newer = False
         """Readers of the older streams may refuse an event that they do not know."""
 
     @property
@@ -35,7 +36,7 @@ class Subscription:
         return not self._events and not self.closed
 
     def put(self, event: Event) -> None:
-        if not self.takes_arguments and is_arguments(event):
+        if not self.takes_newer and is_newer(event):
             return
         if len(self._events) >= MAX_BACKLOG // 2 and (merged := _merged(self._events[-1], event)):
             self._events[-1] = merged
@@ -63,8 +64,9 @@ class Subscription:
         self.bell.ring()
 
 
-def is_arguments(event: Event) -> bool:
-    return is_arguments(event.event) if event.type == "delegated" else event.type == "arguments_delta"
+def is_newer(event: Event) -> bool:
+    """Whether it is of a type that only `run.events()` gives."""
+    return is_newer(event.event) if event.type == "delegated" else event.type in _NEWER
 
 
 def _merged(last: Event, event: Event) -> Event | None:

@@ -46,18 +46,23 @@ class Tally(NamedTuple):
     reasoning_tokens: int = 0
     unpriced: int = 0
     cost: Decimal = Decimal(0)
+    web_searches: int = 0
+    web_fetches: int = 0
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        *counts, cost = text.split()
-        return cls._make((*map(int, counts), Decimal(cost)))
+        """The cost comes last. The uses of the web come before it, if there are any."""
+        *words, cost = text.split()
+        counts = [*map(int, words), 0, 0]
+        return cls._make((*counts[:6], Decimal(cost), *counts[6:8]))
 
     @classmethod
     def sum(cls, tallies: Iterable[Self]) -> Self:
         return cls._make(map(sum, zip(cls(), *tallies, strict=True)))
 
     def __str__(self) -> str:
-        return " ".join(map(str, self))
+        web = self[7:] if self.web_searches or self.web_fetches else ()
+        return " ".join(map(str, (*self[:6], *web, self.cost)))
 
     def as_usage(self) -> Usage:
         fields = self._asdict()
@@ -109,9 +114,10 @@ class Spending:
 
     def charge(self, workspace_id: str, user: str | None, id: str, usage: Usage) -> tuple[str, bytes]:
         """The key and value that count a model call once they are put."""
+        web = f"{usage.web_searches} {usage.web_fetches} " if usage.web_searches or usage.web_fetches else ""
         tally = (
             f"{usage.input_tokens} {usage.output_tokens} {usage.cached_tokens} {usage.cache_write_tokens} "
-            f"{usage.reasoning_tokens} {usage.cost is None:d} {usage.cost or 0}"
+            f"{usage.reasoning_tokens} {usage.cost is None:d} {web}{usage.cost or 0}"
         )
         user_id = _NOBODY if user is None else keys.user_id(workspace_id, user)
         return keys.owned(workspace_id, "spend", id), Charge(

@@ -17,6 +17,8 @@ from agents_kit._values.runs import TracedRun
 from agents_kit._values.tool_results import ToolResult, Unwind
 from providers_kit import (
     AssistantMessage,
+    HostedCall,
+    HostedResult,
     Message,
     ModelRequest,
     Text,
@@ -253,6 +255,9 @@ def _part(part: object) -> dict[str, Any]:
             return {"type": "text", "content": part.text}
         case Thinking():
             return {"type": "reasoning", "content": part.text}
-        case ToolCall():
+        case ToolCall() | HostedCall():
             return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
+        case HostedResult():
+            response = part.error or [source.url for source in part.sources]
+            return {"type": "tool_call_response", "id": part.call_id, "response": response}
     return {"type": "image"}

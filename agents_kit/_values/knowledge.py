@@ -80,6 +80,8 @@ class KnowledgeHit(Value):
     scope: KnowledgeScope = "workspace"
     collection: str = "default"
     metadata: dict[str, Any] = Field(default_factory=dict)
+    url: str | None = Field(default=None, repr=False, exclude_if=lambda url: url is None)
+    """Set for a page that a hosted tool gave, whose `source_id` it also is. It is always http or https."""
 
     def _repr_html_(self) -> str | None:
         return displays.load().html_of(self)

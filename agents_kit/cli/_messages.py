@@ -65,6 +65,8 @@ class ReplyView(AbstractContextManager["ReplyView"]):
                 if not self._text:  # A run in another process sends no deltas.
                     self._write(message.text)
                 self._settle()
+                for search in message.hosted_calls:
+                    notice(_call_summary(search.as_tool_call()), style="cyan")
             case events.QueueUpdate(change="delivered"):
                 self._settle()
                 notice("(The model now has your message.)")
@@ -121,6 +123,8 @@ def show_messages(messages: list[Message]) -> None:
         elif message.role == "tool":
             line(_result_summary(message), style="dim")
         else:
+            for search in message.hosted_calls:
+                line(_call_summary(search.as_tool_call()), style="cyan")
             if text := message.text.strip():
                 write(f"{text}{' [cut off]' if message.incomplete else ''}\n")
             for call in message.tool_calls:

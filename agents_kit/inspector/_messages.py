@@ -1,7 +1,8 @@
 """Messages as the page shows them."""
 
 from agents_kit.inspector._http import Row, exact
-from providers_kit import File, Image, Message, Text, Thinking, ToolCall, ToolMessage
+from providers_kit import File, HostedCall, HostedResult, Image, Message, ToolCall, ToolMessage
+from providers_kit._messages import AssistantPart
 
 _SHOWN_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -13,10 +14,15 @@ def message_row(message: Message) -> Row:
     return row
 
 
-def _part(part: Text | Thinking | ToolCall | Image | File) -> Row:
+def _part(part: AssistantPart | Image | File) -> Row:
     match part:
         case ToolCall():
             return {"type": "call", "name": part.name, "text": part.malformed or exact(part.arguments)}
+        case HostedCall():
+            return {"type": "call", "name": part.name, "text": exact(part.arguments)}
+        case HostedResult():
+            pages = "\n".join(source.url for source in part.sources)
+            return {"type": "hosted_result", "name": part.name, "text": part.error or pages}
         case Image() if part.media_type in _SHOWN_IMAGES:
             return {"type": "image", "url": f"data:{part.media_type};base64,{part.data}"}
         case Image():

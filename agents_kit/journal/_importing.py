@@ -12,6 +12,8 @@ from providers_kit._messages import MAX_IMAGE_DATA
 
 _UNANSWERED = AbortedError("This prompt has no answer in the history that the conversation began with.")
 
+_HOSTED = ("hosted_call", "hosted_result")
+
 IMPORTER = "history"
 """The owner of the runs that a history is stored as."""
 
@@ -42,8 +44,9 @@ def check_history(messages: Sequence[Message]) -> None:
 
 def _check_content(index: int, message: Message) -> None:
     images = [part for part in message.content if isinstance(part, Image)]
-    others = (part for part in message.content if part.type in ("image", "file", "tool_call"))
-    if message.role != "tool" and not message.text.strip() and not any(others):
+    others = (part for part in message.content if part.type in ("image", "file", "tool_call", *_HOSTED))
+    is_paused = message.role == "assistant" and message.stop_reason == "paused"
+    if message.role != "tool" and not (message.text.strip() or any(others) or is_paused):
         raise invalid(index, "is empty")
     characters = sum(len(part.text) for part in message.content if isinstance(part, Text))
     if characters > MAX_PROMPT_CHARACTERS or sum(len(image.data) for image in images) > MAX_IMAGE_DATA:
@@ -102,6 +105,6 @@ def records_of(messages: Sequence[Message]) -> Iterator[tuple[int, Record]]:
 
 
 def _ending(last: Message) -> RunEnded:
-    if isinstance(last, AssistantMessage) and not last.incomplete:
+    if isinstance(last, AssistantMessage) and last.stop_reason not in ("incomplete", "paused"):
         return RunEnded(status="completed")
     return RunEnded(status="aborted", error=failure_of(_UNANSWERED))

@@ -15,7 +15,8 @@ from zlib import crc32
 from _kit_core.values import Value
 from agents_kit.journal._patches import Patch
 from agents_kit.journal._state import ConversationState, Entry
-from providers_kit import File, Image, Message, ModelRequest, ToolCall
+from providers_kit import File, HostedResult, Image, Message, ModelRequest, Text, Thinking
+from providers_kit._messages import AssistantPart
 
 PartName = Literal["system", "tools", "settings", "messages"]
 """`settings` are the other fields of a request. `messages` are only those that the journal does not hold."""
@@ -95,13 +96,18 @@ def checksum_of(messages: Iterable[Message]) -> int:
     for message in messages:
         checksum = crc32(message.role.encode(), checksum)
         for part in message.content:
-            text = (
-                part.id if isinstance(part, ToolCall) else part.data if isinstance(part, Image) else part.text
-            )
-            checksum = crc32(text.encode(errors="replace"), checksum)
+            checksum = crc32(_essence(part).encode(errors="replace"), checksum)
             if isinstance(part, File):
                 checksum = crc32(part.data, checksum)
     return checksum
+
+
+def _essence(part: AssistantPart | Image | File) -> str:
+    if isinstance(part, Text | Thinking | File):
+        return part.text
+    if isinstance(part, HostedResult):
+        return part.call_id
+    return part.data if isinstance(part, Image) else part.id
 
 
 def as_json(value: object) -> str:

@@ -18,6 +18,7 @@ from agents_kit._values.runs import Ending, Failure, PromptResponse, RunStatus
 from agents_kit._values.schemas import MismatchError, conform
 from agents_kit.journal import _records as records
 from agents_kit.journal._records import Placed, Record, damaged
+from agents_kit.journal._web import WebCitations, last_words
 from providers_kit import (
     AssistantMessage,
     Message,
@@ -96,6 +97,11 @@ class RunState:
     has_called: bool = False
     usage: Usage = field(default_factory=Usage)
     citations: list[KnowledgeHit] = field(default_factory=list)
+    web: WebCitations = field(default_factory=WebCitations)
+    paused: tuple[str, ...] = ()
+    """The texts of the paused replies that the latest reply goes on from."""
+    is_paused: bool = False
+    """Whether the last word is a reply that its vendor has paused."""
     unknown_outcomes: list[ToolCall] = field(default_factory=list)
     reply: AssistantMessage | None = None
     reply_position: int = 0
@@ -140,8 +146,9 @@ class RunState:
 
     @property
     def output(self) -> str:
-        message = self.final_result or self.reply
-        return message.text if message else ""
+        if self.final_result:
+            return self.final_result.text
+        return "".join((*self.paused, self.reply.text)) if self.reply else ""
 
     @property
     def model(self) -> str | None:
@@ -203,12 +210,17 @@ class RunState:
         self.updated_at = record.at
 
     def _replied(self, position: int, message: AssistantMessage) -> None:
+        goes_on = self.is_paused and message.stop_reason != "blocked"
+        self.paused = (*self.paused, self.reply.text) if goes_on and self.reply else ()
         self.reply, self.reply_position = message, position
+        self.is_paused = message.stop_reason == "paused"
         self.calls = {call.id: CallState(call) for call in message.tool_calls}
         self.turns += 1
         self.actions += len(self.calls)
-        self.has_called = self.has_called or bool(self.calls)
-        self.answered = not self.calls
+        self.has_called = self.has_called or bool(self.calls or message.hosted)
+        self.answered = not (self.calls or self.is_paused)
+        if message.origin or message.hosted or self.answered:
+            self.citations += self.web.added_by(message, is_answer=self.answered and not self.is_blocked)
         self.model_approval = self.unsearched = self.final_result = self.refusal = None
         self.steered = False
         if message.usage:
@@ -242,7 +254,7 @@ class RunState:
             self.agent, self.handing_to = self.handing_to or None, None
 
     def _said(self, record: records.Said) -> None:
-        self.answered, self.refusal = False, record.blocked
+        self.answered, self.is_paused, self.refusal = False, False, record.blocked
         if record.queued_id:
             self.turns = self.actions = 0
             self.steered = True
@@ -309,7 +321,7 @@ def structured_output(run: RunState, output_type: Any) -> Any:
 
 def json_output(run: RunState) -> Any:
     """The JSON of an answer, which models like to put in a code fence."""
-    text = run.output.strip()
+    text = (last_words(run.reply) if run.reply and not run.final_result else run.output).strip()
     fenced = None if text.startswith(("{", "[", '"')) else _FENCED.search(text)
     try:
         return from_json(fenced[1] if fenced else text, allow_inf_nan=False)
@@ -405,7 +417,8 @@ class ConversationState:
     def _change_context(self, position: int, record: Record) -> None:
         match record:
             case records.Replied(message=message):
-                if message.usage:
+                # With hosted calls the vendor reads the request several times, and counts each.
+                if message.usage and not (message.hosted or message.usage.web_searches):
                     self.uncounted_tokens = max(0, message.usage.input_tokens - self.tokens)
                 self._add(Entry(position, message))
             case records.ToolFinished() if self.run and not self.run.open_calls:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from agents_kit.journal._state import ConversationState
 from agents_kit.journal._steps import clip
-from providers_kit import AssistantMessage, Message, UserMessage
+from providers_kit import AssistantMessage, HostedResult, Message, Text, UserMessage
 
 _TOOL_TEXT_TOKENS = 1000
 
@@ -23,12 +23,19 @@ def transcript_line(message: Message) -> str:
         )
         return f"{files}User: {_shortened(message.text, 16 * _TOOL_TEXT_TOKENS)}"
     if isinstance(message, AssistantMessage):
-        calls = (
-            f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.tool_calls
-        )
+        made = [call.as_tool_call() for call in message.hosted_calls] + message.tool_calls
+        calls = (f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in made)
         actions = "".join(f"\nAssistant called {_shortened(call, _TOOL_TEXT_TOKENS)}" for call in calls)
-        return f"Assistant: {message.text}{actions}"
+        return f"Assistant: {message.text}{actions}{_pages(message)}"
     return f"Result of {message.name}: {_shortened(message.text, _TOOL_TEXT_TOKENS)}"
+
+
+def _pages(reply: AssistantMessage) -> str:
+    """The cited ones come first, since the end may be cut."""
+    cited = [source.url for part in reply.content if isinstance(part, Text) for source in part.sources]
+    found = [source.url for part in reply.hosted if isinstance(part, HostedResult) for source in part.sources]
+    urls = " ".join(dict.fromkeys(cited + found))
+    return f"\nWeb pages: {_shortened(urls, _TOOL_TEXT_TOKENS // 2)}" if urls else ""
 
 
 def _shortened(text: str, tokens: int) -> str:

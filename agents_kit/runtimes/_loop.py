@@ -19,6 +19,9 @@ from agents_kit.journal._state import structured_output
 from agents_kit.journal._steps import CallModel, Deliver, Finish, Refuse, RunTools, Step, Wait, next_step
 from providers_kit import AssistantMessage, Text, UserMessage
 
+_MAX_CONTINUATIONS = 10
+"""Of one reply that its vendor keeps pausing."""
+
 
 class Replier(ABC):
     """Where replies come from: a model, or a program that has its own."""
@@ -122,6 +125,11 @@ class Loop:
         passed = self._passed_limit(state.actions, state.usage.total_tokens)
         if isinstance(step, CallModel) and state.turns >= turns:
             passed = f"max_model_turns={turns}"
+        if isinstance(step, CallModel) and state.is_paused and len(state.paused) >= _MAX_CONTINUATIONS:
+            raise LimitError(
+                f"The vendor still paused the reply after {_MAX_CONTINUATIONS} continuations.",
+                "Ask for less at a time.",
+            )
         if passed:
             raise LimitError(
                 f"The run reached its limit of {passed}.", "Raise the limit, or ask for less at a time."

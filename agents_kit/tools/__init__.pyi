@@ -10,6 +10,8 @@ from ._knowledge import knowledge_tool as knowledge_tool
 from ._knowledge import memory_tools as memory_tools
 from ._remote import remote_agent_tool as remote_agent_tool
 from ._skills import skill_tools as skill_tools
+from ._web import web_fetch_tool as web_fetch_tool
+from ._web import web_search_tool as web_search_tool
 from .a2a._tool import a2a_tool as a2a_tool
 from .coding._tools import coding_tools as coding_tools
 from .mcp._toolset import McpToolset as McpToolset

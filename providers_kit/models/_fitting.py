@@ -22,6 +22,7 @@ from providers_kit._messages import (
 from providers_kit._protocol import ModelRequest, ThinkingLevel
 from providers_kit._schemas import with_schema
 from providers_kit.models._files import fit_files, has_files
+from providers_kit.models._hosted import Recipient, fit_hosted, has_hosted_work, hosted_marks
 from providers_kit.models._images import fit_images, has_images
 from providers_kit.models._profile import Profile
 
@@ -29,6 +30,7 @@ LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
 
 _NO_REASONING = "refused some of its earlier reasoning, which is left out"
 _LEFT_OUT = "refused an earlier prompt or result, which is left out"
+_NO_PAGES = "refused some of its earlier web results, which are left out"
 _AS_TEXT = "refused some earlier tool calls, which are retold as text"
 
 
@@ -36,6 +38,8 @@ _AS_TEXT = "refused some earlier tool calls, which are retold as text"
 class Fitted:
     request: ModelRequest
     profile: Profile
+    recipient: Recipient | None = None
+    """Set for a request with hosted tools, which decide its wire format."""
     over_responses: bool = False
     """Whether a chat completions server is to be asked over its Responses API."""
     must_call: bool = False
@@ -51,10 +55,10 @@ class Fitted:
         self.change(note, options=self.request.options.model_copy(update=fields))
 
 
-async def fit(request: ModelRequest, profile: Profile) -> Fitted:
-    fitted = Fitted(request, profile)
+async def fit(request: ModelRequest, profile: Profile, recipient: Recipient | None = None) -> Fitted:
+    fitted = Fitted(request, profile, recipient)
     await _fit_history(fitted)
-    for step in (_fit_level, _fit_wire_format, _fit_options, _fit_schema, _fit_choice):
+    for step in (_fit_level, _fit_wire_format, _fit_options, _fit_schema, _fit_choice, _fit_hosted):
         step(fitted)
     if not profile.takes("repeated_roles"):
         fitted.change(None, messages=merge_roles(fitted.request.messages))
@@ -110,6 +114,8 @@ def _fit_level(fitted: Fitted) -> None:
 
 def _fit_wire_format(fitted: Fitted) -> None:
     request, profile = fitted.request, fitted.profile
+    if fitted.recipient:
+        return
     if profile.takes("chat") and (not request.tools or profile.takes("chat_tools", thinking_mode(request))):
         return
     if profile.takes("responses"):
@@ -153,6 +159,15 @@ def _fit_choice(fitted: Fitted) -> None:
         note = "cannot be forced to call a tool, so the call is asked for in words and checked afterwards"
         fitted.change(note, tool_choice="auto", messages=[*request.messages, demand_for_call(request)])
         fitted.must_call = True
+
+
+def _fit_hosted(fitted: Fitted) -> None:
+    """This comes last, since any other change can part a hosted call from its result."""
+    messages, refused = fitted.request.messages, fitted.profile.refused_parts
+    if has_hosted_work(messages):
+        was_refused = refused and any(hash(mark) in refused for mark in hosted_marks(messages))
+        note = _NO_PAGES if was_refused else None
+        fitted.change(note, messages=fit_hosted(messages, fitted.recipient, refused))
 
 
 def signatures_in(messages: Sequence[Message]) -> list[str]:

@@ -15,6 +15,7 @@ from providers_kit.models._fitting import (
     thinking_mode,
     unanswered,
 )
+from providers_kit.models._hosted import hosted_marks
 from providers_kit.models._images import earlier_images, has_images, unreadable
 from providers_kit.models._profile import Feature, Lack, Profile
 
@@ -32,6 +33,10 @@ _NO_VISION = (
 )
 _FILTERED = (
     r"content.?(exists|filter|policy|management)|flagged|inappropriate content|invalid_prompt|bio_policy"
+)
+_HOSTED_WORK = (
+    r"search.result|fetch_tool_result|server_tool_use|web_search_call|encrypted_index|citation|container"
+    r"|\b(srvtoolu|ws)_"
 )
 _OUT_OF_RANGE = r"below|above|range|between|(less|greater) than|at (most|least)|[<>]"
 
@@ -64,6 +69,9 @@ class Refusal:
 async def lesson_of(refusal: Refusal) -> Profile | None:
     """The profile with the first new thing that the refusal shows, or `None` if it shows none."""
     known, shows_images = refusal.sent.profile, has_images(refusal.sent.request.messages)
+    without_hosted = known.refusing(hosted_marks(refusal.sent.request.messages))
+    if without_hosted != known and (refusal.status == 413 or refusal.says(_HOSTED_WORK)):
+        return without_hosted
     pdfs = files_in(refusal.sent.request.messages)
     as_text = known.refusing(map(mark_of, pdfs))
     if pdfs and (refusal.status == 413 or refusal.says(r"pdf|file|document|image|content.?(part|type)|mime")):
@@ -75,15 +83,14 @@ async def lesson_of(refusal: Refusal) -> Profile | None:
         return None
     without_unanswered = known.refusing(unanswered(refusal.asked.messages))
     if refusal.says(_FILTERED):
-        return _first_new([without_unanswered], known)
+        return _first_new([without_unanswered, without_hosted], known)
     if lesson := _first_new((rule(refusal) for rule in _RULES), known):
         return lesson
     if refusal.status not in (400, 422) or refusal.says("policy"):
         return None
     # The words name nothing, as in "invalid argument", so suspect what this model has never accepted.
-    return _first_new(
-        [as_text, *(await _about_images(refusal) if shows_images else ()), without_unanswered], known
-    )
+    about_images = await _about_images(refusal) if shows_images else ()
+    return _first_new([as_text, *about_images, without_hosted, without_unanswered], known)
 
 
 def _first_new(lessons: Iterable[Profile | None], known: Profile) -> Profile | None:

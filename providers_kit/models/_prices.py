@@ -23,7 +23,10 @@ Tariff = Callable[[Usage], Decimal]
 """Gives the cost of one call."""
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "web_searches_kcount")
+# Dollars for a thousand searches, unless the user or the catalogue says. DeepSeek charges only tokens.
+_SEARCH_RATES = {"x-ai": Decimal(5), "deepseek": Decimal(0)}
+_USUAL_SEARCH_RATE = Decimal(10)
 
 
 class Price(Config):
@@ -33,9 +36,11 @@ class Price(Config):
     output: Dollars
     cached: OptionalDollars = default(None)
     cache_write: OptionalDollars = default(None)
+    web_searches: OptionalDollars = default(None)
+    """For a thousand hosted searches. By default the vendor's list price."""
 
     def cost_of(self, usage: Usage) -> Decimal:
-        """What these tokens cost at this price."""
+        """What these tokens and searches cost at this price."""
         fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
         millionths = (
             fresh * self.input
@@ -43,6 +48,9 @@ class Price(Config):
             + usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
             + usage.output_tokens * self.output
         )
+        if usage.web_searches:
+            rate = _USUAL_SEARCH_RATE if self.web_searches is None else self.web_searches
+            millionths += usage.web_searches * rate * 1000
         return millionths / 1_000_000
 
 
@@ -99,6 +107,8 @@ class PriceList:
         hosting = self._hosting_of(selector)
         price = self.given.get(selector) or self._by_full_name(selector, hosting)
         if price := price or self._by_bare_name(selector):
+            if price.web_searches is None:
+                price = price.model_copy(update={"web_searches": _search_rate(selector)})
             self._tariffs[selector] = price.cost_of
         elif hosting and hosting.is_free:
             self._tariffs[selector] = lambda _: Decimal(0)
@@ -123,6 +133,10 @@ class PriceList:
         self._tariffs[selector] = _catalogued(hosting)
 
 
+def _search_rate(selector: str) -> Decimal | None:
+    return _SEARCH_RATES.get(profile_of(selector.rpartition("/")[2]).vendor or "")
+
+
 def _catalogued(hosting: Hosting) -> Tariff | None:
     """The price at the server's address, or else the list price of the model's vendor. This blocks."""
     from genai_prices.data_snapshot import get_snapshot
@@ -131,14 +145,15 @@ def _catalogued(hosting: Hosting) -> Tariff | None:
     for provider_id, url in [(None, hosting.server.base_url), *([(vendor, None)] if vendor else [])]:
         with suppress(LookupError):
             _, model = get_snapshot().find_provider_model(hosting.model, None, provider_id, url)
-            return partial(_listed_cost, model)
+            return partial(_listed_cost, model, _search_rate(hosting.model))
     return None
 
 
-def _listed_cost(model: "genai_prices.types.ModelInfo", usage: Usage) -> Decimal:
+def _listed_cost(model: "genai_prices.types.ModelInfo", search_rate: Decimal | None, usage: Usage) -> Decimal:
     """Rates may depend on the hour and the request's size. The library's own sum would slow every step."""
     rates = vars(model.get_prices(datetime.now(UTC)))
-    return _price(*[_tier(rates.get(name), usage.input_tokens) for name in _RATES]).cost_of(usage)
+    *of_tokens, of_searches = [_tier(rates.get(name), usage.input_tokens) for name in _RATES]
+    return _price(*of_tokens, search_rate if of_searches is None else of_searches).cost_of(usage)
 
 
 def _tier(rate: "Decimal | genai_prices.types.TieredPrices | None", input_tokens: int) -> Decimal | None:
@@ -149,5 +164,7 @@ def _tier(rate: "Decimal | genai_prices.types.TieredPrices | None", input_tokens
 
 @cache
 def _price(*rates: Decimal | None) -> Price:
-    fresh, output, cached, cache_write = rates
-    return Price(input=fresh or 0, output=output or 0, cached=cached, cache_write=cache_write)
+    fresh, output, cached, cache_write, searches = rates
+    return Price(
+        input=fresh or 0, output=output or 0, cached=cached, cache_write=cache_write, web_searches=searches
+    )

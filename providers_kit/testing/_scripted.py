@@ -15,9 +15,11 @@ from pydantic_core import to_json
 from _kit_core.errors import ClosedError, ContextOverflowError, InvalidInputError
 from providers_kit._messages import (
     AssistantMessage,
+    AssistantPart,
+    HostedCall,
+    HostedResult,
     Message,
     Text,
-    Thinking,
     ToolCall,
     ToolMessage,
     Usage,
@@ -26,6 +28,7 @@ from providers_kit._messages import (
 from providers_kit._protocol import (
     ArgumentsDelta,
     Completed,
+    HostedDelta,
     ModelInfo,
     ModelRequest,
     StreamEvent,
@@ -34,7 +37,7 @@ from providers_kit._protocol import (
 )
 from providers_kit._tokens import estimate_tokens
 
-Part = str | Text | Thinking | ToolCall
+Part = str | AssistantPart
 Step = Part | Sequence[Part] | AssistantMessage | BaseException | Callable[[ModelRequest], Any]
 
 _WORD = re.compile(r"\s*\S+\s*|\s+")
@@ -113,7 +116,12 @@ class ScriptedModel:
 
     async def model_info(self, model: str) -> ModelInfo:
         self._check_open()
-        return ModelInfo(selector=model, context_window=self._context_window, supports_tools=True)
+        return ModelInfo(
+            selector=model,
+            context_window=self._context_window,
+            supports_tools=True,
+            supports_hosted_tools=True,
+        )
 
     async def list_models(self) -> list[ModelInfo]:
         return [await self.model_info("scripted")]
@@ -154,16 +162,24 @@ def _reply(step: Part | Sequence[Part] | AssistantMessage, request: ModelRequest
         parts = [step] if isinstance(step, Part) else step
         content = tuple(Text(text=part) if isinstance(part, str) else part for part in parts if part != "")
         step = AssistantMessage(content=content)
-    usage = Usage(input_tokens=estimate_tokens(request), output_tokens=estimate_tokens(step))
+    done = [part.name for part in step.hosted if isinstance(part, HostedResult) and not part.error]
+    usage = Usage(
+        input_tokens=estimate_tokens(request),
+        output_tokens=estimate_tokens(step),
+        web_searches=done.count("web_search"),
+        web_fetches=done.count("web_fetch"),
+    )
     return AssistantMessage(
         content=tuple(map(_with_id, step.content)),
         model=step.model or (request.model if "/" in request.model else f"scripted/{request.model}"),
         stop_reason="tool_use" if step.tool_calls and step.stop_reason == "stop" else step.stop_reason,
         usage=step.usage or usage,
+        origin=step.origin,
+        container=step.container,
     )
 
 
-def _with_id(part: Text | Thinking | ToolCall) -> Text | Thinking | ToolCall:
+def _with_id(part: AssistantPart) -> AssistantPart:
     if isinstance(part, ToolCall) and not part.id:
         return part.model_copy(update={"id": f"call_{secrets.token_hex(8)}"})
     return part
@@ -171,7 +187,9 @@ def _with_id(part: Text | Thinking | ToolCall) -> Text | Thinking | ToolCall:
 
 def _play(message: AssistantMessage, request: ModelRequest) -> Iterator[StreamEvent]:
     for part in message.content:
-        if not isinstance(part, ToolCall):
+        if isinstance(part, HostedCall | HostedResult):
+            yield HostedDelta(part)
+        elif not isinstance(part, ToolCall):
             yield from map(TextDelta if isinstance(part, Text) else ThinkingDelta, _WORD.findall(part.text))
     for index, call in enumerate(message.tool_calls if request.stream_arguments else ()):
         written = call.malformed or to_json(call.arguments, fallback=repr).decode()
@@ -201,5 +219,6 @@ def check_request(request: ModelRequest) -> None:
             seen |= unanswered
     if unanswered:
         raise AssertionError(f"The calls {sorted(unanswered)} have no results.")
-    if not request.messages or isinstance(request.messages[-1], AssistantMessage):
-        raise AssertionError("A request must end on a user message or a tool result.")
+    last = request.messages[-1] if request.messages else None
+    if last is None or (isinstance(last, AssistantMessage) and last.stop_reason != "paused"):
+        raise AssertionError("A request must end on a user message or a tool result, or on a paused reply.")

@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from _kit_core.errors import ClosedError, InvalidInputError, KitError
 from _kit_core.loops import PerLoop
+from _kit_core.values import digest
 from providers_kit._json import dumps, loads, merged
-from providers_kit._messages import AssistantMessage, Message
+from providers_kit._messages import AssistantMessage, Message, Text
 from providers_kit._protocol import (
     MAX_REPLY_CHARACTERS,
     Completed,
@@ -23,6 +24,7 @@ from providers_kit._protocol import (
     ToolSpec,
 )
 from providers_kit._tokens import Memo
+from providers_kit.models._hosted import Recipient, hosted_tools
 from providers_kit.models._profile import Lack, Profile, Report
 from providers_kit.transport._endpoint import MAX_BODY_BYTES, Endpoint, run_hook
 from providers_kit.transport._frames import FrameDecoder
@@ -115,6 +117,12 @@ class Adapter(ABC, Generic[Encoded]):
         by_name = {report.info.selector: report for report in reports}
         return {re.sub(r"-\d{8}$", "", name): report for name, report in by_name.items()} | by_name
 
+    def recipient(self, request: ModelRequest) -> Recipient:
+        """Whose hosted work this request may carry back."""
+        origin = digest(self.name, self.endpoint.url.netloc, self.endpoint.url.path, self.path)
+        names = frozenset(tool.name for tool in hosted_tools(request))
+        return Recipient(f"{self.name}/{request.model}", origin, names)
+
     def history(self, request: ModelRequest) -> list[Encoded]:
         if request.model not in self._messages:
             self._messages[request.model] = Memo(partial(self.encode_message, f"{self.name}/{request.model}"))
@@ -146,6 +154,8 @@ class Adapter(ABC, Generic[Encoded]):
                     yield delta
                 reader.deltas.clear()
             message = self._finish(reader)
+        if reader.reads_hosted and _has_opaque_parts(message):
+            message = message.model_copy(update={"origin": self.recipient(request).origin})
         for delta in reader.deltas:
             yield delta
         yield Completed(message)
@@ -175,6 +185,11 @@ class Adapter(ABC, Generic[Encoded]):
                 return reader.finish(f"{self.name}/{reader.request.model}")
             what = "it ended before it was complete"
         raise self.endpoint.nonsense(what)
+
+
+def _has_opaque_parts(reply: AssistantMessage) -> bool:
+    cites = any(isinstance(part, Text) and part.opaque for part in reply.content)
+    return bool(cites or reply.hosted or reply.container)
 
 
 def array(items: Iterable[bytes]) -> bytes:

@@ -1,14 +1,18 @@
 """Anthropic's Messages API."""
 
+from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 from urllib.parse import quote
 
-from providers_kit._json import dumps
+from providers_kit._json import dumps, loads
 from providers_kit._messages import (
     AssistantMessage,
+    AssistantPart,
     File,
+    HostedCall,
+    HostedResult,
     Image,
     Message,
     Text,
@@ -28,11 +32,13 @@ from providers_kit._protocol import (
 )
 from providers_kit._schemas import as_object, closed, with_schema
 from providers_kit.models._files import base64_of
+from providers_kit.models._hosted import current_turn, hosted_tools
 from providers_kit.models._profile import Lack, Profile, Report
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
 from providers_kit.wire._adapter import Adapter, Payload, Prepared, array, safe_id, safe_name
 from providers_kit.wire._reply import Call, Prose, Reader, count
+from providers_kit.wire._web import anthropic_call, anthropic_result, anthropic_tool, sources_in
 
 _REDACTED = "redacted:"
 _CACHED = b',"cache_control":{"type":"ephemeral"}}'
@@ -51,9 +57,10 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
 
     def encode_message(self, selector: str, message: Message) -> tuple[bytes, bytes]:
         own = isinstance(message, AssistantMessage) and message.model == selector
-        blocks = [block for part in message.content if (block := _block(part, own=own))]
+        opaque = isinstance(message, AssistantMessage) and message.origin is not None
+        blocks = [block for part in message.content if (block := _block(part, own=own, opaque=opaque))]
         if isinstance(message, AssistantMessage):
-            says_something = message.text.strip() or message.tool_calls
+            says_something = message.text.strip() or message.tool_calls or (opaque and message.hosted)
             return b"assistant", dumps(blocks)[1:-1] if says_something else b""
         if isinstance(message, ToolMessage):
             result: dict[str, Any] = {"type": "tool_result", "tool_use_id": safe_id(message.call_id)}
@@ -63,6 +70,8 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
         return b"user", dumps(blocks)[1:-1] or _BLANK
 
     def encode_tool(self, tool: ToolSpec) -> dict[str, Any]:
+        if tool.hosted:
+            return anthropic_tool(tool.hosted)
         return {
             "name": tool.name,
             "description": tool.description,
@@ -88,6 +97,7 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
             "temperature": None if is_thinking else options.temperature,
             "metadata": {"user_id": options.metadata["user_id"]} if "user_id" in options.metadata else None,
             **self._tool_fields(request),
+            "container": _container(request),
             "system": array([_cached(dumps({"type": "text", "text": system}))]) if system.strip() else None,
             "messages": self._conversation(request),
         }
@@ -121,7 +131,11 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
         blocks = list(filter(itemgetter(1), self.history(request)))
         if not blocks or blocks[0][0] != b"user":
             blocks.insert(0, (b"user", _BLANK))
-        blocks[-1] = (blocks[-1][0], _cached(blocks[-1][1]))
+        # A paused reply at the end goes back as it came, so the mark is put before it.
+        last = len(blocks) - 1
+        while blocks[last][0] != b"user" and hosted_tools(request):
+            last -= 1
+        blocks[last] = (blocks[last][0], _cached(blocks[last][1]))
         return array(
             b'{"role":"%b","content":[%b]}' % (role, b",".join(map(itemgetter(1), group)))
             for role, group in groupby(blocks, itemgetter(0))
@@ -165,14 +179,14 @@ class AnthropicAdapter(Adapter[tuple[bytes, bytes]]):
         first = None
         for message in reversed(request.messages):
             if isinstance(message, AssistantMessage):
-                if not message.tool_calls:
+                if not (message.tool_calls or message.stop_reason == "paused"):
                     break
                 first = message
             elif first and isinstance(message, UserMessage):
                 break
         if first is None:
             return False
-        opening = first.content[0]
+        opening = first.content[0] if first.content else None
         is_signed = isinstance(opening, Thinking) and opening.signature
         return not (is_signed and first.model == f"{self.name}/{request.model}")
 
@@ -182,18 +196,26 @@ class _AnthropicReader(Reader):
         super().__init__(request)
         self._blocks: dict[int, Prose | Call | None] = {}
         self._counts: dict[str, Any] = {}
+        self._server_calls: dict[int, tuple[dict[str, Any], list[str]]] = {}
+        """By index, each open `server_tool_use` block and the pieces of its input."""
 
     def read(self, frame: Frame) -> None:
+        if not (self.reads_hosted and self._read_server_call(frame)):
+            self._read_other(frame)
+
+    def _read_other(self, frame: Frame) -> None:
         match frame.get("type"):
             case "content_block_delta":
                 self._read_delta(self._blocks[frame["index"]], frame["delta"])
             case "content_block_start":
                 self._blocks[frame["index"]] = self._start(frame["content_block"])
             case "message_start":
+                self._note_container(frame["message"])
                 self._count(frame["message"].get("usage"))
             case "message_delta":
                 if reason := frame["delta"].get("stop_reason"):
                     self.stop(reason)
+                self._note_container(frame["delta"])
                 self._count(frame.get("usage"))
             case "message_stop":
                 self.done = True
@@ -201,6 +223,7 @@ class _AnthropicReader(Reader):
                 for block in frame["content"]:
                     self._start(block)
                 self.stop(frame.get("stop_reason") or "end_turn")
+                self._note_container(frame)
                 self._count(frame.get("usage"))
                 self.done = True
             case _ if "error" in frame:
@@ -209,12 +232,47 @@ class _AnthropicReader(Reader):
     def is_whole(self) -> bool:
         return self.done and self.stop_reason is not None
 
+    def stop(self, reason: str) -> None:
+        if reason == "pause_turn" and self.reads_hosted:
+            self.stop_reason = "paused"
+        else:
+            super().stop(reason)
+
+    def _read_server_call(self, frame: Frame) -> bool:
+        """Whether the frame belongs to a `server_tool_use` block, which is kept only once it is whole."""
+        match frame.get("type"):
+            case "content_block_start" if frame["content_block"]["type"] == "server_tool_use":
+                self._server_calls[frame["index"]] = frame["content_block"], []
+            case "content_block_delta" if frame["index"] in self._server_calls:
+                self._server_calls[frame["index"]][1].append(frame["delta"].get("partial_json") or "")
+            case "content_block_stop" if frame["index"] in self._server_calls:
+                self._end_server_call(*self._server_calls.pop(frame["index"]))
+            case _:
+                return False
+        return True
+
+    def _end_server_call(self, block: dict[str, Any], pieces: list[str]) -> None:
+        with suppress(ValueError):  # The output limit cut the input off, so the call never ran.
+            written = "".join(pieces)
+            self.add_hosted(anthropic_call(block | {"input": loads(written)} if written else block))
+
+    def _note_container(self, message: dict[str, Any]) -> None:
+        if self.reads_hosted and (container := message.get("container")):
+            self.container = container["id"]
+
+    def _cite(self, part: Prose, citations: list[dict[str, Any]]) -> None:
+        of_the_web = [it for it in citations if it.get("type") == "web_search_result_location"]
+        if self.reads_hosted and of_the_web:
+            part.sources += sources_in(of_the_web)
+            part.opaque = dumps([*loads(part.opaque or "[]"), *of_the_web]).decode()
+
     def _start(self, block: dict[str, Any]) -> Prose | Call | None:
         part: Prose | Call
         match block["type"]:
             case "text":
                 part = Prose(TextDelta)
                 self.extend(part, block.get("text") or "")
+                self._cite(part, block.get("citations") or [])
             case "thinking":
                 part = Prose(ThinkingDelta, signature=block.get("signature"))
                 self.extend(part, block.get("thinking") or "")
@@ -222,8 +280,14 @@ class _AnthropicReader(Reader):
                 part = Prose(ThinkingDelta, signature=_REDACTED + block["data"])
             case "tool_use":
                 part = Call(block.get("id") or "", block["name"], whole=block.get("input"))
+            case "server_tool_use" if self.reads_hosted:
+                self.add_hosted(anthropic_call(block))
+                return None
+            case "web_search_tool_result" | "web_fetch_tool_result" if self.reads_hosted:
+                self.add_hosted(anthropic_result(block))
+                return None
             case _:
-                return None  # The server's own tools, which need nothing from the client.
+                return None  # The server's other tools, which need nothing from the client.
         self.parts.append(part)
         return part
 
@@ -234,6 +298,8 @@ class _AnthropicReader(Reader):
             self.extend(part, text)
         elif part and (signature := delta.get("signature")):
             part.signature = (part.signature or "") + signature
+        elif part and (citation := delta.get("citation")):
+            self._cite(part, [citation])
 
     def _count(self, usage: dict[str, Any] | None) -> None:
         if not usage:
@@ -247,7 +313,21 @@ class _AnthropicReader(Reader):
             cached_tokens=cached,
             cache_write_tokens=written,
             reasoning_tokens=count(self._counts, "output_tokens_details", "thinking_tokens"),
+            web_searches=self._uses("web_search"),
+            web_fetches=self._uses("web_fetch"),
         )
+
+    def _uses(self, name: str) -> int:
+        if not self.reads_hosted:
+            return 0
+        counted = self._counts.get("server_tool_use")
+        return count(counted, f"{name}_requests") if counted else self.count_results(name)
+
+
+def _container(request: ModelRequest) -> str | None:
+    """That of the turn in progress. A new turn starts without, since a container expires."""
+    turn = current_turn(request.messages) if hosted_tools(request) else ()
+    return next((reply.container for reply in turn if reply.origin and reply.container), None)
 
 
 def _needs_drop_block(profile: Profile) -> bool:
@@ -259,9 +339,13 @@ def _cached(blocks: bytes) -> bytes:
     return blocks[:-1] + _CACHED
 
 
-def _block(part: Text | Image | File | Thinking | ToolCall, *, own: bool) -> dict[str, Any] | None:
+def _block(part: AssistantPart | Image | File, *, own: bool, opaque: bool) -> dict[str, Any] | None:
+    """`own` is for a reply of this model, and `opaque` for one whose hosted work returns."""
     if isinstance(part, Text):
-        return {"type": "text", "text": part.text} if part.text.strip() else None
+        citations = {"citations": loads(part.opaque)} if opaque and part.opaque else {}
+        return {"type": "text", "text": part.text, **citations} if part.text.strip() else None
+    if isinstance(part, HostedCall | HostedResult):
+        return loads(part.opaque) if opaque and part.opaque else None
     if isinstance(part, Image):
         return {
             "type": "image",

@@ -8,8 +8,21 @@ from typing import Any
 
 from _kit_core.errors import ProtocolError
 from _kit_core.values import well_formed
-from providers_kit._messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, ToolMessage, Usage
-from providers_kit._protocol import ArgumentsDelta, ModelRequest, TextDelta, ThinkingDelta
+from providers_kit._messages import (
+    AssistantMessage,
+    AssistantPart,
+    HostedCall,
+    HostedResult,
+    StopReason,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    WebSource,
+)
+from providers_kit._protocol import ArgumentsDelta, HostedDelta, ModelRequest, TextDelta, ThinkingDelta
+from providers_kit.models._hosted import hosted_tools
 from providers_kit.transport._faults import TransientError
 from providers_kit.transport._frames import Frame
 from providers_kit.wire._arguments import as_written, calls_in_text, opens_call, read_arguments
@@ -37,6 +50,8 @@ class Prose:
     pieces: list[str] = field(default_factory=list)
     signature: str | None = None
     phase: str | None = None
+    sources: tuple[WebSource, ...] = ()
+    opaque: str | None = None
 
 
 @dataclass(slots=True)
@@ -63,9 +78,12 @@ class Reader(ABC):
 
     def __init__(self, request: ModelRequest, *, recover_calls: bool = False) -> None:
         self.request = request
-        self.deltas: list[TextDelta | ThinkingDelta | ArgumentsDelta] = []
+        self.deltas: list[TextDelta | ThinkingDelta | ArgumentsDelta | HostedDelta] = []
         """Deltas that the caller has yet to pass on and clear."""
-        self.parts: list[Prose | Call] = []
+        self.parts: list[Prose | Call | HostedCall | HostedResult] = []
+        self.reads_hosted = bool(hosted_tools(request))
+        """False for a vendor's tool that is declared through `extra_body`, whose work is passed over."""
+        self.container: str | None = None
         self.stop_reason: StopReason | None = None
         self.unfinished: str | None = None
         """The reason, if the reply stopped for one that is not known to leave it usable."""
@@ -87,7 +105,16 @@ class Reader(ABC):
 
     def size(self) -> int:
         """The characters that are held so far."""
-        return sum(sum(map(len, part.pieces)) + len(part.signature or "") for part in self.parts)
+        written = (part for part in self.parts if isinstance(part, Prose | Call))
+        return sum(sum(map(len, part.pieces)) + len(part.signature or "") for part in written)
+
+    def add_hosted(self, part: HostedCall | HostedResult) -> None:
+        self.parts.append(part)
+        self.deltas.append(HostedDelta(part))
+
+    def count_results(self, name: str) -> int:
+        """The hosted calls of this name that succeeded, for a vendor that does not count them itself."""
+        return sum(isinstance(it, HostedResult) and it.name == name and not it.error for it in self.parts)
 
     def stop(self, reason: str) -> None:
         """Note why the reply ended. A later "stop" does not take back a worse reason."""
@@ -140,13 +167,14 @@ class Reader(ABC):
         taken: set[str] = set()
         if has_calls := any(isinstance(part, Call) for part in self.parts):
             taken = {message.call_id for message in self.request.messages if type(message) is ToolMessage}
-        parts = (_call(part, taken) if isinstance(part, Call) else _prose(part) for part in self.parts)
+        parts = (_finished(part, taken) for part in self.parts)
         reason = self.stop_reason or "stop"
         return AssistantMessage(
             content=tuple(part for part in parts if part is not None),
             model=selector,
-            stop_reason="tool_use" if has_calls and reason == "stop" else reason,
+            stop_reason="tool_use" if has_calls and reason in ("stop", "paused") else reason,
             usage=self.usage,
+            container=self.container,
         )
 
     def _tell(self, call: Call, text: str) -> None:
@@ -204,10 +232,16 @@ def _unusable(selector: str, reason: str, usage: Usage | None) -> Exception:
     return ProtocolError(f"{cause}.", "Try again, or use another model.")
 
 
+def _finished(part: Prose | Call | HostedCall | HostedResult, taken: set[str]) -> AssistantPart | None:
+    if isinstance(part, Prose):
+        return _prose(part)
+    return _call(part, taken) if isinstance(part, Call) else part
+
+
 def _prose(part: Prose) -> Text | Thinking | None:
     text = well_formed("".join(part.pieces))
     if part.delta is TextDelta:
-        return Text(text=text, phase=part.phase) if text else None
+        return Text(text=text, phase=part.phase, sources=part.sources, opaque=part.opaque) if text else None
     return Thinking(text=text, signature=_signature(part)) if text or part.signature else None
 
 

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from _kit_core.values import digest
 from providers_kit._config import GrokConfig
-from providers_kit._json import dumps
+from providers_kit._json import dumps, loads
 from providers_kit._messages import (
     AssistantMessage,
     Content,
     File,
+    HostedCall,
+    HostedResult,
     Image,
     Message,
     Text,
@@ -19,11 +22,13 @@ from providers_kit._messages import (
 from providers_kit._protocol import ModelRequest, TextDelta, ThinkingDelta, ToolSpec
 from providers_kit._schemas import as_object, openai_format, with_schema
 from providers_kit.models._files import pdf_url
+from providers_kit.models._hosted import Recipient, hosted_tools
 from providers_kit.models._profile import Profile
 from providers_kit.transport._faults import ReportedError
 from providers_kit.transport._frames import Frame
 from providers_kit.wire._adapter import Adapter, Prepared, array, safe_id, safe_name
 from providers_kit.wire._reply import Call, DeltaType, Prose, Reader, count
+from providers_kit.wire._web import responses_tool, responses_work, sources_in
 
 _GROK_EFFORTS = {"off": "none", "minimal": "low", "xhigh": "high", "max": "high"}
 _ITEM_TYPES = {TextDelta: "message", ThinkingDelta: "reasoning"}
@@ -78,7 +83,23 @@ class ResponsesAdapter(Adapter[bytes]):
             "tools": self.tools(request.tools),
             "input": array(self.history(request)),
         }
+        if hosted_tools(request):
+            payload |= self._hosted_fields(request, payload["include"], is_grok=is_grok)
         return Prepared(payload, _ResponsesReader(request))
+
+    def recipient(self, request: ModelRequest) -> Recipient:
+        """A search is refused without the reasoning that led to it, which only the same model takes."""
+        selector, origin, _ = super().recipient(request)
+        return Recipient(selector, digest(origin, request.model), frozenset({"web_search", "web_fetch"}))
+
+    def _hosted_fields(self, request: ModelRequest, include: Any, *, is_grok: bool) -> dict[str, Any]:
+        hosted = hosted_tools(request)
+        functions = self.tools([tool for tool in request.tools if not tool.hosted]) or b"[]"
+        return {
+            "tools": array([functions[1:-1], dumps(responses_tool(self.name, hosted, is_grok=is_grok))]),
+            "max_tool_calls": hosted[0].max_uses,
+            "include": [*(include or ()), "web_search_call.action.sources"],
+        }
 
 
 class _ResponsesReader(Reader):
@@ -123,9 +144,13 @@ class _ResponsesReader(Reader):
         is_another = call and call_id and call.id and call.id != call_id
         return self._keep(Call, item_id, index, Call()) if call is None or is_another else call
 
-    def _read_item(self, item: dict[str, Any], index: int | None, *, final: bool) -> None:
-        kind, item_id = item.get("type"), item.get("id")
-        if kind == "function_call":
+    def _read_item(self, item: dict[str, Any], index: int | None, *, final: bool, key: str = "") -> None:
+        kind, item_id = item.get("type"), key or item.get("id")
+        if kind == "web_search_call":
+            # What was searched for is told only when the item is done.
+            for work in responses_work(item) if final and self.reads_hosted else ():
+                self.add_hosted(work)
+        elif kind == "function_call":
             call = self._call(item_id, index, item.get("call_id") or "")
             call.id, call.name = item.get("call_id") or call.id, item.get("name") or call.name
             if final and item.get("arguments"):
@@ -140,6 +165,8 @@ class _ResponsesReader(Reader):
         blocks = item.get("summary") or item.get("content") or ()
         if any(block.get("type") == "refusal" for block in blocks):
             self.stop_reason = "content_filter"
+        if self.reads_hosted and not part.sources:
+            part.sources = sources_in(note for block in blocks for note in block.get("annotations") or ())
         if not part.pieces:
             texts = (block.get("text") or block.get("refusal") or "" for block in blocks)
             self.extend(part, ("" if part.delta is TextDelta else "\n\n").join(texts))
@@ -164,22 +191,35 @@ class _ResponsesReader(Reader):
                 cached_tokens=count(usage, "input_tokens_details", "cached_tokens"),
                 cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
                 reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+                **self._web_uses(usage),
             )
         self.done = True
+
+    def _web_uses(self, usage: dict[str, Any]) -> dict[str, Any]:
+        """Grok says how many calls it charges for. OpenAI does not, and charges for the searches."""
+        if not self.reads_hosted:
+            return {}
+        charged = count(usage, "server_side_tool_usage_details", "web_search_calls")
+        searches = charged or self.count_results("web_search")
+        return {"web_searches": searches, "web_fetches": self.count_results("web_fetch")}
 
     def _read_output(self, output: list[dict[str, Any]] | tuple[()]) -> None:
         """Fill in what was not streamed. Ids and positions may differ here, so items pair up in order."""
         streamed: dict[str, list[Any]] = {"function_call": [], "message": [], "reasoning": []}
         for part in self.parts:
-            kind = "function_call" if isinstance(part, Call) else _ITEM_TYPES[part.delta]
-            streamed[kind].append(part)
+            if isinstance(part, Call | Prose):
+                streamed["function_call" if isinstance(part, Call) else _ITEM_TYPES[part.delta]].append(part)
+        searches = [part for part in self.parts if isinstance(part, HostedCall)]
         for position, item in enumerate(output):
             key = f"final-{position}"
+            if item.get("type") == "web_search_call" and searches:
+                searches.pop()
+                continue
             if parts := streamed.get(item.get("type", "")):
                 part = parts.pop(0)
                 self._items[Call if isinstance(part, Call) else part.delta, key] = part
                 item = item | {"call_id": getattr(part, "id", "") or item.get("call_id")}
-            self._read_item(item | {"id": key}, -1 - position, final=True)
+            self._read_item(item, -1 - position, final=True, key=key)
 
 
 def _output_items(message: AssistantMessage, *, own: bool) -> list[bytes]:
@@ -197,6 +237,10 @@ def _output_items(message: AssistantMessage, *, own: bool) -> list[bytes]:
             item = {"type": "message", "role": "assistant", "content": part.text}
             if own and part.phase:
                 item["phase"] = part.phase
+        elif isinstance(part, HostedCall | HostedResult):
+            if not (message.origin and part.opaque):
+                continue
+            item = loads(part.opaque)
         else:
             if own and part.signature:
                 reasoning.append(part.signature.encode())

@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agents_kit import KitError, ProtocolError
+from agents_kit import KitError, ProtocolError, open_agent
+from agents_kit.tools import web_fetch_tool, web_search_tool
 from providers_kit import Thinking
+from tests.providers.searching import online_chat
 from tests.providers.server import Raw, ask
 from tests.providers.vendors import ANTHROPIC, CHAT, RESPONSES
 
@@ -21,11 +23,16 @@ pytestmark = [pytest.mark.live, pytest.mark.filterwarnings("ignore:Pydantic seri
 FOLDER = os.environ.get("VENDOR_RECORDINGS")
 CASSETTES = sorted(Path(FOLDER).glob("*.yaml")) if FOLDER else []
 UNFINISHED = ("pause_turn", "queued", "in_progress", "schema_enforcement_failed")
+OPTIONAL = ("cache_control", "caller", "sources")
 STOPS = {"end_turn": "stop", "completed": "stop", "tool_calls": "tool_use", "max_tokens": "length"}
 
 
+def interactions(cassette):
+    return yaml.safe_load(cassette.read_text())["interactions"]
+
+
 def exchanges(cassette):
-    for interaction in yaml.safe_load(cassette.read_text())["interactions"]:
+    for interaction in interactions(cassette):
         address, response = interaction["request"]["uri"].partition("?")[0], interaction["response"]
         body = (
             json.dumps(response["parsed_body"]) if "parsed_body" in response else response["body"]["string"]
@@ -134,3 +141,70 @@ async def test_the_adapter_reads_what_the_official_sdk_reads(connect, cassette):
                 reply.stop_reason,
                 reply.usage and (reply.usage.input_tokens, reply.usage.output_tokens),
             )
+
+
+def substance(value):
+    """Without what a client may choose: nulls, cache marks, and optional fields that the other one drops."""
+    if isinstance(value, dict):
+        kept = (key for key in value if key not in OPTIONAL and value[key] is not None)
+        return {key: substance(value[key]) for key in kept}
+    return [substance(item) for item in value] if isinstance(value, list) else value
+
+
+@pytest.fixture
+def replayed(connect, tmp_path):
+    """Puts a cassette's prompts to an agent. Gives the responses, our requests and the recorded ones."""
+
+    async def replay(name, tool, *prompts):
+        if not (cassette := next((path for path in CASSETTES if path.stem == name), None)):
+            pytest.skip(f"VENDOR_RECORDINGS lacks {name}")
+        recorded = [interaction["request"]["parsed_body"] for interaction in interactions(cassette)]
+        vendors, answers, _ = zip(*exchanges(cassette), strict=True)
+        provider, server = await connect(vendors[0], *answers)
+        settings = {"provider": provider, "model": recorded[0]["model"], "tools": [tool], "embedder": None}
+        async with open_agent(tmp_path / "store", **settings) as agent:
+            chat = await online_chat(agent)
+            texts = prompts or [recorded[0]["messages"][0]["content"][0]["text"]]
+            responses = [await chat.prompt(text) for text in texts]
+        assert len(server.bodies) == len(recorded)
+        return responses, substance(server.bodies), substance(recorded)
+
+    return replay
+
+
+async def test_a_recorded_search_of_anthropic(replayed):
+    [response], [ours], [theirs] = await replayed("anthropic_web_search_tool_stream", web_search_tool())
+    assert ours["tools"] == theirs["tools"]
+    assert response.usage.web_searches == 2
+    assert response.citations[0].url == "https://www.npr.org/sections/news/"
+    assert response.citations[0].text.startswith("Filip Singer")
+
+
+async def test_a_recorded_fetch_of_anthropic(replayed):
+    [response], [ours], [theirs] = await replayed("anthropic_web_fetch_tool_stream", web_fetch_tool())
+    assert ours["tools"] == theirs["tools"]
+    assert (response.usage.web_searches, response.usage.web_fetches) == (0, 1)
+    assert [(hit.url, hit.title) for hit in response.citations] == [
+        ("https://ai.pydantic.dev", "Pydantic AI")
+    ]
+
+
+async def test_a_recorded_pause_is_continued_as_it_was_then(replayed):
+    [response], ours, theirs = await replayed("pause_turn_web_search_streaming_vcr", web_search_tool())
+    for field in ("tools", "messages"):
+        assert [body[field] for body in ours] == [body[field] for body in theirs]
+    assert response.output.startswith("I'll run these searches one at a time")
+    assert (response.stop_reason, response.usage.web_searches) == ("stop", 15)
+    assert response.citations
+
+
+async def test_a_recorded_search_of_openai_goes_back_with_the_next_prompt(replayed):
+    prompts = "What is the weather in San Francisco today?", "how about Mexico City?"
+    responses, ours, theirs = await replayed(
+        "openai_responses_model_web_search_tool_stream", web_search_tool(), *prompts
+    )
+    assert (ours[1]["tools"], ours[1]["include"]) == ([{"type": "web_search"}], theirs[1]["include"])
+    _, *work, answer, _ = ours[1]["input"]
+    _, *their_work, their_answer, _ = theirs[1]["input"]
+    assert (work, answer["content"]) == (their_work, their_answer["content"][0]["text"])
+    assert [response.usage.web_searches for response in responses] == [1, 1]

@@ -168,7 +168,8 @@ class Responses(Wire):
         body, items = seen.body, seen.body["input"]
         assert seen.headers["authorization"].startswith("Bearer ")
         assert body["store"] is False
-        assert all(tool["strict"] is False and tool["name"] for tool in body.get("tools", ()))
+        functions = [tool for tool in body.get("tools", ()) if tool["type"] != "web_search"]
+        assert all(tool["strict"] is False and tool["name"] for tool in functions)
         calls = [item for item in items if item["type"] == "function_call"]
         assert all(len(call["call_id"]) <= 64 and NAME.fullmatch(call["name"]) for call in calls)
         answered = [item["call_id"] for item in items if item["type"] == "function_call_output"]
@@ -177,7 +178,8 @@ class Responses(Wire):
             if item["type"] == "reasoning":
                 assert item["encrypted_content"]
                 assert isinstance(item["summary"], list)
-                assert following.get("type") == "function_call" or following.get("role") == "assistant"
+                is_call = following.get("type") in ("function_call", "web_search_call")
+                assert is_call or following.get("role") == "assistant"
 
     def render(self, reply):
         events = []
@@ -219,7 +221,9 @@ class Anthropic(Wire):
         assert seen.headers.get("x-api-key") or seen.headers["authorization"]
         assert compact(body).count('"cache_control"') <= 4
         roles = [message["role"] for message in body["messages"]]
-        assert roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
+        last = body["messages"][-1]["content"][-1]["type"]
+        is_paused = last == "server_tool_use" or last.endswith("_tool_result")
+        assert roles == ["user", "assistant"] * (len(roles) // 2) + ["user"] * (not is_paused)
         if (thinking := body.get("thinking", {})).get("type") == "enabled":
             assert 1024 <= thinking["budget_tokens"] < body["max_tokens"]
             assert "temperature" not in body

@@ -25,6 +25,7 @@ from providers_kit import (
     AssistantMessage,
     Completed,
     File,
+    HostedDelta,
     Image,
     ModelInfo,
     ModelRequest,
@@ -167,6 +168,8 @@ async def ask_model(
                 elif isinstance(event, Retrying):
                     await _retry(event, model, on_event, meter)
                     model, size = event.fallback or model, 0
+                elif isinstance(event, HostedDelta):
+                    on_event(event)
                 elif (size := size + (len(event.text) or 1)) > most:
                     raise LimitError(
                         f"The reply of {request.model} passed the limit of {limit}, and was cut off.",
@@ -205,6 +208,8 @@ def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[s
         reply = reply.model_copy(update={"content": content})
     if reply.tool_calls:
         return _with_storable_calls(reply, used_ids)
+    if reply.stop_reason == "paused":
+        return reply
     if reply.stop_reason == "length" and not reply.text.strip():
         raise LimitError(
             f"{request.model} reached its output limit before any text, as thinking or a long tool call can.",
@@ -217,7 +222,7 @@ def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[s
             else "gave an empty reply"
         )
         raise ProtocolError(f"{request.model} {cause}.", "Call resume() to try again, or reword the prompt.")
-    if request.tool_choice == "required":
+    if request.tool_choice == "required" and not reply.hosted:
         raise ProtocolError(
             f"{request.model} answered without the required tool call.", "Call resume() to try again."
         )

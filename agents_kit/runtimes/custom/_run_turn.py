@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from _kit_core.errors import UnsupportedError
 from _kit_core.tasks import CANCEL_GRACE
 from _kit_core.threads import Threads
 from _kit_core.values import digest
@@ -29,6 +30,11 @@ async def run_turn(
     the durability guarantees holds, and a tool that needs approval is refused.
     """
     offered = await list_tools(flatten(tools))
+    if hosted := [tool.name for tool in offered.values() if tool.spec.hosted]:
+        raise UnsupportedError(
+            f"{hosted[0]} needs a workspace that allows the network, and run_turn() has none.",
+            "Prompt a conversation instead.",
+        )
     messages = paired(request.messages)
     request = replace(request, messages=messages, tools=[tool.spec for tool in offered.values()])
     used_ids = {message.call_id for message in messages if isinstance(message, ToolMessage)}

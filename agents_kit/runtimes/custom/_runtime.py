@@ -34,6 +34,7 @@ from agents_kit.journal._requests import live_entries
 from agents_kit.journal._steps import READ_OUTPUT, Context, context_of, paired
 from agents_kit.runtimes._loop import Loop, Replier
 from agents_kit.runtimes.custom._compaction import Compactor, Reason, count_turns, with_queue
+from agents_kit.runtimes.custom._offer import Offers
 from agents_kit.runtimes.custom._request import (
     Window,
     Windows,
@@ -57,6 +58,7 @@ from providers_kit import (
     UserMessage,
     estimate_tokens,
 )
+from providers_kit.models._hosted import hosted_tools, not_hosted
 from storage_kit import Batch
 
 if TYPE_CHECKING:
@@ -73,6 +75,7 @@ class ModelStep(Replier):
         provider: ProviderBackend,
         windows: Windows,
         model: str,
+        tools: Sequence[ToolSpec],
     ) -> None:
         super().__init__(run)
         self._provider = provider
@@ -86,13 +89,14 @@ class ModelStep(Replier):
             model=model,
             messages=(),
             system=system_prompt(run.setup),
-            tools=[tool.spec for tool in run.setup.tools.values()],
+            tools=tools,
             thinking=run.setup.settings.reasoning_effort,
             output_schema=native_schema(run.setup),
             context_window=config.context_window,
             options=request_options(config.request_options, run.setup, run.env.config.policy),
             stream_arguments=not run.env.config.hooks.check_output,
         )
+        self._has_functions = any(not tool.hosted for tool in tools)
         self._fixed_tokens = estimate_tokens(self._template)
 
     @property
@@ -111,6 +115,8 @@ class ModelStep(Replier):
             return None
         if not self._model_is_known:
             info = await self._provider.model_info(self._template.model)
+            if not info.supports_hosted_tools and (hosted := hosted_tools(self._template)):
+                raise not_hosted(self._template.model, hosted[0].name)
             self._model = info.model_copy(update={"selector": self._template.model})
             self._model_is_known = True
             if self._computed_system or self._run.env.config.hooks.transform_context:
@@ -244,7 +250,7 @@ class ModelStep(Replier):
             changes["tool_choice"] = "required"
         else:
             # To add it only at the first cut would cost such a model its cache and its earlier thinking.
-            from_the_start = bool(self._model.caches_prompts) and not required
+            from_the_start = bool(self._model.caches_prompts) and not required and self._has_functions
             changes["tools"] = self._tools(with_read_output=context.has_cuts or from_the_start)
             if self.answer_only and changes["tools"]:
                 changes["tool_choice"] = "none"
@@ -308,6 +314,7 @@ class CustomRuntime:
         self._config = config
         self._optional_provider = provider
         self._windows = Windows(config)
+        self._offers = Offers(config.tool_approval)
         self.defaults = Defaults(
             model=config.model or getattr(provider, "default_model", None),
             reasoning_effort=config.reasoning_effort,
@@ -334,7 +341,10 @@ class CustomRuntime:
         return setup.settings.model
 
     async def drive(self, run: Execution) -> None:
-        model = ModelStep(run, self._config, self._provider, self._windows, self._model_of(run.setup))
+        offered = self._offers.specs(run.setup, run.env.config.policy)
+        model = ModelStep(
+            run, self._config, self._provider, self._windows, self._model_of(run.setup), offered
+        )
         tools = {READ_OUTPUT: model.read_output, **run.setup.tools} if run.setup.tools else {}
         await Loop(run, self._config, model, tools).run()
 

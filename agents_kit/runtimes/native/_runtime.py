@@ -111,6 +111,8 @@ class NativeRuntime(Program, Generic[L]):
             self._refuse("narrow or require tools, as tool_selection asks")
         if any(tool.specialist for tool in setup.tools.values()):
             self._refuse("hand a conversation off", "Use delegate_tool")
+        if hosted := [tool.name for tool in setup.tools.values() if tool.spec.hosted]:
+            self._refuse(f"offer the hosted {hosted[0]}", "Leave it out and use the program's own web tools")
         if settings.cost_budget is not None or setup.workspace.budget:
             self._refuse("hold a budget, since the program makes its own model calls")
         if settings.request_options is not None:

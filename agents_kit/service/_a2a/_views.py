@@ -29,7 +29,7 @@ _STATES = {
     "completed": TaskState.TASK_STATE_COMPLETED,
     "aborted": TaskState.TASK_STATE_CANCELED,
 }
-_SOURCE_FIELDS = {"source_id", "title", "location", "text"}
+_SOURCE_FIELDS = {"source_id", "title", "location", "text", "url"}
 
 
 @dataclass(frozen=True)

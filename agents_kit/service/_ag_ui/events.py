@@ -11,7 +11,7 @@ from agents_kit.service._ag_ui.request import APPROVAL_SCHEMA
 from agents_kit.service._waits import LEFT_TO_APPROVERS
 from providers_kit import AssistantMessage
 
-_CITED = {"source_id", "title", "location", "text"}
+_CITED = {"source_id", "title", "location", "text", "url"}
 
 
 class Translator:

@@ -15,7 +15,7 @@ from openai.types.completion_usage import CompletionTokensDetails, PromptTokensD
 
 from _kit_core.errors import IntegrationError
 from agents_kit._values.runs import Failure, PromptResponse, failure_of
-from agents_kit.events import Event, MessageStart, Retry, RunEnd, RunFailed, TextDelta
+from agents_kit.events import Event, MessageEnd, MessageStart, Retry, RunEnd, RunFailed, TextDelta
 from agents_kit.service._waits import waiting_notice
 from providers_kit import Usage
 
@@ -73,13 +73,15 @@ class Reply:
         self, events: AsyncGenerator[Event, None], with_usage: bool
     ) -> AsyncGenerator[str, None]:
         """The data of each event. A stream that fails ends with an error, and has no finish reason."""
-        sent = _SentText()
+        sent, is_paused = _SentText(), False
         yield self._chunk(role="assistant", content="")
         async with aclosing(events):
             async for event in events:
                 match event:
-                    case MessageStart():
+                    case MessageStart() if not is_paused:
                         sent.begin_reply()
+                    case MessageEnd(message=message):
+                        is_paused = message.role == "assistant" and message.stop_reason == "paused"
                     case TextDelta() if event.text and not self.wants_json:  # JSON is checked first.
                         yield self._chunk(content=sent.add(event.text))
                     case Retry() if sent.reply:

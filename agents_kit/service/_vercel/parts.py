@@ -48,6 +48,10 @@ def image_parts(result: ToolMessage) -> list[Json]:
 
 def source_parts(citations: Sequence[KnowledgeHit]) -> Iterator[Json]:
     for number, hit in enumerate(citations, 1):
+        if hit.url:
+            title = {"title": hit.title} if hit.title else {}
+            yield {"type": "source-url", "sourceId": f"{hit.url}#{number}", "url": hit.url, **title}
+            continue
         yield {
             "type": "source-document",
             "sourceId": f"{hit.source_id}#{number}",  # Pages use it as a key, and passages share a source.

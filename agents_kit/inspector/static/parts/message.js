@@ -16,6 +16,8 @@ function Part({ part, role }) {
       return html`
         <div><p class="caption">Calls <code>${part.name}</code></p><${Json} text=${part.text} /></div>
       `;
+    case "hosted_result":
+      return html`<${Fold} summary="Result of ${part.name}"><${Code} text=${part.text} /><//>`;
     case "thinking":
       return html`<${Fold} summary="Thinking"><${Text} text=${part.text} /><//>`;
     case "image":
