@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 from agents_kit import Allow, ClosedError, IntegrationError, tool
-from agents_kit.tools import delegate_tool
+from agents_kit.tools import delegate_tool, web_search_tool
 from providers_kit import AssistantMessage, Completed, Retrying, Text
 from providers_kit.testing import call
 from tests.inspector.helpers import look_up, path_of, refund
+from tests.providers import searching
 
 
 async def outline_of(api, path):
@@ -119,3 +120,16 @@ async def test_an_unknown_outcome_stands_out_and_looking_resumes_nothing(program
     await heir.recover()
     assert (await outline_of(api, path))[0][-2:] == [(0, "recovery", None), (0, "model", None)]
     await api.lists("conversations", ["one"], status="outcome_unknown")
+
+
+async def test_a_run_with_hosted_searches(program, inspect):
+    agent = await program(searching.ANSWER, tools=[web_search_tool()])
+    chat = await searching.online_chat(agent)
+    path = await path_of(chat, (await chat.prompt("Tea?")).run_id)
+    api = await inspect()
+    assert searching.PAGE.url in str(await api.get(await path_of(chat)))
+    assert (await api.get("spend"))["total"]["web_searches"] == 1
+    _, spans = await outline_of(api, path)
+    step = f"{path}/steps/{spans[-1]['key']}"
+    assert searching.OTHER.url in str(await api.get(step))
+    assert "web_search" in str(await api.get(f"{step}/requests"))

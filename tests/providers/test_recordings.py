@@ -24,6 +24,8 @@ FOLDER = os.environ.get("VENDOR_RECORDINGS")
 CASSETTES = sorted(Path(FOLDER).glob("*.yaml")) if FOLDER else []
 UNFINISHED = ("pause_turn", "queued", "in_progress", "schema_enforcement_failed")
 OPTIONAL = ("cache_control", "caller", "sources")
+# The recorder has made the quotes and dashes of requests plain, but not those of streams.
+PLAIN_MARKS = str.maketrans("\u2013\u2019", "-'")
 STOPS = {"end_turn": "stop", "completed": "stop", "tool_calls": "tool_use", "max_tokens": "length"}
 
 
@@ -148,6 +150,8 @@ def substance(value):
     if isinstance(value, dict):
         kept = (key for key in value if key not in OPTIONAL and value[key] is not None)
         return {key: substance(value[key]) for key in kept}
+    if isinstance(value, str):
+        return value.translate(PLAIN_MARKS)
     return [substance(item) for item in value] if isinstance(value, list) else value
 
 

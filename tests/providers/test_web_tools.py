@@ -19,7 +19,7 @@ from agents_kit import (
     open_agent,
 )
 from agents_kit._values.workspaces import ToolSelection
-from agents_kit.evals import backtest
+from agents_kit.evals import Case, Served, backtest, evaluate
 from agents_kit.tools import Rule, delegate_tool, handoff_tool, web_fetch_tool, web_search_tool
 from providers_kit import HostedCall, HostedResult, Price, RequestOptions, ToolCall, Usage, WebSource
 from providers_kit.testing import ScriptedModel
@@ -81,6 +81,10 @@ def opening(tmp_path):
 def clock() -> str:
     """Tell the time."""
     return "Noon."
+
+
+def is_fine(case, reply):
+    return reply.output == "Fine."
 
 
 def sent(server):
@@ -280,8 +284,9 @@ async def test_a_paused_reply_is_continued_after_kill_9(serve, opening, tmp_path
     script = f"""
 from agents_kit.sync import open_agent
 from agents_kit.tools import web_search_tool
-with open_agent({str(tmp_path / "store")!r}, model={CLAUDE!r}, tools=[web_search_tool()], embedder=None) as it:
-    it.workspace("online", network=True).conversation("chat").prompt("Tea?")
+store, tools = {str(tmp_path / "store")!r}, [web_search_tool()]
+with open_agent(store, model={CLAUDE!r}, tools=tools, embedder=None) as agent:
+    agent.workspace("online", network=True).conversation("chat").prompt("Tea?")
 """
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", script, env=os.environ)
     try:
@@ -430,6 +435,18 @@ async def test_a_backtest_runs_no_search(serve, opening):
         [different] = (await backtest(agent, await chat.list_runs())).rows
     assert "web_search_20250305" not in compact(server.bodies[1:])
     assert (stopped.status, different.same_calls) == ("stopped", False)
+
+
+async def test_an_evaluation_serves_a_search_as_a_function(serve, opening):
+    server = await serve(
+        CLAUDE, reply(ToolCall(id="c", name="web_search", arguments={"query": "tea"})), says()
+    )
+    case = Case(prompt="Tea?", tools=[Served(tool="web_search", result="At 80 degrees.")])
+    async with opening() as agent:
+        await agent.workspace("evals", network=True)
+        await evaluate(agent, [case], scorers=[is_fine])
+    assert "At 80 degrees." in sent(server)
+    assert "web_search_20250305" not in compact(server.bodies)
 
 
 @pytest.mark.parametrize("make", [delegate_tool, handoff_tool])
