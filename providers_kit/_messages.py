@@ -5,7 +5,7 @@ import binascii
 import os
 import re
 from decimal import Decimal
-from operator import attrgetter
+from operator import attrgetter, not_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
@@ -29,11 +29,8 @@ def _checked_json(text: str) -> str:
     return text
 
 
-def _is_unset(value: object) -> bool:
-    """A field that is left out when unset keeps the stored form as it was before the field was added."""
-    return not value
-
-
+_is_unset = not_
+"""A field that is left out when unset keeps the stored form as it was before the field was added."""
 _Words = Annotated[str, AfterValidator(well_formed)]
 _Opaque = Annotated[_Words, AfterValidator(_checked_json)]
 
@@ -262,7 +259,7 @@ class AssistantMessage(_Message):
     @property
     def hosted(self) -> list[HostedCall | HostedResult]:
         """The work that the vendor did on its side, in order."""
-        return [part for part in self.content if isinstance(part, HostedCall | HostedResult)]
+        return [part for part in self.content if part.type == "hosted_call" or part.type == "hosted_result"]
 
     @property
     def hosted_calls(self) -> list[HostedCall]:

@@ -7,12 +7,14 @@ from _kit_core.errors import ClosedError, IntegrationError, KitError
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._runs.attending import Attendant
-from agents_kit._store.observing import is_newer
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.runs import failure_of
 from agents_kit.events import (
+    ArgumentsDelta,
     Delegated,
     Event,
+    HostedToolEnd,
+    HostedToolStart,
     MessageEnd,
     MessageStart,
     Retry,
@@ -88,7 +90,7 @@ class _Reply:
                     yield from self._correction(event)
                 self._is_started, self._attempt, self._ahead = False, [], dict.fromkeys(self._ahead, "")
                 yield event
-            case _ if not (is_newer(event) or isinstance(event, Delegated)):
+            case _ if not isinstance(event, ArgumentsDelta | HostedToolStart | HostedToolEnd | Delegated):
                 yield event
 
     def _begin_again(self) -> None:

@@ -264,7 +264,7 @@ class _AnthropicReader(Reader):
         of_the_web = [it for it in citations if it.get("type") == "web_search_result_location"]
         if self.reads_hosted and of_the_web:
             part.sources += sources_in(of_the_web)
-            part.opaque = dumps([*loads(part.opaque or "[]"), *of_the_web]).decode()
+            part.citations += of_the_web
 
     def _start(self, block: dict[str, Any]) -> Prose | Call | None:
         part: Prose | Call

@@ -8,6 +8,7 @@ from typing import Any
 
 from _kit_core.errors import ProtocolError
 from _kit_core.values import well_formed
+from providers_kit._json import dumps
 from providers_kit._messages import (
     AssistantMessage,
     AssistantPart,
@@ -50,8 +51,9 @@ class Prose:
     pieces: list[str] = field(default_factory=list)
     signature: str | None = None
     phase: str | None = None
-    sources: tuple[WebSource, ...] = ()
-    opaque: str | None = None
+    sources: list[WebSource] = field(default_factory=list)
+    citations: list[Any] = field(default_factory=list)
+    """Those that the vendor wants back, in its own form."""
 
 
 @dataclass(slots=True)
@@ -241,7 +243,8 @@ def _finished(part: Prose | Call | HostedCall | HostedResult, taken: set[str]) -
 def _prose(part: Prose) -> Text | Thinking | None:
     text = well_formed("".join(part.pieces))
     if part.delta is TextDelta:
-        return Text(text=text, phase=part.phase, sources=part.sources, opaque=part.opaque) if text else None
+        opaque = dumps(part.citations).decode() if part.citations else None
+        return Text(text=text, phase=part.phase, sources=part.sources, opaque=opaque) if text else None
     return Thinking(text=text, signature=_signature(part)) if text or part.signature else None
 
 

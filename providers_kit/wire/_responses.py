@@ -166,7 +166,7 @@ class _ResponsesReader(Reader):
         if any(block.get("type") == "refusal" for block in blocks):
             self.stop_reason = "content_filter"
         if self.reads_hosted and not part.sources:
-            part.sources = sources_in(note for block in blocks for note in block.get("annotations") or ())
+            part.sources += sources_in(note for block in blocks for note in block.get("annotations") or ())
         if not part.pieces:
             texts = (block.get("text") or block.get("refusal") or "" for block in blocks)
             self.extend(part, ("" if part.delta is TextDelta else "\n\n").join(texts))
