@@ -1,4 +1,4 @@
-"""Erasing from what is stored beside a journal's records: its requests and tracebacks."""
+"""Erasing from what is stored beside a journal's records: its requests, tracebacks and retries."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -7,6 +7,7 @@ from _kit_core.errors import ConflictError
 from agents_kit._store import keys
 from agents_kit._store.documents import commit, scan_past_damage
 from agents_kit._store.request_log import decode_note, encode_note
+from agents_kit._store.retries import erase_reasons
 from agents_kit.journal._requests import Note, Part
 from storage_kit import Batch, StateStoreBackend
 
@@ -34,6 +35,7 @@ async def erase_computed_text(store: StateStoreBackend, conversation_id: str) ->
     prefix = keys.traceback(conversation_id)
     if tracebacks := {prefix + position async for position, _ in scan_past_damage(store, prefix)}:
         await commit(store, Batch(deletes=tracebacks))
+    await erase_reasons(store, conversation_id)
     while True:
         with suppress(ConflictError):  # The conversation is being deleted, or erased by another.
             return await _erase_notes(store, conversation_id)

@@ -13,7 +13,7 @@ from _kit_core.errors import InvalidStateError
 from _kit_core.values import well_formed
 from agents_kit._store import keys
 from agents_kit._store.documents import scan_past_damage
-from agents_kit._store.retries import put_retries
+from agents_kit._store.retries import put_retries, without_reason
 from agents_kit._values.runs import FailedAttempt
 from agents_kit.journal import _records as records
 from agents_kit.journal._records import Placed, Record
@@ -108,7 +108,12 @@ class RequestLog:
         self._tracebacks.clear()
 
     def _stage_calls(self, batch: Batch, position: int, record: Record, owner: str) -> Previous:
-        put_retries(batch, self._id, position, [it for call in self._calls for it in call.retries])
+        attempts = [
+            it if call.erasures == self.erasures else without_reason(it)
+            for call in self._calls
+            for it in call.retries
+        ]
+        put_retries(batch, self._id, position, attempts)
         previous = self._previous or _NOTHING
         is_one_reply = len(self._calls) == 1 and isinstance(record, records.Replied) and record.message.model
         if is_one_reply and (plain := after_plain_step(self._calls[0], previous, owner)):
@@ -151,7 +156,7 @@ async def read_tracebacks(store: StateStoreBackend, path: Iterable[Placed]) -> d
         if isinstance(record, records.ToolFinished)
     }
     return {
-        int(position): data.decode()
+        int(position): data.decode(errors="replace")
         for id in {conversation_id for conversation_id, _ in results}
         async for position, data in scan_past_damage(store, keys.traceback(id))
         if data and (id, int(position)) in results

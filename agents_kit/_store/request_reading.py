@@ -159,7 +159,7 @@ class _Reader:
     async def _text_of(self, part: Part, base: str | None, conversation_id: str) -> str | None:
         if part.digest is None:
             return patched(part.patch, base) if part.patch else None
-        with suppress(DamagedRecordError):
+        with suppress(DamagedRecordError, UnicodeDecodeError):
             if entry := await self._store.get(keys.request_part(conversation_id, part.digest)):
                 return entry.value.decode()
         return None
