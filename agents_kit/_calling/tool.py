@@ -26,7 +26,7 @@ Approval = bool | Callable[[WorkspaceInfo], bool] | Callable[[WorkspaceInfo, dic
 
 @dataclass(frozen=True, kw_only=True)
 class Specialist:
-    """Who takes over a conversation in a hand-off."""
+    """Who takes over a conversation in a hand-off, or carries out a delegated task."""
 
     name: str
     instructions: str
@@ -56,6 +56,8 @@ class Tool:
     """Added to the system prompt whenever the tool is on offer."""
     specialist: Specialist | None = None
     """Set by `handoff_tool`."""
+    delegate: Specialist | None = None
+    """Set by `delegate_tool`."""
 
     @property
     def name(self) -> str:
@@ -129,12 +131,12 @@ async def list_tools(sources: Sequence[Tool | ToolsetBackend]) -> dict[str, Tool
     return tools
 
 
-def every_tool(tools: Mapping[str, Tool]) -> Iterator[Tool]:
+def every_tool(tools: Mapping[str, Tool], *, with_delegates: bool = False) -> Iterator[Tool]:
     """These tools, and those of the specialists that they lead to."""
     for item in tools.values():
         yield item
-        if item.specialist:
-            yield from every_tool(item.specialist.tools)
+        if helper := item.specialist or (item.delegate if with_delegates else None):
+            yield from every_tool(helper.tools, with_delegates=with_delegates)
 
 
 def add_tool(tools: dict[str, Tool], item: Tool) -> None:

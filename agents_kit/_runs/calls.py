@@ -23,6 +23,7 @@ from agents_kit._runs.env import scoped_knowledge
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.gate import Gate, InlineApprover, new_interaction
 from agents_kit._values.conversations import NoticeKind
+from agents_kit._values.copies import copy_of_call
 from agents_kit._values.decisions import Decision
 from agents_kit._values.schemas import schema_of
 from agents_kit._values.tool_results import (
@@ -167,7 +168,7 @@ class CallHost:
         await root.transact(plan)
 
     async def ask(self, question: str, schema: Any) -> Any:
-        call = self.call.call
+        call = copy_of_call(self.call.call)
         self._questions_asked += 1
         key = digest(str(self._questions_asked), question)
         fields = {"kind": "question", "title": question, "tool": call.name, "arguments": call.arguments}
@@ -278,7 +279,7 @@ class ToolCalls:
             return
         finally:
             host.close()
-        run.root.note(*run.env.tool_health.note(tool.name, result))
+        run.root.note(*run.tool_health.note(tool.name, result))
         original = result
         if run.env.config.hooks.after_tool:
             self._withhold(call, "after_tool")
@@ -312,7 +313,7 @@ class ToolCalls:
         assert hook
         shown = result_message(call, result, run.env.redact)
         try:
-            change = await run.call_hook(hook, call, shown)
+            change = await run.call_hook(hook, copy_of_call(call), shown)
         except Exception as error:
             change = error_result(f"The tool ran, but the after_tool hook raised {type(error).__name__}.")
         if change is None:

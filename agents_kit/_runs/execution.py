@@ -17,7 +17,7 @@ from _kit_core.errors import (
     LimitError,
 )
 from _kit_core.tasks import Deadline, finish
-from agents_kit._calling.tool import Tool
+from agents_kit._calling.tool import Tool, ToolHealth
 from agents_kit._runs.deltas import Delta, event_of, merged
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.guardrails import Guardrails
@@ -96,6 +96,10 @@ class Execution:
         self.parent, self.run_child = parent, run_child
         limits = parent.run.meter.limits if parent else Limits(store, journal, setup, self.state)
         self.meter: Meter = Meter(env.prices, store, journal, limits)
+        self.tool_health = env.tool_health
+        if setup.settings.serving:  # A trial must neither withhold a tool from real runs, nor lack one.
+            never = env.config.repair.model_copy(update={"max_tool_failures": None})
+            self.tool_health = ToolHealth((), never, env.redact, lifecycle.spawn)
         self.done = asyncio.Event()
         self._output_type = output_type
         self._error: KitError | None = None

@@ -44,7 +44,7 @@ class Gate:
         self._permissions = Permissions(
             run.setup.workspace, lambda: run.setup.context, run.env.config.policy, mode, run.setup.user
         )
-        self._health = run.env.tool_health
+        self._health = run.tool_health
 
     def clear_at_once(self, call: ToolCall) -> ToolStarted | None:
         """The start of a call that needs no hook and no decision, which can be stored with its reply."""

@@ -113,8 +113,9 @@ class Runs:
                 prompt = caller.checked = caller.checked or await self._checked(
                     Inbox(self.env, journal).prompt, run_id, request, timeout=timeout
                 )
-            if caller.serving and prompt.settings:
-                settings = prompt.settings.model_copy(update={"serving": caller.serving})
+            serving = caller.parent.run.setup.settings.serving if caller.parent else caller.serving
+            if serving and prompt.settings:
+                settings = prompt.settings.model_copy(update={"serving": serving.redacted(self.env.redact)})
                 prompt = prompt.model_copy(update={"settings": settings})
             attempt = partial(Admission.start, prompt=prompt, keyed=keyed)
             run = await self._admit(journal, attempt, caller)

@@ -103,7 +103,7 @@ def make_setup(
     if values["instructions"] is None and not callable(config.instructions):
         values["instructions"] = config.instructions
     resolved = settings.model_copy(update={**values, "timeout": settings.timeout or config.prompt_timeout})
-    if settings.serving:
+    if settings.serving and not settings.serving.all_real:
         tools = stand_ins(tools, settings.serving)
     offered = select(tools, resolved.tool_selection or ToolSelection.AUTO)
     return Setup(workspace, conversation.id, conversation.user, resolved, offered, tools)

@@ -82,6 +82,12 @@ class ToolCallInfo(Value):
     traceback: str | None = Field(default=None, repr=False, exclude=True)
     """Of the exception that the tool raised. It is for the developer, so a dump leaves it out."""
 
+    def __eq__(self, other: object) -> bool:
+        """Without the traceback, so that a run equals what is read back from its dump."""
+        if not isinstance(other, ToolCallInfo):
+            return NotImplemented
+        return dict(self, traceback=None) == dict(other, traceback=None)
+
 
 class RunInfo(Value):
     """One prompt with all that came of it. Times are seconds since the epoch."""

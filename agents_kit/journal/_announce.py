@@ -5,6 +5,7 @@ from typing import Any
 
 from agents_kit import events
 from agents_kit._values.conversations import AuditEntry, Notification
+from agents_kit._values.copies import copy_of_call, copy_of_message
 from agents_kit._values.decisions import Interaction
 from agents_kit.journal import _records as records
 from agents_kit.journal._records import Placed, Record
@@ -41,7 +42,7 @@ def audit_entry_of(record: Record, run: RunState) -> AuditEntry | None:
     fields: _Fields = {"at": record.at, "run_id": run.id}
     match record:
         case records.ToolStarted(allowed_by=str(by)):
-            call = run.calls[record.call_id].call
+            call = copy_of_call(run.calls[record.call_id].call)
             fields |= {"subject": call.name, "call_id": call.id, "arguments": call.arguments}
             return AuditEntry(decision="allow", by=by, **fields)
         case records.Ruled():
@@ -100,9 +101,9 @@ def _turn_events(record: Record, run: RunState, fields: _Fields) -> Iterator[eve
             yield events.MessageEnd(message=record.message, **fields)
         case records.Replied():
             usage = record.message.usage
-            yield events.MessageEnd(message=record.message, **fields)
+            yield events.MessageEnd(message=copy_of_message(record.message), **fields)
         case records.ToolStarted():
-            yield events.ToolStart(call=run.calls[record.call_id].call, **fields)
+            yield events.ToolStart(call=copy_of_call(run.calls[record.call_id].call), **fields)
         case records.ToolFinished():
             usage = record.usage
             yield events.ToolEnd(result=record.result, **fields)

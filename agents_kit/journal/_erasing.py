@@ -13,6 +13,11 @@ MAY_MATTER = re.compile(rb'"retrieved"|<passage|read_note|read_output|"tool_star
 _ERASED = Text(text="[This text was erased.]")
 
 
+def may_hold_passages(result: ToolMessage) -> bool:
+    """Whether an erasure could take text out of it."""
+    return "<passage" in result.text or result.name.endswith(("read_note", READ_OUTPUT))
+
+
 @dataclass(frozen=True)
 class Sources:
     ids: frozenset[str]

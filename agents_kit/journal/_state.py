@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from _kit_core.values import digest
 from agents_kit._values.conversations import Place
+from agents_kit._values.copies import copy_of_call
 from agents_kit._values.decisions import Decision, Interaction
 from agents_kit._values.knowledge import KnowledgeHit, render_passages
 from agents_kit._values.prompts import QueuedMessage
@@ -297,7 +298,7 @@ def response_of(run: RunState, structured: Any = None) -> PromptResponse:
         stop_reason=run.reply.stop_reason if run.reply else None,
         model=run.model,
         agent=run.agent,
-        unknown_outcomes=run.unknown_outcomes,
+        unknown_outcomes=[*map(copy_of_call, run.unknown_outcomes)],
     )
 
 

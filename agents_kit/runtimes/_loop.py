@@ -11,6 +11,7 @@ from agents_kit._runs.calls import ToolCalls
 from agents_kit._runs.deltas import Delta
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.guardrails import blocked_reply
+from agents_kit._values.copies import copy_of_message
 from agents_kit._values.prompts import QueuedMessage
 from agents_kit._values.schemas import MismatchError
 from agents_kit.config import CustomAgentConfig
@@ -161,7 +162,8 @@ class Loop:
         run = self._run
         if not (hook := run.env.config.hooks.before_run_end):
             return None
-        objection: str | None = await run.call_hook(hook, run.state.reply)
+        reply = run.state.reply and copy_of_message(run.state.reply)
+        objection: str | None = await run.call_hook(hook, reply)
         return objection
 
 

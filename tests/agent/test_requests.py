@@ -1,5 +1,6 @@
 """What `requests()` holds besides plain steps, what it costs to store, and the tracebacks of tools."""
 
+import copy
 import json
 from dataclasses import replace
 from itertools import count
@@ -268,6 +269,8 @@ async def test_a_traceback_is_kept_for_the_developer_alone(bench):
     assert len(long) <= 16_000 and "in crash" in long and meant is None
     given_out = [run, run.model_dump_json(), events, it.model.requests, await it.chat.export("markdown")]
     assert "in crash" not in repr(given_out)
+    assert "agents_kit" not in short.replace(__file__, "")
+    assert type(run).model_validate_json(run.model_dump_json()) == run
 
 
 async def test_a_traceback_does_not_keep_what_a_hook_took_out(bench):
@@ -297,3 +300,33 @@ async def test_a_replayed_history_comes_out_the_same(bench):
     assert again.model.requests == first.model.requests
     with pytest.raises(InvalidInputError, match="history"):
         ScriptedModel.replay("Hello.")
+
+
+def spoil(*things):
+    for thing in things:
+        for it in getattr(thing, "tool_calls", [thing]):
+            getattr(it, "arguments", {})["a"] = 9
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hooks": Hooks(after_tool=lambda run, call, result: spoil(call))},
+        {"hooks": Hooks(transform_context=lambda run, messages: spoil(*messages[:-2]))},
+        {"observers": [lambda event: spoil(*dict(event).values())]},
+    ],
+)
+async def test_changes_in_place_do_not_falsify_requests(bench, settings):
+    sent, options = [], RequestOptions(extra_body={"seed": [1]})
+
+    def answer(request):
+        sent.append(copy.deepcopy(request))
+        return "Three." if request.messages[-1].role == "tool" else call("add", a=1, b=2)
+
+    it = await bench(
+        provider=ScriptedModel.from_function(answer), tools=[add], request_options=options, **settings
+    )
+    for _ in range(2):
+        await it.chat.prompt("1 + 2?")
+        options.extra_body["seed"].append(2)
+    assert [*await requests_of(it.chat, 0), *await requests_of(it.chat, 1)] == sent

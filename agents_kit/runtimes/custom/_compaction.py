@@ -12,6 +12,7 @@ from agents_kit._runs.guardrails import Guardrails
 from agents_kit._runs.metering import Meter
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.copies import copy_of_message
 from agents_kit._values.policy import RunContext
 from agents_kit._values.runs import failure_of
 from agents_kit.events import CompactionEnd, CompactionStart
@@ -127,8 +128,9 @@ class Compactor:
         return sum(fit(entry, limit).tokens for entry in entries if entry)
 
     async def _from_hook(self, older: list[Message]) -> str | None:
-        hook = self.env.config.hooks.before_compaction
-        summary: str | None = await self.env.threads.call(hook, self.context, older) if hook else None
+        if not (hook := self.env.config.hooks.before_compaction):
+            return None
+        summary: str | None = await self.env.threads.call(hook, self.context, [*map(copy_of_message, older)])
         return summary
 
     async def _summarise(

@@ -1,5 +1,6 @@
 """One call of a model: what its request holds, how its window is shared out, and the checks on its reply."""
 
+import copy
 import json
 import secrets
 from collections.abc import Callable, Container
@@ -77,6 +78,9 @@ def request_options(agent: RequestOptions, setup: Setup, policy: tuple[Rule, ...
     changes["fallback_models"] = tuple(
         model for model, verdict in verdicts if not verdict or verdict.effect == "allow"
     )
+    for name in ("extra_body", "metadata"):  # A later change in place must not reach an earlier request.
+        value = changes.get(name, getattr(agent, name))
+        changes[name] = copy.deepcopy(value) if value else {}
     return agent.model_copy(update=changes)
 
 

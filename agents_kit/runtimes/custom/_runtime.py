@@ -1,5 +1,6 @@
 """The kit's own runtime: getting each reply of a run from a model provider, with a request that fits."""
 
+import copy
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -23,6 +24,7 @@ from agents_kit._runs.runtime import Feature
 from agents_kit._runs.setup import Setup
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult
+from agents_kit._values.copies import LentMessages
 from agents_kit._values.decisions import Allow
 from agents_kit._values.runs import failure_of
 from agents_kit._values.workspaces import Defaults
@@ -47,6 +49,7 @@ from agents_kit.runtimes.custom._request import (
 )
 from providers_kit import (
     AssistantMessage,
+    Message,
     ModelInfo,
     ModelRequest,
     ProviderBackend,
@@ -88,7 +91,7 @@ class ModelStep(Replier):
             system=system_prompt(run.setup),
             tools=[tool.spec for tool in run.setup.tools.values()],
             thinking=run.setup.settings.reasoning_effort,
-            output_schema=native_schema(run.setup),
+            output_schema=copy.deepcopy(native_schema(run.setup)),
             context_window=config.context_window,
             options=request_options(config.request_options, run.setup, run.env.config.policy),
             stream_arguments=not run.env.config.hooks.check_output,
@@ -249,21 +252,23 @@ class ModelStep(Replier):
             if self.answer_only and changes["tools"]:
                 changes["tool_choice"] = "none"
         if hook := run.env.config.hooks.transform_context:
-            messages = await run.call_hook(hook, [*context.messages])
-            if messages is not None:
-                kinds = UserMessage | AssistantMessage | ToolMessage
-                if not messages or not all(isinstance(message, kinds) for message in messages):
-                    raise InvalidInputError(
-                        "transform_context must return some messages, or None.", "Mend the hook."
-                    )
-                changes["messages"] = paired(messages)
+            changes["messages"] = await self._transformed(hook, context.messages)
         return replace(self._template, **changes)
+
+    async def _transformed(self, hook: Callable[..., Any], originals: Sequence[Message]) -> list[Message]:
+        lent = LentMessages(originals)
+        if (messages := await self._run.call_hook(hook, [*lent.copies])) is None:
+            return [*map(lent.taken_back, lent.copies)]
+        kinds = UserMessage | AssistantMessage | ToolMessage
+        if not messages or not all(isinstance(message, kinds) for message in messages):
+            raise InvalidInputError("transform_context must return some messages, or None.", "Mend the hook.")
+        return paired([*map(lent.taken_back, messages)])
 
     def _tools(self, *, with_read_output: bool) -> Sequence[ToolSpec]:
         tools = self._template.tools
         if with_read_output and tools and READ_OUTPUT not in self._run.setup.tools:
             tools = [*tools, self.read_output.spec]
-        return self._run.env.tool_health.on_offer(tools)
+        return self._run.tool_health.on_offer(tools)
 
     async def _ask(self, call: ModelCall) -> AssistantMessage:
         run, request = self._run, call.request
