@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from _kit_core.errors import AbortedError, ClosedError, InvalidInputError, KitError, NotFoundError
+from _kit_core.errors import AbortedError, ClosedError, KitError, NotFoundError
 from _kit_core.tasks import finish
 from _kit_core.values import new_id
-from agents_kit._calling.tool import Tool, ToolHealth, every_tool, list_tools
+from agents_kit._calling.tool import Tool, every_tool, list_tools
 from agents_kit._runs.execution import Execution, aborted
 from agents_kit._runs.recording import Recording
 from agents_kit._runs.runs import Runs
@@ -28,11 +28,10 @@ class _Rerun(Execution):
 
     def __init__(self, runs: Runs, journal: Journal, setup: Setup, recording: Recording) -> None:
         env = runs.env
-        health = ToolHealth((), env.config.repair, env.redact, runs.lifecycle.spawn)  # It withholds nothing.
         super().__init__(
             journal,
             setup,
-            env=replace(env, config=env.config.model_copy(update={"approver": None}), tool_health=health),
+            env=replace(env, config=env.config.model_copy(update={"approver": None})),
             store=runs.store,
             lifecycle=runs.lifecycle,
             parent=None,
@@ -76,8 +75,11 @@ class Backtester:
             self._tools = await list_tools(self._runs.env.tools)
             self._workspaces = await workspaces_of(self._runs.store, {it.conversation_id for it in originals})
 
-    async def row(self, original: RunInfo) -> BacktestRow:
-        """Whatever goes wrong with one run is in its row. Only the agent's shutdown is raised."""
+    async def row(self, original: RunInfo) -> BacktestRow | None:
+        """Whatever goes wrong with one run is in its row. Only the agent's shutdown is raised.
+
+        A delegate's run has no row, since it is a part of the run that delegated it.
+        """
         known: dict[str, Any] = {
             "run_id": original.id,
             "conversation_id": original.conversation_id,
@@ -87,7 +89,9 @@ class Backtester:
         }
         try:
             async with self._runs.lifecycle.work():
-                rerun, missing = await self._load(original)
+                if (journal := await self._journal_of(original)).info.delegated_by:
+                    return None
+                rerun, missing = await self._load(original, journal)
         except ClosedError:
             raise
         except KitError as error:
@@ -103,9 +107,9 @@ class Backtester:
             seconds=round(time.monotonic() - started, 3),
         )
 
-    async def _load(self, original: RunInfo) -> tuple[_Rerun, list[str]]:
+    async def _load(self, original: RunInfo, journal: Journal) -> tuple[_Rerun, list[str]]:
         """The run, ready to go, and the tools of the original that this agent lacks."""
-        runs, journal = self._runs, await self._journal_of(original)
+        runs = self._runs
         before, records = await stored_run(runs.store, journal, original.id)
         start = records[0]
         assert isinstance(start, RunStarted)
@@ -133,10 +137,7 @@ class Backtester:
             raise NotFoundError(
                 f"This agent has no conversation {original.conversation_id}, or has deleted it."
             )
-        journal = await self._runs.store.journal(workspace_id, original.conversation_id)
-        if parent := journal.info.delegated_by:
-            raise InvalidInputError(f"The run is a task that {parent} delegated.", "Backtest the runs there.")
-        return journal
+        return await self._runs.store.journal(workspace_id, original.conversation_id)
 
     async def _execute(self, rerun: _Rerun) -> None:
         """In one of the agent's slots, and under its shutdown, like any run."""

@@ -71,7 +71,7 @@ class CaseResult(Value):
     conversation_id: str | None = None
     run_id: str | None = None
     fingerprints: dict[str, str] = Field(default_factory=dict, repr=False)
-    """For each score, a digest of the run, the case and the scorer. While that holds, the score is reused."""
+    """By scorer, a digest of it, the run and the case. While that holds, its verdict is reused."""
 
 
 def evaluation_of(job: JobInfo) -> Evaluation | None:

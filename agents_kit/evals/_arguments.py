@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 from _kit_core.errors import InvalidInputError
 from agents_kit._api.agent import Agent
+from agents_kit._api.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -14,6 +15,13 @@ class BlockingAgent(Protocol):
 
     @property
     def aio(self) -> Agent: ...
+
+
+class BlockingWorkspace(Protocol):
+    """A workspace from `agents_kit.sync`."""
+
+    @property
+    def aio(self) -> Workspace: ...
 
 
 def async_agent(given: Agent | BlockingAgent) -> Agent:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from _kit_core.errors import UnsupportedError
+from _kit_core.errors import InvalidInputError, UnsupportedError
 from _kit_core.tasks import cancel_and_wait
 from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of
@@ -30,7 +30,7 @@ async def backtest(
     Tool results come from the journal, so no tool runs. Nothing is stored but the spend of the model calls.
 
     Args:
-        runs: As `list_runs` gives them, from any of the agent's conversations.
+        runs: As `list_runs` gives them, from any of the agent's conversations. Delegates' are skipped.
         model: By default the one that the run's prompt would get today. So for `instructions`.
     """
     engine = runs_of(async_agent(agent))
@@ -41,12 +41,18 @@ async def backtest(
             "Codex and OpenCode run their own tools, so they cannot be backtested.", 'Use runtime="custom".'
         )
     backtester = Backtester(engine, Defaults(model=model, instructions=instructions))
-    return BacktestReport(await engine.lifecycle.in_turn(partial(_rows, backtester, runs, concurrency)))
+    rows = await engine.lifecycle.in_turn(partial(_rows, backtester, runs, concurrency))
+    if not any(rows):
+        raise InvalidInputError(
+            "All of the runs are delegated tasks.", "Backtest the runs that delegated them."
+        )
+    skipped = [run.id for run, row in zip(runs, rows, strict=True) if row is None]
+    return BacktestReport([row for row in rows if row], skipped)
 
 
-async def _rows(backtester: Backtester, runs: list[RunInfo], concurrency: int) -> list[BacktestRow]:
+async def _rows(backtester: Backtester, runs: list[RunInfo], concurrency: int) -> list[BacktestRow | None]:
     await backtester.prepare(runs)
-    rows: dict[int, BacktestRow] = {}
+    rows: dict[int, BacktestRow | None] = {}
 
     async def work(left: Iterator[tuple[int, RunInfo]]) -> None:
         for index, run in left:

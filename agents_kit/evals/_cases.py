@@ -5,17 +5,17 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from _kit_core.values import Coerced, Value, default
+from _kit_core.values import Coerced, Positional, default
 from agents_kit._values.prompts import Json
 from agents_kit._values.runs import PromptResponse, ToolCallInfo
 from agents_kit._values.serving import ServedResult
 from agents_kit._values.tool_results import ToolError, error_result, result_of
 
 
-class Served(Value):
+class Served(Positional):
     """What a tool gives in place of running."""
 
-    tool: str
+    tool: str = Field(kw_only=False)
     result: Any
     """What the tool would return, or a `ToolError`."""
     when: dict[str, Json] = Field(default_factory=dict)
@@ -31,10 +31,10 @@ class Served(Value):
         return result
 
 
-class Case(Value):
+class Case(Positional):
     """A prompt, and what its scorers need to judge the reply."""
 
-    prompt: str
+    prompt: str = Field(kw_only=False)
     expected: Any = None
     expected_tools: Coerced[tuple[str, ...] | None, Sequence[str] | None] = default(None)
     """For `tools_called`."""
@@ -64,3 +64,16 @@ def as_stored(served: Served) -> ServedResult:
     given = served.result
     result = error_result(str(given)) if isinstance(given, ToolError) else result_of(given)
     return ServedResult(tool=served.tool, when=served.when, result=result)
+
+
+def copies_of(case: Case, reply: Reply) -> tuple[Case, Reply]:
+    """For one scorer, so that what it changes reaches no other, and no later call."""
+    own = {"expected": _copied(case.expected), "options": _copied(case.options)}
+    return case.model_copy(update=own), reply.model_copy(deep=True)
+
+
+def _copied(value: Any) -> Any:
+    """Only Python's own containers. Another object may be large, or be told by its identity."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return type(value)(map(_copied, value)) if type(value) in (list, tuple, set) else value

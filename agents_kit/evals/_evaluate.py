@@ -5,26 +5,33 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from _kit_core.errors import InvalidInputError, NotFoundError
-from _kit_core.values import digest, new_id
+from _kit_core.values import new_id
 from agents_kit._api.agent import Agent
-from agents_kit._values.evals import RUNS_WORKFLOW
-from agents_kit.evals._arguments import BlockingAgent, async_agent, check_concurrency, list_of
+from agents_kit._api.workspace import Workspace
+from agents_kit.evals._arguments import (
+    BlockingAgent,
+    BlockingWorkspace,
+    async_agent,
+    check_concurrency,
+    list_of,
+)
 from agents_kit.evals._cases import Case
 from agents_kit.evals._fingerprint import fingerprint
 from agents_kit.evals._plan import (
     Variants,
-    agent_digest,
+    agent_digests,
     check_serving,
     checked_names,
-    trials_digest,
+    trial_digests,
     trials_of,
 )
 from agents_kit.evals._reports import EvalReport
-from agents_kit.evals._running import Running
+from agents_kit.evals._running import Running, running_jobs
 from agents_kit.evals._scorers import Scorer, named
 from agents_kit.evals._scoring import Scorers, Scoring, scoring_jobs
 
 MAX_NAME = 200
+_OWN_WORKSPACE = "evals"
 
 
 async def evaluate(
@@ -34,7 +41,7 @@ async def evaluate(
     scorers: Iterable[Scorer] | Mapping[str, Scorer],
     variants: Variants | None = None,
     name: str | None = None,
-    workspace: str = "evals",
+    workspace: str | Workspace | BlockingWorkspace = _OWN_WORKSPACE,
     real_tools: Collection[str] | None = None,
     concurrency: int = 8,
     retry: bool = False,
@@ -46,9 +53,10 @@ async def evaluate(
     Args:
         scorers: Functions of `(case, reply)` that give a bool or a number, or `Judge`s. A dict names them.
         variants: Keywords of `prompt`, by a name. Without any, there is one named `"default"`.
-        name: The same call with this name resumes the evaluation, or gives its stored report. Changed scorers
-            or expected values score the stored replies again. Changed prompts raise `ConflictError`.
-        workspace: The name of the one that it runs in, with that one's knowledge, defaults and budget.
+        name: The same call with this name resumes the evaluation, or gives its stored report, which says so.
+            Changed scorers or expected values score the stored replies again. Changed prompts or a changed
+            agent raise `ConflictError`. Leave it out in a test, which should always run.
+        workspace: Whose knowledge, defaults and budget it uses. Only `"evals"` is created if need be.
         real_tools: The only tools that may run. By default all may, unless a case serves tools.
         retry: Try the cases and scorers again that failed under this name.
     """
@@ -59,24 +67,45 @@ async def evaluate(
     trials = await asyncio.to_thread(trials_of, cases, variants, checked_names(real_tools))
     await check_serving(agent, trials)
     known_scorers = await asyncio.to_thread(_fingerprinted, named(scorers), cases)
-    prompts_digest = await asyncio.to_thread(trials_digest, trials)
+    digests = await asyncio.to_thread(trial_digests, trials, variants)
 
-    place = await agent.workspace(workspace)
-    subject = digest(prompts_digest, await agent_digest(agent, place))
-    prompts = await Running(trials, concurrency).finish(place, name, subject, retry=retry)
-    scoring = Scoring(place, name, trials, prompts, known_scorers, concurrency)
-    return EvalReport(*await scoring.finish(retry=retry))
+    place = await (
+        agent.workspace(_OWN_WORKSPACE) if workspace == _OWN_WORKSPACE else _find(agent, workspace)
+    )
+    if place is None:
+        raise NotFoundError(
+            f"The agent has no workspace {workspace!r:.80}.",
+            "Check the name, or create it with agent.workspace().",
+        )
+    running = Running(place, name, trials, digests | await agent_digests(agent, place), concurrency)
+    prompts = await running.finish(retry=retry)
+    evaluation, rows = await Scoring(place, name, trials, prompts, known_scorers, concurrency).finish(
+        retry=retry
+    )
+    return EvalReport(evaluation, rows, running.stored_at, running.count_stored(prompts))
 
 
-async def delete_evaluation(agent: Agent | BlockingAgent, name: str, *, workspace: str = "evals") -> None:
+async def delete_evaluation(
+    agent: Agent | BlockingAgent,
+    name: str,
+    *,
+    workspace: str | Workspace | BlockingWorkspace = _OWN_WORKSPACE,
+) -> None:
     """Stop an evaluation, and erase its jobs and conversations. If there is none, this does nothing."""
-    name, place = _checked_name(name), await async_agent(agent).find_workspace(workspace)
+    name, place = _checked_name(name), await _find(async_agent(agent), workspace)
     if place is None:
         return
-    first = [job for job in await place.list_jobs() if (job.name, job.workflow) == (name, RUNS_WORKFLOW)]
-    for job in [*(await scoring_jobs(place, name)).values(), *first]:
+    for job in [*(await scoring_jobs(place, name)).values(), *reversed(await running_jobs(place, name))]:
         with suppress(NotFoundError):
             await place.delete_job(job.id)
+
+
+async def _find(agent: Agent, given: str | Workspace | BlockingWorkspace) -> Workspace | None:
+    if isinstance(given, str):
+        return await agent.find_workspace(given)
+    if not isinstance(workspace := getattr(given, "aio", given), Workspace):
+        raise InvalidInputError(f"A {type(given).__name__} is no workspace.", "Give a workspace or its name.")
+    return await agent.get_workspace(workspace.id)
 
 
 def _fingerprinted(scorers: Mapping[str, Scorer], cases: Sequence[Case]) -> Scorers:

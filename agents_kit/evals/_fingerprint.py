@@ -1,121 +1,164 @@
-"""A digest of code and data that is the same in every process, to tell when a stored score is out of date.
+"""Digests that are the same in every process, to tell when what is stored is out of date.
 
-A function stands for its code, its defaults, and the variables and globals that it uses. Objects that a
-library makes, such as clients and agents, stand only for their `repr`: what they hold changes all the time,
-and says nothing about a score.
+Data counts in full. Code counts with the constants that it uses, and never with its state: a list, a dict or
+any other object that can change, and a variable that the code itself assigns, are left out.
 """
 
 import dataclasses
+import dis
 import inspect
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import cache, partial
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
 
 from _kit_core.values import digest
+from agents_kit._values.tables import converter_for
+from agents_kit._values.tool_results import json_text
 
 _KITS = ("agents_kit", "providers_kit", "storage_kit", "_kit_core")
 _PLAIN = (str, bytes, Number, type(None), Enum, date, time, timedelta, PurePath, UUID, range)
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
-_MAX_DEPTH = 60
 
 
-def fingerprint(value: object) -> str:
-    """The value itself is always looked into, since a library's scorer keeps its settings in attributes."""
-    walk = _Walk()
-    return digest(walk.of(value), walk.of(_attributes(value)) if callable(value) else "")
+def fingerprint(value: Any, within: tuple[int, ...] = ()) -> str:
+    """`within` has the ids of the values that hold this one, which ends a cycle."""
+    if isinstance(value, _PLAIN):
+        return digest(repr(value))
+    if callable(value):
+        return _code_fingerprint(value)
+    if id(value) in within:
+        return ""
+    inner = partial(fingerprint, within=(*within, id(value)))
+    if isinstance(value, list | tuple):
+        return digest("list", *map(inner, value))
+    if isinstance(value, Mapping | Set):
+        return digest("set", *sorted(map(inner, value.items() if isinstance(value, Mapping) else value)))
+    return digest(type(value).__qualname__, inner(_contents(value)))
 
 
-def code_fingerprint(function: Callable[..., Any]) -> str:
-    """Of the code alone, without the data that it uses."""
-    return _Walk().of(getattr(inspect.unwrap(function), "__code__", type(function).__qualname__))
+def _contents(value: Any) -> object:
+    if converter_for(value):  # The `repr` of a table or an array is cut.
+        return json_text(value, sys.maxsize)
+    if isinstance(value, re.Pattern):
+        return value.pattern, value.flags
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if _is_own(type(value).__module__) and hasattr(value, "__dict__"):
+        return vars(value)
+    return _ADDRESS.sub("", repr(value))
+
+
+def _code_fingerprint(root: object) -> str:
+    """The first walk finds what the code assigns, so that the second can leave that out."""
+    return digest(*_Walk(root, _Walk(root, set()).assigned).found)
 
 
 class _Walk:
-    def __init__(self) -> None:
-        self._seen: dict[int, tuple[object, str]] = {}
+    """Through a callable, and the user's own functions and classes that it leads to."""
+
+    def __init__(self, root: object, assigned: set[str]) -> None:
+        self.found: list[str] = []
+        self.assigned = assigned
+        self._seen: dict[int, object] = {}
         """Each value is held, so that its id is not used again."""
-        self._depth = 0
+        self._visit(root)
 
-    def of(self, value: object) -> str:
-        if isinstance(value, _PLAIN):
-            return repr(value)
-        if id(value) not in self._seen and self._depth < _MAX_DEPTH:
-            self._seen[id(value)] = value, "itself"
-            self._depth += 1
-            self._seen[id(value)] = value, digest(type(value).__qualname__, *self._parts(value))
-            self._depth -= 1
-        return self._seen.get(id(value), (value, "deep"))[1]
-
-    def _parts(self, value: object) -> list[str]:
-        if isinstance(value, set | frozenset):
-            return sorted(map(self.of, list(value)))
-        return [self.of(part) for part in _contents(value)]
+    def _visit(self, value: Any) -> None:
+        if _is_constant(value):
+            self.found.append(fingerprint(value))
+        elif isinstance(value, CodeType):
+            self.found.append(repr((value.co_code, value.co_names)))
+            self.assigned.update(_assigned_in(value))
+            self._visit(value.co_consts)
+        elif id(value) not in self._seen:
+            self._seen[id(value)] = value
+            for name, part in _parts(value):
+                if name not in self.assigned:
+                    self._visit(part)
 
 
-def _contents(value: Any) -> list[Any]:
+def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_constant, value))
+    return isinstance(value, (*_PLAIN, re.Pattern))
+
+
+def _parts(value: Any) -> list[tuple[str, Any]]:
+    """What counts of a value that is no constant, with the name of each variable or attribute."""
     match value:
-        case list() | tuple():
-            return list(value)
-        case Mapping():
-            return [part for item in list(value.items()) for part in item]
-        case re.Pattern():
-            return [value.pattern, value.flags]
-        case CodeType():
-            return [value.co_code, value.co_names, value.co_consts]
         case FunctionType():
-            return _function(value)
-        case MethodType():
-            return [value.__func__, value.__self__]
+            return _function_parts(value)
+        case tuple():
+            return [("", item) for item in value]
         case partial():
-            return [value.func, value.args, value.keywords]
-        case ModuleType():
-            return [value.__name__]
+            return [("", (value.func, value.args, tuple(value.keywords.items())))]
+        case MethodType():
+            owner = value.__self__
+            return [
+                ("", value.__func__),
+                *(_parts(owner) if isinstance(owner, type) else _object_parts(owner)),
+            ]
+        case property():
+            return [("", value.fget)]
+        case classmethod() | staticmethod():
+            return [("", value.__func__)]
         case type():
-            return [value.__qualname__, *_members(value)]
-    return _object(value)
+            return [("", value.__qualname__), *_members(value)]
+    return _object_parts(value) if callable(value) else []
 
 
-def _object(value: Any) -> list[Any]:
-    kind = type(value)
-    if kind.__module__ == "numpy" and hasattr(value, "tolist"):
-        return [value.tolist()]
-    is_data = isinstance(value, BaseModel | SimpleNamespace) or dataclasses.is_dataclass(value)
-    if is_data or _is_own(kind.__module__):
-        return [kind, _attributes(value)]
-    if isinstance(value, property | classmethod | staticmethod):
-        return [value.fget if isinstance(value, property) else value.__func__]
-    return [_label(value), inspect.getattr_static(value, "__wrapped__", None)]  # As of a cached function.
-
-
-def _label(value: object) -> str:
-    with suppress(Exception):
-        return _ADDRESS.sub("", repr(value))
-    return ""
-
-
-def _function(function: FunctionType) -> list[Any]:
-    parts = [function.__code__, function.__defaults__, function.__kwdefaults__]
-    for cell in function.__closure__ or ():
+def _function_parts(function: FunctionType) -> list[tuple[str, Any]]:
+    code, variables = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It is not assigned yet.
-            parts.append(cell.cell_contents)
+            variables[name] = cell.cell_contents
+    parts = [("", (code, function.__defaults__, tuple((function.__kwdefaults__ or {}).items())))]
     if not _is_own(function.__globals__.get("__name__", "")):
-        return parts
-    names = list(dict.fromkeys(_names_in(function.__code__)))
-    used = [function.__globals__[name] for name in names if name in function.__globals__]
-    modules = [it for it in (*parts, *used) if isinstance(it, ModuleType) and _is_own(it.__name__)]
-    return [*parts, *used, *(vars(module).get(name) for module in modules for name in names)]
+        return [*parts, *variables.items()]
+    names = list(dict.fromkeys(_names_in(code)))
+    variables |= {name: function.__globals__[name] for name in names if name in function.__globals__}
+    modules = [vars(it) for it in variables.values() if isinstance(it, ModuleType) and _is_own(it.__name__)]
+    return [*parts, *variables.items(), *((name, it[name]) for it in modules for name in names if name in it)]
+
+
+def _object_parts(value: object) -> list[tuple[str, Any]]:
+    """Its class and its settings, which are the attributes that are named as its constructor's parameters."""
+    names = ["__wrapped__"]  # As of a cached function.
+    with suppress(TypeError, ValueError):  # A built-in class may show no signature.
+        names += [it for name in inspect.signature(type(value)).parameters for it in (name, f"_{name}")]
+    label = value.__name__ if inspect.isbuiltin(value) else ""
+    return [("", (type(value), label)), *((name, _attribute(value, name)) for name in names)]
+
+
+def _attribute(value: object, name: str) -> object:
+    """Without running any of the object's code."""
+    found = inspect.getattr_static(value, name, None)
+    return getattr(value, name, None) if inspect.ismemberdescriptor(found) else found
+
+
+def _members(kind: type) -> list[tuple[str, Any]]:
+    """The methods and constants of the user's own classes, without what Python and pydantic add."""
+    return [
+        (name, member)
+        for base in kind.__mro__
+        if _is_own(base.__module__)
+        for name, member in list(vars(base).items())
+        if name in ("__call__", "__init__") or not name.startswith(("__", "_abc_", "model_"))
+    ]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -124,21 +167,13 @@ def _names_in(code: CodeType) -> Iterator[str]:
         yield from _names_in(inner)
 
 
-def _members(kind: type) -> list[Any]:
-    """The methods and constants of the user's own classes, without what Python and pydantic add."""
-    return [
-        member
-        for base in kind.__mro__
-        if _is_own(base.__module__)
-        for name, member in list(vars(base).items())
-        if name in ("__call__", "__eq__") or not name.startswith(("__", "_abc_", "model_"))
-    ]
-
-
-def _attributes(value: object) -> dict[str, Any]:
-    slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
-    in_slots = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
-    return {**in_slots, **getattr(value, "__dict__", {})}
+def _assigned_in(code: CodeType) -> Iterator[str]:
+    """The globals, outer variables and attributes that it assigns, unless it is setting an object up."""
+    is_setup = code.co_name in ("__init__", "__post_init__")
+    for it in dis.get_instructions(code):
+        is_outer = it.opname == "STORE_DEREF" and it.argval in code.co_freevars
+        if is_outer or it.opname == "STORE_GLOBAL" or (it.opname == "STORE_ATTR" and not is_setup):
+            yield it.argval
 
 
 @cache

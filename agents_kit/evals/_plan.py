@@ -1,7 +1,9 @@
 """The prompts of an evaluation: each case under each variant, checked before any is sent."""
 
+import asyncio
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +12,15 @@ from _kit_core.values import digest
 from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of
 from agents_kit._api.workspace import Workspace
-from agents_kit._calling.tool import every_tool, list_tools
+from agents_kit._calling.tool import Tool, every_tool, list_tools
 from agents_kit._values.prompts import PromptRequest, settings_of
 from agents_kit._values.serving import Serving
 from agents_kit.config import CustomAgentConfig
 from agents_kit.evals._cases import Case, as_stored
-from agents_kit.evals._fingerprint import code_fingerprint, fingerprint
+from agents_kit.evals._fingerprint import fingerprint
 
 Variants = Mapping[str, Mapping[str, Any]]
+_RUNTIME_SETTINGS = {"request_options", "tool_approval", "loop_limits", "context_window", "compaction"}
 
 
 class Trial(NamedTuple):
@@ -27,7 +30,7 @@ class Trial(NamedTuple):
     case: Case
     variant: str
     request: PromptRequest
-    serving: Serving | None
+    serving: Serving
 
 
 def trials_of(cases: Sequence[Case], variants: Variants, real_tools: Sequence[str] | None) -> list[Trial]:
@@ -37,7 +40,7 @@ def trials_of(cases: Sequence[Case], variants: Variants, real_tools: Sequence[st
     trials = []
     for number, case in enumerate(cases):
         results = tuple(map(as_stored, case.tools or ()))
-        serving = Serving(results=results, real_tools=tuple(sorted(real_tools or ()))) if serves else None
+        serving = Serving(results=results, real_tools=tuple(sorted(real_tools or ())), all_real=not serves)
         for variant, keywords in variants.items():
             request = _request(case, {**case.options, **keywords}, f"case {number}, variant {variant!r}")
             trials.append(Trial(number, case, variant, request, serving))
@@ -64,20 +67,31 @@ def _request(case: Case, keywords: dict[str, Any], place: str) -> PromptRequest:
         raise InvalidInputError(f"In {place}: {error.cause}", error.remedy) from None
 
 
-def trials_digest(trials: Sequence[Trial]) -> str:
-    """Of all that the model gets from the cases and variants. This blocks."""
-    files: dict[Path, str] = {}
-    parts = []
+def trial_digests(trials: Sequence[Trial], variants: Variants) -> dict[str, str]:
+    """Of all that the model gets from the call, by the name that an error gives each part. This blocks."""
+    file_digest = cache(_file_digest)
+    cases, varied, served = [], [], {}
     for trial in trials:
-        request = trial.request
-        for path in {it for it in request.attachments if isinstance(it, Path)} - files.keys():
-            files[path] = _file_digest(path)
-        attached = [(it.name, files[it]) if isinstance(it, Path) else it for it in request.attachments]
-        settings = settings_of(request).model_dump()
-        parts.append(
-            fingerprint([trial.variant, request.text, request.images, attached, settings, trial.serving])
-        )
-    return digest(*parts)
+        request, keywords = trial.request, variants[trial.variant]
+        given = settings_of(request).model_dump(exclude_none=True)
+        given["output_type"] = given.pop("output_schema", None)
+        given["images"] = request.images
+        given["attachments"] = [
+            (it.name, file_digest(it)) if isinstance(it, Path) else it for it in request.attachments
+        ]
+        of_variant = {name: given.pop(name, None) for name in keywords}
+        cases.append(fingerprint([trial.number, request.text, given]))
+        varied.append(fingerprint([trial.variant, of_variant]))
+        served[trial.number] = trial.serving
+    # Without repeats, so that one more case does not read as a change of the variants, and so on.
+    return {
+        "the cases": digest(*dict.fromkeys(cases)),
+        "the variants": digest(*dict.fromkeys(varied)),
+        "the served results": fingerprint(
+            {number: it.results for number, it in served.items() if it.results}
+        ),
+        "which tools are real": fingerprint([served[0].real_tools, served[0].all_real]),
+    }
 
 
 def _file_digest(path: Path) -> str:
@@ -87,24 +101,44 @@ def _file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-async def agent_digest(agent: Agent, workspace: Workspace) -> str:
-    """Of what the model gets from the agent: a change here would make stored replies stale too."""
+async def agent_digests(agent: Agent, workspace: Workspace) -> dict[str, str]:
+    """Likewise of the agent and the workspace: a change here would make stored replies stale too."""
     runs = runs_of(agent)
-    instructions = runs.env.config.instructions
-    tools = sorted(every_tool(await list_tools(runs.env.tools)), key=lambda tool: tool.name)
-    return fingerprint(
-        [
-            code_fingerprint(instructions) if callable(instructions) else instructions,
-            runs.runtime.defaults,
-            (await workspace.info()).defaults,
-            [(tool.spec, tool.instructions) for tool in tools],
-            [(it.instructions, it.model) for tool in tools if (it := tool.specialist)],
-        ]
-    )
+    config = runs.env.config
+    levels = [dict(runs.runtime.defaults), dict((await workspace.info()).defaults)]
+    tools = list(every_tool(await list_tools(runs.env.tools), with_delegates=True))
+    runtime = config.runtime.model_dump(include=_RUNTIME_SETTINGS)
+
+    def take(*names: str) -> list[Any]:
+        return [level.pop(name) for level in levels for name in names]
+
+    parts = {
+        "the model": take("model", "reasoning_effort"),
+        "the instructions": [config.instructions, take("instructions", "extra_instructions")],
+        "the tools": [
+            take("tool_selection"),
+            {fingerprint([it.spec, it.instructions, it.tags]) for it in tools},
+        ],
+        "the request options": runtime.pop("request_options", None),
+        "the policy": [
+            config.policy,
+            runtime.pop("tool_approval", None),
+            {it.name: it.approval for it in tools if it.approval},
+        ],
+        "the delegates or specialists": set(filter(None, map(_helper_digest, tools))),
+        "the agent's other settings": [levels, runtime, type(config.runtime).__name__],
+    }
+    return await asyncio.to_thread(lambda: {name: fingerprint(part) for name, part in parts.items()})
+
+
+def _helper_digest(tool: Tool) -> str | None:
+    if not (helper := tool.specialist or tool.delegate):
+        return None
+    return fingerprint([tool.name, helper.instructions, helper.model, {*helper.tools, *helper.borrowed}])
 
 
 async def check_serving(agent: Agent, trials: Sequence[Trial]) -> None:
-    servings = [trial.serving for trial in trials if trial.serving]
+    servings = [trial.serving for trial in trials if not trial.serving.all_real]
     if not servings:
         return
     env = runs_of(agent).env
@@ -112,7 +146,8 @@ async def check_serving(agent: Agent, trials: Sequence[Trial]) -> None:
         raise UnsupportedError(
             "Codex and OpenCode run tools of their own, which a case cannot serve.", 'Use runtime="custom".'
         )
-    known = {tool.name for tool in every_tool(await list_tools(env.tools)) if not tool.specialist}
+    tools = every_tool(await list_tools(env.tools), with_delegates=True)
+    known = {tool.name for tool in tools if not tool.specialist}
     named = {result.tool for serving in servings for result in serving.results} | {*servings[0].real_tools}
     if unknown := named - known:
         raise InvalidInputError(

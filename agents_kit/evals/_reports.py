@@ -1,7 +1,9 @@
 """The reports of evaluations and backtests: shown, turned into Arrow, and used as gates in tests."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -32,8 +34,18 @@ class _Report(ABC):
 class EvalReport(_Report):
     """What `evaluate` found. Print it for a summary."""
 
-    def __init__(self, evaluation: Evaluation, rows: Sequence[CaseResult]) -> None:
+    def __init__(
+        self,
+        evaluation: Evaluation,
+        rows: Sequence[CaseResult],
+        stored_at: float | None = None,
+        stored_rows: int = 0,
+    ) -> None:
         self.name = evaluation.name
+        self.stored_at = None if stored_at is None else datetime.fromtimestamp(stored_at, UTC)
+        """When an earlier call began this evaluation. It is `None` if nothing came from the store."""
+        self.stored_rows = stored_rows
+        """How many of the rows have a reply, or a failure, from an earlier call."""
         self.variants: dict[str, VariantSummary] = evaluation.variants
         """The scores with their intervals, and the cost and time, of each variant."""
         self.scores = {
@@ -60,6 +72,8 @@ class EvalReport(_Report):
         variants = list(self.variants) if variant is None else [variant]
         _check_names("scorer", list(minimums), self._scorers)
         _check_names("variant", variants, list(self.variants))
+        if self.stored_at:
+            warnings.warn(f"{self._origin()} A gate without name= always runs anew.", stacklevel=2)
         parts = [part for name in variants for part in self._shortfalls(name, minimums, max_errors)]
         if parts:
             raise AssertionError(as_text(Sheet("Evaluation", f"{self.name} fell short.", parts)))
@@ -78,6 +92,12 @@ class EvalReport(_Report):
         }
         errors = pa.array([_errors_text(row) or None for row in rows], pa.string())
         return pa.table({**_columns(rows, kinds), **scores, "error": errors, **_cost_columns(rows)})
+
+    def _origin(self) -> str:
+        return (
+            f"From the store: {self.stored_rows:,} of {len(self.rows):,} replies, in an evaluation begun on "
+            f"{self.stored_at:%Y-%m-%d at %H:%M} UTC. So are the scores of unchanged scorers."
+        )
 
     def _shortfalls(self, variant: str, minimums: Mapping[str, float], most: int) -> Iterator[Table | str]:
         summary, label = self.variants[variant], one_line(variant)
@@ -101,6 +121,8 @@ class EvalReport(_Report):
         lines.append(["median time", *(f"{it.seconds:.2f} s" for it in summaries)])
         parts: list[Table | str] = [Table(["", *map(one_line, self.variants)], lines)]
         parts.append("Scores are means, with 95% confidence intervals.")
+        if self.stored_at:
+            parts.insert(0, self._origin())
         if unserved := sorted({name for row in self.rows for name in row.unserved}):
             parts.append(
                 f"Calls that got an error because no result was served: {one_line(', '.join(unserved))}."
@@ -113,9 +135,11 @@ class EvalReport(_Report):
 class BacktestReport(_Report):
     """What `backtest` found. Print it for a summary."""
 
-    def __init__(self, rows: Sequence[BacktestRow]) -> None:
+    def __init__(self, rows: Sequence[BacktestRow], skipped: Sequence[str] = ()) -> None:
         self.rows = list(rows)
         """In the order of the runs that were given."""
+        self.skipped = list(skipped)
+        """The ids of the delegates' runs, which have no rows."""
         self.changed = [row for row in rows if not row.same_calls]
         """The rows with other calls than their original's, and those that failed."""
         self.same_calls: Score = score_of([None if it.status == "failed" else it.same_calls for it in rows])
@@ -126,6 +150,10 @@ class BacktestReport(_Report):
     def require(self, minimum: float = 1.0) -> None:
         """Raise `AssertionError` unless at least this share of the runs made the same calls."""
         __tracebackhide__ = True
+        if not isinstance(minimum, int | float) or not 0 <= minimum <= 1:
+            raise InvalidInputError(
+                f"The minimum is {minimum!r:.80}.", "Give a share from 0 to 1, such as 0.95."
+            )
         if not self.same_calls.mean >= minimum - _ROUNDING:
             raise AssertionError(f"Fewer than {minimum * 100:g}% of the runs made the same calls.\n{self}")
 
@@ -153,6 +181,10 @@ class BacktestReport(_Report):
             ["median time", f"{median(row.seconds for row in rows):.2f} s"],
         ]
         parts: list[Table | str] = [Table(["runs", f"{len(rows):,}"], lines)]
+        if self.skipped:
+            parts.append(
+                f"Runs of delegates were skipped: {len(self.skipped):,}. Their answers are replayed."
+            )
         if missing := sorted({name for row in rows for name in row.missing_tools}):
             parts.append(f"This agent lacks tools that the originals had: {one_line(', '.join(missing))}.")
         changes = [[row.run_id, row.prompt, row.first_difference or ""] for row in self.changed]

@@ -77,7 +77,8 @@ class Grade(BaseModel):
     passed: bool
 
 
-def grading_request(judge: Judge, case: Case, reply: Reply) -> PromptRequest:
+def grading_request(judge: Judge, case: Case, reply: Reply, context: Any) -> PromptRequest:
+    """`context` is that of the case's run, since the agent's hooks and deps may rely on it."""
     calls = [{"name": it.call.name, "arguments": it.call.arguments} for it in reply.tool_calls]
     facts = {"prompt": case.prompt, "tool_calls": calls, "answer": reply.output}
     if case.expected is not None:
@@ -86,6 +87,7 @@ def grading_request(judge: Judge, case: Case, reply: Reply) -> PromptRequest:
         text=json.dumps(facts, ensure_ascii=False),
         instructions=_JUDGE.format(rubric=judge.rubric),
         model=judge.model,
+        context=context,
         output_type=Grade,
         tool_selection=ToolSelection.NONE,
         knowledge_policy=KnowledgePolicy.DISABLED,

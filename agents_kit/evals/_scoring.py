@@ -1,13 +1,13 @@
 """The second job of an evaluation, which scores the stored replies.
 
 It is apart from the first so that a changed scorer costs no new reply: a new job takes the place of the last
-one, and keeps those of its scores whose run, case and scorer are still the same.
+one, and keeps those of its verdicts whose run, case and scorer are still the same.
 """
 
 import asyncio
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
 from typing import Any, NamedTuple
@@ -30,10 +30,12 @@ from agents_kit._values.evals import (
 from agents_kit._values.jobs import JobInfo, StepInfo
 from agents_kit._values.runs import RunInfo
 from agents_kit._values.serving import NOT_SERVED
-from agents_kit.evals._cases import Case, Reply
+from agents_kit.evals._cases import Case, Reply, copies_of
 from agents_kit.evals._plan import Trial
+from agents_kit.evals._running import arguments_of
 from agents_kit.evals._scorers import Judge, Scorer, grading_request
 from agents_kit.evals._statistics import score_of
+from agents_kit.journal._erasing import may_hold_passages
 from agents_kit.workflows import Flow, step, workflow
 from agents_kit.workflows._trials import trial
 from providers_kit import Usage
@@ -50,6 +52,8 @@ class Verdict(Value):
     error: str | None = None
     reason: str | None = None
     usage: Usage | None = None
+    fingerprint: str = ""
+    """Of the run, the case and the scorer."""
 
 
 class Scorers(NamedTuple):
@@ -71,46 +75,63 @@ class Scoring:
         self._workspace, self._name, self._concurrency = workspace, name, concurrency
         self._trials, self._prompts, self._scorers = trials, prompts, scorers
         self._known: dict[str, Verdict] = {}
-        """The scores of earlier jobs, by fingerprint."""
+        """The verdicts of earlier jobs, by fingerprint."""
+        self._unstored_errors: dict[str, str] = {}
+        """The scorers' errors that only this call's report shows in full, by fingerprint."""
         self._replies: dict[int, Reply] = {}
         """Of the rows in progress. As a step's argument, a reply would have to be JSON."""
 
     async def finish(self, *, retry: bool) -> tuple[Evaluation, list[CaseResult]]:
-        earlier = await scoring_jobs(self._workspace, self._name)
-        for listed in earlier.values():
+        jobs, subject = await scoring_jobs(self._workspace, self._name), self._subject()
+        number = max(jobs, default=1)
+        if jobs and not await self._can_attach(jobs[number], subject, retry=retry):
+            number += 1
+        earlier = [jobs[it] for it in sorted(jobs) if it != number]
+        for listed in earlier:
             with suppress(NotFoundError):  # Another caller has just replaced it.
-                self._remember(await (await self._workspace.get_job(listed.id)).info())
-        job = await self._start(earlier, retry=retry)
+                await self._take_over(await self._workspace.get_job(listed.id), retry=retry)
+        job = await self._start(subject, number)
         await job.wait()
         info = await job.info()
-        for listed in earlier.values():
-            if listed.id != job.id and listed.status != "running":
-                with suppress(NotFoundError):
-                    await self._workspace.delete_job(listed.id)
-        return Evaluation.model_validate(info.result), results_of(info)
+        for listed in earlier:
+            with suppress(NotFoundError):
+                await self._workspace.delete_job(listed.id)
+        return Evaluation.model_validate(info.result), list(map(self._with_whole_errors, results_of(info)))
 
-    def _remember(self, job: JobInfo) -> None:
-        for row in results_of(job):
-            for name, key in row.fingerprints.items():
-                self._known[key] = Verdict(score=row.scores[name], reason=row.reasons.get(name))
-
-    async def _start(self, earlier: Mapping[int, JobInfo], *, retry: bool) -> Job[Evaluation]:
-        """Attach to the latest job if it scores the same things, or else start the next."""
-        number = max(earlier, default=1)
-        status = earlier[number].status if earlier else None
-        if status in ("failed", "cancelled", "blocked") or (retry and status == "completed"):
-            number += 1
-        scorers = self._scorers
-        subject = digest(
-            *(f"{name} {fingerprint}" for name, fingerprint in scorers.fingerprints.items()),
-            *scorers.case_fingerprints,
+    def _subject(self) -> str:
+        return digest(
+            *(f"{name} {fingerprint}" for name, fingerprint in self._scorers.fingerprints.items()),
+            *self._scorers.case_fingerprints,
             *(f"{prompt.conversation_id} {prompt.ended_at}" for prompt in self._prompts),
         )
+
+    async def _can_attach(self, latest: JobInfo, subject: str, *, retry: bool) -> bool:
+        if latest.status in ("failed", "cancelled", "blocked") or (retry and latest.status == "completed"):
+            return False
+        with suppress(NotFoundError):
+            return await arguments_of(await self._workspace.get_job(latest.id)) == [subject]
+        return False
+
+    async def _take_over(self, job: Job[Any], *, retry: bool) -> None:
+        """Stop an earlier job, so that no scorer runs in both, and keep what it has found."""
+        await job.cancel()
+        for verdict in _verdicts_in(await job.info()):
+            if not (retry and verdict.error):
+                self._known[verdict.fingerprint] = verdict.model_copy(update={"usage": None})
+
+    async def _start(self, subject: str, number: int) -> Job[Evaluation]:
         while True:
             with suppress(ConflictError):
                 name = f"{self._name} (scores {number})"
                 return await self._workspace.start_workflow(self._score_all, subject, name=name)
             number += 1
+
+    def _with_whole_errors(self, row: CaseResult) -> CaseResult:
+        errors = {
+            name: self._unstored_errors.get(row.fingerprints[name], stored)
+            for name, stored in row.scorer_errors.items()
+        }
+        return row.model_copy(update={"scorer_errors": errors}) if errors else row
 
     @workflow(name=SCORES_WORKFLOW)
     async def _score_all(self, flow: Flow, subject: str) -> Evaluation:
@@ -128,42 +149,70 @@ class Scoring:
         if reply is None:
             return row
         case = self._scorers.case_fingerprints[row.case]
-        keys = {name: digest(reply.run_id, case, it) for name, it in self._scorers.fingerprints.items()}
+        keys = {name: digest(reply.run_id, case, name, it) for name, it in self._scorers.fingerprints.items()}
         self._replies[index] = reply
         try:
             verdicts = {
-                name: self._known.get(key) or await self._verdict(flow, index, name)
+                name: self._known.get(key) or await self._verdict(flow, index, name, key)
                 for name, key in keys.items()
             }
         finally:
             self._replies.pop(index, None)
         return _with_verdicts(row, verdicts, keys)
 
-    async def _verdict(self, flow: Flow, index: int, name: str) -> Verdict:
+    async def _verdict(self, flow: Flow, index: int, name: str, key: str) -> Verdict:
+        """Each is a step's result, where a later job finds it even if its row was never finished."""
         scorer = self._scorers.by_name[name]
+        # Named after the scorer, since a replay may skip those whose score is known by then.
+        label = f"score {name}"[:200]
         if not isinstance(scorer, Judge):
-            # Named after the scorer, since a replay may skip those whose score is known by then.
-            call = step(self._call_scorer, name=f"score {name}"[:200], idempotent=True)
-            return await flow.step(call, index, name)
+            return await flow.step(step(self._call_scorer, name=label, idempotent=True), index, name, key)
+        verdict = await self._ask_judge(scorer, index, name)
+        return await flow.step(step(_keep, name=label, idempotent=True), verdict, key)
+
+    async def _ask_judge(self, judge: Judge, index: int, name: str) -> Verdict:
+        case, context = self._trials[index].case, self._trials[index].request.context
         try:
-            request = grading_request(scorer, self._trials[index].case, self._replies[index])
-            graded = await trial(f"judge {name}"[:200], request)
+            graded = await trial(
+                f"judge {name}"[:200], grading_request(judge, case, self._replies[index], context)
+            )
         except Exception as error:
             return Verdict(error=_without_retry(str(error)))
         if (grade := graded.structured) is None:
             return Verdict(error="A guardrail blocked the judge.", usage=graded.usage)
         return Verdict(score=grade.passed, reason=_clipped(grade.reason), usage=graded.usage)
 
-    async def _call_scorer(self, index: int, name: str) -> Verdict:
-        env, scorer = runs_of(self._workspace).env, self._scorers.by_name[name]
+    async def _call_scorer(self, index: int, name: str, key: str) -> Verdict:
+        env, scorer, reply = runs_of(self._workspace).env, self._scorers.by_name[name], self._replies[index]
         assert not isinstance(scorer, Judge)
         try:
-            value = await env.threads.call(scorer, self._trials[index].case, self._replies[index], label=name)
-            return Verdict(score=_number(value))
+            value = await env.threads.call(scorer, *copies_of(self._trials[index].case, reply), label=name)
+            return Verdict(score=_number(value), fingerprint=key)
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:  # What `pytest.fail` raises is no `Exception`.
-            return Verdict(error=_clipped(env.redact(f"{type(error).__name__}: {error}")))
+            kind = type(error).__name__
+            text = _clipped(env.redact(f"{kind}: {error}"))
+        # No erasure of knowledge reaches into a job.
+        if reply.citations or any(it.result and may_hold_passages(it.result) for it in reply.tool_calls):
+            self._unstored_errors[key] = text
+            text = f"{kind}. Its message may quote a passage, so it is not stored."
+        return Verdict(error=text, fingerprint=key)
+
+
+async def _keep(verdict: Verdict, key: str) -> Verdict:
+    return verdict.model_copy(update={"fingerprint": key})
+
+
+def _verdicts_in(job: JobInfo) -> Iterator[Verdict]:
+    """Those that it came to itself are in its steps, and those that it reused only in its rows."""
+    for it in job.steps:
+        if (it.kind, it.status) == ("step", "completed"):
+            yield Verdict.model_validate(it.result)
+    for row in results_of(job):
+        for name, key in row.fingerprints.items():
+            score, error, reason = row.scores.get(name), row.scorer_errors.get(name), row.reasons.get(name)
+            yield Verdict(score=score, error=error, reason=reason, fingerprint=key)
 
 
 async def scoring_jobs(workspace: Workspace, name: str) -> dict[int, JobInfo]:
@@ -220,7 +269,7 @@ def _with_verdicts(row: CaseResult, verdicts: Mapping[str, Verdict], keys: Mappi
         "scorer_errors": {name: it.error for name, it in verdicts.items() if it.error},
         "reasons": {name: it.reason for name, it in verdicts.items() if it.reason},
         "scoring_usage": sum((it.usage for it in verdicts.values() if it.usage), Usage()),
-        "fingerprints": {name: keys[name] for name in scores},
+        "fingerprints": dict(keys),
     }
     return row.model_copy(update=fields)
 

@@ -174,9 +174,16 @@ async def test_a_hand_off_is_followed_and_a_delegate_does_not_run(lab):
     assert row.usage.total_tokens < first.usage.total_tokens
     assert (await again(lab, [second], lambda request: request.system, tools=tools)).output == "Invoices."
     shop = await lab.agent.workspace("shop")
-    [child] = [it for it in await shop.list_conversations() if it.delegated_by]
-    row = await again(lab, await (await shop.get_conversation(child.id)).list_runs())
-    assert "delegated" in row.detail
+    chats = [await shop.get_conversation(it.id) for it in await shop.list_conversations()]
+    runs = [run for chat in chats for run in await chat.list_runs()]
+    agent = await lab.open([task, call("billing"), TWO, "Paid.", "Welcome."], tools=tools)
+    report = await backtest(agent, runs, concurrency=1)
+    assert (len(report.rows), report.changed, report.skipped) == (2, [], [runs[2].id])
+    assert "delegates were skipped: 1" in str(report)
+    with pytest.raises(InvalidInputError, match="from 0 to 1"):
+        report.require(95)
+    with pytest.raises(InvalidInputError, match="delegated"):
+        await backtest(agent, runs[2:])
 
 
 async def test_passages_and_attachments_are_those_of_the_original(lab):

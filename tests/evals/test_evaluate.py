@@ -14,9 +14,11 @@ from pydantic import BaseModel
 from agents_kit import (
     ClosedError,
     ConflictError,
+    Hooks,
     IntegrationError,
     InvalidInputError,
     KnowledgeSource,
+    NotFoundError,
     Price,
     ToolError,
     sync,
@@ -177,7 +179,7 @@ async def test_other_prompts_variants_or_agents_are_refused_under_one_name(lab, 
     assert (await run(agent, CASES)).scores == {"default": {"contains": 1}}
 
 
-WANTED = ["a"]
+WANTED = ("a",)
 
 
 def is_wanted(text):
@@ -208,7 +210,7 @@ async def test_changed_scorers_and_expectations_score_the_stored_replies_again(l
     assert [await score(Equals("a")), await score(Equals("b"))] == [1, 0]
     assert [await score(matching(re.compile(it))) for it in "ab"] == [1, 0]
     for wanted in "ab":
-        monkeypatch.setattr(sys.modules[__name__], "WANTED", [wanted])
+        monkeypatch.setattr(sys.modules[__name__], "WANTED", (wanted,))
         assert await score(lambda case, reply: is_wanted(reply.output)) == (wanted == "a")
     assert len(await (await agent.workspace("evals")).list_jobs()) == 2
     lab.model.assert_done()
@@ -346,3 +348,73 @@ def test_a_blocking_agent_is_taken_too(tmp_path):
         chat.prompt("a")
         assert sync.block_on(evaluate(agent, CASES, scorers=[exact])).scores == {"default": {"exact": 0.5}}
         assert sync.block_on(backtest(agent, chat.list_runs(), instructions="Shout.")).rows[0].output == "A"
+
+
+async def test_a_named_delegate_has_its_tools_served_too(lab):
+    tools = [lookup, delegate_tool(instructions="Go.", tools=["lookup", refund])]
+    agent = await lab.open(
+        [call("delegate", task="Do."), [call("lookup", order=1), call("refund", order=1)], "Done.", "Done."],
+        tools=tools,
+    )
+    case = Case("Go.", expected="Done.", tools={"lookup": "Sent.", "refund": "Paid."})
+    await evaluate(agent, [case], scorers=[exact], real_tools=["delegate"])
+    assert ([it.text for it in lab.model.requests[2].messages[-2:]], EFFECTS) == (["Sent.", "Paid."], [])
+
+
+async def test_evaluations_and_real_runs_do_not_withhold_tools_from_each_other(lab):
+    def share(order: int) -> int:
+        """Divide by an order."""
+        return 6 // order
+
+    agent, chat = await lab.open(obey, tools=[share]), await lab.chat()
+    await evaluate(agent, [Case("share 0", expected="")] * 6, scorers=[exact])
+    assert (await chat.prompt("share 2")).output == "3"
+    for _ in range(6):
+        withheld = await chat.prompt("share 0")
+    assert "withheld" in withheld.output
+    (await evaluate(agent, [Case("share 2", expected="3")], scorers=[exact])).require(1)
+
+
+async def test_a_key_in_a_served_result_is_not_stored(lab):
+    key = "sk-" + "a1B2" * 8
+    case = Case("lookup 1", expected="[REDACTED]", tools={"lookup": key})
+    (await evaluate(await lab.open(obey, tools=[lookup]), [case], scorers=[exact])).require(1)
+    assert not lab.has_on_disk(key)
+
+
+async def test_a_judge_has_the_context_of_its_case(lab):
+    hooks = Hooks(before_run=lambda run, text: run.context["tenant"] + text)
+    agent = await lab.open(["a", '{"reason": "Yes.", "passed": true}'], hooks=hooks)
+    case = Case("a", options={"context": {"tenant": "x"}})
+    (await evaluate(agent, [case], scorers=[Judge("Good?")])).require(1)
+
+
+async def test_a_scorer_s_error_stores_no_passage(lab):
+    def quoting(case, reply):
+        raise ValueError(reply.citations[0].text)
+
+    agent = await lab.open(["Yes."])
+    shop = await agent.workspace("shop")
+    await shop.ingest_knowledge([KnowledgeSource(source_id="rules", text="Refunds are open for ZEBRA days.")])
+    report = await evaluate(agent, [Case("How long are refunds open?")], scorers=[quoting], workspace=shop)
+    assert "ZEBRA" in report.rows[0].scorer_errors["quoting"]
+    await shop.remove_knowledge("rules", erase=True)
+    assert not lab.has_on_disk("ZEBRA")
+
+
+async def test_what_a_scorer_changes_reaches_no_other(lab):
+    def greedy(case, reply):
+        return bool(reply.tool_calls.pop() and case.expected.pop())
+
+    case = Case("lookup 1", expected=["real"], expected_tools=["lookup"])
+    agent = await lab.open(obey, tools=[lookup])
+    (await evaluate(agent, [case], scorers=[greedy, tools_called, contains])).require(1)
+
+
+async def test_only_the_default_workspace_is_created(lab):
+    agent = await lab.open([])
+    with pytest.raises(NotFoundError, match="no workspace 'shpo'"):
+        await evaluate(agent, CASES, scorers=[exact], workspace="shpo")
+    with pytest.raises(InvalidInputError, match="is no workspace"):
+        await evaluate(agent, CASES, scorers=[exact], workspace=agent)
+    assert await agent.list_workspaces() == []
