@@ -205,8 +205,11 @@ class Agent(Handle):
         return await Worker(runs, capabilities, address).run()
 
     async def discover(self, *, name: str | None = None, capability: str | None = None) -> list[WorkerInfo]:
-        """The workers of every agent in this store, the healthiest first. `name` is that of an agent."""
-        workers = await list_workers(self._runs.store.state)
+        """The workers of every agent in this store, the healthiest first. `name` is that of an agent.
+
+        After them come the agents that registered over MXP, whose addresses start with `mxp://`.
+        """
+        workers = await list_workers(self._runs.store.state) + await self._runs.store.peers.guests()
         return [it for it in workers if name in (None, it.name) and capability in (None, *it.capabilities)]
 
     async def diagnose(self) -> list[Problem]:

@@ -22,6 +22,8 @@ from agents_kit.journal._importing import check_history, invalid
 from providers_kit import File, Message, Text, UserMessage
 
 MAX_MESSAGES = 100_000
+OPENING = "(The conversation begins.)"
+"""Stands before an assistant's greeting, since models want a user to speak first."""
 
 
 async def from_history(

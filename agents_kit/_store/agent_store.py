@@ -36,6 +36,7 @@ from agents_kit._store.erasing import (
 from agents_kit._store.following import Followers
 from agents_kit._store.journal import Journal, OpenRun
 from agents_kit._store.lineage import add_conversation, add_fork_link
+from agents_kit._store.peers import Peers
 from agents_kit._store.spending import Spending
 from agents_kit._store.users import Users
 from agents_kit._store.watched import WatchedStore
@@ -127,6 +128,7 @@ class AgentStore:
         self.users = Users(state, agent_id, knowledge)
         self.spending = Spending(state, agent_id)
         self.catalog = Catalog(state)
+        self.peers = Peers(state)
         self.followers = Followers(state, agent_id)
         self.journals: WeakValueDictionary[str, Journal] = WeakValueDictionary()
         """Those that are in use, by conversation id."""

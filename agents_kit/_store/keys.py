@@ -141,6 +141,11 @@ def worker(worker_id: str = "") -> str:
     return f"worker/{worker_id}"
 
 
+def peer(kind: str = "", peer_id: str = "") -> str:
+    """An MXP agent. Whatever id a guest gives, it cannot name the key of one of our own."""
+    return f"peer/{kind}/{digest(peer_id)}" if kind else "peer/"
+
+
 def signal(owner: str, conversation_id: str = "") -> str:
     """Tells the owner of a run to read its journal."""
     return f"signal/{owner}/{conversation_id}"

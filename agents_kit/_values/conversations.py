@@ -90,6 +90,8 @@ class AuditEntry(Value):
     decision: Literal["allow", "deny", "escalate", "submit", "dismiss"]
     by: str
     reason: str | None = None
+    approvers: tuple[str, ...] = Field(default=(), exclude_if=lambda approvers: not approvers)
+    """Of an escalation: the only names that may decide it, if its rule has any."""
 
 
 class FileRead(Value):

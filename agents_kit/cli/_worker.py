@@ -68,6 +68,13 @@ def worker(target: str, capabilities: tuple[str, ...], log_level: str) -> None:
     "--max-body-bytes", type=click.IntRange(1), metavar="N", help="With attachments.  [default: 1 MiB]"
 )
 @click.option("--address", metavar="URL", help="Where other agents reach this server, if not at its port.")
+@click.option(
+    "--mxp", metavar="HOST:PORT", help="Answer MXP on this UDP address too. It has no authentication."
+)
+@click.option("--mxp-registry", metavar="HOST:PORT", help="An MXP registry to stay registered with.")
+@click.option(
+    "--mxp-address", metavar="HOST:PORT", help="Where other MXP agents reach this one, if not at --mxp."
+)
 @_capabilities
 @_log_level
 def serve(target: str, log_level: str, auth: str | None, max_body_bytes: int | None, **options: Any) -> None:
@@ -80,12 +87,25 @@ def serve(target: str, log_level: str, auth: str | None, max_body_bytes: int | N
     from agents_kit import service
     from agents_kit.cli._hosting import load_factory
 
+    bind, registry, address = (options.pop(name) for name in ("mxp", "mxp_registry", "mxp_address"))
+    if bind is None and (registry or address):
+        raise click.UsageError("--mxp-registry and --mxp-address need --mxp.")
     if max_body_bytes:
         options["limits"] = service.ServiceLimits(max_body_bytes=max_body_bytes)
     if auth:
         options["auth"] = load_factory(auth)
         options["token"] = options["token"] or os.environ.get("AGENTS_KIT_TOKEN") or None
-    _run(target, log_level, lambda agent: service.serve(agent, **options))
+
+    async def serve_all(agent: Agent) -> None:
+        if bind is None:
+            return await service.serve(agent, **options)
+        from agents_kit.mxp import listen
+
+        shared = {name: options[name] for name in ("workspace", "capabilities")}
+        async with listen(agent, bind, registry=registry, address=address, **shared):
+            return await service.serve(agent, **options)
+
+    _run(target, log_level, serve_all)
 
 
 def _run(target: str, log_level: str, job: Callable[[Agent], Awaitable[None]]) -> None:

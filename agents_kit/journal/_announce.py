@@ -52,9 +52,8 @@ def audit_entry_of(record: Record, run: RunState) -> AuditEntry | None:
             }
             return AuditEntry(decision=record.effect, by=record.by, reason=record.reason, **fields)
         case records.Asked(interaction=asked):
-            return AuditEntry(
-                decision="escalate", by=record.by, reason=asked.title, **fields, **_about(asked)
-            )
+            fields |= {"approvers": asked.approvers, **_about(asked)}
+            return AuditEntry(decision="escalate", by=record.by, reason=asked.title, **fields)
         case records.Decided(decision=decision):
             asked = next(ask.interaction for ask in run.asks if ask.interaction.id == record.interaction_id)
             reason = decision.reason if decision.type == "deny" else None

@@ -207,7 +207,10 @@ class Agent(Handle):
         """
 
     def discover(self, *, name: str | None = None, capability: str | None = None) -> list[WorkerInfo]:
-        """The workers of every agent in this store, the healthiest first. `name` is that of an agent."""
+        """The workers of every agent in this store, the healthiest first. `name` is that of an agent.
+
+        After them come the agents that registered over MXP, whose addresses start with `mxp://`.
+        """
 
     def diagnose(self) -> list[Problem]:
         """The runs and jobs that will not end by themselves, and the tools that this process withholds."""

@@ -8,6 +8,7 @@ from ._delegate import delegate_tool as delegate_tool
 from ._handoff import handoff_tool as handoff_tool
 from ._knowledge import knowledge_tool as knowledge_tool
 from ._knowledge import memory_tools as memory_tools
+from ._mxp import mxp_tool as mxp_tool
 from ._remote import remote_agent_tool as remote_agent_tool
 from ._skills import skill_tools as skill_tools
 from .a2a._tool import a2a_tool as a2a_tool

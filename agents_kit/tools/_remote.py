@@ -194,15 +194,19 @@ class _Call:
 
 def _result_of(reply: _Reply) -> ToolResult:
     if answer := reply.response:
-        if not answer.unknown_outcomes:
-            return result_of(answer.output)
-        names = ", ".join(str(call.get("name")) for call in answer.unknown_outcomes)
-        note = f"[The outcome of these tools of the other agent is unknown: {names}.]"
-        return error_result(f"{answer.output}\n{note}", outcome_unknown=True)
+        return answer_result(answer.output, [str(call.get("name")) for call in answer.unknown_outcomes])
     cause = reply.error.message if reply.error else reply.status
     if reply.status == "failed":
         return unknown_outcome(f"the other agent stopped on a fault, and may yet go on ({cause})")
     return error_result(f"The other agent did not finish: {cause}")
+
+
+def answer_result(output: str, unknown_outcomes: list[str]) -> ToolResult:
+    """Another agent's answer, with the names of its tools whose outcome is unknown."""
+    if not unknown_outcomes:
+        return result_of(output)
+    note = f"[The outcome of these tools of the other agent is unknown: {', '.join(unknown_outcomes)}.]"
+    return error_result(f"{output}\n{note}", outcome_unknown=True)
 
 
 def host_for(task: str, context: ToolContext, max_depth: int) -> CallHost:

@@ -17,6 +17,7 @@ MODULES = [
     "agents_kit",
     *(f"agents_kit.{name}" for name in ("config", "events", "routines", "service", "testing", "tools")),
     "agents_kit.evals",
+    "agents_kit.mxp",
     "agents_kit.sync",
     "agents_kit.workflows",
     "agents_kit.testing.fixtures",

@@ -17,16 +17,13 @@ from _kit_core.values import Value, digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._api.workspace import Workspace
-from agents_kit._runs.importing import from_history
+from agents_kit._runs.importing import OPENING, from_history
 from agents_kit._runs.marking import Marker
 from agents_kit._values.conversations import NewConversation
 from agents_kit.service._access import Access
 from agents_kit.service._answers import answer_events, last_of
 from agents_kit.service._openai._request import Turn, digest_of
 from agents_kit.service._streams import unless_client_leaves
-
-_OPENING = Turn("user", "(The conversation begins.)")
-"""Stands before an assistant's greeting, since models want a user to speak first."""
 
 
 class Place(Value):
@@ -89,7 +86,7 @@ class Chats:
 
     async def _imported(self, history: Sequence[Turn]) -> str:
         if history and history[0].role != "user":
-            history = [_OPENING, *history]
+            history = [Turn("user", OPENING), *history]
         runs, request = runs_of(self.workspace), NewConversation(user=self.owner)
         messages = (turn.message() for turn in history)
         create = partial(
