@@ -45,6 +45,8 @@ def parse_address(text: str, *, listening: bool = False) -> Address:
 
 def wire_address(text: str) -> Address | None:
     """`IP:PORT`, or `None`. The wire has no host names, so nothing that it says leads to a DNS query."""
+    if "%" in text:  # An IPv6 zone is any text, and means nothing on another machine.
+        return None
     with suppress(InvalidConfigError, ValueError):
         return address_of(parse_address(text))
     return None

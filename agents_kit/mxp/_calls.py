@@ -65,9 +65,10 @@ class Calls:
     async def _conversation(
         self, workspace: Workspace, name: str, key: str, frame: Frame, history: list[dict[str, str]]
     ) -> Conversation:
-        """The call's own. For a repeat, nothing is written."""
+        """The call's own. Only a call that will write to the store counts towards the rate."""
         runs = self._runs
-        if not (chat := await workspace.find_conversation(name)):
+        chat = await workspace.find_conversation(name)
+        if not chat or await _needs_start(chat):
             runs.lifecycle.admit()
             if not self._new_calls.take():
                 raise busy("Too many calls have come.")
@@ -92,6 +93,12 @@ class Calls:
                 if isinstance(event, RunEnd):
                     return _answer_of(event)
         raise busy("The run was interrupted.")
+
+
+async def _needs_start(chat: Conversation) -> bool:
+    """Whether a repeat would start the call's run, or try it again after a fault."""
+    run = (await journal_of(chat).refresh()).run
+    return run is None or run.status == "failed"
 
 
 def _options_of(call: Call) -> RequestOptions | None:
