@@ -18,7 +18,8 @@ def event_of(delta: Delta, **place: Any) -> Event:
     if isinstance(delta, ThinkingDelta):
         return events.ThinkingDelta(text=delta.text, **place)
     if isinstance(delta, HostedDelta):
-        part = delta.part.model_copy(update={"opaque": None})  # It is large, and of use only to the vendor.
+        # What is opaque is large, and of use only to the vendor.
+        part = delta.part.model_copy(update={"opaque": None}, deep=True)
         if isinstance(part, HostedCall):
             return events.HostedToolStart(call=part, **place)
         return events.HostedToolEnd(result=part, **place)

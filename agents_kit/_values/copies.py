@@ -4,20 +4,23 @@ import copy
 from collections.abc import Sequence
 from typing import TypeVar
 
-from providers_kit import Message, ToolCall
+from providers_kit import HostedCall, Message, ToolCall
 
 M = TypeVar("M", bound=Message)
+C = TypeVar("C", bound=ToolCall | HostedCall)
 
 
-def copy_of_call(call: ToolCall) -> ToolCall:
-    return call.model_copy(update={"arguments": copy.deepcopy(call.arguments)})
+def copy_of_call(call: C) -> C:
+    return call.model_copy(update={"arguments": copy.deepcopy(call.arguments)})  # type: ignore[return-value]
 
 
 def copy_of_message(message: M) -> M:
     """One that has no arguments cannot be changed, so it is given back itself."""
-    if not any(part.type == "tool_call" for part in message.content):
+    if not any(part.type in ("tool_call", "hosted_call") for part in message.content):
         return message
-    content = tuple(copy_of_call(part) if isinstance(part, ToolCall) else part for part in message.content)
+    content = tuple(
+        copy_of_call(part) if isinstance(part, ToolCall | HostedCall) else part for part in message.content
+    )
     return message.model_copy(update={"content": content})  # type: ignore[return-value]
 
 

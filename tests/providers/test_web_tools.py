@@ -437,15 +437,16 @@ async def test_a_backtest_runs_no_search(serve, opening):
     assert (stopped.status, different.same_calls) == ("stopped", False)
 
 
-async def test_an_evaluation_serves_a_search_as_a_function(serve, opening):
-    server = await serve(
-        CLAUDE, reply(ToolCall(id="c", name="web_search", arguments={"query": "tea"})), says()
-    )
+async def test_an_evaluation_serves_a_delegates_search_as_a_function(serve, opening):
+    task = reply(ToolCall(id="d", name="delegate", arguments={"task": "Tea?"}))
+    asks = reply(ToolCall(id="c", name="web_search", arguments={"query": "tea"}))
+    server = await serve(CLAUDE, task, asks, says(), says())
     case = Case(prompt="Tea?", tools=[Served(tool="web_search", result="At 80 degrees.")])
-    async with opening() as agent:
+    helper = delegate_tool(instructions="Search.", tools=["web_search"])
+    async with opening(tools=[web_search_tool(), helper]) as agent:
         await agent.workspace("evals", network=True)
-        await evaluate(agent, [case], scorers=[is_fine])
-    assert "At 80 degrees." in sent(server)
+        await evaluate(agent, [case], scorers=[is_fine], real_tools=["delegate"])
+    assert "At 80 degrees." in compact(server.bodies[2])
     assert "web_search_20250305" not in compact(server.bodies)
 
 
