@@ -21,6 +21,7 @@ from agents_kit._runs.unattended import submit
 from agents_kit._values.a2a import DEPTH
 from agents_kit._values.conversations import NewConversation
 from agents_kit._values.prompts import PromptRequest
+from agents_kit.config import CustomAgentConfig
 from agents_kit.events import RunEnd, RunFailed
 from agents_kit.mxp._limits import TokenBucket
 from agents_kit.mxp._refusals import RefusalError, busy
@@ -54,7 +55,7 @@ class Calls:
             text=prompt["content"],
             context={"channel": "mxp", "sender": str(sender), DEPTH: call.remote_depth},
             idempotency_key=key,
-            request_options=_options_of(call),
+            request_options=_options_of(call, self._runs.env.config.runtime),
         )
         workspace = await self._agent.workspace(self._workspace)
         chat = await self._conversation(workspace, f"mxp/{sender} {digest(key)}", key, frame, history)
@@ -101,10 +102,13 @@ async def _needs_start(chat: Conversation) -> bool:
     return run is None or run.status == "failed"
 
 
-def _options_of(call: Call) -> RequestOptions | None:
+def _options_of(call: Call, runtime: object) -> RequestOptions | None:
+    """A stranger may lower the agent's limit on a reply, but not raise it."""
     if call.temperature is None and call.max_output_tokens is None:
         return None
-    return RequestOptions(temperature=call.temperature, max_output_tokens=call.max_output_tokens)
+    own = runtime.request_options.max_output_tokens if isinstance(runtime, CustomAgentConfig) else None
+    most = min(filter(None, (call.max_output_tokens, own)), default=None)
+    return RequestOptions(temperature=call.temperature, max_output_tokens=most)
 
 
 def _turns_of(call: Call) -> list[dict[str, str]]:
