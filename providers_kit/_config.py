@@ -102,6 +102,12 @@ class OpenAIResponsesConfig(ServerConfig):
     base_url: Url = "https://api.openai.com/v1"
 
 
+class ChatGPTConfig(OpenAIResponsesConfig):
+    """The Responses API on a ChatGPT subscription, which takes a login and no key."""
+
+    name: str = "chatgpt"
+
+
 class GrokConfig(OpenAIResponsesConfig):
     """xAI's Grok, over the Responses API."""
 

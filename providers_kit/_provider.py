@@ -18,8 +18,9 @@ from providers_kit._config import ProviderConfig, ServerConfig, TransportConfig
 from providers_kit._protocol import ModelInfo, ModelRequest, Retrying, StreamEvent
 from providers_kit._server import Server
 from providers_kit._vendors import LOCAL, config_from_env, keys_in, split_selector
+from providers_kit.logins._plans import PLANS
 from providers_kit.models._prices import Hosting, usual_hosting
-from providers_kit.transport._credentials import long_enough
+from providers_kit.transport._credentials import Login, long_enough
 from providers_kit.transport._faults import TransientError, billed, delay_after, usage_of
 from providers_kit.transport._pool import Pool
 
@@ -150,8 +151,17 @@ class Provider:
 
     def _server(self, vendor: str) -> Server:
         if vendor not in self._servers:
-            self._servers[vendor] = Server(config_from_env(vendor, self._pool.env), self._pool)
+            config = config_from_env(vendor, self._pool.env)
+            self._servers[vendor] = Server(config, self._pool, self._login_for(config))
         return self._servers[vendor]
+
+    def _login_for(self, config: ServerConfig) -> Login | None:
+        """A key wins over a login."""
+        if config.name not in PLANS or config.api_key:
+            return None
+        from providers_kit.logins._session import Session
+
+        return Session(PLANS[config.name], config.base_url, self._pool)
 
     async def _start_local(self) -> tuple[Server, str]:
         """Asked at every call, since a server that died is started again at another address."""

@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Any
 
 from _kit_core.errors import ContextOverflowError, KitError, ProtocolError, UnsupportedError
-from providers_kit._config import AnthropicConfig, OllamaConfig, OpenAIConfig, ServerConfig
+from providers_kit._config import AnthropicConfig, ChatGPTConfig, OllamaConfig, OpenAIConfig, ServerConfig
 from providers_kit._protocol import Completed, ModelInfo, ModelRequest, Retrying, StreamEvent
 from providers_kit.models._fitting import Fitted, demand_for_call, fit
 from providers_kit.models._profile import Profile, catalogued_window, profile_of
+from providers_kit.transport._credentials import Login
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.transport._faults import ReportedError, billed, with_retries
 from providers_kit.transport._pool import Pool
@@ -26,9 +27,9 @@ logger = logging.getLogger("agents_kit.providers")
 
 
 class Server:
-    def __init__(self, config: ServerConfig, pool: Pool) -> None:
+    def __init__(self, config: ServerConfig, pool: Pool, login: Login | None = None) -> None:
         self.name = config.name
-        self.endpoint = Endpoint(config, pool)
+        self.endpoint = Endpoint(config, pool, login)
         self._adapter = _adapter_for(self.endpoint)
         self._profiles: dict[str, Profile] = {}
         """What the server has reported and what refusals have taught, beyond a model's name."""
@@ -164,6 +165,10 @@ def _adapter_for(endpoint: Endpoint) -> Adapter[Any]:
         from providers_kit.wire._anthropic import AnthropicAdapter
 
         return AnthropicAdapter(endpoint)
+    if isinstance(endpoint.config, ChatGPTConfig):
+        from providers_kit.wire._chatgpt import ChatGPTAdapter
+
+        return ChatGPTAdapter(endpoint)
     from providers_kit.wire._responses import ResponsesAdapter
 
     return ResponsesAdapter(endpoint)

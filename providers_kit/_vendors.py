@@ -24,6 +24,7 @@ VENDORS = {
     "deepseek": Vendor(_config.DeepSeekConfig, ("DEEPSEEK_API_KEY",), ("DEEPSEEK_BASE_URL",)),
     "gemini": Vendor(_config.GeminiConfig, ("GEMINI_API_KEY", "GOOGLE_API_KEY"), ("GEMINI_BASE_URL",)),
     "grok": Vendor(_config.GrokConfig, ("XAI_API_KEY", "GROK_API_KEY"), ("XAI_BASE_URL", "GROK_BASE_URL")),
+    "chatgpt": Vendor(_config.ChatGPTConfig, (), ("CHATGPT_BASE_URL",)),
 }
 
 
@@ -59,6 +60,11 @@ def config_from_env(name: str, env: Mapping[str, str], **given: Any) -> _config.
 def keys_in(env: Mapping[str, str]) -> set[str]:
     """Every vendor's key that the environment holds."""
     return {env.get(name, "").strip() for vendor in VENDORS.values() for name in vendor.key_variables}
+
+
+def key_variable_in(env: Mapping[str, str], name: str) -> str | None:
+    """The variable that holds this vendor's key, if one does."""
+    return next((variable for variable in VENDORS[name].key_variables if env.get(variable, "").strip()), None)
 
 
 def _first(env: Mapping[str, str], names: tuple[str, ...]) -> str | None:

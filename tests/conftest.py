@@ -1,1 +1,6 @@
-pytest_plugins = ["tests.support.blocking", "tests.support.postgres", "tests.support.ollama"]
+pytest_plugins = [
+    "tests.support.blocking",
+    "tests.support.config_folder",
+    "tests.support.postgres",
+    "tests.support.ollama",
+]

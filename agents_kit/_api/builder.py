@@ -1,10 +1,13 @@
 """Composing an agent from a store, a provider, toolsets, a database and an embedder."""
 
+import asyncio
 import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, Self
 
 from _kit_core.errors import InvalidConfigError, InvalidStateError
+from _kit_core.folders import login_folders
 from _kit_core.tasks import Deadline
 from _kit_core.threads import Threads
 from agents_kit._api.agent import Agent
@@ -113,21 +116,26 @@ class AgentBuilder:
             self.with_embedder(OnnxEmbedder())
         await list_tools(self._tools)
         check_workflows(config)
+        logins = await asyncio.to_thread(login_folders)
         with Deadline(max(config.lifecycle_timeout, _SHORTEST_OPENING)):
             id = await self._identify()  # Last, so that a failed build stores no agent.
         state = WatchedStore(store_of(self._storage).backend, config.store_timeout)
         lifecycle = Lifecycle(state, config.lease_timeout, self._closers)
-        env = self._make_env(state, lifecycle, runtime.secrets)
+        env = self._make_env(state, lifecycle, runtime.secrets, logins)
         store = AgentStore(
             state, id, env.knowledge.eraser, env.observers.publish if config.observers else None
         )
         return Runs(store, env, lifecycle, runtime)
 
     def _make_env(
-        self, state: WatchedStore, lifecycle: Lifecycle, secrets: Callable[[], frozenset[str]]
+        self,
+        state: WatchedStore,
+        lifecycle: Lifecycle,
+        secrets: Callable[[], frozenset[str]],
+        logins: tuple[Path, ...],
     ) -> RunEnv:
         folders = [getattr(backend, "folder", None) for backend in (state.backend, self._database)]
-        private_paths, threads, hide = tuple(filter(None, folders)), Threads(), redactor(secrets)
+        private_paths, threads, hide = (*filter(None, folders), *logins), Threads(), redactor(secrets)
         knowledge = KnowledgeBase(
             store=state,
             store_folder=folders[0],

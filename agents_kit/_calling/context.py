@@ -158,7 +158,7 @@ class ToolContext(Generic[Deps]):
 
     @property
     def private_paths(self) -> tuple[Path, ...]:
-        """The folders of the agent's own store, with links resolved. A tool must keep out of them."""
+        """The agent's store and the user's logins, with links resolved. A tool must keep out of them."""
         return self._host.private_paths
 
     def redact(self, text: str) -> str:

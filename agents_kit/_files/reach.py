@@ -33,7 +33,8 @@ class Reach:
         """The innermost zone that holds a path decides on it."""
         if self.access(self.cwd) == "private":
             raise InvalidConfigError(
-                f"The working folder {self.cwd} is the agent's own store, which no tool may reach.",
+                f"The working folder {self.cwd} is the agent's own store or the user's logins, "
+                "which no tool may reach.",
                 "Open the agent in a folder of its own, such as a subfolder.",
             )
 
@@ -62,7 +63,9 @@ class Reach:
             roots = ", ".join(str(root) for root in self.zones if self.can_read(root))
             raise InvalidInputError(f"{name!r} leads outside the workspace.", f"Use a path under: {roots}.")
         if access == "private":
-            raise InvalidInputError(f"{name!r} is in the agent's own store, which no tool may reach.")
+            raise InvalidInputError(
+                f"{name!r} is in the agent's own store or the user's logins, which no tool may reach."
+            )
         if write and access == "read_only":
             raise InvalidInputError(f"{name!r} is read-only in this workspace.", "Write to a writable root.")
         return target

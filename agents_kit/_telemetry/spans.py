@@ -26,7 +26,13 @@ from providers_kit import (
     Usage,
 )
 
-_PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini", "grok": "x_ai", "local": "ollama"}
+_PROVIDERS = {
+    "openai-responses": "openai",
+    "chatgpt": "openai",
+    "gemini": "gcp.gemini",
+    "grok": "x_ai",
+    "local": "ollama",
+}
 _STOPPED = (asyncio.CancelledError, GeneratorExit)
 """How a job's tasks end when it rests, shuts down or is cancelled."""
 _Secrets = Callable[[], Collection[str]]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 
 from _kit_core.errors import InvalidConfigError
+from _kit_core.folders import STORED_TOKEN_PREFIX
 
 MARKER = "[REDACTED]"
 MIN_SECRET_LENGTH = 8
@@ -29,6 +30,7 @@ _TOKENS = {
     "hf_": r"[A-Za-z0-9]{30,}+",
     "npm_": r"[A-Za-z0-9]{36,}+",
     "pypi-AgE": r"[\w-]{30,}+",
+    STORED_TOKEN_PREFIX: r"[!#-~]{8,}+",
     "eyJ": r"(?<!-eyJ)[\w-]{8,}+\.eyJ[\w-]{4,}+\.[\w-]{8,}+",
     **{f"gh{kind}_": r"[A-Za-z0-9]{30,}+" for kind in "pousr"},
 }

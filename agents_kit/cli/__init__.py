@@ -13,6 +13,7 @@ from agents_kit.cli._history import history, sql
 from agents_kit.cli._inspect import inspect
 from agents_kit.cli._jobs import jobs
 from agents_kit.cli._knowledge import ask, ingest, search
+from agents_kit.cli._logins import login, logout
 from agents_kit.cli._maintenance import backup, doctor
 from agents_kit.cli._mcp import mcp
 from agents_kit.cli._worker import serve, worker
@@ -33,6 +34,8 @@ __all__ = ["main"]
         ingest,
         inspect,
         jobs,
+        login,
+        logout,
         mcp,
         pending,
         search,

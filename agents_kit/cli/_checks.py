@@ -24,7 +24,10 @@ from agents_kit.cli._options import Place
 from agents_kit.knowledge._places import OutOfReachError, Places
 from agents_kit.tools.coding._sandbox import try_out
 from providers_kit import Provider, TransportConfig
-from providers_kit._vendors import VENDORS, split_selector
+from providers_kit._vendors import VENDORS, config_from_env, key_variable_in, split_selector
+from providers_kit.logins._file import LoginFile
+from providers_kit.logins._plans import PLANS
+from providers_kit.logins._session import tokens_for
 from storage_kit import StateStore
 
 _PACKAGE = "agents-kit"
@@ -43,7 +46,7 @@ class Finding:
 
 
 async def all_checks(place: Place, model: str | None) -> AsyncIterator[Finding]:
-    for finding in await asyncio.to_thread(lambda: [*_installation(), _sandbox()]):
+    for finding in await asyncio.to_thread(lambda: [*_installation(), _sandbox(), *_logins()]):
         yield finding
     async for finding in _store(place):
         yield finding
@@ -94,6 +97,25 @@ def _sandbox() -> Finding:
     except (KitError, OSError, subprocess.TimeoutExpired) as error:
         return Finding("sandbox", "note", explain(error, "doctor")[0], remedy)
     return Finding("sandbox", "ok", f"{program} confines commands")
+
+
+def _logins() -> Iterator[Finding]:
+    """What the files say. Whether a vendor still honours a login shows when its server is asked."""
+    for name, plan in PLANS.items():
+        check = f"login {name}"
+        try:
+            record = LoginFile(plan).read()
+            if not (record and (record.tokens or record.refusal)):
+                continue
+            if variable := key_variable_in(os.environ, name):
+                yield Finding(check, "note", f"{variable} is used in its place", "Unset it to use the login.")
+            else:
+                tokens_for(plan, record, config_from_env(name, os.environ).base_url)
+                yield Finding(
+                    check, "ok", f"stored for {record.account}", f"To try it, add --model {name}/NAME."
+                )
+        except KitError as error:
+            yield _failure(check, error)
 
 
 async def _store(place: Place) -> AsyncIterator[Finding]:

@@ -17,7 +17,7 @@ _STYLES = {"ok": None, "note": "yellow", "fail": "red"}
 @click.option("--model", metavar="M", help='A "provider/model" to look for on its server.')
 @json_option
 async def doctor(place: Place, model: str | None, as_json: bool) -> None:
-    """Check the installation, store, sandbox and model server.
+    """Check the installation, store, sandbox, logins and model server.
 
     Only the server of --model is contacted, or else those whose address is set, as in OLLAMA_HOST.
     The exit code is 1 if a check fails.

@@ -127,7 +127,9 @@ def _fit_options(fitted: Fitted) -> None:
         fitted.change_options("does not take metadata, so none is sent", metadata={})
     if options.cache_key and not profile.takes("cache_key"):
         fitted.change_options("does not take a cache key, so none is sent", cache_key=None)
-    if (most := profile.max_output) and (options.max_output_tokens or 0) > most:
+    if options.max_output_tokens and not profile.takes("output_limit"):
+        fitted.change_options("does not take an output limit, so none is sent", max_output_tokens=None)
+    elif (most := profile.max_output) and (options.max_output_tokens or 0) > most:
         fitted.change_options(f"writes at most {most} tokens, so that is its limit", max_output_tokens=most)
     if fitted.request.system and not profile.takes("system_role"):
         fitted.notes.append("takes no system message, so the instructions are sent as the user's")

@@ -21,6 +21,7 @@ Feature = Literal[
     "max_tokens",  # That name for the output limit, in place of `max_completion_tokens`.
     "metadata",
     "output_format",  # Claude's field for a schema.
+    "output_limit",
     "pdf",
     "rebound_thinking",  # Thinking that was signed under another prefix.
     "repeated_roles",

@@ -4,6 +4,7 @@ import asyncio
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
+from typing import Protocol
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from _kit_core.errors import IntegrationError, InvalidConfigError
@@ -24,8 +25,22 @@ def _secrets_among(fields: Mapping[str, str]) -> list[str]:
     return [value.strip().rpartition(" ")[2] for name, value in fields.items() if _SECRET_NAME.search(name)]
 
 
+class Login(Protocol):
+    """A subscription's login, which is asked before every request."""
+
+    remedy: str
+    """How to log in."""
+
+    async def token(self, *, refused: str | None = None) -> str | None:
+        """The bearer token, refreshed if it is due or was `refused`. `None` means to go without one."""
+
+    def secrets(self) -> tuple[str, ...]:
+        """Its tokens, present and recent."""
+
+
 class Credentials:
-    def __init__(self, config: ServerConfig, key_header: str | None) -> None:
+    def __init__(self, config: ServerConfig, key_header: str | None, login: Login | None = None) -> None:
+        self._login = login
         self._source = config.token_source
         self._tokens: list[str] = []
         self._current: dict[str, str] | None = None
@@ -37,8 +52,8 @@ class Credentials:
             value = config.api_key if key_header else f"Bearer {config.api_key}"
             self._fixed.setdefault(key_header or "authorization", value)
         if url.username:
-            login = b64encode(f"{unquote(url.username)}:{password}".encode()).decode()
-            self._fixed.setdefault("authorization", f"Basic {login}")
+            basic = b64encode(f"{unquote(url.username)}:{password}".encode()).decode()
+            self._fixed.setdefault("authorization", f"Basic {basic}")
         in_query = _secrets_among(dict(parse_qsl(url.query)))
         self._secrets = [config.api_key or "", password, *in_query, *_secrets_among(self._fixed)]
 
@@ -47,10 +62,13 @@ class Credentials:
         return self._source is not None
 
     def secrets(self) -> frozenset[str]:
-        return long_enough(self._secrets + self._tokens)
+        return long_enough(self._known())
+
+    def _known(self) -> list[str]:
+        return [*self._secrets, *self._tokens, *(self._login.secrets() if self._login else ())]
 
     def redact(self, text: str, request_headers: Mapping[str, str]) -> str:
-        secrets = {*self._secrets, *self._tokens, *_secrets_among(request_headers)} - {""}
+        secrets = {*self._known(), *_secrets_among(request_headers)} - {""}
         for secret in sorted(secrets, key=len, reverse=True):
             edge = "" if len(secret) >= _MIN_SECRET_LENGTH else r"\b"
             text = re.sub(edge + re.escape(secret) + edge, "[redacted]", text)

@@ -16,7 +16,7 @@ from providers_kit._config import AnthropicConfig, OllamaConfig, ServerConfig
 from providers_kit._json import dumps, loads
 from providers_kit._protocol import RequestOptions, ResponseInfo
 from providers_kit._vendors import VENDORS
-from providers_kit.transport._credentials import Credentials
+from providers_kit.transport._credentials import Credentials, Login
 from providers_kit.transport._faults import ReportedError, TransientError, retry_after
 from providers_kit.transport._pool import Pool
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
 MAX_BODY_BYTES = 256 * 1024 * 1024
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _MAX_ERROR_BYTES = 64 * 1024
 _MAX_QUOTE = 400
 _MAX_SINGLE_WRITE = 1024 * 1024
@@ -35,12 +35,13 @@ _REFUSED_WAIT = 0.2
 class Endpoint:
     """One attempt at a time; the caller retries."""
 
-    def __init__(self, config: ServerConfig, pool: Pool) -> None:
+    def __init__(self, config: ServerConfig, pool: Pool, login: Login | None = None) -> None:
         self.config = config
         self.pool = pool
+        self._login = login
         self._is_ollama = isinstance(config, OllamaConfig)
         is_anthropic = isinstance(config, AnthropicConfig)
-        self.credentials = Credentials(config, "x-api-key" if is_anthropic else None)
+        self.credentials = Credentials(config, "x-api-key" if is_anthropic else None, login)
         self._headers = {"content-type": "application/json"}
         url = urlsplit(config.base_url)
         path = url.path.rstrip("/")
@@ -52,11 +53,12 @@ class Endpoint:
             path = path.removesuffix("/api").removesuffix("/v1")
         self.url = SplitResult(url.scheme, url.netloc.rpartition("@")[2], path, url.query, url.fragment)
         self._root = f"{url.scheme}://{self.url.netloc}{path}"
-        self.is_local = url.hostname in _LOOPBACK
+        self.is_local = url.hostname in LOOPBACK
         usual = urlsplit(type(config).model_fields["base_url"].default)
         self.is_vendors_own = usual.hostname == url.hostname and not self._is_ollama
         vendor = VENDORS.get(config.name)
-        self._key_setting = f"{vendor.key_variables[0]} (or api_key)" if vendor else "api_key"
+        keys = vendor.key_variables if vendor else ()
+        self._key_setting = f"{keys[0]} (or api_key)" if keys else "api_key"
         self._url_setting = f"{vendor.url_variables[0]} (or base_url)" if vendor else "base_url"
 
     @asynccontextmanager
@@ -127,9 +129,13 @@ class Endpoint:
     async def _send_authorized(
         self, path: str, body: bytes | None, options: RequestOptions
     ) -> "ClientResponse":
+        login = None if "authorization" in map(str.lower, options.headers) else self._login
+        if login and (token := await login.token()):
+            return await self._send_logged_in(path, body, login, token, options)
         if self._lacks_key and not options.headers:
+            or_login = f" Or use a subscription. {login.remedy}" if login else ""
             raise InvalidConfigError(
-                f"There is no API key for {self.config.name}.", f"Set {self._key_setting}."
+                f"There is no API key for {self.config.name}.", f"Set {self._key_setting}.{or_login}"
             )
         headers = await self.credentials.headers()
         response = await self._send(path, body, headers, options)
@@ -137,6 +143,16 @@ class Endpoint:
             response.release()
             response = await self._send(path, body, await self.credentials.headers(refused=headers), options)
         return response
+
+    async def _send_logged_in(
+        self, path: str, body: bytes | None, login: Login, token: str, options: RequestOptions
+    ) -> "ClientResponse":
+        response = await self._send(path, body, {"authorization": f"Bearer {token}"}, options)
+        if response.status != 401:
+            return response
+        response.release()
+        fresh = await login.token(refused=token)
+        return await self._send(path, body, {"authorization": f"Bearer {fresh}"} if fresh else {}, options)
 
     async def _send(
         self, path: str, body: bytes | None, credentials: dict[str, str], options: RequestOptions
@@ -192,9 +208,14 @@ class Endpoint:
         check = f"Check the model's name and {self._url_setting}."
         return error.classify(
             f"{self._subject()} {verb}{about}: {self._quote(error.words, options) or 'no reason given'}",
-            key_remedy=f"Check {self._key_setting} and its permissions.",
+            key_remedy=self._key_remedy(),
             missing_remedy=f"Run: ollama pull {model}" if self._is_ollama and model else check,
         )
+
+    def _key_remedy(self) -> str:
+        if self._login and self._login.secrets():
+            return f"Check what your subscription includes, or log in again. {self._login.remedy}"
+        return f"Check {self._key_setting} and its permissions."
 
     def _transport_fault(self, error: Exception, options: RequestOptions) -> KitError:
         import aiohttp

@@ -22,7 +22,7 @@ from providers_kit._messages import Usage
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits|funds)|exceeded your current quota|credit balance"
     r"|billing_(error|hard_limit|not_active)|spending limit|usage[_ ]limits?[_ ]reached"
-    r"|quota[_ ](is |has been )?(exceeded|exhausted)|out of credits"
+    r"|quota[_ ](is |has been )?(exceeded|exhausted)|out of credits|sharing_usage_limit_exceeded"
 )
 _OVERFLOW = (
     r"context[_ ](length|window)[_ ]exceeded|maximum (context|prompt|model) length"
@@ -52,6 +52,9 @@ _STATUS_OF_KIND = {
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "subscription_sharing_invalid_user": 401,
+    "subscription_sharing_unsupported_capability": 400,
+    "subscription_sharing_user_not_eligible": 403,
 }
 # The codes of requests that would fail again, such as `bio_policy`, `invalid_prompt` and `image_too_large`.
 _FINAL_CODE = r"policy|violation|content_filter|image|^invalid_|^unsupported_|_mismatch$"

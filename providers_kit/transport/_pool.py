@@ -51,7 +51,7 @@ class Pool:
     async def tls(self) -> ssl.SSLContext:
         if self._tls is None:
             async with self._lock.get():
-                self._tls = self._tls or await asyncio.to_thread(_tls_context, self.env)
+                self._tls = self._tls or await asyncio.to_thread(tls_context, self.env)
         return self._tls
 
     def proxy_for(self, url: SplitResult) -> str | None:
@@ -111,7 +111,7 @@ def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
     return False
 
 
-def _tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
+def tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
     variable = next((name for name in _CA_FILE_VARIABLES if env.get(name)), "")
     file, folder = env.get(variable), env.get("SSL_CERT_DIR") or None
     try:

@@ -124,6 +124,9 @@ def _workspace_mounts(reach: Reach, system: list[Path]) -> _Mounts:
         if access == around:
             continue
         if access == "private":
+            if around:  # Only a folder that exists can be hidden, and a login may come while a command runs.
+                with suppress(OSError):
+                    zone.mkdir(mode=0o700, parents=True, exist_ok=True)
             if zone.exists() and (around or any(map(zone.is_relative_to, system))):
                 mounts[zone] = _mask(zone)
         elif zone.exists():

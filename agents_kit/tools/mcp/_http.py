@@ -18,8 +18,8 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 from mcp.client.streamable_http import streamable_http_client
-from platformdirs import user_data_path
 
+from _kit_core.folders import mcp_logins_folder
 from agents_kit.tools.mcp._server import Server
 
 _MAX_EVENT_BYTES = 64 * 2**20
@@ -115,8 +115,7 @@ class Login:
                 del self._limits[limit]
 
     def _oauth(self, url: str) -> httpx2.Auth:
-        folder = user_data_path("agents-kit", appauthor=False) / "mcp-logins"
-        store = FileOAuthStore(folder, encryption_key=None)
+        store = FileOAuthStore(mcp_logins_folder(), encryption_key=None)
         app = OAuthApp("agents-kit", store=store, authorization_handler=self._log_in)
         return app.auth(url, user_id="local")
 

@@ -1,0 +1,1 @@
+"""Logins with a subscription, in place of an API key."""
