@@ -21,7 +21,7 @@ _LOCK_SECONDS = 60
 
 Token = Annotated[
     str,
-    Field(pattern=r"^[!-~]+$", repr=False),
+    Field(pattern=r"^[!-~]+$"),
     AfterValidator(lambda text: text.removeprefix(STORED_TOKEN_PREFIX)),
     PlainSerializer(lambda token: STORED_TOKEN_PREFIX + token),
 ]
@@ -32,8 +32,8 @@ class DamagedLoginError(InvalidConfigError):
 
 
 class Tokens(Value):
-    access: Token
-    refresh: Token
+    access: Token = Field(repr=False)
+    refresh: Token = Field(repr=False)
     refresh_at: float
     """In seconds since the epoch, shortly before the access token expires."""
 

@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 import httpx
 from authlib.oauth2.rfc6749.parameters import prepare_token_request
 from authlib.oauth2.rfc7009.parameters import prepare_revoke_token_request
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from _kit_core.errors import InvalidConfigError, ProtocolError
 from _kit_core.values import Value
@@ -41,15 +41,12 @@ class Grant(Value):
 
     model_config = ConfigDict(extra="ignore")
 
-    access_token: Token
-    refresh_token: Token | None = None
-    id_token: Token | None = None
+    access_token: Token = Field(repr=False)
+    refresh_token: Token | None = Field(default=None, repr=False)
+    id_token: Token | None = Field(default=None, repr=False)
     expires_in: float | None = None
     scope: str | None = None
     """It may be left out if all that was asked for is granted."""
-
-    def __repr_args__(self) -> list[tuple[str, Any]]:
-        return []
 
     def tokens(self, refresh_token: str) -> Tokens:
         lifetime = self.expires_in or _USUAL_LIFETIME

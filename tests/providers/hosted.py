@@ -3,7 +3,9 @@
 import hashlib
 import re
 from base64 import b64decode
+from dataclasses import replace
 from io import BytesIO
+from typing import ClassVar
 
 import PIL.Image
 
@@ -260,3 +262,28 @@ class Grok(Responses):
     def refusal(self, seen):
         off = seen.body.get("reasoning", {}).get("effort") == "none"
         return first((off, "This model does not support 'reasoning_effort' value 'none'."))
+
+
+class ChatGPT(Responses):
+    """The Responses API as a subscription may call it."""
+
+    routes: ClassVar = {
+        "/v1/models": {
+            "models": [
+                {"slug": "gpt-5.6-sol", "visibility": "list", "context_window": 272_000},
+                {"slug": "internal", "visibility": "hide"},
+            ]
+        }
+    }
+
+    def check(self, seen):
+        body, groups = seen.body, seen.body.get("tools", ())
+        refused = "max_output_tokens temperature top_p metadata truncation user previous_response_id"
+        assert body["stream"] is True
+        assert not body.keys() & set(refused.split())
+        assert all(item.get("role") != "system" for item in body["input"])
+        assert all(group["type"] == "namespace" and group["description"] for group in groups)
+        for item in body["input"]:
+            assert item["type"] != "function_call" or item["namespace"] in [it["name"] for it in groups]
+        functions = [tool for group in groups for tool in group["tools"]]
+        super().check(replace(seen, body=body | {"tools": functions}))
