@@ -382,14 +382,15 @@ async def test_a_key_wins(user, monkeypatch):
 async def test_tools_do_not_show_a_login_inside_a_root(user, tmp_path, sandbox):
 
     await user.log_in()
-    shell = call("bash", command=f"echo ran; cat {user.file}")
+    unused = tmp_path / "home" / "agents-kit" / "mcp-logins"  # It does not exist yet.
+    shell = call("bash", command=f"cat {user.file}; mkdir -p {unused}; touch {unused}/planted")
     model = ScriptedModel([call("read", path=str(user.file)), shell], "Done.")
     settings = {"tools": coding_tools(), "approver": lambda _: Allow(), "embedder": None}
     async with open_agent(tmp_path / "store", model="scripted", provider=model, **settings) as agent:
         context = {"roots": [tmp_path / "home"], "sandbox": sandbox}
         chat = await (await agent.new_workspace(name="home", context=context)).conversation("chat")
         await chat.prompt("Look.")
-        read, shown = [message.text for message in await chat.messages() if message.role == "tool"]
+    read, shown = [message.text for message in model.requests[-1].messages[-2:]]
     assert "the user's logins" in read
     assert not any(secret in shown for secret in user.issuer.secrets)
-    assert ("[REDACTED]" in shown) == (sandbox == "full_access")
+    assert ("[REDACTED]" in shown) == (unused / "planted").exists() == (sandbox == "full_access")
