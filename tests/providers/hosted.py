@@ -278,9 +278,9 @@ class ChatGPT(Responses):
 
     def check(self, seen):
         body, groups = seen.body, seen.body.get("tools", ())
-        refused = "max_output_tokens temperature top_p metadata truncation user previous_response_id"
+        refused = "max_output_tokens max_tool_calls temperature top_p metadata truncation user"
         assert body["stream"] is True
-        assert not body.keys() & set(refused.split())
+        assert not body.keys() & {*refused.split(), "previous_response_id"}
         assert all(item.get("role") != "system" for item in body["input"])
         assert all(group["type"] == "namespace" and group["description"] for group in groups)
         for item in body["input"]:
