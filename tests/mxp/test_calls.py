@@ -5,6 +5,7 @@ import random
 import pytest
 
 from agents_kit import Allow, Block, Hooks, InvalidConfigError, Replace, mxp, tool
+from providers_kit import RequestOptions
 from providers_kit.testing import ScriptedModel, call
 from tests.mxp.wire import ACK, CALL, ERROR, EVENT, RESPONSE, WANTS_ACK, frame_of, pair_of, says
 from tests.support.waiting import until
@@ -213,3 +214,11 @@ async def test_a_bad_or_taken_address_is_refused(serve):
     for bind in ("localhost", "127.0.0.1:70000", "::1:80", "http://127.0.0.1:80", address):
         with pytest.raises(InvalidConfigError):
             await mxp.listen(agent, bind).__aenter__()
+
+
+async def test_a_call_can_lower_the_limit_on_a_reply_but_not_raise_it(serve, client):
+    model = ScriptedModel("a", "b")
+    _, address = await serve(model, request_options=RequestOptions(max_output_tokens=100))
+    for most in (5, 5000):
+        await client.ask(address, CALL, says("Go.", max_output_tokens=most))
+    assert [request.options.max_output_tokens for request in model.requests] == [5, 100]
