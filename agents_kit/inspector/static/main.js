@@ -6,7 +6,7 @@ import { html, render, useErrorBoundary } from "./lib/ui.js";
 import { Page } from "./parts/page.js";
 import { Shortcuts } from "./parts/shortcuts.js";
 import { Sidebar } from "./parts/sidebar.js";
-import { Empty, Loaded, Problem } from "./parts/states.js";
+import { Empty, Loaded } from "./parts/states.js";
 import { Conversation } from "./views/conversation.js";
 import { Conversations } from "./views/conversations.js";
 import { Decisions } from "./views/decisions.js";
@@ -62,12 +62,20 @@ function Shell({ route }) {
 }
 
 function View({ route }) {
-  const [error] = useErrorBoundary();
-  if (error) {
-    return html`<${Problem} error=${{ message: "This view could not be shown.", remedy: String(error) }} />`;
-  }
+  const [error] = useErrorBoundary((caught) => reportError(caught)); // So it also reaches the console.
+  if (error) return html`<${Crashed} error=${error} />`;
   const [, Found] = VIEWS.find(([pattern]) => pattern.test(route.path)) ?? [null, NoView];
   return html`<${Found} ...${route} />`;
+}
+
+function Crashed({ error }) {
+  return html`
+    <div role="alert">
+      <${Empty} icon="warning" title="This view could not be shown">
+        <button class="link" onClick=${() => location.reload()}>Reload the page</button> to go on. ${String(error)}
+      <//>
+    </div>
+  `;
 }
 
 function NoView() {

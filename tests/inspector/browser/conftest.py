@@ -89,7 +89,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Fails its test at an exception, a breach of the page's policy, or a request to another server."""
+    """Fails its test at an exception, a crashed view, a breach of policy, or a request to another server."""
     faults, hosts = [], set()
     page = browser.new_page(viewport={"width": 1400, "height": 900}, locale="en")
     page.set_default_timeout(PATIENCE)

@@ -136,7 +136,7 @@ def test_knowledge_spend_and_evaluations(page, demo):
 
 
 def test_the_programs_agent_chats_and_forks(page, installed, demo_store):
-    with installed.inspecting("demo.agent:make_agent", DEMO_STORE=demo_store) as address:
+    with installed.inspecting("demo.agent:make_agent", DEMO_STORE=demo_store, DEMO_PACE="1") as address:
         page.goto(address)
         page.get_by_role("link", name="New chat").click()
         page.get_by_label("Workspace name").fill("playground")
@@ -152,3 +152,9 @@ def test_the_programs_agent_chats_and_forks(page, installed, demo_store):
         expect(page.locator(".said.assistant")).to_contain_text(["over $50", "Leeds"])
         page.get_by_role("link", name="Forked from").click()
         expect(page.locator(".said.assistant")).to_contain_text(["over $50", "Bristol"])
+        page.get_by_label("Message").fill("Refund order 1009.")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("button", name="Allow")).to_be_visible()
+        page.reload()  # The run is now first shown while it waits.
+        page.get_by_role("button", name="Allow").click()
+        expect(page.get_by_label("Run", exact=True).last).to_contain_text("Completed")

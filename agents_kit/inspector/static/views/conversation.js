@@ -99,7 +99,8 @@ function grouped(exchange) {
 function Exchange({ run, conversation }) {
   const path = runPath(conversation.workspace_id, conversation.id, run.id);
   const isRunning = run.status === "running";
-  const unfinished = useUnfinishedReply(isRunning && !useSession().read_only ? path : null);
+  const { read_only } = useSession();
+  const unfinished = useUnfinishedReply(isRunning && !read_only ? path : null);
   const isNew =
     unfinished && !run.exchange.findLast((it) => it.role === "assistant")?.text.startsWith(unfinished);
   const item = (it) =>
