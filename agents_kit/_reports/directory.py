@@ -5,9 +5,13 @@ import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
+from _kit_core.errors import InvalidStateError, NotFoundError
+from agents_kit._reports.timelines import timeline_of
 from agents_kit._runs.runs import Runs
 from agents_kit._store.jobs import JobHead
 from agents_kit._store.summaries import ConversationSummaries, ConversationSummary, JobSummaries
@@ -48,6 +52,11 @@ class Query:
         return items[self.offset : self.offset + self.limit]
 
 
+class _Standing(NamedTuple):
+    status: str
+    unknown_outcomes: int
+
+
 class _Refresher:
     """A quick refresh is waited for. A slow one takes at most a quarter of the time, and holds up nobody."""
 
@@ -72,7 +81,7 @@ class _Refresher:
     async def _run(self) -> Exception | None:
         began = time.monotonic()
         try:
-            await self._refresh([it.id for it in await self._runs.store.workspaces.readable({})])
+            await self._refresh(await _workspace_ids(self._runs))
         except Exception as error:
             self._seconds = 0  # So the next listing waits, and hears if the store is still away.
             return error
@@ -92,32 +101,54 @@ class Directory:
         self._conversation_refresher = _Refresher(runs, self._conversations.refresh)
         self._job_refresher = _Refresher(runs, self._jobs.refresh)
 
-    async def conversations(self, query: Query) -> Row:
+    async def conversations(self, query: Query, *, made_by_jobs: bool = False) -> Row:
+        """Those that jobs made for themselves are a list apart, unless a run is sought by its id."""
         await self._conversation_refresher.nudge()
+        while (listing := await self._list_conversations(query, made_by_jobs)) is None:
+            await self._conversations.drop_deleted(await _workspace_ids(self._runs))
+        return listing
+
+    async def _list_conversations(self, query: Query, made_by_jobs: bool) -> Row | None:
+        """`None` if it would show something that was erased since the last refresh."""
         everything = list(self._conversations.all.values())
         found = [it for it in everything if query.admits(it.info.workspace_id, it.updated_at)]
-        users = Counter(it.info.user for it in found if it.info.user)
-        found = query.search([it for it in found if query.user in (None, it.info.user)], _conversation_text)
-        statuses = {it.info.id: await self._conversation_status(it) for it in found}
-        counts = Counter[str](statuses.values())
-        counts[UNKNOWN_OUTCOME] = sum(it.unknown_outcomes > 0 for it in found)
+        users = _commonest_users(found)
+        seeks_run = "run_" in query.text
+        found = [it for it in found if query.user in (None, it.info.user)]
+        found = query.search(found, partial(_conversation_text, with_run_ids=seeks_run))
+        of_jobs = sum(it.is_made_by_job for it in found)
+        origins = {"jobs": of_jobs, "others": len(found) - of_jobs}
+        found = [it for it in found if seeks_run or it.is_made_by_job == made_by_jobs]
+        standings = {it.info.id: await self._standing(it) for it in found}
+        counts = Counter[str](it.status for it in standings.values())
+        counts[UNKNOWN_OUTCOME] = sum(it.unknown_outcomes > 0 for it in standings.values())
         if query.status == UNKNOWN_OUTCOME:
-            found = [it for it in found if it.unknown_outcomes]
+            found = [it for it in found if standings[it.info.id].unknown_outcomes]
         elif query.status:
-            found = [it for it in found if statuses[it.info.id] == query.status]
+            found = [it for it in found if standings[it.info.id].status == query.status]
         shown = query.page(sorted(found, key=lambda it: (it.updated_at, it.info.id), reverse=True))
         await self._conversations.catch_up(shown)
+        rows = [_conversation_row(it, await self._standing(it)) for it in shown]
+        if not await self._conversations.still_exist([*shown, *users.values()]):
+            return None
         return {
-            "rows": [_conversation_row(it, await self._conversation_status(it)) for it in shown],
+            "rows": rows,
             "total": len(found),
             "statuses": +counts,
-            "users": sorted(user for user, _ in users.most_common(_USERS_OFFERED)),
+            "origins": None if seeks_run else origins,
+            "users": sorted(users),
             "complete": self._conversation_refresher.is_loaded,
             "unread": self._conversations.unread,
         }
 
     async def jobs(self, query: Query, workflows: Container[str] | None = None) -> Row:
         await self._job_refresher.nudge()
+        while (listing := await self._list_jobs(query, workflows)) is None:
+            await self._jobs.refresh(await _workspace_ids(self._runs))
+        return listing
+
+    async def _list_jobs(self, query: Query, workflows: Container[str] | None) -> Row | None:
+        """`None` if it would show a job that was deleted since the last refresh."""
         found = [it for it in self._jobs.all if query.admits(it.workspace_id, it.updated_at)]
         found = query.search([it for it in found if workflows is None or it.workflow in workflows], _job_text)
         statuses = {it.id: await self._runs.store.jobs.status_of(it, self._is_job_live) for it in found}
@@ -128,6 +159,8 @@ class Directory:
         elif query.status:
             found = [it for it in found if statuses[it.id] == query.status]
         shown = query.page(sorted(found, key=lambda it: (it.updated_at, it.id), reverse=True))
+        if not await self._jobs.still_exist(shown):
+            return None
         return {
             "rows": [_job_row(it, statuses[it.id]) for it in shown],
             "total": len(found),
@@ -152,29 +185,61 @@ class Directory:
         found = [*await self._waiting.pending(), *await self._runs.store.jobs.pending()]
         return sorted(found, key=lambda item: item.id)
 
+    async def _standing(self, summary: ConversationSummary) -> _Standing:
+        status = await self._conversation_status(summary)
+        if status not in ("interrupted", "failed") or not summary.history.started_calls:
+            return _Standing(status, summary.unknown_outcomes)
+        if summary.calls_in_doubt is None:
+            with suppress(NotFoundError, InvalidStateError):  # It was deleted meanwhile, or is damaged.
+                journal = await self._runs.store.journal(summary.info.workspace_id, summary.info.id)
+                timeline = await timeline_of(self._runs, journal, summary.history.run_ids[-1])
+                summary.calls_in_doubt = sum(it.status == UNKNOWN_OUTCOME for _, it, _ in timeline.walk())
+        # The timeline also has the run's stored ones, so the two are not added.
+        return _Standing(status, max(summary.unknown_outcomes, summary.calls_in_doubt or 0))
+
     async def _conversation_status(self, summary: ConversationSummary) -> str:
         """As users see it: a run that is stored as running, but has no live owner, is interrupted."""
-        is_alive = self._runs.supervisor.is_owner_alive
-        if summary.status == "running" and not await is_alive(summary.info.id, owner := summary.owner):
+        is_alive, owner = self._runs.supervisor.is_owner_alive, summary.history.owner
+        if summary.history.status == "running" and not await is_alive(summary.info.id, owner):
             await self._conversations.catch_up([summary])  # An owner that has left may have stored the end.
-            if summary.status == "running" and summary.owner == owner:
+            if (summary.history.status, summary.history.owner) == ("running", owner):
                 return "interrupted"
-        return summary.status
+        return summary.history.status
 
 
-def _conversation_text(summary: ConversationSummary) -> str:
-    info = summary.info
-    return f"{info.id} {info.name} {info.title or ''} {info.user or ''}".casefold() + summary.said
+async def _workspace_ids(runs: Runs) -> list[str]:
+    return [it.id for it in await runs.store.workspaces.readable({})]
+
+
+def _commonest_users(summaries: Sequence[ConversationSummary]) -> dict[str, ConversationSummary]:
+    """Each with one of their conversations."""
+    examples = {it.info.user: it for it in summaries}
+    counts = Counter(it.info.user for it in summaries if it.info.user)
+    return {user: examples[user] for user, _ in counts.most_common(_USERS_OFFERED)}
+
+
+def _conversation_text(summary: ConversationSummary, *, with_run_ids: bool) -> str:
+    """The ids are left out of most searches, where their digits would match numbers by chance."""
+    info, ids = summary.info, " ".join(summary.history.run_ids) if with_run_ids else ""
+    return (
+        f"{info.id} {info.name} {info.title or ''} {info.user or ''} {ids}".casefold() + summary.history.said
+    )
 
 
 def _job_text(head: JobHead) -> str:
     return f"{head.id} {head.name} {head.workflow} {head.error.message if head.error else ''}".casefold()
 
 
-def _conversation_row(summary: ConversationSummary, status: str) -> Row:
+def _conversation_row(summary: ConversationSummary, standing: _Standing) -> Row:
     info = summary.info.model_dump(include={"id", "workspace_id", "name", "title", "user", "forked_from"})
-    fields = ("prompt", "runs", "unknown_outcomes", "usage", "updated_at")
-    return {**info, **{name: getattr(summary, name) for name in fields}, "status": status}
+    return {
+        **info,
+        **standing._asdict(),
+        "prompt": summary.history.prompt,
+        "runs": len(summary.history.run_ids),
+        "usage": summary.usage,
+        "updated_at": summary.updated_at,
+    }
 
 
 def _is_in_doubt(head: JobHead) -> bool:

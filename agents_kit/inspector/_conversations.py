@@ -16,7 +16,8 @@ _SHOWN_AS_JSON = ("arguments", "data")
 
 
 async def listing(call: Call) -> Row:
-    return await call.subject.directory.conversations(call.query())
+    made_by_jobs = call.choice("origin", ("others", "jobs")) == "jobs"
+    return await call.subject.directory.conversations(call.query(), made_by_jobs=made_by_jobs)
 
 
 async def transcript(call: Call) -> Row:

@@ -1,5 +1,6 @@
 """Lists of conversations, jobs and workspaces, and spend."""
 
+import asyncio
 import sqlite3
 import time
 from contextlib import closing
@@ -8,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from agents_kit import IntegrationError
+from agents_kit.workflows import Flow, workflow
 from providers_kit import Price
 from providers_kit.testing import call
 from storage_kit.state._folder import SQLITE_FILE
@@ -49,7 +51,43 @@ async def test_the_list_follows_another_agents_prompts_undo_forks_and_deletions(
     await old.fork("copy")
     await workspace.delete_conversation(new.id)
     found = await api.lists("conversations", ["copy", "old"])
-    assert [(row["prompt"], row["status"]) for row in found["rows"]] == [("First", "completed")] * 2
+    assert [(it["prompt"], it["status"], it["runs"]) for it in found["rows"]] == [
+        ("First", "completed", 1)
+    ] * 2
+    await api.lists("conversations", [], q="third")
+    for words in ("first", (await old.list_runs())[0].id):
+        await api.lists("conversations", ["copy", "old"], q=words)
+
+
+async def test_what_was_erased_is_not_listed_while_a_refresh_is_overdue(program, inspect, monkeypatch):
+    workspace = await (await program("One.", "Two.", workflows=[sign_off])).workspace("shop")
+    for user in ("ann", "bob"):
+        await (await workspace.conversation(user, user=user)).prompt(f"I am {user}.")
+    job = await rested(await workspace.start_workflow(sign_off, name="letter"))
+    api = await inspect()
+    await api.lists("conversations", ["bob", "ann"])
+    await api.lists("jobs", ["letter"])
+    monkeypatch.setattr("agents_kit._reports.directory._Refresher.nudge", lambda _: asyncio.sleep(0))
+    await workspace.erase_user("ann")
+    assert (await api.get("conversations", q="bob"))["users"] == ["bob"]
+    await workspace.erase_user("bob")
+    await workspace.delete_job(job.id)
+    assert [(await api.get(path))["total"] for path in ("conversations", "jobs")] == [0, 0]
+
+
+async def test_the_conversations_that_a_job_made_are_listed_apart(program, inspect):
+    @workflow
+    async def ask_twice(flow: Flow) -> str:
+        await flow.prompt("Named", conversation="shared")
+        return (await flow.prompt("Its own")).run_id
+
+    workspace = await (await program("One.", "Two.", workflows=[ask_twice])).workspace("shop")
+    titled = await workspace.new_conversation(title="asking")
+    run_id = await (await workspace.start_workflow(ask_twice, name="asking")).wait()
+    api = await inspect()
+    assert (await api.lists("conversations", ["shared", titled.id]))["origins"] == {"jobs": 1, "others": 2}
+    for params in ({"origin": "jobs"}, {"q": run_id}):
+        assert [row["prompt"] for row in (await api.get("conversations", **params))["rows"]] == ["Its own"]
 
 
 async def test_a_damaged_conversation_is_marked_and_hides_no_other(program, inspect, tmp_path):

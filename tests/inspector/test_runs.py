@@ -1,6 +1,7 @@
 """A run's timeline, its steps and their requests."""
 
 import asyncio
+import sys
 
 import pytest
 
@@ -9,6 +10,22 @@ from agents_kit.tools import delegate_tool
 from providers_kit import AssistantMessage, Completed, Retrying, Text
 from providers_kit.testing import call
 from tests.inspector.helpers import look_up, path_of, refund
+
+DYING = """
+import os, sys
+from agents_kit.sync import open_agent
+from agents_kit.tools import delegate_tool
+from providers_kit.testing import ScriptedModel, call
+
+def charge() -> str:
+    "Charge the card."
+    os._exit(9)
+
+model = ScriptedModel(call("delegate", task="Pay."), call("charge"))
+tools = [delegate_tool(instructions="Pay.", tools=[charge])]
+agent = open_agent(sys.argv[1], provider=model, tools=tools, embedder=None)
+agent.workspace("shop").conversation("one").prompt("Pay.")
+"""
 
 
 async def outline_of(api, path):
@@ -119,3 +136,11 @@ async def test_an_unknown_outcome_stands_out_and_looking_resumes_nothing(program
     await heir.recover()
     assert (await outline_of(api, path))[0][-2:] == [(0, "recovery", None), (0, "model", None)]
     await api.lists("conversations", ["one"], status="outcome_unknown")
+
+
+async def test_the_list_marks_a_call_that_a_killed_process_left_in_a_delegate(program, inspect, tmp_path):
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", DYING, tmp_path / "store")
+    assert await process.wait() == 9
+    found = await (await inspect()).lists("conversations", ["one"], status="outcome_unknown")
+    assert found["statuses"] == {"interrupted": 1, "outcome_unknown": 1}
+    assert found["rows"][0]["unknown_outcomes"] == 1

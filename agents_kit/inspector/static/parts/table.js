@@ -4,7 +4,7 @@ import { currentRoute, href, hrefWith } from "../lib/route.js";
 import { html } from "../lib/ui.js";
 import { Empty, Loading } from "./states.js";
 
-const FILTERS = ["q", "name", "status", "user", "hours", "offset"];
+const FILTERS = ["q", "name", "status", "user", "hours", "origin", "offset"];
 
 /** A column has a `title` and a `cell` function, and may have a `look`. The first holds the row's link. */
 export function Table({ columns, rows, link }) {

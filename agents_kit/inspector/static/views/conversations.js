@@ -1,10 +1,10 @@
 // The list of conversations.
-import { compact, count, dollars, nameOf, tokensOf } from "../lib/format.js";
+import { compact, count, dollars, nameOf, plural, tokensOf } from "../lib/format.js";
 import { useLive } from "../lib/live.js";
 import { conversationPath, href } from "../lib/route.js";
 import { useSession, useWorkspaceName } from "../lib/session.js";
 import { html } from "../lib/ui.js";
-import { StatusFilter, TextFilter, TimeFilter, useListParams } from "../parts/filters.js";
+import { StatusFilter, Tabs, TextFilter, TimeFilter, useListParams } from "../parts/filters.js";
 import { Icon } from "../parts/icon.js";
 import { Page } from "../parts/page.js";
 import { Callout, Empty, Loaded } from "../parts/states.js";
@@ -28,6 +28,14 @@ const Statuses = ({ row }) => html`
   </span>
 `;
 
+function Origins({ counts, params }) {
+  const options = [
+    ["", plural(counts.others, "conversation")],
+    ["jobs", `${count(counts.jobs)} made by jobs`],
+  ];
+  return html`<${Tabs} name="origin" label="Made by" options=${options} params=${params} />`;
+}
+
 export function Conversations({ params }) {
   const live = useLive("conversations", useListParams(params));
   const workspaceName = useWorkspaceName();
@@ -37,8 +45,12 @@ export function Conversations({ params }) {
     </a>
   `;
   const list = (data) => html`
-    ${data.total + Object.keys(data.statuses).length > 0 &&
-    html`<${StatusFilter} counts=${data.statuses} params=${params} />`}
+    <div class="cluster apart">
+      ${data.total + Object.keys(data.statuses).length > 0 &&
+      html`<${StatusFilter} counts=${data.statuses} params=${params} />`}
+      ${(data.origins?.jobs > 0 || (data.origins && params.origin)) &&
+      html`<${Origins} counts=${data.origins} params=${params} />`}
+    </div>
     ${!data.complete && html`
       <${Callout} role="status" title="Still reading.">
         ${count(data.unread)} older conversations are to come.
@@ -57,7 +69,7 @@ export function Conversations({ params }) {
   return html`
     <${Page} title="Conversations" actions=${useSession().can_run && chat}>
       <div class="cluster" role="search">
-        <${TextFilter} label="Search names, prompts and replies" params=${params} />
+        <${TextFilter} label="Search names, prompts, replies and run ids" params=${params} />
         <${TextFilter}
           name="user"
           label="User"
