@@ -6,13 +6,18 @@ from difflib import SequenceMatcher, unified_diff
 from itertools import pairwise
 
 from agents_kit._api.conversation import Conversation
+from agents_kit._api.handle import journal_of
 from agents_kit._values.requests import RecordedRequest
 from agents_kit.inspector._conversations import find_span
 from agents_kit.inspector._http import Call, Row, exact
 from agents_kit.inspector._messages import message_row
+from agents_kit.journal._finding import start_of
+from agents_kit.journal._importing import IMPORTER
+from agents_kit.journal._records import RunStarted
 from providers_kit import Message
 
 _SETTINGS = ("model", "tool_choice", "thinking", "output_schema", "context_window")
+_RUNS_SEARCHED = 10
 
 
 async def of_step(call: Call) -> list[Row]:
@@ -28,8 +33,11 @@ async def of_step(call: Call) -> list[Row]:
 
 
 async def _last_before(chat: Conversation, run_id: str) -> RecordedRequest | None:
-    ids = [run.id for run in await chat.list_runs()]
-    for id in reversed(ids[: ids.index(run_id)] if run_id in ids else []):
+    """Each look at a run's requests reads the history before it, so only a few runs are looked at."""
+    path = await journal_of(chat).path()
+    starts = [it.record for it in path[: start_of(path, run_id)] if isinstance(it.record, RunStarted)]
+    ids = [start.run_id for start in starts if start.owner != IMPORTER and not start.blocked]
+    for id in reversed(ids[-_RUNS_SEARCHED:]):
         if requests := await (await chat.get_run(id)).requests():
             return requests[-1]
     return None
