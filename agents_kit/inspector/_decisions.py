@@ -17,6 +17,8 @@ _DECIDED_BY = "inspector"
 class _Verdict(Value):
     type: Literal["allow", "deny", "submit"]
     remember: ApprovalScope | None = None
+    by: str | None = None
+    """One of the approvers, if the rule names any."""
     text: str = ""
     """The reason of a denial, or the answer to a question."""
 
@@ -47,7 +49,8 @@ async def decide(call: Call) -> Row:
     item = next((it for it in await call.subject.directory.pending() if it.id == call.path["id"]), None)
     if item is None:
         raise ConflictError("This was already decided or withdrawn.")
-    place = await call.agent.decide(item, _decision(verdict, item), by=_DECIDED_BY)
+    by = verdict.by if verdict.by and item.approvers else _DECIDED_BY
+    place = await call.agent.decide(item, _decision(verdict, item), by=by)
     if call.inspector.can_run and isinstance(place, Conversation):
         journal = journal_of(place)
         is_anothers = await call.runs.store.has_worker() or await journal.belongings.job_of(item.run_id)

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from agents_kit import File
+from agents_kit.tools import Rule
 from agents_kit.workflows import Flow, step, workflow
 from providers_kit import AssistantMessage, Completed, Text, TextDelta
 from providers_kit.testing import call
@@ -37,6 +38,19 @@ async def test_without_the_program_a_decision_is_only_recorded_and_only_once(pro
     allowed, denied, answered = (message.text for message in await chat.history() if message.role == "tool")
     assert (allowed, "Too small." in denied, answered) == (f"Refunded {2**60 + 1}.", True, "Row 8.")
     assert "inspector" in {entry.by for entry in await chat.audit()}
+
+
+async def test_an_approval_with_approvers_is_decided_in_the_name_of_one(program, inspect):
+    rule = Rule(effect="escalate", tool="refund", approvers=["ada", "bo"])
+    agent = await program(call("refund", cents=5), tools=[refund], policy=[rule])
+    chat = await (await agent.workspace("shop")).conversation("one")
+    await chat.prompt("Go.")
+    api = await inspect()
+    [row] = (await api.get("decisions"))["rows"]
+    assert row["approvers"] == ["ada", "bo"]
+    await api.post(f"decisions/{row['id']}", 400, type="allow", by="eve")
+    await api.post(f"decisions/{row['id']}", type="allow", by="bo")
+    assert (await chat.audit())[-1].by == "bo"
 
 
 async def test_a_job_is_signalled_decided_and_cancelled(program, inspect):

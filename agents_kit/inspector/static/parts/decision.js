@@ -3,13 +3,15 @@ import { post } from "../lib/api.js";
 import { sentence } from "../lib/format.js";
 import { useAction } from "../lib/live.js";
 import { useSession } from "../lib/session.js";
-import { html } from "../lib/ui.js";
+import { html, useState } from "../lib/ui.js";
 import { DialogButton, Field, fieldsOf } from "./dialog.js";
+import { Select } from "./filters.js";
 import { Icon } from "./icon.js";
 import { Fault } from "./states.js";
-import { Json, Text } from "./values.js";
+import { Json, Names, Text } from "./values.js";
 
 export function Decision({ item, children }) {
+  const { read_only } = useSession();
   return html`
     <article class="card decision stack" aria-label=${sentence(item.kind)}>
       <header><${Icon} name=${item.kind} /><${Text} text=${item.title} /></header>
@@ -17,7 +19,8 @@ export function Decision({ item, children }) {
       ${item.kind === "approval" && item.arguments && html`<${Json} whole text=${item.arguments} />`}
       ${item.schema &&
       html`<p class="muted">The answer is JSON that meets this schema:</p><${Json} text=${item.schema} />`}
-      ${useSession().read_only
+      ${item.approvers && html`<p class="muted">Who may decide: <${Names} names=${item.approvers} /></p>`}
+      ${read_only
         ? html`<p class="muted">A read-only inspector cannot decide.</p>`
         : html`<${Choices} item=${item} />`}
     </article>
@@ -25,7 +28,8 @@ export function Decision({ item, children }) {
 }
 
 function Choices({ item }) {
-  const decide = (type, fields) => post(`decisions/${item.id}`, { type, ...fields });
+  const [by, setBy] = useState(item.approvers?.[0]);
+  const decide = (type, fields) => post(`decisions/${item.id}`, { type, by, ...fields });
   const isApproval = item.kind === "approval";
   const { run, busy, error } = useAction(({ remember, text }) =>
     isApproval ? decide("allow", { remember: remember || null }) : decide("submit", { text }),
@@ -37,6 +41,14 @@ function Choices({ item }) {
   return html`
     <div class="choices">
       <form onSubmit=${onSubmit}>
+        ${by && html`
+          <${Select}
+            label="In the name of"
+            value=${by}
+            options=${item.approvers.map((name) => [name, `As ${name}`])}
+            onChange=${setBy}
+          />
+        `}
         ${isApproval
           ? html`<${Remember} item=${item} />`
           : html`<input name="text" aria-label="Answer" placeholder="Your answer" required />`}
@@ -44,10 +56,13 @@ function Choices({ item }) {
       </form>
       <${DialogButton}
         label=${isApproval ? "Deny" : "Decline"}
-        confirm="Send refusal"
+        confirm=${isApproval ? "Deny the call" : "Decline to answer"}
         danger
         action=${(fields) => decide("deny", fields)}
       >
+        <b><${Text} text=${item.title} /></b>
+        ${isApproval && item.arguments && html`<${Json} text=${item.arguments} />`}
+        ${by && html`<p class="muted">In the name of <bdi>${by}</bdi>.</p>`}
         <${Field} label="Reason (optional), which the model or the workflow is told"><input name="text" /><//>
       <//>
     </div>

@@ -32,6 +32,9 @@ export function Status({ status }) {
 
 export const Time = ({ at }) => html`<time title=${dateTime(at)}>${ago(at)}</time>`;
 
+/** A list in a sentence. Each is isolated, so that one written from right to left cannot reorder the rest. */
+export const Names = ({ names }) => names.map((name, index) => [index > 0 && ", ", html`<bdi>${name}</bdi>`]);
+
 /** `items` maps a label to a value. Those without one are left out. */
 export function Facts({ items, large }) {
   const given = Object.entries(items).filter(([, value]) => value != null && value !== false);
