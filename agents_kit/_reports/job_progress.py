@@ -1,6 +1,7 @@
 """One job's steps and history, for a reader who keeps coming back. Each look reads only what is new."""
 
 import asyncio
+import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -29,6 +30,10 @@ class JobProgress:
         self._stale: set[int] = set()
         self._events: list[Row] = []
         self._failures: defaultdict[int, list[Row]] = defaultdict(list)
+        self._is_running = False
+        self._signalled: set[str] = set()
+        self._decided: set[int] = set()
+        """Like `_signalled`, from the orders that no process has taken in yet."""
 
     async def overview(self) -> Row:
         """Reads what is new, so call it before the other methods."""
@@ -41,19 +46,40 @@ class JobProgress:
                 self._state.entries = position
                 await asyncio.sleep(0)
             await self._renew_steps()
-        state, ending = self._state, self._state.ending
-        signals = [it for it in await log.orders() if isinstance(it, records.Signalled)]
+        state, ending, orders = self._state, self._state.ending, await log.orders()
+        signals = [it for it in orders if isinstance(it, records.Signalled)]
         awaited = (it.name for it in self._steps.values() if (it.kind, it.status) == ("signal", "waiting"))
+        job = info_of(log.head, await self._jobs.status_of(log.head, self._is_live), state)
+        is_due = job.status == "waiting" and bool(orders or (job.wake_at and job.wake_at <= time.time()))
+        self._is_running = state.status == "running" and job.status != "interrupted"
+        self._signalled = {it.name for it in signals}
+        self._decided = {it.step for it in orders if isinstance(it, records.StepDecided)}
         return {
-            "job": info_of(log.head, await self._jobs.status_of(log.head, self._is_live), state),
+            "job": job.model_copy(update={"wake_at": None}) if is_due else job,
+            "needs_process": not self._is_running and (is_due or job.status == "interrupted"),
             "arguments": state.arguments,
             "traceback": ending and ending.error and ending.error.traceback,
             "in_doubt": (ending and ending.in_doubt) or (),
             "can_retry": bool(ending and (state.status == "failed" or self._has_failed_items())),
             "awaited_signals": sorted(set(awaited)),
             "events": [*self._events[-_EVENTS_SHOWN:], *(_event(it, "signal_queued") for it in signals)],
-            "statuses": Counter(step.status for step in self._steps.values()),
+            "statuses": Counter(map(self.status_of, self._steps.values())),
         }
+
+    def status_of(self, step: StepInfo) -> str:
+        """No step runs while its job does not. One is queued if it lacks nothing but a process."""
+        if self._is_running or step.status not in ("running", "waiting"):
+            return step.status
+        if step.status == "waiting":
+            is_signalled = step.kind == "signal" and step.name in self._signalled
+            is_due = step.wake_at is not None and step.wake_at <= time.time()
+            return "queued" if is_signalled or is_due or step.id in self._decided else "waiting"
+        stored = self._state.steps[step.id]
+        if step.kind in ("map", "workflow"):
+            return "waiting"
+        if stored.status == "new":
+            return "queued"
+        return "unknown" if stored.may_have_had_its_effect else "interrupted"
 
     def steps(self) -> list[tuple[StepInfo, int]]:
         """Each with its depth. The steps of a map or a child workflow follow it."""

@@ -6,6 +6,7 @@ from typing import Any
 from _kit_core.errors import ConflictError
 from _kit_core.values import Value
 from agents_kit._api.job import Job
+from agents_kit._reports.job_progress import JobProgress
 from agents_kit._values.jobs import StepInfo
 from agents_kit.inspector._decisions import pending_row
 from agents_kit.inspector._http import PAGE_SIZE, Call, Row, exact, parsed
@@ -28,14 +29,14 @@ async def listing(call: Call) -> Row:
 async def overview(call: Call) -> Row:
     progress = call.subject.progress_of(job := await _job(call))
     row, query = await progress.overview(), call.query(_STEPS_SHOWN)
-    steps = [it for it in progress.steps() if query.status in (None, it[0].status)]
+    steps = [it for it in progress.steps() if query.status in (None, progress.status_of(it[0]))]
     steps = query.search(steps, lambda it: f"{it[0].name} {it[0].error and it[0].error.message}".casefold())
     pending = [it for it in await call.subject.directory.pending() if it.job_id == job.id]
     return row | {
         "job": row["job"].model_dump(exclude={"result", "steps"}),
         "arguments": _shown(json.loads(row["arguments"])),
         "result": _shown(row["job"].result) if row["job"].status == "completed" else None,
-        "steps": [_step_row(step) | {"depth": depth} for step, depth in query.page(steps)],
+        "steps": [_step_row(progress, step) | {"depth": depth} for step, depth in query.page(steps)],
         "total": len(steps),
         "pending": [pending_row(item) for item in pending[:PAGE_SIZE]],
     }
@@ -46,7 +47,11 @@ async def step(call: Call) -> Row:
     await progress.overview()
     row = progress.step(int(call.path["step"]))
     info: StepInfo = row.pop("step")
-    return row | _step_row(info) | {"result": _shown(info.result) if info.status == "completed" else None}
+    return (
+        row
+        | _step_row(progress, info)
+        | {"result": _shown(info.result) if info.status == "completed" else None}
+    )
 
 
 async def signal(call: Call) -> Row:
@@ -74,8 +79,8 @@ async def _job(call: Call) -> Job[Any]:
     return await (await call.workspace()).get_job(call.path["job"])
 
 
-def _step_row(step: StepInfo) -> Row:
-    return step.model_dump(exclude={"result", "pending"})
+def _step_row(progress: JobProgress, step: StepInfo) -> Row:
+    return step.model_dump(exclude={"result", "pending"}) | {"status": progress.status_of(step)}
 
 
 def _shown(value: object) -> str:

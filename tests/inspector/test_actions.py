@@ -72,6 +72,34 @@ async def test_a_job_is_signalled_decided_and_cancelled(program, inspect):
     assert (await api.get(f"{jobs}/{dropped.id}"))["statuses"] == {"cancelled": 1}
 
 
+async def test_a_job_that_no_process_takes_up_says_so(program, inspect):
+    @step
+    def fail() -> None:
+        raise ValueError("No.")
+
+    @workflow
+    async def waits_or_fails(flow: Flow, waits: bool) -> None:
+        await (flow.wait_for("go", timeout=86_400) if waits else flow.step(fail))
+
+    agent = await program(workflows=[waits_or_fails])
+    workspace = await agent.workspace("ops")
+    waiting = await rested(await workspace.start_workflow(waits_or_fails, True))
+    failed = await workspace.start_workflow(waits_or_fails, False)
+    with pytest.raises(ValueError, match="No"):
+        await failed.wait()
+    await agent.shutdown()
+    api, jobs = await inspect(), f"jobs/{workspace.id}"
+
+    async def state_of(job):
+        found = await api.get(f"{jobs}/{job.id}")
+        return found["needs_process"], bool(found["job"]["wake_at"]), found["statuses"]
+
+    assert await state_of(waiting) == (False, True, {"waiting": 1})
+    await api.post(f"{jobs}/{waiting.id}/signal", name="go")
+    await api.post(f"{jobs}/{failed.id}/retry")
+    assert await state_of(waiting) == await state_of(failed) == (True, False, {"queued": 1})
+
+
 async def test_a_long_jobs_steps_are_paged_and_filtered_and_its_failure_is_retried(program, inspect):
     broken = {117}
 

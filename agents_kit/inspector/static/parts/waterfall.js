@@ -33,7 +33,7 @@ function timeScale(rows, endOf) {
   return (time) => places[index.get(time)] / (places.at(-1) || 1);
 }
 
-function useClock(isTicking) {
+export function useClock(isTicking) {
   const [, setTick] = useState(0);
   useEffect(() => {
     const timer = isTicking && setInterval(() => setTick(now()), 1000);

@@ -40,7 +40,7 @@ function Details({ step, job }) {
     Started: dateTime(step.started_at),
     Time: step.ended_at && duration(step.ended_at - step.started_at),
     Tries: step.attempts > 0 && step.attempts,
-    "Waits until": step.wake_at && dateTime(step.wake_at),
+    "Waits until": step.status === "waiting" && step.wake_at && dateTime(step.wake_at),
   };
   const failure = ({ kind, message, traceback }, index) => html`
     <${Fold}

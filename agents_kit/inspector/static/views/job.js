@@ -12,11 +12,18 @@ import { Page } from "../parts/page.js";
 import { Callout, Empty, Loaded } from "../parts/states.js";
 import { NoMatch, Pager } from "../parts/table.js";
 import { Facts, Status } from "../parts/values.js";
-import { Waterfall } from "../parts/waterfall.js";
+import { useClock, Waterfall } from "../parts/waterfall.js";
 import { ICONS, JobPane, JobStep, titleOf } from "./job-step.js";
 
 const STEPS_PER_PAGE = 100;
 const isOver = (job) => ["completed", "failed", "cancelled"].includes(job.status);
+
+/** A step that goes on has no end. One that lacks a process is shown without a time. */
+function endOf(step, job) {
+  if (step.ended_at) return step.ended_at;
+  if (isOver(job)) return job.updated_at;
+  return ["running", "waiting"].includes(step.status) ? null : step.started_at;
+}
 
 function rowOf(step, job) {
   return {
@@ -27,7 +34,7 @@ function rowOf(step, job) {
     title: titleOf(step),
     text: step.status === "completed" ? "" : step.error?.message,
     start: step.started_at,
-    end: step.ended_at ?? (isOver(job) ? job.updated_at : null),
+    end: endOf(step, job),
     isWait: !["step", "prompt"].includes(step.kind) || step.status === "waiting",
     figures: [step.attempts > 1 && step.attempts],
   };
@@ -41,12 +48,13 @@ export function Job({ path, params }) {
 }
 
 function Overview({ path, params, data }) {
-  const { job, statuses, in_doubt, pending } = data;
+  const { job, statuses, in_doubt, pending, needs_process } = data;
+  const clock = useClock(!isOver(job));
   const figures = {
     Workflow: job.workflow,
     Workspace: useWorkspaceName()(job.workspace_id),
     Steps: count(Object.values(statuses).reduce((a, b) => a + b, 0)),
-    Time: duration(job.updated_at - job.created_at),
+    Time: duration((isOver(job) ? job.updated_at : clock) - job.created_at),
     Started: dateTime(job.created_at),
     "Goes on": job.wake_at && dateTime(job.wake_at),
   };
@@ -62,6 +70,11 @@ function Overview({ path, params, data }) {
       ${job.error && html`
         <${Callout} tone=${statuses.unknown ? "unknown" : "bad"} title="${job.error.kind}:">
           ${job.error.message}
+        <//>
+      `}
+      ${needs_process && html`
+        <${Callout} tone="wait" title="No process is running this.">
+          It goes on when its program resumes it, or a worker that has its workflow starts.
         <//>
       `}
       ${in_doubt.length > 0 &&
