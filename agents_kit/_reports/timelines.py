@@ -15,7 +15,7 @@ from agents_kit._values.runs import FailedAttempt, Failure
 from agents_kit.journal import _records as records
 from agents_kit.journal._finding import start_of
 from agents_kit.journal._records import Placed
-from providers_kit import Usage
+from providers_kit import ToolCall, Usage
 
 Kind = Literal[
     "prompt", "knowledge", "model", "tool", "delegate", "approval", "question", "policy",
@@ -52,13 +52,24 @@ class Timeline:
         self.tools: dict[str, tuple[Span, Call]] = {}
         """By the id of the conversation that a call has if it delegates."""
         self._traces: list[Trace] = []
-        self._asks: dict[str, Span] = {}
+        self.asks: dict[str, Span] = {}
+        """By the id of their interaction."""
+        self._ids_by_key: dict[str, str] = {}
+        """An interaction that passes on a delegate's has that one's id as its key."""
         self._position, self._at = start.position, start.record.at
         self.add(start)
 
     @property
     def trace(self) -> Trace:
         return self._traces[0]
+
+    @property
+    def usage(self) -> Usage:
+        """The run's own count lacks that of the delegates that have not answered yet."""
+        unfinished = (
+            it.inner.usage for it, call in self.tools.values() if it.inner and not call.state.result
+        )
+        return sum(unfinished, self.trace.run.usage)
 
     def add(self, placed: Placed, retries: Sequence[FailedAttempt] = ()) -> None:
         since, status = (self.trace.run.updated_at, self.trace.run.status) if self._traces else (0, None)
@@ -86,12 +97,24 @@ class Timeline:
             span.details |= {"arguments": state.call.arguments, "decisions": call.decisions}
             if span.status == "outcome_unknown" or (span.status != "running" and not state.result):
                 span.end = span.start  # Nothing is known of how long it ran.
-        for span in self._asks.values():
+        for span in self.asks.values():
             if span.end is None and not self.trace.run.is_open:
                 span.status, span.end = "withdrawn", self.trace.run.updated_at
         if status == "running" and not self.trace.run.open_calls:
             text = "Its reply and request appear once they are stored."
             self.spans.append(Span("next", "model", "Model", self._at, None, "running", text))
+
+    def nest(self, span: Span, inner: "Timeline") -> None:
+        """Put a delegate's run under its call. What it asks is decided in this run, but is shown once."""
+        span.inner, span.kind, span.usage = inner, "delegate", span.usage or inner.usage
+        for key, shown in inner.asks.items():
+            if id := self._ids_by_key.get(key):
+                relayed, self.asks[id] = self.asks[id], shown
+                shown.status, shown.end = relayed.status, relayed.end
+                shown.details |= {
+                    it: relayed.details[it] for it in ("decision", "by") if it in relayed.details
+                }
+                self.spans.remove(relayed)
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, Span, "Timeline"]]:
         """Each span with its address and its timeline. A delegate's follow their call, as `CALL.SPAN`."""
@@ -149,7 +172,7 @@ class Timeline:
             reply.model or "Guardrail",
             start=since,
             status=None if reply.stop_reason in ("stop", "tool_use") else reply.stop_reason,
-            text=reply.text or ", ".join(f"{call.name}()" for call in reply.tool_calls),
+            text=reply.text or ", ".join(map(_as_written, reply.tool_calls)),
             usage=reply.usage,
             details={"message": reply},
         )
@@ -182,9 +205,11 @@ class Timeline:
             case records.Asked(interaction=asked):
                 title, details = asked.kind.capitalize(), {"interaction": asked, "asked_by": record.by}
                 span = self._span(asked.kind, title, text=asked.title, status="waiting", details=details)
-                span.end, self._asks[asked.id] = None, span
+                span.end, self.asks[asked.id] = None, span
+                if record.key:
+                    self._ids_by_key[record.key] = asked.id
             case records.Decided():
-                span = self._asks[record.interaction_id]
+                span = self.asks[record.interaction_id]
                 span.end, span.status = record.at, record.decision.type
                 span.details |= {"decision": record.decision, "by": record.by}
             case records.Ruled(effect="deny"):
@@ -212,7 +237,15 @@ def status_of(call: Call, run_status: str) -> str:
     if run_status == "running":
         return "running"
     can_go_on = call.state.idempotent or call.state.unlaunched or call.state.suspended
-    return "interrupted" if can_go_on else "outcome_unknown"
+    if not can_go_on:
+        return "outcome_unknown"
+    return "waiting" if run_status == "waiting" else "interrupted"
+
+
+def _as_written(call: ToolCall) -> str:
+    """`repr` escapes invisible characters."""
+    arguments = ", ".join(f"{name}={value!r:.60}" for name, value in call.arguments.items())
+    return f"{call.name}({arguments})"
 
 
 async def timeline_of(runs: Runs, journal: Journal, run_id: str | None = None) -> Timeline:
@@ -226,7 +259,7 @@ async def timeline_of(runs: Runs, journal: Journal, run_id: str | None = None) -
         if call.state.started and (span.usage or span.status != "completed"):
             with suppress(NotFoundError):
                 child = await runs.store.journal(journal.info.workspace_id, child_id)
-                span.inner, span.kind = await timeline_of(runs, child), "delegate"
+                timeline.nest(span, await timeline_of(runs, child))
     return timeline
 
 

@@ -37,7 +37,16 @@ async def timeline(call: Call) -> Row:
     journal = journal_of(await call.conversation())
     found = await timeline_of(call.runs, journal, call.path["run"])
     spans = [_span_row(key, span) for key, span, _ in found.walk()]
-    return {"conversation": journal.info, "run": _run_row(found.trace), "spans": spans}
+    run = _run_row(found.trace) | {"usage": found.usage, "failed_calls": await _failed_calls(call, found)}
+    return {"conversation": journal.info, "run": run, "spans": spans}
+
+
+async def _failed_calls(call: Call, timeline: Timeline) -> int:
+    """Only the run's requests tell of model calls that raised, so those are read if an error stopped it."""
+    if not any(span.kind == "stop" for span in timeline.spans):
+        return 0
+    run = await (await call.conversation()).get_run(timeline.trace.run.id)
+    return sum(request.error is not None for request in await run.requests())
 
 
 async def step(call: Call) -> Row:

@@ -74,6 +74,31 @@ async def test_a_timeline_has_delegates_approvals_faults_and_retries(program, in
     assert (failed["error"], inner["system"], inner["changes"]) == ("IntegrationError", "Look.", None)
     await api.lists("conversations", ["one"])
     await api.get(f"{path}/steps/999", 404)
+    assert ((await api.get(path))["run"]["failed_calls"], spans[4]["text"]) == (1, "look_up(order=2)")
+
+
+async def test_a_delegates_approval_is_shown_once_and_its_tokens_count_while_it_waits(program, inspect):
+    inner = delegate_tool("inner", instructions="Pay.", tools=[refund])
+    steps = [call("outer", task="Pay."), call("inner", task="Pay."), call("refund", cents=5)]
+    agent = await program(
+        *steps, *["Paid."] * 3, tools=[delegate_tool("outer", instructions="Ask.", tools=[inner])]
+    )
+    chat = await (await agent.workspace("shop")).conversation("one")
+    reply = await chat.prompt("Refund it.")
+    await chat.resolve_notification(reply.pending[0].id, Allow(), by="maria")
+    api, path = await inspect(), await path_of(chat, reply.run_id)
+    for status in ("waiting", "completed"):
+        outline, spans = await outline_of(api, path)
+        assert [row for row in outline if row[1] in ("delegate", "approval")] == [
+            (0, "delegate", status),
+            (1, "delegate", status),
+            (2, "approval", "allow"),
+        ]
+        [approval] = [span for span in spans if span["kind"] == "approval"]
+        assert (await api.get(f"{path}/steps/{approval['key']}"))["details"]["by"] == "maria"
+        tokens = sum(span["usage"]["input_tokens"] for span in spans if span["kind"] == "model")
+        assert (await api.get(path))["run"]["usage"]["input_tokens"] == tokens > 0
+        await chat.resume()
 
 
 async def test_a_step_shows_what_changed_since_the_request_before(program, inspect):

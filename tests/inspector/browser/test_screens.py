@@ -66,7 +66,7 @@ def test_a_run_is_a_timeline_whose_steps_show_their_requests(page, demo):
     ]
     expect(steps.get_by_role("link")).to_contain_text(kinds)
     expect(pane.get_by_role("heading", level=2)).to_have_text("book_courier")
-    steps.get_by_role("link", name="investigate()").click()
+    steps.get_by_role("link", name="investigate(task=").click()
     pane.get_by_role("link", name="Request").click()
     expect(pane).to_contain_text("You are talking to ann.")
     pane.get_by_role("link", name="What changed").click()

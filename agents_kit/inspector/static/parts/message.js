@@ -27,15 +27,18 @@ function Part({ part, role }) {
   }
 }
 
+function glimpseOf({ type, name, text }) {
+  const start = text?.slice(0, GLIMPSE);
+  return type === "call" ? `${name}(${start === "{}" ? "" : start})` : start;
+}
+
 /** One line, which opens to the whole message. */
 export function FoldedMessage({ message, open }) {
   const role =
     message.role === "tool"
       ? `${message.is_error ? "Error" : "Result"} of ${message.name}`
       : sentence(message.role);
-  const glimpse = message.parts
-    .map((it) => (it.type === "call" ? `${it.name}()` : it.text?.slice(0, GLIMPSE)))
-    .join(" ");
+  const glimpse = message.parts.map(glimpseOf).join(" ");
   const summary = html`<b>${role}</b><span class="glimpse">${glimpse}</span>`;
   return html`<${Fold} summary=${summary} open=${open}><${Parts} message=${message} /><//>`;
 }

@@ -43,10 +43,10 @@ export function RunStep({ path, span, params, workspace }) {
   `;
 }
 
-function factsOf({ start, end, usage, attempts, details }) {
+function factsOf({ kind, start, end, usage, attempts, details }) {
   return {
     Started: dateTime(start),
-    Time: end > start && duration(end - start),
+    [kind === "model" ? "Time, with hooks and guardrails" : "Time"]: end > start && duration(end - start),
     "Input tokens": usage && count(usage.input_tokens),
     Cached: usage?.cached_tokens > 0 && count(usage.cached_tokens),
     "Output tokens": usage && count(usage.output_tokens),

@@ -61,9 +61,10 @@ const mostTelling = (spans) =>
   spans.find((it) => it.status === "outcome_unknown") ?? spans.find((it) => it.kind === "model") ?? spans[0];
 
 function Figures({ run }) {
+  const failed = run.failed_calls ? ` (${count(run.failed_calls)} failed)` : "";
   const items = {
     Time: run.status !== "running" && duration(run.updated_at - run.started_at),
-    "Model calls": count(run.model_calls),
+    "Model calls": count(run.model_calls + run.failed_calls) + failed,
     "Tool calls": count(run.tool_calls),
     Tokens: count(tokensOf(run.usage)),
     Cost: dollars(run.usage.cost),
