@@ -3,11 +3,13 @@
 import asyncio
 import re
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
-from _kit_core.errors import NotFoundError
-from agents_kit._values.evals import RUNS_WORKFLOW, SCORES_WORKFLOW, evaluation_of, results_of
+from _kit_core.errors import InvalidStateError, NotFoundError
+from agents_kit._store.jobs import JobAddress
+from agents_kit._values.evals import RUNS_WORKFLOW, SCORES_WORKFLOW, Evaluation, evaluation_of, results_of
 from agents_kit.inspector._http import Call, Row
 
 _SCORING = re.compile(r" \(scores \d+\)$")
@@ -24,7 +26,24 @@ async def listing(call: Call) -> Row:
         name = _SCORING.sub("", job["name"]) if is_scoring else job["name"]
         row = job | {"name": name, "has_scores": is_scoring and job["status"] == "completed"}
         latest.setdefault((job["workspace_id"], name), row)
-    return {"rows": query.page([*latest.values()]), "total": len(latest), "complete": jobs["complete"]}
+    rows = [row | await _summary(call, row) for row in query.page([*latest.values()])]
+    return {"rows": rows, "total": len(latest), "complete": jobs["complete"]}
+
+
+async def _summary(call: Call, job: Row) -> Row:
+    """From the job's last record, so that no case is read."""
+    if job["has_scores"]:
+        with suppress(
+            NotFoundError, InvalidStateError
+        ):  # It was deleted or retried meanwhile, or is damaged.
+            log = await call.runs.store.jobs.log(JobAddress(job["workspace_id"], job["id"]))
+            if result := (await log.ending(log.head)).result:
+                return {"variants": _variants(Evaluation.model_validate_json(result))}
+    return {"variants": []}
+
+
+def _variants(evaluation: Evaluation) -> list[Row]:
+    return [{"name": name, **dict(summary)} for name, summary in evaluation.variants.items()]
 
 
 async def results(call: Call) -> Row:
@@ -39,7 +58,7 @@ async def results(call: Call) -> Row:
     shown = differing if query.status == "differing" else cases
     return {
         "name": evaluation.name,
-        "variants": [{"name": name, **dict(summary)} for name, summary in evaluation.variants.items()],
+        "variants": _variants(evaluation),
         "cases": query.page(shown),
         "total": len(shown),
         "all": len(cases),

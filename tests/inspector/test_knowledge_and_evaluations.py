@@ -58,4 +58,5 @@ async def test_an_evaluation_shows_its_variants_side_by_side(program, inspect):
         ("counting", 0.5),
         ("vague", 0),
     ]
+    assert row["variants"] == found["variants"]
     assert [[it["output"] for it in case] for case in found["cases"]] == [["4", "Many."]]
