@@ -40,6 +40,9 @@ def guard(token: str, *, read_only: bool) -> Middleware:
         if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
             return _refusal(request, 403, "The inspector answers only its own page.")
         if not request.path.startswith("/static/") and not _has_token(request, token):
+            if request.path == "/":  # The page holds no data. It asks for some, and shows the refusal.
+                (page := await handler(request)).set_status(401)
+                return page
             remedy = "Open the address that agents-kit inspect printed. Each start makes a new one."
             return _refusal(request, 401, "The token is missing or out of date.", remedy)
         if read_only and request.method not in ("GET", "HEAD"):

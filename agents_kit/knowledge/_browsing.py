@@ -49,7 +49,7 @@ class KnowledgeBrowser:
         """The hits of a search, each with the evidence that its words and its vector added."""
         heads = [head for head in await self._catalog.heads(scope_ids) if head.passages]
         has_vectors = self._embedding.name is not None and all(map(self._fits, heads))
-        if mode == "hybrid" and not has_vectors:
+        if not has_vectors:
             mode = "text"
         search = self._search(SearchRequest(query=query, limit=limit, mode=mode))
         found = await search.find(scope_ids)

@@ -38,8 +38,9 @@ async def test_sources_have_their_passages_and_a_search_says_why_each_ranked(pro
     assert [it["text"] for it in source["passages"]] == [it["hit"]["text"] for it in found[:2]]
     assert source["exact"]
 
-    by_words = await (await inspect()).get("knowledge/search", q="teapot")
-    assert (by_words["mode"], by_words["embedders"]) == ("text", [HashEmbedder().name])
+    for mode in ("hybrid", "vector"):
+        by_words = await (await inspect()).get("knowledge/search", q="teapot", mode=mode)
+        assert (by_words["mode"], by_words["embedders"]) == ("text", [HashEmbedder().name])
     await shop.remove_knowledge("prices.eml")
     assert await listed() == ["rules.md"]
 

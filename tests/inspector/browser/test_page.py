@@ -168,3 +168,9 @@ def test_keys_themes_empty_views_and_a_lost_server(page, installed, tmp_path):
             expect(title).to_have_text("greeting")
         expect(page.get_by_role("alert")).to_contain_text("The inspector does not answer")
         expect(page.locator(".said.assistant")).to_have_text("Hello.")
+
+
+def test_an_old_address_says_how_to_get_the_new_one(page, installed, markup_store):
+    with installed.inspecting("--store", markup_store) as address:
+        page.goto(address[:-1])
+        expect(page.get_by_role("alert")).to_contain_text("Each start makes a new one")

@@ -11,7 +11,7 @@ import { Page } from "../parts/page.js";
 import { AbortButton, ForkButton, isOpen, RunNotices } from "../parts/run-parts.js";
 import { Callout, Empty, Loaded } from "../parts/states.js";
 import { Pager } from "../parts/table.js";
-import { Status, Text, Time } from "../parts/values.js";
+import { Names, Status, Text, Time } from "../parts/values.js";
 
 const RUNS_PER_PAGE = 20;
 const CALLS_SHOWN = 12;
@@ -113,7 +113,7 @@ function Exchange({ run, conversation }) {
           <${Text} text=${isNew ? unfinished : ""} />
         </div>
       `}
-      ${run.sources.length > 0 && html`<p class="muted">Sources: ${run.sources.join(", ")}</p>`}
+      ${run.sources.length > 0 && html`<p class="muted">Sources: <${Names} names=${run.sources} /></p>`}
       <${RunNotices} run=${run} conversation=${conversation} />
       <footer class="cluster">
         <${Status} status=${run.status} />
@@ -132,7 +132,8 @@ function Exchange({ run, conversation }) {
 
 const Said = ({ role, text, files }) => html`
   <div class="said ${role}">
-    <${Text} text=${text} />${files.length > 0 && html`<p class="muted">Attached: ${files.join(", ")}</p>`}
+    <${Text} text=${text} />
+    ${files.length > 0 && html`<p class="muted">Attached: <${Names} names=${files} /></p>`}
   </div>
 `;
 

@@ -105,7 +105,7 @@ function Case({ results, workspace }) {
 function Answer({ output, error, scores, reasons, scorer_errors, conversation_id, run_id, workspace }) {
   const tone = (score) => ({ 0: "bad", 1: "good" })[score] ?? "plain";
   const badge = ([name, score]) =>
-    html`<span class="badge ${tone(score)}">${name} ${Number(score.toFixed(2))}</span>`;
+    html`<span class="badge ${tone(score)}"><bdi>${name}</bdi> ${Number(score.toFixed(2))}</span>`;
   return html`
     <div class="stack tight">
       <${Text} text=${output} />
@@ -115,7 +115,7 @@ function Answer({ output, error, scores, reasons, scorer_errors, conversation_id
         ${run_id && html`<a data-row href=${href(runPath(workspace, conversation_id, run_id))}>Run</a>`}
       </div>
       ${Object.entries({ ...reasons, ...scorer_errors }).map(([name, text]) => html`
-        <p class="muted">${name}: ${text}</p>
+        <p class="muted"><bdi>${name}</bdi>: <bdi>${text}</bdi></p>
       `)}
     </div>
   `;

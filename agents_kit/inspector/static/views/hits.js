@@ -18,7 +18,7 @@ export function Hits({ params }) {
   const list = ({ hits, among, mode, embedders }) => {
     const most = Math.max(...hits.map((it) => it.from_words + Math.max(0, it.from_meaning)));
     const cause = embedders.length
-      ? `The inspector lacks the index's embedder, ${embedders.join(", ")}.`
+      ? `The inspector lacks the index's embedder, ${embedders.join(", ")}. Start it with --embedder, or with your agent.`
       : "This index has no embedder.";
     const method =
       mode === "hybrid" && " The evidence of words and of meaning is added, and the sum sets the order.";
@@ -50,7 +50,7 @@ function Hit({ found, rank, most, words }) {
     <article class="card hit" aria-label="Hit ${rank}">
       <div class="stack">
         <p class="about">
-          <a data-row href=${sourceHref(partition, hit.source_id)}><b>${rank}. ${hit.source_id}</b></a>
+          <a data-row href=${sourceHref(partition, hit.source_id)}><b>${rank}. <bdi>${hit.source_id}</bdi></b></a>
           ${hit.location && html`<span>${hit.location}</span>`}
         </p>
         <${Text} text=${hit.text} decorate=${marked} />
@@ -71,10 +71,13 @@ function Reasons({ hit, bm25, cosine, from_words, from_meaning, for_repeating, m
   `;
   return html`
     <div class="reasons">
-      <div class="reason"><b>Score</b><b>${hit.score.toFixed(3)}</b></div>
+      <div class="reason"><b>Evidence</b><b>${(from_words + from_meaning - for_repeating).toFixed(2)}</b></div>
       ${reason("Words", bm25 ? `BM25 ${bm25.toFixed(2)}` : withoutBm25, from_words, "words")}
       ${cosine != null && reason("Meaning", `cosine ${cosine.toFixed(2)}`, from_meaning, "meaning")}
       ${for_repeating > 0.005 && reason("Same source", "as a better hit", -for_repeating, "loss")}
+      <div class="reason muted" title="1 − exp(−evidence)">
+        <span>As a score from 0 to 1</span><span>${hit.score.toFixed(3)}</span>
+      </div>
     </div>
   `;
 }

@@ -90,7 +90,7 @@ function Details({ step, workspace }) {
 
 const auditLine = ({ decision, by, reason }) => html`
   <p>
-    <b>${decision === "escalate" ? "Asked for" : labelOf(decision)}</b> by ${by}
+    <b>${decision === "escalate" ? "Asked for" : labelOf(decision)}</b> by <bdi>${by}</bdi>
     ${reason && html`<span class="muted">: ${reason}</span>`}
   </p>
 `;
