@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import shlex
 import sys
 import time
 from contextlib import suppress
@@ -152,7 +153,8 @@ async def fill(location: str) -> None:
         await add_jobs(office)
         await add_conversations(shop)
         await add_recovered_run(shop, location)
-    print("The store is filled. Look at it with: agents-kit inspect --store LOCATION")
+    shown = "and the same URL" if "://" in location else shlex.quote(location)  # A URL may hold a password.
+    print(f"The store is filled. Look at it with: agents-kit inspect --store {shown}")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,8 @@ async def inspecting(*arguments):
 
 def test_wrong_arguments_are_refused_and_create_nothing(tmp_path):
     assert_error(run("inspect", "--store", tmp_path / "mistyped"), 3, "mistyped")
+    for store in ("./some/store", "postgresql://127.0.0.1/support"):
+        assert_error(run("inspect", store), 2, "put --store before it")
     assert list(tmp_path.iterdir()) == []
     assert_error(run("inspect", "app:make_agent", "--store", tmp_path), 2, "Leave out --store")
     sync.open_agent(tmp_path, embedder=None).shutdown()
