@@ -9,7 +9,13 @@ from _kit_core.errors import ConflictError, KitError, UnsupportedError
 from _kit_core.values import Value
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of
-from agents_kit._runs.retrying import fork_before, request_of_run
+from agents_kit._runs.retrying import (
+    fork_before,
+    instructions_of_run,
+    request_of_run,
+    send_again,
+    start_of_run,
+)
 from agents_kit._values.prompts import PromptRequest
 from agents_kit.inspector._http import Call, Row
 
@@ -58,15 +64,30 @@ async def fork(call: Call) -> Row:
     journal = journal_of(await call.conversation())
     if journal.info.delegated_by:
         raise UnsupportedError("This run is a delegate's.", "Fork the run that handed it the task.")
-    original = await request_of_run(journal, call.path["run"])
-    request = PromptRequest(**dict(original) | changes.model_dump(exclude_none=True))
-    forked = await fork_before(call.runs, journal, call.path["run"], None)
+    original = await start_of_run(journal, call.path["run"])
+    fields = dict(await request_of_run(journal, original)) | changes.model_dump(exclude_none=True)
+    request = PromptRequest(**fields)
+    forked = await fork_before(call.runs, journal, original.run_id)
     try:
-        return await _start(await workspace.get_conversation(forked.id), request)
+        run_id = await send_again(call.runs, forked, original, request)
     except KitError:
         with suppress(KitError):  # A prompt that is refused leaves no empty fork behind.
             await workspace.delete_conversation(forked.id)
         raise
+    return {"workspace_id": workspace.id, "conversation_id": forked.id, "run_id": run_id}
+
+
+async def fork_settings(call: Call) -> Row:
+    """What a fork of the run gets unless it is changed."""
+    call.require_program()
+    journal = journal_of(await call.conversation())
+    start = await start_of_run(journal, call.path["run"])
+    serving = start.settings.serving
+    return {
+        "instructions": await instructions_of_run(call.runs, journal, start),
+        "is_served": serving is not None,
+        "real_tools": serving.real_tools if serving else (),
+    }
 
 
 async def stream_text(call: Call) -> web.StreamResponse:

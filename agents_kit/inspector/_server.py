@@ -43,6 +43,7 @@ _READS: dict[str, Route] = {
     _RUN: _conversations.timeline,
     _RUN + "/steps/{step}": _conversations.step,
     _RUN + "/steps/{step}/requests": _requests.of_step,
+    _RUN + "/fork": _chat.fork_settings,
     _RUN + "/text": _chat.stream_text,
     "decisions": _decisions.listing,
     "jobs": _jobs.listing,

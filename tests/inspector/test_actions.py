@@ -5,12 +5,13 @@ import json
 
 import pytest
 
-from agents_kit import File
+from agents_kit import File, Hooks
+from agents_kit.evals import Case, contains, evaluate
 from agents_kit.tools import Rule
 from agents_kit.workflows import Flow, step, workflow
 from providers_kit import AssistantMessage, Completed, Text, TextDelta
 from providers_kit.testing import call
-from tests.inspector.helpers import choose_row, path_of, payout, refund, rested, sign_off
+from tests.inspector.helpers import choose_row, look_up, path_of, payout, refund, rested, sign_off
 
 
 async def test_without_the_program_a_decision_is_only_recorded_and_only_once(program, inspect):
@@ -180,5 +181,23 @@ async def test_a_fork_tries_a_run_again_with_its_settings_and_leaves_the_origina
     assert (request.system, "Fragile." in request.messages[-1].text) == ("Be kind.", True)
     again, _ = await fork(forked, first.run_id, text="First")  # An inherited run, and the first one.
     assert [message.text for message in await again.history()] == ["First", "One again."]
+    assert [(await it.info()).name for it in (forked, again)] == ["one (fork 1)", "one (fork 2)"]
     await api.post(f"{await path_of(chat, first.run_id)}/fork", 400, text="")
     assert (await chat.history(), len(await workspace.list_conversations())) == (before, 3)
+
+
+async def test_a_fork_keeps_a_cases_served_tools_and_rewrites_its_prompt_only_once(program, inspect):
+    steps = [call("look_up", order=1), lambda request: request.messages[-1].text] * 2
+    hooks = Hooks(
+        check_input=lambda run, text: text.replace("1234", "****"), before_run=lambda run, text: f"[a] {text}"
+    )
+    agent = await program(*steps, tools=[look_up], hooks=hooks, instructions=lambda run: "Be brief.")
+    case = Case(prompt="Where?", expected="Served.", tools={"look_up": "Served."})
+    [row] = (await evaluate(agent, [case], scorers=[contains])).rows
+    workspace, api = await agent.get_workspace((await agent.list_workspaces())[0].id), await inspect(agent)
+    path = f"conversations/{workspace.id}/{row.conversation_id}/runs/{row.run_id}/fork"
+    assert await api.get(path) == {"instructions": "Be brief.", "is_served": True, "real_tools": []}
+    made = await api.post(path, text="[a] Where is 1234?")
+    forked = await workspace.get_conversation(made["conversation_id"])
+    await (await forked.get_run(made["run_id"])).wait()
+    assert [(it.prompt, it.output) for it in await forked.list_runs()] == [("[a] Where is ****?", "Served.")]

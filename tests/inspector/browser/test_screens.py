@@ -148,6 +148,7 @@ def test_the_programs_agent_chats_and_forks(page, installed, demo_store):
         expect(page.locator(".said.assistant")).to_contain_text(["over $50", "Bristol"])
         page.get_by_role("button", name="Fork here").last.click()
         page.get_by_label("Prompt").fill("Where is order 1009?")
+        expect(page.get_by_label("Instructions")).to_have_value(re.compile("Be brief and kind"))
         page.get_by_role("button", name="Fork and run").click()
         expect(page.locator(".said.assistant")).to_contain_text(["over $50", "Leeds"])
         page.get_by_role("link", name="Forked from").click()

@@ -1,11 +1,13 @@
 // What both a conversation and a timeline show of a run.
 import { post } from "../lib/api.js";
+import { useLive } from "../lib/live.js";
 import { conversationPath, go, href, runPath } from "../lib/route.js";
 import { useSession } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Decision } from "./decision.js";
 import { DialogButton, Field } from "./dialog.js";
-import { Callout } from "./states.js";
+import { Callout, Loaded } from "./states.js";
+import { Names } from "./values.js";
 
 export const isOpen = (run) => ["running", "waiting", "failed", "interrupted"].includes(run.status);
 
@@ -35,24 +37,35 @@ export function RunNotices({ run, conversation }) {
 
 export function ForkButton({ run, conversation }) {
   if (!useSession().can_run || conversation.delegated_by) return null;
-  async function fork({ text, model, instructions }) {
-    const path = `${runPath(conversation.workspace_id, conversation.id, run.id)}/fork`;
-    const made = await post(path, { text, model: model || null, instructions: instructions || null });
+  const path = `${runPath(conversation.workspace_id, conversation.id, run.id)}/fork`;
+  async function fork({ text, model, instructions, usual }) {
+    const changes = { text, model: model || null, instructions: instructions === usual ? null : instructions };
+    const made = await post(path, changes);
     go(href(conversationPath(made.workspace_id, made.conversation_id)));
   }
   return html`
     <${DialogButton} label="Fork here and try again" icon="fork" confirm="Fork and run" action=${fork}>
-      <p class="muted">
-        A new conversation gets the history before this run. The original stays as it is.
-        Tools run for real.
-      </p>
+      <p class="muted">A new conversation gets the history before this run. The original stays as it is.</p>
       <${Field} label="Prompt"><textarea name="text" rows="4" defaultValue=${run.prompt} /><//>
       <${Field} label="Another model (optional)">
         <input name="model" placeholder=${run.model ?? "provider/model"} />
       <//>
-      <${Field} label="Other instructions (optional)"><textarea name="instructions" rows="3" /><//>
+      <${ForkSettings} path=${path} />
     <//>
   `;
+}
+
+/** The hidden copy of the instructions tells whether they were edited. */
+function ForkSettings({ path }) {
+  const settings = ({ instructions, is_served, real_tools }) => html`
+    <${Field} label="Instructions"><textarea name="instructions" rows="6" defaultValue=${instructions} /><//>
+    <textarea name="usual" hidden defaultValue=${instructions} />
+    <p class="muted">
+      ${is_served ? "Tools are served as in the evaluation's case." : "Tools run for real."}
+      ${real_tools.length > 0 && html` These run for real: <${Names} names=${real_tools} />.`}
+    </p>
+  `;
+  return html`<${Loaded} live=${useLive(path, {}, { every: Infinity })}>${settings}<//>`;
 }
 
 export function AbortButton({ run, conversation }) {
