@@ -14,6 +14,7 @@ from agents_kit._store.retries import read_retries
 from agents_kit._values.runs import FailedAttempt, Failure
 from agents_kit.journal import _records as records
 from agents_kit.journal._finding import start_of
+from agents_kit.journal._importing import IMPORTER
 from agents_kit.journal._records import Placed
 from providers_kit import ToolCall, Usage
 
@@ -261,6 +262,13 @@ async def timeline_of(runs: Runs, journal: Journal, run_id: str | None = None) -
                 child = await runs.store.journal(journal.info.workspace_id, child_id)
                 timeline.nest(span, await timeline_of(runs, child))
     return timeline
+
+
+async def earlier_runs(journal: Journal, run_id: str) -> list[str]:
+    """The ids of the runs before one, without imported and blocked ones, which called no model."""
+    path = await journal.path()
+    starts = [it.record for it in path[: start_of(path, run_id)] if isinstance(it.record, records.RunStarted)]
+    return [start.run_id for start in starts if start.owner != IMPORTER and not start.blocked]
 
 
 async def _fold(runs: Runs, conversation_id: str, path: Sequence[Placed], run_id: str | None) -> Timeline:

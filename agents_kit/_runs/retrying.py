@@ -1,15 +1,14 @@
 """Going back to just before a run, in a fork, to send its prompt again."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 
-from _kit_core.errors import ConflictError
 from _kit_core.values import new_id
 from agents_kit._runs.deps import with_deps
 from agents_kit._runs.inbox import Inbox
 from agents_kit._runs.runs import Caller, Runs
 from agents_kit._runs.setup import make_setup
+from agents_kit._store.documents import find_id
 from agents_kit._store.journal import Journal
 from agents_kit._store.paths import last_said
 from agents_kit._values.conversations import Place
@@ -68,10 +67,9 @@ async def fork_before(runs: Runs, journal: Journal, run_id: str) -> Journal:
     if info.title or info.name == info.id:
         return await runs.store.fork(journal, None, place)
     stem, number = _FORK_SUFFIX.sub("", info.name)[: MAX_NAME_LENGTH - _ROOM_FOR_SUFFIX], 1
-    while True:
-        with suppress(ConflictError):
-            return await runs.store.fork(journal, f"{stem} (fork {number})", place)
+    while await find_id(runs.store.state, info.workspace_id, name := f"{stem} (fork {number})"):
         number += 1
+    return await runs.store.fork(journal, name, place)
 
 
 async def send_again(runs: Runs, fork: Journal, original: RunStarted, request: PromptRequest) -> str:

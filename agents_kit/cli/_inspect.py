@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -37,7 +36,7 @@ def inspect(target: str | None, port: int, read_only: bool, **place: Any) -> Non
         show_warnings()
         asyncio.run(_inspect_store(Place(**place), port, read_only))
         return
-    if ":" not in target or "://" in target or os.path.isdir(target):
+    if ":" not in target or "://" in target:
         raise InvalidInputError(  # It is not repeated, since a store's URL may hold a password.
             "The argument is not MODULE:FACTORY.",
             "For a store, put --store before it. For app.py, write app:make_agent.",

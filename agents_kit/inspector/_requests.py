@@ -7,13 +7,11 @@ from itertools import pairwise
 
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of
+from agents_kit._reports.timelines import earlier_runs
 from agents_kit._values.requests import RecordedRequest
 from agents_kit.inspector._conversations import find_span
 from agents_kit.inspector._http import Call, Row, exact
 from agents_kit.inspector._messages import message_row
-from agents_kit.journal._finding import start_of
-from agents_kit.journal._importing import IMPORTER
-from agents_kit.journal._records import RunStarted
 from providers_kit import Message
 
 _SETTINGS = ("model", "tool_choice", "thinking", "output_schema", "context_window")
@@ -34,9 +32,7 @@ async def of_step(call: Call) -> list[Row]:
 
 async def _last_before(chat: Conversation, run_id: str) -> RecordedRequest | None:
     """Each look at a run's requests reads the history before it, so only a few runs are looked at."""
-    path = await journal_of(chat).path()
-    starts = [it.record for it in path[: start_of(path, run_id)] if isinstance(it.record, RunStarted)]
-    ids = [start.run_id for start in starts if start.owner != IMPORTER and not start.blocked]
+    ids = await earlier_runs(journal_of(chat), run_id)
     for id in reversed(ids[-_RUNS_SEARCHED:]):
         if requests := await (await chat.get_run(id)).requests():
             return requests[-1]

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agents_kit import File, Hooks
+from agents_kit import File, Hooks, Replace
 from agents_kit.evals import Case, contains, evaluate
 from agents_kit.tools import Rule
 from agents_kit.workflows import Flow, step, workflow
@@ -189,7 +189,8 @@ async def test_a_fork_tries_a_run_again_with_its_settings_and_leaves_the_origina
 async def test_a_fork_keeps_a_cases_served_tools_and_rewrites_its_prompt_only_once(program, inspect):
     steps = [call("look_up", order=1), lambda request: request.messages[-1].text] * 2
     hooks = Hooks(
-        check_input=lambda run, text: text.replace("1234", "****"), before_run=lambda run, text: f"[a] {text}"
+        check_input=lambda run, text: Replace(text.replace("1234", "****")),
+        before_run=lambda run, text: f"[a] {text}",
     )
     agent = await program(*steps, tools=[look_up], hooks=hooks, instructions=lambda run: "Be brief.")
     case = Case(prompt="Where?", expected="Served.", tools={"look_up": "Served."})
