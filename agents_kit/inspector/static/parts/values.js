@@ -19,6 +19,7 @@ const LABELS = {
 };
 const LONGEST_AT_FIRST = 6000;
 const JSON_TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?)/;
+const POINTER_LINE = /^[ |]*~*\^[~^]*\n/gm; // Python's ^^^ points at nothing once the line above it wraps.
 
 export const toneOf = (status) => Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "plain";
 export const labelOf = (status) =>
@@ -55,7 +56,8 @@ export function Text({ text, look = "text", whole = false, decorate = (shown) =>
 }
 
 export const Code = ({ text }) => html`<${Text} text=${text} look="code" />`;
-export const Traceback = ({ text }) => html`<pre class="code traceback" tabindex="0">${text}</pre>`;
+export const Traceback = ({ text }) =>
+  html`<pre class="code traceback" tabindex="0">${text.replace(POINTER_LINE, "")}</pre>`;
 export const Json = (props) => html`<${Text} ...${props} look="code" decorate=${colouredJson} />`;
 
 function colouredJson(text) {

@@ -7,7 +7,7 @@ import { Page } from "../parts/page.js";
 import { AbortButton, ForkButton, RunNotices } from "../parts/run-parts.js";
 import { Loaded } from "../parts/states.js";
 import { Facts, Status } from "../parts/values.js";
-import { Waterfall } from "../parts/waterfall.js";
+import { useClock, Waterfall } from "../parts/waterfall.js";
 import { RunStep } from "./run-step.js";
 
 const WAITS = ["approval", "question", "recovery", "retry", "delegate"];
@@ -62,8 +62,10 @@ const mostTelling = (spans) =>
 
 function Figures({ run }) {
   const failed = run.failed_calls ? ` (${count(run.failed_calls)} failed)` : "";
+  const goesOn = ["running", "waiting"].includes(run.status);
+  const clock = useClock(goesOn);
   const items = {
-    Time: run.status !== "running" && duration(run.updated_at - run.started_at),
+    Time: duration((goesOn ? clock : run.updated_at) - run.started_at),
     "Model calls": count(run.model_calls + run.failed_calls) + failed,
     "Tool calls": count(run.tool_calls),
     Tokens: count(tokensOf(run.usage)),
