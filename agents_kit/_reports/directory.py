@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from _kit_core.errors import InvalidStateError, NotFoundError
 from agents_kit._reports.timelines import timeline_of
 from agents_kit._runs.runs import Runs
-from agents_kit._store.jobs import JobHead
+from agents_kit._store.jobs import JobAddress, JobHead
 from agents_kit._store.summaries import ConversationSummaries, ConversationSummary, JobSummaries
 from agents_kit._store.waiting import WaitingRuns
 from agents_kit._values.decisions import Interaction
@@ -167,6 +167,15 @@ class Directory:
             "statuses": +counts,
             "complete": self._job_refresher.is_loaded,
         }
+
+    async def job_result(self, workspace_id: str, id: str) -> str | None:
+        """That of a completed job, as JSON. Only the job's last entry is read."""
+        with suppress(
+            NotFoundError, InvalidStateError
+        ):  # It was deleted or retried meanwhile, or is damaged.
+            log = await self._runs.store.jobs.log(JobAddress(workspace_id, id))
+            return (await log.ending(log.head)).result
+        return None
 
     async def by_workspace(self) -> Row:
         """How many conversations and jobs each workspace has, and when the latest was active."""

@@ -3,12 +3,10 @@
 import asyncio
 import re
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
-from _kit_core.errors import InvalidStateError, NotFoundError
-from agents_kit._store.jobs import JobAddress
+from _kit_core.errors import NotFoundError
 from agents_kit._values.evals import RUNS_WORKFLOW, SCORES_WORKFLOW, Evaluation, evaluation_of, results_of
 from agents_kit.inspector._http import Call, Row
 
@@ -31,15 +29,8 @@ async def listing(call: Call) -> Row:
 
 
 async def _summary(call: Call, job: Row) -> Row:
-    """From the job's last record, so that no case is read."""
-    if job["has_scores"]:
-        with suppress(
-            NotFoundError, InvalidStateError
-        ):  # It was deleted or retried meanwhile, or is damaged.
-            log = await call.runs.store.jobs.log(JobAddress(job["workspace_id"], job["id"]))
-            if result := (await log.ending(log.head)).result:
-                return {"variants": _variants(Evaluation.model_validate_json(result))}
-    return {"variants": []}
+    result = job["has_scores"] and await call.subject.directory.job_result(job["workspace_id"], job["id"])
+    return {"variants": _variants(Evaluation.model_validate_json(result)) if result else []}
 
 
 def _variants(evaluation: Evaluation) -> list[Row]:
