@@ -72,7 +72,8 @@ function Crashed({ error }) {
   return html`
     <div role="alert">
       <${Empty} icon="warning" title="This view could not be shown">
-        <button class="link" onClick=${() => location.reload()}>Reload the page</button> to go on. ${String(error)}
+        <button class="link" onClick=${() => location.reload()}>Reload the page</button> to go on.
+        <br />${String(error)}
       <//>
     </div>
   `;

@@ -39,8 +39,8 @@ export function ForkButton({ run, conversation }) {
   if (!useSession().can_run || conversation.delegated_by) return null;
   const path = `${runPath(conversation.workspace_id, conversation.id, run.id)}/fork`;
   async function fork({ text, model, instructions, usual }) {
-    const changes = { text, model: model || null, instructions: instructions === usual ? null : instructions };
-    const made = await post(path, changes);
+    const edited = instructions === usual ? null : instructions;
+    const made = await post(path, { text, model: model || null, instructions: edited });
     go(href(conversationPath(made.workspace_id, made.conversation_id)));
   }
   return html`

@@ -27,7 +27,8 @@ function scoresOf({ variants }) {
       html`<b>${scores[scorer].mean.toFixed(2)}</b>`,
       variants.length > 1 && html` <bdi>${name}</bdi>`,
     ]);
-  return Object.keys(variants[0].scores).map((it, index) => html`${index > 0 && " · "}<bdi>${it}</bdi>: ${means(it)}`);
+  const scorers = Object.keys(variants[0].scores);
+  return scorers.map((it, index) => html`${index > 0 && " · "}<bdi>${it}</bdi>: ${means(it)}`);
 }
 
 function Outcome({ status, variants }) {

@@ -18,7 +18,7 @@ export function Hits({ params }) {
   const list = ({ hits, among, mode, embedders }) => {
     const most = Math.max(...hits.map((it) => it.from_words + Math.max(0, it.from_meaning)));
     const cause = embedders.length
-      ? `The inspector lacks the index's embedder, ${embedders.join(", ")}. Start it with --embedder, or with your agent.`
+      ? `The index's embedder is ${embedders.join(", ")}. Start the inspector with --embedder or your agent.`
       : "This index has no embedder.";
     const method =
       mode === "hybrid" && " The evidence of words and of meaning is added, and the sum sets the order.";
@@ -50,7 +50,9 @@ function Hit({ found, rank, most, words }) {
     <article class="card hit" aria-label="Hit ${rank}">
       <div class="stack">
         <p class="about">
-          <a data-row href=${sourceHref(partition, hit.source_id)}><b>${rank}. <bdi>${hit.source_id}</bdi></b></a>
+          <a data-row href=${sourceHref(partition, hit.source_id)}>
+            <b>${rank}. <bdi>${hit.source_id}</bdi></b>
+          </a>
           ${hit.location && html`<span>${hit.location}</span>`}
         </p>
         <${Text} text=${hit.text} decorate=${marked} />
@@ -61,6 +63,7 @@ function Hit({ found, rank, most, words }) {
 }
 
 function Reasons({ hit, bm25, cosine, from_words, from_meaning, for_repeating, most }) {
+  const total = from_words + from_meaning - for_repeating;
   const withoutBm25 = from_words > 0.005 ? "not among the best" : "no match";
   const reason = (label, measure, evidence, look) => html`
     <div class="reason">
@@ -71,7 +74,7 @@ function Reasons({ hit, bm25, cosine, from_words, from_meaning, for_repeating, m
   `;
   return html`
     <div class="reasons">
-      <div class="reason"><b>Evidence</b><b>${(from_words + from_meaning - for_repeating).toFixed(2)}</b></div>
+      <div class="reason"><b>Evidence</b><b>${total.toFixed(2)}</b></div>
       ${reason("Words", bm25 ? `BM25 ${bm25.toFixed(2)}` : withoutBm25, from_words, "words")}
       ${cosine != null && reason("Meaning", `cosine ${cosine.toFixed(2)}`, from_meaning, "meaning")}
       ${for_repeating > 0.005 && reason("Same source", "as a better hit", -for_repeating, "loss")}
