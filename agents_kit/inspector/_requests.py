@@ -6,6 +6,8 @@ from difflib import SequenceMatcher, unified_diff
 from itertools import pairwise
 
 from agents_kit._api.conversation import Conversation
+from agents_kit._api.handle import journal_of
+from agents_kit._reports.timelines import earlier_runs
 from agents_kit._values.requests import RecordedRequest
 from agents_kit.inspector._conversations import find_span
 from agents_kit.inspector._http import Call, Row, exact
@@ -13,6 +15,7 @@ from agents_kit.inspector._messages import message_row
 from providers_kit import Message
 
 _SETTINGS = ("model", "tool_choice", "thinking", "output_schema", "context_window")
+_RUNS_SEARCHED = 10
 
 
 async def of_step(call: Call) -> list[Row]:
@@ -28,8 +31,9 @@ async def of_step(call: Call) -> list[Row]:
 
 
 async def _last_before(chat: Conversation, run_id: str) -> RecordedRequest | None:
-    ids = [run.id for run in await chat.list_runs()]
-    for id in reversed(ids[: ids.index(run_id)] if run_id in ids else []):
+    """Each look at a run's requests reads the history before it, so only a few runs are looked at."""
+    ids = await earlier_runs(journal_of(chat), run_id)
+    for id in reversed(ids[-_RUNS_SEARCHED:]):
         if requests := await (await chat.get_run(id)).requests():
             return requests[-1]
     return None

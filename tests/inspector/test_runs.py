@@ -1,6 +1,7 @@
 """A run's timeline, its steps and their requests."""
 
 import asyncio
+import sys
 
 import pytest
 
@@ -9,6 +10,22 @@ from agents_kit.tools import delegate_tool
 from providers_kit import AssistantMessage, Completed, Retrying, Text
 from providers_kit.testing import call
 from tests.inspector.helpers import look_up, path_of, refund
+
+DYING = """
+import os, sys
+from agents_kit.sync import open_agent
+from agents_kit.tools import delegate_tool
+from providers_kit.testing import ScriptedModel, call
+
+def charge() -> str:
+    "Charge the card."
+    os._exit(9)
+
+model = ScriptedModel(call("delegate", task="Pay."), call("charge"))
+tools = [delegate_tool(instructions="Pay.", tools=[charge])]
+agent = open_agent(sys.argv[1], provider=model, tools=tools, embedder=None)
+agent.workspace("shop").conversation("one").prompt("Pay.")
+"""
 
 
 async def outline_of(api, path):
@@ -57,6 +74,31 @@ async def test_a_timeline_has_delegates_approvals_faults_and_retries(program, in
     assert (failed["error"], inner["system"], inner["changes"]) == ("IntegrationError", "Look.", None)
     await api.lists("conversations", ["one"])
     await api.get(f"{path}/steps/999", 404)
+    assert ((await api.get(path))["run"]["failed_calls"], spans[4]["text"]) == (1, "look_up(order=2)")
+
+
+async def test_a_delegates_approval_is_shown_once_and_its_tokens_count_while_it_waits(program, inspect):
+    inner = delegate_tool("inner", instructions="Pay.", tools=[refund])
+    steps = [call("outer", task="Pay."), call("inner", task="Pay."), call("refund", cents=5)]
+    agent = await program(
+        *steps, *["Paid."] * 3, tools=[delegate_tool("outer", instructions="Ask.", tools=[inner])]
+    )
+    chat = await (await agent.workspace("shop")).conversation("one")
+    reply = await chat.prompt("Refund it.")
+    await chat.resolve_notification(reply.pending[0].id, Allow(), by="maria")
+    api, path = await inspect(), await path_of(chat, reply.run_id)
+    for status in ("waiting", "completed"):
+        outline, spans = await outline_of(api, path)
+        assert [row for row in outline if row[1] in ("delegate", "approval")] == [
+            (0, "delegate", status),
+            (1, "delegate", status),
+            (2, "approval", "allow"),
+        ]
+        [approval] = [span for span in spans if span["kind"] == "approval"]
+        assert (await api.get(f"{path}/steps/{approval['key']}"))["details"]["by"] == "maria"
+        tokens = sum(span["usage"]["input_tokens"] for span in spans if span["kind"] == "model")
+        assert (await api.get(path))["run"]["usage"]["input_tokens"] == tokens > 0
+        await chat.resume()
 
 
 async def test_a_step_shows_what_changed_since_the_request_before(program, inspect):
@@ -119,3 +161,11 @@ async def test_an_unknown_outcome_stands_out_and_looking_resumes_nothing(program
     await heir.recover()
     assert (await outline_of(api, path))[0][-2:] == [(0, "recovery", None), (0, "model", None)]
     await api.lists("conversations", ["one"], status="outcome_unknown")
+
+
+async def test_the_list_marks_a_call_that_a_killed_process_left_in_a_delegate(program, inspect, tmp_path):
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", DYING, tmp_path / "store")
+    assert await process.wait() == 9
+    found = await (await inspect()).lists("conversations", ["one"], status="outcome_unknown")
+    assert found["statuses"] == {"interrupted": 1, "outcome_unknown": 1}
+    assert found["rows"][0]["unknown_outcomes"] == 1
