@@ -12,6 +12,7 @@ from typing import Any
 from _kit_core.errors import ContextOverflowError, KitError, ProtocolError, UnsupportedError
 from providers_kit._config import (
     AnthropicConfig,
+    ChatGPTConfig,
     DeepSeekConfig,
     GeminiConfig,
     OllamaConfig,
@@ -22,6 +23,7 @@ from providers_kit._protocol import Completed, ModelInfo, ModelRequest, Retrying
 from providers_kit.models._fitting import Fitted, demand_for_call, fit
 from providers_kit.models._hosted import hosted_tools, not_hosted
 from providers_kit.models._profile import Profile, catalogued_window, profile_of
+from providers_kit.transport._credentials import Login
 from providers_kit.transport._endpoint import Endpoint
 from providers_kit.transport._faults import ReportedError, billed, with_retries
 from providers_kit.transport._pool import Pool
@@ -34,9 +36,9 @@ logger = logging.getLogger("agents_kit.providers")
 
 
 class Server:
-    def __init__(self, config: ServerConfig, pool: Pool) -> None:
+    def __init__(self, config: ServerConfig, pool: Pool, login: Login | None = None) -> None:
         self.name = config.name
-        self.endpoint = Endpoint(config, pool)
+        self.endpoint = Endpoint(config, pool, login)
         self._adapter = _adapter_for(self.endpoint)
         self._profiles: dict[str, Profile] = {}
         """What the server has reported and what refusals have taught, beyond a model's name."""
@@ -200,6 +202,10 @@ def _adapter_for(endpoint: Endpoint) -> Adapter[Any]:
         from providers_kit.wire._anthropic import AnthropicAdapter
 
         return AnthropicAdapter(endpoint)
+    if isinstance(endpoint.config, ChatGPTConfig):
+        from providers_kit.wire._chatgpt import ChatGPTAdapter
+
+        return ChatGPTAdapter(endpoint)
     from providers_kit.wire._responses import ResponsesAdapter
 
     return ResponsesAdapter(endpoint)

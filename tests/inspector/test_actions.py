@@ -5,11 +5,13 @@ import json
 
 import pytest
 
-from agents_kit import File
+from agents_kit import File, Hooks, Replace
+from agents_kit.evals import Case, contains, evaluate
+from agents_kit.tools import Rule
 from agents_kit.workflows import Flow, step, workflow
 from providers_kit import AssistantMessage, Completed, Text, TextDelta
 from providers_kit.testing import call
-from tests.inspector.helpers import choose_row, path_of, payout, refund, rested, sign_off
+from tests.inspector.helpers import choose_row, look_up, path_of, payout, refund, rested, sign_off
 
 
 async def test_without_the_program_a_decision_is_only_recorded_and_only_once(program, inspect):
@@ -39,6 +41,19 @@ async def test_without_the_program_a_decision_is_only_recorded_and_only_once(pro
     assert "inspector" in {entry.by for entry in await chat.audit()}
 
 
+async def test_an_approval_with_approvers_is_decided_in_the_name_of_one(program, inspect):
+    rule = Rule(effect="escalate", tool="refund", approvers=["ada", "bo"])
+    agent = await program(call("refund", cents=5), tools=[refund], policy=[rule])
+    chat = await (await agent.workspace("shop")).conversation("one")
+    await chat.prompt("Go.")
+    api = await inspect()
+    [row] = (await api.get("decisions"))["rows"]
+    assert row["approvers"] == ["ada", "bo"]
+    await api.post(f"decisions/{row['id']}", 400, type="allow", by="eve")
+    await api.post(f"decisions/{row['id']}", type="allow", by="bo")
+    assert (await chat.audit())[-1].by == "bo"
+
+
 async def test_a_job_is_signalled_decided_and_cancelled(program, inspect):
     workspace = await (await program(workflows=[sign_off, payout])).workspace("ops")
     signed, paid, dropped = [
@@ -56,6 +71,34 @@ async def test_a_job_is_signalled_decided_and_cancelled(program, inspect):
     assert (await signed.wait(), await paid.wait()) == ({"by": "ann"}, 5)
     assert json.loads((await api.get(f"{jobs}/{signed.id}"))["result"]) == {"by": "ann"}
     assert (await api.get(f"{jobs}/{dropped.id}"))["statuses"] == {"cancelled": 1}
+
+
+async def test_a_job_that_no_process_takes_up_says_so(program, inspect):
+    @step
+    def fail() -> None:
+        raise ValueError("No.")
+
+    @workflow
+    async def waits_or_fails(flow: Flow, waits: bool) -> None:
+        await (flow.wait_for("go", timeout=86_400) if waits else flow.step(fail))
+
+    agent = await program(workflows=[waits_or_fails])
+    workspace = await agent.workspace("ops")
+    waiting = await rested(await workspace.start_workflow(waits_or_fails, True))
+    failed = await workspace.start_workflow(waits_or_fails, False)
+    with pytest.raises(ValueError, match="No"):
+        await failed.wait()
+    await agent.shutdown()
+    api, jobs = await inspect(), f"jobs/{workspace.id}"
+
+    async def state_of(job):
+        found = await api.get(f"{jobs}/{job.id}")
+        return found["needs_process"], bool(found["job"]["wake_at"]), found["statuses"]
+
+    assert await state_of(waiting) == (False, True, {"waiting": 1})
+    await api.post(f"{jobs}/{waiting.id}/signal", name="go")
+    await api.post(f"{jobs}/{failed.id}/retry")
+    assert await state_of(waiting) == await state_of(failed) == (True, False, {"queued": 1})
 
 
 async def test_a_long_jobs_steps_are_paged_and_filtered_and_its_failure_is_retried(program, inspect):
@@ -138,5 +181,24 @@ async def test_a_fork_tries_a_run_again_with_its_settings_and_leaves_the_origina
     assert (request.system, "Fragile." in request.messages[-1].text) == ("Be kind.", True)
     again, _ = await fork(forked, first.run_id, text="First")  # An inherited run, and the first one.
     assert [message.text for message in await again.history()] == ["First", "One again."]
+    assert [(await it.info()).name for it in (forked, again)] == ["one (fork 1)", "one (fork 2)"]
     await api.post(f"{await path_of(chat, first.run_id)}/fork", 400, text="")
     assert (await chat.history(), len(await workspace.list_conversations())) == (before, 3)
+
+
+async def test_a_fork_keeps_a_cases_served_tools_and_rewrites_its_prompt_only_once(program, inspect):
+    steps = [call("look_up", order=1), lambda request: request.messages[-1].text] * 2
+    hooks = Hooks(
+        check_input=lambda run, text: Replace(text.replace("1234", "****")),
+        before_run=lambda run, text: f"[a] {text}",
+    )
+    agent = await program(*steps, tools=[look_up], hooks=hooks, instructions=lambda run: "Be brief.")
+    case = Case(prompt="Where?", expected="Served.", tools={"look_up": "Served."})
+    [row] = (await evaluate(agent, [case], scorers=[contains])).rows
+    workspace, api = await agent.get_workspace((await agent.list_workspaces())[0].id), await inspect(agent)
+    path = f"conversations/{workspace.id}/{row.conversation_id}/runs/{row.run_id}/fork"
+    assert await api.get(path) == {"instructions": "Be brief.", "is_served": True, "real_tools": []}
+    made = await api.post(path, text="[a] Where is 1234?")
+    forked = await workspace.get_conversation(made["conversation_id"])
+    await (await forked.get_run(made["run_id"])).wait()
+    assert [(it.prompt, it.output) for it in await forked.list_runs()] == [("[a] Where is ****?", "Served.")]
