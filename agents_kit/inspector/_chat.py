@@ -85,7 +85,7 @@ async def fork_settings(call: Call) -> Row:
     serving = start.settings.serving
     return {
         "instructions": await instructions_of_run(call.runs, journal, start),
-        "is_served": serving is not None,
+        "is_served": serving is not None and not serving.all_real,
         "real_tools": serving.real_tools if serving else (),
     }
 

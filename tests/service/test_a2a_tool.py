@@ -297,12 +297,17 @@ def test_bad_settings_are_refused_without_quoting_a_credential(options):
     assert SECRET not in str(refusal.value)
 
 
+async def has_a_task(chat):
+    return any(["has taken the task" in it.text async for it in chat.notification_stream(follow=False)])
+
+
 @pytest.mark.live
 async def test_a_call_outlives_a_kill_of_the_other_server(launch_shop, caller):
     server = await launch_shop("a2a")
     chat = (await caller(server.url, token="ann")).chat
     run = await chat.start("use ask use order fickle")
     await until(lambda: "'fickle'" in shop.lines_of("requests"))
+    await until(lambda: has_a_task(chat))  # Or the outcome would rightly be unknown.
     await server.kill()
     shop.release()
     await launch_shop("a2a", port=server.url.rpartition(":")[2])

@@ -169,6 +169,7 @@ class Call:
                 seen.add(event)
                 if seen.task.id and not (self._progress and self._progress.task_id):
                     await self._store(_Progress(task_id=seen.task.id, context_id=seen.task.context_id))
+                    self._host.progress(f"The other agent has taken the task {seen.task.id:.200}.")
                 # The stream of a reply may begin with the task as it was before.
                 if seen.task.status.state in _RESTING and (is_first or event.HasField("status_update")):
                     return
