@@ -65,6 +65,8 @@ def describe_faults(error: ValidationError) -> str:
     for fault in error.errors(include_url=False, include_input=False):
         place = ".".join(map(str, fault["loc"]))
         cause = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "tuple_type":  # `Items` are held as tuples, but written as lists.
+            cause = "Input should be a list"
         faults.append(f"{place}: {cause}" if place else cause)
     return "; ".join(faults)
 

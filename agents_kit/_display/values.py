@@ -64,7 +64,8 @@ def signature(name: str, arguments: dict[str, object]) -> Html:
 
 def asked(item: Interaction) -> Html:
     subject = signature(item.tool, item.arguments) if item.tool and item.kind == "approval" else item.title
-    return panel("notice", row(subject, badge("waiting")), note(f"Needs {_NEEDS[item.kind]}", item.id))
+    needs = f"Needs {_NEEDS[item.kind]}" + (f" by {' or '.join(item.approvers)}" if item.approvers else "")
+    return panel("notice", row(subject, badge("waiting")), note(needs, item.id))
 
 
 _NEEDS = {"approval": "approval", "question": "an answer"}

@@ -170,7 +170,8 @@ async def decide(journal: Journal, interaction_id: str, decision: Decision, by: 
         if not (may_decide(by, interaction) or (journal.info.delegated_by and by == BY_PARENT)):
             raise InvalidInputError(
                 f"{by!r:.80} may not decide this approval.",
-                f"Its rule leaves it to: {', '.join(interaction.approvers)}.",
+                f"Its rule leaves it to: {', '.join(interaction.approvers)}. "
+                "Give the name as by=, or as --by on the command line.",
             )
         check_fit(interaction, decision)
         if isinstance(decision, Allow) and decision.remember and interaction.tool:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeAlias
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from typing_extensions import TypeVar
 
-from _kit_core.values import Config, Items, Positional, default, well_formed
+from _kit_core.values import Coerced, Config, Positional, default, well_formed
 from agents_kit._values.decisions import Deny
 from agents_kit._values.prompts import MAX_PROMPT_CHARACTERS
 from agents_kit._values.workspaces import Name, WorkspaceInfo, checked_text
@@ -45,7 +45,7 @@ class Rule(Config):
     reason: str | None = None
     name: str | None = None
     """What the audit trail calls this rule; by default its number."""
-    approvers: Items[Name] = default(())
+    approvers: Coerced[tuple[Name, ...] | None, Sequence[str] | None] = default(None)
     """Who may decide what this rule escalates, by the name that they give as `by`. By default, anyone."""
 
     @model_validator(mode="after")
@@ -54,6 +54,8 @@ class Rule(Config):
             raise ValueError("a rule is about models or about tools; write two rules")
         if self.approvers and self.effect != "escalate":
             raise ValueError('only a rule with effect="escalate" has approvers')
+        if self.approvers == ():
+            raise ValueError("approvers is empty; name someone, or leave it out to let anyone decide")
         if inspect.iscoroutinefunction(self.when):
             raise ValueError("`when` must be a plain function; use the before_tool hook for async checks")
         return self
@@ -81,7 +83,7 @@ def judge(rules: Sequence[Rule], action: Action) -> Verdict | None:
         by = f"rule {rule.name or number}"
         try:
             if rule.matches(action):
-                return Verdict(rule.effect, by, rule.reason, rule.approvers)
+                return Verdict(rule.effect, by, rule.reason, rule.approvers or ())
         except Exception as error:
             return Verdict("deny", by, f"the rule raised {type(error).__name__}")
     return None

@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from agents_kit import Agent, Decision, Interaction, Workspace
 
 _id = click.argument("id")
-_by = click.option("--by", metavar="NAME", default="user", show_default=True, help="For the audit trail.")
+_by = click.option(
+    "--by",
+    metavar="NAME",
+    default="user",
+    show_default=True,
+    help="Who decides, for the audit trail. One of the approvers, if the rule names any.",
+)
 
 
 @click.command()

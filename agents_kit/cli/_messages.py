@@ -153,6 +153,8 @@ def details_of(interaction: Interaction) -> Iterator[str]:
             yield f"  {label}: {_exact(value)}"
     if interaction.kind == "question" and not _takes_text(interaction):
         yield f"  The answer is JSON that meets: {_exact(interaction.response_schema)}"
+    if interaction.approvers:
+        yield f"Who may decide: {', '.join(map(_exact, interaction.approvers))}"
 
 
 def answer_to(question: Interaction, text: str) -> Submit:

@@ -100,7 +100,7 @@ async def test_only_the_approvers_of_a_rule_decide_what_it_escalates(bench):
             await b.chat.resolve_notification(asked.id, Allow(), by=by)
     await b.chat.resolve_notification(asked.id, Allow(), by="ada")
     assert ((await b.chat.resume()).output, ledger) == ("done", [("a", 1)])
-    for effect, approvers in (("allow", ["ada"]), ("escalate", "ada")):
+    for effect, approvers in (("allow", ["ada"]), ("escalate", "ada"), ("escalate", [])):
         with pytest.raises(InvalidConfigError, match="approvers"):
             Rule(effect=effect, approvers=approvers)
 

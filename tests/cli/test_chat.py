@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import pty
@@ -9,6 +10,8 @@ import threading
 
 import pytest
 
+from agents_kit import open_agent
+from agents_kit.tools import Rule, coding_tools
 from tests.cli.helpers import COMMAND, Scripted, calling, hear_ctrl_c, parsed, run
 
 WRITE = calling("write", path="notes.txt", content="one\ntwo")
@@ -74,6 +77,21 @@ def test_approve_only_records_and_the_next_chat_runs_the_call(fake, folder):
     assert not (folder / "notes.txt").exists()
     assert chat("").stdout == "Nine days.\n"
     assert (folder / "notes.txt").exists()
+
+
+def test_an_approval_that_is_left_to_approvers_is_decided_in_the_name_of_one(fake, folder):
+    async def escalate():
+        policy = [Rule(effect="escalate", approvers=["ada", "grace"])]
+        async with open_agent("store", model="ollama/able", tools=[coding_tools()], policy=policy) as agent:
+            workspace = await agent.workspace("shop", root=folder)
+            await (await workspace.conversation("ticket")).prompt("write it")
+
+    fake.answers = [WRITE]
+    asyncio.run(escalate())
+    assert 'Who may decide: "ada", "grace"' in run("pending", "--store", "store").stdout
+    result = chat("y\nbob\ny\ngrace\n", "--store", "store", "--workspace", "shop", "--conversation", "ticket")
+    assert (result.exit_code, (folder / "notes.txt").exists()) == (0, True), result.stderr
+    assert "'bob' may not decide" in result.stderr
 
 
 def test_a_servers_words_are_kept_and_the_remedy_names_a_flag(fake):

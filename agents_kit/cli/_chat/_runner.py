@@ -11,6 +11,7 @@ from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit import Allow, Conversation, Decision, Deny, Interaction, PromptResponse, Workspace
 from agents_kit._api.handle import journal_of
 from agents_kit._store.observing import Subscription
+from agents_kit._values.decisions import may_decide
 from agents_kit._values.workspaces import ToolSelection
 from agents_kit.cli._chat._commands import LeaveError, Prompts, parse, show_help
 from agents_kit.cli._chat._keyboard import Keyboard
@@ -159,11 +160,17 @@ class Runner:
         while True:
             try:
                 if text := self._text_for_run(await self.keyboard.read(_PROMPTS[item.kind])):
-                    return await self.chat.resolve_notification(item.id, _decision(item, text))
+                    decision, by = _decision(item, text), await self._who_decides(item)
+                    return await self.chat.resolve_notification(item.id, decision, by=by)
             except InvalidInputError as error:
                 report(error, "chat")
             except ConflictError:
                 return notice("It was decided elsewhere meanwhile, and that decision stands.", style="yellow")
+
+    async def _who_decides(self, item: Interaction) -> str:
+        if may_decide("user", item):
+            return "user"
+        return self._text_for_run(await self.keyboard.read("In whose name? ")).strip()
 
 
 def _decision(item: Interaction, text: str) -> Decision:
