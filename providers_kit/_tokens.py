@@ -1,6 +1,7 @@
 """Token counts without a tokenizer, and the cache that lets each message be measured or encoded once."""
 
 import json
+import re
 import string
 import weakref
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 from providers_kit._messages import (
+    AssistantMessage,
     AssistantPart,
     File,
     HostedCall,
@@ -57,6 +59,7 @@ _IMAGE_TOKENS = 1600
 _FRAME_TOKENS = 4
 _LABEL_TOKENS = 30
 _OPAQUE_CHARACTERS_PER_TOKEN = 3
+_BASE64_DOCUMENT = re.compile(r'"data": ?"[A-Za-z0-9+/=]{1000,}"')
 _DIGITS = string.digits.encode()
 _PROSE = (string.ascii_letters + " ").encode()
 _as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
@@ -71,6 +74,18 @@ def estimate_tokens(thing: str | Message | ToolSpec | ModelRequest) -> int:
         fixed = _text_tokens(thing.system) + _text_tokens(schema)
         return fixed + sum(_measured.each(thing.tools)) + sum(_measured.each(thing.messages))
     return _measure(thing)
+
+
+def unsent_tokens(request: ModelRequest, messages: Sequence[Message]) -> int:
+    """How much of the messages' estimate is hosted work that this request's model will not be sent."""
+    vendor, names_vendor, _ = request.model.partition("/")
+    takes_any = any(tool.hosted for tool in request.tools)
+
+    def returns(reply: AssistantMessage) -> bool:
+        return takes_any and (not names_vendor or reply.model.startswith(f"{vendor}/"))
+
+    replies = (message for message in messages if isinstance(message, AssistantMessage) and message.origin)
+    return sum(_opaque_tokens(reply) for reply in replies if not returns(reply))
 
 
 def _text_tokens(text: str) -> int:
@@ -88,10 +103,8 @@ def _text_tokens(text: str) -> int:
 def _part_tokens(part: AssistantPart | Image | File) -> int:
     if isinstance(part, Text):
         return _text_tokens(part.text)
-    if isinstance(
-        part, HostedCall | HostedResult
-    ):  # The vendor decrypts the pages, and the model reads them.
-        return _FRAME_TOKENS + len(part.opaque or "") // _OPAQUE_CHARACTERS_PER_TOKEN
+    if isinstance(part, HostedCall | HostedResult):
+        return _FRAME_TOKENS  # `_opaque_tokens` counts what they hold.
     if isinstance(part, File):
         if part.stored:
             return part.stored.tokens
@@ -107,7 +120,23 @@ def _measure(thing: Message | ToolSpec) -> int:
     if isinstance(thing, ToolSpec):
         schema = json.dumps(thing.parameters, ensure_ascii=False, separators=(",", ":"), default=str)
         return _FRAME_TOKENS + _text_tokens(thing.name + thing.description) + _text_tokens(schema) * 3 // 4
-    return _FRAME_TOKENS + sum(map(_part_tokens, thing.content))
+    opaque = _opaque_tokens(thing) if isinstance(thing, AssistantMessage) and thing.origin else 0
+    return _FRAME_TOKENS + sum(map(_part_tokens, thing.content)) + opaque
+
+
+@Memo
+def _opaque_tokens(reply: AssistantMessage) -> int:
+    """The pages that a vendor reads again when it gets its hosted work back.
+
+    A PDF's bytes say little of its tokens, so it counts as an attachment whose text is unknown.
+    The pages were input to this reply, so they cannot have more tokens than it reported.
+    """
+    tokens = 0
+    for part in reply.hosted:
+        rest, documents = _BASE64_DOCUMENT.subn("", part.opaque or "")
+        tokens += len(rest) // _OPAQUE_CHARACTERS_PER_TOKEN + documents * _IMAGE_TOKENS
+    reported = reply.usage.input_tokens if reply.usage else 0
+    return min(tokens, reported) if reported else tokens
 
 
 _measured = Memo(_measure)

@@ -16,6 +16,7 @@ from agents_kit.journal._records import Record
 from agents_kit.journal._state import RunState
 from providers_kit import AssistantMessage, ModelRequest, Usage, estimate_tokens
 from providers_kit._money import plain
+from providers_kit._tokens import unsent_tokens
 from providers_kit.models._prices import PriceList
 from storage_kit import Batch
 
@@ -120,7 +121,8 @@ class Meter:
         if usage and (usage.total_tokens or usage.cost is not None):
             usage = await self.charge(model, usage)
         elif tariff := await self._prices.tariff(model):
-            guess = Usage(input_tokens=estimate_tokens(request), output_tokens=estimate_tokens(reply))
+            sent = estimate_tokens(request) - unsent_tokens(request, request.messages)
+            guess = Usage(input_tokens=sent, output_tokens=estimate_tokens(reply))
             self._count(usage := Usage(cost=tariff(guess)))
         return reply if usage is reply.usage else reply.model_copy(update={"usage": usage})
 

@@ -370,6 +370,37 @@ async def test_the_tokens_of_many_searches_do_not_pass_for_a_full_window(serve, 
     assert len(server.bodies) == 3
 
 
+def fetched(page, input_tokens):
+    call = HostedCall(id="srvtoolu_f", name="web_fetch", arguments={"url": page.url})
+    result = HostedResult(call_id=call.id, name="web_fetch", sources=[page])
+    return reply(call, result, "Read.", usage=Usage(input_tokens=input_tokens))
+
+
+@pytest.mark.parametrize(
+    ("data", "input_tokens"), [("JVBE" * 200_000, 250_000), ("word " * 160_000, 12_000)], ids=["pdf", "text"]
+)
+async def test_the_bytes_of_a_document_do_not_pass_for_a_full_window(serve, opening, data, input_tokens):
+    server = await serve(CLAUDE, says(), fetched(WebSource(url=PAGE.url, quote=data), input_tokens), says())
+    async with opening(tools=[web_fetch_tool()]) as agent:
+        chat = await online_chat(agent)
+        for text in ("Hello.", "Read it.", "And page 2?"):
+            await chat.prompt(text)
+    assert (len(server.bodies), data in sent(server)) == (3, True)
+
+
+@pytest.mark.parametrize(("model", "tools"), [(GPT, [web_fetch_tool()]), (CLAUDE, [])])
+async def test_pages_that_are_not_sent_take_no_room(serve, opening, model, tools):
+    await serve(CLAUDE, says(), fetched(WebSource(url=PAGE.url, quote="word " * 30_000), 50_000))
+    async with opening(tools=[web_fetch_tool()]) as agent:
+        chat = await online_chat(agent)
+        await chat.prompt("My code is 4711.")
+        await chat.prompt("Read it.")
+    server = await serve(model, says())
+    async with opening(model, tools=tools, context_window=32_000) as agent:
+        await (await online_chat(agent)).prompt("Thanks.")
+    assert (len(server.bodies), "4711" in sent(server)) == (1, True)
+
+
 async def test_expired_results_are_left_out(serve, opening, told):
     server = await serve(CLAUDE, ANSWER, says(), says())
     async with opening() as agent:

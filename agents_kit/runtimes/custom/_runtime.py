@@ -61,6 +61,7 @@ from providers_kit import (
     UserMessage,
     estimate_tokens,
 )
+from providers_kit._tokens import unsent_tokens
 from providers_kit.models._hosted import hosted_tools, not_hosted
 from storage_kit import Batch
 
@@ -201,7 +202,8 @@ class ModelStep(Replier):
         return context_of(self._run.journal.state, result_limit)
 
     def _fits(self, context: Context, tokens: int) -> bool:
-        return context.tokens + max(self._fixed_tokens, self._run.journal.state.uncounted_tokens) <= tokens
+        excess = context.tokens + max(self._fixed_tokens, self._run.journal.state.uncounted_tokens) - tokens
+        return excess <= 0 or excess <= unsent_tokens(self._template, context.messages)
 
     def _compactor(self) -> Compactor:
         run = self._run
@@ -231,6 +233,7 @@ class ModelStep(Replier):
         forms: Mapping[int, int] = {}
         if journal.state.has_files:
             spare = self._window.usable - context.tokens - self._fixed_tokens
+            spare += unsent_tokens(self._template, context.messages)
             filled, forms = await self._attachments.filled(context.messages, self._model, spare)
             context = context._replace(messages=filled)
         return ModelCall(
