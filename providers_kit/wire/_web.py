@@ -57,7 +57,8 @@ def responses_tool(vendor: str, tools: Sequence[HostedTool], *, is_grok: bool) -
     tool, together = tools[0], f"{vendor} searches and opens pages with one tool"
     if any(other.alone for other in tools):
         raise UnsupportedError(
-            f"{together}, but policy allows only {tool.name}.", "Allow both, or use a model of anthropic."
+            f"{together}, but policy allows only {tool.name}.",
+            "Allow both web_search and web_fetch, or use a model of anthropic.",
         )
     if any(limits_of(other) != limits_of(tool) for other in tools):
         raise UnsupportedError(

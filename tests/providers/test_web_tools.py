@@ -249,6 +249,35 @@ async def test_it_is_offered_only_with_the_network_and_a_plain_yes(opening, told
     assert [cause in warning for warning in told()] == [True] * bool(cause)
 
 
+@pytest.mark.parametrize(
+    ("model", "make", "policy"),
+    [
+        (GPT, web_search_tool, [Rule(effect="deny", tool="web_fetch")]),
+        (GROK, web_fetch_tool, [Rule(effect="escalate", tool="web_search")]),
+        (GPT, web_search_tool, [Rule(effect="allow", tool="web_search"), ON_ARGUMENTS]),
+    ],
+)
+async def test_a_rule_holds_for_the_tool_that_the_agent_lacks(serve, opening, model, make, policy):
+    server = await serve(model)
+    async with opening(model, tools=[make()], policy=policy) as agent:
+        with pytest.raises(UnsupportedError, match="policy allows only"):
+            await (await online_chat(agent)).prompt("Tea?")
+    assert not server.bodies
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        (CLAUDE, {"policy": [Rule(effect="deny", tool="web_fetch")]}),
+        (GPT, {"policy": [Rule(effect="allow", tool="web_search")], "tool_approval": "interaction"}),
+    ],
+)
+async def test_one_tool_is_offered_where_it_breaks_no_rule_on_the_other(serve, opening, model, settings):
+    await serve(model, ANSWER)
+    async with opening(model, **settings) as agent:
+        assert (await (await online_chat(agent)).prompt("Tea?")).usage.web_searches == 1
+
+
 async def test_a_search_is_the_call_that_a_selection_requires(serve, opening):
     server = await serve(CLAUDE, paused(search()), reply(found(), cites()))
     async with opening(tool_selection=ToolSelection.REQUIRED) as agent:
