@@ -199,6 +199,16 @@ def test_bad_limits_are_refused_at_once(limits):
         web_search_tool(**limits)
 
 
+@pytest.mark.parametrize("make", [web_search_tool, web_fetch_tool])
+def test_domains_are_a_list_and_the_allowed_ones_are_not_empty(make):
+    with pytest.raises(InvalidConfigError, match="allowed_domains is empty"):
+        make(allowed_domains=[])
+    for option in ("allowed_domains", "blocked_domains"):
+        with pytest.raises(InvalidConfigError, match=f"{option} takes a list"):
+            make(**{option: "python.org"})
+    assert make(blocked_domains=[]).spec == make().spec
+
+
 @pytest.mark.parametrize(
     ("model", "vendor"),
     [("ollama/qwen3", OLLAMA), ("gemini/gemini-3.1-pro", Gemini()), ("openai/qwen3", CHAT)],
