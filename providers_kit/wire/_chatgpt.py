@@ -5,10 +5,12 @@ from typing import Any
 from providers_kit._json import dumps, loads
 from providers_kit._messages import AssistantMessage, Message
 from providers_kit._protocol import ModelInfo, ModelRequest
+from providers_kit.models._hosted import hosted_tools
 from providers_kit.models._profile import Profile, Report
 from providers_kit.wire._adapter import Prepared
 from providers_kit.wire._reply import count
 from providers_kit.wire._responses import ResponsesAdapter
+from providers_kit.wire._web import refuse_limits
 
 _NAMESPACE = "agent"
 
@@ -46,6 +48,8 @@ class ChatGPTAdapter(ResponsesAdapter):
         )
 
     async def prepare(self, request: ModelRequest, profile: Profile) -> Prepared:
+        for tool in hosted_tools(request):
+            refuse_limits(self.name, tool, ["max_uses"])
         prepared = await super().prepare(request, profile)
         if tools := prepared.payload["tools"]:
             prepared.payload["tools"] = dumps(_grouped(loads(tools)))

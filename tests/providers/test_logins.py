@@ -16,14 +16,15 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
-from agents_kit import Allow, IntegrationError, InvalidConfigError, LimitError, open_agent
+from agents_kit import Allow, IntegrationError, InvalidConfigError, LimitError, UnsupportedError, open_agent
 from agents_kit.cli import main
-from agents_kit.tools import coding_tools
+from agents_kit.tools import coding_tools, web_search_tool
 from providers_kit import Provider, RequestOptions, TransportConfig, Usage
 from providers_kit.testing import ScriptedModel, call
 from tests.cli.helpers import COMMAND
 from tests.providers.hosted import ChatGPT, Grok
 from tests.providers.issuer import Issuer, new_key
+from tests.providers.searching import online_chat
 from tests.providers.server import Raw, ask
 from tests.providers.test_hosted_agents import calls, chat_of
 from tests.providers.vendors import says
@@ -148,6 +149,15 @@ async def provider(user):
     transport = TransportConfig(max_retries=1, retry_delay=0)
     async with Provider.from_env(model=user.model, transport=transport) as provider:
         yield provider
+
+
+async def test_chatgpt_cannot_limit_the_number_of_searches(user, tmp_path):
+    await user.log_in()
+    tools = [web_search_tool(max_uses=2)]
+    async with open_agent(tmp_path / "store", model=user.model, tools=tools, embedder=None) as agent:
+        with pytest.raises(UnsupportedError, match="cannot hold web_search to max_uses"):
+            await (await online_chat(agent)).prompt("Tea?")
+    assert not user.api.bodies
 
 
 @both
