@@ -22,7 +22,7 @@ from agents_kit._runs.deltas import Delta, event_of, merged
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.guardrails import Guardrails
 from agents_kit._runs.lifecycle import Lifecycle
-from agents_kit._runs.metering import Limits, Meter
+from agents_kit._runs.metering import Limits, Meter, is_spend
 from agents_kit._runs.setup import Setup
 from agents_kit._runs.stopping import partial_reply, storable
 from agents_kit._store.agent_store import AgentStore
@@ -211,7 +211,7 @@ class Execution:
 
     def note_usage(self, usage: Usage | None) -> None:
         """Count tokens that no stored reply accounts for."""
-        if usage and (usage.total_tokens or usage.cost):
+        if usage and is_spend(usage):
             self.note(Spent(usage=usage))
 
     def note_unsaved_usage(self) -> None:

@@ -123,7 +123,8 @@ class Meter:
         elif tariff := await self._prices.tariff(model):
             sent = estimate_tokens(request) - unsent_tokens(request, request.messages)
             guess = Usage(input_tokens=sent, output_tokens=estimate_tokens(reply))
-            self._count(usage := Usage(cost=tariff(guess)))
+            reported = usage or Usage()  # It may count searches, though no tokens.
+            self._count(usage := reported.model_copy(update={"cost": tariff(guess + reported)}))
         return reply if usage is reply.usage else reply.model_copy(update={"usage": usage})
 
     async def add_to(self, batch: Batch) -> None:
@@ -157,13 +158,18 @@ class Meter:
                     await self._spending.save(self._journal.info.workspace_id, charges)
 
     def _count(self, usage: Usage) -> None:
-        if usage.total_tokens or usage.cost:
+        if is_spend(usage):
             info, id = self._journal.info, f"{self._id}{next(self._numbers)}"
             key, value = self._spending.charge(info.workspace_id, info.user, id, usage)
             self._unsaved.append(_Charge(key, value, usage))
 
     def _forget(self, charges: list[_Charge]) -> None:
         self._unsaved = [charge for charge in self._unsaved if charge not in charges]
+
+
+def is_spend(usage: Usage) -> bool:
+    """Whether there is anything in it to count."""
+    return bool(usage.total_tokens or usage.cost or usage.web_searches or usage.web_fetches)
 
 
 def _used_up(budget: Budget, spent: Decimal) -> LimitError:

@@ -40,7 +40,7 @@ from tests.providers.searching import (
     search,
 )
 from tests.providers.server import Raw
-from tests.providers.vendors import CHAT, OLLAMA, compact, says
+from tests.providers.vendors import CHAT, OLLAMA, compact, says, sse
 from tests.support.waiting import until
 
 CLAUDE, GPT, GROK = "anthropic/claude-sonnet-4-5", "openai-responses/gpt-5", "grok/grok-4.5"
@@ -356,6 +356,26 @@ async def test_searches_count_against_a_budget(serve, opening):
     async with opening() as agent:
         with pytest.raises(LimitError, match=r"\$0\.0145"):
             await (await online_chat(agent)).prompt("Tea?", cost_budget=0.01)
+
+
+@pytest.mark.parametrize("ending", ["retry", "error", "abort"])
+async def test_the_searches_of_a_reply_that_breaks_off_are_charged(serve, opening, ending):
+    vendor = SearchingClaude()
+    body = vendor.render(reply(search("a"), found("a"), search("b"), found("b"), search("c")))
+    start = body[: body.rindex(b"data:", 0, body.rindex(b"message_delta"))]
+    refusal = sse({"type": "error", "error": {"type": "permission_error", "message": "No."}})
+    broken = {"retry": Raw(start, end="drop"), "error": Raw(start + refusal), "abort": Raw(start, end="hang")}
+    await serve(CLAUDE, broken[ending], ANSWER, vendor=vendor)
+    async with opening(prices={CLAUDE: Price(input=0, output=0)}) as agent:
+        chat = await online_chat(agent)
+        run = await chat.start("Tea?")
+        async for event in run.events():
+            if ending == "abort" and event.type == "hosted_tool_start" and event.call.id == "srvtoolu_c":
+                await chat.abort()
+        spent = await (await agent.workspace("online")).spend()
+        assert [info.usage for info in await chat.list_runs()] == [spent]
+    searches = 3 if ending == "retry" else 2
+    assert (spent.web_searches, spent.cost) == (searches, searches * Decimal("0.01"))
 
 
 async def test_an_abort_between_a_call_and_its_result(serve, opening):

@@ -1,5 +1,6 @@
 """One call of a model: what its request holds, how its window is shared out, and the checks on its reply."""
 
+import asyncio
 import copy
 import json
 import secrets
@@ -27,6 +28,7 @@ from providers_kit import (
     Completed,
     File,
     HostedDelta,
+    HostedResult,
     Image,
     ModelInfo,
     ModelRequest,
@@ -36,6 +38,7 @@ from providers_kit import (
     StreamEvent,
     ToolCall,
     ToolSpec,
+    Usage,
     estimate_tokens,
 )
 from providers_kit._protocol import MAX_REPLY_CHARACTERS
@@ -153,6 +156,25 @@ Listener = Callable[[StreamEvent], object]
 _MOST_CHARACTERS_PER_TOKEN = 16
 
 
+class _HostedWork:
+    """The hosted calls that an attempt has finished. Their vendor bills them even if the reply breaks off."""
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+
+    def note(self, delta: HostedDelta) -> None:
+        if isinstance(delta.part, HostedResult) and not delta.part.error:
+            self._names.append(delta.part.name)
+
+    def settle(self, reported: Usage | None) -> Usage | None:
+        """The usage of an attempt that failed. The count then starts again, for the next attempt."""
+        names, self._names = self._names, []
+        if not names or (reported and (reported.web_searches or reported.web_fetches)):
+            return reported
+        seen = Usage(web_searches=names.count("web_search"), web_fetches=names.count("web_fetch"))
+        return reported + seen if reported else seen
+
+
 @traced("chat", lambda provider, request, *_: (request,))
 async def ask_model(
     provider: ProviderBackend,
@@ -164,15 +186,17 @@ async def ask_model(
     """One call, each attempt of which is charged to `meter` at the price of the model that made it."""
     model, reply, size = request.model, None, 0
     most, limit = _longest_reply(token_budget)
+    work = _HostedWork()
     try:
         async with aclosing(provider.stream(request)) as stream:
             async for event in stream:
                 if isinstance(event, Completed):
                     reply = event.message
                 elif isinstance(event, Retrying):
-                    await _retry(event, model, on_event, meter)
+                    await _retry(replace(event, usage=work.settle(event.usage)), model, on_event, meter)
                     model, size = event.fallback or model, 0
                 elif isinstance(event, HostedDelta):
+                    work.note(event)
                     on_event(event)
                 elif (size := size + (len(event.text) or 1)) > most:
                     raise LimitError(
@@ -181,14 +205,14 @@ async def ask_model(
                     )
                 else:
                     on_event(event)
-    except KitError as error:
-        if meter and (usage := usage_of(error)):
+        if reply is None:
+            raise ProtocolError(
+                f"The stream of {request.model} ended without a reply.", "Call resume() to try again."
+            )
+    except (Exception, asyncio.CancelledError) as error:
+        if meter and (usage := work.settle(usage_of(error) if isinstance(error, KitError) else None)):
             await meter.charge(model, usage)
         raise
-    if reply is None:
-        raise ProtocolError(
-            f"The stream of {request.model} ended without a reply.", "Call resume() to try again."
-        )
     return await meter.charge_reply(model, request, reply) if meter else reply
 
 
