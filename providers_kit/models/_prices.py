@@ -152,7 +152,9 @@ def _catalogued(hosting: Hosting) -> Tariff | None:
 def _listed_cost(model: "genai_prices.types.ModelInfo", search_rate: Decimal | None, usage: Usage) -> Decimal:
     """Rates may depend on the hour and the request's size. The library's own sum would slow every step."""
     rates = vars(model.get_prices(datetime.now(UTC)))
-    *of_tokens, of_searches = [_tier(rates.get(name), usage.input_tokens) for name in _RATES]
+    # The model reads the conversation again after each hosted call, and the input is the sum of those passes.
+    size = usage.input_tokens // (1 + usage.web_searches + usage.web_fetches)
+    *of_tokens, of_searches = [_tier(rates.get(name), size) for name in _RATES]
     return _price(*of_tokens, search_rate if of_searches is None else of_searches).cost_of(usage)
 
 

@@ -351,6 +351,13 @@ async def test_continuations_are_bounded_and_the_conversation_goes_on(serve, ope
     assert "container" not in server.bodies[-1]
 
 
+@pytest.mark.parametrize(("input_tokens", "cost"), [(300_000, "0.9115"), (500_000, "3.01225")])
+async def test_long_context_rates_go_by_one_pass_over_the_input(serve, opening, input_tokens, cost):
+    await serve(CLAUDE, ANSWER.model_copy(update={"usage": Usage(input_tokens=input_tokens)}))
+    async with opening() as agent:
+        assert (await (await online_chat(agent)).prompt("Tea?")).usage.cost == Decimal(cost)
+
+
 async def test_searches_count_against_a_budget(serve, opening):
     await serve(CLAUDE, paused(search(), found(), search("s2")))
     async with opening() as agent:
