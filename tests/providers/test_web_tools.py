@@ -40,7 +40,7 @@ from tests.providers.searching import (
     search,
 )
 from tests.providers.server import Raw
-from tests.providers.vendors import CHAT, OLLAMA, compact, says
+from tests.providers.vendors import CHAT, OLLAMA, compact, says, sse
 from tests.support.waiting import until
 
 CLAUDE, GPT, GROK = "anthropic/claude-sonnet-4-5", "openai-responses/gpt-5", "grok/grok-4.5"
@@ -199,6 +199,16 @@ def test_bad_limits_are_refused_at_once(limits):
         web_search_tool(**limits)
 
 
+@pytest.mark.parametrize("make", [web_search_tool, web_fetch_tool])
+def test_domains_are_a_list_and_the_allowed_ones_are_not_empty(make):
+    with pytest.raises(InvalidConfigError, match="allowed_domains is empty"):
+        make(allowed_domains=[])
+    for option in ("allowed_domains", "blocked_domains"):
+        with pytest.raises(InvalidConfigError, match=f"{option} takes a list"):
+            make(**{option: "python.org"})
+    assert make(blocked_domains=[]).spec == make().spec
+
+
 @pytest.mark.parametrize(
     ("model", "vendor"),
     [("ollama/qwen3", OLLAMA), ("gemini/gemini-3.1-pro", Gemini()), ("openai/qwen3", CHAT)],
@@ -247,6 +257,35 @@ async def test_it_is_offered_only_with_the_network_and_a_plain_yes(opening, told
         await chat.prompt("Coffee?")
     assert [len(request.tools) for request in model.requests] == [cause is None] * 2
     assert [cause in warning for warning in told()] == [True] * bool(cause)
+
+
+@pytest.mark.parametrize(
+    ("model", "make", "policy"),
+    [
+        (GPT, web_search_tool, [Rule(effect="deny", tool="web_fetch")]),
+        (GROK, web_fetch_tool, [Rule(effect="escalate", tool="web_search")]),
+        (GPT, web_search_tool, [Rule(effect="allow", tool="web_search"), ON_ARGUMENTS]),
+    ],
+)
+async def test_a_rule_holds_for_the_tool_that_the_agent_lacks(serve, opening, model, make, policy):
+    server = await serve(model)
+    async with opening(model, tools=[make()], policy=policy) as agent:
+        with pytest.raises(UnsupportedError, match="policy allows only"):
+            await (await online_chat(agent)).prompt("Tea?")
+    assert not server.bodies
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        (CLAUDE, {"policy": [Rule(effect="deny", tool="web_fetch")]}),
+        (GPT, {"policy": [Rule(effect="allow", tool="web_search")], "tool_approval": "interaction"}),
+    ],
+)
+async def test_one_tool_is_offered_where_it_breaks_no_rule_on_the_other(serve, opening, model, settings):
+    await serve(model, ANSWER)
+    async with opening(model, **settings) as agent:
+        assert (await (await online_chat(agent)).prompt("Tea?")).usage.web_searches == 1
 
 
 async def test_a_search_is_the_call_that_a_selection_requires(serve, opening):
@@ -312,11 +351,38 @@ async def test_continuations_are_bounded_and_the_conversation_goes_on(serve, ope
     assert "container" not in server.bodies[-1]
 
 
+@pytest.mark.parametrize(("input_tokens", "cost"), [(300_000, "0.9115"), (500_000, "3.01225")])
+async def test_long_context_rates_go_by_one_pass_over_the_input(serve, opening, input_tokens, cost):
+    await serve(CLAUDE, ANSWER.model_copy(update={"usage": Usage(input_tokens=input_tokens)}))
+    async with opening() as agent:
+        assert (await (await online_chat(agent)).prompt("Tea?")).usage.cost == Decimal(cost)
+
+
 async def test_searches_count_against_a_budget(serve, opening):
     await serve(CLAUDE, paused(search(), found(), search("s2")))
     async with opening() as agent:
         with pytest.raises(LimitError, match=r"\$0\.0145"):
             await (await online_chat(agent)).prompt("Tea?", cost_budget=0.01)
+
+
+@pytest.mark.parametrize("ending", ["retry", "error", "abort"])
+async def test_the_searches_of_a_reply_that_breaks_off_are_charged(serve, opening, ending):
+    vendor = SearchingClaude()
+    body = vendor.render(reply(search("a"), found("a"), search("b"), found("b"), search("c")))
+    start = body[: body.rindex(b"data:", 0, body.rindex(b"message_delta"))]
+    refusal = sse({"type": "error", "error": {"type": "permission_error", "message": "No."}})
+    broken = {"retry": Raw(start, end="drop"), "error": Raw(start + refusal), "abort": Raw(start, end="hang")}
+    await serve(CLAUDE, broken[ending], ANSWER, vendor=vendor)
+    async with opening(prices={CLAUDE: Price(input=0, output=0)}) as agent:
+        chat = await online_chat(agent)
+        run = await chat.start("Tea?")
+        async for event in run.events():
+            if ending == "abort" and event.type == "hosted_tool_start" and event.call.id == "srvtoolu_c":
+                await chat.abort()
+        spent = await (await agent.workspace("online")).spend()
+        assert [info.usage for info in await chat.list_runs()] == [spent]
+    searches = 3 if ending == "retry" else 2
+    assert (spent.web_searches, spent.cost) == (searches, searches * Decimal("0.01"))
 
 
 async def test_an_abort_between_a_call_and_its_result(serve, opening):
@@ -368,6 +434,37 @@ async def test_the_tokens_of_many_searches_do_not_pass_for_a_full_window(serve, 
         for text in ("Hello.", "Tea?", "Thanks."):
             await chat.prompt(text)
     assert len(server.bodies) == 3
+
+
+def fetched(page, input_tokens):
+    call = HostedCall(id="srvtoolu_f", name="web_fetch", arguments={"url": page.url})
+    result = HostedResult(call_id=call.id, name="web_fetch", sources=[page])
+    return reply(call, result, "Read.", usage=Usage(input_tokens=input_tokens))
+
+
+@pytest.mark.parametrize(
+    ("data", "input_tokens"), [("JVBE" * 200_000, 250_000), ("word " * 160_000, 12_000)], ids=["pdf", "text"]
+)
+async def test_the_bytes_of_a_document_do_not_pass_for_a_full_window(serve, opening, data, input_tokens):
+    server = await serve(CLAUDE, says(), fetched(WebSource(url=PAGE.url, quote=data), input_tokens), says())
+    async with opening(tools=[web_fetch_tool()]) as agent:
+        chat = await online_chat(agent)
+        for text in ("Hello.", "Read it.", "And page 2?"):
+            await chat.prompt(text)
+    assert (len(server.bodies), data in sent(server)) == (3, True)
+
+
+@pytest.mark.parametrize(("model", "tools"), [(GPT, [web_fetch_tool()]), (CLAUDE, [])])
+async def test_pages_that_are_not_sent_take_no_room(serve, opening, model, tools):
+    await serve(CLAUDE, says(), fetched(WebSource(url=PAGE.url, quote="word " * 30_000), 50_000))
+    async with opening(tools=[web_fetch_tool()]) as agent:
+        chat = await online_chat(agent)
+        await chat.prompt("My code is 4711.")
+        await chat.prompt("Read it.")
+    server = await serve(model, says())
+    async with opening(model, tools=tools, context_window=32_000) as agent:
+        await (await online_chat(agent)).prompt("Thanks.")
+    assert (len(server.bodies), "4711" in sent(server)) == (1, True)
 
 
 async def test_expired_results_are_left_out(serve, opening, told):
