@@ -68,7 +68,6 @@ class Attempt:
             raise IntegrationError(f"The login was refused ({code}).", self._plan.remedy)
         client_id = self._record.client_id or self._register(answer)
         grant = self._issuer.grant(
-            "authorization_code",
             code=answer["code"],
             redirect_uri=callback_url,
             client_id=client_id,
@@ -80,7 +79,7 @@ class Attempt:
         if not grant.refresh_token:
             raise self._not_granted("offline_access")
         record = self._record.changed(
-            client_id=client_id, account=account, tokens=grant.tokens(grant.refresh_token)
+            client_id=client_id, account=account, tokens=grant.tokens(grant.access_token, grant.refresh_token)
         )
         with self._file.locked():
             self._file.write(record)

@@ -3,13 +3,13 @@
 import re
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import httpx
 from authlib.oauth2.rfc6749.parameters import prepare_token_request
 from authlib.oauth2.rfc7009.parameters import prepare_revoke_token_request
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from _kit_core.errors import InvalidConfigError, ProtocolError
 from _kit_core.values import Value
@@ -36,22 +36,49 @@ class RefusedError(InvalidConfigError):
     code = ""
 
 
-class Grant(Value):
-    """The answer of the token route."""
+def _none_if_invalid(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    with suppress(ValidationError):
+        return validate(value)
+    return None
+
+
+_T = TypeVar("_T")
+_IfValid = Annotated[_T | None, WrapValidator(_none_if_invalid)]
+
+
+class Renewal(Value):
+    """The answer to a refresh. The old refresh token is spent, so one bad field must not cost the others."""
 
     model_config = ConfigDict(extra="ignore")
 
+    access_token: _IfValid[Token] = Field(default=None, repr=False)
+    refresh_token: _IfValid[Token] = Field(default=None, repr=False)
+    expires_in: _IfValid[Annotated[float, Field(gt=0, allow_inf_nan=False)]] = None
+
+    def tokens(self, access_token: str, refresh_token: str) -> Tokens:
+        lifetime = self.expires_in or _USUAL_LIFETIME
+        refresh_at = time.time() + max(lifetime - _REFRESH_MARGIN, lifetime / 2)
+        return Tokens(access=access_token, refresh=refresh_token, refresh_at=refresh_at)
+
+    def applied_to(self, old: Tokens) -> Tokens:
+        """Without a new access token the result is due at once, so the refresh is tried again."""
+        refresh_token = self.refresh_token or old.refresh
+        if self.access_token:
+            return self.tokens(self.access_token, refresh_token)
+        return Tokens(access=old.access, refresh=refresh_token, refresh_at=0)
+
+
+class Grant(Renewal):
+    """The answer to a login."""
+
     access_token: Token = Field(repr=False)
-    refresh_token: Token | None = Field(default=None, repr=False)
     id_token: Token | None = Field(default=None, repr=False)
-    expires_in: float | None = None
     scope: str | None = None
     """It may be left out if all that was asked for is granted."""
 
-    def tokens(self, refresh_token: str) -> Tokens:
-        lifetime = self.expires_in or _USUAL_LIFETIME
-        refresh_at = time.time() + max(lifetime - _REFRESH_MARGIN, lifetime / 2)
-        return Tokens(access=self.access_token, refresh=refresh_token, refresh_at=refresh_at)
+
+def no_usable_token(issuer_url: str) -> TransientError:
+    return TransientError(f"{issuer_url} sent no usable token", final=ProtocolError)
 
 
 class Issuer:
@@ -59,11 +86,15 @@ class Issuer:
         """`pool` lends its proxy and certificate settings."""
         self._plan, self._url, self._pool = plan, url, pool
 
-    def grant(self, grant_type: str, **fields: str) -> Grant:
-        form = prepare_token_request(grant_type, resource=self._plan.resource, **fields)
+    def grant(self, **fields: str) -> Grant:
+        """Exchange a login's code for tokens."""
         with suppress(ValidationError):
-            return Grant.model_validate(self._request(f"{self._plan.token_routes}/token", form))
-        raise TransientError(f"{self._url} sent no usable token", final=ProtocolError)
+            return Grant.model_validate(self._request_tokens("authorization_code", **fields))
+        raise no_usable_token(self._url)
+
+    def renew(self, refresh_token: str, client_id: str | None) -> Renewal:
+        body = self._request_tokens("refresh_token", refresh_token=refresh_token, client_id=client_id or "")
+        return Renewal.model_validate(body if isinstance(body, dict) else {})
 
     def revoke(self, refresh_token: str, client_id: str | None) -> None:
         form, _ = prepare_revoke_token_request(
@@ -73,6 +104,10 @@ class Issuer:
 
     def signing_keys(self) -> Any:
         return self._request("/.well-known/jwks.json", None)
+
+    def _request_tokens(self, grant_type: str, **fields: str) -> Any:
+        form = prepare_token_request(grant_type, resource=self._plan.resource, **fields)
+        return self._request(f"{self._plan.token_routes}/token", form)
 
     def _request(self, path: str, form: str | None) -> Any:
         """POST the form, or GET without one. Redirects are not followed."""

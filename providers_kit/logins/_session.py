@@ -82,20 +82,21 @@ class Session:
             tokens = tokens_for(self._plan, record, self._api)
             if record and (tokens == stale or tokens.are_due):
                 self._file.write(record)  # A disk that cannot take the new token must not cost the old one.
-                self._file.write(record := self._refreshed(record, tokens.refresh))
+                record = self._store_refreshed(record, tokens)
             return tokens_for(self._plan, record, self._api)
 
-    def _refreshed(self, record: Record, refresh_token: str) -> Record:
-        from providers_kit.logins._issuer import Issuer, RefusedError
+    def _store_refreshed(self, record: Record, old: Tokens) -> Record:
+        from providers_kit.logins._issuer import Issuer, RefusedError, no_usable_token
 
-        issuer = Issuer(self._plan, record.issuer, self._pool)
         try:
-            grant = issuer.grant(
-                "refresh_token", refresh_token=refresh_token, client_id=record.client_id or ""
-            )
+            renewal = Issuer(self._plan, record.issuer, self._pool).renew(old.refresh, record.client_id)
         except RefusedError as error:
             if error.code not in _FINAL_REFUSALS:
                 raise
             client_id = None if error.code == _UNKNOWN_CLIENT else record.client_id
-            return record.changed(tokens=None, refusal=error.code, client_id=client_id)
-        return record.changed(tokens=grant.tokens(grant.refresh_token or refresh_token))
+            self._file.write(record := record.changed(tokens=None, refusal=error.code, client_id=client_id))
+            return record
+        self._file.write(record := record.changed(tokens=renewal.applied_to(old)))
+        if not renewal.access_token:
+            raise no_usable_token(record.issuer)
+        return record

@@ -306,6 +306,28 @@ async def test_a_program_that_ends_during_a_refresh_stores_the_new_token(user, p
     assert (user.issuer.refreshes, user.issuer.reused) == (1, 0)
 
 
+async def test_an_odd_answer_to_a_refresh_keeps_the_login(user, provider, monkeypatch):
+    await user.log_in()
+    answer, oddities = user.issuer.answer, []
+
+    def answer_oddly(path, form):
+        headers, body, status = answer(path, form)
+        return headers, json.dumps(json.loads(body) | (oddities.pop() if oddities else {})), status
+
+    monkeypatch.setattr(user.issuer, "answer", answer_oddly)
+    for oddity in [
+        {"id_token": "", "scope": ["a"], "expires_in": "soon"},
+        {"expires_in": "inf"},
+        {"access_token": ""},
+        {"access_token": None},
+        {"refresh_token": ""},
+    ]:
+        oddities.append(oddity)
+        user.let_an_hour_pass()
+        assert await user.token_sent_by(provider) == user.issuer.access_token
+    assert (user.issuer.refreshes, user.issuer.reused) == (7, 0)
+
+
 async def test_a_provider_follows_its_login_through_faults_expiry_and_logout(user, provider):
     async def assert_asks_for_login(words):
         with pytest.raises(InvalidConfigError, match=f"{words}.* Run: agents-kit login chatgpt$"):
