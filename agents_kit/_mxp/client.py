@@ -9,7 +9,7 @@ from typing import Any
 from _kit_core.errors import IntegrationError, ProtocolError
 from agents_kit._mxp.addresses import Address, address_of, resolve
 from agents_kit._mxp.frames import Frame, FrameType, decode, encode
-from agents_kit._mxp.payloads import Discover, Discovered, P, Payload, parse
+from agents_kit._mxp.payloads import Code, Discover, Discovered, Error, P, Payload, parse
 
 _PADDED_SIZE = 1200
 """Our endpoints keep a reply in proportion to its request, and decoders ignore what follows a frame."""
@@ -84,7 +84,8 @@ async def exchange_with(
 async def ask_registry(
     registry: Address, kind: FrameType, request: Payload, reply_kind: type[P], flags: int = 0
 ) -> P:
-    """A registry's requests do no harm when repeated, so each is sent until it is answered."""
+    """A registry's requests do no harm when repeated, so each is sent again after silence or `busy`."""
+    was_busy = False
     try:
         async with asyncio.timeout(_REGISTRY_TIMEOUT), exchange_with(registry) as exchange:
             reply = None
@@ -92,15 +93,28 @@ async def ask_registry(
                 exchange.send(kind, request.to_bytes(), flags)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(FIRST_PAUSE * exchange.sent):
-                        reply = await exchange.reply()
+                        while _is_busy(heard := await exchange.reply()):
+                            was_busy = True
+                        reply = heard
             if isinstance(reply, Exception):
                 raise reply
     except OSError as error:
+        if was_busy and isinstance(error, TimeoutError):
+            raise IntegrationError(
+                f"The MXP registry at {registry} was busy for {_REGISTRY_TIMEOUT} s.", "Try again later."
+            ) from None
         cause = str(error) or f"no answer in {_REGISTRY_TIMEOUT} s"
         raise IntegrationError(f"The MXP registry at {registry} cannot be reached: {cause}.") from None
     if reply.type == FrameType.ERROR:
         raise IntegrationError(f"The MXP registry at {registry} refused: {reply.payload!r:.200}.")
     return parse(reply_kind, reply.payload)
+
+
+def _is_busy(reply: Frame | Exception) -> bool:
+    if isinstance(reply, Frame) and reply.type == FrameType.ERROR:
+        with suppress(ProtocolError):
+            return parse(Error, reply.payload).code == Code.BUSY
+    return False
 
 
 async def discover(registry: Address, capability: str) -> Discovered:

@@ -5,7 +5,6 @@ endpoints, and what is sent stays in proportion to what came, so that a victim c
 """
 
 import asyncio
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,7 +26,7 @@ from agents_kit._mxp.frames import (
 )
 from agents_kit._mxp.payloads import Call, Code, Discover, Error, Heartbeat, Payload, Register, parse
 from agents_kit.mxp._calls import Calls, conflict
-from agents_kit.mxp._limits import QuietLog, RequestRates, TokenBucket
+from agents_kit.mxp._limits import Allowance, QuietLog, TokenBucket
 from agents_kit.mxp._refusals import RefusalError, busy, refusal_of
 from agents_kit.mxp._registry import Registry
 
@@ -38,8 +37,6 @@ _BODIES: dict[int, type[_Body]] = {
     FrameType.HEARTBEAT: Heartbeat,
     FrameType.DISCOVER: Discover,
 }
-_MOST_OPEN = 256
-_MOST_OPEN_PER_SENDER = 64
 _MOST_UNSENT_BYTES = 2**20
 _REPLY_FACTOR = 3
 """How many bytes may be sent for each that came. QUIC allows the same to an address that is not proven."""
@@ -68,11 +65,10 @@ class Endpoint(asyncio.DatagramProtocol):
         self._lifecycle, self._largest = runs_of(agent).lifecycle, max_datagram_bytes
         self._calls = Calls(agent, workspace)
         self._registry = Registry(runs_of(agent), max_datagram_bytes - OVERHEAD)
-        self._rates = RequestRates()
+        self._for_calls, self._for_registry = Allowance(), Allowance()
         self._spare_bytes = TokenBucket(16 * 2**10, burst=128 * 2**10)
         """For all replies that are out of proportion, as a long answer to a short question is."""
         self._open: dict[tuple[Address, int, int], _Request] = {}
-        self._open_by_sender: Counter[Address] = Counter()
         self._tasks: set[asyncio.Task[None]] = set()
         self._drops, self._faults = QuietLog(), QuietLog()
         self._loop = asyncio.get_running_loop()
@@ -86,15 +82,15 @@ class Endpoint(asyncio.DatagramProtocol):
             return
         sender, request = address_of(source), _Request(frame, source, _REPLY_FACTOR * len(data))
         key = sender, frame.type, frame.message_id
-        if not self._rates.admit(sender):
+        allowance = self._allowance_for(frame)
+        if not allowance.rates.admit(sender):
             self._drop(f"Too many have come, the last from {sender}.")
         elif first := self._open.get(key):
             self._repeat(first, request)
-        elif len(self._open) >= _MOST_OPEN or self._open_by_sender[sender] >= _MOST_OPEN_PER_SENDER:
+        elif not allowance.take_place(sender):
             self._refuse(request, busy("Too many requests are open."))
         else:
             self._open[key] = request
-            self._open_by_sender[sender] += 1
             task = asyncio.create_task(self._serve(sender, request), name="agents-kit mxp request")
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -119,6 +115,10 @@ class Endpoint(asyncio.DatagramProtocol):
             self._drop(str(error))
             return None
         return frame if frame.type in _BODIES else None
+
+    def _allowance_for(self, frame: Frame) -> Allowance:
+        """Calls can stay open for minutes, and must not keep other agents from finding each other."""
+        return self._for_calls if frame.type == FrameType.CALL else self._for_registry
 
     def _drop(self, cause: str) -> None:
         self._drops.warn("A datagram was dropped. %s", cause)
@@ -145,9 +145,7 @@ class Endpoint(asyncio.DatagramProtocol):
         finally:
             timer.cancel()
             del self._open[sender, frame.type, frame.message_id]
-            self._open_by_sender[sender] -= 1
-            if not self._open_by_sender[sender]:
-                del self._open_by_sender[sender]
+            self._allowance_for(frame).free_place(sender)
 
     async def _answer(self, sender: Address, request: _Request, body: _Body) -> Payload:
         """This runs on the agent's event loop, which may not be the socket's."""

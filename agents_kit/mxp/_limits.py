@@ -1,12 +1,14 @@
-"""What keeps a flood cheap: rates of datagrams, and a log that does not grow with them."""
+"""What keeps a flood cheap: limits on rates and open requests, and a log that does not grow with them."""
 
 import logging
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 
 from agents_kit._mxp.addresses import Address
 
 _MOST_SENDERS = 4096
+_MOST_OPEN = 256
+_MOST_OPEN_PER_SENDER = 64
 _LOG_INTERVAL = 60
 
 logger = logging.getLogger("agents_kit.mxp")
@@ -41,6 +43,28 @@ class RequestRates:
         if len(self._senders) > _MOST_SENDERS:
             self._senders.popitem(last=False)
         return bucket.take() and self._all.take()
+
+
+class Allowance:
+    """How fast requests of one kind may come, and how many may be open."""
+
+    def __init__(self) -> None:
+        self.rates = RequestRates()
+        self._open = 0
+        self._open_by_sender: Counter[Address] = Counter()
+
+    def take_place(self, sender: Address) -> bool:
+        if self._open >= _MOST_OPEN or self._open_by_sender[sender] >= _MOST_OPEN_PER_SENDER:
+            return False
+        self._open += 1
+        self._open_by_sender[sender] += 1
+        return True
+
+    def free_place(self, sender: Address) -> None:
+        self._open -= 1
+        self._open_by_sender[sender] -= 1
+        if not self._open_by_sender[sender]:
+            del self._open_by_sender[sender]
 
 
 class QuietLog:

@@ -57,6 +57,19 @@ async def test_a_slow_call_is_acknowledged_unasked_and_answered_during_shutdown(
     await closing
 
 
+@pytest.mark.parametrize("limit", ["_MOST_OPEN", "_MOST_OPEN_PER_SENDER"])
+async def test_open_calls_do_not_shut_the_registry(serve, client, monkeypatch, limit):
+    monkeypatch.setattr(f"agents_kit.mxp._limits.{limit}", 1)
+    model, release = held_model()
+    _, address = await serve(model, listen={"capabilities": ["c"]})
+    client.send(address, CALL, says("one"), 1)
+    assert (await client.ask(address, CALL, says("two")))["code"] == "busy"
+    assert [it["address"] for it in await client.discover(address, "c")] == [address]
+    release.set()
+    assert (await client.reply(1))["output"] == "re: one"
+    assert (await client.ask(address, CALL, says("two")))["output"] == "re: two"
+
+
 async def test_a_tool_runs_only_through_the_model_and_its_approval(serve, client):
     refunds = []
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from agents_kit import Allow, InvalidConfigError, open_agent, tool
+from agents_kit import Allow, InvalidConfigError, mxp, open_agent, tool
 from agents_kit.tools import mxp_tool
 from providers_kit.testing import ScriptedModel, call
 from tests.mxp.wire import ACK, CALL, ERROR, REGISTER, RESPONSE, says
@@ -114,3 +114,15 @@ async def test_calls_between_agents_do_not_nest_for_ever(serve, client):
 def test_the_tool_must_know_whom_to_call(whom):
     with pytest.raises(InvalidConfigError):
         mxp_tool("ask", **whom)
+
+
+async def test_a_busy_registry_is_asked_again_until_the_time_is_up(serve, client, monkeypatch):
+    _, address = await serve(ScriptedModel("Found."), listen={"capabilities": ["c"]})
+    found = {"capability": "c", "agents": await client.discover(address, "c"), "count": 1}
+    busy = ERROR, {"error": "Later.", "code": "busy"}
+    replies = iter([busy, (RESPONSE, found)])
+    client.on_datagram = lambda data, to: client.send(to, *next(replies, busy), mxp.decode(data).message_id)
+    ask = mxp_tool("ask", registry=client.address, capability="c")
+    assert "Found." in (await result_of(ask)).text
+    monkeypatch.setattr("agents_kit._mxp.client._REGISTRY_TIMEOUT", 0.3)
+    assert "was busy" in (await result_of(ask)).text
