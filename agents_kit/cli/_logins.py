@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _VENDORS = ("chatgpt", "grok")
 _POLL_SECONDS = 0.05
+_START_FROM_ADDRESS = "Open the address above, and log in from there."
 
 
 @click.command()
@@ -93,19 +94,35 @@ def _open_browser(address: str) -> None:
 
 def _wait_for_answer(callback: "Callback", seconds: int) -> dict[str, str]:
     """It comes from the browser, or as a line that the user pastes."""
-    deadline, typed = time.monotonic() + seconds, b""
+    deadline, typed, has_warned = time.monotonic() + seconds, b"", False
     while callback.answer is None:
         if time.monotonic() > deadline:
-            raise DeadlineError(
-                f"The login was not finished within {seconds} s.",
-                "Try again. If the vendor did not know the app or the account, add --new-account.",
-            )
+            raise _timed_out(callback, seconds)
         *lines, typed = (typed + _read_input()).split(b"\n")
         for text in filter(bytes.strip, lines):
-            callback.take(callback.answer_in(text.decode(errors="replace")))
-            if callback.answer is None:
-                notice("That is not the last address of this login. Paste all of it.", style="yellow")
+            _take_pasted(callback, text.decode(errors="replace"))
+        if callback.has_stray_answer and not has_warned:
+            notice(f"A browser came back from another login attempt. {_START_FROM_ADDRESS}", style="yellow")
+            has_warned = True
     return callback.answer
+
+
+def _take_pasted(callback: "Callback", text: str) -> None:
+    if callback.answer_in(text):
+        callback.take(text)
+    elif callback.is_of_another_attempt(text):
+        notice(f"That address is from another login attempt. {_START_FROM_ADDRESS}", style="yellow")
+    elif callback.answer is None:
+        notice(f"The browser's last address starts with {callback.url}. Paste all of it.", style="yellow")
+
+
+def _timed_out(callback: "Callback", seconds: int) -> DeadlineError:
+    remedy = (
+        "A browser came back from another attempt. Close old login pages, and try again."
+        if callback.has_stray_answer
+        else "Try again. If the vendor did not know the app or the account, add --new-account."
+    )
+    return DeadlineError(f"The login was not finished within {seconds} s.", remedy)
 
 
 def _read_input() -> bytes:

@@ -3,6 +3,7 @@
 import hmac
 import secrets
 import socketserver
+import string
 import threading
 from contextlib import suppress
 from http import HTTPStatus
@@ -17,6 +18,7 @@ _PAGES = {
     HTTPStatus.OK: b"You can close this page. The terminal says whether you are logged in.",
     HTTPStatus.BAD_REQUEST: b"This is not the login in progress. Use the address in the terminal.",
 }
+_AROUND_PASTED_TEXT = string.whitespace + "\"'`<>\u2018\u2019\u201c\u201d"
 
 
 class Callback:
@@ -26,6 +28,8 @@ class Callback:
         self.plan = plan
         self.state = secrets.token_urlsafe(32)
         self.answer: dict[str, str] | None = None
+        self.has_stray_answer = False
+        """Whether an answer has come that belongs to another attempt."""
         self._server = _listen(port, plan.usual_port)
         self._server.callback = self
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}{plan.callback_path}"
@@ -40,17 +44,28 @@ class Callback:
 
     def answer_in(self, address: str) -> dict[str, str] | None:
         """The fields of an address that the browser was sent to, if it belongs to this login."""
-        with suppress(ValueError):
-            parts = urlsplit(address.strip())
-            fields = dict(parse_qsl(parts.query))
-            has_state = hmac.compare_digest(fields.get("state", "").encode(), self.state.encode())
-            if parts.path == self.plan.callback_path and has_state and fields.keys() & {"code", "error"}:
-                return fields
-        return None
+        fields = self._fields_in(address)
+        has_state = hmac.compare_digest(fields.get("state", "").encode(), self.state.encode())
+        return fields if has_state else None
 
-    def take(self, answer: dict[str, str] | None) -> None:
-        if answer and self.answer is None:
-            self.answer = answer
+    def is_of_another_attempt(self, pasted: str) -> bool:
+        """An address that was cut short has the start of our state, or none."""
+        return not self.state.startswith(self._fields_in(pasted).get("state", ""))
+
+    def take(self, address: str) -> None:
+        if answer := self.answer_in(address):
+            self.answer = self.answer or answer
+        elif self._fields_in(address):
+            self.has_stray_answer = True
+
+    def _fields_in(self, address: str) -> dict[str, str]:
+        """Empty unless it is the answer to some login. A pasted one may be quoted, or lack its scheme."""
+        with suppress(ValueError):
+            parts = urlsplit(address.strip(_AROUND_PASTED_TEXT))
+            fields = dict(parse_qsl(parts.query))
+            if parts.path.endswith(self.plan.callback_path) and fields.keys() & {"code", "error"}:
+                return fields
+        return {}
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -73,12 +88,11 @@ class _Handler(BaseHTTPRequestHandler):
     error_message_format = "%(code)d"
 
     def do_GET(self) -> None:
-        answer = self.server.callback.answer_in(self.path)
-        status = HTTPStatus.OK if answer else HTTPStatus.BAD_REQUEST
+        status = HTTPStatus.OK if self.server.callback.answer_in(self.path) else HTTPStatus.BAD_REQUEST
         try:
             self._reply(status, _PAGES[status])
         finally:
-            self.server.callback.take(answer)  # After the reply, since the program may end at once.
+            self.server.callback.take(self.path)  # After the reply, since the program may end at once.
 
     def do_OPTIONS(self) -> None:
         self._reply(HTTPStatus.NO_CONTENT, b"")

@@ -247,8 +247,22 @@ async def test_the_browser_is_opened_and_its_last_address_can_be_pasted(user, tm
     browser.chmod(0o700)
     async with user.logging_in(BROWSER=str(browser)) as process:
         await until(lambda: opened.exists() and opened.read_text().strip() == process.address)
-        process.stdin.write(f"yes\n {await user.approve(process.address)}\r\n".encode())
-    assert (process.returncode, "Paste all of it" in process.output) == (0, True)
+        right = await user.approve(process.address)
+        cut, earlier = right[: right.index("state=") + 10], right.replace("state=", "state=earlier")
+        process.stdin.write(f'yes\n{cut}\n{earlier}\n "{right.removeprefix("http://")}"\r\n'.encode())
+    assert process.returncode == 0
+    assert [process.output.count(it) for it in ("Paste all of it", "another login attempt")] == [2, 1]
+
+
+async def test_an_answer_to_another_attempt_is_reported_in_the_terminal(user):
+    def browse(address):
+        callback = dict(parse_qsl(urlsplit(address).query))["redirect_uri"]
+        httpx.get(f"{callback}?code=a&state=earlier", verify=False, trust_env=False)
+
+    with patch("agents_kit.cli._logins._open_browser", browse):
+        login = await user.run("login", user.name, "--port", "0", "--timeout", "1")
+    assert (login.exit_code, login.stderr.count("from another login attempt")) == (1, 1)
+    assert ("Close old login pages" in login.stderr, "--new-account" in login.stderr) == (True, False)
 
 
 async def test_ctrl_c_and_a_timeout_end_cleanly(user, request):
