@@ -1,6 +1,7 @@
 """A stored login in use: it gives each request a fresh access token."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 
 from _kit_core.errors import InvalidConfigError
@@ -23,6 +24,8 @@ _FINAL_REFUSALS = (
     "token_expired",
 )
 
+logger = logging.getLogger("agents_kit.providers")
+
 
 def tokens_for(plan: Plan, record: Record | None, api: str) -> Tokens:
     """The tokens for the API at this address. The error says why there are none."""
@@ -33,11 +36,15 @@ def tokens_for(plan: Plan, record: Record | None, api: str) -> Tokens:
     if not (record and record.tokens):
         raise InvalidConfigError(f"You are not logged in to {plan.name}.", plan.remedy)
     if record.api != api.rstrip("/"):
-        raise InvalidConfigError(
-            f"The {plan.name} login is for {record.api}, and is sent to no other address.",
-            f"Correct {VENDORS[plan.name].url_variables[0]}. Or log in for that address. {plan.remedy}",
-        )
+        raise _wrong_address(plan, record)
     return record.tokens
+
+
+def _wrong_address(plan: Plan, record: Record) -> InvalidConfigError:
+    return InvalidConfigError(
+        f"The {plan.name} login is for {record.api}, and is sent to no other address.",
+        f"Correct {VENDORS[plan.name].url_variables[0]}. Or log in for that address. {plan.remedy}",
+    )
 
 
 class Session:
@@ -45,6 +52,7 @@ class Session:
 
     def __init__(self, plan: Plan, api: str, pool: Pool) -> None:
         self.remedy = plan.remedy
+        self.why_unused: str | None = None
         self._plan, self._api, self._pool = plan, api, pool
         self._file = LoginFile(plan)
         self._seen: tuple[str, ...] = ()
@@ -57,7 +65,9 @@ class Session:
     async def token(self, *, refused: str | None = None) -> str | None:
         record = await asyncio.to_thread(self._file.read)
         if VENDORS[self._plan.name].key_variables and not self._is_for_this_api(record):
+            self._note_unused(record)
             return None  # The server may need no key. If it does, the error names the key and the login.
+        self.why_unused = None
         tokens = tokens_for(self._plan, record, self._api)
         self._remember(tokens)
         if tokens.are_due or tokens.access == refused:
@@ -71,6 +81,12 @@ class Session:
 
     def _is_for_this_api(self, record: Record | None) -> bool:
         return bool(record and record.api == self._api.rstrip("/") and (record.tokens or record.refusal))
+
+    def _note_unused(self, record: Record | None) -> None:
+        reason = str(_wrong_address(self._plan, record)) if record and record.tokens else None
+        if reason and reason != self.why_unused:
+            logger.warning("Requests go without your login. %s", reason)
+        self.why_unused = reason
 
     def _remember(self, tokens: Tokens) -> None:
         self._seen = tuple(dict.fromkeys((tokens.access, tokens.refresh, *self._seen)))[:_REMEMBERED_TOKENS]

@@ -30,6 +30,8 @@ class Login(Protocol):
 
     remedy: str
     """How to log in."""
+    why_unused: str | None
+    """Why the last request went without the stored login, if there is one, and what to do about it."""
 
     async def token(self, *, refused: str | None = None) -> str | None:
         """The bearer token, refreshed if it is due or was `refused`. `None` means to go without one."""

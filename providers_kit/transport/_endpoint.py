@@ -133,7 +133,7 @@ class Endpoint:
         if login and (token := await login.token()):
             return await self._send_logged_in(path, body, login, token, options)
         if self._lacks_key and not options.headers:
-            or_login = f" Or use a subscription. {login.remedy}" if login else ""
+            or_login = f" Or use a subscription. {login.why_unused or login.remedy}" if login else ""
             raise InvalidConfigError(
                 f"There is no API key for {self.config.name}.", f"Set {self._key_setting}.{or_login}"
             )
@@ -213,6 +213,8 @@ class Endpoint:
         )
 
     def _key_remedy(self) -> str:
+        if self._login and self._login.why_unused:
+            return f"Set {self._key_setting}, or use your subscription. {self._login.why_unused}"
         if self._login and self._login.secrets():
             return f"Check what your subscription includes, or log in again. {self._login.remedy}"
         return f"Check {self._key_setting} and its permissions."

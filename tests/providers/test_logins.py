@@ -386,7 +386,7 @@ async def test_a_provider_follows_its_login_through_faults_expiry_and_logout(use
 
 
 @both
-async def test_a_token_goes_only_to_the_addresses_of_its_login(user, listen, monkeypatch):
+async def test_a_token_goes_only_to_the_addresses_of_its_login(user, listen, monkeypatch, caplog):
     await user.log_in()
     user.let_an_hour_pass()
     other = await listen(Grok())
@@ -398,7 +398,11 @@ async def test_a_token_goes_only_to_the_addresses_of_its_login(user, listen, mon
     async with Provider.from_env(model=user.model) as provider:
         if user.name == "grok":  # A server of one's own needs no key.
             await provider.list_models()
-            assert "authorization" not in other.seen[0].headers
+            other.routes["/v1/responses"] = lambda _: Raw({"error": {"message": "No key."}}, 401)
+            with pytest.raises(InvalidConfigError, match=r"answered 401.*no other address.*XAI_BASE_URL"):
+                await ask(provider, model=user.model)
+            assert not any("authorization" in it.headers for it in other.seen)
+            assert caplog.text.count("no other address") == 1
         else:
             with pytest.raises(InvalidConfigError, match="no other address"):
                 await provider.list_models()
