@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agents_kit import Allow, Block, Hooks, InvalidConfigError, Replace, mxp, tool
+from agents_kit import Allow, Block, Hooks, InvalidConfigError, Replace, mxp, sync, tool
 from providers_kit import RequestOptions
 from providers_kit.testing import ScriptedModel, call
 from tests.mxp.wire import ACK, CALL, ERROR, EVENT, RESPONSE, WANTS_ACK, frame_of, pair_of, says
@@ -227,6 +227,17 @@ async def test_a_bad_or_taken_address_is_refused(serve):
     for bind in ("localhost", "127.0.0.1:70000", "::1:80", "http://127.0.0.1:80", address):
         with pytest.raises(InvalidConfigError):
             await mxp.listen(agent, bind).__aenter__()
+
+
+def test_a_blocking_agent_is_told_how_to_listen():
+    async def listen_to(agent):
+        async with mxp.listen(agent.aio) as address:
+            return address
+
+    with sync.open_agent(":memory:", provider=ScriptedModel()) as agent:
+        with pytest.raises(InvalidConfigError, match=r"async only.*agent\.aio"), mxp.listen(agent):
+            pass
+        assert asyncio.run(listen_to(agent)).startswith("127.0.0.1:")
 
 
 async def test_a_call_can_lower_the_limit_on_a_reply_but_not_raise_it(serve, client):
