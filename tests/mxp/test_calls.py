@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agents_kit import Allow, Block, Hooks, InvalidConfigError, Replace, mxp, tool
+from agents_kit import Allow, Block, Hooks, InvalidConfigError, Replace, mxp, sync, tool
 from providers_kit import RequestOptions
 from providers_kit.testing import ScriptedModel, call
 from tests.mxp.wire import ACK, CALL, ERROR, EVENT, RESPONSE, WANTS_ACK, frame_of, pair_of, says
@@ -55,6 +55,19 @@ async def test_a_slow_call_is_acknowledged_unasked_and_answered_during_shutdown(
     release.set()
     assert (await client.reply(1))["output"] == "re: one"
     await closing
+
+
+@pytest.mark.parametrize("limit", ["_MOST_OPEN", "_MOST_OPEN_PER_SENDER"])
+async def test_open_calls_do_not_shut_the_registry(serve, client, monkeypatch, limit):
+    monkeypatch.setattr(f"agents_kit.mxp._limits.{limit}", 1)
+    model, release = held_model()
+    _, address = await serve(model, listen={"capabilities": ["c"]})
+    client.send(address, CALL, says("one"), 1)
+    assert (await client.ask(address, CALL, says("two")))["code"] == "busy"
+    assert [it["address"] for it in await client.discover(address, "c")] == [address]
+    release.set()
+    assert (await client.reply(1))["output"] == "re: one"
+    assert (await client.ask(address, CALL, says("two")))["output"] == "re: two"
 
 
 async def test_a_tool_runs_only_through_the_model_and_its_approval(serve, client):
@@ -214,6 +227,17 @@ async def test_a_bad_or_taken_address_is_refused(serve):
     for bind in ("localhost", "127.0.0.1:70000", "::1:80", "http://127.0.0.1:80", address):
         with pytest.raises(InvalidConfigError):
             await mxp.listen(agent, bind).__aenter__()
+
+
+def test_a_blocking_agent_is_told_how_to_listen():
+    async def listen_to(agent):
+        async with mxp.listen(agent.aio) as address:
+            return address
+
+    with sync.open_agent(":memory:", provider=ScriptedModel()) as agent:
+        with pytest.raises(InvalidConfigError, match=r"async only.*agent\.aio"), mxp.listen(agent):
+            pass
+        assert asyncio.run(listen_to(agent)).startswith("127.0.0.1:")
 
 
 async def test_a_call_can_lower_the_limit_on_a_reply_but_not_raise_it(serve, client):

@@ -257,8 +257,22 @@ async def test_the_browser_is_opened_and_its_last_address_can_be_pasted(user, tm
     browser.chmod(0o700)
     async with user.logging_in(BROWSER=str(browser)) as process:
         await until(lambda: opened.exists() and opened.read_text().strip() == process.address)
-        process.stdin.write(f"yes\n {await user.approve(process.address)}\r\n".encode())
-    assert (process.returncode, "Paste all of it" in process.output) == (0, True)
+        right = await user.approve(process.address)
+        cut, earlier = right[: right.index("state=") + 10], right.replace("state=", "state=earlier")
+        process.stdin.write(f'yes\n{cut}\n{earlier}\n "{right.removeprefix("http://")}"\r\n'.encode())
+    assert process.returncode == 0
+    assert [process.output.count(it) for it in ("Paste all of it", "another login attempt")] == [2, 1]
+
+
+async def test_an_answer_to_another_attempt_is_reported_in_the_terminal(user):
+    def browse(address):
+        callback = dict(parse_qsl(urlsplit(address).query))["redirect_uri"]
+        httpx.get(f"{callback}?code=a&state=earlier", verify=False, trust_env=False)
+
+    with patch("agents_kit.cli._logins._open_browser", browse):
+        login = await user.run("login", user.name, "--port", "0", "--timeout", "1")
+    assert (login.exit_code, login.stderr.count("from another login attempt")) == (1, 1)
+    assert ("Close old login pages" in login.stderr, "--new-account" in login.stderr) == (True, False)
 
 
 async def test_ctrl_c_and_a_timeout_end_cleanly(user, request):
@@ -316,6 +330,28 @@ async def test_a_program_that_ends_during_a_refresh_stores_the_new_token(user, p
     assert (user.issuer.refreshes, user.issuer.reused) == (1, 0)
 
 
+async def test_an_odd_answer_to_a_refresh_keeps_the_login(user, provider, monkeypatch):
+    await user.log_in()
+    answer, oddities = user.issuer.answer, []
+
+    def answer_oddly(path, form):
+        headers, body, status = answer(path, form)
+        return headers, json.dumps(json.loads(body) | (oddities.pop() if oddities else {})), status
+
+    monkeypatch.setattr(user.issuer, "answer", answer_oddly)
+    for oddity in [
+        {"id_token": "", "scope": ["a"], "expires_in": "soon"},
+        {"expires_in": "inf"},
+        {"access_token": ""},
+        {"access_token": None},
+        {"refresh_token": ""},
+    ]:
+        oddities.append(oddity)
+        user.let_an_hour_pass()
+        assert await user.token_sent_by(provider) == user.issuer.access_token
+    assert (user.issuer.refreshes, user.issuer.reused) == (7, 0)
+
+
 async def test_a_provider_follows_its_login_through_faults_expiry_and_logout(user, provider):
     async def assert_asks_for_login(words):
         with pytest.raises(InvalidConfigError, match=f"{words}.* Run: agents-kit login chatgpt$"):
@@ -360,7 +396,7 @@ async def test_a_provider_follows_its_login_through_faults_expiry_and_logout(use
 
 
 @both
-async def test_a_token_goes_only_to_the_addresses_of_its_login(user, listen, monkeypatch):
+async def test_a_token_goes_only_to_the_addresses_of_its_login(user, listen, monkeypatch, caplog):
     await user.log_in()
     user.let_an_hour_pass()
     other = await listen(Grok())
@@ -372,7 +408,11 @@ async def test_a_token_goes_only_to_the_addresses_of_its_login(user, listen, mon
     async with Provider.from_env(model=user.model) as provider:
         if user.name == "grok":  # A server of one's own needs no key.
             await provider.list_models()
-            assert "authorization" not in other.seen[0].headers
+            other.routes["/v1/responses"] = lambda _: Raw({"error": {"message": "No key."}}, 401)
+            with pytest.raises(InvalidConfigError, match=r"answered 401.*no other address.*XAI_BASE_URL"):
+                await ask(provider, model=user.model)
+            assert not any("authorization" in it.headers for it in other.seen)
+            assert caplog.text.count("no other address") == 1
         else:
             with pytest.raises(InvalidConfigError, match="no other address"):
                 await provider.list_models()
