@@ -5,6 +5,7 @@ import binascii
 import os
 import re
 from decimal import Decimal
+from itertools import groupby
 from operator import attrgetter, not_
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -18,6 +19,7 @@ from providers_kit._money import Amount
 MAX_IMAGE_DATA = 32_000_000
 """The base64 characters of all the images in one prompt or result, which is 24 MB of files."""
 PDF = "application/pdf"
+from providers_kit._paragraphs import Paragraphs
 
 StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete", "blocked", "paused"]
 """Why a reply ended. `incomplete` marks an aborted one's partial text, `blocked` a guardrail's message, and
@@ -257,6 +259,23 @@ class AssistantMessage(_Message):
     """The id of the vendor's sandbox for hosted tools, which the rest of the turn must name."""
 
     @property
+    def text(self) -> str:
+        """The text parts, joined. A blank line stands where hosted work separates them, and at a pause."""
+        if (
+            len(self.content) == 1
+            and isinstance(only := self.content[0], Text)
+            and self.stop_reason != "paused"
+        ):
+            return only.text
+        paragraphs, texts = Paragraphs(), []
+        for part in self.content:
+            if isinstance(part, Text):
+                texts.append(paragraphs.add(part.text))
+            elif part.type in ("hosted_call", "hosted_result"):
+                paragraphs.separate()
+        return "".join(texts) + (paragraphs.close() if self.stop_reason == "paused" else "")
+
+    @property
     def hosted(self) -> list[HostedCall | HostedResult]:
         """The work that the vendor did on its side, in order."""
         return [part for part in self.content if part.type == "hosted_call" or part.type == "hosted_result"]
@@ -273,6 +292,18 @@ class AssistantMessage(_Message):
     def incomplete(self) -> bool:
         """Whether this is only the part of a reply that had arrived when its run stopped."""
         return self.stop_reason == "incomplete"
+
+
+def texts_and_hosted(reply: AssistantMessage) -> list[str | HostedCall | HostedResult]:
+    """The hosted work of a reply, in order with the texts before, between and after it."""
+    items: list[str | HostedCall | HostedResult] = []
+    parts = (part for part in reply.content if isinstance(part, Text | HostedCall | HostedResult))
+    for _, group in groupby(parts, lambda part: isinstance(part, Text)):
+        neighbours = list(group)
+        if text := "".join(part.text for part in neighbours if isinstance(part, Text)):
+            items.append(text)
+        items += (part for part in neighbours if not isinstance(part, Text))
+    return items
 
 
 class ToolMessage(_Message):

@@ -25,6 +25,7 @@ from providers_kit._messages import (
     Usage,
     UserMessage,
 )
+from providers_kit._paragraphs import Paragraphs
 from providers_kit._protocol import (
     ArgumentsDelta,
     Completed,
@@ -186,11 +187,17 @@ def _with_id(part: AssistantPart) -> AssistantPart:
 
 
 def _play(message: AssistantMessage, request: ModelRequest) -> Iterator[StreamEvent]:
+    paragraphs = Paragraphs()
     for part in message.content:
         if isinstance(part, HostedCall | HostedResult):
+            paragraphs.separate()
             yield HostedDelta(part)
+        elif isinstance(part, Text):
+            yield from map(TextDelta, _WORD.findall(paragraphs.add(part.text)))
         elif not isinstance(part, ToolCall):
-            yield from map(TextDelta if isinstance(part, Text) else ThinkingDelta, _WORD.findall(part.text))
+            yield from map(ThinkingDelta, _WORD.findall(part.text))
+    if message.stop_reason == "paused" and (blank_line := paragraphs.close()):
+        yield TextDelta(blank_line)
     for index, call in enumerate(message.tool_calls if request.stream_arguments else ()):
         written = call.malformed or to_json(call.arguments, fallback=repr).decode()
         yield ArgumentsDelta(index, call.id, call.name, written)

@@ -4,6 +4,7 @@ import re
 import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from _kit_core.errors import ProtocolError
@@ -22,6 +23,7 @@ from providers_kit._messages import (
     Usage,
     WebSource,
 )
+from providers_kit._paragraphs import Paragraphs
 from providers_kit._protocol import ArgumentsDelta, HostedDelta, ModelRequest, TextDelta, ThinkingDelta
 from providers_kit.models._hosted import hosted_tools
 from providers_kit.transport._faults import TransientError
@@ -93,6 +95,8 @@ class Reader(ABC):
         self.done = False
         """Whether the last frame was read."""
         self._half_pair = ""
+        self._paragraphs = Paragraphs()
+        self._last_text: Prose | None = None
         # The start of the text is held back for as long as it may prove to be a call.
         self._holding = recover_calls and bool(request.tools) and request.tool_choice != "none"
         self._held: list[str] = []
@@ -142,6 +146,8 @@ class Reader(ABC):
             if "\ud800" <= text[-1] <= "\udbff":
                 text, self._half_pair = text[:-1], text[-1]
             text = well_formed(text)
+        if self.reads_hosted and text and part.delta is TextDelta:
+            text = self._in_paragraphs(part, text)
         if self._holding and part.delta is TextDelta:
             self._hold(text)
         elif text:
@@ -171,6 +177,8 @@ class Reader(ABC):
             taken = {message.call_id for message in self.request.messages if type(message) is ToolMessage}
         parts = (_finished(part, taken) for part in self.parts)
         reason = self.stop_reason or "stop"
+        if reason == "paused" and not has_calls and (blank_line := self._paragraphs.close()):
+            self.deltas.append(TextDelta(blank_line))
         return AssistantMessage(
             content=tuple(part for part in parts if part is not None),
             model=selector,
@@ -178,6 +186,16 @@ class Reader(ABC):
             usage=self.usage,
             container=self.container,
         )
+
+    def _in_paragraphs(self, part: Prose, text: str) -> str:
+        """A delta has the blank lines that the message's `text` will have. The part stays as it was sent."""
+        if part is not self._last_text:
+            later = list(takewhile(lambda it: it is not self._last_text, reversed(self.parts)))
+            between = takewhile(lambda it: it is not part, reversed(later))
+            if any(isinstance(it, HostedCall | HostedResult) for it in between):
+                self._paragraphs.separate()
+            self._last_text = part
+        return self._paragraphs.add(text)
 
     def _tell(self, call: Call, text: str) -> None:
         if text and call.index is not None:

@@ -100,7 +100,7 @@ async def test_a_search_is_announced_cited_counted_and_sent_back(serve, opening,
         response = await run.wait()
     assert (start.call.arguments, end.result.sources[0].url) == ({"query": "tea"}, PAGE.url)
     assert events.parse_event(end.model_dump_json()) == end
-    assert response.output == "Let me look. At 80 degrees."
+    assert response.output == "Let me look. \n\nAt 80 degrees."
     assert [(hit.source_id, hit.url, hit.title) for hit in response.citations] == [
         (PAGE.url, PAGE.url, "Tea")
     ]
@@ -296,7 +296,7 @@ with open_agent(store, model={CLAUDE!r}, tools=tools, embedder=None) as agent:
         await process.wait()
     async with opening() as agent:
         response = await (await online_chat(agent)).resume()
-    assert (response.output, response.usage.web_searches) == ("Let me look. At 80 degrees.", 1)
+    assert (response.output, response.usage.web_searches) == ("Let me look. \n\nAt 80 degrees.", 1)
     assert server.bodies[1] == server.bodies[2]
     assert [body.get("container") for body in server.bodies] == [None, "box", "box", "box"]
 
@@ -335,7 +335,7 @@ async def test_a_fallback_takes_over_a_paused_reply(serve, opening):
     await serve(CLAUDE, paused("Let me look. ", search()), Raw({"error": {"message": "No."}}, 403))
     other = await serve(GPT, says())
     async with opening(request_options=RequestOptions(fallback_models=[GPT])) as agent:
-        assert (await (await online_chat(agent)).prompt("Tea?")).output == "Let me look. Fine."
+        assert (await (await online_chat(agent)).prompt("Tea?")).output == "Let me look. \n\nFine."
     assert [item["role"] for item in other.bodies[0]["input"]] == ["user", "assistant", "user"]
 
 
@@ -389,7 +389,7 @@ async def test_a_guardrail_replaces_the_text_of_a_paused_reply(serve, opening):
         response = await chat.prompt("Tea?")
         await chat.prompt("Thanks.")
         assert "secret" not in await chat.export("jsonl")
-    assert (response.output, response.citations[0].url) == ("Hm. Fine.", PAGE.url)
+    assert (response.output, response.citations[0].url) == ("Hm. \n\nFine.", PAGE.url)
 
 
 async def test_the_answer_after_a_search_is_the_structured_one(serve, opening):
@@ -458,3 +458,25 @@ async def test_a_helper_searches(serve, opening, make):
         chat = await online_chat(agent)
         assert (await chat.prompt("Tea?")).usage.web_searches == 1
         await chat.prompt("Thanks.")
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT])
+@pytest.mark.parametrize(("before", "after"), [("Look:", "At "), ("Look:\n", "At "), ("Look:\n", "\nAt ")])
+async def test_a_blank_line_separates_the_texts_around_a_search(serve, opening, model, before, after):
+    server = await serve(model, reply(before, search(), found(), after, cites("80"), "."), says())
+    async with opening(model) as agent:
+        chat = await online_chat(agent)
+        seen = [event async for event in chat.prompt_stream("Tea?")]
+        streamed = "".join(it.text for it in seen if it.type == "text_delta")
+        assert streamed == seen[-1].response.output == (await chat.history())[1].text == "Look:\n\nAt 80."
+        await chat.prompt("Thanks.")
+    assert json.dumps(before) in sent(server)
+    assert json.dumps(after) in sent(server)
+
+
+async def test_a_blank_line_separates_the_texts_around_a_pause(serve, opening):
+    await serve(CLAUDE, paused("One:", search()), paused(found(), "Two:"), reply("Three."))
+    async with opening() as agent:
+        seen = [event async for event in (await online_chat(agent)).prompt_stream("Tea?")]
+    streamed = "".join(it.text for it in seen if it.type == "text_delta")
+    assert streamed == seen[-1].response.output == "One:\n\nTwo:\n\nThree."

@@ -10,7 +10,7 @@ from providers_kit.testing import ScriptedModel
 from tests.providers.searching import PAGE, cites, found, paused, reply, search
 from tests.service.helpers import client_for, hosted
 
-ANSWER = "Let me look. At 80 degrees."
+ANSWER = "Let me look. \n\nAt 80 degrees."
 
 
 @pytest.fixture
