@@ -1,5 +1,6 @@
 """The hooks that see a user's text before it is stored, and a model's before it leaves. All fail closed."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
@@ -13,7 +14,9 @@ from agents_kit._values.policy import Block, Replace, RunContext
 from agents_kit._values.prompts import PromptRequest, QueuedMessage, message_of, queued_prompt
 from agents_kit.journal._records import ToolFinished
 from providers_kit import AssistantMessage, File, Text, Thinking, ToolCall, Usage, UserMessage
+from providers_kit._messages import AssistantPart, texts_and_hosted
 
+_PARAGRAPH_START = re.compile(r"(?<=\n\n)(?=[^\n])")
 _WITHHELD = UserMessage(content=(Text(text="(This message was blocked.)"),))
 _NO_SUMMARY = "(The summary of some messages was blocked.)"
 
@@ -68,9 +71,8 @@ class Guardrails:
             return blocked_reply(text.message, reply.model, reply.usage)
         if text != reply.text:
             calls = (part for part in reply.content if isinstance(part, ToolCall))
-            # Hosted work stays on record. Its vendor would not take it back apart from what it led to.
-            hosted = (part.model_copy(update={"opaque": None}) for part in reply.hosted)
-            return reply.model_copy(update={"content": (*hosted, Text(text=text), *calls), "origin": None})
+            parts = _around_hosted(reply, text) if reply.hosted else [Text(text=text)]
+            return reply.model_copy(update={"content": (*parts, *calls), "origin": None})
         kept = [
             part
             for part in reply.content
@@ -135,6 +137,25 @@ async def at_the_door(env: RunEnv, known: RunContext) -> AsyncIterator[Guardrail
 
 def blocked_reply(message: str, model: str = "", usage: Usage | None = None) -> AssistantMessage:
     return AssistantMessage(content=(Text(text=message),), model=model, stop_reason="blocked", usage=usage)
+
+
+def _around_hosted(reply: AssistantMessage, replacement: str) -> list[AssistantPart]:
+    """Put a replacement where the reply's texts stood, so that a remark does not become part of the answer.
+
+    From the last text to the first, each gets as many paragraphs as it had. The first gets all that remain.
+    """
+    items, paragraphs = texts_and_hosted(reply), _PARAGRAPH_START.split(replacement)
+    first = next(index for index, item in enumerate(items) if isinstance(item, str) and item.strip())
+    parts: list[AssistantPart] = []
+    for index, item in reversed(list(enumerate(items))):
+        if not isinstance(item, str):
+            # Hosted work stays on record. Its vendor would not take it back apart from what it led to.
+            parts.append(item.model_copy(update={"opaque": None}))
+        elif paragraphs and item.strip():
+            start = 0 if index == first else -len(_PARAGRAPH_START.split(item.lstrip("\n")))
+            parts.append(Text(text="".join(paragraphs[start:])))
+            del paragraphs[start:]
+    return parts[::-1]
 
 
 def _blocked(item: QueuedMessage, block: Block) -> QueuedMessage:

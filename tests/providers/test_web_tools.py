@@ -480,3 +480,13 @@ async def test_a_blank_line_separates_the_texts_around_a_pause(serve, opening):
         seen = [event async for event in (await online_chat(agent)).prompt_stream("Tea?")]
     streamed = "".join(it.text for it in seen if it.type == "text_delta")
     assert streamed == seen[-1].response.output == "One:\n\nTwo:\n\nThree."
+
+
+@pytest.mark.parametrize("remark", ["A secret.", "One.\n\nA secret.\n", "Nothing."])
+async def test_a_replaced_text_keeps_the_structured_answer_apart(serve, opening, remark):
+    await serve(CLAUDE, reply(remark, search(), found(), '["secret",\n\n"tea"]'))
+    hooks = Hooks(check_output=lambda run, text: Replace(text.replace("secret", "***")))
+    async with opening(hooks=hooks) as agent:
+        response = await (await online_chat(agent)).prompt("Tea?", output_type=list[str])
+    assert response.structured == ["***", "tea"]
+    assert response.output.startswith(remark.replace("secret", "***"))
