@@ -25,6 +25,8 @@ class Outline(NamedTuple):
     error: Failure | None = None
     reply_position: int = 0
     """That of the last reply of the model."""
+    paused_text: str = ""
+    """The start of the answer, if that reply is paused."""
 
 
 async def outline_of(runs: Runs, journal: Journal, run_id: str) -> Outline:
@@ -66,4 +68,5 @@ def _of_run(run: RunState) -> Outline:
         response=response_of(run),
         error=run.error,
         reply_position=run.reply_position,
+        paused_text=run.paused_text,
     )

@@ -99,8 +99,8 @@ class RunState:
     usage: Usage = field(default_factory=Usage)
     citations: list[KnowledgeHit] = field(default_factory=list)
     web: WebCitations = field(default_factory=WebCitations)
-    paused: tuple[str, ...] = ()
-    """The texts of the paused replies that the latest reply goes on from."""
+    paused: tuple[AssistantMessage, ...] = ()
+    """The paused replies that the latest reply goes on from."""
     is_paused: bool = False
     """Whether the last word is a reply that its vendor has paused."""
     unknown_outcomes: list[ToolCall] = field(default_factory=list)
@@ -149,7 +149,12 @@ class RunState:
     def output(self) -> str:
         if self.final_result:
             return self.final_result.text
-        return "".join((*self.paused, self.reply.text)) if self.reply else ""
+        return "".join(piece.text for piece in (*self.paused, self.reply)) if self.reply else ""
+
+    @property
+    def paused_text(self) -> str:
+        """What the model has written of a reply that it has yet to go on with."""
+        return self.output if self.is_paused else ""
 
     @property
     def model(self) -> str | None:
@@ -212,7 +217,7 @@ class RunState:
 
     def _replied(self, position: int, message: AssistantMessage) -> None:
         goes_on = self.is_paused and message.stop_reason != "blocked"
-        self.paused = (*self.paused, self.reply.text) if goes_on and self.reply else ()
+        self.paused = (*self.paused, self.reply) if goes_on and self.reply else ()
         self.reply, self.reply_position = message, position
         self.is_paused = message.stop_reason == "paused"
         self.calls = {call.id: CallState(call) for call in message.tool_calls}
@@ -322,7 +327,9 @@ def structured_output(run: RunState, output_type: Any) -> Any:
 
 def json_output(run: RunState) -> Any:
     """The JSON of an answer, which models like to put in a code fence."""
-    text = (last_words(run.reply) if run.reply and not run.final_result else run.output).strip()
+    text = (
+        last_words((*run.paused, run.reply)) if run.reply and not run.final_result else run.output
+    ).strip()
     fenced = None if text.startswith(("{", "[", '"')) else _FENCED.search(text)
     try:
         return from_json(fenced[1] if fenced else text, allow_inf_nan=False)

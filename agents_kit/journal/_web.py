@@ -1,9 +1,11 @@
-"""The pages that hosted tools gave a run, as its citations."""
+"""What a run makes of replies with hosted work: its citations, and its answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agents_kit._values.knowledge import KnowledgeHit
-from providers_kit import AssistantMessage, HostedResult, Text, WebSource
+from providers_kit import AssistantMessage, HostedResult, Text, Usage, WebSource
+from providers_kit._messages import AssistantPart, texts_and_hosted
 
 
 @dataclass(slots=True)
@@ -38,12 +40,22 @@ class WebCitations:
         )
 
 
-def last_words(reply: AssistantMessage) -> str:
-    """Its text after its hosted calls. What comes before those is a remark on them."""
-    texts: list[str] = []
-    for part in reply.content:
-        if isinstance(part, HostedResult):
-            texts.clear()
-        elif isinstance(part, Text):
-            texts.append(part.text)
-    return "".join(texts)
+def last_words(pieces: Sequence[AssistantMessage]) -> str:
+    """The last text of a reply. What comes before a hosted call or a pause is otherwise a remark on it."""
+    texts = (item for piece in reversed(pieces) for item in reversed(texts_and_hosted(piece)))
+    return next((text for text in texts if isinstance(text, str) and text.strip()), "")
+
+
+def whole_reply(paused: Sequence[AssistantMessage], last: AssistantMessage) -> AssistantMessage:
+    """The pieces of a paused reply as one message, whose text is theirs joined."""
+    if not paused:
+        return last
+    parts: list[AssistantPart] = []
+    for piece in paused:
+        parts += piece.content
+        unpaused = piece.model_copy(update={"stop_reason": "stop"})
+        if blank_line := piece.text.removeprefix(unpaused.text):
+            parts.append(Text(text=blank_line))
+    usages = [piece.usage for piece in (*paused, last) if piece.usage]
+    usage = sum(usages, Usage()) if usages else None
+    return last.model_copy(update={"content": (*parts, *last.content), "usage": usage})

@@ -18,6 +18,7 @@ from agents_kit.config import CustomAgentConfig
 from agents_kit.journal._records import Record, RunEnded, RunPaused, Said
 from agents_kit.journal._state import structured_output
 from agents_kit.journal._steps import CallModel, Deliver, Finish, Refuse, RunTools, Step, Wait, next_step
+from agents_kit.journal._web import whole_reply
 from providers_kit import AssistantMessage, Text, UserMessage
 
 _MAX_CONTINUATIONS = 10
@@ -170,7 +171,7 @@ class Loop:
         run = self._run
         if not (hook := run.env.config.hooks.before_run_end):
             return None
-        reply = run.state.reply and copy_of_message(run.state.reply)
+        reply = run.state.reply and copy_of_message(whole_reply(run.state.paused, run.state.reply))
         objection: str | None = await run.call_hook(hook, reply)
         return objection
 

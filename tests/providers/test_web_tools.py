@@ -490,3 +490,11 @@ async def test_a_replaced_text_keeps_the_structured_answer_apart(serve, opening,
         response = await (await online_chat(agent)).prompt("Tea?", output_type=list[str])
     assert response.structured == ["***", "tea"]
     assert response.output.startswith(remark.replace("secret", "***"))
+
+
+async def test_before_run_end_sees_all_of_a_paused_answer(serve, opening):
+    await serve(CLAUDE, paused("One:", search()), paused(found(), "Two:"), reply("Three."))
+    seen = []
+    async with opening(hooks=Hooks(before_run_end=lambda run, answer: seen.append(answer))) as agent:
+        response = await (await online_chat(agent)).prompt("Tea?")
+    assert [(it.text, len(it.hosted), it.usage) for it in seen] == [(response.output, 2, response.usage)]

@@ -1,5 +1,6 @@
 """A paused reply with searches, as each protocol's client gets it."""
 
+import asyncio
 import json
 
 import pytest
@@ -50,3 +51,39 @@ async def test_openai_gets_the_whole_answer_once(post):
     messages = [{"role": "user", "content": "Tea?"}]
     chunks = await post("/v1/chat/completions", model="any", messages=messages, stream=True)
     assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == ANSWER
+
+
+async def test_an_a2a_stream_that_joins_after_a_pause_gets_the_whole_answer(new_agent, stack):
+    from agents_kit.service import create_app
+
+    has_paused, has_joined = asyncio.Event(), asyncio.Event()
+
+    class Waiting(ScriptedModel):
+        async def stream(self, request):
+            if self.requests:
+                has_paused.set()
+                await has_joined.wait()
+            async for event in super().stream(request):
+                yield event
+
+    def rpc(method, **params):
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return {"json": body, "headers": {"A2A-Version": "1.0"}}
+
+    model = Waiting(paused("Let me look. ", search()), reply(found(), cites()))
+    agent = await new_agent(provider=model, tools=[web_search_tool()])
+    await agent.workspace("online", network=True)
+    app = create_app(agent, protocols=["a2a"], auth=lambda _: Caller(workspace="online"))
+    client = await stack.enter_async_context(client_for(await stack.enter_async_context(hosted(app))))
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "Tea?"}]}
+    sending = rpc("SendMessage", message=message, configuration={"returnImmediately": True})
+    task = (await client.post("/a2a", **sending)).json()["result"]["task"]
+    await has_paused.wait()
+    texts = []
+    async with client.stream("POST", "/a2a", **rpc("SubscribeToTask", id=task["id"])) as stream:
+        async for line in stream.aiter_lines():
+            has_joined.set()
+            update = line.startswith("data:") and json.loads(line[5:])["result"].get("artifactUpdate")
+            if update and update["artifact"]["artifactId"] == "answer":
+                texts.append(update["artifact"]["parts"][0]["text"])
+    assert "".join(texts) == ANSWER

@@ -34,6 +34,8 @@ async def updates_of(task: RunTask, view: View) -> AsyncGenerator[Update, None]:
     """What follows a view that does not rest."""
     updates = _Updates(view)
     while not view.rests:
+        for update in updates.for_paused(view.outline.paused_text):
+            yield update
         async with aclosing(_run_events(task, view)) as events:
             async for event in events:
                 for update in updates.for_event(event):
@@ -63,6 +65,12 @@ class _Updates:
     def __init__(self, view: View) -> None:
         self._view = view
         self._sent: list[str] = []
+
+    def for_paused(self, text: str) -> Iterator[Update]:
+        """The events start after the stored pieces of a paused reply, so their text comes first."""
+        if text:
+            self._sent = [text]
+            yield self._artifact(answer_artifact(text))
 
     def for_event(self, event: Event) -> Iterator[Update]:
         match event:
