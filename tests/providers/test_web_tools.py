@@ -498,3 +498,21 @@ async def test_before_run_end_sees_all_of_a_paused_answer(serve, opening):
     async with opening(hooks=Hooks(before_run_end=lambda run, answer: seen.append(answer))) as agent:
         response = await (await online_chat(agent)).prompt("Tea?")
     assert [(it.text, len(it.hosted), it.usage) for it in seen] == [(response.output, 2, response.usage)]
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT])
+@pytest.mark.parametrize(
+    "steps",
+    [(paused("[80]", search()), reply(found())), (paused(search(), found(), "[80]"), reply())],
+    ids=["a result", "nothing"],
+)
+async def test_the_last_piece_of_a_paused_answer_may_have_no_text(serve, opening, steps, model):
+    await serve(CLAUDE, *steps)
+    async with opening() as agent:
+        chat = await online_chat(agent)
+        assert (await chat.prompt("Tea?", output_type=list[int])).structured == [80]
+        history = await chat.history()
+    await serve(model, says())
+    async with opening(model) as agent:
+        copy = await (await agent.workspace("online")).new_conversation("copy", messages=history)
+        assert (await copy.prompt("Thanks.")).output == "Fine."

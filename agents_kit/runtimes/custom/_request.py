@@ -205,8 +205,13 @@ def _longest_reply(token_budget: int | None) -> tuple[int, str]:
     return MAX_REPLY_CHARACTERS, f"{MAX_REPLY_CHARACTERS:,} characters"
 
 
-def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[str] = ()) -> AssistantMessage:
-    """A reply that a conversation can go on from: not empty, with no cut-off call and no repeated call id."""
+def usable(
+    reply: AssistantMessage, request: ModelRequest, used_ids: Container[str] = (), paused_text: str = ""
+) -> AssistantMessage:
+    """A reply that a conversation can go on from: not empty, with no cut-off call and no repeated call id.
+
+    `paused_text` is that of the paused replies that it goes on from, which may be the whole answer.
+    """
     if reply.stop_reason not in ("stop", "tool_use") and reply.tool_calls:
         content = tuple(part for part in reply.content if not isinstance(part, ToolCall))
         reply = reply.model_copy(update={"content": content})
@@ -219,7 +224,7 @@ def usable(reply: AssistantMessage, request: ModelRequest, used_ids: Container[s
             f"{request.model} reached its output limit before any text, as thinking or a long tool call can.",
             "Raise max_output_tokens or lower reasoning_effort.",
         )
-    if not reply.text.strip():
+    if not (reply.text.strip() or (reply.stop_reason == "stop" and paused_text.strip())):
         cause = (
             "had its reply withheld by a filter"
             if reply.stop_reason == "content_filter"

@@ -288,7 +288,7 @@ class ModelStep(Replier):
                 run.drop_text()
                 raise
             self._start_message()
-            return usable(reply, request, run.journal.state.call_ids)
+            return usable(reply, request, run.journal.state.call_ids, run.state.paused_text)
 
     def _on_event(self, event: StreamEvent) -> None:
         run = self._run
