@@ -225,8 +225,10 @@ class RunState:
         self.actions += len(self.calls)
         self.has_called = self.has_called or bool(self.calls or message.hosted)
         self.answered = not (self.calls or self.is_paused)
-        if message.origin or message.hosted or self.answered:
-            self.citations += self.web.added_by(message, is_answer=self.answered and not self.is_blocked)
+        if self.is_blocked:  # The quotes of pages may hold what was blocked.
+            self.citations, self.web = self.web.without_pages(self.citations), WebCitations()
+        elif message.origin or message.hosted or self.answered:
+            self.citations += self.web.added_by(message, is_answer=self.answered)
         self.model_approval = self.unsearched = self.final_result = self.refusal = None
         self.steered = False
         if message.usage:

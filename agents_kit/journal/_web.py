@@ -29,6 +29,9 @@ class WebCitations:
             hits += [hit for source in self._found if (hit := self._new_hit(source, score=0))]
         return hits
 
+    def without_pages(self, citations: list[KnowledgeHit]) -> list[KnowledgeHit]:
+        return [hit for hit in citations if (hit.url, hit.text) not in self._given]
+
     def _new_hit(self, source: WebSource, score: float) -> KnowledgeHit | None:
         """A reader may make a link of any citation, so one with a URL such as `javascript:` is none."""
         url, key = source.url, (source.url, source.quote)

@@ -10,6 +10,7 @@ import pytest
 
 from agents_kit import (
     AbortedError,
+    Block,
     Hooks,
     InvalidConfigError,
     LimitError,
@@ -516,3 +517,11 @@ async def test_the_last_piece_of_a_paused_answer_may_have_no_text(serve, opening
     async with opening(model) as agent:
         copy = await (await agent.workspace("online")).new_conversation("copy", messages=history)
         assert (await copy.prompt("Thanks.")).output == "Fine."
+
+
+async def test_a_blocked_run_cites_no_page(serve, opening):
+    await serve(CLAUDE, paused(search("s0"), found("s0"), cites(), search()), reply(found(), "secret"))
+    hooks = Hooks(check_output=lambda run, text: Block("No.") if "secret" in text else None)
+    async with opening(hooks=hooks) as agent:
+        response = await (await online_chat(agent)).prompt("Tea?")
+    assert (response.output, response.citations) == ("No.", [])
