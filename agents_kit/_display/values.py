@@ -30,7 +30,8 @@ from agents_kit._values.decisions import Interaction
 from agents_kit._values.jobs import JobInfo
 from agents_kit._values.knowledge import IngestReport, KnowledgeHit
 from agents_kit._values.runs import PromptResponse
-from providers_kit import AssistantMessage, Image, Thinking, UserMessage
+from providers_kit import AssistantMessage, HostedCall, HostedResult, Image, Thinking, UserMessage
+from providers_kit._messages import texts_and_hosted
 
 if TYPE_CHECKING:
     import pyarrow
@@ -47,10 +48,17 @@ def replied(message: AssistantMessage) -> Html:
     cut_off = message.stop_reason in ("incomplete", "length", "content_filter")
     return join(
         reasoning(thinking),
-        *(row(signature(call.name, {**call.arguments})) for call in message.hosted_calls),
-        prose(message.text) if message.text else None,
+        *map(_text_or_hosted, texts_and_hosted(message)),
         row(badge("incomplete")) if cut_off else None,
     )
+
+
+def _text_or_hosted(item: str | HostedCall | HostedResult) -> Html:
+    if isinstance(item, str):
+        return prose(item)
+    if isinstance(item, HostedCall):
+        return row(signature(item.name, {**item.arguments}))
+    return panel("notice", plain(wording.describe_hosted_error(item))) if item.error else Html()
 
 
 def reasoning(text: str) -> Html:

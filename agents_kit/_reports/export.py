@@ -13,7 +13,8 @@ from agents_kit._runs.runs import Runs
 from agents_kit._store.journal import Journal
 from agents_kit._values.conversations import CompactionResult, ConversationInfo
 from agents_kit.journal._history import messages_of
-from providers_kit import File, Image, Message
+from providers_kit import AssistantMessage, File, HostedCall, Image, Message
+from providers_kit._messages import texts_and_hosted
 
 # JSON allows these unescaped, but `str.splitlines` and many editors break lines at them.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -47,9 +48,9 @@ def _run(trace: Trace, parser: MarkdownIt) -> Iterator[str]:
             yield from ("## Summary of the earlier messages", _quoted(item.summary, parser))
         elif item.role != "tool":
             yield f"## {item.role.title()}"
-            for search in item.hosted_calls if item.role == "assistant" else ():
-                yield _fenced(wording.describe_call(search.name, {**search.arguments}))
-            if item.text:
+            if item.role == "assistant":
+                yield from _reply(item, parser)
+            elif item.text:
                 yield _quoted(item.text, parser)
             yield from (f"*Image ({_plain(p.media_type)})*" for p in item.content if isinstance(p, Image))
             yield from (f"*Attachment: {_plain(p.name)}*" for p in item.content if isinstance(p, File))
@@ -65,6 +66,16 @@ def _run(trace: Trace, parser: MarkdownIt) -> Iterator[str]:
     yield f"*{_plain(' · '.join(filter(None, facts)))}*"
     if run.error:
         yield _plain(run.error.message)
+
+
+def _reply(reply: AssistantMessage, parser: MarkdownIt) -> Iterator[str]:
+    for item in texts_and_hosted(reply):
+        if isinstance(item, str):
+            yield _quoted(item, parser)
+        elif isinstance(item, HostedCall):
+            yield _fenced(wording.describe_call(item.name, {**item.arguments}))
+        elif item.error:
+            yield f"*{_plain(wording.describe_hosted_error(item))}*"
 
 
 def _call(call: Call) -> Iterator[str]:

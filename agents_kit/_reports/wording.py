@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from agents_kit._values.conversations import AuditEntry
 from agents_kit._values.knowledge import KnowledgeHit
-from providers_kit import Usage
+from providers_kit import HostedResult, Usage
 
 _VERBS = {
     "allow": "allowed by",
@@ -27,6 +27,10 @@ def describe_usage(usage: Usage) -> str:
     searches = f", {usage.web_searches:,} web search{'es' * (usage.web_searches > 1)}"
     web = searches if usage.web_searches else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{web}{cost}"
+
+
+def describe_hosted_error(result: HostedResult) -> str:
+    return f"{result.name} failed: {result.error}"
 
 
 def describe_cost(cost: Decimal) -> str:

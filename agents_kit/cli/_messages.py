@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager, ExitStack
 
 from _kit_core.errors import InvalidInputError
 from agents_kit import Interaction, KnowledgeHit, PromptResponse, Submit, events
-from agents_kit._reports.wording import describe_usage
+from agents_kit._reports.wording import describe_hosted_error, describe_usage
 from agents_kit.cli._output import PROMPT, line, notice, shortened, spinner, write
-from providers_kit import Message, ToolCall, ToolMessage
+from providers_kit import HostedCall, HostedResult, Message, ToolCall, ToolMessage
+from providers_kit._messages import texts_and_hosted
 
 _SUMMARY_LENGTH = 160
 _EXCERPT_LENGTH = 400
@@ -65,8 +66,8 @@ class ReplyView(AbstractContextManager["ReplyView"]):
                 if not self._text:  # A run in another process sends no deltas.
                     self._write(message.text)
                 self._settle()
-                for search in message.hosted_calls:
-                    notice(_call_summary(search.as_tool_call()), style="cyan")
+                for part in message.hosted:
+                    _show_hosted(part, notice)
             case events.QueueUpdate(change="delivered"):
                 self._settle()
                 notice("(The model now has your message.)")
@@ -123,12 +124,20 @@ def show_messages(messages: list[Message]) -> None:
         elif message.role == "tool":
             line(_result_summary(message), style="dim")
         else:
-            for search in message.hosted_calls:
-                line(_call_summary(search.as_tool_call()), style="cyan")
-            if text := message.text.strip():
-                write(f"{text}{' [cut off]' if message.incomplete else ''}\n")
+            for item in texts_and_hosted(message):
+                if not isinstance(item, str):
+                    _show_hosted(item, line)
+                elif text := item.strip():
+                    write(f"{text}{' [cut off]' if message.incomplete else ''}\n")
             for call in message.tool_calls:
                 line(_call_summary(call), style="cyan")
+
+
+def _show_hosted(part: HostedCall | HostedResult, show: Callable[..., None]) -> None:
+    if isinstance(part, HostedCall):
+        show(_call_summary(part.as_tool_call()), style="cyan")
+    elif part.error:
+        show(f"  {shortened(describe_hosted_error(part), _SUMMARY_LENGTH)}", style="yellow")
 
 
 def _call_summary(call: ToolCall) -> str:

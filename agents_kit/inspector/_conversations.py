@@ -1,5 +1,7 @@
 """The list of conversations, one conversation's runs, and a run's timeline with each of its steps."""
 
+from collections.abc import Iterator
+
 from _kit_core.errors import NotFoundError
 from agents_kit._api.handle import journal_of
 from agents_kit._reports.timelines import Span, Timeline, status_of, timeline_of
@@ -8,7 +10,8 @@ from agents_kit._values.conversations import CompactionResult
 from agents_kit.inspector._decisions import pending_row
 from agents_kit.inspector._http import Call, Row, exact
 from agents_kit.inspector._messages import message_row
-from providers_kit import AssistantMessage, File, UserMessage
+from providers_kit import AssistantMessage, File, HostedCall, HostedResult, UserMessage
+from providers_kit._messages import texts_and_hosted
 
 _RUNS_SHOWN = 20
 _GLIMPSE = 160
@@ -99,12 +102,13 @@ def _run_row(trace: Trace) -> Row:
 def _exchange(trace: Trace) -> list[Row]:
     """What was said in a run, with a line for each tool call."""
     rows: list[Row] = []
+    errors = _hosted_errors(trace)
     for position, _, item in trace.steps:
         if isinstance(item, UserMessage):
             files = [it.name if isinstance(it, File) else "image" for it in item.content if it.type != "text"]
             rows.append({"role": "user", "text": item.text, "files": files})
         elif isinstance(item, AssistantMessage):
-            rows += [{"role": "assistant", "text": item.text, "files": []}] if item.text else []
+            rows += _reply_rows(item, str(position), errors)
             for number, made in enumerate(item.tool_calls):
                 status = status_of(trace.calls[position, made.id], trace.run.status)
                 step = f"{position}-{number}"
@@ -112,6 +116,22 @@ def _exchange(trace: Trace) -> list[Row]:
         elif isinstance(item, CompactionResult):
             rows.append({"role": "note", "text": "The earlier turns were summarised here.", "files": []})
     return rows
+
+
+def _hosted_errors(trace: Trace) -> dict[str, str | None]:
+    """By the id of the call, whose result may be in the next reply."""
+    replies = (step.item for step in trace.steps if isinstance(step.item, AssistantMessage))
+    return {it.call_id: it.error for reply in replies for it in reply.hosted if isinstance(it, HostedResult)}
+
+
+def _reply_rows(reply: AssistantMessage, step: str, errors: dict[str, str | None]) -> Iterator[Row]:
+    for item in texts_and_hosted(reply):
+        if isinstance(item, str):
+            yield {"role": "assistant", "text": item, "files": []}
+        elif isinstance(item, HostedCall):
+            error = errors.get(item.id)
+            status = "failed" if error else "completed" if item.id in errors else "requested"
+            yield {"role": "tool", "name": item.name, "status": status, "step": step, "error": error}
 
 
 def _span_row(key: str, span: Span) -> Row:

@@ -183,3 +183,19 @@ async def test_a_run_with_hosted_searches(program, inspect):
     step = f"{path}/steps/{spans[-1]['key']}"
     assert searching.OTHER.url in str(await api.get(step))
     assert "web_search" in str(await api.get(f"{step}/requests"))
+
+
+async def test_a_failed_search_and_cited_spans(program, inspect):
+    failed = searching.found().model_copy(update={"sources": (), "error": "max_uses_exceeded"})
+    last = searching.reply(failed, "At ", searching.cites("80"), ".")
+    agent = await program(searching.paused("Look:", searching.search()), last, tools=[web_search_tool()])
+    chat = await searching.online_chat(agent)
+    path = await path_of(chat, (await chat.prompt("Tea?")).run_id)
+    api = await inspect()
+    _, before, call, after = (await api.get(await path_of(chat)))["runs"][0]["exchange"]
+    assert (before["text"], after["text"]) == ("Look:", "At 80.")
+    assert (call["status"], call["error"]) == ("failed", "max_uses_exceeded")
+    assert (await api.get(f"{path}/steps/{call['step']}"))["kind"] == "model"
+    _, spans = await outline_of(api, path)
+    result, text = (await api.get(f"{path}/steps/{spans[-1]['key']}"))["details"]["message"]["parts"]
+    assert (result["is_error"], text["text"]) == (True, "At 80.")

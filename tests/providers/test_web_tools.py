@@ -19,7 +19,9 @@ from agents_kit import (
     events,
     open_agent,
 )
+from agents_kit._display.values import replied
 from agents_kit._values.workspaces import ToolSelection
+from agents_kit.cli._messages import show_messages
 from agents_kit.evals import Case, Served, backtest, evaluate
 from agents_kit.tools import Rule, delegate_tool, handoff_tool, web_fetch_tool, web_search_tool
 from providers_kit import HostedCall, HostedResult, Price, RequestOptions, ToolCall, Usage, WebSource
@@ -525,3 +527,16 @@ async def test_a_blocked_run_cites_no_page(serve, opening):
     async with opening(hooks=hooks) as agent:
         response = await (await online_chat(agent)).prompt("Tea?")
     assert (response.output, response.citations) == ("No.", [])
+
+
+async def test_a_failed_search_is_shown_in_its_place(serve, opening, capsys):
+    failed = HostedResult(call_id=search().id, name="web_search", error="max_uses_exceeded")
+    await serve(CLAUDE, reply("Looking.", search(), failed, "Sorry."))
+    async with opening() as agent:
+        chat = await online_chat(agent)
+        await chat.prompt("Tea?")
+        history, markdown = await chat.history(), await chat.export("markdown")
+    show_messages(history)
+    for shown in (capsys.readouterr().out, markdown, replied(history[1])):
+        places = [shown.index(it) for it in ("Looking.", "query=", "failed: max_uses_exceeded", "Sorry.")]
+        assert places == sorted(places)

@@ -17,7 +17,11 @@ function Part({ part, role }) {
         <div><p class="caption">Calls <code>${part.name}</code></p><${Json} text=${part.text} /></div>
       `;
     case "hosted_result":
-      return html`<${Fold} summary="Result of ${part.name}"><${Code} text=${part.text} /><//>`;
+      return html`
+        <${Fold} summary="${part.is_error ? "Error" : "Result"} of ${part.name}" open=${part.is_error}>
+          <${Code} text=${part.text} />
+        <//>
+      `;
     case "thinking":
       return html`<${Fold} summary="Thinking"><${Text} text=${part.text} /><//>`;
     case "image":

@@ -139,11 +139,12 @@ const Said = ({ role, text, files }) => html`
 
 function Calls({ calls, path }) {
   const shown = calls.filter((it, index) => index < CALLS_SHOWN || it.status === "outcome_unknown");
-  const chip = ({ name, status, step }) => html`
+  const chip = ({ name, status, step, error }) => html`
     <a class="chip" href=${href(path, { step })}>
       <${Icon} name="tool" />
       <code>${name}</code>
       ${status !== "completed" && html`<${Status} status=${status} />`}
+      ${error && html`<span class="muted">${error}</span>`}
     </a>
   `;
   const more = calls.length - shown.length;

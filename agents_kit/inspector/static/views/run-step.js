@@ -50,6 +50,7 @@ function factsOf({ kind, start, end, usage, attempts, details }) {
     "Input tokens": usage && count(usage.input_tokens),
     Cached: usage?.cached_tokens > 0 && count(usage.cached_tokens),
     "Output tokens": usage && count(usage.output_tokens),
+    "Web searches": usage?.web_searches > 0 && count(usage.web_searches),
     Cost: usage && dollars(usage.cost),
     Starts: attempts > 1 && attempts,
     "Asked by": details.asked_by,

@@ -68,6 +68,8 @@ function Figures({ run }) {
     Time: duration((goesOn ? clock : run.updated_at) - run.started_at),
     "Model calls": count(run.model_calls + run.failed_calls) + failed,
     "Tool calls": count(run.tool_calls),
+    "Web searches": run.usage.web_searches > 0 && count(run.usage.web_searches),
+    "Web fetches": run.usage.web_fetches > 0 && count(run.usage.web_fetches),
     Tokens: count(tokensOf(run.usage)),
     Cost: dollars(run.usage.cost),
     Started: dateTime(run.started_at),
