@@ -29,7 +29,7 @@ def check_history(messages: Sequence[Message]) -> None:
     waiting: dict[str, ToolCall] = {}
     asked_at = 0
     for index, message in enumerate(messages):
-        _check_content(index, message)
+        _check_content(index, message, follows_pause=index > 0 and _is_paused(messages[index - 1]))
         if isinstance(message, ToolMessage):
             _check_result(index, message, waiting.pop(message.call_id, None), used)
             continue
@@ -42,11 +42,15 @@ def check_history(messages: Sequence[Message]) -> None:
     _require_results(asked_at, waiting)
 
 
-def _check_content(index: int, message: Message) -> None:
+def _is_paused(message: Message) -> bool:
+    return message.role == "assistant" and message.stop_reason == "paused"
+
+
+def _check_content(index: int, message: Message, *, follows_pause: bool) -> None:
     images = [part for part in message.content if isinstance(part, Image)]
     others = (part for part in message.content if part.type in ("image", "file", "tool_call", *_HOSTED))
-    is_paused = message.role == "assistant" and message.stop_reason == "paused"
-    if message.role != "tool" and not (message.text.strip() or any(others) or is_paused):
+    is_piece = _is_paused(message) or (follows_pause and message.role == "assistant")
+    if message.role != "tool" and not (message.text.strip() or any(others) or is_piece):
         raise invalid(index, "is empty")
     characters = sum(len(part.text) for part in message.content if isinstance(part, Text))
     if characters > MAX_PROMPT_CHARACTERS or sum(len(image.data) for image in images) > MAX_IMAGE_DATA:

@@ -503,7 +503,7 @@ async def test_before_run_end_sees_all_of_a_paused_answer(serve, opening):
     assert [(it.text, len(it.hosted), it.usage) for it in seen] == [(response.output, 2, response.usage)]
 
 
-@pytest.mark.parametrize("model", [CLAUDE, GPT])
+@pytest.mark.parametrize("model", [CLAUDE, GPT, DEEPSEEK])
 @pytest.mark.parametrize(
     "steps",
     [(paused("[80]", search()), reply(found())), (paused(search(), found(), "[80]"), reply())],
