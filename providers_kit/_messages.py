@@ -261,12 +261,9 @@ class AssistantMessage(_Message):
     @property
     def text(self) -> str:
         """The text parts, joined. A blank line stands where hosted work separates them, and at a pause."""
-        if (
-            len(self.content) == 1
-            and isinstance(only := self.content[0], Text)
-            and self.stop_reason != "paused"
-        ):
-            return only.text
+        plain = [part.text for part in self.content if isinstance(part, Text)]
+        if len(plain) < 2 and self.stop_reason != "paused":
+            return "".join(plain)
         paragraphs, texts = Paragraphs(), []
         for part in self.content:
             if isinstance(part, Text):
