@@ -30,7 +30,7 @@ async def transcript(call: Call) -> Row:
     shown = call.query(_RUNS_SHOWN).page(traces[::-1])[::-1]
     return {
         "info": journal.info,
-        "runs": [_run_row(trace) | {"exchange": _exchange(trace)} for trace in shown],
+        "runs": [_run_row(it) | {"exchange": _exchange(it), "last_reply": _last_reply(it)} for it in shown],
         "total": len(traces),
         "queued": [{"id": it.id, "text": it.text} for it in journal.state.queue.values()],
     }
@@ -116,6 +116,14 @@ def _exchange(trace: Trace) -> list[Row]:
         elif isinstance(item, CompactionResult):
             rows.append({"role": "note", "text": "The earlier turns were summarised here.", "files": []})
     return rows
+
+
+def _last_reply(trace: Trace) -> str:
+    """By this the page tells that the reply which it showed as unfinished has been stored."""
+    if trace.run.status != "running":
+        return ""
+    replies = (step.item for step in reversed(trace.steps) if isinstance(step.item, AssistantMessage))
+    return next((reply.text for reply in replies if reply.text), "")
 
 
 def _hosted_errors(trace: Trace) -> dict[str, str | None]:

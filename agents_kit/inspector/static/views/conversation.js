@@ -101,8 +101,7 @@ function Exchange({ run, conversation }) {
   const isRunning = run.status === "running";
   const { read_only } = useSession();
   const unfinished = useUnfinishedReply(isRunning && !read_only ? path : null);
-  const isNew =
-    unfinished && !run.exchange.findLast((it) => it.role === "assistant")?.text.startsWith(unfinished);
+  const isNew = unfinished && !run.last_reply.startsWith(unfinished);
   const item = (it) =>
     it.calls ? html`<${Calls} calls=${it.calls} path=${path} />` : html`<${Said} ...${it} />`;
   return html`
