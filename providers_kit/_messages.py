@@ -15,11 +15,11 @@ from _kit_core.errors import InvalidInputError
 from _kit_core.values import Items, Value, default, well_formed
 from providers_kit._json import loads
 from providers_kit._money import Amount
+from providers_kit._paragraphs import Paragraphs
 
 MAX_IMAGE_DATA = 32_000_000
 """The base64 characters of all the images in one prompt or result, which is 24 MB of files."""
 PDF = "application/pdf"
-from providers_kit._paragraphs import Paragraphs
 
 StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete", "blocked", "paused"]
 """Why a reply ended. `incomplete` marks an aborted one's partial text, `blocked` a guardrail's message, and
