@@ -10,6 +10,7 @@ import pytest
 
 from agents_kit import (
     AbortedError,
+    Block,
     Hooks,
     InvalidConfigError,
     LimitError,
@@ -18,7 +19,9 @@ from agents_kit import (
     events,
     open_agent,
 )
+from agents_kit._display.values import replied
 from agents_kit._values.workspaces import ToolSelection
+from agents_kit.cli._messages import show_messages
 from agents_kit.evals import Case, Served, backtest, evaluate
 from agents_kit.tools import Rule, delegate_tool, handoff_tool, web_fetch_tool, web_search_tool
 from providers_kit import HostedCall, HostedResult, Price, RequestOptions, ToolCall, Usage, WebSource
@@ -100,7 +103,7 @@ async def test_a_search_is_announced_cited_counted_and_sent_back(serve, opening,
         response = await run.wait()
     assert (start.call.arguments, end.result.sources[0].url) == ({"query": "tea"}, PAGE.url)
     assert events.parse_event(end.model_dump_json()) == end
-    assert response.output == "Let me look. At 80 degrees."
+    assert response.output == "Let me look. \n\nAt 80 degrees."
     assert [(hit.source_id, hit.url, hit.title) for hit in response.citations] == [
         (PAGE.url, PAGE.url, "Tea")
     ]
@@ -335,7 +338,7 @@ with open_agent(store, model={CLAUDE!r}, tools=tools, embedder=None) as agent:
         await process.wait()
     async with opening() as agent:
         response = await (await online_chat(agent)).resume()
-    assert (response.output, response.usage.web_searches) == ("Let me look. At 80 degrees.", 1)
+    assert (response.output, response.usage.web_searches) == ("Let me look. \n\nAt 80 degrees.", 1)
     assert server.bodies[1] == server.bodies[2]
     assert [body.get("container") for body in server.bodies] == [None, "box", "box", "box"]
 
@@ -401,7 +404,7 @@ async def test_a_fallback_takes_over_a_paused_reply(serve, opening):
     await serve(CLAUDE, paused("Let me look. ", search()), Raw({"error": {"message": "No."}}, 403))
     other = await serve(GPT, says())
     async with opening(request_options=RequestOptions(fallback_models=[GPT])) as agent:
-        assert (await (await online_chat(agent)).prompt("Tea?")).output == "Let me look. Fine."
+        assert (await (await online_chat(agent)).prompt("Tea?")).output == "Let me look. \n\nFine."
     assert [item["role"] for item in other.bodies[0]["input"]] == ["user", "assistant", "user"]
 
 
@@ -486,7 +489,7 @@ async def test_a_guardrail_replaces_the_text_of_a_paused_reply(serve, opening):
         response = await chat.prompt("Tea?")
         await chat.prompt("Thanks.")
         assert "secret" not in await chat.export("jsonl")
-    assert (response.output, response.citations[0].url) == ("Hm. Fine.", PAGE.url)
+    assert (response.output, response.citations[0].url) == ("Hm. \n\nFine.", PAGE.url)
 
 
 async def test_the_answer_after_a_search_is_the_structured_one(serve, opening):
@@ -555,3 +558,82 @@ async def test_a_helper_searches(serve, opening, make):
         chat = await online_chat(agent)
         assert (await chat.prompt("Tea?")).usage.web_searches == 1
         await chat.prompt("Thanks.")
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT])
+@pytest.mark.parametrize(("before", "after"), [("Look:", "At "), ("Look:\n", "At "), ("Look:\n", "\nAt ")])
+async def test_a_blank_line_separates_the_texts_around_a_search(serve, opening, model, before, after):
+    server = await serve(model, reply(before, search(), found(), after, cites("80"), "."), says())
+    async with opening(model) as agent:
+        chat = await online_chat(agent)
+        seen = [event async for event in chat.prompt_stream("Tea?")]
+        streamed = "".join(it.text for it in seen if it.type == "text_delta")
+        assert streamed == seen[-1].response.output == (await chat.history())[1].text == "Look:\n\nAt 80."
+        await chat.prompt("Thanks.")
+    assert json.dumps(before) in sent(server)
+    assert json.dumps(after) in sent(server)
+
+
+async def test_a_blank_line_separates_the_texts_around_a_pause(serve, opening):
+    await serve(CLAUDE, paused("One:", search()), paused(found(), "Two:"), reply("Three."))
+    async with opening() as agent:
+        seen = [event async for event in (await online_chat(agent)).prompt_stream("Tea?")]
+    streamed = "".join(it.text for it in seen if it.type == "text_delta")
+    assert streamed == seen[-1].response.output == "One:\n\nTwo:\n\nThree."
+
+
+@pytest.mark.parametrize("remark", ["A secret.", "One.\n\nA secret.\n", "Nothing."])
+async def test_a_replaced_text_keeps_the_structured_answer_apart(serve, opening, remark):
+    await serve(CLAUDE, reply(remark, search(), found(), '["secret",\n\n"tea"]'))
+    hooks = Hooks(check_output=lambda run, text: Replace(text.replace("secret", "***")))
+    async with opening(hooks=hooks) as agent:
+        response = await (await online_chat(agent)).prompt("Tea?", output_type=list[str])
+    assert response.structured == ["***", "tea"]
+    assert response.output.startswith(remark.replace("secret", "***"))
+
+
+async def test_before_run_end_sees_all_of_a_paused_answer(serve, opening):
+    await serve(CLAUDE, paused("One:", search()), paused(found(), "Two:"), reply("Three."))
+    seen = []
+    async with opening(hooks=Hooks(before_run_end=lambda run, answer: seen.append(answer))) as agent:
+        response = await (await online_chat(agent)).prompt("Tea?")
+    assert [(it.text, len(it.hosted), it.usage) for it in seen] == [(response.output, 2, response.usage)]
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT, DEEPSEEK])
+@pytest.mark.parametrize(
+    "steps",
+    [(paused("[80]", search()), reply(found())), (paused(search(), found(), "[80]"), reply())],
+    ids=["a result", "nothing"],
+)
+async def test_the_last_piece_of_a_paused_answer_may_have_no_text(serve, opening, steps, model):
+    await serve(CLAUDE, *steps)
+    async with opening() as agent:
+        chat = await online_chat(agent)
+        assert (await chat.prompt("Tea?", output_type=list[int])).structured == [80]
+        history = await chat.history()
+    await serve(model, says())
+    async with opening(model) as agent:
+        copy = await (await agent.workspace("online")).new_conversation("copy", messages=history)
+        assert (await copy.prompt("Thanks.")).output == "Fine."
+
+
+async def test_a_blocked_run_cites_no_page(serve, opening):
+    await serve(CLAUDE, paused(search("s0"), found("s0"), cites(), search()), reply(found(), "secret"))
+    hooks = Hooks(check_output=lambda run, text: Block("No.") if "secret" in text else None)
+    async with opening(hooks=hooks) as agent:
+        response = await (await online_chat(agent)).prompt("Tea?")
+    assert (response.output, response.citations) == ("No.", [])
+
+
+async def test_a_failed_search_is_shown_in_its_place(serve, opening, capsys):
+    failed = HostedResult(call_id=search().id, name="web_search", error="max_uses_exceeded")
+    await serve(CLAUDE, reply("Looking.", search(), failed, "Sorry."))
+    async with opening() as agent:
+        chat = await online_chat(agent)
+        await chat.prompt("Tea?")
+        history, markdown = await chat.history(), await chat.export("markdown")
+    show_messages(history)
+    for shown in (capsys.readouterr().out, markdown, replied(history[1])):
+        places = [shown.index(it) for it in ("Looking.", "query=", "failed: max_uses_exceeded", "Sorry.")]
+        assert places == sorted(places)

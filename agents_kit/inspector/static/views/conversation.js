@@ -101,8 +101,7 @@ function Exchange({ run, conversation }) {
   const isRunning = run.status === "running";
   const { read_only } = useSession();
   const unfinished = useUnfinishedReply(isRunning && !read_only ? path : null);
-  const isNew =
-    unfinished && !run.exchange.findLast((it) => it.role === "assistant")?.text.startsWith(unfinished);
+  const isNew = unfinished && !run.last_reply.startsWith(unfinished);
   const item = (it) =>
     it.calls ? html`<${Calls} calls=${it.calls} path=${path} />` : html`<${Said} ...${it} />`;
   return html`
@@ -139,11 +138,12 @@ const Said = ({ role, text, files }) => html`
 
 function Calls({ calls, path }) {
   const shown = calls.filter((it, index) => index < CALLS_SHOWN || it.status === "outcome_unknown");
-  const chip = ({ name, status, step }) => html`
+  const chip = ({ name, status, step, error }) => html`
     <a class="chip" href=${href(path, { step })}>
       <${Icon} name="tool" />
       <code>${name}</code>
       ${status !== "completed" && html`<${Status} status=${status} />`}
+      ${error && html`<span class="muted">${error}</span>`}
     </a>
   `;
   const more = calls.length - shown.length;
