@@ -3,10 +3,9 @@
 import asyncio
 import socket
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, cast
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import cast
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.tasks import cancel_and_wait, finish
@@ -24,43 +23,8 @@ from agents_kit.mxp._presence import Presence
 _SMALLEST_LIMIT = 512
 _VERSION = "1.0.0"
 """Registries ask for an agent's version, which ours do not have."""
-_P = ParamSpec("_P")
 
 
-class _Listening:
-    """An async context manager that says what to write in place of a plain `with`."""
-
-    def __init__(self, block: AbstractAsyncContextManager[str]) -> None:
-        self._block = block
-
-    async def __aenter__(self) -> str:
-        return await self._block.__aenter__()
-
-    async def __aexit__(self, *error: Any) -> bool | None:
-        return await self._block.__aexit__(*error)
-
-    if not TYPE_CHECKING:  # Type checkers must go on reporting this mistake.
-
-        def __enter__(self):
-            raise InvalidConfigError(
-                "mxp.listen is async only.",
-                "Write `async with mxp.listen(agent)`, and for a blocking agent pass agent.aio. "
-                "Or run: agents-kit serve MODULE:FACTORY --mxp HOST:PORT",
-            )
-
-        def __exit__(self, *error):
-            """Python looks for it before it calls `__enter__`."""
-
-
-def _async_only(function: Callable[_P, AbstractAsyncContextManager[str]]) -> Callable[_P, _Listening]:
-    @wraps(function)
-    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _Listening:
-        return _Listening(function(*args, **kwargs))
-
-    return wrapper
-
-
-@_async_only
 @asynccontextmanager
 async def listen(
     agent: Agent,

@@ -229,14 +229,12 @@ async def test_a_bad_or_taken_address_is_refused(serve):
             await mxp.listen(agent, bind).__aenter__()
 
 
-def test_a_blocking_agent_is_told_how_to_listen():
+def test_a_blocking_agent_listens_through_its_async_twin():
     async def listen_to(agent):
         async with mxp.listen(agent.aio) as address:
             return address
 
     with sync.open_agent(":memory:", provider=ScriptedModel()) as agent:
-        with pytest.raises(InvalidConfigError, match=r"async only.*agent\.aio"), mxp.listen(agent):
-            pass
         assert asyncio.run(listen_to(agent)).startswith("127.0.0.1:")
 
 
