@@ -1,6 +1,5 @@
 """Composing an agent from a store, a provider, toolsets, a database and an embedder."""
 
-import asyncio
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, Self
 from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.folders import login_folders
 from _kit_core.tasks import Deadline
-from _kit_core.threads import Threads
+from _kit_core.threads import Threads, in_thread
 from agents_kit._api.agent import Agent
 from agents_kit._api.handle import LazyJobs, Target
 from agents_kit._api.shutdown import unwind
@@ -116,7 +115,7 @@ class AgentBuilder:
             self.with_embedder(OnnxEmbedder())
         await list_tools(self._tools)
         check_workflows(config)
-        logins = await asyncio.to_thread(login_folders)
+        logins = await in_thread("agents-kit-open", login_folders)
         with Deadline(max(config.lifecycle_timeout, _SHORTEST_OPENING)):
             id = await self._identify()  # Last, so that a failed build stores no agent.
         state = WatchedStore(store_of(self._storage).backend, config.store_timeout)

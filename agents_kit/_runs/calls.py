@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from _kit_core.errors import InvalidInputError, KitError
-from _kit_core.threads import Threads
+from _kit_core.threads import Threads, in_thread
 from _kit_core.values import StrPath, digest, well_formed
 from agents_kit._calling.context import Knowledge, R, ToolContext, answer_of
 from agents_kit._calling.invoke import invoke
@@ -300,7 +300,9 @@ class ToolCalls:
         """What a hook took out of the result must not be stored by way of the traceback."""
         redact = self._run.env.redact
         is_changed = stored.text != result_message(call, fault, redact).text
-        text = await asyncio.to_thread(traceback_of, fault.error, redact, frames_only=is_changed)
+        text = await in_thread(
+            "agents-kit-traceback", lambda: traceback_of(fault.error, redact, frames_only=is_changed)
+        )
         self._run.journal.requests.keep_traceback(call.id, text)
 
     def _withhold(self, call: ToolCall, hook: str) -> None:

@@ -4,13 +4,8 @@ import os
 import pytest
 
 from providers_kit import Provider, ProviderConfig, TransportConfig
-
-pytest.register_assert_rewrite(
-    "tests.providers.vendors", "tests.providers.hosted", "tests.providers.searching"
-)
-
-from tests.providers.server import Server  # noqa: E402
-from tests.providers.vendors import VENDORS  # noqa: E402
+from tests.providers.server import Server
+from tests.providers.vendors import VENDORS
 
 
 @pytest.fixture
