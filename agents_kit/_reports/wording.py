@@ -29,6 +29,12 @@ def describe_usage(usage: Usage) -> str:
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{web}{cost}"
 
 
+def visible_json(value: object) -> str:
+    """JSON on one line, with the characters that would not show escaped."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(letter if letter.isprintable() else json.dumps(letter)[1:-1] for letter in text)
+
+
 def describe_hosted_error(result: HostedResult) -> str:
     return f"{result.name} failed: {result.error}"
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from _kit_core.errors import BusyError, ClosedError, InvalidStateError
 from _kit_core.loops import LoopTurns, PerLoop
-from _kit_core.tasks import Deadline, NoAnswerError, cancel_and_wait
+from _kit_core.tasks import Deadline, NoAnswerError, cancel_and_wait, finish
 from _kit_core.values import new_id
 from agents_kit._store.watched import WatchedStore
 
@@ -163,6 +163,22 @@ class Lifecycle:
         self._stoppers.discard(stop)
         if not self._stoppers:
             self._idle.get().set()
+
+    @asynccontextmanager
+    async def ending_with(self, farewell: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+        """For a block that ends once the agent retires. Shutdown waits for it and for its farewell."""
+
+        def stop() -> None:
+            """The block is already ending by the time that this is called."""
+
+        self.enter(stop)
+        try:
+            yield
+        finally:
+            try:
+                await finish(farewell())
+            finally:
+                self.leave(stop)
 
     @asynccontextmanager
     async def work(self, *, reading: bool = False) -> AsyncIterator[None]:

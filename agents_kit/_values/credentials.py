@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Collection
 from functools import cache
+from typing import Any
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.folders import STORED_TOKEN_PREFIX
@@ -125,3 +126,12 @@ def service_token(given: str | None) -> str:
     if not re.fullmatch(r"[!-~]+", token.strip()):
         raise InvalidConfigError("The token cannot go in a header.", "Use printable ASCII without spaces.")
     return token.strip()
+
+
+def redacted_json(value: Any, hide: Callable[[str], str]) -> Any:
+    """A JSON value whose texts, keys included, have all passed through `hide`."""
+    if isinstance(value, dict):
+        return {hide(name): redacted_json(item, hide) for name, item in value.items()}
+    if isinstance(value, list):
+        return [redacted_json(item, hide) for item in value]
+    return hide(value) if isinstance(value, str) else value

@@ -70,6 +70,11 @@ def may_decide(by: str, interaction: Interaction) -> bool:
     return not interaction.approvers or by in interaction.approvers
 
 
+def takes_text(question: Interaction) -> bool:
+    """Whether its answer is plain text, and not JSON."""
+    return not question.response_schema or question.response_schema.get("type") == "string"
+
+
 Approver = Callable[[Interaction], Decision | Awaitable[Decision | None] | None]
 """Decides inline. `None` leaves the interaction pending."""
 

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, ExitStack
 
 from _kit_core.errors import InvalidInputError
 from agents_kit import Interaction, KnowledgeHit, PromptResponse, Submit, events
-from agents_kit._reports.wording import describe_hosted_error, describe_usage
+from agents_kit._reports.wording import describe_hosted_error, describe_usage, visible_json
+from agents_kit._values.decisions import takes_text
 from agents_kit.cli._output import PROMPT, line, notice, shortened, spinner, write
 from providers_kit import HostedCall, HostedResult, Message, ToolCall, ToolMessage
 from providers_kit._messages import texts_and_hosted
@@ -141,7 +142,7 @@ def _show_hosted(part: HostedCall | HostedResult, show: Callable[..., None]) -> 
 
 
 def _call_summary(call: ToolCall) -> str:
-    arguments = ", ".join(f"{name}={_exact(value)}" for name, value in call.arguments.items())
+    arguments = ", ".join(f"{name}={visible_json(value)}" for name, value in call.arguments.items())
     return f"* {shortened(f'{call.name}({arguments})', _SUMMARY_LENGTH)}"
 
 
@@ -153,36 +154,27 @@ def _result_summary(result: ToolMessage) -> str:
 def details_of(interaction: Interaction) -> Iterator[str]:
     """Every argument in full. Nothing that the tool would get is cut, dropped or invisible."""
     for name, value in interaction.arguments.items():
-        label = name if name.isidentifier() and name.isprintable() else _exact(name)
+        label = name if name.isidentifier() and name.isprintable() else visible_json(name)
         lines = value.split("\n") if isinstance(value, str) else []
         if len(lines) > 1 and all(text.expandtabs().isprintable() for text in lines):
             yield f"  {label}:"
             yield from (f"    | {text}" for text in lines)
         else:
-            yield f"  {label}: {_exact(value)}"
-    if interaction.kind == "question" and not _takes_text(interaction):
-        yield f"  The answer is JSON that meets: {_exact(interaction.response_schema)}"
+            yield f"  {label}: {visible_json(value)}"
+    if interaction.kind == "question" and not takes_text(interaction):
+        yield f"  The answer is JSON that meets: {visible_json(interaction.response_schema)}"
     if interaction.approvers:
-        yield f"Who may decide: {', '.join(map(_exact, interaction.approvers))}"
+        yield f"Who may decide: {', '.join(map(visible_json, interaction.approvers))}"
 
 
 def answer_to(question: Interaction, text: str) -> Submit:
     """Text is JSON where the question takes more than text and it reads as JSON."""
-    if not _takes_text(question):
+    if not takes_text(question):
         try:
             return Submit(content=json.loads(text))
         except (ValueError, RecursionError, InvalidInputError):
             pass
     return Submit(content=text)
-
-
-def _takes_text(question: Interaction) -> bool:
-    return not question.response_schema or question.response_schema.get("type") == "string"
-
-
-def _exact(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return "".join(letter if letter.isprintable() else json.dumps(letter)[1:-1] for letter in text)
 
 
 def show_hits(hits: list[KnowledgeHit]) -> None:

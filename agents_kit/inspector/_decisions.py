@@ -8,7 +8,7 @@ from _kit_core.values import Value
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of
 from agents_kit._runs.unattended import move_on
-from agents_kit._values.decisions import Allow, ApprovalScope, Decision, Deny, Interaction, Submit
+from agents_kit._values.decisions import Allow, ApprovalScope, Decision, Deny, Interaction, Submit, takes_text
 from agents_kit.inspector._http import Call, Row, exact, parsed
 
 _DECIDED_BY = "inspector"
@@ -28,7 +28,7 @@ def pending_row(item: Interaction) -> Row:
         **item.model_dump(exclude={"arguments", "response_schema"}),
         "job_id": item.job_id,
         "arguments": exact(item.arguments) if item.arguments else None,
-        "schema": None if _takes_text(item) else exact(item.response_schema),
+        "schema": None if takes_text(item) else exact(item.response_schema),
     }
 
 
@@ -72,8 +72,4 @@ def _decision(verdict: _Verdict, item: Interaction) -> Decision:
         return Allow(remember=verdict.remember)
     if verdict.type == "deny":
         return Deny(reason=verdict.text or None)
-    return Submit(content=verdict.text if _takes_text(item) else parsed(verdict.text, "The answer"))
-
-
-def _takes_text(item: Interaction) -> bool:
-    return not item.response_schema or item.response_schema.get("type") == "string"
+    return Submit(content=verdict.text if takes_text(item) else parsed(verdict.text, "The answer"))

@@ -1,7 +1,7 @@
 """The parts of a request as JSON without credentials, and back."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from agents_kit._values.credentials import MARKER, is_secret_variable, redact
+from agents_kit._values.credentials import MARKER, is_secret_variable, redact, redacted_json
 from agents_kit._values.requests import REQUEST_FIELDS
 from agents_kit.journal._requests import Known, PartName, as_json
 from providers_kit import Message, ModelRequest, RequestOptions, ToolSpec
@@ -92,20 +92,12 @@ def _names_secret(name: str) -> bool:
 def _encoded(value: Any, secrets: Secrets, decode: Callable[[Any], Any]) -> Known:
     """A value that cannot be stored becomes unknown, and never stops the run."""
     try:
-        plain = _redacted(to_jsonable_python(value), secrets)
+        plain = redacted_json(to_jsonable_python(value), lambda text: redact(text, secrets))
         text = as_json(plain)
         text.encode()
         return Known(text, decode(plain) == value) if len(text) <= MAX_PART_CHARACTERS else Known()
     except (ValueError, RecursionError):
         return Known()
-
-
-def _redacted(value: Any, secrets: Collection[str]) -> Any:
-    if isinstance(value, dict):
-        return {redact(name, secrets): _redacted(item, secrets) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item, secrets) for item in value]
-    return redact(value, secrets) if isinstance(value, str) else value
 
 
 @cache

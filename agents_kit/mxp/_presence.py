@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from _kit_core.errors import IntegrationError, KitError
-from _kit_core.tasks import cancel_and_wait, finish
+from _kit_core.tasks import cancel_and_wait
 from agents_kit._mxp.addresses import Address
 from agents_kit._mxp.client import ask_registry
 from agents_kit._mxp.frames import FINAL, FrameType
@@ -33,18 +33,8 @@ class Presence:
         tasks = [asyncio.create_task(self._repeat(self.renew), name="agents-kit mxp entry")]
         if self._registry:
             tasks.append(asyncio.create_task(self._repeat(self._beat), name="agents-kit mxp heartbeat"))
-
-        def stop() -> None:
-            """The farewell has a deadline of its own."""
-
-        self._lifecycle.enter(stop)
-        try:
+        async with self._lifecycle.ending_with(lambda: self._leave(tasks)):
             await self._lifecycle.retiring.wait()
-        finally:
-            try:
-                await finish(self._leave(tasks))
-            finally:
-                self._lifecycle.leave(stop)
 
     async def renew(self) -> None:
         """Write the entry in our own store, and drop those that have expired."""

@@ -9,7 +9,7 @@ from typing import Protocol, cast
 
 from _kit_core.errors import InvalidInputError, KitError
 from _kit_core.loops import Bell
-from _kit_core.tasks import cancel_and_wait, finish
+from _kit_core.tasks import cancel_and_wait
 from _kit_core.values import new_id
 from agents_kit._runs.runs import Runs
 from agents_kit._store.agent_store import load_agent
@@ -84,21 +84,11 @@ class Worker:
             ("tidying", self._tidy, Bell()),
         ]
         tasks = [asyncio.create_task(_repeat(*duty), name=f"agents-kit {duty[0]}") for duty in duties]
-
-        def stop() -> None:
-            """Shutdown waits for the worker, which is already leaving by the time that this is called."""
-
-        self._lifecycle.enter(stop)
-        try:
+        async with self._lifecycle.ending_with(lambda: self._leave(tasks)):
             with ExitStack() as watches:
                 for _, _, bell, index in watching:
                     watches.enter_context(runs.store.followers.watching(index, bell.ring))
                 await self._lifecycle.retiring.wait()
-        finally:
-            try:
-                await finish(self._leave(tasks))
-            finally:
-                self._lifecycle.leave(stop)
 
     async def _beat(self) -> float:
         """Show in the registry that this worker is there."""

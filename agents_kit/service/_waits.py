@@ -1,8 +1,8 @@
 """Telling people in plain text what a run waits for, where a protocol or a client has no form for it."""
 
-import json
 from collections.abc import Sequence
 
+from agents_kit._reports.wording import visible_json
 from agents_kit._values.decisions import Interaction
 
 LEFT_TO_APPROVERS = "Waiting for an approval that somebody else must give."
@@ -12,9 +12,7 @@ def describe(interaction: Interaction) -> str:
     """A question, or a call with its exact arguments. Characters that would not show are escaped."""
     if interaction.kind == "question" or interaction.tool is None:
         return interaction.title
-    arguments = json.dumps(interaction.arguments, ensure_ascii=False)
-    visible = "".join(it if it.isprintable() else json.dumps(it)[1:-1] for it in arguments)
-    return f"{interaction.title}\nTool: {interaction.tool}\nArguments: {visible}"
+    return f"{interaction.title}\nTool: {interaction.tool}\nArguments: {visible_json(interaction.arguments)}"
 
 
 def waiting_notice(pending: Sequence[Interaction]) -> str:

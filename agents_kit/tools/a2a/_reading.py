@@ -12,9 +12,11 @@ from google.protobuf.json_format import MessageToDict
 from _kit_core.errors import InvalidInputError
 from _kit_core.values import digest
 from agents_kit._values.a2a import Asking, Caveats, Reply, from_protobuf_json, to_protobuf_json
+from agents_kit._values.credentials import redacted_json
 from agents_kit._values.decisions import Allow, Decision, Deny, Submit
 from agents_kit._values.schemas import schema_of
 from agents_kit._values.tool_results import ToolResult, error_result, result_of, unknown_outcome
+from agents_kit.tools._remote import answer_result
 
 Redact = Callable[[str], str]
 
@@ -81,7 +83,7 @@ def question_of(task: Task, name: str, redact: Redact) -> Question:
     parts = _last_words(task)
     for data in get_data_parts(parts):
         with suppress(InvalidInputError, ValueError):
-            asking = Asking.model_validate(_redacted(from_protobuf_json(data), redact))
+            asking = Asking.model_validate(redacted_json(from_protobuf_json(data), redact))
             fields = {
                 "kind": asking.kind,
                 "title": _cut(f"The agent behind {name} asks: {asking.title}", _LONGEST_QUESTION),
@@ -112,8 +114,7 @@ def result_for(task: Task, redact: Redact) -> ToolResult:
         text = f"The other agent did not finish ({state}). {text}".strip()
     if caveats.unknown_outcomes:
         names = _cut(redact(", ".join(caveats.unknown_outcomes)), _LONGEST_QUESTION)
-        note = f"[The outcome of these tools of the other agent is unknown: {names}.]"
-        return error_result(f"{text}\n{note}", outcome_unknown=True)
+        return answer_result(text, [names])
     return (
         result_of(text or "The other agent finished, and said nothing.")
         if is_completed
@@ -151,14 +152,6 @@ def _caveats_of(task: Task) -> Caveats:
         return Caveats.model_validate(MessageToDict(task.metadata))
     except (InvalidInputError, ValueError):
         return Caveats()
-
-
-def _redacted(value: Any, redact: Redact) -> Any:
-    if isinstance(value, dict):
-        return {redact(name): _redacted(item, redact) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item, redact) for item in value]
-    return redact(value) if isinstance(value, str) else value
 
 
 def _cut(text: str, limit: int) -> str:
