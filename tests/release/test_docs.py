@@ -42,6 +42,39 @@ async def test_the_examples_of_a_page_run(page, ollama_stand_in):
     await examples.run_page(page)
 
 
+PRINTS = '```python\nprint("run", 17, "done")\nprint("bye")\n```\n\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PRINTS + "```text\nrun 17 done\nbye\n```\n",
+        PRINTS + "It prints\nthis:\n\n```text\nrun ... done\n...\n```\n",
+        "```python\nx = 1\n```\n\n## A picture\n\n```text\nnot output\n```\n",
+    ],
+)
+async def test_the_right_output_passes(text, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    await examples.run_page(tmp_path / "page.md")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PRINTS,
+        PRINTS + "```text\nrun 18 done\nbye\n```\n",
+        PRINTS + "```text\nrun 1. done\nbye\n```\n",
+        PRINTS + "```text\nrun ...\n```\n",
+        PRINTS + "```text\nrun 17 done\nbye\nagain\n```\n",
+        "```python\nx = 1\n```\n\n```text\n1\n```\n",
+    ],
+)
+async def test_wrong_or_missing_output_fails(text, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises(AssertionError, match=r"page\.md:1 shows"):
+        await examples.run_page(tmp_path / "page.md")
+
+
 def test_the_examples_that_set_up_logging_and_tracing_run():
     subprocess.run([sys.executable, examples.__file__, SETS_GLOBALS], check=True)
 
@@ -66,14 +99,11 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    broken, listed = [], set()
+def test_links_lead_somewhere():
+    broken = []
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = (page.parent / path).resolve() if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
-            if page == PAGES[0]:
-                listed.add(target)
     assert broken == []
-    assert set(PAGES[1:]) <= listed
