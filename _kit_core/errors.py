@@ -14,7 +14,7 @@ class KitError(Exception):
     __module__ = "agents_kit"
 
     remedy: str | None = None
-    """What to do about it, if the error says."""
+    """What to do about it, or `None` if the error does not say."""
 
     def __init__(self, *args: object) -> None:
         match args:
@@ -75,6 +75,7 @@ class ConflictError(KitError):
     ) -> None:
         super().__init__(message, remedy)
         self.current_revision = current_revision
+        """The workspace's revision now, if the conflict is about a workspace's. Otherwise `None`."""
 
 
 class BusyError(KitError):
@@ -103,6 +104,7 @@ class ContextOverflowError(LimitError):
     def __init__(self, message: str, remedy: str | None = None, *, window: int | None = None) -> None:
         super().__init__(message, remedy)
         self.window = window
+        """The size of the window in tokens, or `None` if the server did not give it."""
 
 
 class UnsupportedError(KitError):

@@ -20,22 +20,30 @@ class Score(Value):
     """A scorer's mean over all cases, with its 95% confidence interval if there can be one."""
 
     mean: float
+    """The average score. A bool counts as 1 or 0, so for those it is the share of cases that passed."""
     low: float | None = None
+    """The lower end of the interval, or `None` if there is none."""
     high: float | None = None
+    """The upper end of the interval, or `None` if there is none."""
     errors: int = 0
-    """The cases that got no score, and count as 0."""
+    """How many cases got no score. Each counts as 0 in the mean."""
 
 
 class VariantSummary(Value):
+    """How one variant did over all the cases of an evaluation."""
+
     scores: dict[str, Score]
+    """The mean of each scorer, by the scorer's name."""
     cases: int
+    """How many cases were run."""
     errors: int
-    """The cases whose run did not complete, or for which a scorer raised."""
+    """How many of them had a run that did not complete, or a scorer that raised."""
     usage: Usage
+    """The tokens and cost of all its runs."""
     scoring_usage: Usage
-    """What the judges used."""
+    """The tokens and cost of the `Judge` scorers, in the latest scoring."""
     seconds: float
-    """The median time of a case."""
+    """The median time of a case's run."""
 
 
 class Evaluation(Value):
@@ -44,34 +52,49 @@ class Evaluation(Value):
 
 
 class CaseResult(Value):
-    """One case under one variant. Long texts are cut here, and are whole in the conversation."""
+    """One case under one variant.
+
+    Texts are cut at 2,000 characters here, and are whole in the conversation.
+    """
 
     variant: str
+    """The variant's key in `variants`, or `"default"`."""
     case: int
-    """Its index among the cases."""
+    """The case's index among the cases, from 0."""
     name: str | None = None
+    """The case's `name`, or `None` if it has none."""
     prompt: str
+    """The text that the case put to the agent."""
     expected: str | None = None
+    """What the case expects of the output, tools and sources, as one text. `None` if it expects nothing."""
     output: str = ""
+    """The agent's answer. It is empty if the run gave none."""
     status: Literal["completed", "waiting", "failed"]
+    """`"waiting"` means that the run needed a decision, and was aborted for that."""
     error: str | None = None
-    """Why the run did not complete."""
+    """Why the run did not complete, or `None` if it did."""
     scores: dict[str, float] = Field(default_factory=dict)
-    """By scorer. One that gave no score is left out."""
+    """The score from each scorer, by its name. A scorer that gave none is left out."""
     scorer_errors: dict[str, str] = Field(default_factory=dict)
+    """What each scorer that failed raised, by its name."""
     reasons: dict[str, str] = Field(default_factory=dict)
-    """What each judge said."""
+    """The reason that each `Judge` gave, by its name."""
     tools: list[str] = Field(default_factory=list)
     """The names of the tools that the model called, in order."""
     unserved: list[str] = Field(default_factory=list)
-    """Those of the calls for which the case had no result."""
+    """The names of the tools whose calls got an error, because the case served no result for them."""
     usage: Usage = Field(default_factory=Usage)
+    """The tokens and cost of the run."""
     scoring_usage: Usage = Field(default_factory=Usage)
+    """The tokens and cost of the `Judge` scorers."""
     seconds: float = 0
+    """How long the run took."""
     conversation_id: str | None = None
+    """The conversation that holds the whole run, or `None` if there is no run."""
     run_id: str | None = None
+    """The case's run in that conversation, or `None` if there is none."""
     fingerprints: dict[str, str] = Field(default_factory=dict, repr=False)
-    """By scorer, a digest of it, the run and the case. While that holds, its verdict is reused."""
+    """For the kit's use: a digest of each scorer, the run and the case. Unchanged scores are reused."""
 
 
 def evaluation_of(job: JobInfo) -> Evaluation | None:
@@ -90,25 +113,37 @@ class BacktestRow(Value):
     """What came of putting one stored run to the model again."""
 
     run_id: str
+    """The original run."""
     conversation_id: str
+    """The conversation of the original run."""
     status: Literal["completed", "stopped", "failed"]
-    """It is stopped at the first call that has no recorded result."""
+    """`"stopped"` means that the model made a call for which the original has no result."""
     detail: str | None = None
-    """Why it stopped or failed."""
+    """Why it stopped or failed, or `None` if it completed."""
     same_calls: bool
+    """Whether the model made the same tool calls as in the original. It is `False` if it failed."""
     first_difference: str | None
+    """A sentence on where the calls first differed, or `None` if they are the same."""
     output: str = ""
+    """The new answer. It is empty unless `status` is `"completed"`."""
     original_output: str
+    """The original's answer. It is empty if that gave none."""
     prompt: str
+    """The text of the original's prompt."""
     calls: list[ToolCall] = Field(default_factory=list)
+    """The tool calls that the model made this time, in order."""
     missing_tools: list[str] = Field(default_factory=list)
-    """Those that the original was offered, and that this agent lacks."""
+    """The names of the tools that the original was offered, and that this agent lacks."""
     usage: Usage = Field(default_factory=Usage)
+    """The tokens and cost of the new model calls."""
     original_usage: Usage
+    """The tokens and cost of the original, with those of its delegated tasks."""
     seconds: float = 0
+    """How long the new run took."""
 
     @property
     def same_output(self) -> bool:
+        """Whether the two answers are equal, character for character."""
         return self.output == self.original_output
 
 

@@ -13,6 +13,10 @@ from agents_kit._values import displays
 from agents_kit._values.filters import check_conditions, check_keys
 
 KnowledgeScope = Literal["conversation", "user", "workspace", "agent", "shared"]
+"""Who sees a piece of knowledge, from the narrowest to the widest.
+
+`"user"` is all conversations of one user in a workspace, and `"shared"` is every agent of the store.
+"""
 NOTES = "notes"
 """The collection of the note tools."""
 MAX_METADATA_BYTES = 16 * 1024
@@ -36,14 +40,17 @@ Filter = Annotated[Metadata, AfterValidator(check_conditions)]
 
 
 class KnowledgePolicy(Value):
-    """The scopes whose passages are added to a prompt. The default ones bring the user's with them."""
+    """Which knowledge is searched for the passages that are added to a prompt."""
 
     scopes: Items[KnowledgeScope] = default(("conversation", "workspace", "agent", "shared"))
+    """The scopes to search. The default also covers `"user"`, which any other list has to name."""
     metadata: Annotated[Filter, AfterValidator(check_keys)] | None = None
-    """Only sources that match are searched, as with `search_knowledge(metadata=)`."""
+    """Search only the sources that match this filter, as `search_knowledge` does. `None` searches all."""
 
     DEFAULT: ClassVar["KnowledgePolicy"]
+    """Searches all that the conversation sees."""
     DISABLED: ClassVar["KnowledgePolicy"]
+    """Adds no passages."""
 
     @model_validator(mode="before")
     @classmethod
@@ -54,6 +61,7 @@ class KnowledgePolicy(Value):
 
     @classmethod
     def only(cls, *scopes: KnowledgeScope) -> Self:
+        """A policy that searches just these scopes."""
         return cls(scopes=scopes)
 
 
@@ -72,16 +80,23 @@ class KnowledgeHit(Value):
     """A passage that a search found, or that a reply was given as a citation."""
 
     source_id: str
+    """The source that the passage is from. For a file, its path under the ingested folder."""
     text: str
+    """The passage itself. For a web page it is the quoted part, which may be empty."""
     score: float
+    """How well it matches, from 0 to 1. Scores compare only within one search."""
     location: str = ""
-    """The passage's place in its source: page, slide, sheet, heading or lines."""
+    """The passage's place in its source: page, slide, sheet, heading or lines. It may be empty."""
     title: str | None = None
+    """The source's title, or `None` if it has none."""
     scope: KnowledgeScope = "workspace"
+    """The scope that holds the source."""
     collection: str = "default"
+    """The collection that holds the source. It is `"web"` for a web page."""
     metadata: dict[str, Any] = Field(default_factory=dict)
+    """The metadata that the source was ingested with."""
     url: str | None = Field(default=None, repr=False, exclude_if=lambda url: url is None)
-    """Set for a page that a hosted tool gave, whose `source_id` it also is. It is always http or https."""
+    """The http or https address of a page from a web search or fetch, and `None` for any other hit."""
 
     def _repr_html_(self) -> str | None:
         return displays.load().html_of(self)
@@ -125,14 +140,21 @@ class KnowledgeSource(Value):
     """One document, given as `text`, as a file's bytes in `data`, or as the `path` of a file."""
 
     source_id: Label
-    """Unique in its collection. For `data` without a `media_type`, its suffix tells the format."""
+    """Your name for it, unique in its collection. For `data`, its suffix helps to tell the format."""
     text: Text | None = Field(default=None, repr=False)
+    """The document as text. Give exactly one of `text`, `data` and `path`."""
     data: StrictBytes | None = Field(default=None, repr=False)
+    """The bytes of a file in any format that knowledge reads."""
     path: Coerced[Path | None, StrPath | None] = default(None)
+    """A file to read when the source is ingested."""
     title: Annotated[Text, Field(max_length=4096)] | None = None
+    """Shown with its passages, to the model and in hits."""
     media_type: str | None = None
+    """The format, such as `"application/pdf"`. With `None` it is told from the name and the content."""
     encoding: str | None = None
+    """The character encoding of a text file, such as `"cp1252"`. With `None` it is detected."""
     metadata: Metadata = Field(default_factory=dict)
+    """Up to 16 KiB of JSON that filters can match, and that comes back with each hit."""
 
     @model_validator(mode="after")
     def _check_content(self) -> Self:
@@ -145,11 +167,15 @@ class IngestReport(Value):
     """What became of each source, by id."""
 
     added: list[str] = Field(default_factory=list)
+    """The ids of the sources that the collection did not have before."""
     updated: list[str] = Field(default_factory=list)
+    """The ids of the sources that had changed, and were replaced."""
     unchanged: list[str] = Field(default_factory=list)
+    """The ids of the sources that were already stored as they are."""
     removed: list[str] = Field(default_factory=list)
+    """The ids of the sources that the collection no longer has."""
     failed: dict[str, str] = Field(default_factory=dict)
-    """The cause for each source that was not taken. Its earlier version, if there is one, stays."""
+    """Why each source that could not be read or embedded failed. Its earlier version, if any, stays."""
     warnings: dict[str, str] = Field(default_factory=dict)
     """What was left out of a source that was added or updated, such as a PDF's scanned pages."""
 
@@ -166,18 +192,27 @@ class IngestProgress(Value):
     """How far an ingest has come."""
 
     sources_done: int
+    """How many sources are dealt with, unchanged and unreadable ones included."""
     sources_total: int
+    """How many sources the ingest was given."""
     passages_done: int
+    """How many passages have been indexed so far."""
     pages_recognized: int = 0
-    """The scanned pages and images that OCR has been through."""
+    """How many scanned pages and images OCR has been through."""
 
 
 class KnowledgeSourceInfo(Value):
     """A source as it is stored."""
 
     source_id: str
+    """What `remove_knowledge` takes. For a file, its path under the ingested folder."""
     scope: KnowledgeScope
+    """The scope that holds it."""
     collection: str
+    """The collection that holds it."""
     title: str | None
+    """The title that it was given or that was found in it, or `None`."""
     metadata: dict[str, Any]
+    """The metadata that it was ingested with."""
     passages: int
+    """How many passages it was split into."""

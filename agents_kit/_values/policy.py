@@ -24,27 +24,42 @@ class Action:
     """A tool call or model call that is about to be made."""
 
     kind: Literal["tool", "model"]
+    """Whether a tool or a model is about to be called."""
     name: str
+    """The name of the tool, or the model as it was selected, such as `"openai/gpt-5"`."""
     workspace: WorkspaceInfo
+    """The workspace that the run is in."""
     context: Any = None
+    """The JSON that the prompt was given as `context`, or `None`."""
     user: str | None = None
+    """The user of the conversation, or `None` if it has none."""
     tags: frozenset[str] = frozenset()
+    """The tool's tags. A model call has none."""
     arguments: dict[str, Any] = field(default_factory=dict)
+    """The tool call's arguments, already checked against its schema. A model call has none."""
 
 
 class Rule(Config):
-    """Matches a call when all that it names does. With `model` it is about model calls, otherwise tools."""
+    """One entry of an agent's `policy`. The first rule that matches a call decides it.
+
+    A rule matches when all of its conditions hold. With `model` it is about model calls, and otherwise about
+    tool calls.
+    """
 
     effect: Effect
+    """What happens to a call that matches. `"escalate"` makes the run wait for an approval."""
     tool: str | None = None
-    """A name, or a pattern such as `github_*`."""
+    """The name of a tool, or a pattern such as `github_*`. `None` matches every tool."""
     model: str | None = None
+    """A model, or a pattern such as `openai/*`. It cannot be combined with `tool` or `tags`."""
     tags: Set[str] = frozenset()
+    """The tool must have all of these."""
     when: Callable[[Action], bool] | None = None
-    """A quick, plain function. If it raises, the call is denied."""
+    """A further condition, as a quick function that is not async. If it raises, the call is denied."""
     reason: str | None = None
+    """Told to the model after a denial, shown with an approval, and kept in the audit trail."""
     name: str | None = None
-    """What the audit trail calls this rule; by default its number."""
+    """What the audit trail calls this rule. By default it is its number in the policy, from 1."""
     approvers: Coerced[tuple[Name, ...] | None, Sequence[str] | None] = default(None)
     """Who may decide what this rule escalates, by the name that they give as `by`. By default, anyone."""
 
@@ -61,6 +76,7 @@ class Rule(Config):
         return self
 
     def matches(self, action: Action) -> bool:
+        """Whether all of this rule's conditions hold for a call."""
         if (self.model is not None) != (action.kind == "model"):
             return False
         if not fnmatchcase(action.name, self.model or self.tool or "*") or not self.tags <= action.tags:
@@ -101,34 +117,45 @@ _Words = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class RunContext(Generic[Deps]):
-    """The first argument of every hook. `run_id` is `None` during `compact()`."""
+    """What a hook, a `deps` function or an `instructions` function is told about the run."""
 
     run_id: str | None
+    """The run at hand. It is `None` outside one, as during `compact()` or the import of a history."""
     conversation_id: str
+    """The conversation that the run is in."""
     workspace: WorkspaceInfo
+    """The workspace that the conversation is in."""
     context: Any
+    """The JSON that the prompt was given as `context`, or `None`."""
     user: str | None = None
+    """The user of the conversation, or `None` if it has none."""
     deps: Deps = field(default=None, repr=False)  # type: ignore[assignment]
     """What the agent's `deps` function gave. That function itself sees `None` here."""
 
 
 class Replace(Positional):
-    """A guardrail's verdict: go on with this text instead."""
+    """What `check_input` or `check_output` returns to go on with another text."""
 
     text: _Words = Field(kw_only=False)
+    """What is stored and sent on in place of the checked text. It may not be blank."""
 
 
 class Block(Positional):
-    """A guardrail's verdict: drop the text, and answer with this message."""
+    """What `check_input` or `check_output` returns to drop the text and end the run."""
 
     message: _Words = Field(kw_only=False)
+    """The run's answer, which the user gets as `output`. It may not be blank."""
 
 
 Guardrail = Callable[[RunContext, str], _Change[Replace | Block]]
 
 
 class Hooks(Config):
-    """Sync or async functions; returning `None` changes nothing. After a crash a hook may be called again."""
+    """Functions that see, and may change, the steps of each run.
+
+    Each is sync or async, takes a `RunContext` first, and returns `None` to change nothing. After a crash a
+    hook may be called again for the same step.
+    """
 
     before_run: Callable[[RunContext, str], _Change[str]] | None = None
     """Sees the prompt's text before it is stored, and may replace it. If it raises, no run starts."""
@@ -143,9 +170,15 @@ class Hooks(Config):
     before_run_end: Callable[[RunContext, AssistantMessage], _Change[str]] | None = None
     """Sees the answer, and may return a message that makes the run go on."""
     check_input: Guardrail | None = None
-    """Sees each text of a user before anything else does. If it raises, the text is refused."""
+    """Sees each text of a user before anything else does, and may return `Replace` or `Block`.
+
+    If it raises, the text is refused.
+    """
     check_output: Guardrail | None = None
-    """Sees each text of the model before it is stored or streamed. If it raises, the run fails without it."""
+    """Sees each text of the model before it is stored or streamed, and may return `Replace` or `Block`.
+
+    If it raises, the run fails without the text.
+    """
 
     @field_validator("check_input", "check_output")
     @classmethod

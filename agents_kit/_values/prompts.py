@@ -72,24 +72,37 @@ def _unpack(value: Any) -> Any:
 
 class _RunOptions(Defaults):
     context: Coerced[Json, object] = default(None)
-    """Stored with the run, and handed to its tools, hooks and policy rules."""
+    """Any JSON value. It is stored with the run, and handed to its tools, hooks and policy rules."""
     timeout: Seconds | None = None
-    """Seconds until the run ends with `DeadlineError`. It starts anew when the run is resumed."""
+    """Seconds until the run ends with `DeadlineError`, counted anew when the run is resumed.
+
+    `None` takes the agent's `prompt_timeout`.
+    """
     token_budget: PositiveInt | None = None
-    """The input and output tokens that the run may use in all."""
+    """The input and output tokens after which the run ends with `LimitError`. `None` sets no limit."""
     cost_budget: OptionalDollars = Field(default=default(None), exclude_if=lambda budget: budget is None)
-    """The US dollars after which the run, with its delegates, makes no further model call."""
+    """The US dollars after which the run's next model call is a `LimitError`. `None` sets no limit.
+
+    Delegated tasks count towards it.
+    """
     knowledge_budget: NonNegativeInt | None = None
-    """The tokens of passages that may be added to the prompt."""
+    """The most tokens of passages that are added to the prompt.
+
+    `None` means 3,000, or a quarter of the model's context window if that is less.
+    """
     request_options: RequestOptions | None = None
+    """Merged over the agent's. Its headers and hooks are not stored, so a resume elsewhere lacks them."""
 
 
 class RunSettings(_RunOptions):
     """A prompt's own settings, as they are stored. What it leaves open is looked up when the run goes on."""
 
     context: Annotated[Json, AfterValidator(_pack), PlainSerializer(_unpack)] = None
+    """The JSON that the prompt was given as `context`, or `None`."""
     output_schema: dict[str, Any] | None = None
+    """The JSON Schema of the prompt's `output_type`, or `None` if the answer is plain text."""
     serving: Serving | None = Field(default=None, exclude_if=lambda serving: serving is None)
+    """For the kit's use: the tool results that an evaluation serves. It is `None` in any other run."""
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
         return ((name, _unpack(value)) for name, value in super().__iter__())
@@ -105,13 +118,18 @@ class PromptRequest(_RunOptions):
     """The request of `prompt`, `prompt_stream`, `start` and `enqueue`."""
 
     text: str
+    """What the user says, in up to 8,000,000 characters. It may be blank if there is an image or a file."""
     images: Items[Image] = default(())
+    """Images to send with the text, up to 24 MB in all."""
     attachments: Coerced[tuple[File | Path, ...], Sequence[File | StrPath]] = default(())
-    """Paths, which are read at once, or files in memory. JSON cannot name a path."""
+    """Up to 100 files, each a `File` or a path, which is read at once. JSON cannot name a path."""
     idempotency_key: str | None = None
-    """A repeat in the same conversation gives the first run, not a second."""
+    """A repeat of this key in the same conversation gives the first run, and starts no second one."""
     output_type: Any = None
-    """A pydantic model, another type that pydantic can validate, or a JSON Schema."""
+    """The shape of a structured answer: a type that pydantic can validate, or a JSON Schema.
+
+    The answer is then in `PromptResponse.structured`. `None` asks for plain text.
+    """
 
     @field_validator("attachments", mode="before")
     @classmethod
@@ -205,16 +223,24 @@ class QueuedMessage(Value):
     """A message that waits for its turn. A queued prompt's id is the id that its run will have."""
 
     id: str
+    """What `Conversation.withdraw` takes."""
     kind: Literal["steer", "follow_up", "prompt"]
+    """The call that queued it: `steer`, `follow_up`, or `enqueue` for a `"prompt"`."""
     message: UserMessage
+    """What will be delivered. Its attachments are only named."""
     settings: RunSettings | None = None
+    """The prompt's own settings, or `None` for a steering or follow-up message."""
     starts_run: bool = False
     """Whether a worker or `resume` starts a run for it: a prompt, or a message that found no run."""
     blocked: str | None = None
-    """If `check_input` blocked the text, what it is answered with. `message` then only holds its place."""
+    """The answer that it will get if `check_input` blocked it, and otherwise `None`.
+
+    If it was blocked, `message` holds only a placeholder.
+    """
 
     @property
     def text(self) -> str:
+        """The text of `message`."""
         return self.message.text
 
 

@@ -16,14 +16,15 @@ class RecordedRequest(ModelRequest):
     """
 
     purpose: Literal["reply", "summary"] = "reply"
+    """Whether the call asked for the model's next reply, or for the summary of a compaction."""
     reply: AssistantMessage | None = None
-    """As `history` has it. A summary has none, and nor has a call that failed."""
+    """The model's reply, as `history` has it. It is `None` for a summary and for a call that failed."""
     error: str | None = None
-    """The class name of the error that the call raised."""
+    """The class name of the error that the call raised, or `None` if it raised none."""
     position: int
-    """That of the reply in the journal, or else of the reply, compaction or stop that followed the call."""
+    """Where the journal has the reply, or else the reply, compaction or stop that followed the call."""
     at: float
-    """When that was stored, in seconds since the epoch."""
+    """When the record at `position` was stored, in seconds since the epoch."""
     unknown: tuple[str, ...] = ()
     """The names of the fields that are not known exactly. Each holds the nearest thing that is known."""
 

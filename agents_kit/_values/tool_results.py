@@ -29,9 +29,11 @@ class ToolResult(Value):
     """What a tool returns when text, an image or a JSON value does not say enough."""
 
     content: Items[Content] = default(())
+    """The texts and images that the model is given, in order."""
     is_error: bool = False
+    """Tells the model that the call failed. The run goes on."""
     outcome_unknown: bool = False
-    """The tool lost sight of its effect, as when a connection drops during a remote call."""
+    """Set it if the tool cannot tell whether it had its effect, as when a connection dropped."""
     end_run: bool = False
     """Ends the run once this reply's other calls have finished, with this result as its output."""
 

@@ -18,11 +18,16 @@ class ToolSelection(Value):
     """The tools on offer, and whether the model must call one before it answers."""
 
     mode: Literal["auto", "none", "required"] = "auto"
+    """With `"auto"` the model chooses, with `"none"` it calls no tool, and with `"required"` at least one."""
     names: Coerced[tuple[str, ...] | None, Sequence[str] | None] = default(None)
+    """The only tools to offer, or `None` for all of the agent's."""
 
     AUTO: ClassVar["ToolSelection"]
+    """Offers every tool, and lets the model choose."""
     NONE: ClassVar["ToolSelection"]
+    """Lets the model call no tool."""
     REQUIRED: ClassVar["ToolSelection"]
+    """Offers every tool, and demands a call to one before the answer."""
 
     @classmethod
     def allowed(cls, names: Iterable[str] | str, *more: str) -> Self:
@@ -52,6 +57,12 @@ ToolSelection.REQUIRED = ToolSelection.model_construct(mode="required")
 
 
 SandboxMode = Literal["read_only", "workspace_write", "full_access"]
+"""What the built-in file and shell tools may do. Your own tools are never confined.
+
+- `"read_only"`: read the workspace's roots.
+- `"workspace_write"`: also write the roots that are writable.
+- `"full_access"`: reach any path but the store and your logins, with an approval for each change or command.
+"""
 MAX_NAME_LENGTH = 512
 
 
@@ -76,17 +87,22 @@ class WorkspaceRoot(Value):
     """A folder that the workspace's tools can reach. Where roots nest, the innermost one decides."""
 
     path: Coerced[AbsolutePath, StrPath]
+    """The folder. `~` is expanded, and a relative path is made absolute at once."""
     access: Literal["read_only", "read_write"] = "read_write"
+    """Whether the built-in tools may also change what is in it."""
 
 
 class WorkspaceContext(Value):
     """Where a workspace's tools work, and what they may do. A root may be given as a plain path."""
 
     roots: Coerced[tuple[WorkspaceRoot, ...], Sequence[WorkspaceRoot | StrPath]] = default(())
+    """The folders that the built-in tools can reach. If only `cwd` is given, that is the one root."""
     cwd: Coerced[AbsolutePath | None, StrPath | None] = default(None)
-    """Where relative paths start: the first root, unless it is given."""
+    """Where relative paths start, inside a root. By default the first root, or `None` if there is none."""
     sandbox: SandboxMode = "workspace_write"
+    """How the built-in file and shell tools are confined."""
     network: bool = False
+    """Whether sandboxed commands may use the network, and web search and fetch are offered."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,15 +126,23 @@ class WorkspaceContext(Value):
 
 
 class Defaults(Value):
-    """Settings that a prompt takes from its conversation, else its workspace, else its agent."""
+    """Settings that a prompt takes from its conversation, else its workspace, else its agent.
+
+    A field that is `None` leaves the choice to the next of these.
+    """
 
     model: Name | None = None
+    """The model to call, such as `"openai/gpt-5"` or `"local"`."""
     instructions: Annotated[str, AfterValidator(well_formed)] | None = None
+    """The start of the system prompt. It replaces the instructions of the wider levels."""
     extra_instructions: Annotated[str, AfterValidator(well_formed)] | None = None
     """Added to the instructions. Those of the workspace, the conversation and the prompt all apply."""
     reasoning_effort: ThinkingLevel | None = None
+    """How much the model thinks before it answers."""
     knowledge_policy: KnowledgePolicy | None = None
+    """Which knowledge is searched for passages to add to a prompt."""
     tool_selection: ToolSelection | None = None
+    """Which tools are offered, and whether the model must call one."""
 
 
 def laid_over(base: Defaults, change: Defaults) -> Defaults:
@@ -131,28 +155,41 @@ class Budget(Value):
     """The US dollars that a workspace may spend in each day or month, in UTC."""
 
     usd: Dollars
+    """Once this much is spent in the period, further model calls raise `LimitError`."""
     per: Literal["day", "month"]
+    """The calendar period after which the count starts again."""
 
 
 class WorkspaceInfo(Value):
     """A workspace as it is stored."""
 
     id: str
+    """What `Agent.get_workspace` takes, such as `workspace_0a1b...`. It never changes."""
     name: Name
+    """What `Agent.workspace` finds it by. It is unique in the agent."""
     context: WorkspaceContext
+    """Its folders, and what the built-in tools may do there."""
     defaults: Defaults
+    """The settings that its prompts take unless they or their conversations give their own."""
     revision: int
+    """Starts at 1 and rises with each update. Pass it as `expected_revision` to update or delete."""
     budget: Budget | None = Field(default=None, exclude_if=lambda budget: budget is None)
+    """What `Workspace.set_budget` has set, or `None` if there is no limit."""
 
 
 class _WorkspaceChange(Defaults):
     """`context` and `defaults` replace the whole; each other field replaces its own part of them."""
 
     context: WorkspaceContext | None = None
+    """Its folders, sandbox and network as one value. `root`, `sandbox` and `network` win over it."""
     defaults: Defaults | None = None
+    """All of its defaults as one value. A default that is also given by itself wins over this."""
     root: Coerced[AbsolutePath | None, StrPath | None] = default(None)
+    """One writable folder, as its only root and its `cwd`."""
     sandbox: SandboxMode | None = None
+    """How the built-in file and shell tools are confined. A new workspace has `"workspace_write"`."""
     network: bool | None = None
+    """Whether sandboxed commands and the web tools may use the network. In a new workspace they may not."""
 
 
 def changed_by(info: WorkspaceInfo, change: _WorkspaceChange) -> WorkspaceInfo:
@@ -170,25 +207,33 @@ class NewWorkspace(_WorkspaceChange):
     """The request of `Agent.new_workspace`."""
 
     name: Name
+    """What `Agent.workspace` finds it by: unique in the agent, and up to 512 characters."""
 
 
 class UpdateWorkspaceRequest(_WorkspaceChange):
     """The request of `Agent.update_workspace`. What is not given is kept."""
 
     id: str
+    """The workspace to change."""
     expected_revision: PositiveInt
+    """The `revision` that you last saw. If it has another by now, the call raises `ConflictError`."""
     name: Name | None = None
+    """A new name, or `None` to keep the old one."""
 
 
 class DeleteWorkspaceRequest(Value):
     """The request of `Agent.delete_workspace`."""
 
     id: str
+    """The workspace to delete."""
     expected_revision: PositiveInt
+    """The `revision` that you last saw. If it has another by now, the call raises `ConflictError`."""
 
 
 class WorkspaceUpdateReadiness(StrEnum):
     """The answer of `Agent.check_workspace_update`. It reserves nothing."""
 
     READY = "ready"
+    """The update would have gone through at that moment."""
     BUSY = "busy"
+    """A run or an ingest was in progress, so the update would have raised `BusyError`."""
