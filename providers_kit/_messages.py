@@ -22,8 +22,16 @@ MAX_IMAGE_DATA = 32_000_000
 PDF = "application/pdf"
 
 StopReason = Literal["stop", "tool_use", "length", "content_filter", "incomplete", "blocked", "paused"]
-"""Why a reply ended. `incomplete` marks an aborted one's partial text, `blocked` a guardrail's message, and
-`paused` one that the vendor broke off between hosted calls, and goes on with when it is sent back."""
+"""Why a reply ended.
+
+- `"stop"`: the model had finished.
+- `"tool_use"`: it wants the results of its tool calls.
+- `"length"`: it reached the limit on output tokens.
+- `"content_filter"`: the vendor stopped it.
+- `"incomplete"`: its run stopped, and this is the text that had arrived.
+- `"blocked"`: it is the message of a `Block` from `check_input` or `check_output`.
+- `"paused"`: the vendor broke it off between hosted calls, and goes on when it is sent back.
+"""
 
 
 def _checked_json(text: str) -> str:
@@ -41,21 +49,26 @@ class WebSource(Value):
     """A page that a hosted tool found or read. `quote` is the passage that a text cites, if it is known."""
 
     url: _Words
+    """The page's address, as the vendor gave it."""
     title: _Words | None = None
+    """The page's title, or `None` if the vendor gave none."""
     quote: _Words = ""
+    """The passage that the reply cites. It is empty if the vendor does not say."""
 
 
 class Text(Value):
     """Plain text."""
 
     type: Literal["text"] = "text"
+    """Tells the parts of a message apart."""
     text: Annotated[str, AfterValidator(well_formed)]
+    """The words. A lone surrogate in them is replaced, since UTF-8 cannot hold one."""
     phase: str | None = Field(default=None, repr=False, exclude_if=lambda phase: phase is None)
-    """A model's own label for this text, such as `commentary`, which it wants back."""
+    """A model's own label for this text, such as `commentary`, which is sent back to it. Mostly `None`."""
     sources: Items[WebSource] = Field(default=default(()), repr=False, exclude_if=_is_unset)
     """The pages that the model cites for this text."""
     opaque: _Opaque | None = Field(default=None, repr=False, exclude_if=_is_unset)
-    """Those citations as the vendor's own JSON, if it wants them back."""
+    """Those citations as the vendor's own JSON, which is sent back to it. `None` if it wants none."""
 
 
 class Image(Value):
@@ -65,8 +78,11 @@ class Image(Value):
     """
 
     type: Literal["image"] = "image"
+    """Tells the parts of a message apart."""
     data: str = Field(repr=False)
+    """The image file in base64. A path or a web address is refused."""
     media_type: Annotated[str, AfterValidator(well_formed)]
+    """The format, such as `"image/png"`."""
 
     if TYPE_CHECKING:
 
@@ -113,16 +129,24 @@ class File(Value):
     """
 
     type: Literal["file"] = "file"
+    """Tells the parts of a message apart."""
     name: Annotated[str, Field(min_length=1, max_length=255), AfterValidator(well_formed)]
+    """The file's name, of up to 255 characters.
+
+    The model sees it, and its suffix helps to tell the format.
+    """
     data: Annotated[
         bytes,
         BeforeValidator(_file_bytes),
         PlainSerializer(lambda data: base64.b64encode(data).decode(), return_type=str, when_used="json"),
     ] = Field(default=b"", repr=False)
+    """The file's bytes, which are base64 in JSON. In a history, only an image or a PDF keeps them."""
     media_type: str = ""
+    """The format, such as `"application/pdf"`. If it is empty, it is told from the content and the name."""
     text: Annotated[str, AfterValidator(well_formed)] = Field(default="", repr=False)
+    """The text that the kit extracted from the file, as a history has it."""
     stored: StoredFile | None = Field(default=None, repr=False, exclude_if=lambda stored: stored is None)
-    """Set in place of the content in records, events and queued messages. One that is given is ignored."""
+    """For the kit's use: where the content is kept, in events and queued messages. Leave it `None`."""
 
     if not TYPE_CHECKING:
 
@@ -140,32 +164,46 @@ class Thinking(Value):
     """A model's reasoning. `signature` is opaque, and returns only to the model that made it."""
 
     type: Literal["thinking"] = "thinking"
+    """Tells the parts of a message apart."""
     text: Annotated[str, AfterValidator(well_formed)] = ""
+    """The reasoning or its summary. It is empty if the vendor withholds it."""
     signature: str | None = Field(default=None, repr=False)
+    """The vendor's token for this reasoning, which is sent back unchanged. `None` if it gave none."""
 
 
 class ToolCall(Value):
     """A model's request to run a tool. `malformed` holds arguments that could not be read as an object."""
 
     type: Literal["tool_call"] = "tool_call"
+    """Tells the parts of a message apart."""
     id: str
+    """Pairs the call with its result, whose `call_id` it is."""
     name: str
+    """The tool that the model wants to run."""
     arguments: dict[str, Any] = Field(default_factory=dict)
+    """The arguments by name, as JSON values."""
     malformed: str | None = None
+    """The model's own text if that could not be read as arguments, and otherwise `None`."""
     signature: str | None = Field(default=None, repr=False)
+    """The vendor's token for the reasoning behind the call, which is sent back unchanged, or `None`."""
 
 
 class HostedCall(Value):
     """A call that the model's vendor runs on its own side. `opaque` is its JSON, and returns only there."""
 
     type: Literal["hosted_call"] = "hosted_call"
+    """Tells the parts of a message apart."""
     id: _Words
+    """Pairs the call with its `HostedResult`, whose `call_id` it is."""
     name: _Words
+    """The vendor's tool, such as `"web_search"` or `"web_fetch"`."""
     arguments: dict[_Words, _Words] = Field(default_factory=dict)
+    """What it was called with, such as the `query` or the `url`."""
     opaque: _Opaque | None = Field(default=None, repr=False)
+    """The call as the vendor's own JSON, which is sent back only to that vendor, or `None`."""
 
     def as_tool_call(self) -> ToolCall:
-        """For showing or comparing it beside the calls of other tools."""
+        """The same id, name and arguments as a `ToolCall`, to show or compare beside other calls."""
         return ToolCall(id=self.id, name=self.name, arguments=self.arguments)
 
 
@@ -173,28 +211,42 @@ class HostedResult(Value):
     """What came of a hosted call, which may be in the reply before. `error` is the vendor's code."""
 
     type: Literal["hosted_result"] = "hosted_result"
+    """Tells the parts of a message apart."""
     call_id: _Words
+    """The `id` of the `HostedCall` that it answers."""
     name: _Words
+    """The vendor's tool, such as `"web_search"` or `"web_fetch"`."""
     sources: Items[WebSource] = default(())
+    """The pages that were found or read."""
     error: _Words | None = None
+    """The vendor's code for what went wrong, or `None` if the call succeeded."""
     opaque: _Opaque | None = Field(default=None, repr=False)
+    """The result as the vendor's own JSON, which is sent back only to that vendor, or `None`."""
 
 
 class Usage(Value):
     """Tokens and their cost. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
 
     input_tokens: int = 0
+    """All the tokens that were sent, those read from or written to the prompt cache included."""
     output_tokens: int = 0
+    """All the tokens that the model wrote, its reasoning included."""
     cached_tokens: int = 0
+    """How many of the input tokens were read from the vendor's prompt cache."""
     cache_write_tokens: int = 0
+    """How many of the input tokens were written to the vendor's prompt cache."""
     reasoning_tokens: int = 0
+    """How many of the output tokens were reasoning, if the vendor says."""
     web_searches: int = Field(default=0, exclude_if=_is_unset)
+    """How many searches the vendor ran on its side."""
     web_fetches: int = Field(default=0, exclude_if=_is_unset)
+    """How many pages the vendor fetched on its side."""
     cost: Amount | None = Field(default=None, exclude_if=lambda cost: cost is None)
-    """US dollars, or `None` if a price is unknown."""
+    """US dollars as a `Decimal`, or `None` if the price of any part is unknown."""
 
     @property
     def total_tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Self) -> Self:
@@ -221,6 +273,7 @@ _counts_of = attrgetter(*_COUNTS)
 
 
 Content = Annotated[Text | Image, Field(discriminator="type")]
+"""One part of a tool's result: a text or an image."""
 AssistantPart = Text | Thinking | ToolCall | HostedCall | HostedResult
 AssistantContent = Annotated[AssistantPart, Field(discriminator="type")]
 
@@ -238,10 +291,13 @@ class UserMessage(_Message):
     """What the user said."""
 
     role: Literal["user"] = "user"
+    """Tells the kinds of message apart."""
     content: Items[Annotated[Text | Image | File, Field(discriminator="type")]]
+    """Its texts, images and attached files, in order."""
 
     @property
     def files(self) -> list[File]:
+        """The attached files among its parts."""
         return [part for part in self.content if isinstance(part, File)]
 
 
@@ -249,14 +305,22 @@ class AssistantMessage(_Message):
     """A model's reply. `model` is `provider/name` of the model that made it."""
 
     role: Literal["assistant"] = "assistant"
+    """Tells the kinds of message apart."""
     content: Items[AssistantContent] = default(())
+    """Its texts, reasoning, tool calls and the work that the vendor did on its side, in order."""
     model: str = ""
+    """The `provider/name` of the model that made it. It is empty if no model did, as for a blocked prompt."""
     stop_reason: StopReason = "stop"
+    """Why it ended."""
     usage: Usage | None = None
+    """The tokens and cost of the call that made it, or `None` if they are not known."""
     origin: _Words | None = Field(default=None, repr=False, exclude_if=_is_unset)
-    """With hosted tools, a digest of the address that replied. The opaque parts return to no other."""
+    """For the kit's use: a digest of the address that ran its hosted tools, or `None` if there were none.
+
+    The opaque parts are sent back to no other address.
+    """
     container: _Words | None = Field(default=None, repr=False, exclude_if=_is_unset)
-    """The id of the vendor's sandbox for hosted tools, which the rest of the turn must name."""
+    """The id of the vendor's sandbox for hosted tools, which the rest of the turn must name, or `None`."""
 
     @property
     def text(self) -> str:
@@ -279,10 +343,12 @@ class AssistantMessage(_Message):
 
     @property
     def hosted_calls(self) -> list[HostedCall]:
+        """The searches and fetches that the vendor ran on its side, without their results."""
         return [part for part in self.hosted if isinstance(part, HostedCall)]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that the model asks the application to run, in order."""
         return [part for part in self.content if isinstance(part, ToolCall)]
 
     @property
@@ -307,14 +373,21 @@ class ToolMessage(_Message):
     """The one result of a tool call. With `outcome_unknown` the tool started, and may have had its effect."""
 
     role: Literal["tool"] = "tool"
+    """Tells the kinds of message apart."""
     content: Items[Content] = default(())
+    """The texts and images that the tool gave, or the message of an error."""
     call_id: str
+    """The `id` of the `ToolCall` that it answers."""
     name: str
+    """The tool that was called."""
     is_error: bool = False
+    """Whether the call failed or was refused."""
     outcome_unknown: bool = False
+    """Whether the tool started but its result is not known, so that it may have had its effect."""
 
 
 Message = Annotated[UserMessage | AssistantMessage | ToolMessage, Field(discriminator="role")]
+"""Any message of a conversation. Its `role` or its class tells which."""
 
 
 def data_url(image: Image) -> str:

@@ -11,6 +11,7 @@ from _kit_core.values import Config, Items, Value, default
 from providers_kit._messages import AssistantMessage, HostedCall, HostedResult, Message, Usage
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+"""How much a model reasons before it answers. A model that lacks a level gets the nearest that it has."""
 
 MAX_REPLY_CHARACTERS = 4_000_000
 """Of text, thinking and arguments together. That is several times what any model can write in one reply."""
@@ -23,10 +24,13 @@ class HostedTool(Config):
     """A tool that the model's vendor runs. A provider must refuse it if it cannot keep every limit."""
 
     name: Literal["web_search", "web_fetch"]
+    """Which of the vendor's tools it is."""
     max_uses: PositiveInt | None = None
-    """In one model call."""
+    """The most uses in one model call. `None` leaves that to the vendor."""
     allowed_domains: Items[str] = default(())
+    """The only domains that it may reach, with their subdomains. If it is empty, all are allowed."""
     blocked_domains: Items[str] = default(())
+    """Domains that it may not reach. Give these or `allowed_domains`, not both."""
     alone: bool = False
     """Whether the other tool is forbidden, so that a vendor's tool which does both will not do."""
 
@@ -44,40 +48,51 @@ class ToolSpec(Value):
     """A tool as a model sees it. `parameters` is a JSON Schema of an object."""
 
     name: str
+    """What the model calls it."""
     description: str = ""
+    """Tells the model what it does and when to use it."""
     parameters: dict[str, Any]
+    """The JSON Schema of its arguments, which is that of an object."""
     hosted: HostedTool | None = Field(default=None, repr=False, exclude_if=lambda hosted: hosted is None)
-    """If set, the provider declares the vendor's own tool in place of a function."""
+    """The vendor's own tool that is declared in its place, or `None` for a function that runs here."""
 
 
 class ResponseInfo(Value):
     """The head of an HTTP response, as `RequestOptions.after_response` sees it."""
 
     status: int
+    """The HTTP status code."""
     headers: dict[str, str]
+    """The response's headers, with their names in lower case."""
 
 
 class RequestOptions(Config):
     """Settings of each model call. Headers and hooks are never stored, since they may hold credentials."""
 
     temperature: float | None = None
+    """How random the reply is, on the vendor's scale. `None` leaves that to the model."""
     max_output_tokens: PositiveInt | None = None
+    """The most tokens in one reply. `None` takes the provider's default."""
     timeout: PositiveFloat | None = None
-    """Seconds for one whole attempt."""
+    """Seconds for one whole attempt. `None` sets no limit but those of `TransportConfig`."""
     metadata: dict[str, str] = Field(default_factory=dict)
+    """Labels that are sent to OpenAI with the request. Anthropic takes only `user_id`."""
     cache_key: str | None = None
     """Sends related requests to the same prompt cache, where the vendor has such a key."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
+    """Merged into the JSON body, nested objects included. A value of `None` removes a top-level field."""
     fallback_models: Items[str] = default(())
-    """Tried in order when a model still fails after its retries."""
+    """Models to try in order when one still fails after its retries. An overflow tries none."""
     headers: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
+    """Further HTTP headers for the request."""
     before_payload: Callable[[dict[str, Any]], Awaitable[Any] | dict[str, Any] | None] | None = Field(
         default=None, exclude=True
     )
-    """Sees the JSON body, and may change it or return another."""
+    """A sync or async function that sees each attempt's JSON body, and may change it or return another."""
     after_response: Callable[[ResponseInfo], Awaitable[None] | None] | None = Field(
         default=None, exclude=True
     )
+    """A sync or async function that sees the status and headers of each attempt's response."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,16 +103,26 @@ class ModelRequest:
     """
 
     model: str
+    """The model to call, such as `"openai/gpt-5"`."""
     messages: Sequence[Message]
+    """The history to send, oldest first, in which each tool call has its result."""
     system: str = ""
+    """The system prompt. If it is empty, none is sent."""
     tools: Sequence[ToolSpec] = ()
+    """The tools that the model is told about."""
     tool_choice: Literal["auto", "none", "required"] = "auto"
+    """With `"auto"` the model chooses, with `"none"` it calls no tool, and with `"required"` at least one."""
     thinking: ThinkingLevel | None = None
+    """How much the model reasons before it answers. `None` leaves that to the model."""
     output_schema: Mapping[str, Any] | None = None
-    """A JSON Schema for the final text, applied natively where the vendor can. The caller validates."""
+    """A JSON Schema for the final text, or `None` for free text.
+
+    The vendor enforces it where it can, and the caller validates the answer.
+    """
     context_window: int | None = None
-    """The window that the caller planned for, where the server lets a request set it."""
+    """The window in tokens that the caller planned for, where a request can set it, or `None`."""
     options: RequestOptions = field(default_factory=RequestOptions)
+    """The temperature, output limit, fallback models and other settings of the call."""
     stream_arguments: bool = False
     """Whether the caller wants `ArgumentsDelta` events. A provider is free to give none."""
 
@@ -107,6 +132,7 @@ class TextDelta:
     """More text of the reply."""
 
     text: str
+    """The new piece, to append to the text so far."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +140,7 @@ class ThinkingDelta:
     """More of the model's reasoning."""
 
     text: str
+    """The new piece, to append to the reasoning so far."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,9 +151,13 @@ class ArgumentsDelta:
     """
 
     index: int
+    """Which of the reply's tool calls it belongs to, from 0."""
     call_id: str
+    """The id of that call. It is empty until the vendor has given one."""
     name: str
+    """The tool that is being called."""
     text: str
+    """The new piece of JSON, to append to those with the same `index`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +165,7 @@ class HostedDelta:
     """The vendor has begun a hosted call, or has its result."""
 
     part: HostedCall | HostedResult
+    """The call or the result, as the finished reply will hold it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,11 +173,15 @@ class Retrying:
     """An attempt failed, so its deltas are void. `fallback` names the next model, if it is another one."""
 
     attempt: int
+    """The number of the attempt that failed, from 1 for each model."""
     delay: float
+    """Seconds until the next attempt."""
     reason: str
+    """Why the attempt failed."""
     fallback: str | None = None
+    """The model that is tried next, or `None` if it is the same one."""
     usage: Usage | None = None
-    """What the attempt cost, if it gave a whole reply that could not be used."""
+    """What the attempt cost, if it gave a whole reply that could not be used. Otherwise `None`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +189,7 @@ class Completed:
     """The whole reply. Only the tool calls in here may run."""
 
     message: AssistantMessage
+    """The reply with all its parts, its usage and the reason why it ended."""
 
 
 StreamEvent = TextDelta | ThinkingDelta | ArgumentsDelta | HostedDelta | Retrying | Completed
@@ -163,14 +200,19 @@ class ModelInfo(Value):
     """A model that can be selected. `None` means that the provider does not say."""
 
     selector: str
+    """What to pass as `model` to get this one, such as `"ollama/qwen3"`."""
     display_name: str | None = None
+    """The vendor's name for it, to show to people."""
     context_window: int | None = None
     """The tokens that a request can really use, which on a local server may be below the model's maximum."""
     supports_tools: bool | None = None
+    """Whether it can call tools."""
     supports_thinking: bool | None = None
+    """Whether it can reason before it answers."""
     supports_images: bool | None = None
+    """Whether it can see images."""
     supports_pdf: bool | None = None
-    """If it does, requests may hold PDFs as `File` parts. Otherwise they hold the extracted text."""
+    """Whether requests may hold PDFs as `File` parts. Otherwise they hold the extracted text."""
     caches_prompts: bool | None = None
     """Whether a change to the start of a conversation costs its prompt cache, or its earlier thinking."""
     supports_hosted_tools: bool | None = Field(default=None, exclude_if=lambda supports: supports is None)

@@ -92,13 +92,20 @@ class Provider:
         return (await server.model_info(name)).model_copy(update={"selector": model})
 
     async def list_models(self) -> list[ModelInfo]:
+        """The models of its one server, or of the vendor that `from_env` was given, ordered by selector.
+
+        Without either, they are Ollama's.
+        """
         self._pool.check_open()
         server, prefix = await self._listed()
         models = sorted(await server.list_models(), key=lambda info: info.selector)
         return [info.model_copy(update={"selector": prefix + info.selector}) for info in models]
 
     def hosting_of(self, selector: str) -> Hosting | None:
-        """Where a model is served, which decides its price."""
+        """For the kit's use: which server a model is on, which decides its price.
+
+        `None` if that is unknown.
+        """
         if self._only:
             return Hosting(self._only.endpoint.config, selector.removeprefix(f"{self._only.name}/"))
         try:

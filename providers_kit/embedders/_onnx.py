@@ -50,6 +50,7 @@ class OnnxEmbedder:
         named = isinstance(model_or_folder, str) and _HUB_NAME.fullmatch(model_or_folder)
         self._source = str(model_or_folder if named else Path(model_or_folder).expanduser().absolute())
         self.max_tokens = max_tokens
+        """The most tokens of one text that the model sees. The rest is cut."""
         self._pooling = pooling
         self._variant = _INT8 if quantized else None
         # A subclass or a wrapper may rely on the vectors that `embed` has always given.
@@ -63,6 +64,7 @@ class OnnxEmbedder:
 
     @property
     def name(self) -> str:
+        """Identifies the model and its pooling. Vectors made under different names are never compared."""
         return f"onnx/{self._source}" + ("" if self._pooling == "mean" else "#cls")
 
     @property
@@ -93,6 +95,7 @@ class OnnxEmbedder:
         return sum(not _MEANINGLESS.fullmatch(word) for word in words) / len(words) if words else 1.0
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector for each text, in order. The first call loads the model, and downloads it if need be."""
         step = max(1, min(_TEXTS_PER_CALL, len(texts) // self._cores))
         calls = [texts[start : start + step] for start in range(0, len(texts), step)]
         vectors: list[list[float]] = []
@@ -102,6 +105,7 @@ class OnnxEmbedder:
         return vectors
 
     async def close(self) -> None:
+        """Stop the threads and unload the model. Closing again does nothing."""
         await self._threads.close()
         self._models.clear()
 

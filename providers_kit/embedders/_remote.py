@@ -31,6 +31,16 @@ class _RemoteEmbedder(ABC):
         batch_size: int = 64,
         transport: TransportConfig | None = None,
     ) -> None:
+        """Note where the model is. This does no I/O.
+
+        Args:
+            model: The server's own name for it, with no `provider/` before it.
+            base_url: The server's address. By default it is read from the environment.
+            api_key: The key to send. By default it is read from the environment.
+            token_source: Gives bearer tokens that expire, in place of a key.
+            batch_size: The most texts in one request.
+            transport: The timeouts and retries of the requests.
+        """
         if not model.strip() or batch_size < 1:
             raise InvalidConfigError("An embedder needs a model's name and a batch_size of at least 1.")
         self._pool = Pool(transport)
@@ -43,6 +53,7 @@ class _RemoteEmbedder(ABC):
 
     @property
     def name(self) -> str:
+        """The model as `provider/name`. Vectors made under different names are never compared."""
         return f"{self._vendor}/{self._model}"
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
@@ -59,6 +70,7 @@ class _RemoteEmbedder(ABC):
         return vectors
 
     async def close(self) -> None:
+        """Close the connections. Closing again does nothing."""
         await self._pool.close()
 
     @abstractmethod

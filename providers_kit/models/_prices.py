@@ -33,14 +33,18 @@ class Price(Config):
     """US dollars for a million tokens. Without a rate of their own, cached tokens cost what input does."""
 
     input: Dollars
+    """US dollars for a million input tokens."""
     output: Dollars
+    """US dollars for a million output tokens, reasoning included."""
     cached: OptionalDollars = default(None)
+    """US dollars for a million tokens that are read from the prompt cache. `None` takes `input`."""
     cache_write: OptionalDollars = default(None)
+    """US dollars for a million tokens that are written to the prompt cache. `None` takes `input`."""
     web_searches: OptionalDollars = default(None)
-    """For a thousand hosted searches. By default the vendor's list price."""
+    """US dollars for a thousand searches that the vendor runs. `None` takes the vendor's list price."""
 
     def cost_of(self, usage: Usage) -> Decimal:
-        """What these tokens and searches cost at this price."""
+        """What these tokens and searches cost at this price, in US dollars."""
         fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
         millionths = (
             fresh * self.input

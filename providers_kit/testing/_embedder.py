@@ -13,24 +13,28 @@ _WORD = re.compile(r"[\u3040-\u9fff]|\w+")
 
 
 class HashEmbedder:
-    """Gives texts that share words similar vectors, the same in every process, with no model.
+    """An embedder for tests that needs no model.
 
-    `embedded` lists every text that it was given.
+    Texts that share words get similar vectors, in every process.
     """
 
     def __init__(self, dimension: int = 256, *, name: str | None = None) -> None:
         if dimension < 2:
             raise InvalidConfigError("Give HashEmbedder a dimension of 2 or more.")
         self.name = name or f"hash/{dimension}"
+        """Identifies it to an index. By default it is `hash/DIMENSION`."""
         self.dimension = dimension
+        """The length of each vector."""
         self.embedded: list[str] = []
+        """Every text that `embed` was given, in order."""
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector of unit length for each text, made from the hashes of its words."""
         self.embedded += texts
         return [self._vector(text) for text in texts]
 
     async def close(self) -> None:
-        pass
+        """Do nothing, since it holds no resources."""
 
     def _vector(self, text: str) -> list[float]:
         vector = [0.0] * self.dimension

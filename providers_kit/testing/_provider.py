@@ -47,6 +47,7 @@ class ProviderConformance:
     """
 
     model = "test-model"
+    """The model that the tests ask your provider for."""
 
     def _request(self, *history: Message) -> ModelRequest:
         return ModelRequest(

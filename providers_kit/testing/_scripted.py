@@ -62,7 +62,9 @@ class ScriptedModel:
 
     def __init__(self, *steps: Step, context_window: int | None = None) -> None:
         self.requests: list[ModelRequest] = []
+        """Every request that it got, in order, for a test to look at."""
         self.closed = False
+        """Whether it was closed, as by its agent's shutdown. Further calls then raise `ClosedError`."""
         self._steps = deque(steps)
         self._standing_step: Step | None = None
         self._context_window = context_window
@@ -98,6 +100,7 @@ class ScriptedModel:
             raise AssertionError(f"{len(self._steps)} steps were not played, from {self._steps[0]!r} on.")
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[StreamEvent, None]:
+        """Note the request, and play the next step as stream events."""
         step: Any = self._next_step(request)
         await asyncio.sleep(0)  # A real call always lets other tasks run.
         while callable(step) and not isinstance(step, type):
@@ -116,6 +119,7 @@ class ScriptedModel:
                 yield Completed(_reply(event.message, request)) if isinstance(event, Completed) else event
 
     async def model_info(self, model: str) -> ModelInfo:
+        """Describe any model as one that takes tools, with the `context_window` that this one was given."""
         self._check_open()
         return ModelInfo(
             selector=model,
@@ -125,9 +129,11 @@ class ScriptedModel:
         )
 
     async def list_models(self) -> list[ModelInfo]:
+        """List the one model `"scripted"`."""
         return [await self.model_info("scripted")]
 
     async def close(self) -> None:
+        """Refuse further calls. `requests` and `assert_done` still work."""
         self.closed = True
 
     def _check_open(self) -> None:

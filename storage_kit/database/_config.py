@@ -17,15 +17,18 @@ class LanceDatabaseConfig(Config):
     """A folder, `memory://`, or an object store URL such as `s3://bucket/prefix`."""
 
     uri: str
+    """A folder, `memory://`, or an `s3://`, `gs://` or `az://` URL without credentials."""
     storage_options: Coerced[dict[str, SecretStr], Mapping[str, str | SecretStr]] = Field(default=default({}))
     """Lance's settings for the object store, such as `aws_endpoint` and `aws_access_key_id`."""
 
     @classmethod
     def memory(cls) -> Self:
+        """A database that is private to one `Database` and ends with it."""
         return cls(uri="memory://")
 
     @classmethod
     def directory(cls, path: str | os.PathLike[str]) -> Self:
+        """A database in a local folder."""
         return cls(uri=os.fspath(path))
 
     @field_validator("uri")

@@ -30,7 +30,7 @@ class DamagedIndexError(IntegrationError):
 
 
 class Database:
-    """A `DatabaseBackend`. It connects, and imports LanceDB, on first use."""
+    """A `DatabaseBackend` on LanceDB. It connects, and imports LanceDB, on first use."""
 
     def __init__(self, config: LanceDatabaseConfig) -> None:
         if not isinstance(config, LanceDatabaseConfig):
@@ -45,28 +45,34 @@ class Database:
 
     @classmethod
     def from_config(cls, config: LanceDatabaseConfig) -> Self:
+        """Make a database, as `Database(config)` does. This does no I/O."""
         return cls(config)
 
     @property
     def uri(self) -> str:
+        """The folder or URL that holds the data."""
         return self._config.uri
 
     @property
     def folder(self) -> Path | None:
+        """The folder that holds the data, or `None` if that is in memory or in an object store."""
         return None if "://" in self._config.uri else Path(self._config.uri)
 
     async def create_index(self, index: str, *, dimension: int) -> None:
+        """Make an empty index under a new name. A dimension of 0 means that it has no vectors."""
         async with self._connected() as connection:
             from storage_kit.database._table import PassageTable
 
             self._tables[index] = await PassageTable.create(connection, index, dimension)
 
     async def drop_index(self, index: str) -> None:
+        """Erase an index. Dropping again does nothing."""
         async with self._connected() as connection:
             self._tables.pop(index, None)
             await connection.drop_table(index, ignore_missing=True)
 
     async def add(self, index: str, passages: Sequence[Passage]) -> None:
+        """Add passages, all or none."""
         await self._use(index, lambda table: table.add(passages, self._threads), tries=1)
 
     async def delete(
@@ -77,28 +83,34 @@ class Database:
         groups: Collection[str] | None = None,
         generations: range | None = None,
     ) -> None:
+        """Delete the passages of a partition that meet every condition given."""
         await self._change(index, lambda table: table.delete(partition, groups, generations))
 
     async def delete_partitions(self, index: str, partitions: Collection[str]) -> None:
-        """As `delete` for each, but in one write."""
+        """Delete all the passages of these partitions, in one write."""
         await self._change(index, lambda table: table.delete_partitions(partitions))
 
     async def count(self, index: str, view: PartitionView) -> int:
+        """How many passages a view holds."""
         return await self._use(index, lambda table: table.count(view))
 
     async def vectors(
         self, index: str, partition: str, digests: Collection[str]
     ) -> dict[str, Sequence[float]]:
+        """The vectors that a partition has for any of these digests, in any generation."""
         return await self._use(index, lambda table: table.vectors(partition, digests))
 
     async def search(self, index: str, query: PassageQuery) -> list[PassageMatch]:
+        """Each passage that the query finds, once, in any order."""
         return await self._use(index, lambda table: table.search(query))
 
     async def maintain(self, index: str, *, erase: bool = False) -> None:
+        """Index and compact if that is due. With `erase`, also leave no trace of deleted passages."""
         if await self._change(index, lambda table: table.maintain(erase)):
             await self._threads.run(_return_freed_memory)
 
     async def close(self) -> None:
+        """Release the connection and its thread. Closing again does nothing."""
         self._closed = True
         await self._threads.close()
         self._tables.clear()

@@ -13,6 +13,7 @@ class Passage(NamedTuple):
     """
 
     partition: str
+    """The part of the index that holds it. Each collection of knowledge has its own."""
     generation: int
     """Which write to its partition added it."""
     group: str
@@ -26,6 +27,7 @@ class Passage(NamedTuple):
     vector: Sequence[float] | None
     """Of unit length, or `None` in an index without vectors."""
     tags: Sequence[str]
+    """Labels by which `PassageQuery.tags` narrows a search."""
     payload: str
     """Handed back with each match."""
 
@@ -35,8 +37,11 @@ class PartitionView:
     """The passages of a partition up to a generation, without the hidden groups."""
 
     partition: str
+    """The partition to look at."""
     generation: int
+    """Passages with a higher generation are left out."""
     hidden: frozenset[str] = frozenset()
+    """The groups whose passages are left out."""
     size: int = 0
     """About how many passages that is, as a hint for planning."""
 
@@ -46,10 +51,13 @@ class PassageQuery:
     """Asks for the best `limit` passages by `text`, together with the best `limit` by `vector`."""
 
     views: Sequence[PartitionView]
+    """The passages to search among."""
     limit: int
+    """The most matches by text, and also the most by vector."""
     text: str | None = None
-    """Plain words in any language. No character has a special meaning."""
+    """Plain words in any language, in which no character has a special meaning. `None` searches no text."""
     vector: Sequence[float] | None = None
+    """The embedding to find the nearest passages to, of unit length. `None` searches no vectors."""
     tags: Sequence[Sequence[str]] = ()
     """A passage must have one tag from each of these lists."""
 
@@ -58,13 +66,17 @@ class PassageMatch(NamedTuple):
     """A passage that a search found."""
 
     partition: str
+    """The partition that holds the passage."""
     group: str
+    """The passage's group."""
     position: int
+    """The passage's position in that group."""
     payload: str
+    """What the passage was added with as its `payload`."""
     text_score: float | None
-    """Its BM25 score, if it is among the best by text."""
+    """Its BM25 score if it is among the best by text, and otherwise `None`."""
     similarity: float | None
-    """Its cosine with the query's vector if there is one, whichever way it was found."""
+    """Its cosine with the query's vector, whichever way it was found. `None` if the query has no vector."""
 
 
 @runtime_checkable

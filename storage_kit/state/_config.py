@@ -25,12 +25,14 @@ class SqliteStateStoreConfig(Config):
     """A SQLite store in the folder `path`. Every commit is synced."""
 
     path: _Folder
+    """The folder that holds the store's files."""
 
 
 class LanceStateStoreConfig(Config):
     """A Lance store in the folder `path`, or in memory if there is none."""
 
     path: _Folder | None = None
+    """The folder that holds the store's files, or `None` for a store in memory."""
 
     @classmethod
     def memory(cls) -> Self:
@@ -47,6 +49,7 @@ class PostgresStateStoreConfig(Config):
     """A store in the database at `url`, which any number of machines share."""
 
     url: SecretStr | str
+    """Such as `postgresql://user:password@host/database`. It is kept as a secret, so no repr shows it."""
 
     @field_validator("url")
     @classmethod
@@ -58,3 +61,4 @@ class PostgresStateStoreConfig(Config):
 
 
 StateStoreConfig: TypeAlias = SqliteStateStoreConfig | LanceStateStoreConfig | PostgresStateStoreConfig
+"""Where a state store lives, as `StateStore.connect` takes it."""

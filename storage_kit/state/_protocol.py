@@ -27,8 +27,11 @@ class Entry(NamedTuple):
     """A stored value, with the revision of the batch that wrote it."""
 
     key: str
+    """The whole key, with its prefix."""
     value: bytes
+    """The bytes that were put under it."""
     revision: int
+    """What `Batch.expects` must name to change the key only if nobody else has."""
 
 
 @dataclass(slots=True)
@@ -42,10 +45,13 @@ class Batch:
     expects: dict[str, int] = field(default_factory=dict)
     """The revision that each of these keys must have, or `ABSENT`."""
     puts: dict[str, bytes] = field(default_factory=dict)
+    """The values to store, by key. A key may have 1,024 bytes, and a value 64 MiB."""
     deletes: set[str] = field(default_factory=set)
+    """The keys to remove. One that does not exist is ignored."""
     clears: set[str] = field(default_factory=set)
     """Prefixes, not empty, under which every key is deleted."""
     revision: int = field(default_factory=lambda: _revisions.getrandbits(62) + 1)
+    """The random number that each key in `puts` gets as its revision."""
 
 
 @runtime_checkable

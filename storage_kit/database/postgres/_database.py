@@ -44,6 +44,7 @@ class PostgresDatabase:
 
     @property
     def folder(self) -> None:
+        """Always `None`, since the data lies on the server."""
         return None
 
     async def prepare(self) -> None:
@@ -51,13 +52,16 @@ class PostgresDatabase:
         await self._use(lambda server: server.prepare())
 
     async def create_index(self, index: str, *, dimension: int) -> None:
+        """Make an empty index under a new name. A dimension of 0 means that it has no vectors."""
         await self._use(lambda server: server.create(index, dimension))
 
     async def drop_index(self, index: str) -> None:
+        """Erase an index. Dropping again does nothing."""
         await self._use(lambda server: server.drop(index))
         self._changed.pop(index, None)
 
     async def add(self, index: str, passages: Sequence[Passage]) -> None:
+        """Add passages, all or none."""
         self._changed[index].update(passage.partition for passage in passages)
         await self._use(lambda server: server.add(index, passages))
 
@@ -69,26 +73,34 @@ class PostgresDatabase:
         groups: Collection[str] | None = None,
         generations: range | None = None,
     ) -> None:
+        """Delete the passages of a partition that meet every condition given."""
         self._changed[index].add(partition)
         await self._use(lambda server: server.delete(index, partition, groups, generations))
 
     async def count(self, index: str, view: PartitionView) -> int:
+        """How many passages a view holds."""
         return await self._use(lambda server: server.count(index, view))
 
     async def vectors(
         self, index: str, partition: str, digests: Collection[str]
     ) -> dict[str, Sequence[float]]:
+        """The vectors that a partition has for any of these digests, in any generation."""
         return await self._use(lambda server: server.vectors(index, partition, digests))
 
     async def search(self, index: str, query: PassageQuery) -> list[PassageMatch]:
+        """Each passage that the query finds, once, in any order."""
         return await self._use(lambda server: server.search(index, query))
 
     async def maintain(self, index: str, *, erase: bool = False) -> None:
-        """Deleted rows leave the server's files when it vacuums, with `erase` or without."""
+        """Index the partitions that were written, if that is due.
+
+        Deleted rows leave the server's files when it vacuums, with `erase` or without.
+        """
         partitions = self._changed.pop(index, set())
         await self._use(lambda server: server.maintain(index, partitions))
 
     async def close(self) -> None:
+        """Release the connections and threads. Closing again does nothing."""
         self._closing.set()
         await self._threads.close()
         if server := self._server:
