@@ -62,9 +62,11 @@ class Agent(Handle):
 
     @property
     def state(self) -> AgentState:
+        """Whether it takes new work. This is about this handle's process, and is not stored."""
         return self._lifecycle.state
 
     async def info(self) -> AgentInfo:
+        """The agent's id, name and time of creation, read from the store."""
         return await load_agent(self._runs.store.state, self.id)
 
     async def workspace(
@@ -72,7 +74,13 @@ class Agent(Handle):
     ) -> Workspace:
         """Get the workspace with this name, or create it.
 
-        An argument that differs from what is stored raises `ConflictError`, or with `update` replaces it.
+        Args:
+            update: Replace what is stored with the given fields, where they differ.
+            **fields: Those of `NewWorkspace`, such as `root`, `instructions` and `model`.
+
+        Raises:
+            ConflictError: A given field differs from what is stored, and `update` is not set.
+            BusyError: `update` would change the context of a workspace that is in use.
         """
         request, workspaces = request_of(NewWorkspace, name, fields, "name"), self._runs.store.workspaces
         while not (id := await workspaces.find(request.name)):
@@ -86,31 +94,44 @@ class Agent(Handle):
         return Workspace(await self._target.below(info))
 
     async def find_workspace(self, name: str) -> Workspace | None:
-        """The workspace with this name, or `None`."""
+        """The workspace with this name, or `None` if there is none. This creates nothing."""
         id = await self._runs.store.workspaces.find(NewWorkspace(name=name).name)
         return await self.get_workspace(id) if id else None
 
     async def new_workspace(self, name: str | NewWorkspace, **fields: Unpack[WorkspaceFields]) -> Workspace:
-        """Create a workspace at revision 1. A name that is taken raises `ConflictError`."""
+        """Create a workspace, at revision 1.
+
+        Args:
+            name: Its name, or a whole request.
+            **fields: Those of `NewWorkspace`, such as `root`, `instructions` and `model`.
+
+        Raises:
+            ConflictError: The name is taken.
+        """
         info = await self._runs.store.workspaces.create(request_of(NewWorkspace, name, fields, "name"))
         return Workspace(await self._target.below(info))
 
     async def get_workspace(self, id: str) -> Workspace:
+        """The workspace with this id. Raises `NotFoundError` if the agent has none."""
         return Workspace(await self._target.below(await self.workspace_info(id)))
 
     async def workspace_info(self, id: str) -> WorkspaceInfo:
+        """The stored settings of the workspace with this id. Raises `NotFoundError` if the agent has none."""
         return await self._runs.store.workspaces.load(id)
 
     async def list_workspaces(
         self, *, limit: int | None = None, after: str | None = None
     ) -> list[WorkspaceInfo]:
-        """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
+        """List the workspaces, oldest first. To page, pass a `limit`, and the last id seen as `after`."""
         return await self._runs.store.workspaces.all(after=after, limit=limit)
 
     async def check_workspace_update(
         self, id: str | UpdateWorkspaceRequest, **fields: Unpack[UpdateFields]
     ) -> WorkspaceUpdateReadiness:
-        """Raise what `update_workspace` would, but report a busy workspace. This reserves nothing."""
+        """Find out whether `update_workspace` would succeed with these arguments, without writing.
+
+        It raises what that would, except that a busy workspace is reported as `BUSY`. It reserves nothing.
+        """
         request = request_of(UpdateWorkspaceRequest, id, fields, "id")
         is_ready = await self._runs.store.workspaces.is_ready_for(request)
         return WorkspaceUpdateReadiness.READY if is_ready else WorkspaceUpdateReadiness.BUSY
@@ -118,7 +139,17 @@ class Agent(Handle):
     async def update_workspace(
         self, id: str | UpdateWorkspaceRequest, **fields: Unpack[UpdateFields]
     ) -> WorkspaceInfo:
-        """Change the given fields of an idle workspace that is at `expected_revision`, and keep the rest."""
+        """Change the given fields of a workspace, keep the rest, and return it at its new revision.
+
+        Args:
+            id: The workspace's id, or a whole request.
+            **fields: Those of `UpdateWorkspaceRequest`. `expected_revision` is required.
+
+        Raises:
+            ConflictError: It is at another revision, or the new name is taken.
+            BusyError: A run or an ingest is in progress there, in any process. A run that waits for a
+                decision blocks only a change of the context.
+        """
         runs = self._runs
         info = await runs.store.workspaces.update(request_of(UpdateWorkspaceRequest, id, fields, "id"))
         await runs.env.resources.close(info.id)  # Background commands were confined by the old context.
@@ -129,7 +160,16 @@ class Agent(Handle):
     async def delete_workspace(
         self, id: str | DeleteWorkspaceRequest, *, expected_revision: int | None = None
     ) -> ErasureReport:
-        """Delete an idle workspace with its conversations, jobs and knowledge. Files in its roots stay."""
+        """Delete a workspace, and erase its conversations, jobs and knowledge. Files in its roots stay.
+
+        Args:
+            id: The workspace's id, or a whole request.
+            expected_revision: The revision that you last saw. It is required with an id.
+
+        Raises:
+            ConflictError: It is at another revision.
+            BusyError: A run, a job or an ingest is in progress there, or a run waits for a decision.
+        """
         runs = self._runs
         fields = {} if expected_revision is None else {"expected_revision": expected_revision}
         request = request_of(DeleteWorkspaceRequest, id, fields, "id")
@@ -152,9 +192,16 @@ class Agent(Handle):
     async def decide(
         self, interaction: Interaction, decision: Decision, *, by: str = "user"
     ) -> Conversation | Any:
-        """Decide an item of `pending`. Returns its conversation, to `resume` it if no worker runs.
+        """Record a decision on an item of `pending`, and return its `Conversation`, or a step's `Job`.
 
-        For a workflow's step it returns the `Job`.
+        This runs nothing. If no worker is online, call `resume` on the conversation.
+
+        Args:
+            by: Who decides, for the audit trail and for a rule's `approvers`.
+
+        Raises:
+            ConflictError: It was already decided or withdrawn.
+            InvalidInputError: The decision does not fit the interaction, or `by` may not decide it.
         """
         if not isinstance(interaction, Interaction):
             raise InvalidInputError(
@@ -222,18 +269,24 @@ class Agent(Handle):
         return problems
 
     async def repair(self, problem: Problem | None = None) -> list[RepairResult]:
-        """Act on one problem, or on all, without waiting for `retry_at`. Resumed runs go on in the agent."""
+        """Act now on one problem from `diagnose`, or on all, without waiting for its `retry_at`.
+
+        It returns once the runs are resumed. They go on in this agent.
+        """
         if not isinstance(problem, Problem | None):
             raise InvalidInputError(f"A {type(problem).__name__} is no Problem.", "Pass one from diagnose().")
         self._lifecycle.admit()
         return [await self._repair(each) for each in ([problem] if problem else await self.diagnose())]
 
     async def suspend(self) -> None:
-        """Take no new work. Running work goes on, and reading, deciding and aborting stay possible."""
+        """Refuse new work with `BusyError` until `resume`.
+
+        Running work goes on, and reading, deciding and aborting stay possible.
+        """
         self._lifecycle.move_to(AgentState.SUSPENDED)
 
     async def resume(self) -> None:
-        """Take work again after `suspend`."""
+        """Take work again after `suspend`. Raises `InvalidStateError` if the agent is not suspended."""
         if self.state is not AgentState.SUSPENDED:
             raise InvalidStateError(
                 f"The agent is {self.state}, not suspended.", "To finish runs, call recover()."
@@ -245,6 +298,10 @@ class Agent(Handle):
 
         What outlasts the deadline can be resumed. A second call waits for the first. Cancelling it skips the
         rest of the wait, and still closes everything.
+
+        Raises:
+            IntegrationError: A backend did not close. The agent has shut down all the same, with its data
+                stored.
         """
         return await shut_down(self._target.runs)
 

@@ -34,7 +34,11 @@ _SHORTEST_OPENING = 5.0
 
 
 class AgentBuilder:
-    """Start with `create` or `reopen`. The agent takes over the backends, and closes them in reverse."""
+    """Puts an agent together from backends of your choice. `open_agent` is the short way to use it.
+
+    Start with `create` or `reopen`, add backends, and call `build`. The agent takes those backends over, and
+    closes them in reverse order. The state store stays yours to close.
+    """
 
     def __init__(
         self,
@@ -71,6 +75,7 @@ class AgentBuilder:
         return cls(config, storage, identify)
 
     def with_provider(self, provider: ProviderBackend) -> Self:
+        """Set what answers the agent's model calls."""
         self._provider = self._adopt(provider, ProviderBackend)
         return self
 
@@ -81,11 +86,12 @@ class AgentBuilder:
         return self
 
     def with_knowledge_database(self, database: DatabaseBackend) -> Self:
+        """Set the database that holds the search index of the agent's knowledge."""
         self._database = self._adopt(database, DatabaseBackend)
         return self
 
     def with_embedder(self, embedder: Embedder | None) -> Self:
-        """Replace the default, a small ONNX model in process. `None` searches by text alone."""
+        """Replace the default embedder, a small ONNX model in this process. `None` searches by text alone."""
         self._embedder = None if embedder is None else self._adopt(embedder, Embedder)
         self._embedder_chosen = True
         return self

@@ -40,7 +40,10 @@ Prompt = str | PromptRequest
 
 @on_any_loop
 class Run(Generic[T]):
-    """A run that the agent owns. Dropping this handle, or cancelling `wait`, does not stop it."""
+    """One prompt and the work that answers it. Get one from `Conversation.start` or `get_run`.
+
+    The agent carries it out, so dropping this handle, or cancelling `wait`, does not stop it.
+    """
 
     def __init__(self, target: Target, ref: RunRef) -> None:
         self._target = target
@@ -48,15 +51,17 @@ class Run(Generic[T]):
 
     @property
     def id(self) -> str:
+        """What `Conversation.get_run` takes to find this run again, in any process."""
         return self._ref.id
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
 
     async def wait(self) -> "PromptResponse[T]":
-        """The response once the run completes or waits for a decision, or the error that stopped it.
+        """Wait until the run completes or needs a decision, and return its response.
 
-        A run that has all its decisions is waited for if a worker is there to take it up.
+        If it stops in any other way, this raises its error, as `Conversation.prompt` does. A run that has all
+        its decisions is waited for if a worker is there to take it up.
         """
         if self._target.runs.lifecycle.inherited:  # A forked child has no copy of the run's task.
             self._target.require_open()
@@ -92,11 +97,16 @@ class Conversation(Handle):
     """
 
     async def info(self) -> ConversationInfo:
+        """The conversation's name, user and defaults, as they are stored now."""
         await self._journal.refresh()
         return self._journal.info
 
     async def configure(self, **defaults: Unpack[DefaultsFields]) -> ConversationInfo:
-        """Change the given defaults for later prompts. `None` clears one."""
+        """Change the given defaults for later prompts, and return the conversation as it then is.
+
+        Args:
+            **defaults: The fields of `Defaults`. `None` clears one.
+        """
         await self._journal.configure(Defaults(**defaults))
         return await self.info()
 
@@ -113,6 +123,19 @@ class Conversation(Handle):
 
         Cancelling this call aborts the run. With an `idempotency_key` it only interrupts it, and a repeat of
         the key goes on.
+
+        Args:
+            text: What the user says, or a whole request.
+            **fields: Those of `PromptRequest`, such as `output_type`, `attachments`, `context` and `timeout`.
+
+        Raises:
+            BusyError: The conversation has a run that is in progress or waits for a decision, or the agent is
+                suspended or has no room for another.
+            AbortedError: The run was aborted.
+            DeadlineError: The run passed its timeout.
+            LimitError: The run passed a budget or a loop limit.
+            KitError: Any other fault, such as the provider's `IntegrationError`. `resume` tries that step
+                again.
         """
         return await self._runs.prompt(self._journal, request_of(PromptRequest, text, fields, "text"))
 
@@ -122,6 +145,8 @@ class Conversation(Handle):
         """Run a prompt and yield its events, ending with `RunEnd` or raising what `prompt` would.
 
         Cancelling the wait for an event stops the run as it does for `prompt`. Leaving the stream does not.
+
+        It takes the arguments of `prompt`.
         """
         async with aclosing(self._runs.stream(self._journal, _request(text, output_type, fields))) as events:
             async for event in events:
@@ -136,7 +161,10 @@ class Conversation(Handle):
         self, text: Prompt, *, output_type: object = None, **fields: Unpack[PromptFields]
     ) -> Run: ...
     async def start(self, text: Prompt, **fields: Any) -> Run:
-        """Store a prompt and return its run, which the agent carries on with."""
+        """Store a prompt and return its run at once, while the agent carries it out.
+
+        It takes the arguments of `prompt`, and raises `BusyError` as that does.
+        """
         return Run(
             self._target,
             await self._runs.start(self._journal, request_of(PromptRequest, text, fields, "text")),
@@ -147,7 +175,10 @@ class Conversation(Handle):
     @overload
     async def get_run(self, id: str) -> Run: ...
     async def get_run(self, id: str, *, output_type: Any = None) -> Run:
-        """Attach to a run or a queued prompt, in any process. This starts nothing."""
+        """Attach to a run or a queued prompt by its id, in any process. This starts nothing.
+
+        Pass the prompt's `output_type` again to get `structured` as that type, and not as plain JSON.
+        """
         return Run(self._target, await self._runs.attach(self._journal, id, output_type))
 
     # `| Any` stands for None, as in typeshed: a caller who has just decided knows that there is a run.
@@ -156,29 +187,41 @@ class Conversation(Handle):
     @overload
     async def resume(self) -> PromptResponse | Any: ...
     async def resume(self, *, output_type: Any = None) -> PromptResponse | None:
-        """Go on with the unfinished run, or else the next queued prompt. `None` if there is neither.
+        """Go on with the unfinished run, or else start the next queued prompt, and wait as `prompt` does.
 
-        After `resolve_notification` this gives the outcome of the decided run, even if a worker was quicker.
+        It returns `None` if there is neither. After `resolve_notification` it gives the outcome of the
+        decided run, even if a worker was quicker. Pass the prompt's `output_type` again to get `structured`
+        as that type, and not as plain JSON.
         """
         return await self._runs.resume(self._journal, output_type)
 
     async def abort(self) -> None:
-        """End the unfinished run, in whichever process it is, and withdraw what is pending."""
+        """End the unfinished run for good, in whichever process it is, and withdraw its pending interactions.
+
+        The conversation's background commands end too. Queued messages stay.
+        """
         await self._runs.abort(self._journal)
         await self._wake_job()
 
     async def steer(self, text: str) -> str:
-        """Queue a message for after the current tools, before the next model call. Returns its id."""
+        """Queue a message that the model sees after the current tools, before its next call.
+
+        It returns an id for `withdraw`, and raises `LimitError` if `queue_limit` messages already wait.
+        """
         return await self._runs.queue_message(self._journal, "steer", text)
 
     async def follow_up(self, text: str) -> str:
-        """Queue a message for when the run would stop. Returns its id."""
+        """Queue a message that the model sees when the run would otherwise end with its answer.
+
+        It returns an id for `withdraw`, and raises `LimitError` if `queue_limit` messages already wait.
+        """
         return await self._runs.queue_message(self._journal, "follow_up", text)
 
     async def enqueue(self, text: Prompt, *, output_type: Any = None, **fields: Unpack[PromptFields]) -> str:
-        """Queue a prompt for a run of its own, and return that run's id. This only records.
+        """Queue a prompt for a run of its own, and return that run's id. This starts nothing.
 
-        It is started by the agent that ends the run before it, by `resume`, or by a worker.
+        It is started by the agent that ends the run before it, by `resume`, or by a worker. It takes the
+        arguments of `prompt`, and raises `LimitError` if `queue_limit` messages already wait.
         """
         return await self._runs.enqueue(self._journal, _request(text, output_type, fields))
 
@@ -200,7 +243,17 @@ class Conversation(Handle):
         return run.pending if run else []
 
     async def resolve_notification(self, id: str, decision: Decision, *, by: str = "user") -> None:
-        """Record a decision, for `resume` or a worker to act on. `by` goes in the audit trail."""
+        """Record a decision on an approval or a question, for `resume` or a worker to act on.
+
+        Args:
+            id: The `id` of an interaction from `pending`.
+            by: Who decides, for the audit trail and for a rule's `approvers`.
+
+        Raises:
+            NotFoundError: The conversation has no such interaction.
+            ConflictError: It was already decided or withdrawn.
+            InvalidInputError: The decision does not fit the interaction, or `by` may not decide it.
+        """
         await self._runs.decide(self._journal, id, decision, by)
         await self._wake_job()
 
@@ -226,7 +279,7 @@ class Conversation(Handle):
         return await self._journal.with_files(messages_of(await self._journal.path()))
 
     async def list_runs(self) -> list[RunInfo]:
-        """The same history by run: each prompt with its answer, tool calls, usage and state."""
+        """The history by run, oldest first: each prompt with its answer, tool calls, usage and status."""
         runs, journal = self._runs, self._journal
         path = await journal.path()
         tracebacks = await read_tracebacks(runs.store.state, path)
@@ -251,7 +304,12 @@ class Conversation(Handle):
     async def notification_stream(
         self, *, after: int = 0, follow: bool = True
     ) -> AsyncGenerator[Notification, None]:
-        """The stored notifications beyond a position, in order, and then new ones until the handle closes."""
+        """Yield the stored notifications in order, and then new ones until the handle closes.
+
+        Args:
+            after: Skip those up to this `position`.
+            follow: With `False`, end after those that are stored already.
+        """
         store, position = self._runs.store.state, checked_position(after)
         with suppress(ClosedError), self._runs.store.followers.following(self._journal) as follower:
             await self._journal.refresh()
@@ -273,28 +331,51 @@ class Conversation(Handle):
                 await follower.wait()
 
     async def compact(self, instructions: str | None = None) -> CompactionResult:
-        """Summarise all but the latest exchange for later requests. History keeps every message."""
+        """Summarise all but the latest exchange for later requests. `history` keeps every message.
+
+        Args:
+            instructions: What the summary should keep or stress.
+
+        Raises:
+            BusyError: A run is in progress or waits for a decision.
+            ConflictError: A prompt or an undo came while the summary was being written.
+        """
         return await self._runs.compact(self._journal, instructions)
 
     async def checkpoint(self, name: str | None = None) -> Checkpoint:
-        """Name the point after the last finished run. Using a name again moves it."""
+        """Name the point after the last finished run, for `restore` and `fork`.
+
+        Using a name again moves it.
+        """
         return await Branching(self._runs, self._journal).checkpoint(name)
 
     async def list_checkpoints(self) -> list[Checkpoint]:
-        """Oldest first."""
+        """List the conversation's checkpoints, oldest first."""
         await self._journal.refresh()
         return await self._journal.belongings.checkpoints()
 
     async def restore(self, checkpoint: Checkpoint | str, *, files: bool = False) -> None:
-        """Go to a checkpoint, given by itself, its name or its id. `redo` comes back."""
+        """Go to a checkpoint, given as itself, its name or its id. `redo` comes back.
+
+        With `files`, the files that `write` and `edit` changed move too. An unknown checkpoint raises
+        `NotFoundError`.
+        """
         await Branching(self._runs, self._journal).restore(checkpoint, files)
 
     async def undo(self, *, files: bool = False) -> None:
-        """Go back to before the last prompt."""
+        """Go back to before the last prompt. Nothing is erased, and `redo` comes back.
+
+        With `files`, the files that `write` and `edit` changed move too. If there is no prompt to undo, it
+        raises `InvalidStateError`.
+        """
         await Branching(self._runs, self._journal).undo(files)
 
     async def redo(self, *, files: bool = False) -> None:
-        """Take back the last `undo` or `restore`, unless a prompt came since."""
+        """Take back the last `undo` or `restore`.
+
+        With `files`, the files that `write` and `edit` changed move too. If there was neither since the last
+        prompt, it raises `InvalidStateError`.
+        """
         await Branching(self._runs, self._journal).redo(files)
 
     async def fork(
@@ -303,6 +384,11 @@ class Conversation(Handle):
         """A new conversation that goes on from the last finished run, or from the run or checkpoint `at`.
 
         It shares the history without copying it, and outlives this one's deletion.
+
+        Raises:
+            ConflictError: The name is taken.
+            NotFoundError: The history has no such run or checkpoint.
+            BusyError: The run `at` has not ended.
         """
         if isinstance(at, Run | RunInfo | PromptResponse):
             at = at.run_id if isinstance(at, PromptResponse) else at.id

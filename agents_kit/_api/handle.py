@@ -126,13 +126,14 @@ def _stream(method: Callable[..., Any]) -> Callable[..., Any]:
 
 @on_any_loop
 class Handle:
-    """Knowledge is changed and listed in the handle's own scope, unless `scope` names a wider one."""
+    """What agents, workspaces and conversations share: an id, and knowledge in a scope of their own."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
 
     @property
     def id(self) -> str:
+        """Identifies this agent, workspace or conversation in its store. It never changes."""
         return (self._target.runs.store.agent_id, *self._target.ids)[-1]
 
     def __repr__(self) -> str:
@@ -154,10 +155,20 @@ class Handle:
         encoding: str | None = None,
         progress: Progress = None,
     ) -> IngestReport:
-        """Make a collection hold exactly these files, folders and `KnowledgeSource`s.
+        """Make a collection hold exactly these sources, and remove any others from it.
 
-        Only what changed is embedded, and a search sees the old set or the new one. `metadata` and
-        `encoding` are defaults for the sources. `progress` is a callback, or turns the bar on or off.
+        Only what changed is embedded, and a search sees the old set or the new one. A source that cannot be
+        read is listed in the report's `failed`, and does not stop the rest.
+
+        Args:
+            sources: A file, a folder, a `KnowledgeSource`, or a list of these. An empty list clears the
+                collection.
+            collection: Your name for this set of sources, within the scope.
+            scope: A wider scope to write to than this handle's own.
+            metadata: The default for the sources' metadata.
+            encoding: The default character encoding of text files. With `None` it is detected.
+            progress: A function that takes an `IngestProgress`, or whether to show a bar. By default a bar
+                appears after two seconds in a terminal or notebook.
         """
         return await self._knowledge.ingest(
             sources, collection, scope, metadata, encoding, progress, replace=True
@@ -173,7 +184,7 @@ class Handle:
         encoding: str | None = None,
         progress: Progress = None,
     ) -> IngestReport:
-        """Like `ingest_knowledge`, but the collection's other sources stay."""
+        """Add or update sources, and keep the collection's others. It takes what `ingest_knowledge` takes."""
         return await self._knowledge.ingest(
             sources, collection, scope, metadata, encoding, progress, replace=False
         )
@@ -186,9 +197,13 @@ class Handle:
         scope: KnowledgeScope | None = None,
         erase: bool = False,
     ) -> IngestReport:
-        """Remove sources from a collection, or from all. The report lists those that were there.
+        """Remove sources by their ids. The report's `removed` lists those that were there.
 
-        With `erase`, their passages also leave stored runs and all files. Repeat a call that was cut short.
+        Args:
+            collection: The one to remove them from. By default, all in the scope.
+            scope: A wider scope than this handle's own.
+            erase: Also erase their passages from stored runs and from the store's files. Repeat such a call
+                if it was cut short.
         """
         if not erase:
             return await self._knowledge.remove(source_ids, collection, scope=scope)
@@ -200,7 +215,10 @@ class Handle:
     async def list_knowledge(
         self, collection: str | None = None, *, scope: KnowledgeScope | None = None
     ) -> list[KnowledgeSourceInfo]:
-        """List the sources of a collection, or of all, by collection and id."""
+        """List the sources of one collection or of all, ordered by collection and id.
+
+        It covers this handle's own scope, unless `scope` names a wider one.
+        """
         return await self._knowledge.list_sources(collection, scope=scope)
 
     async def search_knowledge(
@@ -213,10 +231,16 @@ class Handle:
         collection: str | Sequence[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> list[KnowledgeHit]:
-        """Find passages, best first, in this scope and the wider ones.
+        """Find passages, best first, in this handle's scope and the wider ones.
 
-        `scope`, `collection` and each value in `metadata` narrow the search to one value or any of a list.
-        A value in `metadata` may also hold `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte` and `$in`.
+        Args:
+            query: Plain text, with no operators.
+            limit: The most passages to return, up to 1,000.
+            mode: `"text"` matches words, `"vector"` matches meaning, and `"hybrid"` weighs both.
+            scope: Search only this scope, or these.
+            collection: Search only this collection, or these.
+            metadata: Search only the sources that match under every key. A key holds a value, a list of
+                allowed values, or a dict of `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte` and `$in`.
         """
         return await self._knowledge.search(
             query, limit, mode=mode, scope=scope, collection=collection, metadata=metadata

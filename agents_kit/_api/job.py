@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 @on_any_loop
 class Job(Generic[T]):
-    """One start of a workflow. Dropping this handle, or cancelling `wait`, stops nothing."""
+    """One start of a workflow. Get one from `Workspace.start_workflow` or `get_job`.
+
+    Dropping this handle, or cancelling `wait`, stops nothing.
+    """
 
     def __init__(self, target: Target, head: "JobHead") -> None:
         self._target = target
@@ -29,10 +32,12 @@ class Job(Generic[T]):
 
     @property
     def id(self) -> str:
+        """What `Workspace.get_job` takes to find this job again, in any process."""
         return self._head.id
 
     @property
     def name(self) -> str:
+        """The name that it was started under, which is unique in its workspace. Without one, its `id`."""
         return self._head.name
 
     def __repr__(self) -> str:
@@ -45,7 +50,7 @@ class Job(Generic[T]):
         displays.load().show(self)
 
     async def info(self) -> JobInfo:
-        """Its status and its steps. This reads the job's whole log, and starts nothing."""
+        """The job's status and steps. This reads its whole log, and starts nothing."""
         from agents_kit.workflows._reading import job_info
 
         info = await job_info(self._jobs, self._head.address)
@@ -53,9 +58,14 @@ class Job(Generic[T]):
         return info
 
     async def wait(self) -> T:
-        """The workflow's result, or its exception, after any sleeps, signals and approvals.
+        """Wait through any sleeps, signals and approvals, and return the workflow's result.
 
-        If this agent has the workflow, it takes the job up whenever that is due and nobody else does.
+        If this agent has the workflow, it takes the job up whenever that is due and nobody else does. If the
+        workflow raised an exception, this raises it too.
+
+        Raises:
+            AbortedError: The job was cancelled.
+            InvalidStateError: The job is blocked, because the code does not fit its stored steps.
         """
         try:
             result: T = await self._follower.result(self._callee)
@@ -67,23 +77,31 @@ class Job(Generic[T]):
         return result
 
     async def signal(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> bool:
-        """Store a signal for one `flow.wait_for(name)`, now or later. A repeat of a key is dropped.
+        """Store a signal, with a JSON payload, for one `flow.wait_for(name)` to take now or later.
 
-        Returns `False`, and stores nothing, if the job has completed or was cancelled.
+        A signal that repeats an `idempotency_key` is dropped. It returns `False`, and stores nothing, if the
+        job has completed or was cancelled.
         """
         return await self._jobs.signal(self._head.address, name, payload, idempotency_key)
 
     async def cancel(self) -> None:
-        """End it for good, in whichever process it is, with its children and prompts."""
+        """End the job for good, in whichever process it is, with its child workflows and prompts."""
         await self._follower.cancel()
         await self._read_for_display()
 
     async def retry(self) -> None:
-        """Go on with a job that has failed. Only what failed runs again, and `wait` gives the new outcome."""
+        """Go on with a job that has failed. Only what failed runs again, and `wait` gives the new outcome.
+
+        It also runs the failed items of a completed job's last `flow.map` again, and does nothing while the
+        job has not ended.
+
+        Raises:
+            InvalidStateError: The job was cancelled, or has completed with nothing to retry.
+        """
         await self._jobs.retry(self._head.address)
 
     async def events(self, *, after: int | None = None) -> AsyncGenerator[JobEvent, None]:
-        """What the job has stored, from its start or beyond a position, until `wait` would end."""
+        """Yield the job's events, from its start or beyond the position `after`, until `wait` would end."""
         async with aclosing(self._follower.events(checked_position(after or 0))) as events:
             async for event in events:
                 yield event

@@ -85,7 +85,10 @@ _OR_BLOCKING = "or import open_agent from agents_kit.sync."
 
 
 class Opening(Coroutine[Any, Any, Agent]):
-    """Await it for the agent, or enter it with `async with` to have the agent shut down afterwards."""
+    """What `open_agent` returns.
+
+    Await it for the agent, or use `async with` to have it shut down afterwards.
+    """
 
     def __init__(self, opening: Coroutine[Any, Any, Agent]) -> None:
         self._opening = opening
@@ -94,12 +97,15 @@ class Opening(Coroutine[Any, Any, Agent]):
         return self._opening.__await__()
 
     def send(self, value: Any) -> Any:
+        """Part of the coroutine protocol, so that `asyncio.run` and `create_task` accept this object."""
         return self._opening.send(value)
 
     def throw(self, *error: Any) -> Any:
+        """Part of the coroutine protocol, by which a task is cancelled."""
         return self._opening.throw(*error)
 
     def close(self) -> None:
+        """Give up an opening that was never awaited. To end an open agent, call `Agent.shutdown`."""
         self._opening.close()
 
     async def __aenter__(self) -> Agent:
@@ -137,16 +143,27 @@ def open_agent(
 ) -> Opening:
     """Open the agent with this name, creating it the first time. This contacts no model and runs nothing.
 
+    Use it with `async with`, or await it and call `shutdown` at the end. No setting is stored, so each
+    opening may bring another model, other instructions or other tools.
+
     Args:
-        location: A folder, `":memory:"`, or a `postgresql://` URL.
-        model: `"provider/model"`, or `"local"` to have an Ollama and a model set up.
+        location: The store: a folder, `":memory:"`, or a `postgresql://` URL.
+        model: `"provider/model"`, or `"local"` to have an Ollama and a model set up. An agent needs none to
+            inspect, decide, ingest or search.
+        name: Which agent of the store to open.
         tools: Functions, tools and toolsets.
         skills: Folders of `SKILL.md` folders, listed in the system prompt and read on demand.
         provider: Replaces the providers that come from the environment.
-        embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone.
+        embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone. The
+            default is a small model that runs in this process.
         knowledge: Where the search index lives: a folder, or an `s3://` or `postgresql://` URL. By default,
             beside the state.
         runtime: `"custom"` for the kit's own loop, `"codex"`, `"opencode"`, or the config of one of them.
+        **settings: The other fields of `AgentConfig` and `CustomAgentConfig`, such as `instructions`, `hooks`
+            and `policy`.
+
+    Raises:
+        InvalidConfigError: An argument is unknown or cannot work.
     """
 
     async def opening() -> Agent:

@@ -23,7 +23,7 @@ class ShutdownReport(Value):
     interrupted: tuple[str, ...] = ()
     """The ids of the conversations whose runs outlasted the deadline. `resume` goes on with them."""
     stuck: tuple[str, ...] = ()
-    """The plain functions that have not returned. Their daemon threads end with the process."""
+    """The names of the sync functions, such as tools, that have not returned. They end with the process."""
 
 
 async def shut_down(runs: Runs) -> ShutdownReport:

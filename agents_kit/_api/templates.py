@@ -11,12 +11,20 @@ _PLACEHOLDER = re.compile(r"\$(?:(?P<index>[1-9]\d*)|@|ARGUMENTS\b|\{@:(?P<start
 
 
 class PromptTemplate(Value):
-    """`$1` is the first argument, `$@` or `$ARGUMENTS` all, `${@:2}` those from the second, `${@:2:3}` 3."""
+    """The text of a prompt, with placeholders for arguments.
+
+    `$1` is the first argument, and `$@` or `$ARGUMENTS` all of them. `${@:2}` is those from the second on,
+    and `${@:2:3}` three of those.
+    """
 
     name: str
+    """What it is called by. For a file, its name without `.md`."""
     text: str
+    """The prompt with its placeholders."""
     description: str = ""
+    """What it is for. For a file, the `description` in its front matter, or else its first words."""
     argument_hint: str = ""
+    """Tells a person which arguments to give, such as `"[file]"`."""
 
     def render(self, *arguments: str) -> str:
         """Fill in the placeholders. A missing argument is empty, and no argument is itself expanded."""

@@ -57,6 +57,7 @@ class Workspace(Handle):
     """Files, knowledge, conversations and jobs that belong together. It always sees the current revision."""
 
     async def info(self) -> WorkspaceInfo:
+        """The workspace's name, folders, defaults and revision, as they are stored now."""
         return await self._runs.store.workspaces.load(self.id)
 
     async def conversation(
@@ -64,7 +65,13 @@ class Workspace(Handle):
     ) -> Conversation:
         """Get the conversation with this name, or create it.
 
-        If it is not `user`'s, or is stored with other defaults than those given: `ConflictError`.
+        Args:
+            user: Whom it belongs to. With `None`, a new one has no user, and an existing one may be anyone's.
+            **defaults: The fields of `Defaults`, such as `instructions` and `model`.
+
+        Raises:
+            ConflictError: It exists and is not this user's, or is stored with other defaults than those
+                given.
         """
         wanted = Defaults(**defaults)
         journal = await self._runs.store.journal_named(self.id, name, user, wanted)
@@ -73,7 +80,10 @@ class Workspace(Handle):
         return await self._handle(journal)
 
     async def find_conversation(self, name: str, *, user: str | None = None) -> Conversation | None:
-        """As `conversation`, but `None` if there is none with this name."""
+        """The conversation with this name, or `None` if there is none. This creates nothing.
+
+        With `user`, one that is not theirs raises `ConflictError`.
+        """
         journal = await self._runs.store.find_journal(self.id, name, user)
         return await self._handle(journal) if journal else None
 
@@ -84,9 +94,16 @@ class Workspace(Handle):
         messages: Iterable[Message | Mapping[str, Any] | str] | None = None,
         **fields: Unpack[ConversationFields],
     ) -> Conversation:
-        """Create a conversation. A name that is taken raises `ConflictError`.
+        """Create a conversation.
 
-        `messages` is a history to start from, as `history` or `export("jsonl")` gives it, or as dicts.
+        Args:
+            name: Its name, or a whole request. Without one, its id is its name.
+            messages: A history to start from, as `history` or `export("jsonl")` gives it, or as dicts.
+            **fields: Those of `NewConversation`, such as `user`, `title` and `instructions`.
+
+        Raises:
+            ConflictError: The name is taken.
+            InvalidInputError: `messages` is not a valid history, or `check_input` blocked a part of it.
         """
         runs, request = self._runs, request_of(NewConversation, name, fields, "name")
         if messages is None:
@@ -96,15 +113,20 @@ class Workspace(Handle):
         return await self._handle(await from_history(runs.env, runs.store, self.id, request, messages))
 
     async def get_conversation(self, id: str) -> Conversation:
+        """The conversation with this id. Raises `NotFoundError` if the workspace has none."""
         return await self._handle(await self._runs.store.journal(self.id, id))
 
     async def conversation_info(self, id: str) -> ConversationInfo:
+        """The stored settings of the conversation with this id, or `NotFoundError` if there is none."""
         return (await load_conversation(self._runs.store.state, self.id, id)).value
 
     async def list_conversations(
         self, *, user: str | None = None, limit: int | None = None, after: str | None = None
     ) -> list[ConversationInfo]:
-        """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
+        """List the conversations, or only those of `user`, oldest first.
+
+        To page, pass a `limit`, and the last id seen as `after`.
+        """
         await self.info()
         if user is not None:
             return await self._runs.store.users.conversations(
@@ -113,7 +135,11 @@ class Workspace(Handle):
         return await self._runs.store.conversations(self.id, after=after, limit=limit)
 
     async def delete_conversation(self, id: str) -> ErasureReport:
-        """Delete a conversation that neither runs nor waits, with its knowledge. Its forks live on."""
+        """Delete the conversation with this id, and erase its text and knowledge. Its forks live on.
+
+        Raises:
+            BusyError: It has a run that is in progress or waits for a decision.
+        """
         runs = self._runs
         await runs.store.discard_conversation(self.id, id, runs.supervisor.require_rest)
         return await runs.erase(id)
@@ -121,20 +147,29 @@ class Workspace(Handle):
     async def start_workflow(
         self, function: "Callable[[Flow, *Args], Awaitable[T]]", /, *args: *Args, name: str | None = None
     ) -> Job[T]:
-        """Start a job, or attach to the one with this name and resume it.
+        """Start a job, or attach to the one with this name and resume it. This does not wait for it.
 
-        If that was started with other arguments, or is of another workflow: `ConflictError`.
+        Args:
+            function: A `@workflow` function.
+            *args: Its arguments after the `Flow`. They are stored as JSON.
+            name: Unique in the workspace. Without one, each call starts a new job.
+
+        Raises:
+            ConflictError: The job with this name has other arguments, or another workflow.
         """
         await self.info()
         return Job(self._target, await self._jobs.start(self.id, function, args, name))
 
     async def get_job(self, name: str) -> Job:
-        """The job with this name, or with this id. This starts nothing."""
+        """The job with this name or id, or `NotFoundError` if there is none. This starts nothing."""
         await self.info()
         return Job(self._target, (await self._jobs.store.named(self.id, name)).head)
 
     async def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> list[JobInfo]:
-        """Oldest first, without their steps. To page, pass a `limit`, and the last id seen as `after`."""
+        """List the jobs, oldest first, without their steps and results.
+
+        To page, pass a `limit`, and the last id seen as `after`.
+        """
         from agents_kit.workflows._reading import list_jobs
 
         await self.info()
@@ -164,7 +199,8 @@ class Workspace(Handle):
         """The tokens and cost of the model calls made here, those of deleted conversations included.
 
         Args:
-            since: A `datetime`, or seconds since the epoch.
+            since: Count only the calls from this time on: a `datetime`, or seconds since the epoch.
+            user: Count only the calls in this user's conversations.
         """
         start, user = _seconds(since), None if user is None else _checked_user(user)
         await self.info()
@@ -197,9 +233,12 @@ class Workspace(Handle):
         """Store a routine for workers to run, or update the one with this name.
 
         Args:
+            trigger: When it is due: a `Cron`, an `Interval` or an `Event`.
+            action: What it does: a `Prompt`, a `SendMessage`, a `Heartbeat` or a `StartWorkflow`.
             conversation: The name of the conversation that it acts in. By default `routine:NAME`.
             cooldown: Seconds after a firing in which further ones are skipped.
-            overlap: What to do while its previous run has not ended. Schedules skip, and events queue.
+            overlap: What to do while its previous run has not ended. By default schedules skip, and events
+                queue.
             missed: Whether the due times that no worker saw fire once between them, or not at all.
         """
         wanted = RoutineInfo(
@@ -214,15 +253,15 @@ class Workspace(Handle):
         return await self._routines.put(wanted)
 
     async def list_routines(self) -> list[RoutineInfo]:
-        """Ordered by name."""
+        """List the routines, ordered by name."""
         return await self._routines.all()
 
     async def pause_routine(self, name: str) -> RoutineInfo:
-        """Ignore its due times and events from now on. What it has already queued still runs."""
+        """Have a routine ignore its due times and events from now on. What it has queued still runs."""
         return await self._routines.set_paused(name, True)
 
     async def resume_routine(self, name: str) -> RoutineInfo:
-        """Go on from the next due time. Those of the pause are not made up for."""
+        """Have a paused routine go on from its next due time. Those of the pause are not made up for."""
         return await self._routines.set_paused(name, False)
 
     async def delete_routine(self, name: str) -> None:

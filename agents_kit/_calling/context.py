@@ -119,16 +119,21 @@ class ToolContext(Generic[Deps]):
     """Given to a tool that has a parameter of this type. The model does not see that parameter."""
 
     call_id: str
+    """The `id` of the model's tool call that is being carried out."""
     run_id: str
+    """The run that the call belongs to."""
     conversation_id: str
+    """The conversation that the run is in."""
     idempotency_key: str
-    """The same for every try of this call, and for no other call."""
+    """The same for every try of this call, and for no other. Pass it to a service that drops repeats."""
     workspace: WorkspaceInfo
+    """The workspace that the conversation is in, with its folders."""
     context: Any
-    """The JSON that the prompt was given as `context`."""
+    """The JSON that the prompt was given as `context`, or `None`."""
     user: str | None = None
+    """The user of the conversation, or `None` if it has none."""
     deps: Deps = field(default=None, repr=False)  # type: ignore[assignment]
-    """What the agent's `deps` function gave for this run."""
+    """What the agent's `deps` function gave for this run, or `None` if it has no such function."""
     _host: ToolHost = field(repr=False)
 
     def progress(self, text: str) -> None:
@@ -136,7 +141,7 @@ class ToolContext(Generic[Deps]):
         self._host.progress(text)
 
     async def notify(self, text: str, *, kind: NoticeKind = "message", **data: Any) -> None:
-        """Store a notification for the application."""
+        """Store a notification for the application to show. Further keywords become its `data`."""
         await self._host.notify(kind, text, data)
 
     @overload
@@ -153,7 +158,12 @@ class ToolContext(Generic[Deps]):
 
     @property
     def knowledge(self) -> Knowledge:
-        """The knowledge of the conversation, its user, its workspace and the agent, to search or change."""
+        """The knowledge that the conversation sees, to search or change.
+
+        Its async `search`, `add`, `remove` and `list_sources` work as the conversation's own methods do,
+        except that `add` takes only `KnowledgeSource`s with text or data. `read(source_id, collection)` gives
+        a source's whole text, or `None`.
+        """
         return self._host.knowledge
 
     @property
@@ -166,11 +176,21 @@ class ToolContext(Generic[Deps]):
         return self._host.redact(text)
 
     async def record_change(self, path: StrPath, before: bytes | None, after: bytes) -> None:
-        """Store, for `undo(files=True)`, that a file is about to change. `before` is `None` for a new one."""
+        """Store a file's old and new bytes just before writing them, so that `undo(files=True)` can go back.
+
+        Args:
+            path: An absolute path that is writable in the workspace.
+            before: The file's content now, or `None` for a new file.
+            after: The content that it is about to get.
+        """
         await self._host.record_change(path, before, after)
 
     def resource(self, kind: Callable[[], R]) -> R:
-        """The conversation's one `kind()`, whose `close()` is called on abort, close and shutdown."""
+        """Get the conversation's one object of a kind, such as a browser. `kind()` makes it on first use.
+
+        Its sync or async `close()` is called on abort, when the conversation's handle closes, and at
+        shutdown.
+        """
         return self._host.resource(kind)
 
 

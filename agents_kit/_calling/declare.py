@@ -37,6 +37,7 @@ class FunctionTool(Tool, Generic[P, R]):
     """A tool that can still be called as the function it was made from, and binds as a method does."""
 
     function: Callable[P, R] = field(repr=False)  # A partial's repr shows what it binds.
+    """The function that it was made from. Calling it directly asks for no approval and stores nothing."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -84,6 +85,9 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     from another tool keeps the options that are not given anew.
 
     Args:
+        name: What the model calls it, in up to 64 letters, digits, `_` and `-`. By default the function's
+            name.
+        description: What the model is told about it. By default the function's docstring.
         approval: Ask before each call. A function of `(workspace)` or `(workspace, arguments)` may decide.
         idempotent: A call may run again after a crash, with the same `ToolContext.idempotency_key`.
         timeout: Seconds after which a call is given up, with its outcome unknown.
@@ -150,6 +154,7 @@ def _check_declaration(layers: Layers, name: str, options: _Options) -> None:
 
 
 ToolSource = Tool | ToolsetBackend | Callable[..., Any] | Iterable["ToolSource"]
+"""What `tools=` takes: a function, a tool, a toolset, or a list of any of these."""
 
 
 def flatten(source: ToolSource) -> list[Tool | ToolsetBackend]:

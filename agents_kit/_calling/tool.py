@@ -41,26 +41,34 @@ class Tool:
     """Something that a model can call. `@tool` makes one from a function."""
 
     spec: ToolSpec
+    """The name, description and schema of arguments that the model sees."""
     run: Callable[[dict[str, Any], ToolContext[Any]], Awaitable[ToolResult]]
     """Does the work, given arguments that were coerced to the schema and have passed `check`."""
     check: Callable[[dict[str, Any]], object] | None = None
-    """Raises `ToolError` for bad arguments. Without it they must meet the schema."""
+    """Raises `ToolError` for bad arguments. With `None`, they only have to meet the schema."""
     approval: Approval = False
+    """Whether a call waits for approval.
+
+    A function of `(workspace)` or `(workspace, arguments)` may decide.
+    """
     idempotent: bool = False
     """Whether running it again with the same `ToolContext.idempotency_key` does no harm."""
     timeout: float | None = None
+    """Seconds after which a call is given up, with its outcome unknown. `None` sets no limit."""
     sequential: bool = False
     """Runs alone: after the calls before it, and before those after it."""
     tags: frozenset[str] = frozenset()
+    """Labels for policy rules to match."""
     instructions: str = ""
     """Added to the system prompt whenever the tool is on offer."""
     specialist: Specialist | None = None
-    """Set by `handoff_tool`."""
+    """For the kit's use: whom a `handoff_tool` hands the conversation to. `None` for any other tool."""
     delegate: Specialist | None = None
-    """Set by `delegate_tool`."""
+    """For the kit's use: whom a `delegate_tool` gives its task to. `None` for any other tool."""
 
     @property
     def name(self) -> str:
+        """What the model calls it, as in `spec`."""
         return self.spec.name
 
 

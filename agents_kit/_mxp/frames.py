@@ -44,14 +44,19 @@ class Frame:
     """One MXP message. Making one that the wire cannot carry raises `InvalidInputError` or `LimitError`."""
 
     type: int
+    """What kind of message it is, by MXP's number, such as `0x10` for a call and `0x11` for a response."""
     flags: int = 0
+    """A sum of 1 (compressed), 2 (encrypted), 4 (wants an ack) and 8 (final). The codec only carries them."""
     message_id: int
+    """An unsigned 64-bit number for the message. A reply has that of its request."""
     trace_id: int = 0
+    """An unsigned 64-bit number for tracing, which a reply also repeats."""
     payload: bytes = field(default=b"", repr=False)
+    """The body, of up to 16 MiB."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.type, int) or self.type not in _TYPES:
-            raise InvalidInputError(f"MXP has no frame type {self.type!r:.80}.", "See docs/mxp.md.")
+            raise InvalidInputError(f"MXP has no frame type {self.type!r:.80}.", "See docs/mxp-reference.md.")
         for name, most in (("flags", _ALL_FLAGS), ("message_id", 2**64 - 1), ("trace_id", 2**64 - 1)):
             if not isinstance(value := getattr(self, name), int) or not 0 <= value <= most:
                 raise InvalidInputError(f"A frame's {name} must be a whole number from 0 to {most}.")
@@ -62,7 +67,7 @@ class Frame:
 
 
 def encode(frame: Frame) -> bytes:
-    """The bytes of a frame."""
+    """Turn a frame into the bytes of a datagram, with its header and checksum."""
     if not isinstance(frame, Frame):
         raise InvalidInputError(f"A {type(frame).__name__} cannot be encoded.", "Give a Frame.")
     ids = frame.message_id, frame.trace_id
@@ -71,7 +76,11 @@ def encode(frame: Frame) -> bytes:
 
 
 def decode(data: bytes | bytearray | memoryview) -> Frame:
-    """The frame that `data` starts with, or `ProtocolError`. Bytes after its checksum are ignored."""
+    """Read the frame that `data` starts with. Bytes after its checksum are ignored.
+
+    Raises:
+        ProtocolError: The bytes are cut short, damaged, or not an MXP frame.
+    """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise InvalidInputError(f"A {type(data).__name__} cannot be decoded.", "Give bytes.")
     data = bytes(data)

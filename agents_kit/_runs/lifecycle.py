@@ -25,14 +25,20 @@ logger = logging.getLogger("agents_kit")
 
 
 class AgentState(StrEnum):
-    """An agent is `ready` once it is built, and `active` from its first run or ingest."""
+    """Where an open agent stands in this process, as `Agent.state` gives it."""
 
     INIT = "init"
+    """It is still being built."""
     READY = "ready"
+    """It takes work, and has had none yet."""
     ACTIVE = "active"
+    """It takes work, and has had a run or an ingest."""
     SUSPENDED = "suspended"
+    """New work raises `BusyError` until `Agent.resume`. Running work goes on."""
     RETIRING = "retiring"
+    """It is shutting down. New work raises `ClosedError`, and running work goes on."""
     TERMINATED = "terminated"
+    """It has shut down."""
 
 
 _NEXT = {

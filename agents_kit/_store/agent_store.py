@@ -62,8 +62,11 @@ class AgentInfo(Value):
     """An agent as it is stored. Its model, tools and other settings are given anew at each opening."""
 
     id: str
+    """What `AgentBuilder.reopen` takes, such as `agent_0a1b...`."""
     name: str
+    """What `open_agent` finds it by. It is unique in the store."""
     created_at: float
+    """When it was first opened, in seconds since the epoch."""
 
 
 class AgentStorage:
@@ -77,10 +80,11 @@ class AgentStorage:
         self._store = WatchedStore(store)
 
     async def list_agents(self) -> list[AgentInfo]:
-        """Ordered by id, which is oldest first."""
+        """List the agents in the store, oldest first."""
         return await load_all(self._store, keys.agent(), AgentInfo)
 
     async def agent_info(self, id: str) -> AgentInfo:
+        """The agent with this id, without opening it. Raises `NotFoundError` if the store has none."""
         return await load_agent(self._store, id)
 
 

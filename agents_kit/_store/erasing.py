@@ -21,7 +21,10 @@ class ErasureReport(Value):
     """What a deletion could not erase yet. The deletion stands, and `recover` finishes the erasure."""
 
     left: dict[str, str]
-    """For each workspace or conversation whose text may still be in some file, the cause and the remedy."""
+    """The cause and the remedy, by the id of each thing whose text may still be in some file.
+
+    It is empty if everything was erased.
+    """
 
 
 class KnowledgeEraser(Protocol):

@@ -19,12 +19,19 @@ class WorkerInfo(Value):
     """One call of `Agent.work`, in any process. `name` is its agent's."""
 
     id: str
+    """Tells this worker from the others. Each call of `Agent.work` gets a new one."""
     agent_id: str
+    """The agent that it works for. For one that registered over MXP, both ids start with `mxp:`."""
     name: str
+    """The name of that agent."""
     capabilities: tuple[Name, ...] = Field(default=(), max_length=256)
+    """The labels that it was started with, by which `Agent.discover` can find it."""
     address: Name | None = None
+    """Where other agents can call it, or `None` if it gave no address."""
     status: Literal["online", "degraded", "offline"]
+    """It is `"degraded"` after 2 missed heartbeats, and `"offline"` after 9 or once its process is gone."""
     last_seen: float
+    """The time of its last heartbeat, in seconds since the epoch."""
 
 
 class Beat(Value):

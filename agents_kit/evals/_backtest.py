@@ -30,8 +30,13 @@ async def backtest(
     Tool results come from the journal, so no tool runs. Nothing is stored but the spend of the model calls.
 
     Args:
-        runs: As `list_runs` gives them, from any of the agent's conversations. Delegates' are skipped.
-        model: By default the one that the run's prompt would get today. So for `instructions`.
+        runs: As `list_runs` gives them, from any of the agent's conversations. Delegated tasks are skipped.
+        model: The model to try. By default the one that the run's prompt would get today.
+        instructions: The instructions to try. By default those that the run's prompt would get today.
+        concurrency: How many runs go at once.
+
+    Raises:
+        UnsupportedError: The agent's runtime is Codex or OpenCode.
     """
     engine = runs_of(async_agent(agent))
     runs = list_of(RunInfo, runs, "Give what `await chat.list_runs()` returns.")

@@ -16,10 +16,14 @@ class Served(Positional):
     """What a tool gives in place of running."""
 
     tool: str = Field(kw_only=False)
+    """The name of the tool that does not run."""
     result: Any
     """What the tool would return, or a `ToolError`."""
     when: dict[str, Json] = Field(default_factory=dict)
-    """It is only for calls with these arguments, whatever others they have. The first that fits is used."""
+    """Serve only the calls that have these arguments, whatever others they have.
+
+    The first that fits is used.
+    """
 
     @field_validator("result")
     @classmethod
@@ -35,12 +39,15 @@ class Case(Positional):
     """A prompt, and what its scorers need to judge the reply."""
 
     prompt: str = Field(kw_only=False)
+    """The text to put to the agent."""
     expected: Any = None
+    """The right answer, for `exact`, `contains`, a `Judge` or your own scorers. `None` gives none."""
     expected_tools: Coerced[tuple[str, ...] | None, Sequence[str] | None] = default(None)
-    """For `tools_called`."""
+    """The names of the tools that the model should call, for the scorer `tools_called`."""
     expected_sources: Coerced[tuple[str, ...] | None, Sequence[str] | None] = default(None)
-    """For `source_cited`."""
+    """The ids of the sources that the reply should cite, for the scorer `source_cited`."""
     name: str | None = None
+    """A label for the case in reports."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keywords of `prompt`, such as `context` or `attachments`. A variant's win over them."""
     tools: Coerced[tuple[Served, ...] | None, Mapping[str, Any] | Sequence[Served] | None] = default(None)
@@ -58,6 +65,7 @@ class Reply(PromptResponse[Any]):
     """The response to a case, with the calls that led to it."""
 
     tool_calls: list[ToolCallInfo]
+    """Each tool call of the run, in order, with its result."""
 
 
 def as_stored(served: Served) -> ServedResult:

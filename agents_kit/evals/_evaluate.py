@@ -54,11 +54,16 @@ async def evaluate(
         scorers: Functions of `(case, reply)` that give a bool or a number, or `Judge`s. A dict names them.
         variants: Keywords of `prompt`, by a name. Without any, there is one named `"default"`.
         name: The same call with this name resumes the evaluation, or gives its stored report, which says so.
-            Changed scorers or expected values score the stored replies again. Changed prompts or a changed
-            agent raise `ConflictError`. Leave it out in a test, which should always run.
+            Changed scorers or expected values score the stored replies again. Leave it out in a test, which
+            should always run.
         workspace: Whose knowledge, defaults and budget it uses. Only `"evals"` is created if need be.
         real_tools: The only tools that may run. By default all may, unless a case serves tools.
+        concurrency: How many cases go at once.
         retry: Try the cases and scorers again that failed under this name.
+
+    Raises:
+        ConflictError: The prompts or the agent have changed since the evaluation with this name began.
+        NotFoundError: The agent has no such workspace.
     """
     agent, name = async_agent(agent), _checked_name(new_id("evaluation") if name is None else name)
     cases = list_of(Case, cases, "Give [Case(prompt=..., expected=...), ...].")

@@ -42,6 +42,7 @@ class EvalReport(_Report):
         stored_rows: int = 0,
     ) -> None:
         self.name = evaluation.name
+        """The evaluation's name, which `delete_evaluation` takes. One is made up if none was given."""
         self.stored_at = None if stored_at is None else datetime.fromtimestamp(stored_at, UTC)
         """When an earlier call began this evaluation. It is `None` if nothing came from the store."""
         self.stored_rows = stored_rows
@@ -54,6 +55,7 @@ class EvalReport(_Report):
         }
         """The means, by variant and scorer. A case without a score counts as 0."""
         self.rows = list(rows)
+        """The result of each case under each variant."""
         self.errors = [row for row in rows if row.error or row.scorer_errors]
         """The rows whose run did not complete, or for which a scorer raised."""
         self._scorers = list(next(iter(self.scores.values())))
@@ -64,8 +66,9 @@ class EvalReport(_Report):
         """Raise `AssertionError` unless each variant has these means, and at most so many errors.
 
         Args:
-            minimum: For every scorer, or by the names of some.
+            minimum: The lowest mean that passes: one for every scorer, or a dict by the names of some.
             variant: Check only this one.
+            max_errors: How many cases of a variant may have had an error.
         """
         __tracebackhide__ = True
         minimums = dict(minimum) if isinstance(minimum, Mapping) else dict.fromkeys(self._scorers, minimum)
@@ -137,15 +140,17 @@ class BacktestReport(_Report):
 
     def __init__(self, rows: Sequence[BacktestRow], skipped: Sequence[str] = ()) -> None:
         self.rows = list(rows)
-        """In the order of the runs that were given."""
+        """What came of each run, in the order in which the runs were given."""
         self.skipped = list(skipped)
         """The ids of the delegates' runs, which have no rows."""
         self.changed = [row for row in rows if not row.same_calls]
         """The rows with other calls than their original's, and those that failed."""
         self.same_calls: Score = score_of([None if it.status == "failed" else it.same_calls for it in rows])
-        """The share of runs with the same calls."""
+        """The share of runs that made the same calls, as a `mean` from 0 to 1 with its interval."""
         self.usage = sum((row.usage for row in rows), Usage())
+        """The tokens and cost of the backtest's own model calls."""
         self.original_usage = sum((row.original_usage for row in rows), Usage())
+        """The tokens and cost of the original runs."""
 
     def require(self, minimum: float = 1.0) -> None:
         """Raise `AssertionError` unless at least this share of the runs made the same calls."""

@@ -29,7 +29,10 @@ Give a short reason, and then say whether the answer passed."""
 
 
 def exact(case: Case, reply: Reply) -> bool:
-    """The output is `expected`, but for space around it. A structured answer is compared as JSON."""
+    """A scorer that passes if the output equals `expected`, apart from space around it.
+
+    A structured answer is compared as JSON.
+    """
     expected = _given(case.expected, "expected")
     if reply.structured is not None:
         return bool(to_jsonable_python(reply.structured) == to_jsonable_python(expected))
@@ -37,7 +40,7 @@ def exact(case: Case, reply: Reply) -> bool:
 
 
 def contains(case: Case, reply: Reply) -> bool:
-    """The output holds `expected`, or each item of it, in upper or lower case."""
+    """A scorer that passes if the output holds `expected`, or each item of it, in upper or lower case."""
     expected = _given(case.expected, "expected")
     texts = list(map(str, expected if isinstance(expected, list | tuple | set | frozenset) else [expected]))
     if not texts or not all(texts):
@@ -46,12 +49,18 @@ def contains(case: Case, reply: Reply) -> bool:
 
 
 def tools_called(case: Case, reply: Reply) -> bool:
-    """The model called each of `expected_tools` and no other, in any order and however often."""
+    """A scorer that passes if the model called each of `expected_tools` and no other.
+
+    The order and the number of the calls do not matter.
+    """
     return {it.call.name for it in reply.tool_calls} == set(_given(case.expected_tools, "expected_tools"))
 
 
 def source_cited(case: Case, reply: Reply) -> bool:
-    """Each of `expected_sources` is among the reply's citations. An empty list asks for none at all."""
+    """A scorer that passes if each of `expected_sources` is among the reply's citations.
+
+    With an empty list, it passes only if the reply has no citations.
+    """
     expected = set(_given(case.expected_sources, "expected_sources"))
     cited = {hit.source_id for hit in reply.citations}
     return expected <= cited if expected else not cited
@@ -67,9 +76,11 @@ class Judge(Positional):
     """A scorer that asks a model whether the reply meets a rubric. The judge has no tools or knowledge."""
 
     rubric: str = Field(min_length=1, kw_only=False)
+    """What a passing answer does, in words for the judging model, such as `"It apologises."`."""
     model: Name | None = None
-    """By default the workspace's or the agent's, whatever model a variant names."""
+    """The model that judges. With `None` it is the workspace's or the agent's, whatever a variant names."""
     name: Name = "judge"
+    """What the report calls this scorer."""
 
 
 class Grade(BaseModel):

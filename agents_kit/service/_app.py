@@ -40,14 +40,15 @@ def create_app(
     auth: Auth | None = None,
     origins: Sequence[str] = (),
 ) -> FastAPI:
-    """An ASGI app for an open agent. It needs no lifespan, so it can be mounted.
+    """Make an ASGI app that serves an open agent. It needs no lifespan, so it can be mounted in another.
 
     Args:
         token: A bearer token that reaches all of `workspace`. Without `auth`, by default `AGENTS_KIT_TOKEN`.
-        workspace: Its name. It is created on first use.
-        protocols: Those to speak beside the service's own routes.
+        workspace: The name of the workspace that the token reaches. It is created on first use.
+        limits: What the service refuses. `None` takes the defaults of `ServiceLimits`.
+        protocols: The protocols to speak beside the service's own routes.
         auth: A function, sync or async, from the request to its `Caller`, or to `None` for 401.
-        origins: Those whose pages may call the service, such as `https://app.example.com`.
+        origins: The origins whose pages may call the service, such as `https://app.example.com`.
     """
     _check_agent(agent)
     _check_origins(origins)

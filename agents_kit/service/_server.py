@@ -88,8 +88,12 @@ async def serve(
 ) -> None:
     """Serve `create_app` and run `agent.work()`, until this is cancelled or the agent has shut down.
 
+    The arguments that are not listed here are those of `create_app`.
+
     Args:
+        host: The address to listen on. The default is reachable only from this machine.
         port: With 0 a free one is taken, which `agent.discover()` shows.
+        capabilities: Labels by which other agents can find this one.
         address: The URL that other agents should call, if it is not this host and port.
     """
     app = create_app(

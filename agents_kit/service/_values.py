@@ -16,6 +16,7 @@ class ServiceLimits(Config):
     """What the service refuses. The length of queues is the agent's `queue_limit`."""
 
     max_body_bytes: PositiveInt = 1024 * 1024
+    """The largest body that a request may have."""
     max_depth: int = Field(default=32, ge=2, le=100)
     """How deeply the arrays and objects of a body may nest."""
     max_requests: PositiveInt = 1024
@@ -29,16 +30,16 @@ class ServiceLimits(Config):
     max_memory_bytes: PositiveInt = 128 * 1024 * 1024
     """What the bodies and responses of the open requests may take together, by estimate."""
     max_jobs: PositiveInt = 256
-    """No request starts a job while the server is executing so many. Those that rest do not count."""
+    """While the server is executing so many jobs, no request starts another. Waiting jobs do not count."""
 
 
 class Caller(Config):
     """Who sent a request, as the `auth` function has found out."""
 
     workspace: Name
-    """The name of the only one that they reach. It is created on first use."""
+    """The name of the only workspace that they can reach. It is created on first use."""
     user: Name | None = None
-    """Whose conversations they reach. Without a user, they reach everything in the workspace."""
+    """The user whose conversations they can reach. With `None`, they reach everything in the workspace."""
 
 
 class _Body(Value, defer_build=False):

@@ -61,10 +61,12 @@ from storage_kit import DatabaseBackend, LanceDatabaseConfig
 __all__ = ["Agent", "AgentBuilder", "Conversation", "Job", "Run", "Workspace", "block_on", "open_agent"]
 
 class Handle:
-    """Knowledge is changed and listed in the handle's own scope, unless `scope` names a wider one."""
+    """What agents, workspaces and conversations share: an id, and knowledge in a scope of their own."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """Identifies this agent, workspace or conversation in its store. It never changes."""
+
     def ingest_knowledge(
         self,
         sources: Source | Iterable[Source],
@@ -75,10 +77,20 @@ class Handle:
         encoding: str | None = None,
         progress: Progress = None,
     ) -> IngestReport:
-        """Make a collection hold exactly these files, folders and `KnowledgeSource`s.
+        """Make a collection hold exactly these sources, and remove any others from it.
 
-        Only what changed is embedded, and a search sees the old set or the new one. `metadata` and
-        `encoding` are defaults for the sources. `progress` is a callback, or turns the bar on or off.
+        Only what changed is embedded, and a search sees the old set or the new one. A source that cannot be
+        read is listed in the report's `failed`, and does not stop the rest.
+
+        Args:
+            sources: A file, a folder, a `KnowledgeSource`, or a list of these. An empty list clears the
+                collection.
+            collection: Your name for this set of sources, within the scope.
+            scope: A wider scope to write to than this handle's own.
+            metadata: The default for the sources' metadata.
+            encoding: The default character encoding of text files. With `None` it is detected.
+            progress: A function that takes an `IngestProgress`, or whether to show a bar. By default a bar
+                appears after two seconds in a terminal or notebook.
         """
 
     def add_knowledge(
@@ -91,7 +103,7 @@ class Handle:
         encoding: str | None = None,
         progress: Progress = None,
     ) -> IngestReport:
-        """Like `ingest_knowledge`, but the collection's other sources stay."""
+        """Add or update sources, and keep the collection's others. It takes what `ingest_knowledge` takes."""
 
     def remove_knowledge(
         self,
@@ -101,15 +113,22 @@ class Handle:
         scope: KnowledgeScope | None = None,
         erase: bool = False,
     ) -> IngestReport:
-        """Remove sources from a collection, or from all. The report lists those that were there.
+        """Remove sources by their ids. The report's `removed` lists those that were there.
 
-        With `erase`, their passages also leave stored runs and all files. Repeat a call that was cut short.
+        Args:
+            collection: The one to remove them from. By default, all in the scope.
+            scope: A wider scope than this handle's own.
+            erase: Also erase their passages from stored runs and from the store's files. Repeat such a call
+                if it was cut short.
         """
 
     def list_knowledge(
         self, collection: str | None = None, *, scope: KnowledgeScope | None = None
     ) -> list[KnowledgeSourceInfo]:
-        """List the sources of a collection, or of all, by collection and id."""
+        """List the sources of one collection or of all, ordered by collection and id.
+
+        It covers this handle's own scope, unless `scope` names a wider one.
+        """
 
     def search_knowledge(
         self,
@@ -121,10 +140,16 @@ class Handle:
         collection: str | Sequence[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> list[KnowledgeHit]:
-        """Find passages, best first, in this scope and the wider ones.
+        """Find passages, best first, in this handle's scope and the wider ones.
 
-        `scope`, `collection` and each value in `metadata` narrow the search to one value or any of a list.
-        A value in `metadata` may also hold `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte` and `$in`.
+        Args:
+            query: Plain text, with no operators.
+            limit: The most passages to return, up to 1,000.
+            mode: `"text"` matches words, `"vector"` matches meaning, and `"hybrid"` weighs both.
+            scope: Search only this scope, or these.
+            collection: Search only this collection, or these.
+            metadata: Search only the sources that match under every key. A key holds a value, a list of
+                allowed values, or a dict of `$eq`, `$ne`, `$gt`, `$gte`, `$lt`, `$lte` and `$in`.
         """
 
     def rebuild_knowledge(self, *, progress: Progress = None) -> IngestReport:
@@ -141,39 +166,83 @@ class Agent(Handle):
         """The async object behind this one, for async code. A handle may be awaited on any event loop."""
 
     @property
-    def state(self) -> AgentState: ...
-    def info(self) -> AgentInfo: ...
+    def state(self) -> AgentState:
+        """Whether it takes new work. This is about this handle's process, and is not stored."""
+
+    def info(self) -> AgentInfo:
+        """The agent's id, name and time of creation, read from the store."""
+
     def workspace(self, name: str, *, update: bool = False, **fields: Unpack[WorkspaceFields]) -> Workspace:
         """Get the workspace with this name, or create it.
 
-        An argument that differs from what is stored raises `ConflictError`, or with `update` replaces it.
+        Args:
+            update: Replace what is stored with the given fields, where they differ.
+            **fields: Those of `NewWorkspace`, such as `root`, `instructions` and `model`.
+
+        Raises:
+            ConflictError: A given field differs from what is stored, and `update` is not set.
+            BusyError: `update` would change the context of a workspace that is in use.
         """
 
     def find_workspace(self, name: str) -> Workspace | None:
-        """The workspace with this name, or `None`."""
+        """The workspace with this name, or `None` if there is none. This creates nothing."""
 
     def new_workspace(self, name: str | NewWorkspace, **fields: Unpack[WorkspaceFields]) -> Workspace:
-        """Create a workspace at revision 1. A name that is taken raises `ConflictError`."""
+        """Create a workspace, at revision 1.
 
-    def get_workspace(self, id: str) -> Workspace: ...
-    def workspace_info(self, id: str) -> WorkspaceInfo: ...
+        Args:
+            name: Its name, or a whole request.
+            **fields: Those of `NewWorkspace`, such as `root`, `instructions` and `model`.
+
+        Raises:
+            ConflictError: The name is taken.
+        """
+
+    def get_workspace(self, id: str) -> Workspace:
+        """The workspace with this id. Raises `NotFoundError` if the agent has none."""
+
+    def workspace_info(self, id: str) -> WorkspaceInfo:
+        """The stored settings of the workspace with this id. Raises `NotFoundError` if the agent has none."""
+
     def list_workspaces(self, *, limit: int | None = None, after: str | None = None) -> list[WorkspaceInfo]:
-        """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
+        """List the workspaces, oldest first. To page, pass a `limit`, and the last id seen as `after`."""
 
     def check_workspace_update(
         self, id: str | UpdateWorkspaceRequest, **fields: Unpack[UpdateFields]
     ) -> WorkspaceUpdateReadiness:
-        """Raise what `update_workspace` would, but report a busy workspace. This reserves nothing."""
+        """Find out whether `update_workspace` would succeed with these arguments, without writing.
+
+        It raises what that would, except that a busy workspace is reported as `BUSY`. It reserves nothing.
+        """
 
     def update_workspace(
         self, id: str | UpdateWorkspaceRequest, **fields: Unpack[UpdateFields]
     ) -> WorkspaceInfo:
-        """Change the given fields of an idle workspace that is at `expected_revision`, and keep the rest."""
+        """Change the given fields of a workspace, keep the rest, and return it at its new revision.
+
+        Args:
+            id: The workspace's id, or a whole request.
+            **fields: Those of `UpdateWorkspaceRequest`. `expected_revision` is required.
+
+        Raises:
+            ConflictError: It is at another revision, or the new name is taken.
+            BusyError: A run or an ingest is in progress there, in any process. A run that waits for a
+                decision blocks only a change of the context.
+        """
 
     def delete_workspace(
         self, id: str | DeleteWorkspaceRequest, *, expected_revision: int | None = None
     ) -> ErasureReport:
-        """Delete an idle workspace with its conversations, jobs and knowledge. Files in its roots stay."""
+        """Delete a workspace, and erase its conversations, jobs and knowledge. Files in its roots stay.
+
+        Args:
+            id: The workspace's id, or a whole request.
+            expected_revision: The revision that you last saw. It is required with an id.
+
+        Raises:
+            ConflictError: It is at another revision.
+            BusyError: A run, a job or an ingest is in progress there, or a run waits for a decision.
+        """
 
     def list_models(self) -> list[ModelInfo]:
         """The models that a prompt can select, ordered by selector."""
@@ -182,9 +251,16 @@ class Agent(Handle):
         """The approvals and questions that any conversation or job waits for."""
 
     def decide(self, interaction: Interaction, decision: Decision, *, by: str = "user") -> Conversation | Any:
-        """Decide an item of `pending`. Returns its conversation, to `resume` it if no worker runs.
+        """Record a decision on an item of `pending`, and return its `Conversation`, or a step's `Job`.
 
-        For a workflow's step it returns the `Job`.
+        This runs nothing. If no worker is online, call `resume` on the conversation.
+
+        Args:
+            by: Who decides, for the audit trail and for a rule's `approvers`.
+
+        Raises:
+            ConflictError: It was already decided or withdrawn.
+            InvalidInputError: The decision does not fit the interaction, or `by` may not decide it.
         """
 
     def sql(
@@ -216,26 +292,40 @@ class Agent(Handle):
         """The runs and jobs that will not end by themselves, and the tools that this process withholds."""
 
     def repair(self, problem: Problem | None = None) -> list[RepairResult]:
-        """Act on one problem, or on all, without waiting for `retry_at`. Resumed runs go on in the agent."""
+        """Act now on one problem from `diagnose`, or on all, without waiting for its `retry_at`.
+
+        It returns once the runs are resumed. They go on in this agent.
+        """
 
     def suspend(self) -> None:
-        """Take no new work. Running work goes on, and reading, deciding and aborting stay possible."""
+        """Refuse new work with `BusyError` until `resume`.
+
+        Running work goes on, and reading, deciding and aborting stay possible.
+        """
 
     def resume(self) -> None:
-        """Take work again after `suspend`."""
+        """Take work again after `suspend`. Raises `InvalidStateError` if the agent is not suspended."""
 
     def shutdown(self) -> ShutdownReport:
         """Refuse new work, let running work finish until `lifecycle_timeout`, and close every backend.
 
         What outlasts the deadline can be resumed. A second call waits for the first. Cancelling it skips the
         rest of the wait, and still closes everything.
+
+        Raises:
+            IntegrationError: A backend did not close. The agent has shut down all the same, with its data
+                stored.
         """
 
     def __enter__(self) -> Self: ...
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None: ...
 
 class AgentBuilder:
-    """Start with `create` or `reopen`. The agent takes over the backends, and closes them in reverse."""
+    """Puts an agent together from backends of your choice. `open_agent` is the short way to use it.
+
+    Start with `create` or `reopen`, add backends, and call `build`. The agent takes those backends over, and
+    closes them in reverse order. The state store stays yours to close.
+    """
 
     @property
     def aio(self) -> AsyncAgentBuilder:
@@ -249,13 +339,17 @@ class AgentBuilder:
     def reopen(cls, config: AgentConfig, storage: AgentStorage, id: str) -> Self:
         """A builder for a stored agent, whose model, instructions and tools may all differ from before."""
 
-    def with_provider(self, provider: ProviderBackend) -> Self: ...
+    def with_provider(self, provider: ProviderBackend) -> Self:
+        """Set what answers the agent's model calls."""
+
     def with_toolset(self, tools: ToolSource) -> Self:
         """Add a toolset, a tool, a plain function, or a list of those."""
 
-    def with_knowledge_database(self, database: DatabaseBackend) -> Self: ...
+    def with_knowledge_database(self, database: DatabaseBackend) -> Self:
+        """Set the database that holds the search index of the agent's knowledge."""
+
     def with_embedder(self, embedder: Embedder | None) -> Self:
-        """Replace the default, a small ONNX model in process. `None` searches by text alone."""
+        """Replace the default embedder, a small ONNX model in this process. `None` searches by text alone."""
 
     def build(self) -> Agent:
         """Start the toolsets and open the agent. This contacts no model. A failure closes the backends."""
@@ -272,9 +366,15 @@ class Conversation(Handle):
     def aio(self) -> AsyncConversation:
         """The async object behind this one, for async code. A handle may be awaited on any event loop."""
 
-    def info(self) -> ConversationInfo: ...
+    def info(self) -> ConversationInfo:
+        """The conversation's name, user and defaults, as they are stored now."""
+
     def configure(self, **defaults: Unpack[DefaultsFields]) -> ConversationInfo:
-        """Change the given defaults for later prompts. `None` clears one."""
+        """Change the given defaults for later prompts, and return the conversation as it then is.
+
+        Args:
+            **defaults: The fields of `Defaults`. `None` clears one.
+        """
 
     @overload
     def prompt(
@@ -284,6 +384,19 @@ class Conversation(Handle):
 
         Cancelling this call aborts the run. With an `idempotency_key` it only interrupts it, and a repeat of
         the key goes on.
+
+        Args:
+            text: What the user says, or a whole request.
+            **fields: Those of `PromptRequest`, such as `output_type`, `attachments`, `context` and `timeout`.
+
+        Raises:
+            BusyError: The conversation has a run that is in progress or waits for a decision, or the agent is
+                suspended or has no room for another.
+            AbortedError: The run was aborted.
+            DeadlineError: The run passed its timeout.
+            LimitError: The run passed a budget or a loop limit.
+            KitError: Any other fault, such as the provider's `IntegrationError`. `resume` tries that step
+                again.
         """
 
     @overload
@@ -294,6 +407,19 @@ class Conversation(Handle):
 
         Cancelling this call aborts the run. With an `idempotency_key` it only interrupts it, and a repeat of
         the key goes on.
+
+        Args:
+            text: What the user says, or a whole request.
+            **fields: Those of `PromptRequest`, such as `output_type`, `attachments`, `context` and `timeout`.
+
+        Raises:
+            BusyError: The conversation has a run that is in progress or waits for a decision, or the agent is
+                suspended or has no room for another.
+            AbortedError: The run was aborted.
+            DeadlineError: The run passed its timeout.
+            LimitError: The run passed a budget or a loop limit.
+            KitError: Any other fault, such as the provider's `IntegrationError`. `resume` tries that step
+                again.
         """
 
     def prompt_stream(
@@ -302,51 +428,79 @@ class Conversation(Handle):
         """Run a prompt and yield its events, ending with `RunEnd` or raising what `prompt` would.
 
         Cancelling the wait for an event stops the run as it does for `prompt`. Leaving the stream does not.
+
+        It takes the arguments of `prompt`.
         """
 
     @overload
     def start(self, text: Prompt, *, output_type: type[T], **fields: Unpack[PromptFields]) -> Run[T]:
-        """Store a prompt and return its run, which the agent carries on with."""
+        """Store a prompt and return its run at once, while the agent carries it out.
+
+        It takes the arguments of `prompt`, and raises `BusyError` as that does.
+        """
 
     @overload
     def start(self, text: Prompt, *, output_type: object = None, **fields: Unpack[PromptFields]) -> Run:
-        """Store a prompt and return its run, which the agent carries on with."""
+        """Store a prompt and return its run at once, while the agent carries it out.
+
+        It takes the arguments of `prompt`, and raises `BusyError` as that does.
+        """
 
     @overload
     def get_run(self, id: str, *, output_type: type[T]) -> Run[T]:
-        """Attach to a run or a queued prompt, in any process. This starts nothing."""
+        """Attach to a run or a queued prompt by its id, in any process. This starts nothing.
+
+        Pass the prompt's `output_type` again to get `structured` as that type, and not as plain JSON.
+        """
 
     @overload
     def get_run(self, id: str) -> Run:
-        """Attach to a run or a queued prompt, in any process. This starts nothing."""
+        """Attach to a run or a queued prompt by its id, in any process. This starts nothing.
+
+        Pass the prompt's `output_type` again to get `structured` as that type, and not as plain JSON.
+        """
 
     @overload
     def resume(self, *, output_type: type[T]) -> PromptResponse[T] | Any:
-        """Go on with the unfinished run, or else the next queued prompt. `None` if there is neither.
+        """Go on with the unfinished run, or else start the next queued prompt, and wait as `prompt` does.
 
-        After `resolve_notification` this gives the outcome of the decided run, even if a worker was quicker.
+        It returns `None` if there is neither. After `resolve_notification` it gives the outcome of the
+        decided run, even if a worker was quicker. Pass the prompt's `output_type` again to get `structured`
+        as that type, and not as plain JSON.
         """
 
     @overload
     def resume(self) -> PromptResponse | Any:
-        """Go on with the unfinished run, or else the next queued prompt. `None` if there is neither.
+        """Go on with the unfinished run, or else start the next queued prompt, and wait as `prompt` does.
 
-        After `resolve_notification` this gives the outcome of the decided run, even if a worker was quicker.
+        It returns `None` if there is neither. After `resolve_notification` it gives the outcome of the
+        decided run, even if a worker was quicker. Pass the prompt's `output_type` again to get `structured`
+        as that type, and not as plain JSON.
         """
 
     def abort(self) -> None:
-        """End the unfinished run, in whichever process it is, and withdraw what is pending."""
+        """End the unfinished run for good, in whichever process it is, and withdraw its pending interactions.
+
+        The conversation's background commands end too. Queued messages stay.
+        """
 
     def steer(self, text: str) -> str:
-        """Queue a message for after the current tools, before the next model call. Returns its id."""
+        """Queue a message that the model sees after the current tools, before its next call.
+
+        It returns an id for `withdraw`, and raises `LimitError` if `queue_limit` messages already wait.
+        """
 
     def follow_up(self, text: str) -> str:
-        """Queue a message for when the run would stop. Returns its id."""
+        """Queue a message that the model sees when the run would otherwise end with its answer.
+
+        It returns an id for `withdraw`, and raises `LimitError` if `queue_limit` messages already wait.
+        """
 
     def enqueue(self, text: Prompt, *, output_type: Any = None, **fields: Unpack[PromptFields]) -> str:
-        """Queue a prompt for a run of its own, and return that run's id. This only records.
+        """Queue a prompt for a run of its own, and return that run's id. This starts nothing.
 
-        It is started by the agent that ends the run before it, by `resume`, or by a worker.
+        It is started by the agent that ends the run before it, by `resume`, or by a worker. It takes the
+        arguments of `prompt`, and raises `LimitError` if `queue_limit` messages already wait.
         """
 
     def queued(self) -> list[QueuedMessage]:
@@ -362,7 +516,17 @@ class Conversation(Handle):
         """The approvals and questions that the run waits for."""
 
     def resolve_notification(self, id: str, decision: Decision, *, by: str = "user") -> None:
-        """Record a decision, for `resume` or a worker to act on. `by` goes in the audit trail."""
+        """Record a decision on an approval or a question, for `resume` or a worker to act on.
+
+        Args:
+            id: The `id` of an interaction from `pending`.
+            by: Who decides, for the audit trail and for a rule's `approvers`.
+
+        Raises:
+            NotFoundError: The conversation has no such interaction.
+            ConflictError: It was already decided or withdrawn.
+            InvalidInputError: The decision does not fit the interaction, or `by` may not decide it.
+        """
 
     def list_approvals(self) -> list[RememberedApproval]:
         """The remembered approvals that apply here: this conversation's, its user's and its workspace's."""
@@ -377,7 +541,7 @@ class Conversation(Handle):
         """Every message, oldest first, with whole tool results. Compaction removes none; undo does."""
 
     def list_runs(self) -> list[RunInfo]:
-        """The same history by run: each prompt with its answer, tool calls, usage and state."""
+        """The history by run, oldest first: each prompt with its answer, tool calls, usage and status."""
 
     def export(self, format: Literal["jsonl", "markdown"]) -> str:
         """The history as JSONL, with one message a line, or as a Markdown transcript."""
@@ -389,25 +553,53 @@ class Conversation(Handle):
         """
 
     def notification_stream(self, *, after: int = 0, follow: bool = True) -> Generator[Notification]:
-        """The stored notifications beyond a position, in order, and then new ones until the handle closes."""
+        """Yield the stored notifications in order, and then new ones until the handle closes.
+
+        Args:
+            after: Skip those up to this `position`.
+            follow: With `False`, end after those that are stored already.
+        """
 
     def compact(self, instructions: str | None = None) -> CompactionResult:
-        """Summarise all but the latest exchange for later requests. History keeps every message."""
+        """Summarise all but the latest exchange for later requests. `history` keeps every message.
+
+        Args:
+            instructions: What the summary should keep or stress.
+
+        Raises:
+            BusyError: A run is in progress or waits for a decision.
+            ConflictError: A prompt or an undo came while the summary was being written.
+        """
 
     def checkpoint(self, name: str | None = None) -> Checkpoint:
-        """Name the point after the last finished run. Using a name again moves it."""
+        """Name the point after the last finished run, for `restore` and `fork`.
+
+        Using a name again moves it.
+        """
 
     def list_checkpoints(self) -> list[Checkpoint]:
-        """Oldest first."""
+        """List the conversation's checkpoints, oldest first."""
 
     def restore(self, checkpoint: Checkpoint | str, *, files: bool = False) -> None:
-        """Go to a checkpoint, given by itself, its name or its id. `redo` comes back."""
+        """Go to a checkpoint, given as itself, its name or its id. `redo` comes back.
+
+        With `files`, the files that `write` and `edit` changed move too. An unknown checkpoint raises
+        `NotFoundError`.
+        """
 
     def undo(self, *, files: bool = False) -> None:
-        """Go back to before the last prompt."""
+        """Go back to before the last prompt. Nothing is erased, and `redo` comes back.
+
+        With `files`, the files that `write` and `edit` changed move too. If there is no prompt to undo, it
+        raises `InvalidStateError`.
+        """
 
     def redo(self, *, files: bool = False) -> None:
-        """Take back the last `undo` or `restore`, unless a prompt came since."""
+        """Take back the last `undo` or `restore`.
+
+        With `files`, the files that `write` and `edit` changed move too. If there was neither since the last
+        prompt, it raises `InvalidStateError`.
+        """
 
     def fork(
         self, name: str | None = None, *, at: Checkpoint | Run | RunInfo | PromptResponse | str | None = None
@@ -415,6 +607,11 @@ class Conversation(Handle):
         """A new conversation that goes on from the last finished run, or from the run or checkpoint `at`.
 
         It shares the history without copying it, and outlives this one's deletion.
+
+        Raises:
+            ConflictError: The name is taken.
+            NotFoundError: The history has no such run or checkpoint.
+            BusyError: The run `at` has not ended.
         """
 
     def read_file(self, path: str | Path) -> FileRead:
@@ -427,53 +624,79 @@ class Conversation(Handle):
         """
 
 class Job(Generic[T]):
-    """One start of a workflow. Dropping this handle, or cancelling `wait`, stops nothing."""
+    """One start of a workflow. Get one from `Workspace.start_workflow` or `get_job`.
+
+    Dropping this handle, or cancelling `wait`, stops nothing.
+    """
 
     @property
     def aio(self) -> AsyncJob[T]:
         """The async object behind this one, for async code. A handle may be awaited on any event loop."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """What `Workspace.get_job` takes to find this job again, in any process."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name that it was started under, which is unique in its workspace. Without one, its `id`."""
+
     def info(self) -> JobInfo:
-        """Its status and its steps. This reads the job's whole log, and starts nothing."""
+        """The job's status and steps. This reads its whole log, and starts nothing."""
 
     def wait(self) -> T:
-        """The workflow's result, or its exception, after any sleeps, signals and approvals.
+        """Wait through any sleeps, signals and approvals, and return the workflow's result.
 
-        If this agent has the workflow, it takes the job up whenever that is due and nobody else does.
+        If this agent has the workflow, it takes the job up whenever that is due and nobody else does. If the
+        workflow raised an exception, this raises it too.
+
+        Raises:
+            AbortedError: The job was cancelled.
+            InvalidStateError: The job is blocked, because the code does not fit its stored steps.
         """
 
     def signal(self, name: str, payload: Any = None, *, idempotency_key: str | None = None) -> bool:
-        """Store a signal for one `flow.wait_for(name)`, now or later. A repeat of a key is dropped.
+        """Store a signal, with a JSON payload, for one `flow.wait_for(name)` to take now or later.
 
-        Returns `False`, and stores nothing, if the job has completed or was cancelled.
+        A signal that repeats an `idempotency_key` is dropped. It returns `False`, and stores nothing, if the
+        job has completed or was cancelled.
         """
 
     def cancel(self) -> None:
-        """End it for good, in whichever process it is, with its children and prompts."""
+        """End the job for good, in whichever process it is, with its child workflows and prompts."""
 
     def retry(self) -> None:
-        """Go on with a job that has failed. Only what failed runs again, and `wait` gives the new outcome."""
+        """Go on with a job that has failed. Only what failed runs again, and `wait` gives the new outcome.
+
+        It also runs the failed items of a completed job's last `flow.map` again, and does nothing while the
+        job has not ended.
+
+        Raises:
+            InvalidStateError: The job was cancelled, or has completed with nothing to retry.
+        """
 
     def events(self, *, after: int | None = None) -> Generator[JobEvent]:
-        """What the job has stored, from its start or beyond a position, until `wait` would end."""
+        """Yield the job's events, from its start or beyond the position `after`, until `wait` would end."""
 
 class Run(Generic[T]):
-    """A run that the agent owns. Dropping this handle, or cancelling `wait`, does not stop it."""
+    """One prompt and the work that answers it. Get one from `Conversation.start` or `get_run`.
+
+    The agent carries it out, so dropping this handle, or cancelling `wait`, does not stop it.
+    """
 
     @property
     def aio(self) -> AsyncRun[T]:
         """The async object behind this one, for async code. A handle may be awaited on any event loop."""
 
     @property
-    def id(self) -> str: ...
-    def wait(self) -> PromptResponse[T]:
-        """The response once the run completes or waits for a decision, or the error that stopped it.
+    def id(self) -> str:
+        """What `Conversation.get_run` takes to find this run again, in any process."""
 
-        A run that has all its decisions is waited for if a worker is there to take it up.
+    def wait(self) -> PromptResponse[T]:
+        """Wait until the run completes or needs a decision, and return its response.
+
+        If it stops in any other way, this raises its error, as `Conversation.prompt` does. A run that has all
+        its decisions is waited for if a worker is there to take it up.
         """
 
     def events(self, *, after: int | None = None) -> Generator[Event]:
@@ -496,17 +719,28 @@ class Workspace(Handle):
     def aio(self) -> AsyncWorkspace:
         """The async object behind this one, for async code. A handle may be awaited on any event loop."""
 
-    def info(self) -> WorkspaceInfo: ...
+    def info(self) -> WorkspaceInfo:
+        """The workspace's name, folders, defaults and revision, as they are stored now."""
+
     def conversation(
         self, name: str, *, user: str | None = None, **defaults: Unpack[DefaultsFields]
     ) -> Conversation:
         """Get the conversation with this name, or create it.
 
-        If it is not `user`'s, or is stored with other defaults than those given: `ConflictError`.
+        Args:
+            user: Whom it belongs to. With `None`, a new one has no user, and an existing one may be anyone's.
+            **defaults: The fields of `Defaults`, such as `instructions` and `model`.
+
+        Raises:
+            ConflictError: It exists and is not this user's, or is stored with other defaults than those
+                given.
         """
 
     def find_conversation(self, name: str, *, user: str | None = None) -> Conversation | None:
-        """As `conversation`, but `None` if there is none with this name."""
+        """The conversation with this name, or `None` if there is none. This creates nothing.
+
+        With `user`, one that is not theirs raises `ConflictError`.
+        """
 
     def new_conversation(
         self,
@@ -515,34 +749,61 @@ class Workspace(Handle):
         messages: Iterable[Message | Mapping[str, Any] | str] | None = None,
         **fields: Unpack[ConversationFields],
     ) -> Conversation:
-        """Create a conversation. A name that is taken raises `ConflictError`.
+        """Create a conversation.
 
-        `messages` is a history to start from, as `history` or `export("jsonl")` gives it, or as dicts.
+        Args:
+            name: Its name, or a whole request. Without one, its id is its name.
+            messages: A history to start from, as `history` or `export("jsonl")` gives it, or as dicts.
+            **fields: Those of `NewConversation`, such as `user`, `title` and `instructions`.
+
+        Raises:
+            ConflictError: The name is taken.
+            InvalidInputError: `messages` is not a valid history, or `check_input` blocked a part of it.
         """
 
-    def get_conversation(self, id: str) -> Conversation: ...
-    def conversation_info(self, id: str) -> ConversationInfo: ...
+    def get_conversation(self, id: str) -> Conversation:
+        """The conversation with this id. Raises `NotFoundError` if the workspace has none."""
+
+    def conversation_info(self, id: str) -> ConversationInfo:
+        """The stored settings of the conversation with this id, or `NotFoundError` if there is none."""
+
     def list_conversations(
         self, *, user: str | None = None, limit: int | None = None, after: str | None = None
     ) -> list[ConversationInfo]:
-        """Oldest first. To page, pass a `limit`, and the last id that was seen as `after`."""
+        """List the conversations, or only those of `user`, oldest first.
+
+        To page, pass a `limit`, and the last id seen as `after`.
+        """
 
     def delete_conversation(self, id: str) -> ErasureReport:
-        """Delete a conversation that neither runs nor waits, with its knowledge. Its forks live on."""
+        """Delete the conversation with this id, and erase its text and knowledge. Its forks live on.
+
+        Raises:
+            BusyError: It has a run that is in progress or waits for a decision.
+        """
 
     def start_workflow(
         self, function: Callable[[Flow, *Args], Awaitable[T]], /, *args: *Args, name: str | None = None
     ) -> Job[T]:
-        """Start a job, or attach to the one with this name and resume it.
+        """Start a job, or attach to the one with this name and resume it. This does not wait for it.
 
-        If that was started with other arguments, or is of another workflow: `ConflictError`.
+        Args:
+            function: A `@workflow` function.
+            *args: Its arguments after the `Flow`. They are stored as JSON.
+            name: Unique in the workspace. Without one, each call starts a new job.
+
+        Raises:
+            ConflictError: The job with this name has other arguments, or another workflow.
         """
 
     def get_job(self, name: str) -> Job:
-        """The job with this name, or with this id. This starts nothing."""
+        """The job with this name or id, or `NotFoundError` if there is none. This starts nothing."""
 
     def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> list[JobInfo]:
-        """Oldest first, without their steps. To page, pass a `limit`, and the last id seen as `after`."""
+        """List the jobs, oldest first, without their steps and results.
+
+        To page, pass a `limit`, and the last id seen as `after`.
+        """
 
     def delete_job(self, name: str) -> ErasureReport:
         """Cancel a job unless it has ended, and erase it with the conversations that it made for itself."""
@@ -560,7 +821,8 @@ class Workspace(Handle):
         """The tokens and cost of the model calls made here, those of deleted conversations included.
 
         Args:
-            since: A `datetime`, or seconds since the epoch.
+            since: Count only the calls from this time on: a `datetime`, or seconds since the epoch.
+            user: Count only the calls in this user's conversations.
         """
 
     def list_tools(self) -> list[ToolSpec]:
@@ -586,20 +848,23 @@ class Workspace(Handle):
         """Store a routine for workers to run, or update the one with this name.
 
         Args:
+            trigger: When it is due: a `Cron`, an `Interval` or an `Event`.
+            action: What it does: a `Prompt`, a `SendMessage`, a `Heartbeat` or a `StartWorkflow`.
             conversation: The name of the conversation that it acts in. By default `routine:NAME`.
             cooldown: Seconds after a firing in which further ones are skipped.
-            overlap: What to do while its previous run has not ended. Schedules skip, and events queue.
+            overlap: What to do while its previous run has not ended. By default schedules skip, and events
+                queue.
             missed: Whether the due times that no worker saw fire once between them, or not at all.
         """
 
     def list_routines(self) -> list[RoutineInfo]:
-        """Ordered by name."""
+        """List the routines, ordered by name."""
 
     def pause_routine(self, name: str) -> RoutineInfo:
-        """Ignore its due times and events from now on. What it has already queued still runs."""
+        """Have a routine ignore its due times and events from now on. What it has queued still runs."""
 
     def resume_routine(self, name: str) -> RoutineInfo:
-        """Go on from the next due time. Those of the pause are not made up for."""
+        """Have a paused routine go on from its next due time. Those of the pause are not made up for."""
 
     def delete_routine(self, name: str) -> None:
         """Delete a routine and its list of runs. Its conversation stays."""
@@ -636,14 +901,25 @@ def open_agent(
 ) -> Agent:
     """Open the agent with this name, creating it the first time. This contacts no model and runs nothing.
 
+    Use it with `async with`, or await it and call `shutdown` at the end. No setting is stored, so each
+    opening may bring another model, other instructions or other tools.
+
     Args:
-        location: A folder, `":memory:"`, or a `postgresql://` URL.
-        model: `"provider/model"`, or `"local"` to have an Ollama and a model set up.
+        location: The store: a folder, `":memory:"`, or a `postgresql://` URL.
+        model: `"provider/model"`, or `"local"` to have an Ollama and a model set up. An agent needs none to
+            inspect, decide, ingest or search.
+        name: Which agent of the store to open.
         tools: Functions, tools and toolsets.
         skills: Folders of `SKILL.md` folders, listed in the system prompt and read on demand.
         provider: Replaces the providers that come from the environment.
-        embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone.
+        embedder: `"ollama/NAME"`, `"openai/NAME"`, an `Embedder`, or `None` for text search alone. The
+            default is a small model that runs in this process.
         knowledge: Where the search index lives: a folder, or an `s3://` or `postgresql://` URL. By default,
             beside the state.
         runtime: `"custom"` for the kit's own loop, `"codex"`, `"opencode"`, or the config of one of them.
+        **settings: The other fields of `AgentConfig` and `CustomAgentConfig`, such as `instructions`, `hooks`
+            and `policy`.
+
+    Raises:
+        InvalidConfigError: An argument is unknown or cannot work.
     """

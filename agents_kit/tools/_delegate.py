@@ -25,8 +25,10 @@ def delegate_tool(
     """A tool that runs a task in a child conversation, whose decisions, usage and events are the parent's.
 
     Args:
+        instructions: The child's instructions. It sees nothing of the parent's history.
+        description: Tells the model when to delegate.
         tools: The child's own tools, or names of the agent's, such as those of a toolset or of this tool.
-        model: By default the parent's.
+        model: The child's model. By default the parent's.
         max_depth: How many delegations may be nested, this one included.
     """
     own, names = split_tools(tools)

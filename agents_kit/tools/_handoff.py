@@ -23,9 +23,11 @@ def handoff_tool(
     """A tool with which a specialist takes over, history and all, until it calls its tool `hand_back`.
 
     Args:
+        name: The name of both the tool and the specialist, which `PromptResponse.agent` shows.
+        instructions: Replace the agent's while the specialist has the conversation.
         description: Tells the model when to hand off. By default it quotes the start of the instructions.
         tools: The specialist's own tools, or names of the agent's, such as those of other specialists.
-        model: By default the conversation's.
+        model: The specialist's model. By default the conversation's.
     """
     Defaults(instructions=instructions, model=model)  # Refuses what a run could not use.
     own, borrowed = split_tools(tools)

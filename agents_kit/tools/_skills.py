@@ -26,13 +26,18 @@ logger = logging.getLogger("agents_kit")
 
 
 class Skill(Value):
-    """A folder with a `SKILL.md`. One that is not `listed` is for the user to invoke, never the model."""
+    """A folder with a `SKILL.md`: instructions that a model reads only when it needs them."""
 
     name: str
+    """What the model or the user asks for it by."""
     description: str
+    """Says when to use it. The system prompt lists this, in up to 1,024 characters."""
     instructions: str
+    """The body of `SKILL.md`, after its front matter."""
     folder: Path
+    """The folder that holds `SKILL.md` and the files that come with it."""
     listed: bool = True
+    """Whether the model is told of it. With `disable-model-invocation: true`, only `prompt` applies it."""
 
     def prompt(self, request: str = "") -> str:
         """The text of a prompt that applies this skill."""

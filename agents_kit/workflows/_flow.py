@@ -39,17 +39,23 @@ class Names(Value):
 
 
 class Flow:
-    """A workflow's first argument. What it does is stored, and is not done again at a replay."""
+    """A workflow's first argument, through which it does all that must survive a crash.
+
+    After a crash or a long wait the workflow runs again from its top, which is called a replay. Each call of
+    the flow that had finished then hands back its stored result, and is not done again.
+    """
 
     def __init__(self, job: JobContext) -> None:
         self._job = job
 
     @property
     def job_id(self) -> str:
+        """The `id` of the job that is running this workflow."""
         return self._job.id
 
     @property
     def workspace_id(self) -> str:
+        """The `id` of the workspace that owns the job."""
         return self._job.log.address.workspace_id
 
     def __repr__(self) -> str:
@@ -64,7 +70,17 @@ class Flow:
     @overload
     async def step(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     async def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Run a function once, or a workflow as a child, and return its result as its annotated type."""
+        """Run a function once, or a workflow as a child, and return its result as its annotated type.
+
+        The function may be sync or async, and its arguments and result are stored as JSON. An exception that
+        it raises is stored too, and raised here.
+
+        Raises:
+            OutcomeUnknownError: A crash cut it short, and it is not declared idempotent.
+            DeadlineError: It passed its timeout. Unless it is idempotent, this is a `StepTimeoutError`.
+            DeniedError: It needed an approval, and was denied.
+            InvalidInputError: An argument or the result cannot be stored.
+        """
         job, call = self._job, self._call(function, args, kwargs)
         step = await current_branch(job).call(signature_of(call), performer(job, self, call))
         return await job.outcome(step, call.callee.load_result)
@@ -102,10 +118,13 @@ class Flow:
     ) -> PromptResponse:
         """Run a prompt until it completes, through any approvals that it needs.
 
+        If the run fails, its error is raised here.
+
         Args:
             conversation: The name of one in this workspace. By default the prompt has one to itself.
             user: Whom the conversation belongs to.
             name: The step's name. A prompt that is added while jobs are in flight needs a new one.
+            **fields: Those of `PromptRequest`, such as `output_type`, apart from `idempotency_key`.
         """
         if fields.pop("idempotency_key", None) is not None:
             raise InvalidInputError("A workflow's prompt has its own idempotency key.", "Leave that out.")
@@ -184,12 +203,21 @@ class Flow:
         await self._wait(Signature("sleep", "sleep", ""), _checked_seconds(seconds), None)
 
     async def wait_for(self, name: str, *, timeout: float | timedelta | None = None) -> Any:
-        """The payload of the oldest signal of this name that no wait has taken, or `DeadlineError`."""
+        """Wait for a `Job.signal` of this name, across restarts, and return its payload.
+
+        Each signal goes to one wait, oldest first, and one that was sent early is kept.
+
+        Args:
+            timeout: Seconds or a `timedelta`. `None` waits without a limit.
+
+        Raises:
+            DeadlineError: No signal came in time.
+        """
         seconds = None if timeout in (None, math.inf) else _checked_seconds(timeout)
         return await self._wait(Signature("signal", Names(name=name).name, ""), seconds, name)
 
     async def now(self) -> datetime:
-        """The time in UTC at which the workflow first came by here."""
+        """The time in UTC at which the workflow first made this call. It is the same at every replay."""
         return datetime.fromtimestamp(await self._value("now", self._job.now), UTC)
 
     async def random(self) -> float:

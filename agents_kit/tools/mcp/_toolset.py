@@ -104,6 +104,10 @@ class McpToolset:
         self._trusted_until = 0.0
 
     async def list_tools(self) -> Sequence[Tool]:
+        """The server's tools.
+
+        This connects if need be, and asks again after a minute or an announced change.
+        """
         async with self._listing.get():
             connection, _ = await self._connect()
             if connection.tools_changed or time.monotonic() >= self._trusted_until:
@@ -123,6 +127,7 @@ class McpToolset:
         await self.list_tools()
 
     async def close(self) -> None:
+        """End the connection, and a server that was started for it. The toolset cannot be used afterwards."""
         self._closed = True
         if self._connection:
             await self._connection.close()
