@@ -44,9 +44,8 @@ def test_every_import_is_declared_and_every_dependency_is_used(imports):
     imported = {canonicalize_name(distributions.get(name, [name])[0]) for name in outside}
 
     project = SETTINGS["project"]
-    extras = [
-        it for name, it in project["optional-dependencies"].items() if name not in ("all", "test", "lint")
-    ]
+    for_developers = ("all", "test", "lint", "docs")
+    extras = [it for name, it in project["optional-dependencies"].items() if name not in for_developers]
     lines = [line for group in (project["dependencies"], *extras) for line in group]
     declared = {canonicalize_name(Requirement(line).name) for line in lines} - {project["name"]}
 
