@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, redirect_stdout
 from pathlib import Path
 
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+FILE_NAME = re.compile(r"# (\w+\.py)\n")  # The first line of a tutorial's block says where to save it.
 # A text block right after a block, or after one paragraph such as "It prints:", is that block's output.
 OUTPUT = re.compile(r"\n+(?:(?!```|#).+\n)*\n*```text\n((?s:.*?))^```$", re.MULTILINE)
 

@@ -15,9 +15,10 @@ from tests.providers.vendors import Ollama, says
 from tests.release import examples
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SETS_GLOBALS = ROOT / "docs/observability.md"
-WITH_EXAMPLES = [page for page in PAGES if examples.EXAMPLE.search(page.read_text()) and page != SETS_GLOBALS]
+TESTED_APART = [SETS_GLOBALS, ROOT / "docs/tutorial.md"]
+WITH_EXAMPLES = [it for it in PAGES if examples.EXAMPLE.search(it.read_text()) and it not in TESTED_APART]
 
 
 @pytest.fixture

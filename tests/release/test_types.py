@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.examples import EXAMPLE
+from tests.release.examples import EXAMPLE, FILE_NAME
 
 ROOT = Path(__file__).parents[2]
 # Examples are written as in a notebook, and need not annotate their own functions.
@@ -25,6 +25,9 @@ def write_examples(folder):
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         text, source = page.read_text(), ""
         for example in EXAMPLE.finditer(text):
+            if page.name == "tutorial.md":  # Its examples are files that import each other.
+                (folder / FILE_NAME.match(example[1])[1]).write_text(example[1])
+                continue
             source += "\n" * (text.count("\n", 0, example.start(1)) - source.count("\n")) + example[1]
         (folder / f"{page.stem.replace('-', '_')}_md.py").write_text(source)
 
