@@ -17,7 +17,7 @@ from agents_kit.workflows import OutcomeUnknownError, step, workflow
 from tests.durability.shop import exit_code, on_stores
 from tests.support.waiting import until
 
-GUIDE = Path(__file__).parents[2] / "docs" / "workflows.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "workflow-prompts.md"
 
 
 def classify(folder, stop_with=None):
