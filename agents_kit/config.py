@@ -71,7 +71,7 @@ class CustomAgentConfig(Config):
     model: Name | None = None
     """The model to call, such as `"openai/gpt-5"` or `"local"`.
 
-    With `None`, each prompt needs one elsewhere.
+    With `None`, the workspace, the conversation or the prompt has to name one.
     """
     tool_selection: ToolSelection = ToolSelection.AUTO
     """Which tools are offered, unless a workspace, conversation or prompt says otherwise."""
@@ -157,7 +157,7 @@ Instructions = str | Callable[[RunContext], Awaitable[str | None] | str | None]
 
 
 class AgentConfig(Config):
-    """The settings of an agent. `open_agent` takes each of them as a keyword. None but the name is stored."""
+    """The settings of an agent, which `open_agent` also takes as keywords. Only the name is stored."""
 
     runtime: RuntimeConfig = Field(default_factory=CustomAgentConfig)
     """What carries out the runs, with its own settings such as the model."""

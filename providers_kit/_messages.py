@@ -338,7 +338,7 @@ class AssistantMessage(_Message):
 
     @property
     def hosted(self) -> list[HostedCall | HostedResult]:
-        """The work that the vendor did on its side, in order."""
+        """The searches and fetches that the vendor ran on its side, and their results, in order."""
         return [part for part in self.content if part.type == "hosted_call" or part.type == "hosted_result"]
 
     @property

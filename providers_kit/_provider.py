@@ -121,7 +121,7 @@ class Provider:
         return self._keys.union(*(server.endpoint.credentials.secrets() for server in self._servers.values()))
 
     async def close(self) -> None:
-        """End the calls in progress, and the Ollama that `local` started."""
+        """End the calls in progress, and stop an Ollama that was started for the model `"local"`."""
         await finish(self._close())
 
     async def _close(self) -> None:

@@ -178,6 +178,9 @@ class Conversation(Handle):
         """Attach to a run or a queued prompt by its id, in any process. This starts nothing.
 
         Pass the prompt's `output_type` again to get `structured` as that type, and not as plain JSON.
+
+        Raises:
+            NotFoundError: The conversation has no such run or queued prompt.
         """
         return Run(self._target, await self._runs.attach(self._journal, id, output_type))
 
@@ -397,7 +400,14 @@ class Conversation(Handle):
         return Conversation(await workspace.below(journal))
 
     async def read_file(self, path: str | Path) -> FileRead:
-        """Read a file within the workspace's roots. A relative path starts at its `cwd`."""
+        """Read a file within the workspace's roots. A relative path starts at its `cwd`.
+
+        Raises:
+            NotFoundError: There is no such file.
+            InvalidInputError: The path leads outside the roots, or is not that of a plain file.
+            InvalidConfigError: The workspace has no folder.
+            LimitError: The file has more than 64 MiB.
+        """
         context = (await self._journal.workspace()).value.context
         return await asyncio.to_thread(_read_file, context, self._runs.env.private_paths, path)
 

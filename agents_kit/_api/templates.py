@@ -38,7 +38,7 @@ class PromptTemplate(Value):
 
 
 async def load_templates(folder: str | Path) -> dict[str, PromptTemplate]:
-    """The `.md` files directly in a folder, by their names without the ending."""
+    """Read the `.md` files directly in a folder as templates, by their names without the suffix."""
 
     def load() -> dict[str, PromptTemplate]:
         paths = sorted(existing_folder(folder, "templates").glob("[!.]*.md"))

@@ -257,11 +257,19 @@ class Workspace(Handle):
         return await self._routines.all()
 
     async def pause_routine(self, name: str) -> RoutineInfo:
-        """Have a routine ignore its due times and events from now on. What it has queued still runs."""
+        """Have a routine ignore its due times and events from now on. What it has queued still runs.
+
+        Raises:
+            NotFoundError: The workspace has no routine with this name.
+        """
         return await self._routines.set_paused(name, True)
 
     async def resume_routine(self, name: str) -> RoutineInfo:
-        """Have a paused routine go on from its next due time. Those of the pause are not made up for."""
+        """Have a paused routine go on from its next due time. Those of the pause are not made up for.
+
+        Raises:
+            NotFoundError: The workspace has no routine with this name.
+        """
         return await self._routines.set_paused(name, False)
 
     async def delete_routine(self, name: str) -> None:
@@ -269,7 +277,12 @@ class Workspace(Handle):
         await self._routines.delete(name)
 
     async def fire_routine(self, name: str) -> RoutineRun:
-        """Fire a routine now, even if it is paused, cooling down or running. Its schedule stays as it is."""
+        """Fire a routine now, even if it is paused, cooling down or running. Its schedule stays as it is.
+
+        Raises:
+            NotFoundError: The workspace has no routine with this name.
+            LimitError: Its conversation already has `queue_limit` queued messages.
+        """
         runs, routines = self._runs, self._routines
         runs.lifecycle.admit()
         await routines.get(name)

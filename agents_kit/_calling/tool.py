@@ -52,11 +52,11 @@ class Tool:
     A function of `(workspace)` or `(workspace, arguments)` may decide.
     """
     idempotent: bool = False
-    """Whether running it again with the same `ToolContext.idempotency_key` does no harm."""
+    """Whether a call that a crash cut short may run again, with the same `ToolContext.idempotency_key`."""
     timeout: float | None = None
     """Seconds after which a call is given up, with its outcome unknown. `None` sets no limit."""
     sequential: bool = False
-    """Runs alone: after the calls before it, and before those after it."""
+    """Whether a call runs alone: after the reply's earlier calls, and before its later ones."""
     tags: frozenset[str] = frozenset()
     """Labels for policy rules to match."""
     instructions: str = ""

@@ -29,7 +29,7 @@ class WorkerInfo(Value):
     address: Name | None = None
     """Where other agents can call it, or `None` if it gave no address."""
     status: Literal["online", "degraded", "offline"]
-    """It is `"degraded"` after 2 missed heartbeats, and `"offline"` after 9 or once its process is gone."""
+    """It is `"degraded"` beyond 2 missed heartbeats, and `"offline"` beyond 9 or once its process is gone."""
     last_seen: float
     """The time of its last heartbeat, in seconds since the epoch."""
 

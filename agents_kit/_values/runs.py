@@ -191,7 +191,7 @@ class Problem(Value):
     tool: str | None = None
     """The name of the withheld tool, or `None` for a run or a job."""
     failures: int = 0
-    """How many crashes or faults in a row it has had so far."""
+    """How many crashes or faults in a row the run or tool has had. It is always 0 for a job."""
     retry_at: float | None = None
     """When it is next tried, in seconds since the epoch. `None` means as soon as a worker has room."""
 

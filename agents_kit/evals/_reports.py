@@ -163,7 +163,7 @@ class BacktestReport(_Report):
             raise AssertionError(f"Fewer than {minimum * 100:g}% of the runs made the same calls.\n{self}")
 
     def to_arrow(self) -> "pyarrow.Table":
-        """A row for each run."""
+        """The report as a `pyarrow.Table`, with a row for each run."""
         import pyarrow as pa
 
         rows = self.rows

@@ -451,6 +451,9 @@ class Conversation(Handle):
         """Attach to a run or a queued prompt by its id, in any process. This starts nothing.
 
         Pass the prompt's `output_type` again to get `structured` as that type, and not as plain JSON.
+
+        Raises:
+            NotFoundError: The conversation has no such run or queued prompt.
         """
 
     @overload
@@ -458,6 +461,9 @@ class Conversation(Handle):
         """Attach to a run or a queued prompt by its id, in any process. This starts nothing.
 
         Pass the prompt's `output_type` again to get `structured` as that type, and not as plain JSON.
+
+        Raises:
+            NotFoundError: The conversation has no such run or queued prompt.
         """
 
     @overload
@@ -615,7 +621,14 @@ class Conversation(Handle):
         """
 
     def read_file(self, path: str | Path) -> FileRead:
-        """Read a file within the workspace's roots. A relative path starts at its `cwd`."""
+        """Read a file within the workspace's roots. A relative path starts at its `cwd`.
+
+        Raises:
+            NotFoundError: There is no such file.
+            InvalidInputError: The path leads outside the roots, or is not that of a plain file.
+            InvalidConfigError: The workspace has no folder.
+            LimitError: The file has more than 64 MiB.
+        """
 
     def close(self) -> None:
         """Close this handle, and end the conversation's background commands unless it is running.
@@ -861,16 +874,29 @@ class Workspace(Handle):
         """List the routines, ordered by name."""
 
     def pause_routine(self, name: str) -> RoutineInfo:
-        """Have a routine ignore its due times and events from now on. What it has queued still runs."""
+        """Have a routine ignore its due times and events from now on. What it has queued still runs.
+
+        Raises:
+            NotFoundError: The workspace has no routine with this name.
+        """
 
     def resume_routine(self, name: str) -> RoutineInfo:
-        """Have a paused routine go on from its next due time. Those of the pause are not made up for."""
+        """Have a paused routine go on from its next due time. Those of the pause are not made up for.
+
+        Raises:
+            NotFoundError: The workspace has no routine with this name.
+        """
 
     def delete_routine(self, name: str) -> None:
         """Delete a routine and its list of runs. Its conversation stays."""
 
     def fire_routine(self, name: str) -> RoutineRun:
-        """Fire a routine now, even if it is paused, cooling down or running. Its schedule stays as it is."""
+        """Fire a routine now, even if it is paused, cooling down or running. Its schedule stays as it is.
+
+        Raises:
+            NotFoundError: The workspace has no routine with this name.
+            LimitError: Its conversation already has `queue_limit` queued messages.
+        """
 
     def emit_event(
         self, name: str, payload: Any = None, *, idempotency_key: str | None = None

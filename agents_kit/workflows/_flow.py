@@ -199,7 +199,10 @@ class Flow:
         return await mapping.results(step, callee.load_result)
 
     async def sleep(self, seconds: float | timedelta) -> None:
-        """Wait, across restarts. The end is fixed when the sleep first begins."""
+        """Wait for so many seconds or a `timedelta`, across restarts.
+
+        The end is fixed when it first begins.
+        """
         await self._wait(Signature("sleep", "sleep", ""), _checked_seconds(seconds), None)
 
     async def wait_for(self, name: str, *, timeout: float | timedelta | None = None) -> Any:
