@@ -58,3 +58,125 @@ plugins:
             show_signature_annotations: true
             show_source: false
             signature_crossrefs: true
+
+nav:
+  - Start:
+      - Overview: index.md
+      - Tutorial: tutorial.md
+      - Coming from another SDK: other-sdks.md
+      - contributing.md
+  - Guides:
+      - Basics:
+          - agents.md
+          - workspaces.md
+          - conversations.md
+          - structured-output.md
+          - attachments.md
+          - steering.md
+          - history.md
+          - recovery.md
+          - testing.md
+          - sync.md
+          - notebooks.md
+      - Tools:
+          - tools.md
+          - decisions.md
+          - policy.md
+          - builtin-tools.md
+          - mcp.md
+          - web-search.md
+          - delegation.md
+          - skills.md
+      - Knowledge:
+          - knowledge.md
+          - searching.md
+          - embedders.md
+          - knowledge-index.md
+      - Models:
+          - providers.md
+          - local-models.md
+          - subscriptions.md
+          - runtimes.md
+          - custom-providers.md
+      - Applications:
+          - applications.md
+          - guardrails.md
+          - hooks.md
+          - events.md
+          - costs.md
+          - extending.md
+      - Workflows:
+          - workflows.md
+          - workflow-prompts.md
+          - workflow-waits.md
+          - jobs.md
+          - routines.md
+      - Storage:
+          - stores.md
+          - postgresql.md
+          - erasing.md
+          - custom-stores.md
+      - Deploying:
+          - workers.md
+          - repair.md
+          - service.md
+          - callers.md
+      - Front ends and other agents:
+          - protocols.md
+          - chat-pages.md
+          - openai-api.md
+          - mcp-server.md
+          - a2a.md
+          - remote-agents.md
+          - service-calls.md
+          - mxp.md
+      - Seeing and judging runs:
+          - inspector.md
+          - requests.md
+          - observability.md
+          - sql.md
+          - backtests.md
+          - evals.md
+  - Concepts:
+      - concepts.md
+      - durability.md
+      - replay.md
+      - compaction.md
+      - retrieval.md
+      - security.md
+      - lifecycle.md
+      - following.md
+      - cost-accounting.md
+      - scaling.md
+      - architecture.md
+  - Reference:
+      - cli.md
+      - http-api.md
+      - limits.md
+      - errors.md
+      - tool-reference.md
+      - provider-reference.md
+      - formats.md
+      - eval-reference.md
+      - sql-views.md
+      - mxp-reference.md
+      - storage.md
+      - performance.md
+      - crash-tests.md
+  - API:
+      - api/index.md
+      - Agents and conversations: api/agents_kit.md
+      - Values: api/values.md
+      - Error classes: api/errors.md
+      - Settings: api/config.md
+      - Tools: api/tools.md
+      - Events: api/events.md
+      - Workflows: api/workflows.md
+      - Routines: api/routines.md
+      - Evals: api/evals.md
+      - Service: api/service.md
+      - MXP: api/mxp.md
+      - The blocking API: api/sync.md
+      - Testing: api/testing.md
+      - Models and embedders: api/providers_kit.md
+      - Stores: api/storage_kit.md

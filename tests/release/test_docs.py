@@ -108,3 +108,15 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_navigation_and_the_index_pages_list_every_page():
+    docs = ROOT / "docs"
+    navigation = (ROOT / "mkdocs.yml").read_text().partition("\nnav:")[2]
+    assert sorted(docs / name for name in re.findall(r"\S+\.md", navigation)) == PAGES[1:]
+    listed = {
+        index.parent / name
+        for index in docs.rglob("index.md")
+        for name in re.findall(r"\]\(([^)#]+\.md)", index.read_text())
+    }
+    assert set(PAGES[1:]) - listed == {docs / "index.md"}
