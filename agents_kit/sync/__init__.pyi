@@ -395,8 +395,9 @@ class Conversation(Handle):
             AbortedError: The run was aborted.
             DeadlineError: The run passed its timeout.
             LimitError: The run passed a budget or a loop limit.
-            KitError: Any other fault, such as the provider's `IntegrationError`. `resume` tries that step
-                again.
+            IntegrationError: The model's server, the store or a hook failed. If the run had started, `resume`
+                tries that step again.
+            InvalidInputError: An argument is not acceptable.
         """
 
     @overload
@@ -418,8 +419,9 @@ class Conversation(Handle):
             AbortedError: The run was aborted.
             DeadlineError: The run passed its timeout.
             LimitError: The run passed a budget or a loop limit.
-            KitError: Any other fault, such as the provider's `IntegrationError`. `resume` tries that step
-                again.
+            IntegrationError: The model's server, the store or a hook failed. If the run had started, `resume`
+                tries that step again.
+            InvalidInputError: An argument is not acceptable.
         """
 
     def prompt_stream(
