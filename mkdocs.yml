@@ -19,6 +19,7 @@ theme:
       scheme: default
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+extra_css: [site.css]
 
 validation:
   invalid_links: true
@@ -41,7 +42,7 @@ plugins:
         python:
           paths: [.]
           options:
-            extensions: [site_extensions/reference.py]
+            extensions: [dataclasses, site_extensions/reference.py]  # In this order.
             preload_modules: [_kit_core, storage_kit, providers_kit, agents_kit]
             docstring_section_style: list
             filters: ["!^_", "!^test_", "!^model_config$"]

@@ -73,9 +73,12 @@ class Reference(griffe.Extension):
             kind.del_member("__init__")
 
     def _is_internal(self, constructor: griffe.Function) -> bool:
-        """Whether it needs an object of a private class, so that only the kit can call it."""
-        needed = [item.annotation for item in constructor.parameters if item.required]
-        kinds = [self._find(name.canonical_path) for name in needed if isinstance(name, griffe.Expr)]
+        """Whether it takes an object of a private class, which shows that only the kit calls it."""
+        types = [
+            item.annotation for item in constructor.parameters if isinstance(item.annotation, griffe.Expr)
+        ]
+        names = [name for it in types for name in it.iterate(flat=True) if isinstance(name, griffe.ExprName)]
+        kinds = [self._find(name.canonical_path) for name in names]
         return any(kind and kind.is_class and kind.path not in self._shown for kind in kinds)
 
     def _describe_function(self, function: griffe.Function) -> None:
@@ -217,7 +220,7 @@ def _default(value: Any) -> Any:
         if argument.name == "default":
             return _default(argument.value)
         if argument.name == "default_factory":
-            factory = argument.value
+            factory: Any = argument.value
             return factory.body if isinstance(factory, griffe.ExprLambda) else griffe.ExprCall(factory, [])
     return None
 

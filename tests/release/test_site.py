@@ -42,7 +42,8 @@ def entries(pages):
 def test_the_reference_has_every_public_name_member_field_and_parameter(pages):
     shown, missing = entries(pages), []
     for line in surface():
-        if api := re.fullmatch(r"([\w.]+)(?:\((?:\d+: \**)?(\w+)=?\))?", line):
+        # A name with at most one parameter. That of `**keywords` is no part of the API.
+        if api := re.fullmatch(r"([\w.]+)(?:\((?:\d+: \*?)?(\w+)=?\)|\(\d+: \*\*\w+\))?", line):
             path, parameter = api.groups()
             if path not in shown or (parameter and parameter not in shown[path]):
                 missing.append(line)
