@@ -5,6 +5,7 @@ Also the rows that batches become, and the merging of many batches into one writ
 
 import os
 import random
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol, TypeAlias, runtime_checkable
@@ -20,7 +21,8 @@ MAX_VALUE_BYTES: Final = 64 * 1024 * 1024
 
 # Seeded by the system, and private, so that a program's `random.seed` cannot make revisions repeat.
 _revisions = random.Random()
-os.register_at_fork(after_in_child=_revisions.seed)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_revisions.seed)
 
 
 class Entry(NamedTuple):

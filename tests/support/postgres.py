@@ -1,7 +1,6 @@
 """A private PostgreSQL server and PgBouncer on loopback. Tests that use them must be marked `live`."""
 
 import os
-import pwd
 import secrets
 import shutil
 import socket
@@ -40,6 +39,8 @@ def _hand_over(folder):
     """How to run a server that owns this folder. Both servers refuse to run as root."""
     if os.geteuid():
         return {}
+    import pwd
+
     nobody = pwd.getpwnam("nobody")
     for path in (folder, *folder.iterdir()):
         os.chown(path, nobody.pw_uid, nobody.pw_gid)
