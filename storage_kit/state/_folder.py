@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Final
 
+from _kit_core.disk import sync
 from _kit_core.errors import InvalidConfigError, NotFoundError
 
 SQLITE_FILE: Final = "state.sqlite3"
@@ -55,11 +56,3 @@ def require_store(path: Path | str) -> None:
 
 def _is_litter(name: str) -> bool:
     return name in _LITTER or name.startswith("._")
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

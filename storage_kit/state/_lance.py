@@ -18,10 +18,11 @@ from typing import Any, Final
 import lancedb
 import pyarrow as pa
 
+from _kit_core.disk import sync
 from _kit_core.errors import InvalidConfigError, KitError
 from _kit_core.values import first_line
 from storage_kit.state._engine import FORMAT_VERSION, LocalEngine, check_format, disk_fault
-from storage_kit.state._folder import LANCE_TABLE, claim_folder, sync
+from storage_kit.state._folder import LANCE_TABLE, claim_folder
 from storage_kit.state._locks import FileHolds, locked
 from storage_kit.state._protocol import Changes, Row, damaged, key_range
 

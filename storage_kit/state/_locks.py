@@ -3,21 +3,23 @@
 A forked child inherits the locks, and is kept from using or harming them.
 """
 
-import fcntl
 import os
 import secrets
 import shutil
 import sqlite3
+import sys
 import threading
 import time
 from _thread import LockType
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet
 
+from _kit_core.disk import BINARY, patiently
 from _kit_core.errors import UnsupportedError
+from _kit_core.locks import PathLock, is_locked
 from _kit_core.threads import Heartbeat
 from _kit_core.values import digest
 from storage_kit.state._engine import LOCK_WAIT, busy
@@ -32,27 +34,12 @@ _LONGEST_PAUSE = 1.0
 
 _guard = threading.RLock()
 """Held over a fork, so that the child finds the records below whole."""
-_lock_descriptors: set[int] = set()
 _connections: WeakSet[sqlite3.Connection] = WeakSet()
 _fork_locks: WeakSet[LockType] = WeakSet()
 _held_locks: list[LockType] = []
 _users: Counter[Path] = Counter()
 _raw_descriptors: dict[Path, list[int]] = {}
 _inherited_files: set[Path] = set()
-
-
-def _open_for_locking(path: Path, flags: int) -> int:
-    """A descriptor that forked children close, so that its `flock` ends with this process."""
-    with _guard:
-        descriptor = os.open(path, flags, 0o666)
-        _lock_descriptors.add(descriptor)
-    return descriptor
-
-
-def _close_lock(descriptor: int) -> None:
-    with _guard:
-        _lock_descriptors.discard(descriptor)
-        os.close(descriptor)
 
 
 class Connection(sqlite3.Connection):
@@ -92,7 +79,7 @@ class SharedFile:
         with _guard:
             opened = _raw_descriptors.setdefault(self.path, [])
             if not opened or not os.path.samestat(os.fstat(opened[-1]), self.path.stat()):
-                opened.append(os.open(self.path, os.O_RDWR))
+                opened.append(os.open(self.path, os.O_RDWR | BINARY))
             return opened[-1]
 
     def close(self) -> None:
@@ -125,8 +112,6 @@ def _in_child() -> None:
     _fork_locks.clear()
     _held_locks.clear()
     _inherited_files.update(_users)
-    while _lock_descriptors:
-        os.close(_lock_descriptors.pop())
     for connection in _connections:
         _keep_for_ever(connection)
 
@@ -138,31 +123,20 @@ def _keep_for_ever(thing: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
 
 
 @contextmanager
 def locked(path: Path, wait: float = LOCK_WAIT) -> Iterator[None]:
     """Exclude other connections. The lock is on the folder or file itself, and ends if the process dies."""
-    descriptor = _open_for_locking(path, os.O_RDONLY)
-    try:
+    with closing(PathLock(path)) as lock:
         deadline = time.monotonic() + wait
-        while not _try_lock(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
+        while not lock.try_acquire():
+            if time.monotonic() >= deadline:
                 raise busy(str(path))
             time.sleep(0.001)
         yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that is just starting may share the descriptor.
-        _close_lock(descriptor)
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 class FileHolds:
@@ -174,49 +148,43 @@ class FileHolds:
     def __init__(self, store_folder: Path) -> None:
         self._root = store_folder / "holds"
         self._own = self._root / secrets.token_hex(8)
-        self._pulse = -1
+        self._pulse: PathLock | None = None
         self._heartbeat: Heartbeat | None = None
 
     def hold(self, owner: str, ttl: float) -> None:
-        self._heartbeat = self._heartbeat or self._start()
+        self._pulse = self._pulse or self._start()
+        self._heartbeat = self._heartbeat or Heartbeat(self._pulse.touch)
         self._heartbeat.keep_within(ttl)
-        self._beat()
+        self._pulse.touch()
         draft = self._own / "draft"
-        draft.write_text(str(ttl))
-        draft.replace(self._own / digest(owner))
+        patiently(draft.write_text, str(ttl))
+        patiently(draft.replace, self._own / digest(owner))
 
     def release(self, owner: str) -> None:
-        (self._own / digest(owner)).unlink(missing_ok=True)
+        patiently((self._own / digest(owner)).unlink, missing_ok=True)
 
     def is_held(self, owner: str) -> bool:
         name = digest(owner)
         for folder in self._connections():
             with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-                ttl = float((folder / name).read_text())
+                ttl = float(patiently((folder / name).read_text))
                 pulse = folder / "pulse"
-                if _is_locked(pulse) and (folder == self._own or time.time() - pulse.stat().st_mtime < ttl):
+                if is_locked(pulse) and (folder == self._own or time.time() - pulse.stat().st_mtime < ttl):
                     return True
         return False
 
     def close(self) -> None:
         if self._heartbeat:
             self._heartbeat.stop()
+        if self._pulse:
             shutil.rmtree(self._own, ignore_errors=True)
-            _close_lock(self._pulse)
+            self._pulse.close()
 
-    def _start(self) -> Heartbeat:
+    def _start(self) -> PathLock:
         self._sweep()
         self._root.mkdir(exist_ok=True)
         self._own.mkdir(exist_ok=True)
-        # The pulse gets its name once it is locked, so that no sweep takes it for a dead one.
-        draft = self._own / "draft"
-        self._pulse = _open_for_locking(draft, os.O_CREAT | os.O_WRONLY)
-        fcntl.flock(self._pulse, fcntl.LOCK_EX)
-        draft.replace(self._own / "pulse")
-        return Heartbeat(self._beat)
-
-    def _beat(self) -> None:
-        os.utime(self._pulse)
+        return PathLock.on_new_file(self._own / "pulse")  # No sweep may take it for a dead one.
 
     def _connections(self) -> list[Path]:
         return list(self._root.iterdir()) if self._root.exists() else []
@@ -225,16 +193,8 @@ class FileHolds:
         for folder in self._connections():
             with suppress(OSError):
                 try:
-                    dead = not _is_locked(folder / "pulse")
+                    dead = not is_locked(folder / "pulse")
                 except FileNotFoundError:
                     dead = time.time() - folder.stat().st_mtime > _UNFINISHED_AGE
                 if dead:
                     shutil.rmtree(folder)
-
-
-def _is_locked(pulse: Path) -> bool:
-    descriptor = _open_for_locking(pulse, os.O_RDONLY)
-    try:
-        return not _try_lock(descriptor, fcntl.LOCK_SH)
-    finally:
-        _close_lock(descriptor)

@@ -11,10 +11,11 @@ from typing import Final
 
 from pydantic_core import from_json, to_json
 
+from _kit_core.disk import patiently, sync
 from _kit_core.errors import BusyError, InvalidConfigError, KitError
 from storage_kit.state._commits import Commit
 from storage_kit.state._engine import LOCK_WAIT, LocalEngine
-from storage_kit.state._folder import SQLITE_FILE, claim_folder, sync
+from storage_kit.state._folder import SQLITE_FILE, claim_folder
 from storage_kit.state._locks import FileHolds, SharedFile, fork_lock, locked
 from storage_kit.state._protocol import Changes, Entry, Row, key_range, to_row
 from storage_kit.state._sqlite_file import LOG_SIZE_LIMIT, SCHEMA, connect, explain, lacks_space, open_store
@@ -348,10 +349,10 @@ def write_copy(path: Path | str, entries: Generator[Entry, None, None]) -> None:
             _insert(connection, (to_row(*entry) for entry in entries))
             connection.commit()
             connection.executescript("PRAGMA journal_mode = WAL;")
-        draft.replace(folder / SQLITE_FILE)
+        patiently(draft.replace, folder / SQLITE_FILE)
         sync(folder)
     except (sqlite3.Error, OSError) as error:
         raise explain(error, str(folder)) from error
     finally:
         if draft.exists():
-            draft.unlink()
+            patiently(draft.unlink)

@@ -3,13 +3,14 @@
 import errno
 import os
 import sqlite3
-from contextlib import suppress
 from pathlib import Path
 from typing import Final
+from urllib.parse import quote
 
+from _kit_core.disk import is_full, sync
 from _kit_core.errors import InvalidConfigError, KitError
 from storage_kit.state._engine import FORMAT_VERSION, LOCK_WAIT, busy, check_format, disk_fault
-from storage_kit.state._folder import SQLITE_FILE, sync
+from storage_kit.state._folder import SQLITE_FILE
 from storage_kit.state._locks import Connection, locked
 from storage_kit.state._protocol import damaged
 
@@ -42,7 +43,8 @@ def connect(file: Path, *, alone: bool = False) -> sqlite3.Connection:
     """A connection that is `alone` shuts others out, and so needs no disk space to share the log's index."""
     # SQLite cannot make a log in a read-only folder. If none was left, the file alone is the whole store.
     frozen = not os.access(file.parent, os.W_OK) and file.exists() and not Path(f"{file}-wal").exists()
-    uri = file.as_uri() + ("?mode=ro&immutable=1" if frozen else "")
+    # Not `as_uri`, which would give a Windows share as a host, and SQLite takes none.
+    uri = f"file:{quote(bytes(file), safe='')}" + ("?mode=ro&immutable=1" if frozen else "")
     connection = sqlite3.connect(
         uri, uri=True, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=Connection
     )
@@ -87,13 +89,6 @@ def lacks_space(error: Exception) -> bool:
     return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
-def _is_full(folder: str) -> bool:
-    with suppress(OSError):
-        disk = os.statvfs(folder)
-        return bool(disk.f_blocks and not disk.f_bavail) or bool(disk.f_files and not disk.f_favail)
-    return False
-
-
 def explain(error: Exception, place: str) -> KitError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
@@ -106,6 +101,6 @@ def explain(error: Exception, place: str) -> KitError:
         return disk_fault(place, errno.ENOSPC, error)
     if code == sqlite3.SQLITE_READONLY or (code == sqlite3.SQLITE_CANTOPEN and not os.access(place, os.W_OK)):
         return disk_fault(place, errno.EROFS, error)
-    if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR) and _is_full(place):
+    if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR) and is_full(place):
         return disk_fault(place, errno.ENOSPC, error)
     return disk_fault(place, getattr(error, "errno", None), error)

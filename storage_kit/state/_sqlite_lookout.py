@@ -10,6 +10,7 @@ from io import FileIO
 from pathlib import Path
 from typing import Any, Final
 
+from _kit_core.disk import BINARY, read_at
 from storage_kit.state._commits import Commit, keys_written
 from storage_kit.state._engine import Hear
 from storage_kit.state._folder import SQLITE_FILE
@@ -56,7 +57,7 @@ class SqliteLookout:
         if status.st_size < offset:  # It was emptied, perhaps of notices that were not read yet.
             self._hear(EVERYTHING)
         elif status.st_size > offset:
-            self._hear(os.pread(self._notices.fileno(), status.st_size - offset, offset).decode("latin-1"))
+            self._hear(read_at(self._notices.fileno(), status.st_size - offset, offset).decode("latin-1"))
         return status.st_nlink > 0 and time.monotonic() > self._told_from
 
     def version(self) -> object:
@@ -104,7 +105,7 @@ class SqliteAnnouncer:
 
     def _append(self, notice: bytes) -> None:
         if not self._notices:
-            self._notices = FileIO(os.open(self._path, os.O_WRONLY | os.O_APPEND), "a")
+            self._notices = FileIO(os.open(self._path, os.O_WRONLY | os.O_APPEND | BINARY), "a")
             self._size = self._notices.tell()
         if self._size > _LONGEST_FILE:
             self._size = self._notices.truncate(0)

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-PAGE_BYTES = 4096
+from _kit_core.disk import BINARY, patiently, read_at, write_at
 
+PAGE_BYTES = 4096
 
 _LOG_HEADER, _FRAME_HEADER = 32, 24
 _TREE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
@@ -37,7 +38,7 @@ class Pages:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        header = os.pread(descriptor, 100, 0)
+        header = read_at(descriptor, 100, 0)
         size = int.from_bytes(header[16:18])
         self._size = 65536 if size == 1 else size
         self._count = os.fstat(descriptor).st_size // self._size
@@ -51,11 +52,11 @@ class Pages:
         # The first page has only the schema.
         for first, count in _spans(number for number in wanted if 1 < number <= self._count):
             offset = (first - 1) * self._size
-            data = os.pread(self._descriptor, count * self._size, offset)
+            data = read_at(self._descriptor, count * self._size, offset)
             for page in range(0, len(data), self._size):
                 start, end = self._unallocated(data, page)
                 if data[start:end] != (zeros := bytes(end - start)):
-                    os.pwrite(self._descriptor, zeros, offset + start)
+                    write_at(self._descriptor, zeros, offset + start)
 
     def _unallocated(self, data: bytes, page: int) -> tuple[int, int]:
         """From the end of the cell pointers to the first cell."""
@@ -91,7 +92,7 @@ class ChangedPages:
             self._path.touch()
 
     def drop(self) -> None:
-        self._path.unlink(missing_ok=True)
+        patiently(self._path.unlink, missing_ok=True)
 
     def read(self) -> set[int] | None:
         try:
@@ -101,7 +102,7 @@ class ChangedPages:
 
     def add(self, log: Path) -> None:
         try:
-            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND), "ab") as file:
+            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND | BINARY), "ab") as file:
                 file.write(array("I", _pages_in_log(log)))
                 # Once it has more entries than the database has pages, reading them all costs no more.
                 is_useful = file.tell() < PAGE_BYTES + self._database.stat().st_size / 1024
