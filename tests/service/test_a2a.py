@@ -136,6 +136,11 @@ async def test_an_answer_a_tool_and_an_approval_in_one_context(server, connect, 
     assert shop.effects() == ["order tea", "refund 7"]
 
 
+async def test_an_approval_shows_characters_that_would_hide_or_reorder_its_arguments(ann):
+    waiting = await ann.send("use refund 7\u202e01")
+    assert 'Arguments: {"task": "7\\u202e01"}' in get_message_text(waiting.status.message)
+
+
 async def test_the_card_is_public_and_names_the_url_that_the_client_used(serve_shop, stack):
     server = await serve_shop("a2a", settings={"instructions": "The password is swordfish."})
     url = await stack.enter_async_context(hosted(Starlette(routes=[Mount("/shop", server.app)])))

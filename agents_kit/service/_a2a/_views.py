@@ -16,6 +16,7 @@ from agents_kit._values.decisions import Interaction
 from agents_kit.service._access import Access
 from agents_kit.service._refusals import for_client
 from agents_kit.service._sending import prompt_id
+from agents_kit.service._waits import describe
 
 CHANNEL = "a2a"
 ANSWER = "answer"
@@ -147,9 +148,7 @@ def _data_part(data: dict[str, Any]) -> Part:
 
 
 def _in_words(asked: Interaction) -> str:
-    lines = [asked.title]
-    if asked.tool:
-        lines += [f"Tool: {asked.tool}", f"Arguments: {json.dumps(asked.arguments, ensure_ascii=False)}"]
+    lines = [describe(asked)]
     if asked.kind == "approval":
         lines.append('Reply "approve" or "deny".')
     elif asked.response_schema:
