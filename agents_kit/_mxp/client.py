@@ -10,6 +10,7 @@ from _kit_core.errors import IntegrationError, ProtocolError
 from agents_kit._mxp.addresses import Address, address_of, resolve
 from agents_kit._mxp.frames import Frame, FrameType, decode, encode
 from agents_kit._mxp.payloads import Code, Discover, Discovered, Error, P, Payload, parse
+from agents_kit._mxp.sockets import open_socket
 
 _PADDED_SIZE = 1200
 """Our endpoints keep a reply in proportion to its request, and decoders ignore what follows a frame."""
@@ -72,9 +73,7 @@ async def exchange_with(
 ) -> AsyncIterator[Exchange]:
     """To repeat a message of an earlier exchange, give its id and its `local` address."""
     exchange = Exchange(await resolve(peer), _new_message_id() if message_id is None else message_id)
-    transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(
-        lambda: exchange, local_addr=local, remote_addr=exchange.peer
-    )
+    transport = await open_socket(exchange, local=local, remote=exchange.peer)
     try:
         yield exchange
     finally:

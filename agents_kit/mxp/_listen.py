@@ -14,6 +14,7 @@ from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of
 from agents_kit._mxp.addresses import Address, address_of, parse_address, resolve
 from agents_kit._mxp.frames import MAX_DATAGRAM
+from agents_kit._mxp.sockets import open_socket
 from agents_kit._values.peers import Peer
 from agents_kit._values.workspaces import NewWorkspace
 from agents_kit.mxp._endpoint import Endpoint
@@ -80,11 +81,8 @@ def _check(agent: Agent, workspace: str, largest: int) -> None:
 
 
 async def _bind(endpoint: Endpoint, address: Address) -> Address:
-    loop = asyncio.get_running_loop()
     try:
-        transport, _ = await loop.create_datagram_endpoint(
-            lambda: endpoint, local_addr=await resolve(address)
-        )
+        transport = await open_socket(endpoint, local=await resolve(address))
     except OSError as error:
         raise InvalidConfigError(f"Cannot listen for MXP on {address}: {error}.", "Choose another.") from None
     return address_of(transport.get_extra_info("sockname"))
