@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable
@@ -23,7 +24,24 @@ _SIGNAL_POLL = 0.1
 _PLUMBING = ("agents_kit.sync.", "agents_kit._api.handle", "_kit_core.loops")
 
 
-class _Loop(asyncio.SelectorEventLoop):
+if sys.platform == "win32":
+
+    class _SystemLoop(asyncio.ProactorEventLoop):
+        """Windows' usual loop. A selector there fails beyond 512 sockets."""
+
+        def __init__(self) -> None:
+            # Made in the main thread, it would take Ctrl-C's wake-up away from that thread's own loop.
+            is_main = threading.current_thread() is threading.main_thread()
+            wake_up = signal.set_wakeup_fd(-1) if is_main else -1
+            super().__init__()
+            if is_main:
+                signal.set_wakeup_fd(wake_up)
+
+else:
+    _SystemLoop = asyncio.SelectorEventLoop
+
+
+class _Loop(_SystemLoop):
     """Runs on a daemon thread until the process ends."""
 
     def __init__(self) -> None:
