@@ -10,6 +10,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
+from _kit_core.disk import BINARY, patiently, sync
 from _kit_core.errors import IntegrationError, InvalidConfigError
 from _kit_core.folders import STORED_TOKEN_PREFIX, model_logins_folder
 from _kit_core.values import Value
@@ -83,7 +84,9 @@ class LoginFile:
         except InvalidConfigError:
             return None
         with self._reporting("read"), suppress(ValidationError):
-            return Record.model_validate_json(path.read_bytes()) if os.access(path, os.F_OK) else None
+            if not os.access(path, os.F_OK):
+                return None
+            return Record.model_validate_json(patiently(path.read_bytes))
         raise DamagedLoginError(f"The {self._plan.name} login in {path} is damaged.", self._plan.remedy)
 
     def read_if_sound(self) -> Record | None:
@@ -97,7 +100,7 @@ class LoginFile:
 
     def delete(self) -> None:
         with self._reporting("deleted"):
-            self.path.unlink(missing_ok=True)
+            patiently(self.path.unlink, missing_ok=True)
 
     def host_id(self) -> str:
         """A random, lasting name for this machine. It needs `locked`, since it is made on first use."""
@@ -141,13 +144,9 @@ def _replace(path: Path, text: str) -> None:
     """Write a file that only its owner can ever read, whole and synced."""
     draft = path.with_name(f"{path.name}.new")
     draft.unlink(missing_ok=True)  # A crash may have left one.
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600), "wb") as file:
         file.write(text.encode())
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    patiently(draft.replace, path)
+    sync(path.parent)

@@ -2,9 +2,12 @@
 
 import pytest
 
+from tests.support.systems import WINDOWS
+
 
 @pytest.fixture(scope="session", autouse=True)
 def empty_config_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        folder = str(tmp_path_factory.mktemp("config"))
+        patch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA" if WINDOWS else "XDG_CONFIG_HOME", folder)
         yield
