@@ -201,10 +201,21 @@ def _check_scalar(item: object, exact: bool) -> None:
 _ID = re.compile(r"[a-z]+_[0-9a-f]{32}")
 """Ids are a kind and 32 hex digits, so they are safe in keys, paths and URLs."""
 
+_last_tick = _last_moment = 0
+
+
+def distinct_microseconds() -> int:
+    """The time, but later with each call while the clock stands still, as Windows' does for 16 ms."""
+    global _last_tick, _last_moment
+    tick = time.time_ns() // 1000
+    moment = _last_moment + 1 if tick == _last_tick else tick
+    _last_tick, _last_moment = tick, moment
+    return moment
+
 
 def new_id(kind: str) -> str:
     """A fresh id. It starts with the time, so listings in id order are in order of creation."""
-    return f"{kind}_{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+    return f"{kind}_{distinct_microseconds():014x}{secrets.token_hex(9)}"
 
 
 def checked_id(kind: str, id: str) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from _kit_core.errors import AbortedError, ConflictError, NotFoundError
-from _kit_core.values import Value, digest, new_id
+from _kit_core.values import Value, digest, distinct_microseconds, new_id
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._runs.marking import Mark
 from agents_kit._values.prompts import keyed_run_id
@@ -104,7 +104,8 @@ class Retries:
             return await self._update(
                 earlier, client="waiting", numbers=(*earlier.value.numbers, self.this.number)
             )
-        self._name = f"{stem}/{_END_OF_TIME - time.time_ns():016x}-{new_id('try')[-8:]}"  # Newest first.
+        newest_first = _END_OF_TIME - 1000 * distinct_microseconds()
+        self._name = f"{stem}/{newest_first:016x}-{new_id('try')[-8:]}"
         names = [self._name, newest, *([newest_retry] if is_retry else [])]
         return await self._create(names, {rival_name: rival.revision if rival else None})
 
