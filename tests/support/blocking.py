@@ -54,7 +54,7 @@ def is_our_fault(function, frame):
 
 def is_exempt(function, module, code):
     by_blockbuster = any(
-        code.co_filename.endswith(file) and code.co_name in names
+        code.co_filename.replace("\\", "/").endswith(file) and code.co_name in names
         for file, names in function.can_block_functions
     )
     return by_blockbuster or any(fnmatchcase(f"{module}:{code.co_qualname}", each) for each in EXEMPT)
