@@ -1,5 +1,6 @@
 """What the tests do differently on Windows."""
 
+import os
 import sys
 from contextlib import suppress
 
@@ -29,3 +30,18 @@ def kill(pid):
     """End a Python process as `kill -9` does, and leave its children alone."""
     with suppress(psutil.NoSuchProcess, StopIteration):
         interpreter(pid).kill()
+
+
+KILLED = 9 if WINDOWS else -9
+"""The exit code of a process that called `die`."""
+
+
+def die():
+    """End this process as `kill -9` does."""
+    os.kill(os.getpid(), 9)
+
+
+needs_fork = not_on_windows("Windows has no fork.")
+needs_sigint = not_on_windows("Windows cannot send Ctrl-C to a single process.")
+needs_file_size_limit = not_on_windows("A limit on the size of files fills the disk, and Windows has none.")
+needs_folder_modes = not_on_windows("A mode does not make a folder read-only on Windows.")
