@@ -1,6 +1,7 @@
 """Calls on files that differ by system. They block."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -35,6 +36,28 @@ if sys.platform == "win32":
             return not shutil.disk_usage(folder).free
         return False
 
+    def is_read_only(folder: Path | str) -> bool:
+        """`os.access` ignores a folder's rights here, so a file is made that goes when it is closed."""
+        try:
+            os.close(
+                os.open(Path(folder, f"._{os.urandom(8).hex()}"), os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+            )
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return False
+
+    def longest_path() -> int | None:
+        import winreg
+
+        settings = r"SYSTEM\CurrentControlSet\Control\FileSystem"
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, settings) as key:
+            if winreg.QueryValueEx(key, "LongPathsEnabled")[0]:
+                return None
+        return 259
+
+    def _errno_of(code: int) -> int:
+        return OSError(0, "", None, code).errno or 0
+
 else:
     BINARY = 0
     """The flag without which `os.open` would translate the ends of lines."""
@@ -64,6 +87,21 @@ else:
             disk = os.statvfs(folder)
             return bool(disk.f_blocks and not disk.f_bavail) or bool(disk.f_files and not disk.f_favail)
         return False
+
+    def is_read_only(folder: Path | str) -> bool:
+        return not os.access(folder, os.W_OK)
+
+    def longest_path() -> int | None:
+        """The most characters in a path, where that is so few that people run into it."""
+        return None
+
+    def _errno_of(code: int) -> int:
+        return code
+
+
+def errnos_in(message: str) -> list[int]:
+    """The `errno` of each failure that a library written in Rust quotes by the system's own number."""
+    return [_errno_of(int(code)) for code in re.findall(r"os error (\d+)", message)]
 
 
 def patiently(call: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:

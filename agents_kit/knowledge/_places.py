@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, NotFoundError
 from agents_kit._store.catalog import Catalog, IndexPlace
@@ -104,7 +104,7 @@ class Places:
             return IndexPlace(uri=self.own.uri)
         folder = self.own.folder.resolve()
         if self._folder and folder.is_relative_to(self._folder):
-            return IndexPlace(uri=str(folder.relative_to(self._folder)))
+            return IndexPlace(uri=folder.relative_to(self._folder).as_posix())
         return IndexPlace(uri=str(folder), store=self._folder_name)
 
     def _local_folder(self, place: IndexPlace) -> Path | None:
@@ -112,9 +112,14 @@ class Places:
         if not place.uri or "://" in place.uri:
             return None
         folder = Path(place.uri)
-        if not folder.is_absolute():
+        if not _is_absolute(place.uri):
             return self._folder and self._folder / folder
         return folder if place.store == self._folder_name else None
+
+
+def _is_absolute(path: str) -> bool:
+    """On any system, since a store can be moved to another."""
+    return PurePosixPath(path).is_absolute() or PureWindowsPath(path).is_absolute()
 
 
 def _is_away(place: IndexPlace) -> bool:
@@ -124,8 +129,10 @@ def _is_away(place: IndexPlace) -> bool:
     """
     if place.uri and place.uri.startswith("postgresql://"):
         return True
-    if not place.uri or not Path(place.uri).is_absolute():
+    if not place.uri or not _is_absolute(place.uri):
         return False
+    if not Path(place.uri).is_absolute():  # It was noted on another kind of system.
+        return True
     with suppress(OSError):
         return not any(Path(place.uri).glob(f"{INDEX_ID_KIND}_*"))
     return True

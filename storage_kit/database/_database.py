@@ -4,7 +4,6 @@ import ctypes
 import errno
 import importlib
 import os
-import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
@@ -12,6 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from _kit_core.disk import errnos_in
 from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError, KitError, NotFoundError
 from _kit_core.threads import Threads
 from storage_kit.database._config import LanceDatabaseConfig
@@ -119,8 +119,7 @@ class Database:
         try:
             await self._use(index, lambda table: table.read_through(), tries=1)
         except IntegrationError as error:
-            codes = re.findall(r"os error (\d+)", str(error.__cause__ or error))
-            return all(int(code) == errno.ENOENT for code in codes)
+            return all(code == errno.ENOENT for code in errnos_in(str(error.__cause__ or error)))
         return False
 
     async def _use(

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Final
 
-from _kit_core.disk import sync
+from _kit_core.disk import longest_path, sync
 from _kit_core.errors import InvalidConfigError, NotFoundError
 
 SQLITE_FILE: Final = "state.sqlite3"
@@ -14,12 +14,15 @@ _KINDS: Final = {SQLITE_FILE: "Sqlite", LANCE_TABLE: "Lance"}
 _LITTER: Final = frozenset(
     {".DS_Store", ".directory", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini", "lost+found"}
 )
+_LONGEST_INNER_PATH: Final = 79
+"""Enough for the files that Python and SQLite open. Lance gets past Windows' limit by itself."""
 
 
 def claim_folder(path: Path | str, marker: str | None) -> Path:
     """Resolve a folder that is missing, is empty or holds the store `marker`, and make sure it exists."""
     try:
         folder = Path(path).expanduser().resolve()
+        _check_length(folder)
         if not folder.is_dir():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             sync(folder.parent)
@@ -46,6 +49,15 @@ def claim_folder(path: Path | str, marker: str | None) -> Path:
         f"The folder {folder} holds other files, such as {names[0]!r}.",
         "Name a new or empty folder for the store.",
     )
+
+
+def _check_length(folder: Path) -> None:
+    """Otherwise the store would open, and fail later on a file deep inside it."""
+    if (limit := longest_path()) and (length := len(str(folder))) > (room := limit - _LONGEST_INNER_PATH):
+        raise InvalidConfigError(
+            f"The path of the store folder {folder} has {length} characters, and Windows leaves it {room}.",
+            "Name a shorter path, or turn on Windows' setting LongPathsEnabled.",
+        )
 
 
 def require_store(path: Path | str) -> None:

@@ -6,7 +6,6 @@ from a view in memory, which first catches up with whatever other processes have
 
 import asyncio
 import math
-import re
 import threading
 from bisect import bisect_left, insort
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -18,7 +17,7 @@ from typing import Any, Final
 import lancedb
 import pyarrow as pa
 
-from _kit_core.disk import sync
+from _kit_core.disk import errnos_in, sync
 from _kit_core.errors import InvalidConfigError, KitError
 from _kit_core.values import first_line
 from storage_kit.state._engine import FORMAT_VERSION, LocalEngine, check_format, disk_fault
@@ -52,7 +51,8 @@ class LanceEngine(LocalEngine):
         self._view = View()
         self._table_lock = threading.Lock()
         # Lance's blocking API would leave a thread behind. Whoever holds the lock drives this loop instead.
-        self._loop = asyncio.new_event_loop()
+        # Windows' default loop keeps a read pending, which belongs to the thread that began it.
+        self._loop = asyncio.SelectorEventLoop()
         self._run = self._loop.run_until_complete
         self._version = self._sequence = self._appends = 0
         self._max_appends = _MIN_APPENDS
@@ -157,7 +157,8 @@ class LanceEngine(LocalEngine):
             for part in ("data", "_versions"):
                 folder = self.folder / LANCE_TABLE / part
                 times = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
-                newest = sorted(times, key=times.__getitem__)[-4:]
+                since = min(sorted(times.values())[-4:], default=0)  # A coarse clock gives many one time.
+                newest = [file for file, written in times.items() if written >= since]
                 for path in (*newest, folder):
                     sync(path)
 
@@ -178,9 +179,8 @@ class LanceEngine(LocalEngine):
         self._loop.close()
 
     def _explain_own(self, error: Exception) -> KitError:
-        code = re.search(r"os error (\d+)", str(error))
-        if code:
-            return disk_fault(self.place, int(code[1]), error)
+        if codes := errnos_in(str(error)):
+            return disk_fault(self.place, codes[0], error)
         return damaged(self.place, first_line(error))
 
 

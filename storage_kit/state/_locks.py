@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeAlias
 from weakref import WeakSet
 
 from _kit_core.disk import BINARY, patiently
@@ -32,14 +33,17 @@ _UNFINISHED_AGE = 3600
 _LONGEST_PAUSE = 1.0
 """Seconds that a fork waits for calls to SQLite. One that takes longer is mostly waiting itself."""
 
+_Identity: TypeAlias = tuple[int, int | Path]
+"""Of a store's folder. Its path would not do: on macOS, it can be spelled in any case."""
+
 _guard = threading.RLock()
 """Held over a fork, so that the child finds the records below whole."""
 _connections: WeakSet[sqlite3.Connection] = WeakSet()
 _fork_locks: WeakSet[LockType] = WeakSet()
 _held_locks: list[LockType] = []
-_users: Counter[Path] = Counter()
-_raw_descriptors: dict[Path, list[int]] = {}
-_inherited_files: set[Path] = set()
+_users: Counter[_Identity] = Counter()
+_raw_descriptors: dict[_Identity, list[int]] = {}
+_inherited_files: set[_Identity] = set()
 
 
 class Connection(sqlite3.Connection):
@@ -63,7 +67,9 @@ class SharedFile:
     """One store's use of a SQLite file. The locks on that file belong to the process as a whole."""
 
     def __init__(self, path: Path) -> None:
-        if path in _inherited_files:
+        folder = path.parent.stat()
+        self._identity: _Identity = folder.st_dev, folder.st_ino or path  # Some file systems number nothing.
+        if self._identity in _inherited_files:
             # The child's SQLite would count on locks that only the parent has, and lose commits.
             raise UnsupportedError(
                 f"The store at {path.parent} was open when this process was forked, so it cannot be opened "
@@ -72,22 +78,22 @@ class SharedFile:
             )
         self.path = path
         with _guard:
-            _users[path] += 1
+            _users[self._identity] += 1
 
     def descriptor(self) -> int:
         """Closing a descriptor drops all of the process's locks, so it stays until the last user leaves."""
         with _guard:
-            opened = _raw_descriptors.setdefault(self.path, [])
+            opened = _raw_descriptors.setdefault(self._identity, [])
             if not opened or not os.path.samestat(os.fstat(opened[-1]), self.path.stat()):
                 opened.append(os.open(self.path, os.O_RDWR | BINARY))
             return opened[-1]
 
     def close(self) -> None:
         with _guard:
-            _users[self.path] -= 1
-            if not _users[self.path]:
-                del _users[self.path]
-                for descriptor in _raw_descriptors.pop(self.path, ()):
+            _users[self._identity] -= 1
+            if not _users[self._identity]:
+                del _users[self._identity]
+                for descriptor in _raw_descriptors.pop(self._identity, ()):
                     os.close(descriptor)
 
 
@@ -165,12 +171,13 @@ class FileHolds:
 
     def is_held(self, owner: str) -> bool:
         name = digest(owner)
-        for folder in self._connections():
-            with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-                ttl = float(patiently((folder / name).read_text))
-                pulse = folder / "pulse"
-                if is_locked(pulse) and (folder == self._own or time.time() - pulse.stat().st_mtime < ttl):
-                    return True
+        return any(patiently(self._is_held_by, folder, name) for folder in self._connections())
+
+    def _is_held_by(self, folder: Path, name: str) -> bool:
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            ttl = float((folder / name).read_text())
+            pulse = folder / "pulse"
+            return is_locked(pulse) and (folder == self._own or time.time() - pulse.stat().st_mtime < ttl)
         return False
 
     def close(self) -> None:

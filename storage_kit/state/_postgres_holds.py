@@ -5,13 +5,13 @@ import secrets
 import socket
 import threading
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psycopg
 
 from _kit_core.threads import Heartbeat
 from storage_kit._postgres import Connection, Pool
+from storage_kit.state._machine import exists, process_space
 from storage_kit.state._postgres_commit import Tables
 
 # Addresses tell apart machines that were cloned from one running image: the one that the server sees, and
@@ -42,7 +42,7 @@ class PostgresHolds:
         self._pool = pool
         self._tables = tables
         self._id = secrets.randbits(62)
-        self._machine = _process_space()
+        self._machine = process_space()
         self._ttls: dict[str, float] = {}
         self._lock = threading.Lock()  # Keeps a late renewal from bringing back a released hold.
         self._heartbeat: Heartbeat | None = None
@@ -66,7 +66,8 @@ class PostgresHolds:
         def holders(connection: Connection) -> list[tuple[bool, int]]:
             return list(self._execute(connection, _LIVE, owner=owner, back=self._pool.back_since))
 
-        return any(not nearby or _exists(pid) for nearby, pid in self._pool.run(holders))
+        # If the id of a dead process is reused, its hold lapses in time.
+        return any(not nearby or exists(pid) for nearby, pid in self._pool.run(holders))
 
     def close(self) -> None:
         if self._heartbeat:
@@ -95,25 +96,8 @@ class PostgresHolds:
 
 
 def _own_address(connection: Connection) -> str | None:
-    with socket.socket(fileno=os.dup(connection.fileno())) as link:
-        return None if link.family == socket.AF_UNIX else str(link.getsockname()[0])
-
-
-def _process_space() -> str | None:
-    """A name shared by exactly the processes that see the same process ids, where Linux can give one."""
+    link = socket.socket(fileno=connection.fileno())
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        if Path("/proc/self").readlink().name != str(os.getpid()):
-            return None
-        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
-    except OSError:
-        return None
-
-
-def _exists(pid: int) -> bool:
-    """False only for a process that is surely dead. If its id is reused, its hold lapses in time."""
-    try:
-        os.kill(pid, 0)
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
+        return str(link.getsockname()[0]) if link.family in (socket.AF_INET, socket.AF_INET6) else None
+    finally:
+        link.detach()  # The socket stays the connection's.

@@ -1,13 +1,12 @@
 """The file of a SQLite store: its schema, connecting to it, and what its faults mean."""
 
 import errno
-import os
 import sqlite3
 from pathlib import Path
 from typing import Final
 from urllib.parse import quote
 
-from _kit_core.disk import is_full, sync
+from _kit_core.disk import is_full, is_read_only, sync
 from _kit_core.errors import InvalidConfigError, KitError
 from storage_kit.state._engine import FORMAT_VERSION, LOCK_WAIT, busy, check_format, disk_fault
 from storage_kit.state._folder import SQLITE_FILE
@@ -42,7 +41,7 @@ PRAGMA journal_size_limit = {LOG_SIZE_LIMIT};
 def connect(file: Path, *, alone: bool = False) -> sqlite3.Connection:
     """A connection that is `alone` shuts others out, and so needs no disk space to share the log's index."""
     # SQLite cannot make a log in a read-only folder. If none was left, the file alone is the whole store.
-    frozen = not os.access(file.parent, os.W_OK) and file.exists() and not Path(f"{file}-wal").exists()
+    frozen = file.exists() and not Path(f"{file}-wal").exists() and is_read_only(file.parent)
     # Not `as_uri`, which would give a Windows share as a host, and SQLite takes none.
     uri = f"file:{quote(bytes(file), safe='')}" + ("?mode=ro&immutable=1" if frozen else "")
     connection = sqlite3.connect(
@@ -99,7 +98,7 @@ def explain(error: Exception, place: str) -> KitError:
         return busy(place)
     if lacks_space(error):
         return disk_fault(place, errno.ENOSPC, error)
-    if code == sqlite3.SQLITE_READONLY or (code == sqlite3.SQLITE_CANTOPEN and not os.access(place, os.W_OK)):
+    if code == sqlite3.SQLITE_READONLY or (code == sqlite3.SQLITE_CANTOPEN and is_read_only(place)):
         return disk_fault(place, errno.EROFS, error)
     if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR) and is_full(place):
         return disk_fault(place, errno.ENOSPC, error)

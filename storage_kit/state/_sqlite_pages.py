@@ -21,6 +21,8 @@ _TREE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
 _MAX_PAGES = 1 << 25
 """Other pages start with a page number, whose first byte is then below those of b-tree pages."""
 _PAGES_PER_READ = 256
+_LOCK_BYTES_AT = 1 << 30
+"""The page here holds no data. SQLite locks its bytes, which on Windows keeps others from reading them."""
 
 
 def _pages_in_log(log: Path) -> set[int]:
@@ -49,8 +51,9 @@ class Pages:
     def scrub(self, numbers: Iterable[int] | None) -> None:
         """Zero the unallocated space of these pages, or of all. SQLite gives those bytes no meaning."""
         wanted = range(self._count + 1) if numbers is None else sorted(numbers)
+        lock_page = _LOCK_BYTES_AT // self._size + 1
         # The first page has only the schema.
-        for first, count in _spans(number for number in wanted if 1 < number <= self._count):
+        for first, count in _spans(n for n in wanted if 1 < n <= self._count and n != lock_page):
             offset = (first - 1) * self._size
             data = read_at(self._descriptor, count * self._size, offset)
             for page in range(0, len(data), self._size):
@@ -96,7 +99,7 @@ class ChangedPages:
 
     def read(self) -> set[int] | None:
         try:
-            return set(array("I", self._path.read_bytes()))
+            return set(array("I", patiently(self._path.read_bytes)))
         except (FileNotFoundError, ValueError):
             return None
 

@@ -4,20 +4,24 @@ import asyncio
 import json
 import multiprocessing
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 
 import pytest
 
 from agents_kit import AgentBuilder, AgentConfig, AgentStorage, ToolContext, tool
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import StateStore
+from storage_kit.state._locks import locked
 from tests.storage.child import config_for
 from tests.support.postgres import SERVED
+from tests.support.systems import WINDOWS
 from tests.support.waiting import until
 
-# Forking from a server that has done the imports makes a real process cheap.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__, "storage_kit.state._sqlite"])
+if WINDOWS:
+    _processes = multiprocessing.get_context("spawn")
+else:  # Forking from a server that has done the imports makes a real process cheap.
+    _processes = multiprocessing.get_context("forkserver")
+    _processes.set_forkserver_preload([__name__, "storage_kit.state._sqlite"])
 
 
 def obey(request):
@@ -40,7 +44,8 @@ class Shop(AsyncExitStack):
         self.kind, self.location, self.folder = kind, location, folder
 
     def note(self, name, key=""):
-        with (self.folder / "effects").open("a") as file:
+        # On Windows, processes that append at the same moment overwrite each other.
+        with locked(self.folder) if WINDOWS else nullcontext(), (self.folder / "effects").open("a") as file:
             file.write(json.dumps([name, key]) + "\n")
 
     def keys(self, name):

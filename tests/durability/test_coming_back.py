@@ -1,7 +1,6 @@
 """A caller that comes back for a run: with its key, after a decision, or with its output type."""
 
 import asyncio
-import os
 import signal
 from contextlib import aclosing
 
@@ -86,10 +85,17 @@ async def send_batch(shop):
     assert {reply.output for reply in replies} == {"done"}
 
 
+async def send_batch_until_ctrl_c(shop):
+    async def interrupt():
+        await shop.reach("poll", 4)
+        signal.raise_signal(signal.SIGINT)
+
+    await asyncio.gather(send_batch(shop), interrupt())
+
+
 async def test_a_batch_goes_on_after_ctrl_c(shop):
-    process = shop.spawn(send_batch)
+    process = shop.spawn(send_batch_until_ctrl_c)
     await shop.reach("poll", 4)
-    os.kill(process.pid, signal.SIGINT)
     assert await exit_code(process) != 0
     shop.note("go")
 

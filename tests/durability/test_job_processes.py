@@ -15,6 +15,7 @@ import pytest
 from agents_kit import LimitError
 from agents_kit.workflows import OutcomeUnknownError, step, workflow
 from tests.durability.shop import exit_code, on_stores
+from tests.support.systems import KILLED, die, interpreter, needs_sigint
 from tests.support.waiting import until
 
 GUIDE = Path(__file__).parents[2] / "docs" / "workflows.md"
@@ -22,10 +23,12 @@ GUIDE = Path(__file__).parents[2] / "docs" / "workflows.md"
 
 def classify(folder, stop_with=None):
     """The lines that the guide's script prints. A signal comes when it has paid for half of the tickets."""
-    [source] = re.findall(r'^```python title="classify.py"\n(.*?)^```$', GUIDE.read_text(), re.S | re.M)
+    [source] = re.findall(
+        r'^```python title="classify.py"\n(.*?)^```$', GUIDE.read_text("utf-8"), re.S | re.M
+    )
     # A test run in the background hands down an ignored SIGINT.
     handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    (folder / "classify.py").write_text(handler + source)
+    (folder / "classify.py").write_text(handler + source, "utf-8")
     with subprocess.Popen(
         [sys.executable, "classify.py"], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as script:
@@ -33,13 +36,15 @@ def classify(folder, stop_with=None):
         for line in script.stdout:
             lines.append(line.strip())
             if stop_with and len(lines) == 50:
-                script.send_signal(stop_with)
+                os.kill(interpreter(script.pid).pid, stop_with)
         errors = script.stderr.read()
-    assert script.returncode in (0, -(stop_with or 0)), errors
+    assert script.returncode in (0, KILLED if stop_with == 9 else -(stop_with or 0)), errors
     return lines
 
 
-@pytest.mark.parametrize("stop_with", [signal.SIGKILL, signal.SIGINT], ids=lambda it: it.name)
+@pytest.mark.parametrize(
+    "stop_with", [pytest.param(9, id="SIGKILL"), pytest.param(signal.SIGINT, id="SIGINT", marks=needs_sigint)]
+)
 def test_the_guides_batch_is_stopped_half_way_and_pays_for_no_finished_call_again(tmp_path, stop_with):
     first, second = classify(tmp_path, stop_with), classify(tmp_path)
 
@@ -60,7 +65,7 @@ def deadly_of(shop):
     def explode() -> str:
         if not shop.effects["mended"]:
             shop.note("explode")
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
         return "done"
 
     @workflow
@@ -78,7 +83,7 @@ async def keep_trying(shop):
 
 async def test_a_job_that_kills_every_process_is_given_up_until_it_is_retried(shop):
     codes = [await exit_code(shop.spawn(keep_trying)) for _ in range(5)]
-    assert codes == [-signal.SIGKILL] * 3 + [0, 0]
+    assert codes == [KILLED] * 3 + [0, 0]
 
     shop.note("mended")
     job = await start(shop, deadly_of(shop))
@@ -93,7 +98,7 @@ def neighbours_of(shop):
     async def last(seconds: float) -> None:
         await asyncio.sleep(seconds)
         if not seconds:
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
 
     @workflow
     async def neighbour(flow, seconds: float):
@@ -119,7 +124,7 @@ async def work_among_neighbours(shop):
 
 async def test_a_job_that_kills_its_worker_does_not_take_its_neighbours_with_it(shop):
     while (code := await exit_code(shop.spawn(work_among_neighbours))) != 0:
-        assert code == -signal.SIGKILL
+        assert code == KILLED
 
     jobs = await (await (await shop.agent()).workspace("shop")).list_jobs()
     assert [job.status for job in jobs] == ["completed", "completed", "failed"]
@@ -152,13 +157,13 @@ async def be_overtaken(shop, where):
 async def test_a_paused_owner_that_wakes_after_a_takeover_has_no_second_effect(shop, where):
     owner = shop.spawn(be_overtaken, where)
     await shop.reach("linger")
-    os.kill(owner.pid, signal.SIGSTOP)
+    interpreter(owner.pid).suspend()
 
     result = await (await start(shop, slow_of(shop, where))).wait()
     store = await shop.connect()
     stored, requests = await store.scan(""), shop.effects["request"]
     shop.note("go")
-    os.kill(owner.pid, signal.SIGCONT)
+    interpreter(owner.pid).resume()
 
     assert await exit_code(owner) == 0
     assert shop.keys("heard") == [result]

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import time
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from providers_kit import TextDelta
 from providers_kit.testing import ScriptedModel
 from tests.durability.faults import FaultyStore
 from tests.durability.shop import exit_code, obey, on_stores, results_of, send, statuses_of
+from tests.support.systems import interpreter
 from tests.support.waiting import until
 
 LEASE = 1.0
@@ -83,7 +83,7 @@ async def be_overtaken(shop):
 async def test_a_paused_owner_that_wakes_after_a_takeover_writes_nothing_and_starts_no_tool(shop):
     owner = shop.spawn(be_overtaken)
     await shop.reach("linger")
-    os.kill(owner.pid, signal.SIGSTOP)
+    interpreter(owner.pid).suspend()
     store = await shop.connect()
     chat = await shop.chat(store)
 
@@ -94,7 +94,7 @@ async def test_a_paused_owner_that_wakes_after_a_takeover_writes_nothing_and_sta
     await until(overtaken)
     stored = await store.scan("")
     shop.note("go")
-    os.kill(owner.pid, signal.SIGCONT)
+    interpreter(owner.pid).resume()
 
     assert await exit_code(owner) == 0
     assert await store.scan("") == stored

@@ -1,14 +1,12 @@
 """Real processes that are killed, and what the next one makes of their runs."""
 
-import os
-import signal
-
 import pytest
 
 from agents_kit import Allow, IntegrationError, LimitError, tool
 from agents_kit.tools import delegate_tool
 from providers_kit.testing import ScriptedModel, call
 from tests.durability.shop import chat_of, exit_code, kill, on_stores, results_of, send, statuses_of
+from tests.support.systems import KILLED, die
 
 
 async def kill_in(shop, text, *tools):
@@ -87,7 +85,7 @@ def deadly_tools(shop):
     def explode() -> str:
         """Kill the process."""
         shop.note("explode")
-        os.kill(os.getpid(), signal.SIGKILL)
+        die()
 
     return [explode]
 
@@ -101,7 +99,7 @@ async def keep_trying(shop):
 
 
 async def test_a_run_that_kills_every_process_is_given_up(shop):
-    assert [await exit_code(shop.spawn(keep_trying)) for _ in range(4)] == [-signal.SIGKILL] * 3 + [0]
+    assert [await exit_code(shop.spawn(keep_trying)) for _ in range(4)] == [KILLED] * 3 + [0]
 
     chat = await shop.chat()
     assert shop.effects["explode"] == 3

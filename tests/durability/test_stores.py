@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import resource
 import secrets
 import sqlite3
 import tempfile
@@ -16,6 +15,7 @@ from providers_kit import Image
 from providers_kit.testing import ScriptedModel
 from storage_kit import Batch
 from tests.durability.shop import Shop, chat_of, on_stores, results_of, statuses_of
+from tests.support.systems import needs_file_size_limit, needs_folder_modes
 
 
 async def stored_bytes(store):
@@ -47,6 +47,8 @@ async def test_a_value_that_cannot_be_stored_is_refused_when_it_is_written(shop)
 
 
 async def fill_the_disk(shop):
+    import resource
+
     chat, answered = await shop.chat(), 0
     unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, unlimited[1]))
@@ -63,6 +65,7 @@ async def fill_the_disk(shop):
     assert [run.tool_calls[0].result.text for run in runs] == ["charge done"] * shop.effects["charge"]
 
 
+@needs_file_size_limit
 async def test_a_full_disk_is_a_typed_error_and_the_run_goes_on_once_there_is_room(shop):
     await shop.run(fill_the_disk)
 
@@ -80,6 +83,7 @@ async def write_without_the_right(shop):
     assert (await statuses_of(chat), shop.effects["charge"]) == (["completed"], 1)
 
 
+@needs_folder_modes
 async def test_a_read_only_folder_is_a_typed_error_and_still_reads():
     with tempfile.TemporaryDirectory() as name:  # Other users cannot enter pytest's own folders.
         folder = Path(name)

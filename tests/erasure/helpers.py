@@ -12,6 +12,7 @@ from tests.cli.helpers import run
 _SEARCH = """
 import pathlib, re, sys
 files = (path for path in pathlib.Path(sys.argv[1]).rglob("*") if path.is_file())
+files = (path for path in files if not path.name.endswith("-shm"))  # It has no text, and Windows locks it.
 print(*{word.decode() for path in files for word in re.findall(rb"PLANT_([a-z0-9]+)_", path.read_bytes())})
 """
 

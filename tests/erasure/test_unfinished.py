@@ -1,7 +1,6 @@
 """Erasure that meets a crash, a blocked file or a damaged conversation."""
 
 import asyncio
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from providers_kit.testing import ScriptedModel, call
 from storage_kit import Batch
 from tests.agent.helpers import Door, ledger_tool
 from tests.erasure.helpers import doctor_on_erasure, keys_in, opened, plant, planted, raw
+from tests.support.systems import KILLED
 
 _KILLED_AT_A_COMMIT = """
 import asyncio, os, sqlite3, sys
@@ -71,7 +71,7 @@ async def test_recover_finishes_after_a_kill(tmp_path, commits):
     async with opened(tmp_path) as agent:
         await chat_with(await agent.workspace("main"), "secret")
     command = [sys.executable, "-c", _KILLED_AT_A_COMMIT, str(tmp_path), str(commits)]
-    assert (await asyncio.to_thread(subprocess.run, command)).returncode == -signal.SIGKILL
+    assert (await asyncio.to_thread(subprocess.run, command)).returncode == KILLED
     assert planted(tmp_path) == {"secret"}
     async with opened(tmp_path) as agent:
         await agent.recover()

@@ -1,6 +1,5 @@
 import asyncio
 import itertools
-import signal
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ from providers_kit.testing import HashEmbedder, ScriptedModel
 from storage_kit import Database, LanceDatabaseConfig, SqliteStateStoreConfig, StateStore
 from tests.knowledge.helpers import GatedEmbedder, found, numbered, sources, whole_set
 from tests.knowledge.writer import writers
+from tests.support.systems import KILLED
 
 
 async def rows_in_index(folder):
@@ -39,7 +39,7 @@ async def test_processes_take_turns_and_a_killed_one_loses_little(agent, embedde
 
         before = await whole_set(agent)
         assert await others[0].ingest(100, "fatal") is None
-        assert await others[0].process.wait() == -signal.SIGKILL
+        assert await others[0].process.wait() == KILLED
     assert await whole_set(agent) == before
     embedder.embedded.clear()
     await agent.ingest_knowledge(numbered(100, "fatal"))

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import signal
 import subprocess
 import sys
 
@@ -15,6 +14,7 @@ from tests.knowledge import test_filters as filters
 from tests.knowledge import test_ingest, test_search
 from tests.knowledge.helpers import found, numbered, sources, whole_set
 from tests.knowledge.writer import writers
+from tests.support.systems import KILLED
 
 pytestmark = pytest.mark.live
 
@@ -86,7 +86,7 @@ async def test_processes_take_turns_and_a_killed_one_loses_little(agent, embedde
         assert await racing == [140, 150, 160]
         before = await whole_set(agent)
         assert await others[0].ingest(100, "fatal") is None
-        assert await others[0].process.wait() == -signal.SIGKILL
+        assert await others[0].process.wait() == KILLED
     assert await whole_set(agent) == before
     embedder.embedded.clear()
     await agent.ingest_knowledge(numbered(100, "fatal"))

@@ -5,8 +5,6 @@ it embedded. It kills itself when asked to embed "fatal n99".
 """
 
 import asyncio
-import os
-import signal
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -15,12 +13,13 @@ from agents_kit import open_agent
 from providers_kit.testing import HashEmbedder
 from storage_kit import Database, LanceDatabaseConfig
 from tests.knowledge.helpers import numbered
+from tests.support.systems import die
 
 
 class MortalEmbedder(HashEmbedder):
     async def embed(self, texts):
         if "fatal n99" in texts:
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
         return await super().embed(texts)
 
 
@@ -45,7 +44,7 @@ async def writers(count, *arguments):
     ]
     try:
         for process in processes:
-            assert await process.stdout.readline() == b"ready\n"
+            assert (await process.stdout.readline()).strip() == b"ready"
         yield [Writer(process) for process in processes]
     finally:
         for process in processes:

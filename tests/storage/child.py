@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import os
 import random
-import resource
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +22,8 @@ def config_for(kind, location):
 
 
 def say(message):
-    print(message, flush=True)
+    sys.stdout.buffer.write(f"{message}\n".encode())  # The same bytes on every system.
+    sys.stdout.flush()
 
 
 async def increment(store):
@@ -122,6 +122,8 @@ async def fork(config):
 
 
 async def fill_the_disk(config):
+    import resource
+
     async with await StateStore.connect(config) as store:
         unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, unlimited[1]))

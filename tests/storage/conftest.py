@@ -2,11 +2,13 @@ import pytest
 
 from tests.storage.stores import Place
 from tests.support.postgres import SERVED
+from tests.support.systems import WINDOWS
 
 
 @pytest.fixture
 def location(kind, request, tmp_path):
-    return request.getfixturevalue(f"{kind}_url") if kind in SERVED else tmp_path / "a store?#%é"
+    name = "a store#%é日" if WINDOWS else "a store?#%é"
+    return request.getfixturevalue(f"{kind}_url") if kind in SERVED else tmp_path / name
 
 
 @pytest.fixture

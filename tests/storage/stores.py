@@ -42,7 +42,9 @@ class Place(AsyncExitStack):
         return process
 
     def stored_bytes(self):
-        return b"".join(file.read_bytes() for file in self.location.rglob("*") if file.is_file())
+        """Without the log's index, which holds no text, and which Windows keeps from being read."""
+        files = (file for file in self.location.rglob("*") if not file.name.endswith("-shm"))
+        return b"".join(file.read_bytes() for file in files if file.is_file())
 
 
 async def kill(process):

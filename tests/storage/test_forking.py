@@ -11,7 +11,10 @@ import pytest
 
 from storage_kit import Batch
 from tests.storage.stores import POSTGRES
+from tests.support.systems import needs_fork
 from tests.support.waiting import until
+
+pytestmark = needs_fork
 
 KINDS = ["sqlite", "lance", POSTGRES]
 sqlite = pytest.mark.parametrize("kind", ["sqlite"])

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.systems import needs_file_size_limit
+
 _PROGRAM = """
 import asyncio, contextlib, os, resource, sys
 from agents_kit import IntegrationError, open_agent
@@ -50,6 +52,7 @@ _ON_A_SMALL_DISK = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=2m non
 
 
 @pytest.mark.parametrize("how", ["limit", pytest.param("disk", marks=pytest.mark.live)])
+@needs_file_size_limit
 async def test_it_reads_names_the_cause_and_writes_once_there_is_room(tmp_path, how):
     command = [*(_ON_A_SMALL_DISK if how == "disk" else []), sys.executable, "-c", _PROGRAM, tmp_path, how]
     output = await asyncio.to_thread(subprocess.check_output, command, text=True)

@@ -1,7 +1,6 @@
 """Real processes that race, are killed, are paused, or never close their store."""
 
 import asyncio
-import signal
 import tempfile
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 
 from storage_kit import Batch
 from tests.storage.stores import POOLED, POSTGRES, Place, kill
+from tests.support.systems import interpreter, needs_file_size_limit, needs_folder_modes, needs_fork
 from tests.support.waiting import until
 
 # Each process takes seconds to import Lance, so its longer cases run with the live tests.
@@ -71,10 +71,10 @@ async def test_a_hold_follows_the_life_of_its_process(place):
     async def lapsed():
         return not await store.is_held("brief")
 
-    holder.send_signal(signal.SIGSTOP)
+    interpreter(holder.pid).suspend()
     await until(lapsed)
     assert await store.is_held("long")
-    holder.send_signal(signal.SIGCONT)
+    interpreter(holder.pid).resume()
     await until(lambda: store.is_held("brief"))
     await kill(holder)
     assert not await store.is_held("long")
@@ -92,6 +92,7 @@ async def test_a_script_that_forgets_to_close_exits_with_its_data(place):
 
 
 @pytest.mark.parametrize("kind", SLOW_LANCE[:2])
+@needs_file_size_limit
 async def test_a_disk_that_takes_no_more_is_named_and_survived(place):
     writer = await place.spawn("fill_the_disk")
     output, _ = await writer.communicate()
@@ -102,6 +103,7 @@ async def test_a_disk_that_takes_no_more_is_named_and_survived(place):
 
 
 @pytest.mark.parametrize("kind", SLOW_LANCE[:2])
+@needs_folder_modes
 async def test_a_read_only_folder_reads_and_refuses_commits(kind):
     with tempfile.TemporaryDirectory() as folder:  # Other users cannot enter pytest's own folder.
         async with Place(kind, Path(folder)) as place:
@@ -114,6 +116,7 @@ async def test_a_read_only_folder_reads_and_refuses_commits(kind):
 
 
 @pytest.mark.parametrize("kind", ["sqlite"])
+@needs_fork
 async def test_a_forked_child_is_refused_and_leaves_the_parent_alone(place):
     output, _ = await (await place.spawn("fork")).communicate()
     assert output.split() == [b"ClosedError", b"True"]
