@@ -21,8 +21,10 @@ def only_on_windows(reason):
 def interpreter(pid):
     """The process that runs the Python code. On Windows, a virtual environment's python.exe only starts it."""
     process = psutil.Process(pid)
-    if WINDOWS and sys.prefix != sys.base_prefix and process.exe().lower() == sys.executable.lower():
-        return next(child for child in process.children() if child.name().lower() == "python.exe")
+    # By command lines, since Wine gives psutil no names.
+    if WINDOWS and sys.prefix != sys.base_prefix and process.cmdline()[0].lower() == sys.executable.lower():
+        arguments = process.cmdline()[1:]
+        return next(child for child in process.children() if child.cmdline()[1:] == arguments)
     return process
 
 
