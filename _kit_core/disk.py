@@ -67,11 +67,11 @@ else:
         """Have a file's content, or a folder's names, reach the disk."""
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            _flush(descriptor)
+            flush(descriptor)
         finally:
             os.close(descriptor)
 
-    def _flush(descriptor: int) -> None:
+    def flush(descriptor: int) -> None:
         os.fsync(descriptor)
         if sys.platform == "darwin":  # There, `fsync` leaves the data in the drive's cache.
             import fcntl

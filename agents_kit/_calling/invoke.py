@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -110,6 +111,8 @@ def checked_arguments(tool: Tool, call: ToolCall) -> dict[str, Any]:
     try:
         arguments: dict[str, Any] = _coerce(call.arguments, schema, schema)
         _check_storable(arguments)
+        if tool.path_argument and isinstance(path := arguments.get(tool.path_argument), str):
+            arguments = {**arguments, tool.path_argument: path.replace(os.sep, "/")}
         if tool.check:
             tool.check(arguments)
         else:

@@ -58,6 +58,8 @@ class Tool:
     """Set by `handoff_tool`."""
     delegate: Specialist | None = None
     """Set by `delegate_tool`."""
+    path_argument: str | None = None
+    """The argument that names a file. On Windows too, hooks, rules and approvers see it with `/`."""
 
     @property
     def name(self) -> str:

@@ -11,14 +11,22 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from _kit_core.errors import ConflictError, IntegrationError, InvalidInputError, LimitError, NotFoundError
+from _kit_core.errors import (
+    BusyError,
+    ConflictError,
+    IntegrationError,
+    InvalidInputError,
+    LimitError,
+    NotFoundError,
+)
 from agents_kit._files.reach import Reach
+from agents_kit._files.system import system
 
 if TYPE_CHECKING:
     from agents_kit._values.workspaces import WorkspaceContext
@@ -48,6 +56,8 @@ def revert_files(
     if not changes:
         return
     reach = Reach(context, private_paths)
+    for change in changes:
+        _require_within(reach, change.path)
     digests = [_digest(Path(change.path)) for change in changes]
     due = [
         (change, now)
@@ -59,12 +69,27 @@ def revert_files(
             f"Changed by someone else since the agent wrote: {', '.join(changed)}.",
             "Put that right by hand, or leave the files alone with files=False.",
         )
-    for target, content in [(reach.resolve(change.path, write=True), change.content) for change, _ in due]:
-        with explained(target), open_folder(target.parent, create_within=reach) as folder:
+    contents = {reach.resolve(change.path, write=True): change.content for change, _ in due}
+    for target in contents:
+        with explained(target):
+            system.require_unused(target)
+    for target, content in contents.items():
+        with explained(target), system.open_folder(target.parent, reach.can_write) as folder:
             if content is None:
-                os.unlink(target.name, dir_fd=folder)
+                folder.remove(target.name)
             else:
-                replace_file(folder, target.name, content)
+                folder.replace(target.name, content)
+
+
+def _require_within(reach: Reach, recorded: Path) -> None:
+    """The roots may have changed since a path was recorded, and one outside them is not even looked at."""
+    if not recorded.is_absolute():
+        raise ConflictError(
+            f"{recorded.as_posix()} was changed on another system, so it cannot be put back here.",
+            "Leave the files alone with files=False.",
+        )
+    if not reach.can_read(recorded):
+        reach.resolve(recorded)
 
 
 def read_bytes(target: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -81,52 +106,14 @@ def read_bytes(target: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 def open_file(target: Path) -> Iterator[BufferedReader]:
     """Open a resolved path for reading, if it is a regular file."""
     with explained(target):
-        with open_folder(target.parent) as folder:
-            # Without O_NONBLOCK, opening a named pipe would wait for ever.
-            descriptor = os.open(target.name or ".", os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        with system.open_folder(target.parent) as folder:
+            descriptor = folder.open(target.name)
         if not stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
             os.close(descriptor)
             kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
             raise InvalidInputError(f"{target} is {kind}.", "Name a file.")
         with os.fdopen(descriptor, "rb") as file:
             yield file
-
-
-@contextmanager
-def open_folder(path: Path, *, create_within: Reach | None = None) -> Iterator[int]:
-    """A descriptor of a resolved folder. With `create_within`, missing folders are made where it allows."""
-    passing = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", 0)  # O_PATH needs no right to list.
-    folder = os.open("/", passing)
-    try:
-        for depth, name in enumerate(path.parts[1:], start=2):
-            if create_within and create_within.access(Path(*path.parts[:depth])) == "read_write":
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=folder)
-            parent, folder = folder, os.open(name, passing, dir_fd=folder)
-            os.close(parent)
-        parent, folder = folder, os.open(".", os.O_DIRECTORY, dir_fd=folder)
-        os.close(parent)
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def replace_file(folder: int, name: str, content: bytes) -> None:
-    """Give a file new content in one step, keeping its mode and, where that is allowed, its owner."""
-    draft = f".agents-kit-{os.urandom(8).hex()}.tmp"
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            with suppress(FileNotFoundError):
-                _inherit(descriptor, os.stat(name, dir_fd=folder, follow_symlinks=False))
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except BaseException:
-        os.unlink(draft, dir_fd=folder)
-        raise
-    os.fsync(folder)
 
 
 @contextmanager
@@ -137,18 +124,16 @@ def explained(target: Path) -> Iterator[None]:
     except FileNotFoundError:
         raise NotFoundError(f"{target} does not exist.", "Check the path.") from None
     except OSError as error:
+        if system.is_in_use(error):
+            raise BusyError(
+                f"{target} is open in another program, so it was left as it is.",
+                "Close it there, and try again.",
+            ) from None
         if error.errno in (errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG):
             raise InvalidInputError(f"Cannot use {target}: {error.strerror}.", "Check the path.") from None
         raise IntegrationError(
             f"Cannot use {target}: {error.strerror}.", "Check its rights and disk."
         ) from error
-
-
-def _inherit(descriptor: int, old: os.stat_result) -> None:
-    if stat.S_ISREG(old.st_mode):
-        with suppress(OSError):
-            os.fchown(descriptor, old.st_uid, old.st_gid)
-        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
 
 
 def sha256_of(content: bytes | None) -> str | None:

@@ -10,6 +10,10 @@ from typing import NamedTuple
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
+from _kit_core.errors import InvalidInputError
+from agents_kit._files.reach import follow_within
+from agents_kit._files.system import system
+
 
 class _Rule(NamedTuple):
     """One line of an ignore file."""
@@ -30,6 +34,8 @@ class WalkedFile(NamedTuple):
     """The POSIX path under the root. That of a folder which could not be listed ends in a slash."""
     path: Path
     status: os.stat_result | OSError
+    target: Path
+    """The path without links."""
 
 
 def walk_files(
@@ -40,10 +46,10 @@ def walk_files(
     Left out are whatever the .gitignore files in `root` and below name, `.git`, other hidden names unless
     `hidden` is set, the paths in `skip`, links that leave `root`, and all that is not a regular file.
     """
-    walk = _Walk(root.resolve(), hidden, [path.resolve() for path in skip])
+    walk = _Walk(system.real(root), hidden, [system.real(path) for path in skip])
     prefix = ""
     rules: _Rules = ()
-    for name in under.resolve().relative_to(walk.root).parts if under else ():
+    for name in system.real(under).relative_to(walk.root).parts if under else ():
         rules = _with_ignore_file(rules, walk.root / prefix, prefix)
         prefix += f"{name}/"
     return walk.files(_Folder(walk.root / prefix, prefix, rules))
@@ -59,7 +65,7 @@ class _Walk:
     def __init__(self, root: Path, hidden: bool, skip: list[Path]) -> None:
         self.root = root
         self._hidden = hidden
-        self._skip = {str(path) for path in skip if not root.is_relative_to(path)}
+        self._skip = {path for path in skip if not root.is_relative_to(path)}
         self._folders: list[_Folder] = []
         self._linked_folders: list[_Folder] = []
 
@@ -77,38 +83,42 @@ class _Walk:
 
     def _list(self, folder: _Folder) -> Iterator[WalkedFile]:
         try:
-            with os.scandir(folder.path) as listing:
+            with os.scandir(system.for_system(folder.path)) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
-            yield WalkedFile(folder.prefix or "./", folder.path, error)
+            yield WalkedFile(folder.prefix or "./", folder.path, error, folder.path)
             return
         rules = _with_ignore_file(folder.rules, folder.path, folder.prefix)
         for entry in entries:
             hidden = entry.name == ".git" or (entry.name.startswith(".") and not self._hidden)
-            if hidden or entry.path in self._skip:
+            if hidden or (path := folder.path / entry.name) in self._skip:
                 continue
-            if found := self._examine(entry, folder.prefix + entry.name, rules):
+            if found := self._examine(entry, path, folder.prefix + entry.name, rules):
                 yield found
 
-    def _examine(self, entry: os.DirEntry[str], relative: str, rules: _Rules) -> WalkedFile | None:
-        path = Path(entry.path)
+    def _examine(
+        self, entry: os.DirEntry[str], path: Path, relative: str, rules: _Rules
+    ) -> WalkedFile | None:
         try:
-            target = Path(os.path.realpath(path)) if entry.is_symlink() else path
-            if entry.is_symlink() and not self._may_follow(target):
+            is_link = system.is_link(entry)
+            if (target := self._follow(path) if is_link else path) is None:
                 return None
-            status = entry.stat()
+            status = system.for_system(target).stat() if is_link else entry.stat()
+        except InvalidInputError:  # The link leads to a device or a stream.
+            return None
         except OSError as error:
             left_out = error.errno == errno.ELOOP or _is_ignored(rules, relative)
-            return None if left_out else WalkedFile(relative, path, error)
+            return None if left_out else WalkedFile(relative, path, error, path)
         if stat.S_ISREG(status.st_mode):
-            return None if _is_ignored(rules, relative) else WalkedFile(relative, path, status)
+            return None if _is_ignored(rules, relative) else WalkedFile(relative, path, status, target)
         if stat.S_ISDIR(status.st_mode) and not _is_ignored(rules, relative, is_folder=True):
-            waiting = self._linked_folders if entry.is_symlink() else self._folders
+            waiting = self._linked_folders if is_link else self._folders
             waiting.append(_Folder(target, f"{relative}/", rules))
         return None
 
-    def _may_follow(self, target: Path) -> bool:
-        return target.is_relative_to(self.root) and not any(map(target.is_relative_to, self._skip))
+    def _follow(self, link: Path) -> Path | None:
+        target = follow_within(self.root, link)
+        return None if target is None or any(map(target.is_relative_to, self._skip)) else target
 
 
 def _is_ignored(rules: _Rules, relative: str, *, is_folder: bool = False) -> bool:
@@ -122,7 +132,7 @@ def _is_ignored(rules: _Rules, relative: str, *, is_folder: bool = False) -> boo
 
 
 def _with_ignore_file(rules: _Rules, folder: Path, prefix: str) -> _Rules:
-    path = folder / ".gitignore"
+    path = system.for_system(folder / ".gitignore")
     try:
         if not stat.S_ISREG(path.lstat().st_mode):
             return rules

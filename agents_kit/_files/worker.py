@@ -61,7 +61,7 @@ def _read_output(output: str, exit_code: int | None) -> WorkerResult:
     last_line = f"exit code {exit_code}"
     for line in output.split("\n")[:-1]:  # What follows the last line break was cut short.
         if not line.startswith("\x1e"):
-            last_line = line
+            last_line = line.rstrip("\r")
         elif "refusal" in (message := json.loads(line[1:])):
             raise ToolError(message["refusal"])
         else:

@@ -1,14 +1,15 @@
 """What a workspace is: a name, a context, a revision, and the defaults that prompts take from it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, WrapValidator, model_validator
 
-from _kit_core.values import Coerced, StrPath, Value, default, well_formed
+from _kit_core.values import Coerced, StrPath, Value, default, is_stored, well_formed
+from agents_kit._values.foreign_paths import ForeignPath, is_foreign
 from agents_kit._values.knowledge import KnowledgePolicy
 from providers_kit import ThinkingLevel
 from providers_kit._money import Dollars
@@ -62,14 +63,18 @@ def checked_text(text: str, noun: str, longest: int) -> str:
     return text
 
 
-def _absolute(path: Path) -> Path:
-    if "\0" in str(path):
+def _absolute(given: Any, as_path: Callable[[Any], Path], info: ValidationInfo) -> Path:
+    if isinstance(given, ForeignPath):
+        return given
+    if is_stored(info) and isinstance(given, str) and is_foreign(given):
+        return ForeignPath(given)
+    if "\0" in str(path := as_path(given)):
         raise ValueError("a path cannot hold a NUL character")
     return Path(os.path.normpath(path.expanduser().absolute()))
 
 
 Name = Annotated[str, AfterValidator(lambda name: checked_text(name, "name", MAX_NAME_LENGTH))]
-AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+AbsolutePath = Annotated[Path, WrapValidator(_absolute)]
 
 
 class WorkspaceRoot(Value):
@@ -90,11 +95,13 @@ class WorkspaceContext(Value):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_in(cls, fields: Any) -> Any:
+    def _fill_in(cls, fields: Any, info: ValidationInfo) -> Any:
         if not isinstance(fields, dict) or not isinstance(fields.get("roots", ()), list | tuple):
             return fields
         roots = [
-            WorkspaceRoot.model_validate({"path": root} if isinstance(root, str | os.PathLike) else root)
+            WorkspaceRoot.model_validate(
+                {"path": root} if isinstance(root, str | os.PathLike) else root, context=info.context
+            )
             for root in fields.get("roots", ())
         ]
         cwd = fields.get("cwd") or (roots[0].path if roots else None)
@@ -102,6 +109,8 @@ class WorkspaceContext(Value):
 
     @model_validator(mode="after")
     def _check_roots(self) -> Self:
+        if any(isinstance(root.path, ForeignPath) for root in self.roots):
+            return self  # Only their own system can compare them.
         if self.cwd and not any(self.cwd.is_relative_to(root.path) for root in self.roots):
             raise ValueError(f"cwd {self.cwd} lies outside every root; add a root that holds it")
         if len({root.path for root in self.roots}) < len(self.roots):

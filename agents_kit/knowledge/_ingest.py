@@ -13,7 +13,7 @@ from agents_kit._store.documents import decode
 from agents_kit._values.knowledge import IngestProgress, IngestReport
 from agents_kit.knowledge._draft import Draft
 from agents_kit.knowledge._embedding import Embedding
-from agents_kit.knowledge._sources import Input
+from agents_kit.knowledge._sources import Input, keep_stored_ids, possible_ids
 from agents_kit.knowledge._staging import Prepared, Stager, prepare
 from agents_kit.knowledge.reading import Document
 from agents_kit.knowledge.reading._ocr import Recognition
@@ -42,16 +42,19 @@ class Ingest:
         self._total = self._staged_sources = self._staged_passages = 0
 
     async def update(self, inputs: list[Input], *, replace: bool) -> IngestReport:
-        source_ids = {source.source_id for source in inputs}
         self._total = len(inputs)
-        self._stored = await self.draft.catalog.sources(self.draft.head, None if replace else source_ids)
+        wanted = None if replace else possible_ids(inputs)
+        self._stored = await self.draft.catalog.sources(self.draft.head, wanted)
+        keep_stored_ids(inputs, self._stored)
+        source_ids = {source.source_id for source in inputs}
         await self._stage(deque(inputs))
         self._refuse_unreadable_folders(inputs)
         # A subfolder that could not be listed keeps its files.
         unlisted = tuple(
             source.source_id for source in inputs if source.error and source.source_id[-1] == "/"
         )
-        gone = [name for name in self._stored if name not in source_ids and not name.startswith(unlisted)]
+        absent = self._stored.keys() - source_ids if replace else ()
+        gone = [name for name in absent if not name.startswith(unlisted)]
         await self._warn_of_twins([record.source_id for record in self._stager.records])
         return await self._publish(sorted(gone))
 

@@ -5,12 +5,14 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from _kit_core.errors import InvalidInputError, NotFoundError
+from agents_kit._files.system import system
 from agents_kit._files.walk import walk_files
 from agents_kit._values.knowledge import KnowledgeSource
 from agents_kit.knowledge.reading import Document, read_document, reader_version
@@ -36,12 +38,13 @@ class Input:
     error: str | None = None
     folder: Path | None = None
     """The folder in whose walk it was found."""
+    is_named_by_file: bool = False
 
     def read(self) -> bytes:
         if self.error:
             raise InvalidInputError(self.error)
         if isinstance(self.content, Path):
-            return _read_file(self.content)
+            return _read_file(system.for_system(self.content))
         return self.content.encode() if isinstance(self.content, str) else self.content
 
     def fingerprint(self, data: bytes) -> str:
@@ -89,6 +92,23 @@ def find_inputs(
     return list(inputs.values())
 
 
+def possible_ids(inputs: Sequence[Input]) -> set[str]:
+    """The ids that these sources may be stored under. macOS often spells an accent as a second character."""
+    names = [source.source_id for source in inputs if source.is_named_by_file]
+    forms = {unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")}
+    return forms | {source.source_id for source in inputs}
+
+
+def keep_stored_ids(inputs: Sequence[Input], stored: Collection[str]) -> None:
+    """A file whose name differs from a stored id only in how its accents are spelled takes that id."""
+    unclaimed = set(stored) - {source.source_id for source in inputs}
+    by_composed_form = {unicodedata.normalize("NFC", id): id for id in sorted(unclaimed)}
+    for source in inputs:
+        if source.is_named_by_file and source.source_id not in stored:
+            composed = unicodedata.normalize("NFC", source.source_id)
+            source.source_id = by_composed_form.pop(composed, source.source_id)
+
+
 def _inputs_of(source: object, skip: Sequence[Path]) -> Iterator[Input]:
     if isinstance(source, KnowledgeSource):
         content = _existing(source.path) if source.path else source.data or source.text or ""
@@ -97,7 +117,7 @@ def _inputs_of(source: object, skip: Sequence[Path]) -> Iterator[Input]:
     elif not isinstance(source, str | os.PathLike):
         raise InvalidInputError(f"A source is a path or a KnowledgeSource, not {type(source).__name__}.")
     elif not (path := _existing(source)).is_dir():
-        yield Input(source_id=_storable(path.name), content=path)
+        yield Input(source_id=_storable(path.name), content=path, is_named_by_file=True)
     elif files := list(_files_in(path, skip)):
         yield from files
     else:
@@ -109,10 +129,10 @@ def _inputs_of(source: object, skip: Sequence[Path]) -> Iterator[Input]:
 
 def _files_in(folder: Path, skip: Sequence[Path]) -> Iterator[Input]:
     """A folder's files in a stable order, without the ignored, hidden and special ones."""
-    for relative, path, status in walk_files(folder, skip=skip):
+    for relative, path, status, _ in walk_files(folder, skip=skip):
         if path.name.startswith(_OFFICE_LOCK_PREFIX) or path.name.lower() in _HIDDEN_ON_WINDOWS:
             continue
-        found = Input(source_id=_storable(relative), content=path, folder=folder)
+        found = Input(source_id=_storable(relative), content=path, folder=folder, is_named_by_file=True)
         if isinstance(status, OSError):
             found.error = f"It cannot be read ({status.strerror}). Check that it exists, and its permissions."
         yield found
@@ -140,4 +160,7 @@ def _read_file(path: Path) -> bytes:
         check_file_size(status.st_size)
         return path.read_bytes()
     except OSError as error:
-        raise InvalidInputError(f"It cannot be read ({error.strerror}).", "Check its permissions.") from error
+        raise InvalidInputError(
+            f"It cannot be read ({error.strerror}).",
+            "Check its permissions, and that no program has it locked.",
+        ) from error

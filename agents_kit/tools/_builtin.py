@@ -13,7 +13,7 @@ MAX_CHARACTERS = 30_000
 
 
 async def reach_of(ctx: ToolContext) -> Reach:
-    return await asyncio.to_thread(Reach, ctx.workspace.context, ctx.private_paths)
+    return await asyncio.to_thread(Reach, ctx.workspace.context, ctx.private_paths, exact=True)
 
 
 def fitting(lines: Iterable[str], limit: int = MAX_LINES) -> list[str]:

@@ -14,6 +14,8 @@ from _kit_core.values import Value
 from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool, ToolsetBackend
 from agents_kit._files.front_matter import existing_folder, read_front_matter, read_text
+from agents_kit._files.reach import follow_within
+from agents_kit._files.system import system
 from agents_kit._values.tool_results import ToolError
 
 _Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -94,10 +96,10 @@ def _overview(skill: Skill) -> str:
 
 
 def _bundled_file(skill: Skill, path: str) -> str:
-    target = (skill.folder / path).resolve()
-    if not target.is_relative_to(skill.folder) or _is_hidden(target.relative_to(skill.folder)):
-        raise ToolError(f"{path!r} is not a file of this skill. Give a path within its folder.")
     try:
+        target = follow_within(skill.folder, system.locate(skill.folder, path))
+        if target is None or _is_hidden(target.relative_to(skill.folder)):
+            raise ToolError(f"{path!r} is not a file of this skill. Give a path within its folder.")
         return read_text(target)
     except KitError as error:
         raise ToolError(str(error)) from None
@@ -142,6 +144,6 @@ def _read_skill(folder: Path) -> Skill:
         name=name,
         description=description[:_MAX_DESCRIPTION],
         instructions=body,
-        folder=folder.resolve(),
+        folder=system.real(folder),
         listed=str(fields.get("disable-model-invocation")).lower() != "true",
     )

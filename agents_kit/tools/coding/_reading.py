@@ -9,8 +9,9 @@ from typing import Annotated
 from pydantic import Field
 
 from agents_kit._calling.context import ToolContext
-from agents_kit._files.confined import MAX_FILE_BYTES, explained, open_folder, read_bytes
+from agents_kit._files.confined import explained, read_bytes
 from agents_kit._files.reach import Reach
+from agents_kit._files.system import system
 from agents_kit._files.worker import WorkerResult, run_worker
 from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import MAX_CHARACTERS, MAX_LINES, fitting, reach_of, with_notes
@@ -86,13 +87,13 @@ def _page(ctx: ToolContext, lines: list[str], start: int, limit: int) -> str:
 def _names(reach: Reach, path: str) -> list[str]:
     target = reach.resolve(path)
     hidden = {zone.name for zone in reach.zones if zone.parent == target and not reach.can_read(zone)}
-    with explained(target), open_folder(target) as folder, os.scandir(folder) as entries:
+    with explained(target), system.open_folder(target) as folder, folder.entries() as entries:
         names = [entry.name + _suffix(entry) for entry in entries if entry.name not in hidden]
     return sorted(names, key=lambda name: (name.casefold(), name))
 
 
 def _suffix(entry: os.DirEntry[str]) -> str:
-    if entry.is_symlink():
+    if system.is_link(entry):
         return "@"
     return "/" if entry.is_dir() else ""
 
@@ -130,9 +131,7 @@ class Search:
         found = [Line(*item) for item in result.items]
         lines = [_format(ctx, line) for line in found if line.number]
         has_more = sum(line.column is not None for line in found) > limit
-        large = ", ".join([line.file for line in found if not line.number][:10])
-        skipped = large and f"Not searched, being over {MAX_FILE_BYTES // 2**20} MiB: {large}."
-        return with_notes(self._report(result, lines, has_more), skipped)
+        return with_notes(self._report(result, lines, has_more), *_not_searched(found))
 
     async def find(self, ctx: ToolContext, pattern: str, path: str = ".", limit: Count = 1000) -> str:
         """Find files by name, leaving out what .gitignore names.
@@ -157,6 +156,14 @@ class Search:
             raise ToolError(with_notes("\n".join(shown), late))
         more = "There are more matches. Narrow the pattern or the path, or raise limit."
         return with_notes("\n".join(shown) or "[No matches.]", more if len(shown) < len(lines) else "")
+
+
+def _not_searched(found: list[Line]) -> list[str]:
+    files: dict[str, list[str]] = {}
+    for line in found:
+        if not line.number:
+            files.setdefault(line.text, []).append(line.file)
+    return [f"Not searched, being {cause}: {', '.join(names[:10])}." for cause, names in files.items()]
 
 
 def _format(ctx: ToolContext, line: Line) -> str:

@@ -1,7 +1,7 @@
 """The work of `grep` and `find`. It runs in a worker process, since a pattern can take for ever to match."""
 
-import os
 import re
+import stat
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from _kit_core.errors import InvalidInputError, KitError, LimitError
-from agents_kit._files.confined import explained, open_folder, read_bytes
-from agents_kit._files.reach import Reach, real
+from _kit_core.errors import BusyError, InvalidInputError, KitError, LimitError
+from agents_kit._files.confined import MAX_FILE_BYTES, explained, read_bytes
+from agents_kit._files.reach import Reach
+from agents_kit._files.system import system
 from agents_kit._files.walk import walk_files
 from agents_kit._values.credentials import redact
 from agents_kit.tools.coding._text import decode, split_lines
@@ -21,7 +22,7 @@ _SURROUNDINGS = 4000
 
 
 class Line(NamedTuple):
-    """A line of `grep`'s output. Number 0 stands for a file that was too large to search."""
+    """A line of `grep`'s output. Number 0 stands for a file that was not searched, and `text` says why."""
 
     file: str
     number: int
@@ -56,7 +57,9 @@ def _grep_file(name: str, target: Path, regex: re.Pattern[str], context: int) ->
         file = decode(read_bytes(target))
     except KitError as error:
         if isinstance(error, LimitError):
-            yield Line(name, 0)
+            yield Line(name, 0, f"over {MAX_FILE_BYTES // 2**20} MiB")
+        elif isinstance(error, BusyError):
+            yield Line(name, 0, "locked by another program")
         return
     if file is None or not any(map(regex.search, split_lines(file.text))):
         return
@@ -75,8 +78,8 @@ def _files(reach: Reach, path: str, glob: str | None) -> Iterator[tuple[str, Pat
     """The name to show and the resolved path of each file under `path` that may be read."""
     start = reach.resolve(path)
     with explained(start):
-        start.stat()
-    if not start.is_dir():
+        status = system.for_system(start).stat()
+    if not stat.S_ISDIR(status.st_mode):
         yield reach.show(start), start
         return
     wanted = _matcher(glob) if glob else None
@@ -86,10 +89,10 @@ def _files(reach: Reach, path: str, glob: str | None) -> Iterator[tuple[str, Pat
         place = root / found.relative
         if isinstance(found.status, OSError):
             continue
-        if wanted and not wanted(str(place.relative_to(start))):
+        if wanted and not wanted(place.relative_to(start).as_posix()):
             continue
-        if reach.can_read(target := real(found.path)):
-            yield reach.show(place), target
+        if reach.can_read(found.target):
+            yield reach.show(place), found.target
 
 
 def _matcher(glob: str) -> Callable[[str], bool]:
@@ -117,8 +120,8 @@ def _expand(glob: str) -> list[str]:
 def _is_in_place(target: Path) -> bool:
     """False for a name that the walk saw only through a link which was swapped in and out again."""
     try:
-        with open_folder(target.parent) as folder:
-            os.stat(target.name, dir_fd=folder, follow_symlinks=False)
+        with system.open_folder(target.parent) as folder:
+            folder.status(target.name)
     except OSError:
         return False
     return True

@@ -1,6 +1,7 @@
 """The coding tools, declared."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
@@ -22,16 +23,20 @@ def coding_tools(*, env: Mapping[str, str] | None = None, search_timeout: float 
     shell, search = Shell(dict(env or {})), Search(search_timeout)
     # Changes are sequential, since a model that edits a file and runs it in one reply means that order.
     return [
-        tool(read, idempotent=True, tags=["read"]),
-        tool(write, approval=_is_unconfined, sequential=True, tags=["write"]),
-        tool(edit, approval=_is_unconfined, sequential=True, tags=["write"]),
+        _on_path(tool(read, idempotent=True, tags=["read"])),
+        _on_path(tool(write, approval=_is_unconfined, sequential=True, tags=["write"])),
+        _on_path(tool(edit, approval=_is_unconfined, sequential=True, tags=["write"])),
         tool(shell.bash, approval=_is_unconfined, sequential=True, tags=["shell"]),
-        tool(search.grep, idempotent=True, tags=["read"]),
-        tool(search.find, idempotent=True, tags=["read"]),
-        tool(ls, idempotent=True, tags=["read"]),
+        _on_path(tool(search.grep, idempotent=True, tags=["read"])),
+        _on_path(tool(search.find, idempotent=True, tags=["read"])),
+        _on_path(tool(ls, idempotent=True, tags=["read"])),
         tool(bash_input, approval=_is_unconfined, sequential=True, tags=["shell"]),
         tool(bash_output, idempotent=True, tags=["read", "shell"]),
     ]
+
+
+def _on_path(declared: Tool) -> Tool:
+    return replace(declared, path_argument="path")
 
 
 def _is_unconfined(workspace: WorkspaceInfo) -> bool:

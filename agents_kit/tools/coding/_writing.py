@@ -3,18 +3,19 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from _kit_core.errors import NotFoundError
+from _kit_core.locks import PathLock
 from _kit_core.tasks import finish
 from _kit_core.values import well_formed
 from agents_kit._calling.context import ToolContext
-from agents_kit._files.confined import explained, open_folder, read_bytes, replace_file
-from agents_kit._files.reach import Reach
+from agents_kit._files.confined import explained, read_bytes
+from agents_kit._files.system import system
 from agents_kit._values.credentials import MARKER, overwrites_secret
 from agents_kit._values.tool_results import ToolError
 from agents_kit.tools._builtin import reach_of
@@ -72,9 +73,9 @@ async def _change(
 ) -> None:
     reach = await reach_of(ctx)
     target = await asyncio.to_thread(reach.resolve, path, write=True)
-    if create and path.endswith("/"):
+    if create and path.endswith(("/", os.sep)):
         raise ToolError(f"{path} names a folder. Name a file; its folders are made as needed.")
-    async with _locked_folder(target, reach if create else None) as folder:
+    async with _locked_folder(target, reach.can_write if create else None) as folder:
         before, after = await asyncio.to_thread(_prepare, ctx, target, make)
         if after != before:
             await ctx.record_change(target, before, after)
@@ -82,40 +83,31 @@ async def _change(
 
 
 @asynccontextmanager
-async def _locked_folder(target: Path, create_within: Reach | None) -> AsyncIterator[int]:
+async def _locked_folder(
+    target: Path, may_create: Callable[[Path], bool] | None
+) -> AsyncIterator[system.Folder]:
     """Hold a file's folder against other conversations and processes. The file itself gets replaced."""
     with ExitStack() as stack:
 
-        def enter() -> int:
+        def enter() -> tuple[system.Folder, PathLock]:
             with explained(target):
-                return stack.enter_context(open_folder(target.parent, create_within=create_within))
+                folder = stack.enter_context(system.open_folder(target.parent, may_create))
+                return folder, stack.enter_context(closing(PathLock(folder.path, folder.descriptor)))
 
-        folder = await finish(asyncio.to_thread(enter))
+        folder, lock = await finish(asyncio.to_thread(enter))
         deadline = asyncio.get_running_loop().time() + _LOCK_SECONDS
-        while not _try_lock(folder):
+        while not _try_lock(lock):
             if asyncio.get_running_loop().time() > deadline:
                 raise ToolError(f"Another process keeps {target.parent} locked. Try again later.")
             await asyncio.sleep(0.005)
-        stack.callback(_unlock, folder)
         yield folder
 
 
-def _unlock(folder: int) -> None:
-    """Closing would not do, if a child that was forked meanwhile shares the descriptor."""
-    import fcntl
-
-    with suppress(OSError):
-        fcntl.flock(folder, fcntl.LOCK_UN)
-
-
-def _try_lock(folder: int) -> bool:
-    import fcntl
-
+def _try_lock(lock: PathLock) -> bool:
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # Where the file system has no locks, `_commit` still checks for changes.
-        return not isinstance(error, BlockingIOError)
-    return True
+        return lock.try_acquire()
+    except OSError:  # Where the file system has no locks, `_commit` still checks for changes.
+        return True
 
 
 def _prepare(
@@ -125,7 +117,8 @@ def _prepare(
     after = make(before)
     if len(after) > MAX_CHANGE_BYTES:
         raise ToolError(f"The file would pass the limit of {MAX_CHANGE_BYTES // 2**20} MiB. Split it.")
-    if before is not None and not os.access(target, os.W_OK):  # Replacing it would ignore its mode.
+    if before is not None and not os.access(system.for_system(target), os.W_OK):
+        # Replacing it would ignore its mode.
         raise ToolError(f"{target} is write-protected. Change its mode first.")
     old, new = decode(before or b""), decode(after)
     if old and new and overwrites_secret(old.text, new.text, ctx.redact):
@@ -133,11 +126,11 @@ def _prepare(
     return before, after
 
 
-def _commit(folder: int, target: Path, before: bytes | None, after: bytes) -> None:
+def _commit(folder: system.Folder, target: Path, before: bytes | None, after: bytes) -> None:
     if _content(target) != before:
         raise ToolError(f"Something else just changed {target}, so it was left alone. Read it again.")
     with explained(target):
-        replace_file(folder, target.name, after)
+        folder.replace(target.name, after)
 
 
 def _content(target: Path) -> bytes | None:

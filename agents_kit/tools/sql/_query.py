@@ -8,8 +8,6 @@ import glob
 import json
 import os
 import re
-import resource
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -22,14 +20,14 @@ from fsspec import AbstractFileSystem
 from _kit_core.errors import InvalidInputError, KitError, LimitError
 from agents_kit._files.confined import open_file
 from agents_kit._files.reach import Reach
+from agents_kit.tools.sql._globbing import matches
+from agents_kit.tools.sql._memory import limit_memory
 
 _SCHEME = "workspace://"
 _FILE_FUNCTION = re.compile(r"read_\w+|parquet_\w+|sniff_csv|glob")
 _DATA_FILE = re.compile(r"(?i)\.(?:csv|tsv|parquet|json|jsonl|ndjson)(?:\.gz|\.zst)?$")
 _PASSED_CHARACTERS = 8000
 """Far more of a cell than is shown, so that a secret at the place of the cut is still recognised."""
-_OVERHEAD_MB = 192
-"""Address space that thread stacks and the allocator reserve."""
 
 
 class WorkspaceFiles(AbstractFileSystem):  # type: ignore[misc]
@@ -42,12 +40,10 @@ class WorkspaceFiles(AbstractFileSystem):  # type: ignore[misc]
 
     def glob(self, path: str, **_: Any) -> list[str]:
         name = self._strip_protocol(path)
-        if not glob.has_magic(name) or os.path.lexists(self._reach.cwd / name):
+        if not glob.has_magic(name) or self.isfile(name):
             self.info(name)
             return [name]
-        self._reach.resolve(re.sub(r"[^/]*[*?[].*", "", name))
-        found = glob.iglob(name, root_dir=self._reach.cwd, recursive=True)  # noqa: PTH207
-        return sorted(filter(self.isfile, found))
+        return sorted(filter(self.isfile, matches(self._reach, name)))
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         with self._open(path) as file:
@@ -73,7 +69,7 @@ class WorkspaceFiles(AbstractFileSystem):  # type: ignore[misc]
 def run_query(reach: Reach, query: str, limit: int, memory_mb: int) -> Iterator[list[str | None]]:
     """Yield the column names, and then up to `limit` rows as text."""
     connection = _connect(reach, memory_mb)
-    _limit_memory(memory_mb)
+    limit_memory(memory_mb)
     try:
         result = connection.sql(_confined(connection, query))
         yield list(result.columns)
@@ -113,15 +109,6 @@ def _connect(reach: Reach, memory_mb: int) -> duckdb.DuckDBPyConnection:
     connection.register_filesystem(WorkspaceFiles(reach))
     connection.execute("SET disabled_filesystems = 'LocalFileSystem'; SET lock_configuration = true")
     return connection
-
-
-def _limit_memory(memory_mb: int) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if sys.platform == "linux":
-        in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-        limit = in_use + (memory_mb + _OVERHEAD_MB) * 2**20
-        with suppress(ValueError):  # A lower limit is in force already.
-            resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
 def _confined(connection: duckdb.DuckDBPyConnection, query: str) -> str:
