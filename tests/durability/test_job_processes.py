@@ -18,7 +18,7 @@ from tests.durability.shop import exit_code, on_stores
 from tests.support.systems import KILLED, die, interpreter, needs_sigint
 from tests.support.waiting import until
 
-GUIDE = Path(__file__).parents[2] / "docs" / "workflows.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "workflow-prompts.md"
 
 
 def classify(folder, stop_with=None):
