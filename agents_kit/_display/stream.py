@@ -20,9 +20,10 @@ _REDRAW_SECONDS = 0.1
 async def display_stream(stream: AsyncIterable[events.Event]) -> PromptResponse:
     """Show `conversation.prompt_stream(...)` in one notebook output as it arrives, and return its response.
 
-    Interrupting the kernel aborts the run.
+    Interrupting the kernel aborts the run. Outside IPython, the reply's text is printed once it is there.
     """
     with needs_extra("notebooks", "display_stream"):
+        from IPython import get_ipython
         from IPython.display import display
     if not isinstance(stream, AsyncIterable):
         raise InvalidInputError(
@@ -30,12 +31,12 @@ async def display_stream(stream: AsyncIterable[events.Event]) -> PromptResponse:
             "Pass it chat.prompt_stream(...), or with agents_kit.sync, chat.aio.prompt_stream(...).",
         )
     view, timer = _View(), None
-    output = display(view.bundle(), raw=True, display_id=True)
+    output = display(view.bundle(), raw=True, display_id=True) if get_ipython() else None
 
     def redraw() -> None:
         nonlocal timer
         timer = None
-        if output:  # There is none outside IPython.
+        if output:
             output.update(view.bundle(), raw=True)
 
     try:
@@ -53,6 +54,8 @@ async def display_stream(stream: AsyncIterable[events.Event]) -> PromptResponse:
         if timer:
             timer.cancel()
         redraw()
+        if not output and view.text:
+            print(view.text)
 
 
 class _View:
@@ -65,10 +68,15 @@ class _View:
         self._rulings: dict[str | None, list[AuditEntry]] = {}
         self._text = self._thinking = self._answer = ""
 
+    @property
+    def text(self) -> str:
+        """The reply that is arriving, or else the last one."""
+        return self._text or self._answer
+
     def bundle(self) -> dict[str, str]:
         draft = join(values.reasoning(self._thinking), prose(self._text) if self._text else None)
         html = card("Response", None, self.status, *self._blocks.values(), draft, note(self.remark))
-        return {"text/html": html, "text/plain": self._text or self._answer}
+        return {"text/html": html, "text/plain": self.text}
 
     def take(self, event: events.Event) -> None:
         match event:

@@ -52,8 +52,16 @@ def frames(monkeypatch):
         def update(self, bundle, **_):
             drawn.append(bundle["text/html"])
 
+    monkeypatch.setattr("IPython.get_ipython", object)
     monkeypatch.setattr("IPython.display.display", lambda *_, **__: Output())
     return drawn
+
+
+async def test_outside_ipython_only_the_text_of_the_reply_is_printed(tmp_path, capsys):
+    async with opened(tmp_path, [Thinking(text="Hm."), "1 < 2"]) as agent:
+        chat = await (await agent.workspace("w")).conversation("c")
+        await display_stream(chat.prompt_stream("Which is less?"))
+    assert capsys.readouterr().out == "1 < 2\n"
 
 
 async def test_all_text_stays_text(tmp_path, frames):
