@@ -202,10 +202,6 @@ class HostedCall(Value):
     opaque: _Opaque | None = Field(default=None, repr=False)
     """The call as the vendor's own JSON, which is sent back only to that vendor, or `None`."""
 
-    def as_tool_call(self) -> ToolCall:
-        """The same id, name and arguments as a `ToolCall`, to show or compare beside other calls."""
-        return ToolCall(id=self.id, name=self.name, arguments=self.arguments)
-
 
 class HostedResult(Value):
     """What came of a hosted call, which may be in the reply before. `error` is the vendor's code."""
@@ -342,11 +338,6 @@ class AssistantMessage(_Message):
         return [part for part in self.content if part.type == "hosted_call" or part.type == "hosted_result"]
 
     @property
-    def hosted_calls(self) -> list[HostedCall]:
-        """The searches and fetches that the vendor ran on its side, without their results."""
-        return [part for part in self.hosted if isinstance(part, HostedCall)]
-
-    @property
     def tool_calls(self) -> list[ToolCall]:
         """The calls that the model asks the application to run, in order."""
         return [part for part in self.content if isinstance(part, ToolCall)]
@@ -355,6 +346,16 @@ class AssistantMessage(_Message):
     def incomplete(self) -> bool:
         """Whether this is only the part of a reply that had arrived when its run stopped."""
         return self.stop_reason == "incomplete"
+
+
+def hosted_calls(reply: AssistantMessage) -> list[HostedCall]:
+    """The searches and fetches that the vendor ran on its side, without their results."""
+    return [part for part in reply.hosted if isinstance(part, HostedCall)]
+
+
+def as_tool_call(call: HostedCall) -> ToolCall:
+    """The same id, name and arguments as a `ToolCall`, to show or compare beside other calls."""
+    return ToolCall(id=call.id, name=call.name, arguments=call.arguments)
 
 
 def texts_and_hosted(reply: AssistantMessage) -> list[str | HostedCall | HostedResult]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from agents_kit._calling.context import ToolContext
-from agents_kit._calling.tool import Tool
+from agents_kit._calling.tool import Tool, specialist_of, with_specialist
 from agents_kit._values.serving import NOT_SERVED, Serving
 from agents_kit._values.tool_results import ToolResult, error_result
 
@@ -19,9 +19,9 @@ def stand_ins(tools: Mapping[str, Tool], serving: Serving) -> dict[str, Tool]:
 
 
 def _stand_in(tool: Tool, serving: Serving) -> Tool:
-    if specialist := tool.specialist:
+    if specialist := specialist_of(tool):
         own = stand_ins(specialist.tools, serving) | {HAND_BACK: specialist.tools[HAND_BACK]}
-        return replace(tool, specialist=replace(specialist, tools=own))
+        return with_specialist(tool, replace(specialist, tools=own))
     results = [served for served in serving.results if served.tool == tool.name]
     if not results and tool.name in serving.real_tools:
         return tool

@@ -5,7 +5,7 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 from _kit_core.errors import InvalidConfigError, InvalidInputError, KitError
@@ -61,17 +61,33 @@ class Tool:
     """Labels for policy rules to match."""
     instructions: str = ""
     """Added to the system prompt whenever the tool is on offer."""
-    specialist: Specialist | None = None
-    """For the kit's use: whom a `handoff_tool` hands the conversation to. `None` for any other tool."""
-    delegate: Specialist | None = None
-    """For the kit's use: whom a `delegate_tool` gives its task to. `None` for any other tool."""
     path_argument: str | None = None
     """The argument that names a file. On Windows too, hooks, rules and approvers see it with `/`."""
+    _specialist: Specialist | None = field(default=None, repr=False)
+    _delegate: Specialist | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
         """What the model calls it, as in `spec`."""
         return self.spec.name
+
+
+def specialist_of(tool: Tool) -> Specialist | None:
+    """Whom a `handoff_tool` hands the conversation to. `None` for any other tool."""
+    return tool._specialist  # noqa: SLF001
+
+
+def delegate_of(tool: Tool) -> Specialist | None:
+    """Whom a `delegate_tool` gives its task to. `None` for any other tool."""
+    return tool._delegate  # noqa: SLF001
+
+
+def with_specialist(tool: Tool, specialist: Specialist) -> Tool:
+    return replace(tool, _specialist=specialist)
+
+
+def with_delegate(tool: Tool, delegate: Specialist) -> Tool:
+    return replace(tool, _delegate=delegate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +166,7 @@ def every_tool(tools: Mapping[str, Tool], *, with_delegates: bool = False) -> It
     """These tools, and those of the specialists that they lead to."""
     for item in tools.values():
         yield item
-        if helper := item.specialist or (item.delegate if with_delegates else None):
+        if helper := specialist_of(item) or (delegate_of(item) if with_delegates else None):
             yield from every_tool(helper.tools, with_delegates=with_delegates)
 
 

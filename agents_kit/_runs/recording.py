@@ -13,6 +13,7 @@ from agents_kit._values.tool_results import ToolError
 from agents_kit.journal._records import Record, Replied, Retrieved, RunEnded, Said, ToolFinished
 from agents_kit.journal._steps import READ_OUTPUT
 from providers_kit import ToolCall
+from providers_kit._messages import as_tool_call, hosted_calls
 
 _MAX_SHOWN = 300
 
@@ -60,7 +61,7 @@ class Recording:
                 case Replied(message=message):
                     latest = {call.id: _Call(call, position) for call in message.tool_calls}
                     # Only a vendor can read the result of a hosted call, so that has none to hand back.
-                    self._calls += (_Call(it.as_tool_call(), position) for it in message.hosted_calls)
+                    self._calls += (_Call(as_tool_call(it), position) for it in hosted_calls(message))
                     self._calls += latest.values()
                     is_answered = not latest and message.stop_reason != "paused"
                 case ToolFinished():

@@ -7,7 +7,7 @@ from typing import Any
 
 from _kit_core.errors import InvalidConfigError
 from agents_kit._calling.stand_ins import stand_ins
-from agents_kit._calling.tool import Specialist, Tool, select
+from agents_kit._calling.tool import Specialist, Tool, select, specialist_of
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.policy import RunContext
 from agents_kit._values.prompts import RunSettings
@@ -58,7 +58,7 @@ class Setup:
         """One that the tools on offer lead to, also through others. Turning tools off dismisses nobody."""
         seen: set[str] = set()
         tools = list((self.available if self._is_toolless else self.tools).values())
-        for specialist in filter(None, (tool.specialist for tool in tools)):
+        for specialist in filter(None, map(specialist_of, tools)):
             if specialist.name == name:
                 return specialist
             if specialist.name not in seen:

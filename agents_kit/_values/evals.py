@@ -13,7 +13,7 @@ RUNS_WORKFLOW = "agents_kit.evals.runs"
 SCORES_WORKFLOW = "agents_kit.evals.scores"
 """The workflow of the job that scores the replies. Its result is an `Evaluation`."""
 ROW_STEP = "row"
-"""The steps of that job whose results are `CaseResult`s."""
+"""The steps of that job whose results are `StoredResult`s."""
 
 
 class Score(Value):
@@ -93,8 +93,16 @@ class CaseResult(Value):
     """The conversation that holds the whole run, or `None` if there is no run."""
     run_id: str | None = None
     """The case's run in that conversation, or `None` if there is none."""
-    fingerprints: dict[str, str] = Field(default_factory=dict, repr=False)
-    """For the kit's use: a digest of each scorer, the run and the case. Unchanged scores are reused."""
+
+
+class StoredResult(CaseResult):
+    """A result as its step keeps it, with what a later job needs to reuse its scores."""
+
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+    """A digest of the scorer, the run and the case, by the scorer's name."""
+
+    def for_users(self) -> CaseResult:
+        return CaseResult(**{name: getattr(self, name) for name in CaseResult.model_fields})
 
 
 def evaluation_of(job: JobInfo) -> Evaluation | None:
@@ -105,8 +113,12 @@ def evaluation_of(job: JobInfo) -> Evaluation | None:
 
 def results_of(job: JobInfo) -> list[CaseResult]:
     """The results that an evaluation has so far, case by case."""
+    return [result.for_users() for result in stored_results_of(job)]
+
+
+def stored_results_of(job: JobInfo) -> list[StoredResult]:
     done = [it for it in job.steps if (it.kind, it.name, it.status) == ("workflow", ROW_STEP, "completed")]
-    return [CaseResult.model_validate(step.result) for step in sorted(done, key=lambda step: step.turn)]
+    return [StoredResult.model_validate(step.result) for step in sorted(done, key=lambda step: step.turn)]
 
 
 class BacktestRow(Value):

@@ -205,18 +205,23 @@ class DefaultsFields(TypedDict, total=False):
     tool_selection: ToolSelection | None
 
 
-class PromptFields(DefaultsFields, total=False):
-    """The fields of `PromptRequest`, as keywords."""
+class UnkeyedPromptFields(DefaultsFields, total=False):
+    """The fields of `PromptRequest`, as keywords, apart from `idempotency_key`."""
 
     images: Sequence[Image]
     attachments: Sequence[File | StrPath]
-    idempotency_key: str | None
     context: Any
     timeout: float | None
     token_budget: int | None
     cost_budget: Decimal | float | None
     knowledge_budget: int | None
     request_options: RequestOptions | None
+
+
+class PromptFields(UnkeyedPromptFields, total=False):
+    """The fields of `PromptRequest`, as keywords."""
+
+    idempotency_key: str | None
 
 
 class QueuedMessage(Value):

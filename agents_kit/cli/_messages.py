@@ -10,7 +10,7 @@ from agents_kit._reports.wording import describe_hosted_error, describe_usage, v
 from agents_kit._values.decisions import takes_text
 from agents_kit.cli._output import PROMPT, line, notice, shortened, spinner, write
 from providers_kit import HostedCall, HostedResult, Message, ToolCall, ToolMessage
-from providers_kit._messages import texts_and_hosted
+from providers_kit._messages import as_tool_call, texts_and_hosted
 
 _SUMMARY_LENGTH = 160
 _EXCERPT_LENGTH = 400
@@ -136,7 +136,7 @@ def show_messages(messages: list[Message]) -> None:
 
 def _show_hosted(part: HostedCall | HostedResult, show: Callable[..., None]) -> None:
     if isinstance(part, HostedCall):
-        show(_call_summary(part.as_tool_call()), style="cyan")
+        show(_call_summary(as_tool_call(part)), style="cyan")
     elif part.error:
         show(f"  {shortened(describe_hosted_error(part), _SUMMARY_LENGTH)}", style="yellow")
 

@@ -12,7 +12,7 @@ from _kit_core.values import digest
 from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of
 from agents_kit._api.workspace import Workspace
-from agents_kit._calling.tool import Tool, every_tool, list_tools
+from agents_kit._calling.tool import Tool, delegate_of, every_tool, list_tools, specialist_of
 from agents_kit._values.prompts import PromptRequest, settings_of
 from agents_kit._values.serving import Serving
 from agents_kit.config import CustomAgentConfig
@@ -132,7 +132,7 @@ async def agent_digests(agent: Agent, workspace: Workspace) -> dict[str, str]:
 
 
 def _helper_digest(tool: Tool) -> str | None:
-    if not (helper := tool.specialist or tool.delegate):
+    if not (helper := specialist_of(tool) or delegate_of(tool)):
         return None
     return fingerprint([tool.name, helper.instructions, helper.model, {*helper.tools, *helper.borrowed}])
 
@@ -147,7 +147,7 @@ async def check_serving(agent: Agent, trials: Sequence[Trial]) -> None:
             "Codex and OpenCode run tools of their own, which a case cannot serve.", 'Use runtime="custom".'
         )
     tools = every_tool(await list_tools(env.tools), with_delegates=True)
-    known = {tool.name for tool in tools if not tool.specialist}
+    known = {tool.name for tool in tools if not specialist_of(tool)}
     named = {result.tool for serving in servings for result in serving.results} | {*servings[0].real_tools}
     if unknown := named - known:
         raise InvalidInputError(

@@ -24,8 +24,9 @@ from agents_kit._values.evals import (
     SCORES_WORKFLOW,
     CaseResult,
     Evaluation,
+    StoredResult,
     VariantSummary,
-    results_of,
+    stored_results_of,
 )
 from agents_kit._values.jobs import JobInfo, StepInfo
 from agents_kit._values.runs import RunInfo
@@ -96,7 +97,8 @@ class Scoring:
         for listed in earlier:
             with suppress(NotFoundError):
                 await self._workspace.delete_job(listed.id)
-        return Evaluation.model_validate(info.result), list(map(self._with_whole_errors, results_of(info)))
+        rows = [self._with_whole_errors(row).for_users() for row in stored_results_of(info)]
+        return Evaluation.model_validate(info.result), rows
 
     def _subject(self) -> str:
         return digest(
@@ -126,7 +128,7 @@ class Scoring:
                 return await self._workspace.start_workflow(self._score_all, subject, name=name)
             number += 1
 
-    def _with_whole_errors(self, row: CaseResult) -> CaseResult:
+    def _with_whole_errors(self, row: StoredResult) -> StoredResult:
         errors = {
             name: self._unstored_errors.get(row.fingerprints[name], stored)
             for name, stored in row.scorer_errors.items()
@@ -144,7 +146,7 @@ class Scoring:
         return Evaluation(name=self._name, variants=variants)
 
     @workflow(name=ROW_STEP)
-    async def _score_row(self, flow: Flow, index: int) -> CaseResult:
+    async def _score_row(self, flow: Flow, index: int) -> StoredResult:
         row, reply = await _read(self._workspace, self._trials[index], self._prompts[index])
         if reply is None:
             return row
@@ -209,7 +211,7 @@ def _verdicts_in(job: JobInfo) -> Iterator[Verdict]:
     for it in job.steps:
         if (it.kind, it.status) == ("step", "completed"):
             yield Verdict.model_validate(it.result)
-    for row in results_of(job):
+    for row in stored_results_of(job):
         for name, key in row.fingerprints.items():
             score, error, reason = row.scores.get(name), row.scorer_errors.get(name), row.reasons.get(name)
             yield Verdict(score=score, error=error, reason=reason, fingerprint=key)
@@ -222,7 +224,7 @@ async def scoring_jobs(workspace: Workspace, name: str) -> dict[int, JobInfo]:
     return {int(found[1]): job for job in jobs if (found := pattern.fullmatch(job.name))}
 
 
-async def _read(workspace: Workspace, trial: Trial, prompt: StepInfo) -> tuple[CaseResult, Reply | None]:
+async def _read(workspace: Workspace, trial: Trial, prompt: StepInfo) -> tuple[StoredResult, Reply | None]:
     """A row without scores, and the reply if there is one to score."""
     case, run, reply = trial.case, None, None
     error = prompt.error and _without_retry(prompt.error.message)
@@ -237,7 +239,7 @@ async def _read(workspace: Workspace, trial: Trial, prompt: StepInfo) -> tuple[C
     except InvalidInputError as misfit:  # The validators of its output type have changed.
         error = _clipped(str(misfit))
     has_waited = prompt.error is not None and prompt.error.kind == "DeniedError"
-    row = CaseResult(
+    row = StoredResult(
         variant=trial.variant,
         case=trial.number,
         name=case.name,
@@ -262,7 +264,9 @@ def _facts_of(run: RunInfo) -> dict[str, Any]:
     }
 
 
-def _with_verdicts(row: CaseResult, verdicts: Mapping[str, Verdict], keys: Mapping[str, str]) -> CaseResult:
+def _with_verdicts(
+    row: StoredResult, verdicts: Mapping[str, Verdict], keys: Mapping[str, str]
+) -> StoredResult:
     scores = {name: it.score for name, it in verdicts.items() if it.score is not None}
     fields = {
         "scores": scores,

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from agents_kit.journal._state import ConversationState
 from agents_kit.journal._steps import clip
 from providers_kit import AssistantMessage, HostedResult, Message, Text, UserMessage
+from providers_kit._messages import as_tool_call, hosted_calls
 
 _TOOL_TEXT_TOKENS = 1000
 
@@ -23,7 +24,7 @@ def transcript_line(message: Message) -> str:
         )
         return f"{files}User: {_shortened(message.text, 16 * _TOOL_TEXT_TOKENS)}"
     if isinstance(message, AssistantMessage):
-        made = [call.as_tool_call() for call in message.hosted_calls] + message.tool_calls
+        made = [as_tool_call(call) for call in hosted_calls(message)] + message.tool_calls
         calls = (f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in made)
         actions = "".join(f"\nAssistant called {_shortened(call, _TOOL_TEXT_TOKENS)}" for call in calls)
         return f"Assistant: {message.text}{actions}{_pages(message)}"

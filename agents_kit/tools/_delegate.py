@@ -1,12 +1,11 @@
 """The tool that hands a task to a child conversation."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import split_tools, tool
-from agents_kit._calling.tool import Specialist, Tool, list_tools
+from agents_kit._calling.tool import Specialist, Tool, list_tools, with_delegate
 from agents_kit._runs.calls import CallHost
 from agents_kit._runs.delegation import delegate, depth_of
 from agents_kit._values.tool_results import ToolError, ToolResult
@@ -53,4 +52,4 @@ def delegate_tool(
 
     made = tool(hand_over, name=name, description=description, idempotent=True, tags=["delegate"])
     helper = Specialist(name=name, instructions=instructions, model=model, tools=own, borrowed=tuple(names))
-    return replace(made, delegate=helper)
+    return with_delegate(made, helper)

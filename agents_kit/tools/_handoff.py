@@ -1,12 +1,11 @@
 """The tools that pass a conversation to a specialist, and back."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 from agents_kit._calling.context import ToolContext, host_of
 from agents_kit._calling.declare import split_tools, tool
-from agents_kit._calling.tool import Specialist, Tool, add_tool
+from agents_kit._calling.tool import Specialist, Tool, add_tool, with_specialist
 from agents_kit._runs.calls import CallHost
 from agents_kit._values.tool_results import ToolError
 from agents_kit._values.workspaces import Defaults
@@ -46,7 +45,7 @@ def handoff_tool(
         hand_off, name=name, description=description, idempotent=True, sequential=True, tags=["handoff"]
     )
     specialist = Specialist(name=name, instructions=instructions, model=model, tools=own, borrowed=borrowed)
-    return replace(made, specialist=specialist)
+    return with_specialist(made, specialist)
 
 
 @tool(idempotent=True, sequential=True, tags=["handoff"])

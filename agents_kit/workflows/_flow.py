@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, overlo
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.values import Value, digest
-from agents_kit._values.prompts import PromptFields, PromptRequest
+from agents_kit._values.prompts import PromptRequest, UnkeyedPromptFields
 from agents_kit._values.runs import PromptResponse
 from agents_kit._values.workspaces import Name
 from agents_kit.journal._job_state import Step
@@ -94,7 +94,7 @@ class Flow:
         conversation: str | None = None,
         user: str | None = None,
         name: str = "prompt",
-        **fields: Unpack[PromptFields],
+        **fields: Unpack[UnkeyedPromptFields],
     ) -> "PromptResponse[T]": ...
     @overload
     async def prompt(
@@ -105,7 +105,7 @@ class Flow:
         conversation: str | None = None,
         user: str | None = None,
         name: str = "prompt",
-        **fields: Unpack[PromptFields],
+        **fields: Unpack[UnkeyedPromptFields],
     ) -> PromptResponse: ...
     async def prompt(
         self,

@@ -17,6 +17,7 @@ from providers_kit._messages import (
     Text,
     ToolCall,
     UserMessage,
+    hosted_calls,
 )
 from providers_kit._protocol import HostedTool, ModelRequest
 from providers_kit._tokens import Memo
@@ -130,7 +131,7 @@ def _whole_calls(messages: list[Message], to: Recipient) -> set[str]:
     called = {part.id for part in parts if isinstance(part, HostedCall) and part.name in to.names}
     settled = {part.call_id for part in parts if isinstance(part, HostedResult)}
     if (turn := current_turn(messages)) and turn[0].model == to.selector:
-        settled.update(call.id for call in turn[0].hosted_calls)
+        settled.update(call.id for call in hosted_calls(turn[0]))
     return called & settled
 
 

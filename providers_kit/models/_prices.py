@@ -43,19 +43,20 @@ class Price(Config):
     web_searches: OptionalDollars = default(None)
     """US dollars for a thousand searches that the vendor runs. `None` takes the vendor's list price."""
 
-    def cost_of(self, usage: Usage) -> Decimal:
-        """What these tokens and searches cost at this price, in US dollars."""
-        fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
-        millionths = (
-            fresh * self.input
-            + usage.cached_tokens * (self.input if self.cached is None else self.cached)
-            + usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
-            + usage.output_tokens * self.output
-        )
-        if usage.web_searches:
-            rate = _USUAL_SEARCH_RATE if self.web_searches is None else self.web_searches
-            millionths += usage.web_searches * rate * 1000
-        return millionths / 1_000_000
+
+def _cost_at(price: Price, usage: Usage) -> Decimal:
+    """What these tokens and searches cost at this price, in US dollars."""
+    fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+    millionths = (
+        fresh * price.input
+        + usage.cached_tokens * (price.input if price.cached is None else price.cached)
+        + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
+        + usage.output_tokens * price.output
+    )
+    if usage.web_searches:
+        rate = _USUAL_SEARCH_RATE if price.web_searches is None else price.web_searches
+        millionths += usage.web_searches * rate * 1000
+    return millionths / 1_000_000
 
 
 class Hosting(NamedTuple):
@@ -113,7 +114,7 @@ class PriceList:
         if price := price or self._by_bare_name(selector):
             if price.web_searches is None:
                 price = price.model_copy(update={"web_searches": _search_rate(selector)})
-            self._tariffs[selector] = price.cost_of
+            self._tariffs[selector] = partial(_cost_at, price)
         elif hosting and hosting.is_free:
             self._tariffs[selector] = lambda _: Decimal(0)
         elif hosting and hosting.may_be_catalogued:
@@ -159,7 +160,7 @@ def _listed_cost(model: "genai_prices.types.ModelInfo", search_rate: Decimal | N
     # The model reads the conversation again after each hosted call, and the input is the sum of those passes.
     size = usage.input_tokens // (1 + usage.web_searches + usage.web_fetches)
     *of_tokens, of_searches = [_tier(rates.get(name), size) for name in _RATES]
-    return _price(*of_tokens, search_rate if of_searches is None else of_searches).cost_of(usage)
+    return _cost_at(_price(*of_tokens, search_rate if of_searches is None else of_searches), usage)
 
 
 def _tier(rate: "Decimal | genai_prices.types.TieredPrices | None", input_tokens: int) -> Decimal | None:

@@ -11,6 +11,7 @@ from typing import ClassVar, Generic, NoReturn, TypeVar
 
 from _kit_core.errors import ClosedError, InvalidConfigError, KitError, UnsupportedError
 from _kit_core.tasks import cancel_and_wait, finish
+from agents_kit._calling.tool import specialist_of
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.metering import Meter
@@ -109,7 +110,7 @@ class NativeRuntime(Program, Generic[L]):
         self._check_model(settings.model)
         if settings.tool_selection and dict(settings.tool_selection) != dict(ToolSelection.AUTO):
             self._refuse("narrow or require tools, as tool_selection asks")
-        if any(tool.specialist for tool in setup.tools.values()):
+        if any(map(specialist_of, setup.tools.values())):
             self._refuse("hand a conversation off", "Use delegate_tool")
         if hosted := [tool.name for tool in setup.tools.values() if tool.spec.hosted]:
             self._refuse(f"offer the hosted {hosted[0]}", "Leave it out and use the program's own web tools")
