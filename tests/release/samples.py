@@ -1,10 +1,6 @@
-"""Stores that hold every kind of record. `python -m tests.release.samples 2` writes those of format 2."""
+"""The workspace "shop" of the sample stores, which holds every kind of a conversation's record."""
 
 import asyncio
-import json
-import shutil
-import sys
-import tempfile
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -27,9 +23,7 @@ from storage_kit import (
     Database,
     LanceDatabaseConfig,
     LanceStateStoreConfig,
-    PostgresStateStoreConfig,
     SqliteStateStoreConfig,
-    StateStore,
 )
 
 STORES = Path(__file__).with_name("stores")
@@ -57,14 +51,14 @@ async def hang(context: ToolContext) -> None:
 
 
 @asynccontextmanager
-async def sample_agent(store, index, model):
+async def sample_agent(store, index, model, tools=(), **settings):
     storage = AgentStorage(store)
-    config = AgentConfig(lifecycle_timeout=0.1, policy=[Rule(effect="deny", tool="bash")])
+    config = AgentConfig(lifecycle_timeout=0.1, policy=[Rule(effect="deny", tool="bash")], **settings)
     stored = await storage.list_agents()
     builder = (
         AgentBuilder.reopen(config, storage, stored[0].id) if stored else AgentBuilder.create(config, storage)
     )
-    builder.with_toolset([refund, survey, hang, coding_tools(), delegate_tool(instructions="Help.")])
+    builder.with_toolset([refund, survey, hang, coding_tools(), delegate_tool(instructions="Help."), *tools])
     builder.with_knowledge_database(Database.from_config(LanceDatabaseConfig.directory(index)))
     async with await builder.with_provider(model).with_embedder(HashEmbedder()).build() as agent:
         yield agent
@@ -149,48 +143,18 @@ def _script():
     )
 
 
-async def _write(config, index):
-    shutil.rmtree(FILES, ignore_errors=True)
-    FILES.mkdir()
-    async with await StateStore.connect(config) as store:
-        async with (
-            sample_agent(store, index, model := _script()) as agent,
-            sample_agent(store, index, ScriptedModel()) as other,
-        ):
-            shop = await agent.workspace("shop", root=FILES)
-            await agent.update_workspace(shop.id, expected_revision=1, reasoning_effort="low")
-            await shop.ingest_knowledge([KnowledgeSource(source_id="refunds", text="Refunds take 30 days.")])
-            await shop.add_routine("ship", trigger=Event("paid"), action=SendMessage("Paid."))
-            await shop.add_routine("report", trigger=Cron("0 9 1 1 *"), action=Prompt("Report."))
-            await shop.add_routine("pulse", trigger=Interval(seconds=3600), action=Heartbeat("- Disks?"))
-            await shop.emit_event("paid", idempotency_key="1")
-            await _finished_work(shop)
-            await _open_work(shop, other)
-        model.assert_done()
-        async with sample_agent(store, index, ScriptedModel()) as agent:
-            return await views(agent)
-
-
-def write_samples(version):
-    from tests.support.postgres import PostgresServer
-
-    (target := STORES / version).mkdir(parents=True)
-    for kind in (*EMBEDDED, "postgres"):
-        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as cluster:
-            folder = Path(scratch)
-            if kind in EMBEDDED:
-                seen = asyncio.run(_write(EMBEDDED[kind](folder / "store"), folder / "index"))
-            else:
-                (server := PostgresServer(Path(cluster))).start()
-                try:
-                    seen = asyncio.run(_write(PostgresStateStoreConfig(url=server.url()), folder / "index"))
-                    (folder / "dump.sql").write_bytes(server.client("pg_dump", "--no-owner", server.url()))
-                finally:
-                    server.stop()
-            (folder / "views.json").write_text(json.dumps(seen))
-            shutil.make_archive(str(target / kind), "zip", folder)
-    shutil.rmtree(FILES)
-
-
-if __name__ == "__main__":
-    write_samples(sys.argv[1])
+async def write_shop(store, index):
+    async with (
+        sample_agent(store, index, model := _script()) as agent,
+        sample_agent(store, index, ScriptedModel()) as other,
+    ):
+        shop = await agent.workspace("shop", root=FILES)
+        await agent.update_workspace(shop.id, expected_revision=1, reasoning_effort="low")
+        await shop.ingest_knowledge([KnowledgeSource(source_id="refunds", text="Refunds take 30 days.")])
+        await shop.add_routine("ship", trigger=Event("paid"), action=SendMessage("Paid."))
+        await shop.add_routine("report", trigger=Cron("0 9 1 1 *"), action=Prompt("Report."))
+        await shop.add_routine("pulse", trigger=Interval(seconds=3600), action=Heartbeat("- Disks?"))
+        await shop.emit_event("paid", idempotency_key="1")
+        await _finished_work(shop)
+        await _open_work(shop, other)
+    model.assert_done()

@@ -3,11 +3,14 @@ import shutil
 from typing import get_args
 
 import pytest
+from packaging.version import Version
 
-from agents_kit import Allow
+from agents_kit import Allow, LimitError, OutcomeUnknownError
 from agents_kit.journal._records import Record
+from agents_kit.testing import skip_sleep
 from providers_kit.testing import ScriptedModel
 from storage_kit import PostgresStateStoreConfig, StateStore
+from tests.release.club import answer, club_agent, club_views, evaluate_greetings, order
 from tests.release.samples import EMBEDDED, STORES, sample_agent, views
 
 SAMPLES = [
@@ -16,6 +19,8 @@ SAMPLES = [
     )
     for path in sorted(STORES.glob("*/*.zip"))
 ]
+FIRST_RELEASE = [sample for sample in SAMPLES if sample.values[0].parent.name == "1"]
+LATER_RELEASES = [sample for sample in SAMPLES if sample not in FIRST_RELEASE]
 
 
 @pytest.fixture(params=SAMPLES)
@@ -50,7 +55,7 @@ async def test_a_released_store_opens_whole_and_goes_on(store, tmp_path):
         names = ("finished", "fork", "waiting", "queued", "remembered")
         finished, fork, waiting, queued, remembered = [await shop.conversation(name) for name in names]
         await waiting.resolve_notification((await waiting.pending())[0].id, Allow())
-        reports = await agent.recover()
+        reports = [item for item in await agent.recover() if not item.job_id]
         assert [(item.status, len(item.unknown_outcomes)) for item in reports] == [
             ("completed", 0),
             ("completed", 0),
@@ -73,6 +78,7 @@ async def test_a_released_store_opens_whole_and_goes_on(store, tmp_path):
     model.assert_done()
 
 
+@pytest.mark.parametrize("store", FIRST_RELEASE, indirect=True)
 async def test_a_released_run_says_what_is_unknown_of_its_requests(store, tmp_path):
     model = ScriptedModel.from_function(lambda request: "Done.")
     async with sample_agent(store, tmp_path / "index", model) as agent:
@@ -91,8 +97,68 @@ async def test_a_released_run_says_what_is_unknown_of_its_requests(store, tmp_pa
         assert await (await queued.get_run((await queued.resume()).run_id)).requests() == model.requests
 
 
+@pytest.mark.parametrize("store", LATER_RELEASES, indirect=True)
+async def test_released_jobs_users_spend_and_evaluations_open_whole_and_go_on(store, tmp_path):
+    model = ScriptedModel.from_function(answer)
+    async with club_agent(store, tmp_path / "index", model) as agent:
+        then = json.loads((tmp_path / "club.json").read_text())
+        assert as_far_as(await club_views(agent), then) == then
+
+        club = await agent.workspace("club")
+        await finish_the_jobs(agent, club)
+        report = await evaluate_greetings(agent)
+        assert (report.scores, model.requests) == ({"default": {"contains": 0.5}}, [])
+        await go_on_with_the_users(club, model)
+        await spend_the_budget(club)
+
+
+async def finish_the_jobs(agent, club):
+    names = ("finished", "sleeping", "listening", "asking", "cut short")
+    finished, sleeping, listening, asking, cut_short = [
+        await club.start_workflow(order, name, name=name) for name in names
+    ]
+    await skip_sleep(sleeping)
+    await listening.signal("paid", "by card")
+    await agent.decide(next(it for it in await agent.pending() if it.job_id == asking.id), Allow())
+    receipts = [await job.wait() for job in (finished, sleeping, listening, asking)]
+    assert [it.outcome for it in receipts] == ["Hello. 2 4", "woke", "by card", "Refunded 3."]
+    with pytest.raises(OutcomeUnknownError):
+        await cut_short.wait()
+    await cut_short.retry()
+    receipts.append(await cut_short.wait())
+    assert [it.taken_by for it in receipts] == ["the writer"] * 5, "a finished step ran again"
+
+
+async def go_on_with_the_users(club, model):
+    ann = await club.conversation("ann", user="ann")
+    assert (await ann.prompt("Hello.")).agent == "billing"
+    sent = model.requests[-1]
+    assert "You handle invoices." in sent.system
+    assert "Invoice 7: 30 dollars." in sent.messages[0].model_dump_json()
+
+    again = await club.conversation("ann again", user="ann")
+    assert (await again.prompt("Read the note.")).output == "Likes tea."
+    assert (await again.prompt("Refund.")).output == "Refunded 4."
+    bob = await club.conversation("bob", user="bob")
+    assert (await bob.prompt("Read the note.")).output != "Likes tea."
+    assert (await bob.prompt("Refund.")).status == "waiting"
+
+    await club.erase_user("ann")
+    assert await club.list_conversations(user="ann") == []
+    assert await (await club.conversation("ann", user="ann")).list_knowledge(scope="user") == []
+
+
+async def spend_the_budget(club):
+    chat, before = await club.conversation("costly"), await club.spend()
+    reply = await chat.prompt("Spend it all.")
+    assert (await club.spend()).cost == before.cost + reply.usage.cost
+    with pytest.raises(LimitError, match="budget"):
+        await chat.prompt("Hello.")
+
+
 async def test_the_newest_sample_holds_every_kind_of_record(tmp_path):
-    shutil.unpack_archive(max(STORES.iterdir(), key=lambda path: int(path.name)) / "sqlite.zip", tmp_path)
+    releases = (path for path in STORES.iterdir() if path.name != "1")
+    shutil.unpack_archive(max(releases, key=lambda path: Version(path.name)) / "sqlite.zip", tmp_path)
     async with await StateStore.connect(EMBEDDED["sqlite"](tmp_path / "store")) as store:
         stored = {json.loads(entry.value)["type"] for entry in await store.scan("log/")}
     assert stored == {kind.model_fields["type"].default for kind in get_args(get_args(Record)[0])}
