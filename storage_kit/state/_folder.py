@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Final
 
+from _kit_core.disk import longest_path, sync
 from _kit_core.errors import InvalidConfigError, NotFoundError
 
 SQLITE_FILE: Final = "state.sqlite3"
@@ -13,12 +14,15 @@ _KINDS: Final = {SQLITE_FILE: "Sqlite", LANCE_TABLE: "Lance"}
 _LITTER: Final = frozenset(
     {".DS_Store", ".directory", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini", "lost+found"}
 )
+_LONGEST_INNER_PATH: Final = 79
+"""Enough for the files that Python and SQLite open. Lance gets past Windows' limit by itself."""
 
 
 def claim_folder(path: Path | str, marker: str | None) -> Path:
     """Resolve a folder that is missing, is empty or holds the store `marker`, and make sure it exists."""
     try:
         folder = Path(path).expanduser().resolve()
+        _check_length(folder)
         if not folder.is_dir():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             sync(folder.parent)
@@ -47,6 +51,15 @@ def claim_folder(path: Path | str, marker: str | None) -> Path:
     )
 
 
+def _check_length(folder: Path) -> None:
+    """Otherwise the store would open, and fail later on a file deep inside it."""
+    if (limit := longest_path()) and (length := len(str(folder))) > (room := limit - _LONGEST_INNER_PATH):
+        raise InvalidConfigError(
+            f"The path of the store folder {folder} has {length} characters, and Windows leaves it {room}.",
+            "Name a shorter path, or turn on Windows' setting LongPathsEnabled.",
+        )
+
+
 def require_store(path: Path | str) -> None:
     folder = Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises on ~unknown)
     if not any((folder / marker).exists() for marker in _KINDS):
@@ -55,11 +68,3 @@ def require_store(path: Path | str) -> None:
 
 def _is_litter(name: str) -> bool:
     return name in _LITTER or name.startswith("._")
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -3,21 +3,24 @@
 A forked child inherits the locks, and is kept from using or harming them.
 """
 
-import fcntl
 import os
 import secrets
 import shutil
 import sqlite3
+import sys
 import threading
 import time
 from _thread import LockType
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeAlias
 from weakref import WeakSet
 
+from _kit_core.disk import BINARY, patiently
 from _kit_core.errors import UnsupportedError
+from _kit_core.locks import PathLock, is_locked
 from _kit_core.threads import Heartbeat
 from _kit_core.values import digest
 from storage_kit.state._engine import LOCK_WAIT, busy
@@ -30,29 +33,17 @@ _UNFINISHED_AGE = 3600
 _LONGEST_PAUSE = 1.0
 """Seconds that a fork waits for calls to SQLite. One that takes longer is mostly waiting itself."""
 
+_Identity: TypeAlias = tuple[int, int | Path]
+"""Of a store's folder. Its path would not do: on macOS, it can be spelled in any case."""
+
 _guard = threading.RLock()
 """Held over a fork, so that the child finds the records below whole."""
-_lock_descriptors: set[int] = set()
 _connections: WeakSet[sqlite3.Connection] = WeakSet()
 _fork_locks: WeakSet[LockType] = WeakSet()
 _held_locks: list[LockType] = []
-_users: Counter[Path] = Counter()
-_raw_descriptors: dict[Path, list[int]] = {}
-_inherited_files: set[Path] = set()
-
-
-def _open_for_locking(path: Path, flags: int) -> int:
-    """A descriptor that forked children close, so that its `flock` ends with this process."""
-    with _guard:
-        descriptor = os.open(path, flags, 0o666)
-        _lock_descriptors.add(descriptor)
-    return descriptor
-
-
-def _close_lock(descriptor: int) -> None:
-    with _guard:
-        _lock_descriptors.discard(descriptor)
-        os.close(descriptor)
+_users: Counter[_Identity] = Counter()
+_raw_descriptors: dict[_Identity, list[int]] = {}
+_inherited_files: set[_Identity] = set()
 
 
 class Connection(sqlite3.Connection):
@@ -76,7 +67,9 @@ class SharedFile:
     """One store's use of a SQLite file. The locks on that file belong to the process as a whole."""
 
     def __init__(self, path: Path) -> None:
-        if path in _inherited_files:
+        folder = path.parent.stat()
+        self._identity: _Identity = folder.st_dev, folder.st_ino or path  # Some file systems number nothing.
+        if self._identity in _inherited_files:
             # The child's SQLite would count on locks that only the parent has, and lose commits.
             raise UnsupportedError(
                 f"The store at {path.parent} was open when this process was forked, so it cannot be opened "
@@ -85,22 +78,22 @@ class SharedFile:
             )
         self.path = path
         with _guard:
-            _users[path] += 1
+            _users[self._identity] += 1
 
     def descriptor(self) -> int:
         """Closing a descriptor drops all of the process's locks, so it stays until the last user leaves."""
         with _guard:
-            opened = _raw_descriptors.setdefault(self.path, [])
+            opened = _raw_descriptors.setdefault(self._identity, [])
             if not opened or not os.path.samestat(os.fstat(opened[-1]), self.path.stat()):
-                opened.append(os.open(self.path, os.O_RDWR))
+                opened.append(os.open(self.path, os.O_RDWR | BINARY))
             return opened[-1]
 
     def close(self) -> None:
         with _guard:
-            _users[self.path] -= 1
-            if not _users[self.path]:
-                del _users[self.path]
-                for descriptor in _raw_descriptors.pop(self.path, ()):
+            _users[self._identity] -= 1
+            if not _users[self._identity]:
+                del _users[self._identity]
+                for descriptor in _raw_descriptors.pop(self._identity, ()):
                     os.close(descriptor)
 
 
@@ -125,8 +118,6 @@ def _in_child() -> None:
     _fork_locks.clear()
     _held_locks.clear()
     _inherited_files.update(_users)
-    while _lock_descriptors:
-        os.close(_lock_descriptors.pop())
     for connection in _connections:
         _keep_for_ever(connection)
 
@@ -138,31 +129,20 @@ def _keep_for_ever(thing: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
 
 
 @contextmanager
 def locked(path: Path, wait: float = LOCK_WAIT) -> Iterator[None]:
     """Exclude other connections. The lock is on the folder or file itself, and ends if the process dies."""
-    descriptor = _open_for_locking(path, os.O_RDONLY)
-    try:
+    with closing(PathLock(path)) as lock:
         deadline = time.monotonic() + wait
-        while not _try_lock(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
+        while not lock.try_acquire():
+            if time.monotonic() >= deadline:
                 raise busy(str(path))
             time.sleep(0.001)
         yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that is just starting may share the descriptor.
-        _close_lock(descriptor)
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 class FileHolds:
@@ -174,49 +154,44 @@ class FileHolds:
     def __init__(self, store_folder: Path) -> None:
         self._root = store_folder / "holds"
         self._own = self._root / secrets.token_hex(8)
-        self._pulse = -1
+        self._pulse: PathLock | None = None
         self._heartbeat: Heartbeat | None = None
 
     def hold(self, owner: str, ttl: float) -> None:
-        self._heartbeat = self._heartbeat or self._start()
+        self._pulse = self._pulse or self._start()
+        self._heartbeat = self._heartbeat or Heartbeat(self._pulse.touch)
         self._heartbeat.keep_within(ttl)
-        self._beat()
+        self._pulse.touch()
         draft = self._own / "draft"
-        draft.write_text(str(ttl))
-        draft.replace(self._own / digest(owner))
+        patiently(draft.write_text, str(ttl))
+        patiently(draft.replace, self._own / digest(owner))
 
     def release(self, owner: str) -> None:
-        (self._own / digest(owner)).unlink(missing_ok=True)
+        patiently((self._own / digest(owner)).unlink, missing_ok=True)
 
     def is_held(self, owner: str) -> bool:
         name = digest(owner)
-        for folder in self._connections():
-            with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-                ttl = float((folder / name).read_text())
-                pulse = folder / "pulse"
-                if _is_locked(pulse) and (folder == self._own or time.time() - pulse.stat().st_mtime < ttl):
-                    return True
+        return any(patiently(self._is_held_by, folder, name) for folder in self._connections())
+
+    def _is_held_by(self, folder: Path, name: str) -> bool:
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            ttl = float((folder / name).read_text())
+            pulse = folder / "pulse"
+            return is_locked(pulse) and (folder == self._own or time.time() - pulse.stat().st_mtime < ttl)
         return False
 
     def close(self) -> None:
         if self._heartbeat:
             self._heartbeat.stop()
+        if self._pulse:
             shutil.rmtree(self._own, ignore_errors=True)
-            _close_lock(self._pulse)
+            self._pulse.close()
 
-    def _start(self) -> Heartbeat:
+    def _start(self) -> PathLock:
         self._sweep()
         self._root.mkdir(exist_ok=True)
         self._own.mkdir(exist_ok=True)
-        # The pulse gets its name once it is locked, so that no sweep takes it for a dead one.
-        draft = self._own / "draft"
-        self._pulse = _open_for_locking(draft, os.O_CREAT | os.O_WRONLY)
-        fcntl.flock(self._pulse, fcntl.LOCK_EX)
-        draft.replace(self._own / "pulse")
-        return Heartbeat(self._beat)
-
-    def _beat(self) -> None:
-        os.utime(self._pulse)
+        return PathLock.on_new_file(self._own / "pulse")  # No sweep may take it for a dead one.
 
     def _connections(self) -> list[Path]:
         return list(self._root.iterdir()) if self._root.exists() else []
@@ -225,16 +200,8 @@ class FileHolds:
         for folder in self._connections():
             with suppress(OSError):
                 try:
-                    dead = not _is_locked(folder / "pulse")
+                    dead = not is_locked(folder / "pulse")
                 except FileNotFoundError:
                     dead = time.time() - folder.stat().st_mtime > _UNFINISHED_AGE
                 if dead:
                     shutil.rmtree(folder)
-
-
-def _is_locked(pulse: Path) -> bool:
-    descriptor = _open_for_locking(pulse, os.O_RDONLY)
-    try:
-        return not _try_lock(descriptor, fcntl.LOCK_SH)
-    finally:
-        _close_lock(descriptor)

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-PAGE_BYTES = 4096
+from _kit_core.disk import BINARY, patiently, read_at, write_at
 
+PAGE_BYTES = 4096
 
 _LOG_HEADER, _FRAME_HEADER = 32, 24
 _TREE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
@@ -20,6 +21,8 @@ _TREE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
 _MAX_PAGES = 1 << 25
 """Other pages start with a page number, whose first byte is then below those of b-tree pages."""
 _PAGES_PER_READ = 256
+_LOCK_BYTES_AT = 1 << 30
+"""The page here holds no data. SQLite locks its bytes, which on Windows keeps others from reading them."""
 
 
 def _pages_in_log(log: Path) -> set[int]:
@@ -37,7 +40,7 @@ class Pages:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        header = os.pread(descriptor, 100, 0)
+        header = read_at(descriptor, 100, 0)
         size = int.from_bytes(header[16:18])
         self._size = 65536 if size == 1 else size
         self._count = os.fstat(descriptor).st_size // self._size
@@ -48,14 +51,15 @@ class Pages:
     def scrub(self, numbers: Iterable[int] | None) -> None:
         """Zero the unallocated space of these pages, or of all. SQLite gives those bytes no meaning."""
         wanted = range(self._count + 1) if numbers is None else sorted(numbers)
+        lock_page = _LOCK_BYTES_AT // self._size + 1
         # The first page has only the schema.
-        for first, count in _spans(number for number in wanted if 1 < number <= self._count):
+        for first, count in _spans(n for n in wanted if 1 < n <= self._count and n != lock_page):
             offset = (first - 1) * self._size
-            data = os.pread(self._descriptor, count * self._size, offset)
+            data = read_at(self._descriptor, count * self._size, offset)
             for page in range(0, len(data), self._size):
                 start, end = self._unallocated(data, page)
                 if data[start:end] != (zeros := bytes(end - start)):
-                    os.pwrite(self._descriptor, zeros, offset + start)
+                    write_at(self._descriptor, zeros, offset + start)
 
     def _unallocated(self, data: bytes, page: int) -> tuple[int, int]:
         """From the end of the cell pointers to the first cell."""
@@ -91,17 +95,17 @@ class ChangedPages:
             self._path.touch()
 
     def drop(self) -> None:
-        self._path.unlink(missing_ok=True)
+        patiently(self._path.unlink, missing_ok=True)
 
     def read(self) -> set[int] | None:
         try:
-            return set(array("I", self._path.read_bytes()))
+            return set(array("I", patiently(self._path.read_bytes)))
         except (FileNotFoundError, ValueError):
             return None
 
     def add(self, log: Path) -> None:
         try:
-            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND), "ab") as file:
+            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND | BINARY), "ab") as file:
                 file.write(array("I", _pages_in_log(log)))
                 # Once it has more entries than the database has pages, reading them all costs no more.
                 is_useful = file.tell() < PAGE_BYTES + self._database.stat().st_size / 1024
