@@ -14,6 +14,8 @@ import signal
 import sys
 import time
 
+assert sys.platform != "win32"
+
 KILL_SECONDS = 1.75
 PARENT_CHECK_MILLISECONDS = 200
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
@@ -125,22 +127,6 @@ def supervise(parent: int, lifeline: int, grace: float, command: list[str]) -> i
     return 128 + signal.SIGKILL if tree.exit_code is None else tree.exit_code
 
 
-def supervise_on_windows(command: list[str]) -> int:
-    """Without signals or process groups, only the end of our standard input says when to stop."""
-    import subprocess
-    import threading
-
-    def end_when_told() -> None:
-        os.read(STDIN, 1)
-        subprocess.run(["taskkill", "/T", "/F", "/PID", str(child.pid)], capture_output=True)
-
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    threading.Thread(target=end_when_told, daemon=True).start()
-    return child.wait()
-
-
 if __name__ == "__main__":
     _, parent, lifeline, grace, *command = sys.argv
-    if sys.platform == "win32":
-        sys.exit(supervise_on_windows(command))
     os._exit(supervise(int(parent), int(lifeline), float(grace), command))

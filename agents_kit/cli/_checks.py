@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from agents_kit.cli._exits import explain
 from agents_kit.cli._opening import connect, index_database
 from agents_kit.cli._options import Place
 from agents_kit.knowledge._places import OutOfReachError, Places
+from agents_kit.tools.coding._bash import find_bash
 from agents_kit.tools.coding._sandbox import try_out
 from providers_kit import Provider, TransportConfig
 from providers_kit._vendors import VENDORS, config_from_env, key_variable_in, split_selector
@@ -46,7 +48,7 @@ class Finding:
 
 
 async def all_checks(place: Place, model: str | None) -> AsyncIterator[Finding]:
-    for finding in await asyncio.to_thread(lambda: [*_installation(), _sandbox(), *_logins()]):
+    for finding in await asyncio.to_thread(lambda: [*_installation(), *_shell(), _sandbox(), *_logins()]):
         yield finding
     async for finding in _store(place):
         yield finding
@@ -88,7 +90,17 @@ def _lacking(needs: list[Requirement]) -> str:
     return f"needs {', '.join(names)}" if names else ""
 
 
+def _shell() -> Iterator[Finding]:
+    try:
+        find_bash()
+    except KitError as error:
+        yield Finding("bash", "note", "none for Windows was found, so the bash tool is refused", error.remedy)
+
+
 def _sandbox() -> Finding:
+    if sys.platform != "linux":
+        detail = "there is none for this system, so bash runs only with full access"
+        return Finding("sandbox", "note", detail, "To let chat run commands, add --sandbox full_access.")
     remedy = "Install bubblewrap (Linux: apt install bubblewrap) and allow user namespaces."
     if not (program := shutil.which("bwrap")):
         return Finding("sandbox", "note", "bubblewrap is missing, so bash runs only with full access", remedy)
@@ -196,7 +208,7 @@ async def _models(model: str | None) -> AsyncIterator[Finding]:
         elif any(map(os.environ.get, VENDORS[name].key_variables)):
             yield Finding(f"server {name}", "note", "a key is set", f"To try it, add --model {name}/NAME.")
         elif name == "ollama":
-            detail = 'OLLAMA_HOST is not set; the model "local" finds or installs an Ollama when first used'
+            detail = 'OLLAMA_HOST is not set; the model "local" looks for an Ollama when first used'
             yield Finding("server ollama", "note", detail, "To try a running one, add --model ollama/NAME.")
 
 

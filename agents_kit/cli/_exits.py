@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from _kit_core import errors
+from agents_kit.cli._console import prepared_console
 from agents_kit.cli._output import notice
 
 FAILED = 1
@@ -64,6 +65,11 @@ _REMEDIES = {
 
 
 class KitGroup(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        with prepared_console():
+            # On Windows click would expand *, ~ and %NAME% in every argument, even in a question.
+            return super().main(*arguments, **{"windows_expand_args": False, **options})
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

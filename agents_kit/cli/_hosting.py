@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import inspect
 import logging
-import signal
+import os
 import sys
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -21,13 +21,14 @@ from _kit_core.errors import InvalidConfigError, KitError
 from agents_kit._api.agent import Agent
 from agents_kit._api.handle import runs_of
 from agents_kit._values.credentials import redact
+from agents_kit.cli._console import on_stop_signal
 
 logger = logging.getLogger("agents_kit")
 
 
 def load_factory(target: str) -> Callable[[], object]:
     module_name, _, path = target.rpartition(":")
-    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    module_name = module_name.replace(os.sep, "/").removesuffix(".py").removeprefix("./").replace("/", ".")
     if not all(module_name.split(".")) or not path:
         raise InvalidConfigError(f"{target!r} is not MODULE:FACTORY.", "For app.py, write app:make_agent.")
     sys.path.insert(0, str(Path.cwd()))
@@ -113,12 +114,8 @@ async def run_until_signalled(
             running.cancel()
         signalled.set()
 
-    running, loop = asyncio.create_task(run()), asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        try:
-            loop.add_signal_handler(number, on_signal)
-        except NotImplementedError:  # Windows.
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
+    running = asyncio.create_task(run())
+    on_stop_signal(on_signal)
     with suppress(asyncio.CancelledError):
         await running
 

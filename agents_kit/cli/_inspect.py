@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from _kit_core.errors import InvalidInputError
+from agents_kit.cli._console import on_stop_signal
 from agents_kit.cli._options import Place, place_options
 from agents_kit.cli._output import line, notice, show_warnings
 
@@ -50,7 +51,6 @@ def inspect(target: str | None, port: int, read_only: bool, **place: Any) -> Non
 
 async def _inspect_store(place: Place, port: int, read_only: bool) -> None:
     import asyncio
-    import signal
     from contextlib import AsyncExitStack
     from dataclasses import replace
 
@@ -78,8 +78,7 @@ async def _inspect_store(place: Place, port: int, read_only: bool) -> None:
     async with await connect(place) as store, AsyncExitStack() as agents:
         for info in (await list_agents())[:1]:  # A wrong --agent or --embedder is refused at once.
             await open_agent(info.id)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        on_stop_signal(stopped.set)
         label = store.folder.name if store.folder else "PostgreSQL"
         inspector = Inspector(
             label=label, list_agents=list_agents, open_agent=open_agent, read_only=read_only

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -11,6 +10,8 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from _kit_core.errors import InvalidInputError, NotFoundError
+from _kit_core.shell_words import join_words
+from agents_kit.cli._console import expand_paths
 from agents_kit.cli._exits import FAILED
 from agents_kit.cli._options import (
     LOCAL_BUDGET,
@@ -115,6 +116,7 @@ async def ingest(
     The collection then holds exactly these sources; only what changed is embedded. One folder alone goes
     to its own store and workspace, as with ask. The exit code is 1 if a file could not be read.
     """
+    paths = expand_paths(paths)
     _check_paths(paths, rebuild=rebuild)
     from agents_kit.cli._opening import ingest_target, one_agent
 
@@ -133,7 +135,7 @@ async def ingest(
     if as_json:
         write_json(report.model_dump(mode="json"))
     elif place.store is None and place.root != Path.cwd():
-        notice(f"To search them: agents-kit search --folder {shlex.quote(str(place.folder))} QUERY")
+        notice(f"To search them: agents-kit search --folder {join_words(str(place.folder))} QUERY")
     if report.failed:
         raise click.exceptions.Exit(FAILED)
 

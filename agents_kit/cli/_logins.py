@@ -1,13 +1,13 @@
 """`agents-kit login` and `logout`: using a subscription in place of an API key."""
 
 import os
-import sys
 import time
 from typing import TYPE_CHECKING
 
 import click
 
 from _kit_core.errors import DeadlineError, KitError
+from agents_kit.cli._console import has_desktop, read_typed
 from agents_kit.cli._exits import FAILED, report
 from agents_kit.cli._output import line, notice
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from providers_kit.logins._callback import Callback
 
 _VENDORS = ("chatgpt", "grok")
-_POLL_SECONDS = 0.05
 _START_FROM_ADDRESS = "Open the address above, and log in from there."
 
 
@@ -86,8 +85,7 @@ def _open_browser(address: str) -> None:
     import threading
     import webbrowser
 
-    has_desktop = sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ
-    if has_desktop or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+    if has_desktop():
         # With some browsers the call lasts until the window closes.
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
@@ -98,7 +96,7 @@ def _wait_for_answer(callback: "Callback", seconds: int) -> dict[str, str]:
     while callback.answer is None:
         if time.monotonic() > deadline:
             raise _timed_out(callback, seconds)
-        *lines, typed = (typed + _read_input()).split(b"\n")
+        *lines, typed = (typed + read_typed()).split(b"\n")
         for text in filter(bytes.strip, lines):
             _take_pasted(callback, text.decode(errors="replace"))
         if callback.has_stray_answer and not has_warned:
@@ -123,17 +121,3 @@ def _timed_out(callback: "Callback", seconds: int) -> DeadlineError:
         else "Try again. If the vendor did not know the app or the account, add --new-account."
     )
     return DeadlineError(f"The login was not finished within {seconds} s.", remedy)
-
-
-def _read_input() -> bytes:
-    """What has been typed, after a short wait. An input that is closed or has ended gives an empty line."""
-    import select
-    from contextlib import suppress
-
-    with suppress(OSError):
-        if not select.select([0], [], [], _POLL_SECONDS)[0]:
-            return b""
-        if data := os.read(0, 65536):
-            return data
-    time.sleep(_POLL_SECONDS)
-    return b"\n"

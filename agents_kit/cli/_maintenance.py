@@ -1,10 +1,10 @@
 """`agents-kit doctor` and `backup`: checking an installation, and copying a live store."""
 
-import shlex
 from dataclasses import asdict
 
 import click
 
+from _kit_core.shell_words import join_words
 from agents_kit.cli._exits import FAILED
 from agents_kit.cli._options import Place, at_place, json_option
 from agents_kit.cli._output import line, notice, write_json
@@ -60,4 +60,4 @@ async def backup(place: Place, destination: str) -> None:
         if owners & {None, agent.id}:
             command = ["agents-kit", "ingest", "--rebuild", "--store", destination]
             command += ["--agent", agent.name] if len(agents) > 1 else []
-            notice(f"The search index is not copied. Before searching the copy, run: {shlex.join(command)}")
+            notice(f"The search index is not copied. Before searching the copy, run: {join_words(*command)}")

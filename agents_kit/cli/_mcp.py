@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from _kit_core.extras import needs_extra
+from agents_kit.cli._console import text_output
 from agents_kit.cli._options import MODEL_HELP, Place, place_options
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def _refuse_store_options() -> None:
 def _take_pipes() -> tuple[TextIO, TextIO]:
     """From here on, whatever else prints goes to stderr, and whatever else reads gets nothing."""
     incoming = os.fdopen(os.dup(0), encoding="utf-8", errors="replace")
-    outgoing = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n", closefd=False)
+    outgoing = text_output(os.dup(1), "utf-8", newline="\n")
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     os.close(nothing)

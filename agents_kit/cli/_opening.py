@@ -24,6 +24,7 @@ from agents_kit._calling.declare import ToolSource
 from agents_kit._store.agent_store import DEFAULT_NAME, agent_named
 from agents_kit._store.catalog import Catalog
 from agents_kit._store.read_only import ReadOnlyStore
+from agents_kit._values.foreign_paths import ForeignPath
 from agents_kit.cli._options import Place, name_for
 from providers_kit import Embedder, ProviderBackend
 from storage_kit import DatabaseBackend, LanceStateStoreConfig, StateStore
@@ -168,7 +169,8 @@ async def _folder_workspace(agent: Agent, place: Place) -> Workspace:
 
 
 def _of_folder(infos: Sequence[WorkspaceInfo], root: Path) -> list[WorkspaceInfo]:
-    rooted = [info for info in infos if info.context.cwd and info.context.cwd.resolve() == root]
+    local = [(info, cwd) for info in infos if (cwd := info.context.cwd) and not isinstance(cwd, ForeignPath)]
+    rooted = [info for info, cwd in local if cwd.resolve() == root]
     return matching(infos, name_for(root)) or rooted
 
 

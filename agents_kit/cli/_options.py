@@ -80,7 +80,7 @@ class Place:
 def name_for(root: Path) -> str:
     """A name that people can recognise, and that two folders never share."""
     label = re.sub(r"\W+", "-", root.name)[:40]
-    return f"{label}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"
+    return f"{label}-{hashlib.sha256(os.fsencode(str(root))).hexdigest()[:12]}"
 
 
 def place_options(*names: str) -> _Decorator:

@@ -1,7 +1,6 @@
 """The conformance suite of a runtime."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -134,7 +133,8 @@ class RuntimeConformance:
     async def test_an_abort_ends_a_command_whose_outcome_is_then_unknown(
         self, rig: RuntimeRig, tmp_path: Path
     ) -> None:
-        rig.will_run("echo $$ > pid; echo x >> begun; exec sleep 300")
+        # On Windows, bash numbers its processes by itself, and has Windows' number in a file.
+        rig.will_run("(cat /proc/$$/winpid 2>/dev/null || echo $$) > pid; echo x >> begun; exec sleep 300")
         rig.will_say("Again.")
         async with _chat(rig, tmp_path, approver=lambda _: Allow()) as chat:
             await chat.start("Work.")
@@ -209,11 +209,9 @@ def _lines(folder: Path, name: str) -> int:
 
 
 def _is_running(pid_file: Path) -> bool:
-    try:
-        os.kill(int(pid_file.read_text()), 0)
-    except ProcessLookupError:
-        return False
-    return True
+    import psutil
+
+    return bool(psutil.pid_exists(int(pid_file.read_text())))
 
 
 async def _eventually(condition: Callable[[], object]) -> None:

@@ -125,6 +125,7 @@ async def _from_source(
 
 
 async def _pull(client: "AsyncClient", name: str) -> None:
+    """Ollama checks each layer against its digest before it reports success."""
     layers: dict[str, tuple[int, int]] = {}
     previous = None
 
@@ -175,7 +176,7 @@ async def _import_smollm(client: "AsyncClient", server: Server) -> None:
 
 async def _download_smollm() -> Path:
     async with progress_bar("Downloading SmolLM2-1.7B from Hugging Face (3.4 GB)") as progress:
-        child = Child([sys.executable, "-P", _fetch.__file__, _REPOSITORY, *_FILES])
+        child = Child([sys.executable, "-P", "-X", "utf8", _fetch.__file__, _REPOSITORY, *_FILES])
         try:
             while child.exit_code is None:
                 await asyncio.sleep(0.1)

@@ -1,9 +1,11 @@
 """Finding a running Ollama, or starting one on loopback.
 
-If need be, the program is installed into the cache, from conda-forge or from its release archive.
+On Linux, if need be, the program is installed into the cache, from conda-forge or from its release archive.
+Elsewhere that is done only if the settings name those sources.
 """
 
 import asyncio
+import hashlib
 import os
 import platform
 import shutil
@@ -20,12 +22,13 @@ from pathlib import Path
 import httpx
 
 from _kit_core.errors import IntegrationError, NotFoundError
-from _kit_core.process import Child
+from _kit_core.process import Child, which
 from _kit_core.progress import progress_bar
 from _kit_core.tasks import finish
 from _kit_core.values import first_line
 from providers_kit._vendors import config_from_env
 from providers_kit.local._api import answers, connect
+from providers_kit.local._checksums import published_checksums
 from providers_kit.local._config import LocalConfig, ProgramSource
 from providers_kit.local._sources import DownloadError, exclusive, first_that_works
 
@@ -37,6 +40,7 @@ else:
     from backports.zstd import ZstdError, tarfile
 
 _COMPLETE = ".complete"
+_RELEASE = "https://github.com/ollama/ollama/releases/latest/download"
 _ARCHITECTURES = {"x86_64": "amd64", "amd64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
 _ARCHIVES = {
     "Linux": "ollama-linux-{}.tar.zst",
@@ -66,12 +70,14 @@ async def obtain_server(config: LocalConfig) -> Server:
     sources = list(config.program_sources)
     # Of the sources that download, one that already did goes first.
     cached = {s: await _installed(_folder(config, s)) for s in sources if s in _DOWNLOADED}
+    if sys.platform != "linux" and "program_sources" not in config.model_fields_set:
+        sources = [source for source in sources if cached.get(source, True)]
     cached_first = iter(sorted((s for s in sources if s in cached), key=lambda s: not cached[s]))
     return await first_that_works(
         [next(cached_first) if source in _DOWNLOADED else source for source in sources],
         partial(_from_source, config),
         wanted="Ollama",
-        remedy=f"Install it with: {_install_line()}",
+        remedy=f"Get it from https://ollama.com/download, or install it with: {_install_line()}",
     )
 
 
@@ -83,11 +89,23 @@ async def _from_source(config: LocalConfig, source: ProgramSource) -> Server:
     if source == "running":
         return await _running()
     if source == "path":
-        if not (on_path := await asyncio.to_thread(shutil.which, "ollama")):
+        if not (on_path := await asyncio.to_thread(_users_own)):
             raise NotFoundError("no ollama is on PATH")
         return await _serve(Path(on_path), None)
     program = await _install(source, _folder(config, source), config.archive_url)
     return await _serve(program, None if os.environ.get("OLLAMA_MODELS") else config.cache / "ollama/models")
+
+
+def _users_own() -> str | None:
+    """A program that was started before Ollama was installed, or from the Dock, has it on no PATH."""
+    usual: list[Path] = []
+    if sys.platform == "win32":
+        places = {"LOCALAPPDATA": "Programs/Ollama", "PROGRAMFILES": "Ollama"}
+        usual = [Path(os.environ[name], place) for name, place in places.items() if name in os.environ]
+    elif sys.platform == "darwin":
+        apps = (Path(top, "Applications/Ollama.app/Contents/Resources") for top in ("/", Path.home()))
+        usual = [*apps, Path("/opt/homebrew/bin"), Path("/usr/local/bin")]
+    return which("ollama") or which("ollama", os.pathsep.join(map(str, usual)))
 
 
 async def _running() -> Server:
@@ -125,7 +143,7 @@ def _free_port() -> int:
 
 
 def _install_line() -> str:
-    return _INSTALL_LINES.get(platform.system(), "see https://ollama.com/download")
+    return _INSTALL_LINES.get(platform.system(), "your system's package manager")
 
 
 async def _installed(folder: Path) -> Path | None:
@@ -158,12 +176,13 @@ def _program_in(folder: Path) -> Path | None:
 
 
 async def _from_conda(folder: Path) -> None:
-    managers = [await asyncio.to_thread(shutil.which, name) for name in ("micromamba", "mamba", "conda")]
+    """Each of these managers checks a package against the channel's checksum before it unpacks it."""
+    managers = [await asyncio.to_thread(which, name) for name in ("micromamba", "mamba", "conda")]
     manager = next(filter(None, managers), None)
     if manager is None:
         raise NotFoundError("no micromamba, mamba or conda is on PATH")
     package, about = "ollama=*=cpu*", "about 20 MB"
-    if await asyncio.to_thread(shutil.which, "nvidia-smi"):
+    if await asyncio.to_thread(which, "nvidia-smi"):
         package, about = "ollama", "with CUDA, which is large"
     async with progress_bar(f"Installing Ollama from conda-forge ({about})"):
         options = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
@@ -185,7 +204,7 @@ def _release_url() -> str:
     system, machine = platform.system(), platform.machine().lower()
     if system not in _ARCHIVES or machine not in _ARCHITECTURES:
         raise NotFoundError(f"Ollama has no release archive for {system} on {machine}")
-    return f"https://ollama.com/download/{_ARCHIVES[system].format(_ARCHITECTURES[machine])}"
+    return f"{_RELEASE}/{_ARCHIVES[system].format(_ARCHITECTURES[machine])}"
 
 
 async def _from_archive(folder: Path, url: str) -> None:
@@ -210,18 +229,30 @@ async def _download(url: str, target: Path) -> None:
         httpx.AsyncClient, follow_redirects=True, timeout=httpx.Timeout(60, connect=10)
     )
     try:
-        async with client, client.stream("GET", url) as response:
-            if not response.is_success:
-                raise DownloadError(f"{host} answered {response.status_code} for Ollama's release archive")
-            async with progress_bar(f"Downloading Ollama from {host}") as progress:
-                progress.total = int(response.headers.get("content-length", 0))
-                with await asyncio.to_thread(target.open, "wb") as file:
-                    async for chunk in response.aiter_bytes(1 << 20):
-                        await finish(asyncio.to_thread(file.write, chunk))
-                        progress.done = response.num_bytes_downloaded
+        async with client:
+            checksums = await published_checksums(client, url)
+            async with client.stream("GET", url) as response:
+                checksum = await _save(response, target, host)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         cause = str(error) or type(error).__name__
         raise DownloadError(f"Ollama's release archive did not arrive from {host} ({cause})") from error
+    if checksum not in checksums:
+        raise DownloadError(f"Ollama's release archive from {host} does not match its checksum")
+
+
+async def _save(response: httpx.Response, target: Path, host: str) -> str:
+    """Write the archive to a file, and return its SHA-256."""
+    if not response.is_success:
+        raise DownloadError(f"{host} answered {response.status_code} for Ollama's release archive")
+    checksum = hashlib.sha256()
+    async with progress_bar(f"Downloading Ollama from {host}") as progress:
+        progress.total = int(response.headers.get("content-length", 0))
+        with await asyncio.to_thread(target.open, "wb") as file:
+            async for chunk in response.aiter_bytes(1 << 20):
+                await finish(asyncio.to_thread(file.write, chunk))
+                checksum.update(chunk)
+                progress.done = response.num_bytes_downloaded
+    return checksum.hexdigest()
 
 
 def _unpack(archive: Path, folder: Path, stop: threading.Event) -> None:

@@ -1,10 +1,10 @@
 """What a typed line means: text for the model, a skill or template that becomes text, or a command."""
 
 import re
-import shlex
 from typing import NamedTuple
 
 from _kit_core.errors import InvalidInputError
+from _kit_core.shell_words import split_words
 from agents_kit import PromptTemplate, Skill
 from agents_kit.cli._output import notice, shortened
 
@@ -64,6 +64,6 @@ def show_help(prompts: Prompts) -> None:
 
 def _words(argument: str) -> list[str]:
     try:
-        return shlex.split(argument)
+        return split_words(argument)
     except ValueError:  # An apostrophe is no quote.
         return argument.split()

@@ -24,6 +24,7 @@ from prompt_toolkit.layout import (
     Window,
 )
 from prompt_toolkit.layout.menus import CompletionsMenu
+from prompt_toolkit.output import Output, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from rich.console import Console
 from rich.text import Text
@@ -33,6 +34,14 @@ from agents_kit.cli._output import PROMPT, line, notice
 
 _FRAMES = "|/-\\"
 _FRAME_SECONDS = 0.2
+
+
+def _screen() -> Output:
+    if sys.platform == "win32":  # Its console obeys terminal codes only once it is told to.
+        return create_output(sys.stdout)
+    output = Vt100_Output.from_pty(sys.stdout)
+    output.enable_cpr = False  # Asking where the cursor is would cost a round trip for each line.
+    return output
 
 
 class Editor:
@@ -49,12 +58,10 @@ class Editor:
             accept_handler=self._accept,
             multiline=False,
         )
-        output = Vt100_Output.from_pty(sys.stdout)
-        output.enable_cpr = False  # Asking where the cursor is would cost a round trip for each line.
         self._app: Application[None] = Application(
             self._layout(),
             key_bindings=self._keys(),
-            output=output,
+            output=_screen(),
             erase_when_done=True,
             before_render=lambda _: self._print_whole_lines(),
             min_redraw_interval=0.02,

@@ -11,6 +11,7 @@ from typing import Protocol
 
 import click
 
+from agents_kit.cli._console import decode_line, is_terminal, read_line
 from agents_kit.cli._output import PROMPT
 
 
@@ -29,7 +30,7 @@ class Keyboard(Protocol):
 
 @asynccontextmanager
 async def open_keyboard(commands: Sequence[str]) -> AsyncIterator[Keyboard]:
-    if sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+    if is_terminal(sys.stdin) and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
         from agents_kit.cli._chat._editor import Editor
 
         async with Editor(commands).running() as editor:
@@ -50,7 +51,7 @@ async def open_keyboard(commands: Sequence[str]) -> AsyncIterator[Keyboard]:
 
 class _Stdin:
     def __init__(self) -> None:
-        self.is_person = sys.stdin.isatty()
+        self.is_person = is_terminal(sys.stdin)
         self.on_interrupt: Callable[[], bool] = lambda: False
         self._lines: asyncio.Queue[bytes] = asyncio.Queue()
         self._reading = False
@@ -64,15 +65,12 @@ class _Stdin:
             threading.Thread(target=self._read_line, args=[asyncio.get_running_loop()], daemon=True).start()
         data = await self._lines.get()
         self._reading = False
-        return data.decode(sys.stdin.encoding, "replace").rstrip("\r\n") if data else None
+        return decode_line(data).rstrip("\r\n") if data else None
 
     def status(self, label: str) -> AbstractContextManager[object]:
         return nullcontext()
 
     def _read_line(self, loop: asyncio.AbstractEventLoop) -> None:
-        data = b""
-        with suppress(OSError):
-            # Unbuffered, because Python cannot exit while a thread holds the buffer's lock.
-            data = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer).readline()
+        data = read_line()
         with suppress(RuntimeError):  # The chat has ended.
             loop.call_soon_threadsafe(self._lines.put_nowait, data)

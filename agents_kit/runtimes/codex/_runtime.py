@@ -1,6 +1,7 @@
 """Codex as a runtime: its threads, models and sandbox."""
 
 import json
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +29,8 @@ class CodexRuntime(NativeRuntime[CodexLink]):
         super().__init__(agent, config)
         self._config = config
         self._secrets.add(config.token or "")
+        if sys.platform == "win32" and (config.url or "").startswith("unix://"):
+            self._refuse("attach to a unix:// address on Windows", "Give a ws:// address")
 
     def _check_model(self, selector: str | None) -> None:
         super()._check_model(selector)
@@ -126,6 +129,9 @@ class CodexRuntime(NativeRuntime[CodexLink]):
     def _sandbox(self, context: WorkspaceContext) -> Message:
         if context.sandbox == "full_access":
             return {"type": "dangerFullAccess"}
+        if sys.platform == "win32" and context.roots:  # Codex's sandbox there is off until it is set up.
+            what = f"enforce sandbox={context.sandbox!r} on Windows"
+            self._refuse(what, 'Give the workspace sandbox="full_access"')
         writable = [root.path for root in context.roots if root.access == "read_write"]
         if context.sandbox == "read_only" or not writable:
             return {"type": "readOnly", "networkAccess": context.network}

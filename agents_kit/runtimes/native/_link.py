@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -19,7 +17,7 @@ from _kit_core.errors import (
     KitError,
     ProtocolError,
 )
-from _kit_core.process import running, tail
+from _kit_core.process import Process, running, tail, which
 from _kit_core.tasks import finish
 from agents_kit.config import CodexConfig, OpenCodeConfig
 
@@ -109,7 +107,7 @@ class Link(ABC):
     @asynccontextmanager
     async def _launched(self, command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Process]:
         """The running program. Leave the block when its output ends, and its last words are raised."""
-        if not (path := await asyncio.to_thread(shutil.which, command[0], path=env.get("PATH"))):
+        if not (path := await asyncio.to_thread(which, command[0], env.get("PATH"))):
             raise InvalidConfigError(
                 f"The program {command[0]!r} was not found.",
                 f"Install it with: npm install -g {self.package}",

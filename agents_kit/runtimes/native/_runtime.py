@@ -1,15 +1,16 @@
 """The part of a runtime that is the same for every program."""
 
 import asyncio
-import os
 import sys
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import ClassVar, Generic, NoReturn, TypeVar
 
 from _kit_core.errors import ClosedError, InvalidConfigError, KitError, UnsupportedError
+from _kit_core.process import environment_with
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._runs.env import RunEnv
 from agents_kit._runs.execution import Execution
@@ -45,7 +46,7 @@ _NO_LIMITS = CustomLoopLimits(max_model_turns=sys.maxsize, max_tool_actions=sys.
 
 
 def cwd_of(setup: Setup) -> str:
-    return str(setup.workspace.context.cwd or os.sep)
+    return str(setup.workspace.context.cwd or Path.cwd().anchor)
 
 
 class NativeRuntime(Program, Generic[L]):
@@ -56,7 +57,7 @@ class NativeRuntime(Program, Generic[L]):
         self.defaults = Defaults(
             model=config.model, reasoning_effort=getattr(config, "reasoning_effort", None)
         )
-        self._env = {**os.environ, **config.env}
+        self._env = environment_with(config.env)
         self._secrets = keys_in(self._env)
         self._loop_config = CustomAgentConfig(tool_approval=config.tool_approval, loop_limits=_NO_LIMITS)
         self._links: dict[str, L] = {}

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from _kit_core.errors import ClosedError, KitError
-from _kit_core.process import running
+from _kit_core.process import Process, running
 from _kit_core.tasks import cancel_and_wait, finish
 from agents_kit._calling.context import ToolContext
 from agents_kit._values.tool_results import ToolError
@@ -67,7 +67,7 @@ class Command:
     async def snapshot(self) -> Snapshot:
         return await asyncio.to_thread(self.output.freeze(self._ctx.redact, finished=self.status != _RUNNING))
 
-    async def _follow(self, process: asyncio.subprocess.Process, timeout: float | None) -> None:
+    async def _follow(self, process: Process, timeout: float | None) -> None:
         assert process.stdout
         try:
             async with asyncio.timeout(timeout):

@@ -31,6 +31,12 @@ _Mounts = dict[Path, tuple[str, ...]]
 
 def sandbox_prefix(reach: Reach, scratch: Path, *, network: bool) -> list[str]:
     """What to put before a command to confine it, with `scratch` as its /tmp."""
+    if sys.platform != "linux":
+        raise UnsupportedError(
+            "bash has no sandbox on this system, so it ran nothing.",
+            'To run commands unconfined, give the workspace sandbox="full_access" '
+            "(agents-kit chat --sandbox full_access). To confine them, run on Linux.",
+        )
     mounts = _system_mounts(reach, scratch, network=network)
     mounts |= _workspace_mounts(reach, [place for place, how in mounts.items() if how[0] == "--ro-bind"])
     for place in list(mounts):

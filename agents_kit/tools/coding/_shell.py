@@ -1,7 +1,6 @@
 """`bash`, `bash_input` and `bash_output`."""
 
 import asyncio
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,14 +14,13 @@ from agents_kit._calling.context import ToolContext
 from agents_kit._files.reach import Reach
 from agents_kit._values.tool_results import ToolError, ToolResult, result_of
 from agents_kit.tools._builtin import reach_of, with_notes
+from agents_kit.tools.coding._bash import MAX_COMMAND_BYTES, shell_command
 from agents_kit.tools.coding._commands import Command, Commands
 from agents_kit.tools.coding._reading import Count
 from agents_kit.tools.coding._sandbox import sandbox_prefix, sandboxed_environment, unconfined_environment
 from providers_kit import Text
 
 DEFAULT_TIMEOUT = 120
-MAX_COMMAND_BYTES = 120_000
-"""Linux takes no argument of 128 KiB."""
 _PROGRESS_SECONDS = 0.25
 _SETTLE_SECONDS = 0.05
 _INPUT_SECONDS = 10
@@ -57,10 +55,10 @@ class Shell:
         commands = ctx.resource(Commands)
         rules = ctx.workspace.context
         scratch = None if rules.sandbox == "full_access" else await commands.scratch()
-        prefix, env = await asyncio.to_thread(_launcher, reach, scratch, rules.network)
+        argv, env = await asyncio.to_thread(_launcher, command, self.env, reach, scratch, rules.network)
         job = Command(ctx, command, background=background)
         timeout = timeout or (None if background else DEFAULT_TIMEOUT)
-        commands.start(job, [*prefix, "-c", command], {**env, **self.env}, reach.cwd, timeout)
+        commands.start(job, argv, env, reach.cwd, timeout)
         try:
             await (job.started.wait() if background else _report_until_ended(ctx, job))
         except BaseException:
@@ -117,14 +115,17 @@ async def bash_input(
     return await _wait_for_output(job, wait)
 
 
-def _launcher(reach: Reach, scratch: Path | None, network: bool) -> tuple[list[str], dict[str, str]]:
-    """The command line that starts a shell, and its environment. Without `scratch` it is unconfined."""
+def _launcher(
+    command: str, env: Mapping[str, str], reach: Reach, scratch: Path | None, network: bool
+) -> tuple[list[str], dict[str, str]]:
+    """The command line that runs `command`, and its environment. Without `scratch` it is unconfined."""
     if not reach.cwd.is_dir():
         raise ToolError(f"The working folder {reach.cwd} does not exist. Create it first.")
-    shell = shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
     if scratch is None:
-        return [shell], unconfined_environment()
-    return [*sandbox_prefix(reach, scratch, network=network), shell], sandboxed_environment(network=network)
+        return shell_command(command, {**unconfined_environment(), **env})
+    prefix = sandbox_prefix(reach, scratch, network=network)
+    argv, env = shell_command(command, {**sandboxed_environment(network=network), **env})
+    return [*prefix, *argv], env
 
 
 async def _send(job: Command, data: bytes, *, close: bool) -> None:

@@ -7,6 +7,7 @@ from agents_kit._calling.declare import tool
 from agents_kit._calling.tool import Tool
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.tools._builtin import check_seconds
+from agents_kit.tools.coding._bash import ABOUT_THE_SHELL
 from agents_kit.tools.coding._reading import Search, ls, read
 from agents_kit.tools.coding._shell import Shell, bash_input, bash_output
 from agents_kit.tools.coding._writing import edit, write
@@ -21,12 +22,15 @@ def coding_tools(*, env: Mapping[str, str] | None = None, search_timeout: float 
     """
     check_seconds("search_timeout", search_timeout)
     shell, search = Shell(dict(env or {})), Search(search_timeout)
+    bash = tool(shell.bash, approval=_is_unconfined, sequential=True, tags=["shell"])
+    if ABOUT_THE_SHELL:
+        bash = tool(bash, description=f"{bash.spec.description}\n\n{ABOUT_THE_SHELL}")
     # Changes are sequential, since a model that edits a file and runs it in one reply means that order.
     return [
         _on_path(tool(read, idempotent=True, tags=["read"])),
         _on_path(tool(write, approval=_is_unconfined, sequential=True, tags=["write"])),
         _on_path(tool(edit, approval=_is_unconfined, sequential=True, tags=["write"])),
-        tool(shell.bash, approval=_is_unconfined, sequential=True, tags=["shell"]),
+        bash,
         _on_path(tool(search.grep, idempotent=True, tags=["read"])),
         _on_path(tool(search.find, idempotent=True, tags=["read"])),
         _on_path(tool(ls, idempotent=True, tags=["read"])),

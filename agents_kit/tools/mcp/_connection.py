@@ -4,14 +4,14 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.subscriptions import ListenNotSupportedError
 
 from _kit_core.errors import IntegrationError, ProtocolError
-from _kit_core.process import supervised
+from _kit_core.process import supervised_by
 from _kit_core.tasks import cancel_and_wait, finish, wait_for_event
 from agents_kit.tools.mcp._faults import describe, is_session_lost, remedy
 from agents_kit.tools.mcp._http import Exchange, Login, http_transport
@@ -48,7 +48,7 @@ class _Stderr(asyncio.Protocol):
         self.ended.set()
 
     def hang_up(self) -> None:
-        """Close our end, on which the supervisor ends the server."""
+        """Close our end, which ends the server."""
         if self.transport:
             self.transport.close()
 
@@ -182,18 +182,13 @@ class Connection:
 
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
-        program, *arguments = supervised(self._server.command)
-        cwd = os.fspath(self._server.cwd) if self._server.cwd else None
-        launch = StdioServerParameters(command=program, args=arguments, env=dict(self._server.env), cwd=cwd)
-        async with AsyncExitStack() as stack:
-            # A pipe of our own, since a notebook's sys.stderr has no descriptor to give a child.
-            reader, writer = os.pipe()
-            with os.fdopen(writer, "w") as errlog:
-                pipe = os.fdopen(reader, "rb")
-                await asyncio.get_running_loop().connect_read_pipe(lambda: self._stderr, pipe)
-                stack.callback(self._stderr.hang_up)
-                streams = await stack.enter_async_context(stdio_client(launch, errlog))
-            yield streams
+        cwd, env = os.fspath(self._server.cwd) if self._server.cwd else None, dict(self._server.env)
+        # A pipe of our own, since a notebook's sys.stderr has no descriptor to give a child.
+        async with supervised_by(self._stderr, self._server.command) as ((program, *arguments), errlog):
+            launch = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
+            async with stdio_client(launch, errlog) as streams:
+                errlog.close()
+                yield streams
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.extras import needs_extra
+from _kit_core.shell_words import split_words
 from _kit_core.values import StrPath
 from agents_kit._values.credentials import MIN_SECRET_LENGTH, is_secret_variable, redact
 
@@ -68,7 +68,7 @@ def locate(
             host = urlsplit(server).netloc.rpartition("@")[2]
             command, url, label = [], server, host and f"at {host}"
         else:
-            command = shlex.split(server) if isinstance(server, str) else [os.fspath(word) for word in server]
+            command = split_words(server) if isinstance(server, str) else [os.fspath(word) for word in server]
             url, label = "", repr(Path(command[0]).name)
     except (IndexError, TypeError, ValueError):
         label = ""
