@@ -1,5 +1,6 @@
 """Storing an exception, and raising one of the same kind again. Stored text never causes an import."""
 
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -109,6 +110,8 @@ def _built(kind: type[Exception], args: list[Any], raised: Raised) -> Exception:
     base = next(it for it in kind.__mro__ if it.__module__ == "builtins")
     error: Exception = base.__new__(kind, *args)
     base.__init__(error, *args)  # type: ignore[misc]
+    if sys.platform == "win32" and isinstance(error, OSError) and error.winerror is None:
+        del error.winerror  # Or its text would begin with "[WinError None]".
     vars(error).update(load_attributes(raised.fields or "{}"))
     return error
 
@@ -146,8 +149,9 @@ def _arguments_of(error: BaseException) -> list[Any]:
             return [error.title, error.errors(include_url=False, include_input=False, include_context=False)]
         case BaseExceptionGroup():
             return [error.message]
-        case OSError(filename=str() | bytes()):
-            return [error.errno, error.strerror, error.filename, None, error.filename2]
+        case OSError(filename=str() | bytes()) | OSError(winerror=int()):
+            windows_code = getattr(error, "winerror", None)
+            return [error.errno, error.strerror, error.filename, windows_code, error.filename2]
     return list(error.args)
 
 

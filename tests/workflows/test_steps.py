@@ -177,6 +177,8 @@ class NeedsObjectError(Exception):
         (KeyError("k"), lambda error: error.args),
         (DeclinedError("visa", code=51), lambda error: (str(error), error.code)),
         (FileNotFoundError(2, "No such file", "a.txt"), lambda error: (error.errno, error.filename)),
+        (OSError(13, "In use", "a", 32, "b"), lambda error: (str(error), error.errno, error.filename2)),
+        (OSError(22, "Refused", None, 1225), lambda error: (str(error), error.errno)),
         (json.JSONDecodeError("Bad", "{x", 1), lambda error: (str(error), error.pos)),
         (UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"), lambda error: error.object),
         (invalid(), lambda error: [(it["loc"], it["type"]) for it in error.errors()]),
