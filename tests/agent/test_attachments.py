@@ -25,6 +25,7 @@ from providers_kit.testing import ScriptedModel
 from tests.erasure.helpers import keys_in, opened, plant, planted, raw
 from tests.knowledge.reading.samples import drawn, pdf
 from tests.knowledge.reading.test_refusals import PAGE, PASSWORD
+from tests.support.systems import not_on_windows
 
 PIL.Image.new("RGB", (40, 40), "red").save(_picture := BytesIO(), "png")
 PNG = _picture.getvalue()
@@ -103,7 +104,12 @@ async def test_what_check_input_refuses_is_not_stored(tmp_path, file, verdict):
     [
         (lambda folder: folder / "gone.txt", NotFoundError, "gone.txt.*does not exist"),
         (lambda folder: folder, InvalidInputError, "folder"),
-        (lambda folder: os.mkfifo(folder / "pipe") or folder / "pipe", InvalidInputError, "not a file"),
+        pytest.param(
+            lambda folder: os.mkfifo(folder / "pipe") or folder / "pipe",
+            InvalidInputError,
+            "not a file",
+            marks=not_on_windows("Windows has no pipes in folders."),
+        ),
         (lambda _: note(""), InvalidInputError, "note.txt.*empty"),
         (lambda _: File(data=pdf(PAGE, trailer=PASSWORD), name="a.pdf"), UnsupportedError, "encrypted"),
         (lambda _: File(data=invoice().data[:40], name="a.pdf"), InvalidInputError, "damaged"),

@@ -8,6 +8,7 @@ import pytest
 
 from agents_kit.sync import open_agent
 from providers_kit.testing import ScriptedModel
+from tests.support.systems import needs_fork
 
 SETUP = '''
 import asyncio, os, signal, sys, threading, warnings
@@ -23,7 +24,7 @@ class Model(ScriptedModel):
 
 async def hang() -> None:
     """Press Ctrl-C, and never return."""
-    os.kill(os.getpid(), signal.SIGINT)
+    signal.raise_signal(signal.SIGINT)
     await asyncio.Event().wait()
 
 def linger() -> str:
@@ -145,6 +146,7 @@ def test_an_agent_stays_open_for_threads_that_outlast_the_main_one(run):
     """) == ["Late. True", "closed"]
 
 
+@needs_fork
 def test_children_open_their_own_agents_whether_or_not_the_parent_had_one(run):
     assert run("""
         import multiprocessing
@@ -158,6 +160,7 @@ def test_children_open_their_own_agents_whether_or_not_the_parent_had_one(run):
     """) == ["Child.", "closed", "closed", "Child.", "closed"]
 
 
+@needs_fork
 def test_a_child_is_refused_its_parents_agent_and_does_it_no_harm(run, tmp_path):
     assert run("""
         agent, chat = opened(call("linger"), "Done.")
