@@ -12,6 +12,9 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+OPEN_FILES_STAY = sys.platform == "win32"
+"""Whether a program that has a file open can keep it from being deleted or replaced."""
+
 if sys.platform == "win32":
     BINARY = os.O_BINARY
     _PATIENCE = 2.0

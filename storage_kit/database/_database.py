@@ -11,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from _kit_core.disk import errnos_in
+from _kit_core.disk import OPEN_FILES_STAY, errnos_in
 from _kit_core.errors import ClosedError, IntegrationError, InvalidConfigError, KitError, NotFoundError
 from _kit_core.threads import Threads
 from storage_kit.database._config import LanceDatabaseConfig
@@ -97,6 +97,9 @@ class Database:
     async def maintain(self, index: str, *, erase: bool = False) -> None:
         if await self._change(index, lambda table: table.maintain(erase)):
             await self._threads.run(_return_freed_memory)
+        if erase and OPEN_FILES_STAY and self.folder:
+            folder = self.folder / f"{index}.lance"
+            await self._use(index, lambda table: table.remove_leftovers(folder, self._threads))
 
     async def close(self) -> None:
         self._closed = True

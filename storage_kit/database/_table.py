@@ -1,14 +1,16 @@
 """One index of passages, as a Lance table."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from lancedb.index import FTS, BTree, IvfSq
 
-from _kit_core.errors import UnsupportedError
+from _kit_core.errors import IntegrationError, UnsupportedError
 from _kit_core.threads import Threads
 from storage_kit.database._protocol import PartitionView, Passage, PassageMatch, PassageQuery
 from storage_kit.database._search import CLUSTER_ROWS, TableSearch, in_view, one_of, record_of, vectors_of
@@ -22,6 +24,7 @@ _MAX_UNINDEXED_ROWS = 128
 _MAX_VERSIONS = 48
 _FRAGMENT_ROWS = 16_384
 _VALUES_PER_FILTER = 4096
+_PAUSES_FOR_OPEN_FILES = (0.1, 0.4, 1.5)
 
 
 class PassageTable:
@@ -128,6 +131,24 @@ class PassageTable:
             await self._compact(deleted_share=0.1, with_orphans=erase)
         return True
 
+    async def remove_leftovers(self, folder: Path, threads: Threads) -> None:
+        """Finish an erasure in the table's folder. Lance says nothing of a file that it could not delete."""
+        pauses = list(_PAUSES_FOR_OPEN_FILES)
+        while await threads.run(_parts_in, folder) > await self._parts_in_use():
+            if not pauses:
+                raise IntegrationError(
+                    f"Another program has a file in {folder} open, so deleted text is still there.",
+                    "Close that program.",
+                )
+            await asyncio.sleep(pauses.pop(0))
+            await self._compact(deleted_share=0.1, with_orphans=True)
+
+    async def _parts_in_use(self) -> int:
+        """Each fragment has one data file, and each segment of an index has one folder."""
+        fragments: int = (await self._table.stats())["fragment_stats"]["num_fragments"]
+        segments: int = sum(index.num_segments for index in await self._table.list_indices())
+        return fragments + segments
+
     async def _has_many_versions(self) -> bool:
         newest: int = await self._table.version()
         if newest - self._oldest_version > _MAX_VERSIONS:  # Listing reads them all, so it is done seldom.
@@ -155,6 +176,12 @@ class PassageTable:
     async def _index_vectors(self, rows: int) -> None:
         config = IvfSq("cosine", target_partition_size=CLUSTER_ROWS, sample_rate=64, max_iterations=20)
         await self._table.create_index("vector", config=config, name=f"{_VECTOR_INDEX}{rows}")
+
+
+def _parts_in(folder: Path) -> int:
+    """The data files and the folders of indexes. What macOS leaves on a shared disk starts with a dot."""
+    segments = {file.parent for file in folder.glob("_indices/*/[!.]*")}
+    return len(segments) + len(list(folder.glob("data/[!.]*.lance")))
 
 
 async def _index_terms(table: Any) -> None:

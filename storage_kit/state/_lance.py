@@ -17,7 +17,7 @@ from typing import Any, Final
 import lancedb
 import pyarrow as pa
 
-from _kit_core.disk import errnos_in, sync
+from _kit_core.disk import OPEN_FILES_STAY, errnos_in, patiently, sync
 from _kit_core.errors import InvalidConfigError, KitError
 from _kit_core.values import first_line
 from storage_kit.state._engine import FORMAT_VERSION, LocalEngine, check_format, disk_fault
@@ -138,6 +138,9 @@ class LanceEngine(LocalEngine):
     def _compact(self) -> None:
         """Replace the log by one commit that clears everything and puts the live rows."""
         with self._table_lock:
+            replaced = (
+                list(self.folder.glob(f"{LANCE_TABLE}/data/*")) if self.folder and OPEN_FILES_STAY else []
+            )
             rows = _encode(self._sequence + 1, Changes(clears={""}, puts=self._view.copy()))
             self._version = self._run(self._table.add(rows, mode="overwrite")).version
             self._sequence += 1
@@ -149,6 +152,8 @@ class LanceEngine(LocalEngine):
             self._run(
                 self._table.optimize(cleanup_older_than=timedelta(milliseconds=1), delete_unverified=True)
             )
+            for file in replaced:  # Lance says nothing of a file that it could not delete.
+                patiently(file.unlink, missing_ok=True)
             self._holds_deleted_text = False
 
     def _sync_newest(self) -> None:

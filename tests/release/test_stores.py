@@ -43,7 +43,7 @@ def as_far_as(now, then):
 async def test_a_released_store_opens_whole_and_goes_on(store, tmp_path):
     model = ScriptedModel.from_function(lambda request: "Done.")
     async with sample_agent(store, tmp_path / "index", model) as agent:
-        then = json.loads((tmp_path / "views.json").read_text())
+        then = json.loads((tmp_path / "views.json").read_text("utf-8"))
         assert as_far_as(await views(agent), then) == then
 
         shop = await agent.workspace("shop")

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 import psycopg
@@ -108,12 +109,13 @@ async def test_a_burst_of_commits_keeps_its_order_however_it_is_split(place, cou
 @asynccontextmanager
 async def locking(url, statement):
     """Hold locks as another client. Gives a way to wait until so many others wait for a lock."""
-    async with await psycopg.AsyncConnection.connect(url) as connection:
-        await connection.execute(statement)
+    with await asyncio.to_thread(psycopg.connect, url) as connection:
+        execute = partial(asyncio.to_thread, connection.execute)
+        await execute(statement)
 
         async def waiters(count):
             async def are_waiting():
-                cursor = await connection.execute("SELECT FROM pg_locks WHERE NOT granted", prepare=False)
+                cursor = await execute("SELECT FROM pg_locks WHERE NOT granted", prepare=False)
                 return cursor.rowcount == count
 
             await until(are_waiting)

@@ -192,8 +192,8 @@ async def test_clearing_a_narrow_prefix_waits_only_for_writers_under_it(postgres
     async with Place("postgres", postgres_url) as place:
         writer, clearer = await place.connect(), await place.connect()
         await writer.commit(Batch(puts={"a/b/c/d/held": b"", "a/b/c/e/other": b""}))
-        async with await psycopg.AsyncConnection.connect(postgres_url) as blocker:
-            await blocker.execute("SELECT FROM agents_kit_entries WHERE key = 'a/b/c/d/held' FOR UPDATE")
+        with psycopg.connect(postgres_url) as blocker:
+            blocker.execute("SELECT FROM agents_kit_entries WHERE key = 'a/b/c/d/held' FOR UPDATE")
             writing = asyncio.create_task(
                 writer.commit(Batch(puts={"a/b/c/d/held": b"", "a/b/c/d/new": b""}))
             )

@@ -16,6 +16,7 @@ from storage_kit.state._notices import notice_of, topic_of
 from storage_kit.state._sqlite import SqliteEngine
 from storage_kit.state._store import watcher_of
 from storage_kit.state._watcher import Watcher
+from tests.support.systems import not_on_windows
 from tests.support.waiting import until
 
 LISTENERS = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock' AND classid = {}"
@@ -137,9 +138,9 @@ async def test_a_lookout_that_says_it_listens_hears_the_next_commit(config):
         closing_in_thread(engine.open_lookout(heard.append)) as lookout,
         await StateStore.connect(config) as writing,
     ):
-        await until(lookout.listen)
+        await until(lambda: asyncio.to_thread(lookout.listen))
         await put(writing, "due/a/1")
-        await until(lambda: lookout.listen() and heard)
+        await until(lambda: asyncio.to_thread(lambda: lookout.listen() and heard))
     assert set(heard[0].split()) == {topic_of("due/a/1"), topic_of("due/a/")}
 
 
@@ -209,6 +210,7 @@ async def test_a_listener_that_is_cut_off_misses_nothing_and_comes_back(stores, 
 
 @pytest.mark.live
 @on("postgres")
+@not_on_windows("The server runs outside Wine, where its processes cannot be paused.")
 async def test_a_listener_that_falls_silent_misses_nothing_and_lets_the_store_close(stores, postgres_server):
     watching, writing = stores
     rung = watch(watching, "meanwhile")

@@ -1,19 +1,26 @@
-"""A private PostgreSQL server and PgBouncer on loopback. Tests that use them must be marked `live`."""
+"""A private PostgreSQL server and PgBouncer on loopback. Tests that use them must be marked `live`.
+
+`python -m tests.support.postgres COMMAND...` starts both and lends them to the tests that the command runs.
+That is how Windows' Python under Wine gets them.
+"""
 
 import os
 import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 SERVED = ("postgres", "pooled")
 """The kinds of store whose location is the fixture `KIND_url`: the server itself, and through PgBouncer."""
+
+_LENT_PORTS = "AGENTS_KIT_TEST_POSTGRES_PORTS"
 
 
 def _find_programs():
@@ -140,14 +147,51 @@ class Pooler:
         self._process.wait()
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
+class LentServer(PostgresServer):
+    def __init__(self, port):
+        self.port = port
+
+    def _skip(self, *_):
+        pytest.skip("The server was lent to this run, so its programs and processes are out of reach.")
+
+    start = stop = core_seconds = client = _skip
+
+
+class LentPooler(Pooler):
+    def __init__(self, port, server):
+        self._server, self.port = server, port
+
+
+@contextmanager
+def _own_server():
     # Not under pytest's own temporary folder, which other users cannot enter.
     with tempfile.TemporaryDirectory(prefix="agents-kit-postgres-") as folder:
         server = PostgresServer(Path(folder))
         server.start()
-        yield server
-        server.stop("immediate")
+        try:
+            yield server
+        finally:
+            server.stop("immediate")
+
+
+@contextmanager
+def _own_pooler(server):
+    with tempfile.TemporaryDirectory(prefix="agents-kit-pgbouncer-") as folder:
+        pooler = Pooler(Path(folder), server)
+        try:
+            yield pooler
+        finally:
+            pooler.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    lent = os.environ.get(_LENT_PORTS, "").split()
+    if lent:
+        yield LentServer(int(lent[0]))
+    else:
+        with _own_server() as server:
+            yield server
 
 
 @pytest.fixture
@@ -161,10 +205,12 @@ def postgres_url(postgres_server):
 
 @pytest.fixture(scope="session")
 def pooler(postgres_server):
-    with tempfile.TemporaryDirectory(prefix="agents-kit-pgbouncer-") as folder:
-        pooler = Pooler(Path(folder), postgres_server)
-        yield pooler
-        pooler.stop()
+    lent = os.environ.get(_LENT_PORTS, "").split()
+    if lent:
+        yield LentPooler(int(lent[1]), postgres_server)
+    else:
+        with _own_pooler(postgres_server) as pooler:
+            yield pooler
 
 
 @pytest.fixture
@@ -181,3 +227,12 @@ def pooled_url(pooler, postgres_url):
 )
 def any_postgres_url(request):
     return request.getfixturevalue(request.param)
+
+
+def _lend_to(command):
+    with _own_server() as server, _own_pooler(server) as pooler:
+        return subprocess.call(command, env={**os.environ, _LENT_PORTS: f"{server.port} {pooler.port}"})
+
+
+if __name__ == "__main__":
+    sys.exit(_lend_to(sys.argv[1:]))
