@@ -129,11 +129,10 @@ def explained(target: Path) -> Iterator[None]:
                 f"{target} is open in another program, so it was left as it is.",
                 "Close it there, and try again.",
             ) from None
+        cause = f"Cannot use {target}: {str(error.strerror).removesuffix('.')}."
         if error.errno in (errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG):
-            raise InvalidInputError(f"Cannot use {target}: {error.strerror}.", "Check the path.") from None
-        raise IntegrationError(
-            f"Cannot use {target}: {error.strerror}.", "Check its rights and disk."
-        ) from error
+            raise InvalidInputError(cause, "Check the path.") from None
+        raise IntegrationError(cause, "Check its rights and disk.") from error
 
 
 def sha256_of(content: bytes | None) -> str | None:

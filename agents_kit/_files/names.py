@@ -12,7 +12,7 @@ from _kit_core.errors import InvalidInputError
 _DEVICE = r"(?i)(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(?:COM|LPT)[1-9¹²³]) *(?:\..*)?"
 _FORBIDDEN = r'[\x00-\x1f<>"|?*]'
 _SHARE = r"\\\\[^\\?*]+\\[^\\?*]+"
-_SHORT_NAME = r"[^.]{1,6}~\d+(?:\.[^.]{1,3})?"
+_SHORT_NAME = r"(?=[^.]*~)[^.]{1,8}(?:\.[^.]{1,3})?"
 
 
 def folded(name: str) -> str:

@@ -112,6 +112,10 @@ def open_folder(path: Path, may_create: Callable[[Path], bool] | None = None) ->
         os.close(folder)
 
 
+def is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK)
+
+
 def require_unused(path: Path) -> None:
     """Raise if another program keeps a file from being replaced, which none can here."""
 

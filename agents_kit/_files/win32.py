@@ -12,7 +12,7 @@ from agents_kit._files.names import with_prefix, without_prefix
 
 assert sys.platform == "win32"
 
-READ_DATA, DELETE = 0x1, 0x10000
+READ_DATA, WRITE_DATA, DELETE = 0x1, 0x2, 0x10000
 SHARE_NOTHING, SHARE_READ_AND_WRITE, SHARE_ALL = 0, 3, 7
 OWNER, ACCESS_LIST = 1, 4
 _GENERIC_WRITE = 0x40000000

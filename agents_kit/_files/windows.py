@@ -52,10 +52,11 @@ def locate(cwd: Path, name: str) -> Path:
 
 
 def real(path: Path) -> Path:
+    place = Path(os.path.abspath(path))  # noqa: PTH100 (it also drops trailing dots, as Windows does)
     try:
-        return Path(without_prefix(os.path.realpath(with_prefix(path.absolute()))))
+        return Path(without_prefix(os.path.realpath(with_prefix(place))))
     except OSError:
-        return Path(without_prefix(os.path.normpath(path)))
+        return Path(without_prefix(str(place)))
 
 
 def follow(path: Path, admit: Callable[[Path], Path | None]) -> Path | None:
@@ -196,6 +197,15 @@ def _may_be_folder(path: Path) -> bool:
     with suppress(PermissionError):
         return stat.S_ISDIR(os.lstat(with_prefix(path)).st_mode)
     return True
+
+
+def is_writable(path: Path) -> bool:
+    """`os.access` sees only the read-only attribute, and not the access list."""
+    try:
+        with win32.opened(path, win32.WRITE_DATA, win32.SHARE_ALL):
+            return os.access(with_prefix(path), os.W_OK)
+    except OSError as error:
+        return is_in_use(error) or not isinstance(error, PermissionError)
 
 
 def require_unused(path: Path) -> None:

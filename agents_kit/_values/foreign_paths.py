@@ -10,7 +10,7 @@ if sys.platform == "win32":
 else:
     from pathlib import PosixPath as _LocalPath
 
-NEW_ROOT = "Give the workspace a folder on this machine, as in agent.workspace(name, root=...)."
+NEW_ROOT = "Give the workspace a folder on this machine, as in agent.workspace(name, root=..., update=True)."
 
 
 class ForeignPath(_LocalPath):

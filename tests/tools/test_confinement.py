@@ -5,9 +5,11 @@ import threading
 
 import pytest
 
+from _kit_core.disk import patiently
 from agents_kit import Deny, KitError
 from agents_kit.tools import coding_tools, sql_tool
 from providers_kit.testing import call
+from tests.support.links import WINE, needs_visible_links
 from tests.tools.harness import make_files
 
 
@@ -26,18 +28,19 @@ def file_calls(path):
     ]
 
 
-async def test_no_path_leads_out(drive, root, outside):
-    (root / "folder-link").symlink_to(outside)
-    (root / "link.csv").symlink_to(outside / "data.csv")
-    (root / "dangling").symlink_to(outside / "new")
+async def test_no_path_leads_out(drive, root, outside, make_link):
+    make_link(root / "folder-link", outside)
+    make_link(root / "link.csv", outside / "data.csv")
     coder = await drive([coding_tools(), sql_tool()])
     paths = [
         "../root-outside/data.csv",
         f"{outside}/data.csv",
         "folder-link/data.csv",
         "link.csv",
-        "dangling",
     ]
+    if not WINE:  # It cannot see a link that leads nowhere.
+        make_link(root / "dangling", outside / "new")
+        paths.append("dangling")
     calls = [each for path in paths for each in file_calls(path)]
     calls += [call("grep", pattern=".", path="folder-link"), call("sql", query="FROM 'link.csv'")]
     for result in await coder.use_all(*calls):
@@ -50,20 +53,21 @@ async def test_no_path_leads_out(drive, root, outside):
 
 
 @pytest.mark.parametrize("sandbox", ["workspace_write", "full_access"])
-async def test_the_store_is_out_of_reach_inside_a_root(drive, root, sandbox):
+async def test_the_store_is_out_of_reach_inside_a_root(drive, root, sandbox, make_link):
     coder = await drive([coding_tools(), sql_tool()], sandbox=sandbox)
     make_files(root, {"state/store/data.csv": "word\nclassified\n", "open.csv": "word\npublic\n"})
-    (root / "link.csv").symlink_to("state/store/data.csv")
+    make_link(root / "link.csv", "state/store/data.csv")
     for result in await coder.use_all(*file_calls("state/store/data.csv"), *file_calls("link.csv")):
         assert "own store" in result.text
     assert "0 entries" in await coder.output("ls", path="state")
-    assert await coder.output("find", pattern="*") == "open.csv"
+    assert await coder.output("grep", pattern="classified") == "[No matches.]"
+    assert await coder.output("find", pattern="*") == ("link.csv\n" if WINE else "") + "open.csv"
     assert await coder.output("sql", query="FROM '**/*.csv'") == "word\npublic"
 
 
-async def test_the_innermost_root_decides(drive, root):
+async def test_the_innermost_root_decides(drive, root, make_link):
     make_files(root, {"vendor/lib.py": "word", "vendor/patches/fix": "word"})
-    (root / "link").symlink_to("vendor")
+    make_link(root / "link", "vendor")
     coder = await drive(
         roots=[root, {"path": root / "vendor", "access": "read_only"}, root / "vendor/patches"]
     )
@@ -74,11 +78,12 @@ async def test_the_innermost_root_decides(drive, root):
     assert not (root / "vendor/new").exists()
 
 
-async def test_a_root_replaced_by_a_link_grants_nothing(drive, root, outside):
+@needs_visible_links
+async def test_a_root_replaced_by_a_link_grants_nothing(drive, root, outside, make_link):
     (root / "inner").mkdir()
     coder = await drive(roots=[root, root / "inner"])
     (root / "inner").rmdir()
-    (root / "inner").symlink_to(outside)
+    make_link(root / "inner", outside)
     assert "through a link" in await coder.refusal("read", path="inner/data.csv")
 
 
@@ -109,16 +114,17 @@ async def test_a_workspace_without_roots_says_so(drive):
     assert "root=" in await (await drive(roots=[])).refusal("ls")
 
 
-async def test_a_link_swapped_in_during_a_read_is_not_followed(coder, root, outside):
+@needs_visible_links
+async def test_a_link_swapped_in_during_a_read_is_not_followed(coder, root, outside, make_link):
     make_files(root, {"folder/data.csv": "public"})
-    (root / "link").symlink_to(outside)
+    make_link(root / "link", outside)
     done = threading.Event()
 
     def swap():
         while not done.is_set():
             for name in ("folder", "link"):
-                (root / name).rename(root / "swapped")
-                (root / "swapped").rename(root / name)
+                patiently((root / name).rename, root / "swapped")
+                patiently((root / "swapped").rename, root / name)
 
     swapper = threading.Thread(target=swap)
     swapper.start()

@@ -9,6 +9,8 @@ import pytest
 
 from agents_kit import ConflictError, InvalidInputError, LimitError, NotFoundError
 from providers_kit.testing import call
+from tests.support.links import WINE
+from tests.support.systems import WINDOWS, not_on_windows
 from tests.tools.harness import make_files
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
@@ -28,14 +30,19 @@ async def test_pages_join_up_to_the_whole_file(coder, root):
 
 async def test_read_tells_kinds_of_file_apart(coder, root):
     make_files(root, {"picture": PNG, "blob": b"a\0b", "empty": "", "old.txt": b"caf\xe9 au lait"})
-    os.mkfifo(root / "pipe")
     [image] = (await coder.use("read", path="picture")).content
     assert (image.media_type, base64.b64decode(image.data)) == ("image/png", PNG)
     assert "empty" in await coder.output("read", path="empty")
     assert await coder.output("read", path="old.txt") == "caf\ufffd au lait"
-    for path, cause in [("blob", "binary"), ("pipe", "not a regular"), (".", "folder"), ("no", "not exist")]:
+    for path, cause in [("blob", "binary"), (".", "folder"), ("no", "not exist")]:
         assert cause in await coder.refusal("read", path=path)
     assert "not a valid path" in await coder.refusal("read", path="a\0b")
+
+
+@not_on_windows("Windows has no pipes among its files.")
+async def test_a_pipe_is_not_waited_for(coder, root):
+    os.mkfifo(root / "pipe")
+    assert "not a regular" in await coder.refusal("read", path="pipe")
 
 
 async def test_edit_changes_only_what_it_names(coder, root):
@@ -50,7 +57,7 @@ async def test_edit_changes_only_what_it_names(coder, root):
         (root / "file").chmod(0o751)
         await coder.output("edit", path="file", old_string="one\ntwo", new_string="1\n2\n3")
         assert (root / "file").read_bytes() == after
-        assert (root / "file").stat().st_mode & 0o777 == 0o751
+        assert (root / "file").stat().st_mode & 0o777 == (0o666 if WINDOWS else 0o751)
     assert sorted(path.name for path in root.iterdir()) == ["file", "state"]
 
 
@@ -72,12 +79,12 @@ async def test_parallel_edits_of_one_file_lose_nothing(coder, root):
     assert (root / "file").read_text() == " ".join(f"[{n}]" for n in range(12))
 
 
-async def test_write_makes_folders_and_keeps_links(coder, root):
+async def test_write_makes_folders_and_keeps_links(coder, root, make_link):
     await coder.output("write", path="a/b/file", content="one\r\n")
-    (root / "link").symlink_to("a/b/file")
+    make_link(root / "link", "a/b/file")
     await coder.output("write", path="link", content="two\r\n")
     assert (root / "a/b/file").read_bytes() == b"two\r\n"
-    assert await coder.output("ls") == "a/\nlink@\nstate/"
+    assert await coder.output("ls") == f"a/\nlink{'' if WINE else '@'}\nstate/"
     assert "offset=2" in await coder.output("ls", limit=1)
     assert "folder" in await coder.refusal("write", path="a", content="")
 

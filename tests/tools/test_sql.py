@@ -1,5 +1,7 @@
 """`sql_tool`."""
 
+import os
+
 import duckdb
 import pytest
 
@@ -40,6 +42,25 @@ async def test_only_one_read_of_the_workspace_runs(drive, root):
         assert result.is_error
         assert cause in result.text
     assert not (root / "out.csv").exists()
+
+
+async def test_wildcards_stay_inside_and_end(drive, root, make_link):
+    names = ["a.csv", "[x].csv", ".b.csv", "sub/c.csv", "sub/deep/d.csv", ".hidden/e.csv", "../out/f.csv"]
+    make_files(root, dict.fromkeys(names, "n\n1\n"))
+    make_link(root / "sub/up", "..")
+    make_link(root / "out", "../out")
+    listings = {
+        "**/*.csv": ["[x].csv", "a.csv", "sub/c.csv", "sub/deep/d.csv"],
+        f"s*{os.sep}deep{os.sep}?.csv": ["sub/deep/d.csv"],
+        ".*/*": [".hidden/e.csv"],
+        "[x].csv": ["[x].csv"],
+        "*/../../out/*.csv": ["[No rows.]"],
+    }
+    calls = [
+        call("sql", query=f"SELECT replace(file, 'workspace://', '') FROM glob('{it}')") for it in listings
+    ]
+    results = await (await drive([sql_tool()])).use_all(*calls)
+    assert [result.text.split("\n")[1:] for result in results] == list(listings.values())
 
 
 async def test_rows_and_memory_are_capped(drive):

@@ -1,7 +1,9 @@
 """Web pages: the main content, without menus, banners and scripts."""
 
+import html
 import re
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
 from lxml import etree
 from lxml.etree import Element
@@ -22,6 +24,10 @@ from agents_kit.knowledge.reading._html_formatting import (
 )
 from agents_kit.knowledge.reading._tables import SEPARATOR, table_blocks
 
+_IS_OLD_PARSER = etree.LIBXML_VERSION < (2, 14)
+"""As in lxml's wheel for Windows. It has no limit on depth, and misreads `&check;` and `&#150;`."""
+_REFERENCE = re.compile(r"&#?\w{1,32}(?:;|(?![\w=]))")
+_MAX_DEPTH = 2048
 _NEVER_TEXT = ("title", "script", "style", "template", "svg", "iframe", "object", "canvas", "rp", "rt")
 _CONTROLS = frozenset({"nav", "select", "noscript", "dialog"})
 _CONTROL_ROLES = frozenset({"navigation", "search", "menu", "menubar", "dialog"})
@@ -72,12 +78,19 @@ def _parse(text: str) -> Element | None:
     text = re.sub(r"</(?:body|html)\s*>", "", text, flags=re.IGNORECASE)
     # In XHTML these may close themselves, and as HTML they would swallow the rest of the page.
     text = _EMPTY_ELEMENT.sub("", text)
+    if _IS_OLD_PARSER:
+        text = _REFERENCE.sub(lambda found: html.escape(html.unescape(found[0])), text)
     page: Element | None = etree.fromstring(text.encode("utf-8", "replace"), parser)
-    if any("depth" in fault.message for fault in parser.error_log):
+    if any("depth" in fault.message for fault in parser.error_log) or (_IS_OLD_PARSER and _is_too_deep(page)):
         raise LimitError(
             "The page nests its elements too deeply: the limit is 2,048 levels.", "Save it from a browser."
         )
     return page
+
+
+def _is_too_deep(page: Element | None) -> bool:
+    events = () if page is None else etree.iterwalk(page, events=("start", "end"))
+    return any(depth > _MAX_DEPTH for depth in accumulate(1 if kind == "start" else -1 for kind, _ in events))
 
 
 def _main_content(page: Element) -> Element:

@@ -117,8 +117,7 @@ def _prepare(
     after = make(before)
     if len(after) > MAX_CHANGE_BYTES:
         raise ToolError(f"The file would pass the limit of {MAX_CHANGE_BYTES // 2**20} MiB. Split it.")
-    if before is not None and not os.access(system.for_system(target), os.W_OK):
-        # Replacing it would ignore its mode.
+    if before is not None and not system.is_writable(target):  # Replacing it would ignore its mode.
         raise ToolError(f"{target} is write-protected. Change its mode first.")
     old, new = decode(before or b""), decode(after)
     if old and new and overwrites_secret(old.text, new.text, ctx.redact):

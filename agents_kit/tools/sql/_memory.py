@@ -33,14 +33,10 @@ def _watch_memory(allowance: int) -> None:
 
     process = psutil.Process()
 
-    def in_use() -> int:
-        memory = process.memory_info()
-        return int(max(memory.rss, getattr(memory, "private", 0)))  # The second counts what is paged out.
-
     def watch(limit: int) -> None:
-        while in_use() <= limit:
+        while process.memory_info().rss <= limit:
             time.sleep(_WATCH_SECONDS)
         os.write(sys.stdout.fileno(), b"\nit took too much memory\n")
         os._exit(1)
 
-    threading.Thread(target=watch, args=(in_use() + allowance,), daemon=True).start()
+    threading.Thread(target=watch, args=(process.memory_info().rss + allowance,), daemon=True).start()

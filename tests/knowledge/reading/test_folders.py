@@ -3,9 +3,12 @@ import sys
 
 import pytest
 
-from agents_kit import InvalidInputError, LimitError
+from agents_kit import InvalidInputError, LimitError, open_agent
 from agents_kit.knowledge._sources import find_inputs
 from agents_kit.knowledge.reading import MAX_FILE_BYTES
+from providers_kit.testing import HashEmbedder, ScriptedModel
+from tests.support.links import WINE, needs_visible_links
+from tests.support.systems import WINDOWS
 
 
 def make(folder, *names, **ignore_files):
@@ -13,7 +16,7 @@ def make(folder, *names, **ignore_files):
     files |= {f"{'.' if under == 'top' else under}/.gitignore": text for under, text in ignore_files.items()}
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(text.encode())
 
 
 def walk(folder, skip=()):
@@ -52,25 +55,37 @@ def test_a_folder_that_is_taken_back_is_walked(tmp_path):
     assert ids(tmp_path) == ["sub/build/b.md"]
 
 
-def test_hidden_skipped_and_special_files_are_left_out(tmp_path):
+def test_hidden_skipped_and_special_files_are_left_out(tmp_path, make_link):
     root = tmp_path / ".hidden-root"
     make(root, "a.md", ".env", ".git/config", "~$a.docx", "Thumbs.db", "store/state.db")
-    os.mkfifo(root / "pipe")
-    (root / "state").symlink_to("store/state.db")
+    if not WINDOWS:
+        os.mkfifo(root / "pipe")
+    make_link(root / "state", "store")
+    if not WINE:
+        make_link(root / "state.db", "store/state.db")
     assert ids(root, skip=[root / "store"]) == ["a.md"]
 
 
-def test_links_are_followed_only_inside_the_folder_and_never_in_circles(tmp_path):
+@needs_visible_links
+def test_links_are_followed_only_inside_the_folder_and_never_in_circles(tmp_path, make_link):
     make(tmp_path, "outside/secret.md", "root/docs/a.md", "root/.versions/2/b.md")
     root = tmp_path / "root"
     links = {"out": "../outside", "out.md": "../outside/secret.md", "docs/up": "..", "loop": "loop"}
     for name, target in (links | {"alias": "docs", "in.md": "docs/a.md", "latest": ".versions/2"}).items():
-        (root / name).symlink_to(target)
+        make_link(root / name, target)
     assert ids(root) == ["in.md", "docs/a.md", "latest/b.md"]
 
 
-def test_what_cannot_be_read_is_reported(tmp_path):
-    (tmp_path / "broken").symlink_to("gone")
+def test_links_to_folders_neither_lead_out_nor_go_in_circles(tmp_path, make_link):
+    make(tmp_path, "outside/secret.md", "root/docs/a.md", "root/.versions/2/b.md")
+    for name, target in {"out": "../outside", "docs/up": "..", "latest": ".versions/2"}.items():
+        make_link(tmp_path / "root" / name, target)
+    assert ids(tmp_path / "root") == ["docs/a.md", "latest/b.md"]
+
+
+@needs_visible_links
+def test_what_cannot_be_read_is_reported(tmp_path, make_link):
+    make_link(tmp_path / "broken", "gone")
     with (tmp_path / "huge.txt").open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)
     broken, huge = walk(tmp_path)
@@ -84,3 +99,18 @@ def test_what_cannot_be_read_is_reported(tmp_path):
 def test_a_name_that_is_not_utf8_can_be_stored(tmp_path):
     make(tmp_path, os.fsdecode(b"caf\xe9.md"))
     assert ids(tmp_path) == ["caf\\xe9.md"]
+
+
+@pytest.mark.parametrize("first, second", [("caf\xe9", "cafe\u0301"), ("cafe\u0301", "caf\xe9")])
+async def test_a_file_keeps_its_id_however_its_accents_are_spelled(tmp_path, first, second):
+    make(tmp_path, f"here/{first}.md", f"there/{second}.md", "here/sub/a.md", "there/sub/a.md")
+    options = {"model": "scripted", "provider": ScriptedModel([]), "embedder": HashEmbedder()}
+    async with open_agent(":memory:", **options) as agent:
+        stored = (await agent.ingest_knowledge(tmp_path / "here")).added
+        again = await agent.ingest_knowledge(tmp_path / "there")
+        workspace = await agent.workspace("work")
+        await workspace.add_knowledge(tmp_path / f"here/{first}.md")
+        single = await workspace.add_knowledge(tmp_path / f"there/{second}.md")
+    assert stored == [f"{first}.md", "sub/a.md"]
+    assert (again.unchanged, again.added, again.removed) == (stored, [], [])
+    assert (single.unchanged, single.added) == (stored[:1], [])

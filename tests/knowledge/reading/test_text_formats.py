@@ -105,3 +105,9 @@ def test_html_tables_keep_their_columns():
 )
 def test_front_matter_gives_the_title_even_if_it_is_not_quite_yaml(start, title):
     assert read_document(f"{start}\nThirty days.".encode(), name="a.md").title == title
+
+
+def test_character_references_read_as_in_a_browser():
+    page = b"<p>&check; &#150; &#x93;a&#x94; &copy 2 &lt;b&gt; &amp;lt; &bogus;</p>"
+    [block] = read_document(page, name="a.html").blocks
+    assert block.text == "✓ – “a” © 2 <b> &lt; &bogus;"
