@@ -26,6 +26,8 @@ if sys.platform == "win32":
         return rf"\\.\pipe\agents-kit-lock-{sha256(os.fsencode(plain)).hexdigest()}"
 
     class PathLock:
+        """As on POSIX, below. A `descriptor` is not needed."""
+
         def __init__(self, path: Path, descriptor: int | None = None) -> None:
             self._path, self._name = path, _pipe_name(path)
             self._pipe: int | None = None
@@ -33,7 +35,7 @@ if sys.platform == "win32":
         @classmethod
         def on_new_file(cls, path: Path) -> Self:
             lock = cls(path)
-            lock.try_acquire()
+            lock.try_acquire()  # The name can be locked before it is a file's.
             try:
                 path.touch()
             except OSError:
@@ -63,7 +65,7 @@ if sys.platform == "win32":
                 _winapi.CloseHandle(pipe)
 
     def is_locked(path: Path) -> bool:
-        path.stat()
+        path.stat()  # A missing path raises, as on POSIX.
         try:
             _winapi.WaitNamedPipe(_pipe_name(path), 1)
         except OSError as error:

@@ -82,7 +82,7 @@ def test_a_lock_is_the_flock_of_the_first_release(tmp_path):
 
 
 @as_released
-async def test_stores_lock_the_paths_that_the_first_release_locks(tmp_path):
+async def test_stores_wait_for_the_locks_of_earlier_versions(tmp_path):
     async with Place("lance", tmp_path / "lance") as lance, Place("sqlite", tmp_path / "sqlite") as sqlite:
         appending, logging = await lance.connect(), await sqlite.connect()
         await logging.commit(Batch(puts={"key": b""}))
