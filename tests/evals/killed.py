@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from providers_kit.testing import ScriptedModel, call
 async def main(folder, fatal=None):
     def note(line):
         if line == fatal:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
         with (folder / "calls").open("a") as calls:
             calls.write(f"{line}\n")
 

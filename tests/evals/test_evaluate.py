@@ -1,6 +1,5 @@
 import asyncio
 import re
-import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -40,6 +39,7 @@ from agents_kit.evals import (
 from agents_kit.tools import delegate_tool, handoff_tool
 from providers_kit.testing import ScriptedModel, call
 from tests.evals import killed
+from tests.support.systems import KILLED
 
 CASES = [Case(prompt="a", expected="a"), Case(prompt="b", expected="B")]
 EFFECTS = []
@@ -147,7 +147,7 @@ def test_after_kill_9_nothing_that_had_finished_is_done_again(tmp_path):
         process = subprocess.run(
             [sys.executable, killed.__file__, tmp_path, fatal], cwd=Path(__file__).parents[2]
         )
-        assert process.returncode == -signal.SIGKILL
+        assert process.returncode == KILLED
     subprocess.run([sys.executable, killed.__file__, tmp_path, "never"], check=True)
     expected = [f"{what} {number}" for number in range(3) for what in ("user", "tool", "tool", "judge")]
     assert sorted((tmp_path / "calls").read_text().splitlines()) == sorted(expected)

@@ -10,18 +10,19 @@ from agents_kit import sync
 from providers_kit.testing import call
 from tests.cli.helpers import COMMAND, assert_error, run
 from tests.inspector.helpers import Api, entries_of, path_of, refund, rested, sign_off
+from tests.support.systems import OWN_CONSOLE, ask_to_stop
 
 
 @asynccontextmanager
 async def inspecting(*arguments):
     process = await asyncio.create_subprocess_exec(
-        *COMMAND, "inspect", *arguments, stdout=asyncio.subprocess.PIPE
+        *COMMAND, "inspect", *arguments, stdout=asyncio.subprocess.PIPE, **OWN_CONSOLE
     )
     try:
         async with aiohttp.ClientSession() as session:
             yield Api(session, (await process.stdout.readline()).decode().strip())
     finally:
-        process.terminate()
+        ask_to_stop(process)
         await process.communicate()
     assert process.returncode == 0
 

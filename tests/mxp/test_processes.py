@@ -8,6 +8,7 @@ from _kit_core.tasks import cancel_and_wait
 from agents_kit.tools import mxp_tool
 from providers_kit.testing import ScriptedModel, call
 from tests.mxp.wire import CALL, Relay, says
+from tests.support.systems import OWN_CONSOLE, ask_to_stop
 from tests.support.waiting import until
 
 APP = '''
@@ -62,6 +63,7 @@ def launch(tmp_path, stack):
             cwd=tmp_path,
             env={**os.environ, "AGENTS_KIT_TOKEN": "a-token-of-some-length", "REGISTRY": registry},
             stderr=asyncio.subprocess.PIPE,
+            **OWN_CONSOLE,
         )
         stack.push_async_callback(end, process)
         async for line in process.stderr:
@@ -97,7 +99,7 @@ async def test_two_agents_find_and_call_each_other_over_a_bad_network(
     assert (tmp_path / "charges").read_text() == "x"
     assert all(relay.lost and relay.doubled for relay in relays)
 
-    billing.terminate()
+    ask_to_stop(billing)
     assert await billing.wait() == 0
     assert await shop.discover() == []
 

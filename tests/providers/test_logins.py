@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import os
-import signal
+import shlex
 import sys
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -28,6 +28,7 @@ from tests.providers.searching import online_chat
 from tests.providers.server import Raw, ask
 from tests.providers.test_hosted_agents import calls, chat_of
 from tests.providers.vendors import says
+from tests.support.systems import OWN_CONSOLE, WINDOWS, press_ctrl_c
 from tests.support.waiting import until
 
 MODELS = {"chatgpt": "chatgpt/gpt-5.6-sol", "grok": "grok/grok-4.5"}
@@ -74,6 +75,7 @@ class User:
             stdout=PIPE,
             stderr=PIPE,
             env=os.environ | {"PATH": ""} | env,
+            **OWN_CONSOLE,
         )
         self.processes.append(process)
         return process
@@ -132,8 +134,8 @@ async def user(request, listen, bare_env, tmp_path):
     for prefix in PREFIXES.values():
         bare_env.setenv(f"{prefix}_ISSUER_URL", issuer.url)
     bare_env.setenv(f"{PREFIXES[name]}_BASE_URL", f"{api.url}/v1")
-    bare_env.setenv("XDG_CONFIG_HOME", str(tmp_path / "home"))
-    bare_env.setenv("XDG_DATA_HOME", str(tmp_path / "home"))
+    for variable in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        bare_env.setenv(variable, str(tmp_path / "home"))
     user = User(name, issuer, api, tmp_path / "home")
     yield user
     for process in user.processes:
@@ -167,8 +169,9 @@ async def test_a_login_serves_a_prompt_with_a_tool_call_until_the_logout(user, t
     async with user.logging_in("--no-browser") as login:
         await user.browser.get(await user.approve(login.address))
     assert (login.returncode, f"Logged in to {user.name} as ann@example.com" in login.output) == (0, True)
-    assert {path.stat().st_mode & 0o777 for path in user.file.parent.iterdir()} == {0o600}
-    assert user.file.parent.stat().st_mode & 0o777 == 0o700
+    if not WINDOWS:  # There the folder has the rights of the user's profile.
+        assert {path.stat().st_mode & 0o777 for path in user.file.parent.iterdir()} == {0o600}
+        assert user.file.parent.stat().st_mode & 0o777 == 0o700
     assert (await user.diagnosis())["status"] == "ok"
 
     def leak() -> str:
@@ -253,9 +256,8 @@ async def test_an_id_token_that_is_not_for_this_login_is_refused(user, claim):
 
 async def test_the_browser_is_opened_and_its_last_address_can_be_pasted(user, tmp_path):
     browser, opened = tmp_path / "browser", tmp_path / "opened"
-    browser.write_text(f'#!/bin/sh\necho "$1" > "{opened}"\n')
-    browser.chmod(0o700)
-    async with user.logging_in(BROWSER=str(browser)) as process:
+    browser.write_text(f"import sys; open({str(opened)!r}, 'w').write(sys.argv[1])")
+    async with user.logging_in(BROWSER=shlex.join([sys.executable, str(browser), "%s"])) as process:
         await until(lambda: opened.exists() and opened.read_text().strip() == process.address)
         right = await user.approve(process.address)
         cut, earlier = right[: right.index("state=") + 10], right.replace("state=", "state=earlier")
@@ -275,12 +277,9 @@ async def test_an_answer_to_another_attempt_is_reported_in_the_terminal(user):
     assert ("Close old login pages" in login.stderr, "--new-account" in login.stderr) == (True, False)
 
 
-async def test_ctrl_c_and_a_timeout_end_cleanly(user, request):
-    # A test run in the background of a shell would hand down an ignored SIGINT.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+async def test_ctrl_c_and_a_timeout_end_cleanly(user):
     async with user.logging_in("--no-browser") as process:
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
     assert process.returncode == 130
     async with user.logging_in("--no-browser", "--timeout", "1") as process:
         pass

@@ -1,6 +1,5 @@
 import asyncio
 import os
-import signal
 import socket
 import sys
 
@@ -9,6 +8,7 @@ from click.testing import CliRunner
 
 from agents_kit.cli import main
 from tests.service.helpers import STALLED_REQUEST, TOKEN, client_for, events_of, path_of, say, send
+from tests.support.systems import OWN_CONSOLE, ask_to_stop, press_ctrl_c
 from tests.support.waiting import until
 
 APP = """
@@ -53,6 +53,7 @@ async def launch(tmp_path):
             cwd=tmp_path,
             env={**os.environ, "AGENTS_KIT_TOKEN": TOKEN},
             stderr=asyncio.subprocess.PIPE,
+            **OWN_CONSOLE,
         )
         processes.append(process)
         return process
@@ -79,7 +80,7 @@ async def test_sigterm_finishes_running_work_and_ends_open_streams(launch, tmp_p
         stalled.write(STALLED_REQUEST)
         report = await say(client, "hi", wait=0)
         async with client.stream("GET", f"{path_of(report)}/events") as stream:
-            server.send_signal(signal.SIGTERM)
+            ask_to_stop(server)
             await line_with(server, "Stopping")
             assert (await client.get("/health")).status_code == 503
             assert (await send(client, "more")).status_code == 503
@@ -98,9 +99,9 @@ async def test_a_second_signal_leaves_a_workers_run_resumable(launch, agent, tmp
     worker = await launch("worker", f"app:{factory}", "--capability", "billing")
     await until(lambda: asyncio.to_thread((tmp_path / "asked").exists))
     await until(lambda: agent.discover(capability="billing"))
-    worker.send_signal(signal.SIGTERM)
+    ask_to_stop(worker)
     await line_with(worker, "Stopping")
-    worker.send_signal(signal.SIGINT)
+    press_ctrl_c(worker)
     _, log = await worker.communicate()
     assert (worker.returncode, b"Traceback" in log) == (0, False), log
     assert await agent.discover() == []

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import os
-import signal
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -28,6 +27,7 @@ from agents_kit.tools import mcp_tools
 from providers_kit.testing import ScriptedModel, call
 from tests.service import shop
 from tests.service.helpers import TOKEN, client_for, on_every_store
+from tests.support.systems import OWN_CONSOLE, ask_to_stop
 
 YES = types.ElicitResult(action="accept", content={"approve": True})
 NO = types.ElicitResult(action="decline")
@@ -393,7 +393,7 @@ async def test_stdio_with_an_approval_and_a_cancellation(noisy, mode):
 @pytest.mark.parametrize("ending", ["stdin", "signal"])
 async def test_stdout_holds_only_the_protocol_and_the_end_aborts_nothing(noisy, ending):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-    process = await asyncio.create_subprocess_exec(sys.executable, *COMMAND, env=ENV, **pipes)
+    process = await asyncio.create_subprocess_exec(sys.executable, *COMMAND, env=ENV, **pipes, **OWN_CONSOLE)
 
     def send(method, params, **id):
         process.stdin.write(json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **id}).encode())
@@ -412,14 +412,14 @@ async def test_stdout_holds_only_the_protocol_and_the_end_aborts_nothing(noisy, 
         assert json.loads(await process.stdout.readline())["result"]["content"][0]["text"] == "Done: boo"
         send("tools/call", {"name": "ask", "arguments": {"message": "slow"}}, id=3)
         await until(is_writing)
-        process.stdin.close() if ending == "stdin" else process.send_signal(signal.SIGTERM)
+        process.stdin.close() if ending == "stdin" else ask_to_stop(process)
         assert await process.wait() == 0
     finally:
         if process.returncode is None:
             process.kill()
         out, errors = await process.communicate()
     assert all(json.loads(line)["id"] == 3 for line in out.splitlines())
-    assert b"importing\nboo\nboo" in errors
+    assert b"importing\nboo\nboo" in errors.replace(b"\r", b"")
     assert b"Traceback" not in errors
     async with shop.make() as agent:
         assert await statuses(agent) == ["completed", "interrupted"]

@@ -1,6 +1,8 @@
 """What the tests do differently on Windows."""
 
 import os
+import signal
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -47,3 +49,39 @@ needs_fork = not_on_windows("Windows has no fork.")
 needs_sigint = not_on_windows("Windows cannot send Ctrl-C to a single process.")
 needs_file_size_limit = not_on_windows("A limit on the size of files fills the disk, and Windows has none.")
 needs_folder_modes = not_on_windows("A mode does not make a folder read-only on Windows.")
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.pid_exists(pid) and (WINDOWS or psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _hear_ctrl_c():
+    """A test run in the background of a shell hands down an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"preexec_fn": _hear_ctrl_c}
+"""The options of `Popen` for a process that is to get `press_ctrl_c`."""
+_PRESS_CTRL_C = """
+import ctypes, sys
+kernel32 = ctypes.windll.kernel32
+kernel32.FreeConsole()
+assert kernel32.AttachConsole(int(sys.argv[1]))
+kernel32.SetConsoleCtrlHandler(None, True)
+assert kernel32.GenerateConsoleCtrlEvent(0, 0)
+"""
+
+
+def press_ctrl_c(process):
+    """On Windows it goes to all who share a console, so a process that joins that console sends it."""
+    if WINDOWS:
+        subprocess.run([sys._base_executable, "-S", "-c", _PRESS_CTRL_C, str(process.pid)], check=True)
+    else:
+        process.send_signal(signal.SIGINT)
+
+
+def ask_to_stop(process):
+    """Send what a service manager does: SIGTERM, or on Windows Ctrl-C. The process needs `OWN_CONSOLE`."""
+    press_ctrl_c(process) if WINDOWS else process.terminate()
