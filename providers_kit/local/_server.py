@@ -170,9 +170,8 @@ async def _install(source: str, folder: Path, archive_url: str | None) -> Path:
 
 
 def _program_in(folder: Path) -> Path | None:
-    name = "ollama.exe" if sys.platform == "win32" else "ollama"
-    places = (folder / place / name for place in ("bin", ".", "Library/bin"))
-    return next((path for path in places if path.is_file()), None)
+    places = (which(str(folder / place / "ollama")) for place in ("bin", ".", "Library/bin"))
+    return next((Path(path) for path in places if path), None)
 
 
 async def _from_conda(folder: Path) -> None:

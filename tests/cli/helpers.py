@@ -1,5 +1,4 @@
 import json
-import signal
 import sys
 import threading
 
@@ -26,11 +25,6 @@ def assert_error(result, code, *words):
     assert (result.exit_code, result.stdout) == (code, "")
     assert error.startswith("Error: ")
     assert all(word in error for word in words), error
-
-
-def hear_ctrl_c():
-    """A test run in the background of a shell hands down an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def calling(name, **arguments):

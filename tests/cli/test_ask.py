@@ -1,12 +1,11 @@
 import json
-import os
-import signal
 import subprocess
 import sys
 
 import pytest
 
-from tests.cli.helpers import COMMAND, Scripted, assert_error, hear_ctrl_c, run
+from tests.cli.helpers import COMMAND, Scripted, assert_error, run
+from tests.support.systems import OWN_CONSOLE, press_ctrl_c
 
 QUESTION = "How long do refunds take?"
 
@@ -132,20 +131,19 @@ def test_a_server_that_is_down(folder, machine, monkeypatch):
     assert_error(ask(folder, QUESTION, "--model", "ollama/able:8b"), 1, machine.deaf_address, "ollama serve")
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Sends SIGINT.")
 def test_the_answer_streams_and_ctrl_c_ends_it_without_a_traceback(folder, fake):
     fake.answers = ["Nine<hang>"]
     with subprocess.Popen(
         [*COMMAND, "ask", folder, QUESTION, "--embedder", "none"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=hear_ctrl_c,
+        **OWN_CONSOLE,
     ) as process:
         assert process.stdout.read(4) == b"Nine"
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         _, stderr = process.communicate()
     assert process.returncode == 130
-    assert stderr.endswith(b"Interrupted.\n")
+    assert stderr.splitlines()[-1] == b"Interrupted."
     assert b"Traceback" not in stderr
     assert ask(folder).exit_code == 0
 

@@ -1,18 +1,16 @@
 import asyncio
 import json
 import os
-import pty
 import select
-import signal
 import subprocess
-import termios
 import threading
 
 import pytest
 
 from agents_kit import open_agent
 from agents_kit.tools import Rule, coding_tools
-from tests.cli.helpers import COMMAND, Scripted, calling, hear_ctrl_c, parsed, run
+from tests.cli.helpers import COMMAND, Scripted, calling, parsed, run
+from tests.support.systems import OWN_CONSOLE, WINDOWS, kill, not_on_windows, press_ctrl_c
 
 WRITE = calling("write", path="notes.txt", content="one\ntwo")
 
@@ -140,14 +138,14 @@ def test_ctrl_c_ends_only_the_run_and_a_killed_run_goes_on_after_a_restart(fake)
     fake.answers = [["Alpha", fake.ended], ["Beta", fake.ended], "Gamma."]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [*COMMAND, "chat", "--model", "ollama/able"]
-    with subprocess.Popen(command, bufsize=0, preexec_fn=hear_ctrl_c, **pipes) as process:
+    with subprocess.Popen(command, bufsize=0, **OWN_CONSOLE, **pipes) as process:
         try:
             process.stdin.write(b"one\ntwo\n")
             read_until(process.stdout.fileno(), "Alpha")
-            process.send_signal(signal.SIGINT)
+            press_ctrl_c(process)
             read_until(process.stdout.fileno(), "Beta")
         finally:
-            process.kill()
+            kill(process.pid)
     assert chat("").stdout == "Gamma.\n"
     assert [row["status"] for row in parsed("sql", "FROM runs ORDER BY started_at")] == [
         "aborted",
@@ -158,14 +156,18 @@ def test_ctrl_c_ends_only_the_run_and_a_killed_run_goes_on_after_a_restart(fake)
 def read_until(descriptor, text):
     seen = b""
     while text.encode() not in seen:
-        assert select.select([descriptor], [], [], 100)[0], seen
+        assert WINDOWS or select.select([descriptor], [], [], 100)[0], seen
         data = os.read(descriptor, 65536)
         assert data, seen
         seen += data
     return seen
 
 
+@not_on_windows("Python has no pseudo-terminal on Windows.")
 def test_in_a_terminal(fake, folder, monkeypatch):
+    import pty
+    import termios
+
     monkeypatch.setenv("TERM", "xterm")
     fake.answers = [
         ["Streaming", go_on := threading.Event(), " on."],

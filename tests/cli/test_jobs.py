@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -14,7 +13,8 @@ import pytest
 from agents_kit import open_agent, tool
 from agents_kit.workflows import step, workflow
 from providers_kit.testing import ScriptedModel, call
-from tests.cli.helpers import COMMAND, assert_error, hear_ctrl_c, parsed, run
+from tests.cli.helpers import COMMAND, assert_error, parsed, run
+from tests.support.systems import OWN_CONSOLE, WINDOWS, press_ctrl_c
 from tests.support.waiting import until
 from tests.workflows.jobs import reaches
 
@@ -127,7 +127,7 @@ def launched(*arguments):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=hear_ctrl_c,
+        **OWN_CONSOLE,
     ) as process:
         try:
             yield process
@@ -257,12 +257,12 @@ def test_ctrl_c_leaves_a_job_that_a_worker_finishes():
     with launched("jobs", "start", APP, "listen", "--name", "job") as starter:
         assert starter.stderr.readline() == "The job is job.\n"
         comes_to("waiting")
-        starter.send_signal(signal.SIGINT)
+        press_ctrl_c(starter)
         assert (starter.communicate(), starter.returncode) == (("", "Interrupted.\n"), 130)
     with launched("worker", APP) as worker:
         for word in ("1", "2"):
             done("jobs", "signal", "job", "word", word, *STORE)
         comes_to("completed")
-        worker.terminate()
+        press_ctrl_c(worker) if WINDOWS else worker.terminate()
         assert worker.wait() == 0
     assert parsed("jobs", "show", "job", *STORE)["result"] == [1, 2]

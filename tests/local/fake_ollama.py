@@ -9,7 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-STUBBORN_RUNNER = "trap '' TERM; while :; do sleep 1; done"
+STUBBORN_RUNNER = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(300)"
 
 
 class FakeOllama(ThreadingHTTPServer):
@@ -19,6 +19,7 @@ class FakeOllama(ThreadingHTTPServer):
         self.models = {}  # Name to capabilities, newest first.
         self.library = "works"  # Or "unreachable", "silent" or "cut".
         self.files = {}  # By the last part of the path.
+        self.damaged = set()  # The files that do not arrive as they are.
         self.blobs = {}
         self.requests = []
         self.logins = set()
@@ -69,6 +70,9 @@ class Handler(BaseHTTPRequestHandler):
             self.reply({"models": models})
         elif content := self.server.files.get(name) or self.server.blobs.get(name):
             etag = hashlib.sha256(content).hexdigest()
+            if name.endswith(".json"):  # The hub keeps small files in git.
+                etag = hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
+            content = content[::-1] if name in self.server.damaged else content
             self.reply(body=content, headers={"ETag": etag, "X-Repo-Commit": "a" * 40})
         else:
             self.reply(status=404)
@@ -125,7 +129,7 @@ class Handler(BaseHTTPRequestHandler):
 
 if __name__ == "__main__":
     host, port = os.environ["OLLAMA_HOST"].split(":")
-    runner = subprocess.Popen(["/bin/sh", "-c", STUBBORN_RUNNER])
+    runner = subprocess.Popen([sys.executable, "-S", "-c", STUBBORN_RUNNER])
     with Path(os.environ["FAKE_STARTS"]).open("a") as starts:
         print(json.dumps({"host": host, "pids": [os.getpid(), runner.pid]}), file=starts)
     server = FakeOllama(int(port))

@@ -9,6 +9,7 @@ import pytest
 
 from agents_kit import IntegrationError
 from providers_kit.local import LocalConfig, LocalOllama
+from tests.support.systems import WINDOWS, not_on_windows
 
 FALLBACK = "agents-kit/smollm2:1.7b"
 FALLBACK_FILES = (
@@ -53,6 +54,7 @@ async def test_a_model_is_pulled_once_with_its_size_shown(fake, capsys):
     assert "of 2.50GB" in capsys.readouterr().err
 
 
+@not_on_windows("Python has no pseudo-terminal on Windows.")
 async def test_a_terminal_gets_one_line_that_is_redrawn(monkeypatch):
     screen, terminal = os.openpty()  # A new one reports no size.
     with (
@@ -78,6 +80,20 @@ async def test_an_unreachable_library_gives_way_to_an_import_that_is_then_reused
     fake.requests.clear()
     assert await chosen() == FALLBACK
     assert fake.requests == ["/api/tags", "/api/tags", "/api/show"]
+
+
+@pytest.mark.parametrize(("name", "without_links"), [("config.json", WINDOWS), ("model.safetensors", True)])
+async def test_a_file_that_does_not_match_its_checksum_is_never_imported(
+    fake, monkeypatch, name, without_links
+):
+    monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", str(without_links))
+    fake.files, fake.damaged = {name: name.encode() for name in FALLBACK_FILES}, {name}
+    with pytest.raises(IntegrationError, match=f"{name} does not match its checksum"):
+        await chosen(model_sources="huggingface")
+    assert not fake.blobs
+    fake.damaged.clear()
+    await chosen(model_sources="huggingface")
+    assert fake.blobs[fake.created["files"][name]] == name.encode()
 
 
 async def test_an_import_does_not_send_again_what_an_interrupted_one_left(fake):

@@ -1,12 +1,12 @@
 """Where the Ollama program comes from, and how a server that we started ends."""
 
 import asyncio
+import hashlib
 import io
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -14,6 +14,8 @@ import pytest
 
 from agents_kit import ClosedError, IntegrationError, InvalidConfigError
 from providers_kit.local import LocalConfig, LocalOllama
+from tests.local.machine import SUFFIX
+from tests.support.systems import is_alive, kill, only_on_windows
 from tests.support.waiting import until
 
 if sys.version_info >= (3, 14):
@@ -21,14 +23,18 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import tarfile
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The fake programs are shell scripts.")
-
+ALL_SOURCES = "running,path,conda,archive"
 FORGETFUL_SCRIPT = """
 import asyncio
 from providers_kit.local import LocalOllama
 print(asyncio.run(LocalOllama().start())[1], flush=True)
 input()
 """
+
+
+@pytest.fixture(autouse=True)
+def downloads_on_every_system(machine, monkeypatch):
+    monkeypatch.setenv("AGENTS_KIT_LOCAL_PROGRAM_SOURCES", ALL_SOURCES)
 
 
 async def start_and_close():
@@ -39,18 +45,10 @@ async def start_and_close():
         await local.close()
 
 
-def alive(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        if sys.platform == "linux":
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-        return subprocess.run(["/bin/ps", "-p", str(pid)], capture_output=True).returncode == 0
-    return False
-
-
 async def all_ended(machine):
     pids = [pid for start in machine.starts() for pid in start["pids"]]
     assert pids
-    await until(lambda: not any(map(alive, pids)))
+    await until(lambda: not any(map(is_alive, pids)))
 
 
 def archive(name, script, compression):
@@ -60,6 +58,11 @@ def archive(name, script, compression):
         member.size, member.mode = len(script), 0o755
         tar.addfile(member, io.BytesIO(script.encode()))
     return packed.getvalue()
+
+
+def publish(fake, content):
+    listed = f"{'0' * 64}  ./other.zip\n{hashlib.sha256(content or b'').hexdigest()}  ./ollama.tar.zst\n"
+    fake.files |= {"archive": content, "sha256sum.txt": listed.encode()}
 
 
 def script():
@@ -93,7 +96,7 @@ async def test_a_server_that_died_is_started_again(machine):
     machine.add_program("ollama", machine.server_script)
     local = LocalOllama()
     await local.start()
-    os.kill(machine.starts()[0]["pids"][0], signal.SIGKILL)
+    kill(machine.starts()[0]["pids"][0])
 
     async def address_of_a_second_server():
         url, _ = await local.start()
@@ -113,19 +116,19 @@ async def test_a_server_ends_when_its_supervisor_is_killed(machine):
     server = machine.starts()[0]["pids"][0]
     supervisor = Path(f"/proc/{server}/stat").read_text().rpartition(") ")[2].split()[1]
     os.kill(int(supervisor), signal.SIGKILL)
-    await until(lambda: not alive(server))
+    await until(lambda: not is_alive(server))
     os.killpg(server, signal.SIGKILL)  # The fake's runner ignores everything else.
     await local.close()
 
 
 async def test_two_processes_share_one_download_and_leave_nothing_running(machine, fake):
-    fake.files["archive"] = archive("bin/ollama", machine.server_script, "zst")
+    publish(fake, archive(f"bin/ollama{SUFFIX}", machine.program(machine.server_script), "zst"))
     with script() as killed, script() as forgetful:
         assert killed.stdout.readline() == forgetful.stdout.readline() == "mine:1b\n"
-        killed.kill()
+        kill(killed.pid)
         forgetful.communicate("\n")
     assert forgetful.returncode == 0
-    assert fake.requests == ["/archive"]
+    assert fake.requests == ["/sha256sum.txt", "/archive"]
     await all_ended(machine)
 
 
@@ -147,9 +150,14 @@ async def test_conda_installs_once_over_a_half_finished_installation(machine, tm
     machine.add_program("packaged", machine.server_script)
     machine.add_program(
         "mamba",
-        f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\n'
-        'while [ "$1" != --prefix ]; do shift; done\n'
-        f'mkdir "$2" "$2/bin" && cp "{machine.bin}/packaged" "$2/bin/ollama"\n',
+        f"""
+import pathlib, shutil, sys
+with open({str(tmp_path / "calls")!r}, "a") as calls:
+    print(*sys.argv[1:], file=calls)
+(folder := pathlib.Path(sys.argv[sys.argv.index("--prefix") + 1])).mkdir()
+(folder / "bin").mkdir()
+shutil.copy({str(machine.bin / f"packaged{SUFFIX}")!r}, folder / "bin/ollama{SUFFIX}")
+""",
     )
     (machine.cache / "ollama/conda/bin").mkdir(parents=True)
     (machine.cache / "ollama/conda/bin/ollama").write_text("half")
@@ -161,8 +169,8 @@ async def test_conda_installs_once_over_a_half_finished_installation(machine, tm
 
 
 async def test_the_archive_follows_a_failed_conda_and_is_then_reused(machine, fake, capsys):
-    machine.add_program("conda", "#!/bin/sh\necho nothing provides ollama; exit 1\n")
-    fake.files["archive"] = archive("ollama", machine.server_script, "gz")
+    machine.add_program("conda", "raise SystemExit('nothing provides ollama')")
+    publish(fake, archive(f"ollama{SUFFIX}", machine.program(machine.server_script), "gz"))
     await start_and_close()
     notices = capsys.readouterr().err
     assert "nothing provides ollama" in notices
@@ -170,7 +178,7 @@ async def test_the_archive_follows_a_failed_conda_and_is_then_reused(machine, fa
     assert "\r" not in notices
     await start_and_close()
     assert capsys.readouterr().err == "Using the local model mine:1b.\n"
-    assert fake.requests == ["/archive"]
+    assert fake.requests == ["/sha256sum.txt", "/archive"]
 
 
 @pytest.mark.parametrize(
@@ -181,19 +189,53 @@ async def test_the_archive_follows_a_failed_conda_and_is_then_reused(machine, fa
         (archive("bin/ollama", "#!/bin/sh\n" * 500, "zst")[:-20], "damaged"),
         (archive("../outside", "text", "gz"), "damaged"),
         (archive("README", "text", "gz"), "holds no ollama"),
-        (archive("ollama", "#!/bin/sh\necho GLIBC not found; exit 1", "gz"), "GLIBC not found"),
+        (archive(f"ollama{SUFFIX}", "#!/bin/sh\necho GLIBC not found\nexit 1\n", "gz"), "GLIBC not found"),
     ],
     ids=["missing", "not an archive", "cut", "escaping", "no program", "does not run"],
 )
 async def test_when_every_source_fails_one_line_says_why_and_how_to_install(machine, fake, content, cause):
-    fake.files["archive"] = content
+    publish(fake, content)
     with pytest.raises(IntegrationError, match=cause) as raised:
         await start_and_close()
-    assert str(raised.value).endswith(
-        "brew install ollama" if sys.platform == "darwin" else "install.sh | sh"
-    )
+    endings = {"darwin": "brew install ollama", "win32": "winget install Ollama.Ollama"}
+    assert str(raised.value).endswith(endings.get(sys.platform, "install.sh | sh"))
     assert "\n" not in str(raised.value)
     assert not list(machine.cache.rglob("outside")) + list(machine.cache.rglob("*.download"))
+
+
+@pytest.mark.parametrize(
+    ("listed", "ending", "cause"),
+    [
+        (b"0" * 64 + b"  ./archive", "", "does not match its checksum"),
+        (None, "#sha256=" + "0" * 64, "does not match its checksum"),
+        (None, "", "needs sha256sum.txt beside it"),
+        (b"<html>Sign in</html>", "", "gave no checksums"),
+    ],
+    ids=["listed", "in the address", "no list", "not a list"],
+)
+async def test_an_archive_is_used_only_if_it_has_its_checksum(
+    machine, fake, monkeypatch, listed, ending, cause
+):
+    content = archive(f"ollama{SUFFIX}", machine.program(machine.server_script), "gz")
+    fake.files = {"archive": content, "sha256sum.txt": listed}
+    monkeypatch.setenv("AGENTS_KIT_LOCAL_ARCHIVE_URL", f"{fake.url}/archive{ending}")
+    with pytest.raises(IntegrationError, match=cause):
+        await start_and_close()
+    assert {path.suffix for path in (machine.cache / "ollama").iterdir()} <= {".lock"}
+    checksum = hashlib.sha256(content).hexdigest().upper()
+    monkeypatch.setenv("AGENTS_KIT_LOCAL_ARCHIVE_URL", f"{fake.url}/archive#sha256={checksum}")
+    assert (await start_and_close())[1] == "mine:1b"
+
+
+@only_on_windows("Linux downloads Ollama unasked.")
+async def test_windows_says_how_to_get_ollama_and_finds_it_off_the_path(machine, fake, monkeypatch):
+    monkeypatch.delenv("AGENTS_KIT_LOCAL_PROGRAM_SOURCES")
+    with pytest.raises(IntegrationError, match="winget install"):
+        await start_and_close()
+    assert fake.requests == []
+    (folder := Path(os.environ["LOCALAPPDATA"], "Programs/Ollama")).mkdir(parents=True)
+    machine.add_program("ollama", machine.server_script, folder)
+    assert (await start_and_close())[1] == "mine:1b"
 
 
 async def test_a_mirrors_password_is_never_shown(machine, fake, capsys):

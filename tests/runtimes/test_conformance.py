@@ -7,11 +7,17 @@ import pytest
 
 from _kit_core.process import supervised
 from agents_kit.testing import RuntimeConformance
+from agents_kit.tools.coding._bash import bashes_for_windows
 from tests.runtimes.rig import private_env
+from tests.support.systems import WINDOWS
 
 LIVE = [pytest.param(name, marks=pytest.mark.live) for name in ("codex", "opencode")]
 # OpenCode takes seconds to start, so only these tests start their own. The others attach to one.
 OWN_OPENCODE = ("restart", "denied", "partial_text", "listed")
+
+
+def has_whole_bash():
+    return any("Git" in bash.parts for bash in bashes_for_windows(os.environ))
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +37,8 @@ def running_opencode(tmp_path_factory):
 class TestRuntime(RuntimeConformance):
     @pytest.fixture(autouse=True)
     def attach(self, request, rig, tmp_path):
+        if WINDOWS and "will_run" in request.function.__code__.co_names and not has_whole_bash():
+            pytest.skip("It needs Git for Windows. Under Wine, bash hangs when it forks.")
         if rig.runtime == "opencode" and not any(word in request.node.name for word in OWN_OPENCODE):
             (tmp_path / "opencode.json").write_text(json.dumps(rig.opencode_settings))
             config = rig.config(url=request.getfixturevalue("running_opencode"), password="a-password")

@@ -12,6 +12,7 @@ from agents_kit import Allow, DeadlineError, Deny, File, IntegrationError, Proto
 from providers_kit.testing import ScriptedModel
 from tests.knowledge.helpers import sources
 from tests.runtimes.rig import KEY, chat_in
+from tests.support.systems import is_alive, kill
 from tests.support.waiting import until
 
 codex = pytest.mark.parametrize("runtime", ["codex"])
@@ -31,11 +32,7 @@ def received(rig, method):
 
 
 def has_ended(rig):
-    try:
-        os.kill(int((rig.home / "pid").read_text()), 0)
-    except ProcessLookupError:
-        return True
-    return False
+    return not is_alive(int((rig.home / "pid").read_text()))
 
 
 @pytest.mark.parametrize(
@@ -81,7 +78,7 @@ async def test_a_program_that_hangs_is_replaced(rig, tmp_path):
 
 @pytest.mark.parametrize("runtime", ["codex", "opencode"])
 async def test_a_program_that_never_starts_passes_its_deadline(rig, tmp_path):
-    config = rig.config(command=("sh", "-c", "sleep 300"), request_timeout=0.1)
+    config = rig.config(command=(sys.executable, "-c", "import time; time.sleep(300)"), request_timeout=0.1)
     async with rig.open(tmp_path, runtime=config, embedder=None) as agent:
         with pytest.raises(DeadlineError, match="request_timeout"):
             await agent.list_models()
@@ -192,9 +189,9 @@ async def test_the_program_ends_with_its_process(rig, tmp_path, ending):
         stdout=asyncio.subprocess.PIPE,
         env=os.environ | rig.env,
     )
-    assert await process.stdout.readline() == b"waiting\n"
+    assert (await process.stdout.readline()).strip() == b"waiting"
     assert not has_ended(rig)
-    process.kill() if ending == "killed" else process.stdin.close()
+    kill(process.pid) if ending == "killed" else process.stdin.close()
     await process.wait()
     await until(lambda: has_ended(rig))
 

@@ -8,6 +8,7 @@ from agents_kit.tools import Rule, coding_tools
 from providers_kit import RequestOptions
 from providers_kit.testing import ScriptedModel
 from tests.runtimes.rig import chat_in
+from tests.support.systems import only_on_windows
 
 CODEX, OPENCODE = CodexConfig(command=["not-installed"]), OpenCodeConfig(command=["not-installed"])
 both = pytest.mark.parametrize("config", [CODEX, OPENCODE], ids=["codex", "opencode"])
@@ -53,6 +54,14 @@ async def test_a_sandbox_that_cannot_be_enforced_is_refused(tmp_path, config):
     async with open_agent(tmp_path / "state", runtime=config, embedder=None) as agent:
         chat = await (await agent.new_workspace(name="work", context=context)).conversation("chat")
         with pytest.raises(UnsupportedError, match=r"read-only|sandbox"):
+            await chat.prompt("Hi.")
+
+
+@only_on_windows("Elsewhere Codex has a sandbox that needs no set-up.")
+async def test_codex_on_windows_works_on_files_only_with_full_access(tmp_path):
+    async with open_agent(tmp_path / "state", runtime="codex", embedder=None) as agent:
+        chat = await (await agent.workspace("work", root=tmp_path)).conversation("chat")
+        with pytest.raises(UnsupportedError, match="full_access"):
             await chat.prompt("Hi.")
 
 

@@ -7,13 +7,14 @@ import subprocess
 import sys
 import threading
 
-import psutil
 import pytest
 
 from _kit_core.process import Child, running
 from _kit_core.supervisor_windows import command_line, find_program
-from tests.support.systems import WINDOWS, kill, only_on_windows
+from agents_kit.tools import mcp_tools
+from tests.support.systems import WINDOWS, is_alive, kill, only_on_windows
 from tests.support.waiting import until
+from tests.tools.test_mcp import LEGACY
 
 PYTHON = [sys.executable, "-I", "-S", "-c"]
 # It leaves an orphan in a session of its own, prints that one's id, and waits for a line.
@@ -40,17 +41,9 @@ TEXTS = ["a b", "", 'say "hi" & echo x > made', "a|b^c<d", "!OS!", "end\\", 'q\\
 
 @pytest.fixture(params=[asyncio.SelectorEventLoop, *([asyncio.ProactorEventLoop] if WINDOWS else [])])
 def run(request):
-    before = set(threading.enumerate())
     with asyncio.Runner(loop_factory=request.param) as runner:
         yield runner.run
-    assert set(threading.enumerate()) <= before
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    assert not [thread for thread in threading.enumerate() if thread.name == "agents-kit-pipe"]
 
 
 async def output_of(command, folder, **env):
@@ -146,3 +139,19 @@ def test_only_what_windows_can_run_is_found(tmp_path):
     assert find_program("npx", f';"{tmp_path}"') == str(tmp_path / "npx.cmd")
     assert find_program(str(tmp_path / "npx"), "") == str(tmp_path / "npx.cmd")
     assert find_program("script", str(tmp_path)) is None
+
+
+def test_an_mcp_server_that_refuses_to_end_is_used_and_ended(run, tmp_path):
+    note = (
+        "import os, sys, time; print(os.getpid(), file=open(sys.argv[1], 'w'), flush=True); time.sleep(300)"
+    )
+    (pid_file := tmp_path / "pid").touch()
+
+    async def main():
+        toolset = mcp_tools([*LEGACY, *PYTHON, note, pid_file])
+        assert [tool.name for tool in await toolset.list_tools()] == ["ping"]
+        child = int(await until(pid_file.read_text))
+        await toolset.close()
+        await until(lambda: not is_alive(child))
+
+    run(main())

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 ANSWERS = {
     "initialize": {
@@ -25,4 +26,4 @@ if __name__ == "__main__":
             answer = {"result": result} if result else {"error": {"code": -32601, "message": "Unknown"}}
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
     if command:
-        signal.pause()
+        time.sleep(300)

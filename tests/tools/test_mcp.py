@@ -5,25 +5,38 @@ import base64
 import io
 import json
 import os
-import signal
 import socket
 import sys
 from asyncio.subprocess import PIPE, STDOUT
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from agents_kit import IntegrationError, InvalidConfigError
 from agents_kit.testing import ToolsetConformance
 from agents_kit.tools import mcp_tools
 from providers_kit.testing import call
+from tests.support.systems import kill
 from tests.support.waiting import until
-from tests.tools.harness import processes, unique_sleep
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 LEGACY = [sys.executable, "-S", str(Path(__file__).with_name("legacy_mcp_server.py"))]
-needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
+
+
+def unique_sleeper():
+    return [sys.executable, "-S", "-c", f"import time; time.sleep(300.{int.from_bytes(os.urandom(6))})"]
+
+
+def processes(command):
+    """Those that run this Python command, without the launcher that starts one on Windows."""
+    parents = {}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.cmdline()[1:] == command[1:]:
+                parents[process.pid] = process.ppid()
+    return list(parents.keys() - parents.values())
 
 
 class TestConformance(ToolsetConformance):
@@ -119,59 +132,55 @@ async def test_it_starts_in_a_notebook_and_a_failed_start_shows_stderr(monkeypat
         await mcp_tools("no-such-server --stdio").list_tools()
 
 
-@needs_proc
 async def test_a_silent_server_is_given_up_and_ended():
-    sleep = unique_sleep()
+    sleep = unique_sleeper()
     with pytest.raises(IntegrationError, match="no answer within"):
         await mcp_tools(sleep, connect_timeout=0.2).list_tools()
     assert not processes(sleep)
 
 
-@needs_proc
 async def test_close_ends_a_server_that_refuses_to_end_and_its_child():
-    sleep = unique_sleep()
-    command = [*LEGACY, *sleep.split()]
+    sleep = unique_sleeper()
+    command = [*LEGACY, *sleep]
     toolset = mcp_tools(command)
     await toolset.list_tools()
     assert processes(sleep)
-    assert processes(" ".join(command))
+    assert processes(command)
     await toolset.close()
     assert not processes(sleep)
-    assert not processes(" ".join(command))
+    assert not processes(command)
 
 
-@needs_proc
 @pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
 async def test_a_script_that_never_closes_exits_and_leaves_no_server(ending):
-    sleep = unique_sleep()
+    sleep = unique_sleeper()
     script = f"""
 import asyncio, os
 from agents_kit.tools import mcp_tools
 async def main():
-    print(len(await mcp_tools({[*LEGACY, *sleep.split()]}).list_tools()), flush=True)
+    print(len(await mcp_tools({[*LEGACY, *sleep]}).list_tools()), flush=True)
     {ending}
 asyncio.run(main())
 """
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", script, stdout=PIPE, stderr=STDOUT)
-    assert (await process.communicate())[0] == b"1\n"
+    assert (await process.communicate())[0].splitlines() == [b"1"]
     await until(lambda: not processes(sleep))
 
 
-@needs_proc
 async def test_a_server_that_died_while_idle_or_was_restarted_is_replaced(drive):
     command = [sys.executable, f"-X{os.urandom(8).hex()}", *LEGACY[1:]]
     toolset = mcp_tools(command)
     driver = await drive([toolset])
     await toolset.list_tools()
-    [first] = processes(" ".join(command))
+    [first] = processes(command)
     await toolset.restart()
-    [second] = processes(" ".join(command))
+    [second] = processes(command)
     assert second != first
-    os.kill(second, signal.SIGKILL)
+    kill(second)
 
     async def is_replaced():
         await toolset.list_tools()
-        return set(processes(" ".join(command))) - {second}
+        return set(processes(command)) - {second}
 
     await until(is_replaced)
     assert await driver.output("ping") == "pong"
