@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from _kit_core.disk import flush
+from _kit_core import disk
 from agents_kit._files.names import as_stored, is_same_entry
 
 assert sys.platform != "win32"
@@ -85,12 +85,12 @@ class Folder:
                     _inherit(descriptor, self.status(name))
                 file.write(content)
                 file.flush()
-                flush(descriptor)
+                disk.flush(descriptor)
             os.replace(draft, name, src_dir_fd=self.descriptor, dst_dir_fd=self.descriptor)
         except BaseException:
             self.remove(draft)
             raise
-        flush(self.descriptor)
+        disk.flush(self.descriptor)
 
 
 @contextmanager

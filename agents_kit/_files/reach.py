@@ -38,7 +38,7 @@ class Reach:
         self._roots = {root.path: _place_of(root, context) for root in context.roots}
         """Where each root leads, by the path that was given for it."""
         private = private_paths if system.EXACT_NAMES else map(real, private_paths)
-        self.zones = _root_zones(context, self._roots) | dict.fromkeys(private, "private")
+        self.zones: dict[Path, Access] = _root_zones(context, self._roots) | dict.fromkeys(private, "private")
         """The innermost zone that holds a path decides on it."""
         if self.access(self.cwd) == "private":
             raise InvalidConfigError(
@@ -126,6 +126,8 @@ def follow_within(folder: Path, path: Path) -> Path | None:
 def _respelled(path: Path, spellings: dict[Path, Path]) -> Path:
     """`path` with the innermost of the folders that it lies in, under any name, replaced by its spelling."""
     for place in (path, *path.parents):
+        if place in spellings:
+            return spellings[place] / path.relative_to(place)
         for folder, spelling in spellings.items():
             if system.is_same_place(place, folder):
                 return spelling / path.relative_to(place)

@@ -25,7 +25,7 @@ _LARGEST_DESCRIPTOR = 2**16 - 1
 
 
 class _SecurityAttributes(ctypes.Structure):
-    _fields_ = (("length", DWORD), ("descriptor", LPVOID), ("inherited", BOOL))
+    _fields_ = (("length", DWORD), ("descriptor", ctypes.c_char_p), ("inherited", BOOL))
 
 
 def _function(library: str, name: str, result: Any, *parameters: Any) -> Any:
@@ -70,7 +70,7 @@ def opened(path: Path, access: int, sharing: int) -> Iterator[int]:
 
 def create(path: Path, attributes: int, security: bytes | None) -> int:
     """A handle to write a new file through. Without `security`, its rights come from its folder."""
-    given = _SecurityAttributes(ctypes.sizeof(_SecurityAttributes), ctypes.cast(security or 0, LPVOID), False)
+    given = _SecurityAttributes(ctypes.sizeof(_SecurityAttributes), security, False)
     flags = attributes | _OPEN_LINK_ITSELF
     return int(
         _create_file(
