@@ -11,6 +11,7 @@ from agents_kit.tools import handoff_tool
 from tests.durability.faults import FaultyStore
 from tests.durability.shop import kill, on_stores, results_of, statuses_of
 from tests.durability.test_sweep import check_effects, each_side, sweep
+from tests.storage.stores import stored_bytes
 from tests.support.waiting import until
 
 each_fault = pytest.mark.parametrize("fault", ["outage", "death"])
@@ -21,7 +22,7 @@ def check_input(run, text):
 
 
 def leaks(shop, *words):
-    stored = b"".join(path.read_bytes() for path in shop.location.rglob("*") if path.is_file())
+    stored = stored_bytes(shop.location)
     return [word for word in words if word.encode() in stored]
 
 

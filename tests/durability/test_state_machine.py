@@ -12,6 +12,7 @@ from providers_kit import TextDelta, ToolCall
 from providers_kit.testing import ScriptedModel
 from tests.durability.faults import FaultyStore
 from tests.durability.reference import PLANTED, TOOLS, Reference
+from tests.storage.stores import stored_bytes
 
 SEEDS = int(os.environ.get("STATE_MACHINE_SEEDS", "3"))
 STEPS = 70
@@ -178,7 +179,7 @@ async def check(subject, reference):
 
 def check_erasure(folder, reference):
     """The store's files hold the history in use, and no word that only a deleted conversation had."""
-    stored = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+    stored = stored_bytes(folder)
     found = set(PLANTED.findall(stored.decode("latin-1")))
     assert found - set().union(*reference.planted) == set()
     assert reference.in_history <= found

@@ -47,7 +47,8 @@ def ids(hits):
 
 
 def files_holding(folder, text):
-    return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+    files = (path for path in folder.rglob("*") if not path.name.endswith("-shm"))  # Windows locks that one.
+    return [path for path in files if path.is_file() and text.encode() in path.read_bytes()]
 
 
 class GatedEmbedder(HashEmbedder):

@@ -11,6 +11,7 @@ import pytest
 
 from _kit_core.process import Child, supervised
 from _kit_core.threads import Threads
+from tests.support.systems import not_on_windows
 
 INTERRUPTED = """
 import asyncio, threading
@@ -45,6 +46,7 @@ async def test_a_call_that_gets_no_thread_is_not_made_and_the_next_one_is(monkey
     assert (await threads.close(), calls) == ([], ["next"])
 
 
+@not_on_windows("There is no supervisor on Windows, where a job object ends the command.")
 def test_a_command_whose_owner_has_gone_is_told_to_end_at_once():
     # The shell stays between us and the supervisor, whose parent is then not the one that it was given.
     command = ["sh", "-c", '"$@"; exit $?', "sh", *supervised(["sleep", "300"])]
@@ -54,7 +56,7 @@ def test_a_command_whose_owner_has_gone_is_told_to_end_at_once():
 
 async def test_a_server_is_stopped_while_the_loops_executor_is_full():
     loop, release = asyncio.get_running_loop(), threading.Event()
-    child = await asyncio.to_thread(Child, ["sleep", "300"])
+    child = await asyncio.to_thread(Child, [sys.executable, "-c", "import time; time.sleep(300)"])
     loop.set_default_executor(ThreadPoolExecutor(1))
     filling = loop.run_in_executor(None, release.wait)
     stopping = asyncio.create_task(child.stop())

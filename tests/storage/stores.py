@@ -42,9 +42,7 @@ class Place(AsyncExitStack):
         return process
 
     def stored_bytes(self):
-        """Without the log's index, which holds no text, and which Windows keeps from being read."""
-        files = (file for file in self.location.rglob("*") if not file.name.endswith("-shm"))
-        return b"".join(file.read_bytes() for file in files if file.is_file())
+        return stored_bytes(self.location)
 
 
 async def kill(process):
@@ -52,3 +50,9 @@ async def kill(process):
     with suppress(ProcessLookupError):
         process.kill()
     return (await process.communicate())[0]
+
+
+def stored_bytes(folder):
+    """All files but the index of SQLite's log, which holds no text, and which Windows keeps from readers."""
+    files = (file for file in folder.rglob("*") if not file.name.endswith("-shm"))
+    return b"".join(file.read_bytes() for file in files if file.is_file())
