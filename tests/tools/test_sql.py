@@ -56,11 +56,10 @@ async def test_wildcards_stay_inside_and_end(drive, root, make_link):
         "[x].csv": ["[x].csv"],
         "*/../../out/*.csv": ["[No rows.]"],
     }
-    calls = [
-        call("sql", query=f"SELECT replace(file, 'workspace://', '') FROM glob('{it}')") for it in listings
-    ]
-    results = await (await drive([sql_tool()])).use_all(*calls)
-    assert [result.text.split("\n")[1:] for result in results] == list(listings.values())
+    analyst = await drive([sql_tool()])
+    for pattern, expected in listings.items():
+        query = f"SELECT replace(file, 'workspace://', '') FROM glob('{pattern}')"
+        assert (await analyst.output("sql", query=query)).split("\n")[1:] == expected
 
 
 async def test_rows_and_memory_are_capped(drive):
