@@ -74,7 +74,8 @@ def supervised(command: Sequence[str]) -> list[str]:
     """The command line that runs `command` so that its whole process tree ends with it, or with us."""
     if sys.platform == "win32":
         return Tree().command_line(command)  # Its handle stays open for as long as we live.
-    return [*_supervisor(_STDERR, _COMMAND_GRACE), *command]
+    else:  # noqa: RET505 (mypy follows only this form)
+        return [*_supervisor(_STDERR, _COMMAND_GRACE), *command]
 
 
 @asynccontextmanager

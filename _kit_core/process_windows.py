@@ -37,7 +37,7 @@ class Tree:
     def command_line(self, command: Sequence[str | Path]) -> list[str]:
         # A virtual environment's python.exe only starts this one, and would stay outside the job.
         python = getattr(sys, "_base_executable", sys.executable)
-        return [python, "-I", "-S", supervisor_windows.__file__, self._name, *map(os.fspath, command)]
+        return [python, "-I", "-S", supervisor_windows.__file__, self._name, *map(str, command)]
 
     def start(
         self, command: Sequence[str | Path], env: Mapping[str, str], **options: Any

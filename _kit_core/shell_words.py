@@ -4,12 +4,16 @@ import shlex
 import sys
 
 
-def split_words(text: str) -> list[str]:
-    """Raises `ValueError` for an open quote. On Windows, `\\` and `'` are ordinary parts of a path."""
+def split_words(text: str, *, single_quotes: bool = False) -> list[str]:
+    """Raises `ValueError` for an open quote.
+
+    On Windows a backslash is an ordinary part of a path, and so is `'` unless `single_quotes` is set.
+    """
     if sys.platform != "win32":
         return shlex.split(text)
     words = shlex.shlex(text, posix=True)
-    words.whitespace_split, words.commenters, words.escape, words.quotes = True, "", "", '"'
+    words.whitespace_split, words.commenters, words.escape = True, "", ""
+    words.quotes = "'\"" if single_quotes else '"'
     return list(words)
 
 

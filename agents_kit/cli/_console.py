@@ -158,6 +158,8 @@ def on_stop_signal(callback: Callable[[], object]) -> None:
             loop.add_signal_handler(number, callback)
         return
 
+    timer: asyncio.Handle
+
     def wake() -> None:
         """No signal wakes a selector loop here, and a program may have chosen one."""
         nonlocal timer

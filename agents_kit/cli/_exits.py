@@ -65,7 +65,7 @@ _REMEDIES = {
 
 
 class KitGroup(click.Group):
-    def main(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def main(self, *arguments: Any, **options: Any) -> Any:
         with prepared_console():
             # On Windows click would expand *, ~ and %NAME% in every argument, even in a question.
             return super().main(*arguments, **{"windows_expand_args": False, **options})

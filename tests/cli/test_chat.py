@@ -126,7 +126,7 @@ def test_skills_templates_help_and_compact(fake, folder):
 
 
 def test_no_file_or_model_can_send_terminal_codes(fake, folder):
-    (folder / "trap.txt").write_text("\x1b]0;title\x07 \x9b2J text")
+    (folder / "trap.txt").write_text("\x1b]0;title\x07 \x9b2J text", encoding="utf-8")
     fake.answers = [calling("read", path="trap.txt"), "\x1b[2JRead."]
     outputs = chat("read it\n").output, run("history").output, run("history", "--markdown").output
     for output in (*outputs, run("sql", "FROM messages").output, run("history", "--json").output):

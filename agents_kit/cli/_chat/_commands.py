@@ -64,6 +64,6 @@ def show_help(prompts: Prompts) -> None:
 
 def _words(argument: str) -> list[str]:
     try:
-        return split_words(argument)
+        return split_words(argument, single_quotes=True)
     except ValueError:  # An apostrophe is no quote.
         return argument.split()

@@ -5,9 +5,9 @@ import os
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 from _kit_core.errors import (
     ClosedError,
@@ -32,6 +32,10 @@ def as_protocol_error(program: str) -> Iterator[None]:
             f"{program} sent a message that is not understood ({type(error).__name__}: {error!s:.200}).",
             "Install the version that docs/runtimes.md names, then call resume().",
         ) from None
+
+
+def _new_log() -> IO[bytes]:
+    return tempfile.TemporaryFile("ab+", buffering=0)
 
 
 class Link(ABC):
@@ -114,7 +118,8 @@ class Link(ABC):
             )
         # It starts outside any project, whose settings would otherwise apply to every workspace.
         line, cwd = [str(Path.cwd() / path), *command[1:]], Path(os.sep)
-        with tempfile.TemporaryFile("ab+", buffering=0) as log:
+        with ExitStack() as stack:
+            log = await finish(asyncio.to_thread(lambda: stack.enter_context(_new_log())))
             async with running(line, env=env, cwd=cwd, stdin=True, stderr=log.fileno()) as process:
                 yield process
                 with suppress(TimeoutError):
