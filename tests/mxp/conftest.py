@@ -1,9 +1,10 @@
-import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
 
 from agents_kit import mxp, open_agent
+from agents_kit._mxp import sockets
+from agents_kit._mxp.addresses import Address
 from providers_kit.testing import ScriptedModel
 from tests.mxp.wire import Socket
 
@@ -17,8 +18,7 @@ async def stack():
 @pytest.fixture
 def open_socket(stack):
     async def open_socket(host="127.0.0.1"):
-        loop = asyncio.get_running_loop()
-        transport, socket = await loop.create_datagram_endpoint(Socket, local_addr=(host, 0))
+        transport = await sockets.open_socket(socket := Socket(), local=Address(host, 0))
         stack.callback(transport.close)
         return socket
 

@@ -5,6 +5,7 @@ from agents_kit._api.handle import runs_of
 from agents_kit.tools import remote_agent_tool
 from providers_kit.testing import ScriptedModel, call
 from tests.mxp.wire import DISCOVER, FINAL, HEARTBEAT, REGISTER, RESPONSE
+from tests.support.systems import not_under_wine
 from tests.support.waiting import until
 
 
@@ -12,6 +13,7 @@ def guest(id="a", **fields):
     return {"id": id, "name": "n", "capabilities": ["c"], "address": "127.0.0.1:9000", **fields}
 
 
+@not_under_wine("Wine gives 127.0.0.1 as the sender of every datagram on loopback.")
 async def test_a_guest_registers_beats_and_leaves(serve, client, open_socket, tmp_path):
     agent, address = await serve(location=tmp_path)
     assert (await client.ask(address, HEARTBEAT, {"agent_id": "a"}))["needs_register"]

@@ -7,6 +7,7 @@ from agents_kit import Allow, InvalidConfigError, mxp, open_agent, tool
 from agents_kit.tools import mxp_tool
 from providers_kit.testing import ScriptedModel, call
 from tests.mxp.wire import ACK, CALL, ERROR, REGISTER, RESPONSE, says
+from tests.support.systems import not_under_wine
 from tests.support.waiting import until
 
 
@@ -87,6 +88,7 @@ async def test_a_call_waits_out_the_other_agents_approval(serve):
     assert (await asking).text == "Refunded."
 
 
+@not_under_wine("Wine does not report a closed UDP port.")
 async def test_a_task_that_reached_nobody_is_said_not_to_be_handed_over(serve, client, open_socket):
     _, registry = await serve()
     ask = mxp_tool("ask", registry=registry, capability="c")

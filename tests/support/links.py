@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.systems import WINDOWS
+from tests.support.systems import WINDOWS, WINE
 
-WINE = WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
 needs_visible_links = pytest.mark.skipif(
     WINE, reason="Wine follows its host's links, but does not show them."
 )

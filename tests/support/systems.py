@@ -1,5 +1,6 @@
 """What the tests do differently on Windows."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -10,10 +11,15 @@ import psutil
 import pytest
 
 WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
 
 
 def not_on_windows(reason):
     return pytest.mark.skipif(WINDOWS, reason=reason)
+
+
+def not_under_wine(reason):
+    return pytest.mark.skipif(WINE, reason=reason)
 
 
 def only_on_windows(reason):

@@ -28,8 +28,7 @@ from agents_kit._files.walk import walk_files
 from agents_kit.config import RepairConfig, Rule
 from agents_kit.tools import coding_tools, skill_tools, sql_tool
 from providers_kit.testing import call
-from tests.support.links import WINE
-from tests.support.systems import WINDOWS, only_on_windows
+from tests.support.systems import WINDOWS, WINE, only_on_windows
 from tests.tools.conftest import coder, drive, root
 from tests.tools.harness import make_files
 

@@ -9,7 +9,8 @@ from _kit_core.disk import patiently
 from agents_kit import Deny, KitError
 from agents_kit.tools import coding_tools, sql_tool
 from providers_kit.testing import call
-from tests.support.links import WINE, needs_visible_links
+from tests.support.links import needs_visible_links
+from tests.support.systems import WINE
 from tests.tools.harness import make_files
 
 

@@ -9,8 +9,7 @@ import pytest
 
 from agents_kit import ConflictError, InvalidInputError, LimitError, NotFoundError
 from providers_kit.testing import call
-from tests.support.links import WINE
-from tests.support.systems import WINDOWS, not_on_windows
+from tests.support.systems import WINDOWS, WINE, not_on_windows
 from tests.tools.harness import make_files
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)

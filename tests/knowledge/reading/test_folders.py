@@ -7,8 +7,8 @@ from agents_kit import InvalidInputError, LimitError, open_agent
 from agents_kit.knowledge._sources import find_inputs
 from agents_kit.knowledge.reading import MAX_FILE_BYTES
 from providers_kit.testing import HashEmbedder, ScriptedModel
-from tests.support.links import WINE, needs_visible_links
-from tests.support.systems import WINDOWS
+from tests.support.links import needs_visible_links
+from tests.support.systems import WINDOWS, WINE
 
 
 def make(folder, *names, **ignore_files):
