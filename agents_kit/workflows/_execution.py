@@ -170,14 +170,17 @@ class JobExecution:
         if job.state.crashes > self._runs.env.config.max_recoveries:
             cause = f"The job lost its process {job.state.crashes} times in a row and was given up."
             return _failed(job, LimitError(cause, "Find what kills it, then call retry()."))
-        name = f"workflow {self.callee.name}"
         self._activity.enter()
-        root = asyncio.create_task(run_bounded(self._run_root(job, self.callee), timeout=None, name=name))
+        root = asyncio.create_task(self._run_bounded(job, self.callee))
         try:
             with self._runs.store.followers.watching(self.log.call_key, self.hear_orders, self._heard):
                 return await self._attend(job, writing)
         finally:
             await self._stop(job, root)
+
+    async def _run_bounded(self, job: JobContext, callee: Callee) -> None:
+        """The inner coroutine is made here, so that a task cancelled unstarted leaves none unawaited."""
+        await run_bounded(self._run_root(job, callee), timeout=None, name=f"workflow {callee.name}")
 
     async def _run_root(self, job: JobContext, callee: Callee) -> None:
         activity, task = self._activity, asyncio.current_task()
