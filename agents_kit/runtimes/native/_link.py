@@ -2,14 +2,12 @@
 
 import asyncio
 import os
-import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 from _kit_core.errors import (
     ClosedError,
@@ -19,7 +17,7 @@ from _kit_core.errors import (
     KitError,
     ProtocolError,
 )
-from _kit_core.process import running, tail
+from _kit_core.process import Process, running, tail, which
 from _kit_core.tasks import finish
 from agents_kit.config import CodexConfig, OpenCodeConfig
 
@@ -34,6 +32,10 @@ def as_protocol_error(program: str) -> Iterator[None]:
             f"{program} sent a message that is not understood ({type(error).__name__}: {error!s:.200}).",
             "Install the version that docs/runtimes.md names, then call resume().",
         ) from None
+
+
+def _new_log() -> IO[bytes]:
+    return tempfile.TemporaryFile("ab+", buffering=0)
 
 
 class Link(ABC):
@@ -109,14 +111,15 @@ class Link(ABC):
     @asynccontextmanager
     async def _launched(self, command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Process]:
         """The running program. Leave the block when its output ends, and its last words are raised."""
-        if not (path := await asyncio.to_thread(shutil.which, command[0], path=env.get("PATH"))):
+        if not (path := await asyncio.to_thread(which, command[0], env.get("PATH"))):
             raise InvalidConfigError(
                 f"The program {command[0]!r} was not found.",
                 f"Install it with: npm install -g {self.package}",
             )
         # It starts outside any project, whose settings would otherwise apply to every workspace.
         line, cwd = [str(Path.cwd() / path), *command[1:]], Path(os.sep)
-        with tempfile.TemporaryFile("ab+", buffering=0) as log:
+        with ExitStack() as stack:
+            log = await finish(asyncio.to_thread(lambda: stack.enter_context(_new_log())))
             async with running(line, env=env, cwd=cwd, stdin=True, stderr=log.fileno()) as process:
                 yield process
                 with suppress(TimeoutError):
