@@ -25,15 +25,15 @@ class LocalConfig(Config):
     """Where the Ollama program and its model come from. A field left out is read from its variable."""
 
     program_sources: Items[ProgramSource] = default(("running", "path", "conda", "archive"))
-    """Tried in order. `AGENTS_KIT_LOCAL_PROGRAM_SOURCES`, with commas between. On Windows and macOS,
+    """Tried in order. `AGENTS_KIT_LOCAL_PROGRAM_SOURCES`, with commas between. On Windows,
     "conda" and "archive" download nothing unless you name them."""
     model_sources: Items[ModelSource] = default(("installed", "library", "huggingface"))
     """Tried in order. `AGENTS_KIT_LOCAL_MODEL_SOURCES`, with commas between."""
     library_model: str = Field(default="qwen3:4b-instruct", min_length=1)
     """What to pull from Ollama's library. `AGENTS_KIT_LOCAL_LIBRARY_MODEL`."""
     archive_url: str | None = Field(default=None, pattern=r"^https?://", repr=False)
-    """A mirror's address of the release archive for this system. `AGENTS_KIT_LOCAL_ARCHIVE_URL`. It ends in
-    `#sha256=CHECKSUM`, or has the release's `sha256sum.txt` beside it."""
+    """A mirror's address of the release archive for this system. `AGENTS_KIT_LOCAL_ARCHIVE_URL`. The archive
+    is checked if the address ends in `#sha256=CHECKSUM`, or has the release's `sha256sum.txt` beside it."""
     cache: Coerced[Path, StrPath] = Field(
         default_factory=lambda: default(platformdirs.user_cache_path("agents-kit", appauthor=False))
     )

@@ -1,7 +1,7 @@
 """Finding a running Ollama, or starting one on loopback.
 
-On Linux, if need be, the program is installed into the cache, from conda-forge or from its release archive.
-Elsewhere that is done only if the settings name those sources.
+If need be, the program is installed into the cache, from conda-forge or from its release archive.
+On Windows that is done only if the settings name those sources.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ import httpx
 
 from _kit_core.errors import IntegrationError, NotFoundError
 from _kit_core.process import Child, which
-from _kit_core.progress import progress_bar
+from _kit_core.progress import progress_bar, say
 from _kit_core.tasks import finish
 from _kit_core.values import first_line
 from providers_kit._vendors import config_from_env
@@ -70,7 +70,7 @@ async def obtain_server(config: LocalConfig) -> Server:
     sources = list(config.program_sources)
     # Of the sources that download, one that already did goes first.
     cached = {s: await _installed(_folder(config, s)) for s in sources if s in _DOWNLOADED}
-    if sys.platform != "linux" and "program_sources" not in config.model_fields_set:
+    if sys.platform == "win32" and "program_sources" not in config.model_fields_set:
         sources = [source for source in sources if cached.get(source, True)]
     cached_first = iter(sorted((s for s in sources if s in cached), key=lambda s: not cached[s]))
     return await first_that_works(
@@ -229,14 +229,25 @@ async def _download(url: str, target: Path) -> None:
     )
     try:
         async with client:
-            checksums = await published_checksums(client, url)
+            if not (checksums := await published_checksums(client, url)):
+                _allow_unchecked(url, host)
             async with client.stream("GET", url) as response:
                 checksum = await _save(response, target, host)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         cause = str(error) or type(error).__name__
         raise DownloadError(f"Ollama's release archive did not arrive from {host} ({cause})") from error
-    if checksum not in checksums:
+    if checksums and checksum not in checksums:
         raise DownloadError(f"Ollama's release archive from {host} does not match its checksum")
+
+
+def _allow_unchecked(url: str, host: str) -> None:
+    """Only a mirror, which the user has chosen, may go without a checksum."""
+    if url.startswith(_RELEASE):
+        raise DownloadError(f"{host} gave no checksums for Ollama's release archive")
+    say(
+        f"{host} has no sha256sum.txt beside Ollama's archive, so that is not checked. "
+        "To have it checked, end the mirror's address in #sha256=CHECKSUM."
+    )
 
 
 async def _save(response: httpx.Response, target: Path, host: str) -> str:

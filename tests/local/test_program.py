@@ -204,22 +204,15 @@ async def test_when_every_source_fails_one_line_says_why_and_how_to_install(mach
 
 
 @pytest.mark.parametrize(
-    ("listed", "ending", "cause"),
-    [
-        (b"0" * 64 + b"  ./archive", "", "does not match its checksum"),
-        (None, "#sha256=" + "0" * 64, "does not match its checksum"),
-        (None, "", "needs sha256sum.txt beside it"),
-        (b"<html>Sign in</html>", "", "gave no checksums"),
-    ],
-    ids=["listed", "in the address", "no list", "not a list"],
+    ("listed", "ending"),
+    [(b"0" * 64 + b"  ./archive", ""), (None, "#sha256=" + "0" * 64)],
+    ids=["listed", "in the address"],
 )
-async def test_an_archive_is_used_only_if_it_has_its_checksum(
-    machine, fake, monkeypatch, listed, ending, cause
-):
+async def test_an_archive_with_another_checksum_is_not_used(machine, fake, monkeypatch, listed, ending):
     content = archive(f"ollama{SUFFIX}", machine.program(machine.server_script), "gz")
     fake.files = {"archive": content, "sha256sum.txt": listed}
     monkeypatch.setenv("AGENTS_KIT_LOCAL_ARCHIVE_URL", f"{fake.url}/archive{ending}")
-    with pytest.raises(IntegrationError, match=cause):
+    with pytest.raises(IntegrationError, match="does not match its checksum"):
         await start_and_close()
     assert {path.suffix for path in (machine.cache / "ollama").iterdir()} <= {".lock"}
     checksum = hashlib.sha256(content).hexdigest().upper()
@@ -227,7 +220,16 @@ async def test_an_archive_is_used_only_if_it_has_its_checksum(
     assert (await start_and_close())[1] == "mine:1b"
 
 
-@only_on_windows("Linux downloads Ollama unasked.")
+@pytest.mark.parametrize("listed", [None, b"<html>Sign in</html>"])
+async def test_a_mirror_without_checksums_is_used_with_a_notice(machine, fake, monkeypatch, capsys, listed):
+    content = archive(f"ollama{SUFFIX}", machine.program(machine.server_script), "gz")
+    fake.files = {"archive": content, "sha256sum.txt": listed}
+    monkeypatch.setenv("AGENTS_KIT_LOCAL_ARCHIVE_URL", f"{fake.url}/archive")
+    assert (await start_and_close())[1] == "mine:1b"
+    assert "so that is not checked" in capsys.readouterr().err
+
+
+@only_on_windows("Other systems download Ollama unasked.")
 async def test_windows_says_how_to_get_ollama_and_finds_it_off_the_path(machine, fake, monkeypatch):
     monkeypatch.delenv("AGENTS_KIT_LOCAL_PROGRAM_SOURCES")
     with pytest.raises(IntegrationError, match="winget install"):
