@@ -164,7 +164,9 @@ class Reference(griffe.Extension):
 
 
 def _entries() -> list[str]:
-    return [path for page in PAGES.glob("*.md") for path in re.findall(r"(?m)^::: (\S+)", page.read_text())]
+    return [
+        path for page in PAGES.glob("*.md") for path in re.findall(r"(?m)^::: (\S+)", page.read_text("utf-8"))
+    ]
 
 
 def _walk(owner: griffe.Object) -> Iterator[griffe.Object]:

@@ -263,4 +263,4 @@ def test_the_notebooks_are_committed_with_clean_outputs():
         assert not [item for item in outputs if item.output_type == "error"]
         complaints = [item.text for item in outputs if item.get("name") == "stderr"]
         assert not [text for text in complaints if not re.fullmatch(r"map\(\w+\): 100%.*\n", text)]
-        assert not re.search(r"(?<![\w+/])/(tmp|home|root|work|Users|var)/", path.read_text())
+        assert not re.search(r"(?<![\w+/])/(tmp|home|root|work|Users|var)/", path.read_text("utf-8"))

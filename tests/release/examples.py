@@ -16,7 +16,7 @@ OUTPUT = re.compile(r"\n+(?:(?!```|#).+\n)*\n*```text\n((?s:.*?))^```$", re.MULT
 
 
 async def run_page(page):
-    text, namespace, faults = page.read_text(), {"__name__": "example"}, []
+    text, namespace, faults = page.read_text("utf-8"), {"__name__": "example"}, []
     blocks = any("agents_kit.sync" in example for example in EXAMPLE.findall(text))
     for example in EXAMPLE.finditer(text):
         line = text.count("\n", 0, example.start(1))

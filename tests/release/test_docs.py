@@ -18,7 +18,9 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SETS_GLOBALS = ROOT / "docs/observability.md"
 TESTED_APART = [SETS_GLOBALS, ROOT / "docs/tutorial.md"]
-WITH_EXAMPLES = [it for it in PAGES if examples.EXAMPLE.search(it.read_text()) and it not in TESTED_APART]
+WITH_EXAMPLES = [
+    it for it in PAGES if examples.EXAMPLE.search(it.read_text("utf-8")) and it not in TESTED_APART
+]
 
 
 @pytest.fixture
@@ -82,7 +84,7 @@ def test_the_examples_that_set_up_logging_and_tracing_run():
 
 async def test_the_readme_script_continues_when_it_is_run_again(ollama_stand_in, capsys, monkeypatch):
     shutil.rmtree("handbook")  # It needs nothing beside it.
-    Path("support.py").write_text(examples.EXAMPLE.search(PAGES[0].read_text())[1])
+    Path("support.py").write_text(examples.EXAMPLE.search(PAGES[0].read_text("utf-8"))[1])
     await asyncio.to_thread(runpy.run_path, "support.py", run_name="__main__")
     embedded, embed = [], HashEmbedder.embed
     monkeypatch.setattr(
@@ -96,14 +98,14 @@ async def test_the_readme_script_continues_when_it_is_run_again(ollama_stand_in,
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)$", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)$", page.read_text("utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_links_lead_somewhere():
     broken = []
     for page in [*PAGES, ROOT / "CHANGELOG.md"]:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = (page.parent / path).resolve() if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
@@ -112,11 +114,11 @@ def test_links_lead_somewhere():
 
 def test_the_navigation_and_the_index_pages_list_every_page():
     docs = ROOT / "docs"
-    navigation = (ROOT / "mkdocs.yml").read_text().partition("\nnav:")[2]
+    navigation = (ROOT / "mkdocs.yml").read_text("utf-8").partition("\nnav:")[2]
     assert sorted(docs / name for name in re.findall(r"\S+\.md", navigation)) == PAGES[1:]
     listed = {
         index.parent / name
         for index in docs.rglob("index.md")
-        for name in re.findall(r"\]\(([^)#]+\.md)", index.read_text())
+        for name in re.findall(r"\]\(([^)#]+\.md)", index.read_text("utf-8"))
     }
     assert set(PAGES[1:]) - listed == {docs / "index.md"}

@@ -96,7 +96,7 @@ def source(module):
     """A package that imports lazily lists its names in a stub."""
     path = ROOT.joinpath(*module.split("."))
     files = (path / "__init__.pyi", path / "__init__.py", path.with_suffix(".py"))
-    return ast.parse(next(filter(Path.exists, files)).read_text())
+    return ast.parse(next(filter(Path.exists, files)).read_text("utf-8"))
 
 
 @functools.cache

@@ -101,7 +101,7 @@ async def test_a_released_run_says_what_is_unknown_of_its_requests(store, tmp_pa
 async def test_released_jobs_users_spend_and_evaluations_open_whole_and_go_on(store, tmp_path):
     model = ScriptedModel.from_function(answer)
     async with club_agent(store, tmp_path / "index", model) as agent:
-        then = json.loads((tmp_path / "club.json").read_text())
+        then = json.loads((tmp_path / "club.json").read_text("utf-8"))
         assert as_far_as(await club_views(agent), then) == then
 
         club = await agent.workspace("club")

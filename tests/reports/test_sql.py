@@ -89,7 +89,7 @@ async def rows(agent, query, parameters=None):
 
 
 async def test_an_empty_store_has_the_documented_views_and_columns(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "sql-views.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "sql-views.md").read_text("utf-8")
     async with opened(tmp_path) as agent:
         assert await rows(agent, "SHOW TABLES") == [(view,) for view in sorted(VIEWS)]
         for view in VIEWS:

@@ -27,7 +27,7 @@ def only_on_windows(reason):
 
 
 def interpreter(pid):
-    """The process that runs the Python code. On Windows, a virtual environment's python.exe only starts it."""
+    """The process that runs the Python code. On Windows, a venv's python.exe only starts it."""
     process = psutil.Process(pid)
     # By command lines, since Wine gives psutil no names.
     if WINDOWS and sys.prefix != sys.base_prefix and process.cmdline()[0].lower() == sys.executable.lower():

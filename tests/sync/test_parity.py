@@ -26,7 +26,7 @@ def is_async(function):
 
 
 def test_the_stub_is_up_to_date():
-    assert meaning(STUB.read_text()) == meaning(stub()), "Run: python -m tests.sync.stub"
+    assert meaning(STUB.read_text("utf-8")) == meaning(stub()), "Run: python -m tests.sync.stub"
 
 
 @pytest.mark.parametrize("name", CLASSES)
