@@ -76,6 +76,7 @@ nav:
           - testing.md
           - sync.md
           - notebooks.md
+          - platforms.md
       - Tools:
           - tools.md
           - decisions.md
@@ -87,14 +88,12 @@ nav:
       - Knowledge:
           - knowledge.md
           - searching.md
-          - embedders.md
           - knowledge-index.md
       - Models:
           - providers.md
           - local-models.md
           - subscriptions.md
           - runtimes.md
-          - custom-providers.md
       - Applications:
           - applications.md
           - hooks.md
@@ -109,7 +108,6 @@ nav:
           - routines.md
       - Storage:
           - stores.md
-          - postgresql.md
           - erasing.md
           - custom-stores.md
       - Deploying:
@@ -123,7 +121,6 @@ nav:
           - openai-api.md
           - mcp-server.md
           - a2a.md
-          - service-calls.md
           - mxp.md
       - Seeing and judging runs:
           - inspector.md
