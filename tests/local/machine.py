@@ -60,10 +60,7 @@ def machine(tmp_path, monkeypatch, fake):
         deaf.bind(("127.0.0.1", 0))
         machine.deaf_address = f"127.0.0.1:{deaf.getsockname()[1]}"
         for name, value in {
-            # Python from conda finds its libraries through PATH on Windows.
-            "PATH": f"{machine.bin};{sys.base_prefix};{sys.base_prefix}/Library/bin"
-            if WINDOWS
-            else machine.bin,
+            "PATH": machine.bin,
             "OLLAMA_HOST": machine.deaf_address,
             "AGENTS_KIT_CACHE": machine.cache,
             "AGENTS_KIT_LOCAL_ARCHIVE_URL": f"{fake.url}/archive",

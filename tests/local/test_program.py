@@ -15,7 +15,7 @@ import pytest
 from agents_kit import ClosedError, IntegrationError, InvalidConfigError
 from providers_kit.local import LocalConfig, LocalOllama
 from tests.local.machine import SUFFIX
-from tests.support.systems import is_alive, kill, only_on_windows
+from tests.support.systems import WINDOWS, is_alive, kill, only_on_windows
 from tests.support.waiting import until
 
 if sys.version_info >= (3, 14):
@@ -23,6 +23,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import tarfile
 
+FIRST_LINE = "@echo off" if WINDOWS else "#!/bin/sh"
 ALL_SOURCES = "running,path,conda,archive"
 FORGETFUL_SCRIPT = """
 import asyncio
@@ -189,7 +190,10 @@ async def test_the_archive_follows_a_failed_conda_and_is_then_reused(machine, fa
         (archive("bin/ollama", "#!/bin/sh\n" * 500, "zst")[:-20], "damaged"),
         (archive("../outside", "text", "gz"), "damaged"),
         (archive("README", "text", "gz"), "holds no ollama"),
-        (archive(f"ollama{SUFFIX}", "#!/bin/sh\necho GLIBC not found\nexit 1\n", "gz"), "GLIBC not found"),
+        (
+            archive(f"ollama{SUFFIX}", f"{FIRST_LINE}\necho GLIBC not found\nexit 1\n", "gz"),
+            "GLIBC not found",
+        ),
     ],
     ids=["missing", "not an archive", "cut", "escaping", "no program", "does not run"],
 )
