@@ -16,6 +16,7 @@ from starlette.responses import Response
 
 from agents_kit import IntegrationError, InvalidConfigError
 from agents_kit.tools import mcp_tools
+from tests.support.systems import WINDOWS
 from tests.tools.mcp_hosting import both_eras
 from tests.tools.shop_mcp_server import shop
 
@@ -85,7 +86,9 @@ def visit(url):
 @pytest.fixture
 def issuer(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(
+        "WIN_PD_OVERRIDE_LOCAL_APPDATA" if WINDOWS else "XDG_DATA_HOME", str(tmp_path / "home")
+    )
     monkeypatch.setattr(webbrowser, "open", visit)
     return Issuer()
 
@@ -112,7 +115,7 @@ async def test_one_login_lasts_and_its_tokens_stay_in_their_file(
     seen = stored.decode("latin-1") + caplog.text + repr(vars(toolset)) + repr(await toolset.list_tools())
     assert not [token for token in issuer.issued if token in seen]
     [file] = (tmp_path / "home").rglob("mcp-logins/*")
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert WINDOWS or stat.S_IMODE(file.stat().st_mode) == 0o600  # Windows has no modes.
 
 
 @both_eras
