@@ -309,7 +309,7 @@ async def test_eight_processes_refresh_once(user):
     )  # The others get to the old token, which is spent, while its successor is unsent.
     user.issuer.may_answer.set()
     results = await finished
-    assert results == [(b"closed\n", b"")] * 8
+    assert results == [(f"closed{os.linesep}".encode(), b"")] * 8
     assert (user.issuer.refreshes, user.issuer.reused) == (1, 0)
     assert [it.headers["authorization"] for it in user.api.seen] == [f"Bearer {user.issuer.access_token}"] * 8
 
@@ -322,7 +322,7 @@ async def test_a_program_that_ends_during_a_refresh_stores_the_new_token(user, p
     process.stdin.write(b"\n")
     await until(lambda: user.issuer.refreshes)
     process.stdin.write(b"\n")
-    await process.stdout.readuntil(b"closed\n")
+    await process.stdout.readuntil(f"closed{os.linesep}".encode())
     user.issuer.may_answer.set()
     assert await process.communicate() == (b"", b"")
     assert await user.token_sent_by(provider) == user.issuer.access_token
@@ -442,4 +442,5 @@ async def test_tools_do_not_show_a_login_inside_a_root(user, tmp_path, sandbox):
     read, shown = [message.text for message in model.requests[-1].messages[-2:]]
     assert "the user's logins" in read
     assert not any(secret in shown for secret in user.issuer.secrets)
-    assert ("[REDACTED]" in shown) == (unused / "planted").exists() == (sandbox == "full_access")
+    if not WINDOWS:  # It may have no bash.
+        assert ("[REDACTED]" in shown) == (unused / "planted").exists() == (sandbox == "full_access")

@@ -21,6 +21,7 @@ from agents_kit import (
 from providers_kit import OllamaConfig, OpenAIConfig, Provider, RequestOptions, Retrying, TransportConfig
 from tests.providers.server import Raw, ask, events_of, request, user
 from tests.providers.vendors import ANTHROPIC, CHAT, OLLAMA, chunk, says, sse
+from tests.support.systems import not_on_windows
 
 UNFINISHED = Raw(sse(chunk(content="Hel")), end="hang")
 
@@ -303,6 +304,7 @@ async def test_proxy_variables_are_honoured(connect, listen, bare_env):
 
 
 @pytest.mark.skipif(not which("openssl"), reason="openssl makes the certificate")
+@not_on_windows("Windows has no openssl command to make a certificate with.")
 async def test_a_private_authority_is_trusted_only_when_named(connect, bare_env, tmp_path):
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert"

@@ -10,6 +10,7 @@ from pathlib import Path
 from providers_kit import AssistantMessage, ToolCall
 from tests.providers.vendors import says
 from tests.release.examples import FILE_NAME, agrees, output_after
+from tests.support.systems import not_on_windows
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(python|sh|diff)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -32,6 +33,7 @@ def run(commands):
     return done.stdout
 
 
+@not_on_windows("The commands are for a POSIX shell.")
 async def test_the_tutorial_does_what_it_shows(example_ollama, monkeypatch):
     example_ollama.steps.extend([calls("refund"), calls("send_email"), says("It is done.")])
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
