@@ -112,8 +112,8 @@ class Config(Value):
     _error: ClassVar[type[KitError]] = InvalidConfigError
 
 
-MAX_DEPTH = 190
-"""With the record around it, a value stays within the 200 levels that pydantic's parser reads."""
+MAX_DEPTH = 85 if sys.platform == "win32" else 190
+"""With the record around it, a value stays within what pydantic handles: 200 levels, or 97 on Windows."""
 MAX_VALUES = 2_000_000
 _TOO_LARGE: int = 10 ** (sys.int_info.default_max_str_digits - 1)
 
@@ -159,7 +159,7 @@ def check_json(
 
     Without `exact`, what JSON only changes is let through: NaN becomes null, and a key becomes text.
     """
-    level, count = [value], 1
+    level, count, max_depth = [value], 1, min(max_depth, MAX_DEPTH)
     for depth in range(max_depth + 1):
         below: list[Any] = []
         for item in level:

@@ -24,8 +24,10 @@ from agents_kit.routines import Event, Prompt, SendMessage
 from providers_kit import RequestOptions, ToolCall
 from providers_kit.testing import ScriptedModel, call
 from storage_kit import Batch, SqliteStateStoreConfig, StateStore
+from tests.support.systems import WINDOWS, not_on_windows
 
 TEXTS = ["plain", "nul\0", "\ud800", "😀\u2028", "'\"\\", "x" * 5000]
+DEEPEST = 85 if WINDOWS else 190
 SCALARS = [*TEXTS, None, True, 0, -0.0, 0.1, 1e308, 2**64, -(10**400), 10**5000, float("nan"), float("inf")]
 
 
@@ -39,7 +41,9 @@ def nested(depth):
 def odd_value(chance, depth=0):
     match chance.randrange(7 if depth < 2 else 3):
         case 3:
-            return nested(chance.choice([60, 150, 188, 189, 190, 197, 220, 300, 3000]))
+            return nested(
+                chance.choice([60, 150, DEEPEST - 2, DEEPEST - 1, DEEPEST, DEEPEST + 7, 220, 300, 3000])
+            )
         case 4:
             return [odd_value(chance, depth + 1) for _ in range(chance.randrange(3))]
         case 5 | 6:
@@ -145,7 +149,7 @@ async def test_whatever_is_accepted_reads_back_after_reopening(bench, way):
     ways, chance = Ways(), random.Random(way)
     first = await bench(provider=ways.model(), **ways.settings)
     chats, accepted = [], {}
-    for value in [*SCALARS, nested(150), nested(220), *(odd_value(chance) for _ in range(20))]:
+    for value in [*SCALARS, nested(DEEPEST - 40), nested(220), *(odd_value(chance) for _ in range(20))]:
         chats.append(chat := await first.workspace.new_conversation())
         ways.value = value
         with suppress(KitError):
@@ -193,16 +197,16 @@ async def test_too_deep_or_too_large_is_refused_by_name_and_stores_nothing(bench
     for _ in range(220):
         deep_type = list[deep_type]
     for fields, cause in [
-        ({"context": nested(220)}, "deeper than 190"),
+        ({"context": nested(220)}, f"deeper than {DEEPEST}"),
         ({"context": [[]] * 2_500_000}, "2,000,000 values"),
         ({"context": endless}, "2,000,000 values"),
-        ({"output_type": {"items": nested(220)}}, "deeper than 190"),
+        ({"output_type": {"items": nested(220)}}, f"deeper than {DEEPEST}"),
         ({"output_type": deep_type}, "output_type"),
         ({"request_options": RequestOptions(temperature=float("nan"))}, "nan"),
     ]:
         with pytest.raises(InvalidInputError, match=cause):
             await chat.prompt("hi", **fields)
-    with pytest.raises(InvalidInputError, match="deeper than 190"):
+    with pytest.raises(InvalidInputError, match=f"deeper than {DEEPEST}"):
         await space.add_knowledge(KnowledgeSource(source_id="a", text="a", metadata={"a": nested(220)}))
     assert await chat.history() == []
 
@@ -254,6 +258,7 @@ async def rewrite(tmp_path, prefix, old, new):
 
 
 @pytest.mark.parametrize("depth", [220, 250])
+@not_on_windows("No earlier release ran on Windows, where pydantic cannot write values this deep.")
 async def test_a_too_deep_value_of_an_earlier_release_reads_again(bench, tmp_path, depth):
     ways = Ways()
     first = await bench(provider=ways.model(), **ways.settings)
