@@ -31,8 +31,6 @@ from agents_kit._values.workspaces import (
     WorkspaceUpdateReadiness,
     changed_by,
 )
-from agents_kit.routines._repair import diagnose, repair
-from agents_kit.routines._worker import Worker
 from providers_kit import ModelInfo
 
 if TYPE_CHECKING:
@@ -244,6 +242,8 @@ class Agent(Handle):
         Any number of processes may work on one store. Cancelling leaves the runs in progress to the agent.
         `capabilities` and `address` are what `discover` shows of this worker.
         """
+        from agents_kit.routines._worker import Worker
+
         runs, jobs = self._runs, self._target.jobs.loaded
         if jobs and jobs.workflows:
             from agents_kit.workflows._unattended import JobDuty
@@ -261,6 +261,8 @@ class Agent(Handle):
 
     async def diagnose(self) -> list[Problem]:
         """The runs and jobs that will not end by themselves, and the tools that this process withholds."""
+        from agents_kit.routines._repair import diagnose
+
         problems = await diagnose(self._runs)
         if await self._runs.store.has_open_jobs():
             from agents_kit.workflows._unattended import diagnose_jobs
@@ -315,6 +317,8 @@ class Agent(Handle):
 
     async def _repair(self, problem: Problem) -> RepairResult:
         if problem.job_id is None:
+            from agents_kit.routines._repair import repair
+
             return await repair(self._runs, problem)
         from agents_kit.workflows._unattended import repair_job
 

@@ -23,7 +23,7 @@ from agents_kit._store.watched import WatchedStore
 from agents_kit._values import displays
 from agents_kit._values.credentials import redactor
 from agents_kit.config import AgentConfig
-from agents_kit.knowledge._base import KnowledgeBase
+from agents_kit.knowledge._lazy import LazyKnowledge
 from agents_kit.runtimes._choice import make_runtime
 from providers_kit import Embedder, ProviderBackend
 from providers_kit.models._prices import PriceList
@@ -141,7 +141,7 @@ class AgentBuilder:
     ) -> RunEnv:
         folders = [getattr(backend, "folder", None) for backend in (state.backend, self._database)]
         private_paths, threads, hide = (*filter(None, folders), *logins), Threads(), redactor(secrets)
-        knowledge = KnowledgeBase(
+        knowledge = LazyKnowledge(
             store=state,
             store_folder=folders[0],
             database=self._database,

@@ -1,18 +1,13 @@
 """The conversation handle, and that of one of its runs."""
 
 import asyncio
-import mimetypes
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, Generic, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
 
 from _kit_core.errors import ClosedError
 from agents_kit._api.handle import Handle, Target, checked_position, journal_of, on_any_loop, request_of
-from agents_kit._files.confined import read_confined
-from agents_kit._reports.traces import traces_of
-from agents_kit._runs.branching import Branching
-from agents_kit._runs.reading import RunReader
 from agents_kit._runs.runs import RunRef
 from agents_kit._store.journal import Journal
 from agents_kit._store.paths import read_forward, replay
@@ -34,6 +29,9 @@ from agents_kit.events import Event
 from agents_kit.journal._announce import audit_entry_of, notification_of
 from agents_kit.journal._history import messages_of
 from providers_kit import Message
+
+if TYPE_CHECKING:
+    from agents_kit._runs.branching import Branching
 
 Prompt = str | PromptRequest
 
@@ -73,6 +71,8 @@ class Run(Generic[T]):
         The last one, where `wait` would return or raise, is the only `RunEnd` or `RunFailed`. A reply that is
         under way is given from its `MessageStart`, which replaces any unfinished text that the reader holds.
         """
+        from agents_kit._runs.reading import RunReader
+
         start = 0 if after is None else checked_position(after)
         async with aclosing(RunReader(self._target.runs, self._ref, start).events()) as events:
             async for event in events:
@@ -284,6 +284,8 @@ class Conversation(Handle):
 
     async def list_runs(self) -> list[RunInfo]:
         """The history by run, oldest first: each prompt with its answer, tool calls, usage and status."""
+        from agents_kit._reports.traces import traces_of
+
         runs, journal = self._runs, self._journal
         path = await journal.path()
         tracebacks = await read_tracebacks(runs.store.state, path)
@@ -351,7 +353,7 @@ class Conversation(Handle):
 
         Using a name again moves it.
         """
-        return await Branching(self._runs, self._journal).checkpoint(name)
+        return await self._branching.checkpoint(name)
 
     async def list_checkpoints(self) -> list[Checkpoint]:
         """List the conversation's checkpoints, oldest first."""
@@ -364,7 +366,7 @@ class Conversation(Handle):
         With `files`, the files that `write` and `edit` changed move too. An unknown checkpoint raises
         `NotFoundError`.
         """
-        await Branching(self._runs, self._journal).restore(checkpoint, files)
+        await self._branching.restore(checkpoint, files)
 
     async def undo(self, *, files: bool = False) -> None:
         """Go back to before the last prompt. Nothing is erased, and `redo` comes back.
@@ -372,7 +374,7 @@ class Conversation(Handle):
         With `files`, the files that `write` and `edit` changed move too. If there is no prompt to undo, it
         raises `InvalidStateError`.
         """
-        await Branching(self._runs, self._journal).undo(files)
+        await self._branching.undo(files)
 
     async def redo(self, *, files: bool = False) -> None:
         """Take back the last `undo` or `restore`.
@@ -380,7 +382,7 @@ class Conversation(Handle):
         With `files`, the files that `write` and `edit` changed move too. If there was neither since the last
         prompt, it raises `InvalidStateError`.
         """
-        await Branching(self._runs, self._journal).redo(files)
+        await self._branching.redo(files)
 
     async def fork(
         self, name: str | None = None, *, at: Checkpoint | Run | RunInfo | PromptResponse | str | None = None
@@ -396,7 +398,7 @@ class Conversation(Handle):
         """
         if isinstance(at, Run | RunInfo | PromptResponse):
             at = at.run_id if isinstance(at, PromptResponse) else at.id
-        journal, workspace = await Branching(self._runs, self._journal).fork(name, at), self._target.parent
+        journal, workspace = await self._branching.fork(name, at), self._target.parent
         assert workspace
         return Conversation(await workspace.below(journal))
 
@@ -423,6 +425,12 @@ class Conversation(Handle):
     def _journal(self) -> Journal:
         return journal_of(self)
 
+    @property
+    def _branching(self) -> "Branching":
+        from agents_kit._runs.branching import Branching
+
+        return Branching(self._runs, self._journal)
+
     async def _wake_job(self) -> None:
         if (jobs := self._target.jobs.loaded) and self._target.journal:
             await jobs.pass_on_decision(self._target.journal)
@@ -434,6 +442,10 @@ def _request(text: Prompt, output_type: Any, fields: PromptFields) -> PromptRequ
 
 
 def _read_file(context: WorkspaceContext, private_paths: tuple[Path, ...], path: str | Path) -> FileRead:
+    import mimetypes
+
+    from agents_kit._files.confined import read_confined
+
     data = read_confined(context, private_paths, path)
     try:
         text = data.decode()

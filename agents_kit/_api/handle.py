@@ -14,13 +14,18 @@ from agents_kit._runs.runs import Runs
 from agents_kit._store.journal import Journal
 from agents_kit._values import displays
 from agents_kit._values.conversations import ConversationInfo
-from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
+from agents_kit._values.knowledge import (
+    IngestReport,
+    KnowledgeHit,
+    KnowledgeScope,
+    KnowledgeSourceInfo,
+    Progress,
+    SearchMode,
+)
 from agents_kit._values.workspaces import WorkspaceInfo
-from agents_kit.knowledge._base import Progress
-from agents_kit.knowledge._scoped import ScopedKnowledge
-from agents_kit.knowledge._search import SearchMode
 
 if TYPE_CHECKING:
+    from agents_kit.knowledge._scoped import ScopedKnowledge
     from agents_kit.knowledge._sources import Source
     from agents_kit.workflows._jobs import Jobs
 
@@ -260,7 +265,7 @@ class Handle:
         return self._target.runs
 
     @property
-    def _knowledge(self) -> ScopedKnowledge:
+    def _knowledge(self) -> "ScopedKnowledge":
         runs = self._runs
         return scoped_knowledge(runs.env, runs.store, runs.lifecycle, self._target.place)
 

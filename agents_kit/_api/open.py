@@ -33,7 +33,6 @@ from agents_kit.config import (
 from agents_kit.events import Observer
 from agents_kit.knowledge._places import StoreDatabase
 from agents_kit.runtimes._choice import provider_for, runtime_config
-from agents_kit.tools._skills import skill_tools
 from providers_kit import Embedder, Price, ProviderBackend, RequestOptions, ThinkingLevel
 from storage_kit import (
     Database,
@@ -171,6 +170,8 @@ def open_agent(
         config, sources = _config(name, model, runtime, {**settings}), flatten(() if tools is None else tools)
         check_workflows(config)
         if skills:
+            from agents_kit.tools._skills import skill_tools
+
             sources.append(skill_tools(skills))
         store_config = store_config_of(location)
         parts = provider_for(config, provider), embedder_of(embedder)

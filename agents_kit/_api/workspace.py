@@ -16,28 +16,17 @@ from agents_kit._store.belongings import Approvals
 from agents_kit._store.documents import load_conversation
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.journal import Journal
-from agents_kit._store.routines import RoutineStore
 from agents_kit._values.conversations import ConversationInfo, NewConversation
 from agents_kit._values.decisions import RememberedApproval
-from agents_kit._values.jobs import JobInfo
 from agents_kit._values.prompts import DefaultsFields
-from agents_kit._values.routines import (
-    EmittedEvent,
-    Event,
-    Missed,
-    Overlap,
-    RoutineAction,
-    RoutineInfo,
-    RoutineRun,
-    Trigger,
-    check_payload,
-)
 from agents_kit._values.runs import T
 from agents_kit._values.workspaces import MAX_NAME_LENGTH, Budget, Defaults, WorkspaceInfo
-from agents_kit.routines._firing import Occasion, fire
 from providers_kit import Message, ToolSpec, Usage
 
 if TYPE_CHECKING:
+    from agents_kit._store.routines import RoutineStore
+    from agents_kit._values.jobs import JobInfo
+    from agents_kit._values.routines import Missed, Overlap, RoutineAction, RoutineInfo, RoutineRun, Trigger
     from agents_kit.workflows._flow import Flow
     from agents_kit.workflows._jobs import Jobs
 
@@ -165,7 +154,7 @@ class Workspace(Handle):
         await self.info()
         return Job(self._target, (await self._jobs.store.named(self.id, name)).head)
 
-    async def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> list[JobInfo]:
+    async def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> "list[JobInfo]":
         """List the jobs, oldest first, without their steps and results.
 
         To page, pass a `limit`, and the last id seen as `after`.
@@ -223,13 +212,13 @@ class Workspace(Handle):
         self,
         name: str,
         *,
-        trigger: Trigger,
-        action: RoutineAction,
+        trigger: "Trigger",
+        action: "RoutineAction",
         conversation: str | None = None,
         cooldown: float = 0,
-        overlap: Overlap | None = None,
-        missed: Missed = "once",
-    ) -> RoutineInfo:
+        overlap: "Overlap | None" = None,
+        missed: "Missed" = "once",
+    ) -> "RoutineInfo":
         """Store a routine for workers to run, or update the one with this name.
 
         Args:
@@ -241,6 +230,8 @@ class Workspace(Handle):
                 queue.
             missed: Whether the due times that no worker saw fire once between them, or not at all.
         """
+        from agents_kit._values.routines import Event, RoutineInfo
+
         wanted = RoutineInfo(
             name=name,
             trigger=trigger,
@@ -252,11 +243,11 @@ class Workspace(Handle):
         )
         return await self._routines.put(wanted)
 
-    async def list_routines(self) -> list[RoutineInfo]:
+    async def list_routines(self) -> "list[RoutineInfo]":
         """List the routines, ordered by name."""
         return await self._routines.all()
 
-    async def pause_routine(self, name: str) -> RoutineInfo:
+    async def pause_routine(self, name: str) -> "RoutineInfo":
         """Have a routine ignore its due times and events from now on. What it has queued still runs.
 
         Raises:
@@ -264,7 +255,7 @@ class Workspace(Handle):
         """
         return await self._routines.set_paused(name, True)
 
-    async def resume_routine(self, name: str) -> RoutineInfo:
+    async def resume_routine(self, name: str) -> "RoutineInfo":
         """Have a paused routine go on from its next due time. Those of the pause are not made up for.
 
         Raises:
@@ -276,13 +267,15 @@ class Workspace(Handle):
         """Delete a routine and its list of runs. Its conversation stays."""
         await self._routines.delete(name)
 
-    async def fire_routine(self, name: str) -> RoutineRun:
+    async def fire_routine(self, name: str) -> "RoutineRun":
         """Fire a routine now, even if it is paused, cooling down or running. Its schedule stays as it is.
 
         Raises:
             NotFoundError: The workspace has no routine with this name.
             LimitError: Its conversation already has `queue_limit` queued messages.
         """
+        from agents_kit.routines._firing import Occasion, fire
+
         runs, routines = self._runs, self._routines
         runs.lifecycle.admit()
         await routines.get(name)
@@ -292,11 +285,14 @@ class Workspace(Handle):
 
     async def emit_event(
         self, name: str, payload: Any = None, *, idempotency_key: str | None = None
-    ) -> list[RoutineRun]:
+    ) -> "list[RoutineRun]":
         """Fire each routine that has the trigger `Event(name)`, and return what came of each.
 
         A repeat with the same key fires only those that the first call did not reach.
         """
+        from agents_kit._values.routines import EmittedEvent, check_payload
+        from agents_kit.routines._firing import Occasion, fire
+
         runs, routines = self._runs, self._routines
         event = EmittedEvent(name=name, payload=payload, idempotency_key=idempotency_key)
         check_payload(event.payload)
@@ -305,7 +301,7 @@ class Workspace(Handle):
         fired = [await fire(runs, routines, routine, occasion) for routine in await routines.listeners(name)]
         return sorted(filter(None, fired), key=lambda run: run.routine)
 
-    async def list_routine_runs(self, name: str, *, limit: int = 100) -> list[RoutineRun]:
+    async def list_routine_runs(self, name: str, *, limit: int = 100) -> "list[RoutineRun]":
         """The latest times that a routine was due, newest first. The last 1,000 are kept."""
         if not isinstance(limit, int) or limit < 1:
             raise InvalidInputError(f"The limit is {limit!r:.80}.", "Give a whole number above 0.")
@@ -321,7 +317,9 @@ class Workspace(Handle):
         return self._target.jobs.get()
 
     @property
-    def _routines(self) -> RoutineStore:
+    def _routines(self) -> "RoutineStore":
+        from agents_kit._store.routines import RoutineStore
+
         return RoutineStore(self._runs.store, self.id)
 
     async def _handle(self, journal: Journal) -> Conversation:

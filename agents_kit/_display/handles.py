@@ -81,7 +81,7 @@ async def _jobs(target: Target, workspace_id: str) -> Html:
 
 
 async def _knowledge(runs: Runs, scope_id: str) -> Html:
-    sources = await runs.env.knowledge.list_sources(scope_id, None)
+    sources = await runs.env.knowledge.get().list_sources(scope_id, None)
     passages = wording.count(sum(source.passages for source in sources), "passage")
     return html.note(sources and f"Knowledge: {wording.count(len(sources), 'source')}, {passages}")
 

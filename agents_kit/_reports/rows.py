@@ -91,7 +91,7 @@ async def _sources(
 
     async def read(scope_id: str) -> list[Row]:
         try:
-            sources = await runs.env.knowledge.list_sources(scope_id, None)
+            sources = await runs.env.knowledge.get().list_sources(scope_id, None)
         except InvalidStateError as error:
             survey.note_damage(scope_id, error)
             return []

@@ -17,8 +17,6 @@ from agents_kit._calling.context import Knowledge, R, ToolContext, answer_of
 from agents_kit._calling.invoke import invoke
 from agents_kit._calling.tool import Tool
 from agents_kit._calling.tracebacks import traceback_of
-from agents_kit._files.confined import sha256_of
-from agents_kit._files.reach import Reach
 from agents_kit._runs.env import scoped_knowledge
 from agents_kit._runs.execution import Execution
 from agents_kit._runs.gate import Gate, InlineApprover, new_interaction
@@ -147,6 +145,9 @@ class CallHost:
         root, context = self.run.root, self.run.setup.workspace.context
 
         def describe() -> FileChanged:
+            from agents_kit._files.confined import sha256_of
+            from agents_kit._files.reach import Reach
+
             target = Reach(context, self.private_paths).resolve(Path(path), write=True)
             if not Path(path).is_absolute() or target.is_dir():
                 raise InvalidInputError(

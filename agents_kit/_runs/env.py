@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Container, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 from weakref import WeakValueDictionary
 
 from _kit_core.errors import DeadlineError, IntegrationError, InvalidInputError, KitError
@@ -21,9 +21,11 @@ from agents_kit._store.observing import Observers
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
 from agents_kit.config import AgentConfig
-from agents_kit.knowledge._base import KnowledgeBase
-from agents_kit.knowledge._scoped import ScopedKnowledge
+from agents_kit.knowledge._lazy import LazyKnowledge
 from providers_kit.models._prices import PriceList
+
+if TYPE_CHECKING:
+    from agents_kit.knowledge._scoped import ScopedKnowledge
 
 _CLOSE_SECONDS = 10
 
@@ -82,7 +84,7 @@ class RunEnv:
     tool_health: ToolHealth
     threads: Threads
     """Where the user's plain functions run."""
-    knowledge: KnowledgeBase
+    knowledge: LazyKnowledge
     observers: Observers
     resources: Resources
     prices: PriceList
@@ -98,8 +100,9 @@ def scoped_knowledge(
     lifecycle: Lifecycle,
     place: WorkspaceInfo | ConversationInfo | None,
     delegators: Sequence[str] = (),
-) -> ScopedKnowledge:
+) -> "ScopedKnowledge":
     """The knowledge that the agent sees, or a workspace or one of its conversations."""
+    from agents_kit.knowledge._scoped import ScopedKnowledge
 
     @asynccontextmanager
     async def changing() -> AsyncIterator[dict[str, int]]:
@@ -111,4 +114,4 @@ def scoped_knowledge(
             async with store.workspaces.ingesting(lifecycle.owner, place) as alive:
                 yield alive
 
-    return ScopedKnowledge(env.knowledge, store.scopes_of(place), changing, delegators)
+    return ScopedKnowledge(env.knowledge.get(), store.scopes_of(place), changing, delegators)

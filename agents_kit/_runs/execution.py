@@ -232,7 +232,7 @@ class Execution:
             visible = self.store.scopes_of(self.root.journal.info)
             scopes = {scope: id for scope, id in visible.items() if scope in wanted}
             metadata = policy.metadata or {}
-            if hits := await self.env.knowledge.retrieve(
+            if hits := await self.env.knowledge.get().retrieve(
                 scopes, query, self.journal.state.earlier_prompts(), metadata=metadata, budget_tokens=budget
             ):
                 await self.commit(Retrieved(hits=tuple(hits)))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -17,6 +17,7 @@ KnowledgeScope = Literal["conversation", "user", "workspace", "agent", "shared"]
 
 `"user"` is all conversations of one user in a workspace, and `"shared"` is every agent of the store.
 """
+SearchMode = Literal["hybrid", "text", "vector"]
 NOTES = "notes"
 """The collection of the note tools."""
 MAX_METADATA_BYTES = 16 * 1024
@@ -199,6 +200,9 @@ class IngestProgress(Value):
     """How many passages have been indexed so far."""
     pages_recognized: int = 0
     """How many scanned pages and images OCR has been through."""
+
+
+Progress = bool | Callable[[IngestProgress], None] | None
 
 
 class KnowledgeSourceInfo(Value):

@@ -29,7 +29,7 @@ class Subject:
         self.agent, self.runs = agent, runs_of(agent)
         is_live = target_of(agent).jobs.get().is_live
         self.directory = Directory(self.runs, is_live)
-        self.knowledge = self.runs.env.knowledge.browser()
+        self.knowledge = self.runs.env.knowledge.get().browser()
         self._progress = lru_cache(_JOBS_KEPT)(lambda address: JobProgress(self.runs, address, is_live))
 
     def progress_of(self, job: Job[Any]) -> JobProgress:

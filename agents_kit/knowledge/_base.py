@@ -23,6 +23,7 @@ from agents_kit._values.knowledge import (
     KnowledgeSourceInfo,
     Label,
     Metadata,
+    Progress,
 )
 from agents_kit.knowledge._draft import open_draft
 from agents_kit.knowledge._embedding import Embedding
@@ -33,7 +34,7 @@ from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import Places
 from agents_kit.knowledge._search import Findings, Search, SearchRequest
 from providers_kit import Embedder
-from storage_kit import DatabaseBackend, PostgresDatabase, StateStoreBackend
+from storage_kit import PostgresDatabase
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._browsing import KnowledgeBrowser
@@ -43,7 +44,6 @@ if TYPE_CHECKING:
 
 
 Scopes = Mapping[KnowledgeScope, str]
-Progress = bool | Callable[[IngestProgress], None] | None
 _QUIET_SECONDS = 2.0
 
 
@@ -61,22 +61,20 @@ class KnowledgeBase:
     def __init__(
         self,
         *,
-        store: StateStoreBackend,
-        store_folder: Path | None,
-        database: DatabaseBackend | None,
+        catalog: Catalog,
+        locks: StoreLocks,
+        places: Places,
         embedder: Embedder | None,
-        owner: str,
+        threads: Threads,
         private_paths: tuple[Path, ...],
     ) -> None:
-        self._catalog = Catalog(store)
+        self._catalog = catalog
         self._embedding = Embedding(embedder)
-        locks = StoreLocks(store, owner)
-        self._places = places = Places(self._catalog, store_folder, database)
-        self._indexes = None if database is None else IndexManager(self._catalog, locks, database, places)
-        self.eraser = Eraser(self._catalog, places)
+        self._places = places
+        self._indexes = None if places.own is None else IndexManager(catalog, locks, places.own, places)
         self._private_paths = private_paths
-        self._threads = Threads("knowledge", limit=4, daemon=False)
-        self._filters = Filters(self._catalog, self._threads)
+        self._threads = threads
+        self._filters = Filters(catalog, threads)
         self._landmarks: Landmarks | None = None
 
     async def retrieve(
@@ -186,7 +184,7 @@ class KnowledgeBase:
             async with open_draft(indexes, head, alive) as draft:
                 await draft.erase_retired()
                 async with indexes.writing():
-                    await self.eraser.erase_strays(draft.head)
+                    await Eraser(self._catalog, self._places).erase_strays(draft.head)
 
     async def rebuild(self, scopes: Scopes, progress: Progress) -> IngestReport:
         """Move every collection of the agent, and the shared ones, to a new index."""
@@ -200,10 +198,6 @@ class KnowledgeBase:
         updated = [source_id for head in heads for source_id in await self._move(head, index, progress)]
         await indexes.finish_rebuild(index, heads)
         return IngestReport(updated=updated)
-
-    async def close(self) -> None:
-        await self._threads.close()
-        await self._places.close()
 
     async def _move(self, head: Head, index: IndexInfo, progress: Progress) -> list[str]:
         async with self._changing(head, {}, progress, index) as ingest:

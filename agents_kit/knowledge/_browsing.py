@@ -7,9 +7,10 @@ from _kit_core.errors import NotFoundError
 from _kit_core.threads import Threads
 from agents_kit._store.catalog import Catalog, Head, SourceRecord
 from agents_kit._store.documents import decode
+from agents_kit._values.knowledge import SearchMode
 from agents_kit.knowledge._embedding import Embedding
 from agents_kit.knowledge._ranking import evidence_of_vectors
-from agents_kit.knowledge._search import Search, SearchMode, SearchRequest
+from agents_kit.knowledge._search import Search, SearchRequest
 from agents_kit.knowledge._staging import prepare
 from agents_kit.knowledge.reading import Document
 

@@ -12,9 +12,11 @@ from agents_kit._values.knowledge import (
     KnowledgeScope,
     KnowledgeSource,
     KnowledgeSourceInfo,
+    Progress,
+    SearchMode,
 )
-from agents_kit.knowledge._base import IngestRequest, KnowledgeBase, Progress
-from agents_kit.knowledge._search import SearchMode, SearchRequest
+from agents_kit.knowledge._base import IngestRequest, KnowledgeBase
+from agents_kit.knowledge._search import SearchRequest
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._sources import Source

@@ -4,14 +4,14 @@ import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.values import Value, well_formed
 from agents_kit._store.catalog import Catalog, Head, IndexInfo
-from agents_kit._values.knowledge import Filter, KnowledgeHit
+from agents_kit._values.knowledge import Filter, KnowledgeHit, SearchMode
 from agents_kit.knowledge._embedding import Embedding, shortened
 from agents_kit.knowledge._filtering import Filters
 from agents_kit.knowledge._indexes import IndexManager, check_embedder, index_must_exist
@@ -19,7 +19,6 @@ from agents_kit.knowledge._ranking import Ranked, fluency, rank, score_of, varie
 from providers_kit import estimate_tokens
 from storage_kit import PassageMatch, PassageQuery
 
-SearchMode = Literal["hybrid", "text", "vector"]
 MAX_HITS = 1000
 _DEPTH = 50
 MAX_QUERY_TOKENS = 2000

@@ -1,6 +1,5 @@
 """The knowledge database that comes with the kit, on LanceDB."""
 
-import ctypes
 import errno
 import importlib
 import os
@@ -196,5 +195,7 @@ class Database:
 
 def _return_freed_memory() -> None:
     """glibc keeps what a compaction has freed, which adds up to hundreds of megabytes in a long ingest."""
+    import ctypes
+
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
