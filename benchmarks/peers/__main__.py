@@ -18,7 +18,7 @@ from benchmarks.peers.results import Results, describe_machine
 from benchmarks.peers.runner import measure
 from benchmarks.peers.server import BenchmarkError
 
-ROUNDS = 3
+ROUNDS = 5
 
 
 def names_from(known):
@@ -68,7 +68,7 @@ def schedule(options):
         for name, workload in WORKLOADS.items():
             if name in wanted and not (workload.once and round):
                 order = entrants[first:] + entrants[:first]
-                yield from ((who, name) for who in order if who == OURS or not workload.ours_only)
+                yield from ((who, name) for who in order if workload.takes(who))
 
 
 def shrunk(workload, factor):
@@ -88,7 +88,7 @@ async def run_all(options):
             print(f"FAILED {results.failures[-1]}", file=sys.stderr)
             continue
         results.add(who, name, figures)
-        print(f"{name:15}{who:17}{report.progress(figures)}", file=sys.stderr)
+        print(f"{name:15}{who:19}{report.progress(figures)}", file=sys.stderr)
         if profile:
             stats = pstats.Stats(f"{profile}.prof").strip_dirs()
             stats.sort_stats("tottime").print_stats(25).sort_stats("cumtime").print_stats(45)

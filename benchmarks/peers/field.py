@@ -23,6 +23,9 @@ ENTRANTS = {
     ),
     "openai-agents": Entrant("OpenAI Agents", "openai_agents", "openai-agents", rival=True),
     "pydantic-ai": Entrant("Pydantic AI with DBOS", "pydantic_ai", "pydantic-ai", rival=True),
+    "pydantic-ai-steps": Entrant(
+        "Pydantic AI, StepPersistence", "pydantic_ai_steps", "pydantic-ai-steps", rival=True
+    ),
     "agno-checkpoint": Entrant("Agno, checkpoints", "agno", "agno", {"checkpoint": "tool-batch"}, rival=True),
     "agno": Entrant("Agno, saving at the end", "agno", "agno", {"checkpoint": "runs"}),
     FLOOR: Entrant("Floor: httpx, two commits", "floor", "floor", {"saves": True}),
@@ -38,6 +41,12 @@ class Workload:
     once: bool = False
     """It runs in the first round only: it counts, or takes its own medians."""
     traced: bool = False
+
+    def takes(self, who):
+        if self.ours_only:
+            return who == OURS
+        # httpx's pool is slow under concurrency, so the floors are floors for one conversation only.
+        return ENTRANTS[who].module != "floor" or self.sizes["conversations"] == 1
 
 
 WORKLOADS = {

@@ -1,8 +1,19 @@
 """The results as Markdown."""
 
 from benchmarks.peers.field import ENTRANTS, OURS
-from benchmarks.peers.results import METRICS, SYNCS, number
-from benchmarks.peers.targets import large_size, usual_size
+from benchmarks.peers.results import (
+    DISK,
+    MEMORY,
+    METRICS,
+    START,
+    STEPS_20,
+    STEPS_200,
+    SYNCS,
+    THROUGHPUT,
+    number,
+    with_spread,
+)
+from benchmarks.peers.targets import against_peers, large_size, usual_size
 
 BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
 
@@ -19,19 +30,33 @@ def table(head, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)) if rows else ""
 
 
-def figures_table(results):
-    columns = {metric.title: column for metric in METRICS if (column := results.column(metric))}
-    rows = [
-        [entrant.label, *(number(column[who]) if who in column else "" for column in columns.values())]
-        for who, entrant in ENTRANTS.items()
-        if any(who in column for column in columns.values())
-    ]
-    return table(["", *columns], rows)
+def figures_table(results, *metrics):
+    metrics = [metric for metric in metrics if results.column(metric)]
+    rows = []
+    for who, entrant in ENTRANTS.items():
+        samples = [results.values(who, metric.figure, *metric.workloads) for metric in metrics]
+        if any(samples):
+            rows.append([entrant.label, *(with_spread(values) if values else "" for values in samples)])
+    return table(["", *(metric.title for metric in metrics)], rows)
 
 
-def targets_table(rows):
+def targets_table(rows, head=("Work", "Target", "Measured")):
     verdicts = [[*cells, "met" if met else "**missed**"] for *cells, met in rows]
-    return table(["Work", "Target", "Measured", "Result"], verdicts)
+    return table([*head, "Result"], verdicts)
+
+
+def server_share(results):
+    """An upper bound, since the server's time includes starting the process and the warm-up."""
+    shares = [
+        f"{results.median(OURS, 'server_cpu_seconds', name) / seconds:.0%} {work}"
+        for name, work in (("steps200", "over 200 steps"), ("concurrent100", "with 100 conversations"))
+        if (seconds := results.median(OURS, "seconds", name))
+    ]
+    return (
+        f"Of the time that agents-kit took, the server worked for at most {' and '.join(shares)}."
+        if shares
+        else ""
+    )
 
 
 def peer_wins(results):
@@ -50,14 +75,21 @@ def peer_wins(results):
 
 def tables(results):
     sections = {
-        "Figures": figures_table(results),
-        "Targets": targets_table(usual_size(results)),
+        "Against the best peer that saves every step": targets_table(
+            against_peers(results), ("Work", "Best peer", "Target", "Our lead", "Round by round")
+        ),
+        "Speed": figures_table(results, STEPS_20, STEPS_200, THROUGHPUT),
+        "Start-up and memory": figures_table(results, START, MEMORY),
+        "Disk": figures_table(results, DISK, SYNCS),
+        "Other targets": targets_table(usual_size(results)),
         "At ten times the usual size": targets_table(large_size(results)),
         "Where a peer wins": peer_wins(results),
+        "The scripted server's share": server_share(results),
         "Failures": "\n".join(f"- {failure.splitlines()[0]}" for failure in results.failures),
     }
     heading = (
-        f"Medians of {results.rounds} {'round' if results.rounds == 1 else 'rounds'} on {results.machine}."
+        f"Medians of {results.rounds} {'round' if results.rounds == 1 else 'rounds'} on {results.machine}.\n"
+        "The lowest and the highest sample follow in brackets."
     )
     return (
         "\n\n".join([heading, *(f"### {title}\n\n{text}" for title, text in sections.items() if text)]) + "\n"

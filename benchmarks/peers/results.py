@@ -41,10 +41,13 @@ class Results:
     def add(self, who, workload, figures):
         self.samples.setdefault(who, {}).setdefault(workload, []).append(figures)
 
+    def values(self, who, figure, *workloads):
+        by_workload = self.samples.get(who, {})
+        return [sample[figure] for name in workloads for sample in by_workload.get(name, [])]
+
     def median(self, who, figure, *workloads):
         """`None` if it was not measured."""
-        by_workload = self.samples.get(who, {})
-        values = [sample[figure] for name in workloads for sample in by_workload.get(name, [])]
+        values = self.values(who, figure, *workloads)
         return median(values) if values else None
 
     def column(self, metric):
@@ -56,6 +59,17 @@ class Results:
 def number(value):
     """About three significant digits."""
     return f"{value:,.0f}" if value >= 100 or value == 0 else f"{value:.{1 if value >= 10 else 2}f}"
+
+
+def spread(values):
+    """The lowest and the highest."""
+    return f"{number(min(values))} to {number(max(values))}"
+
+
+def with_spread(values):
+    """The median, and the spread if the values differ as they are shown."""
+    middle = number(median(values))
+    return middle if number(min(values)) == number(max(values)) else f"{middle} ({spread(values)})"
 
 
 def describe_machine(folder=CACHE):

@@ -1,16 +1,49 @@
-"""The targets. Each function yields `(work, target, measured, met)` for what the run has measured."""
+"""The targets. Each function yields the cells of a row and whether it is met, for what was measured."""
 
 from benchmarks.peers.field import ENTRANTS, FLOOR, OURS
-from benchmarks.peers.results import DISK, MEMORY, START, STEPS_20, STEPS_200, THROUGHPUT, number
+from benchmarks.peers.results import (
+    DISK,
+    MEMORY,
+    START,
+    STEPS_20,
+    STEPS_200,
+    THROUGHPUT,
+    number,
+    spread,
+    with_spread,
+)
+
+LEADS = (
+    ("Time per step, 20 steps", STEPS_20, 3),
+    ("Time per step, 200 steps", STEPS_200, 9),
+    ("100 conversations at once", THROUGHPUT, 10),
+    ("Process start to first reply", START, 3),
+    ("Peak memory", MEMORY, 1.8),
+)
+"""How many times better agents-kit is to be than the best peer that saves every step."""
 
 
-def against_best(results, metric):
-    """Our figure divided by that of the best peer that saves every step, and that peer's label."""
-    column = results.column(metric)
-    rivals = [who for who in column if ENTRANTS[who].rival]
-    if OURS in column and rivals:
-        best = (max if metric.more_is_better else min)(rivals, key=column.get)
-        yield column[OURS] / column[best], ENTRANTS[best].label
+def against_peers(results):
+    for work, metric, goal in LEADS:
+        column = results.column(metric)
+        rivals = [who for who in column if ENTRANTS[who].rival]
+        if OURS in column and rivals:
+            best = (max if metric.more_is_better else min)(rivals, key=column.get)
+            samples = (results.values(who, metric.figure, *metric.workloads) for who in (OURS, best))
+            by_round = [lead(metric, *pair) for pair in zip(*samples, strict=False)]
+            ratio = lead(metric, column[OURS], column[best])
+            yield (
+                work,
+                ENTRANTS[best].label,
+                f"{goal} times",
+                f"{ratio:.2f} times",
+                spread(by_round),
+                ratio >= goal,
+            )
+
+
+def lead(metric, our_value, peers_value):
+    return our_value / peers_value if metric.more_is_better else peers_value / our_value
 
 
 def ours(results, workload, *figures):
@@ -20,18 +53,9 @@ def ours(results, workload, *figures):
 
 
 def usual_size(results):
-    for steps, metric, goal in ((20, STEPS_20, 2.5), (200, STEPS_200, 5)):
-        for ratio, peer in against_best(results, metric):
-            measured = f"{1 / ratio:.2f} times ({peer})"
-            yield f"Time per step, {steps} steps", f"{goal} times faster", measured, 1 / ratio >= goal
     if {OURS, FLOOR} <= (times := results.column(STEPS_200)).keys():
         ratio = times[OURS] / times[FLOOR]
         yield "Time per step, 200 steps", "at most 2 times the synced floor", f"{ratio:.2f} times", ratio <= 2
-    for ratio, peer in against_best(results, THROUGHPUT):
-        yield "100 conversations at once", "6 times the steps/s", f"{ratio:.2f} times ({peer})", ratio >= 6
-    for work, metric, goal in (("Process start to first reply", START, 0.5), ("Peak memory", MEMORY, 0.7)):
-        for ratio, peer in against_best(results, metric):
-            yield work, f"at most {goal} times", f"{ratio:.2f} times ({peer})", ratio <= goal
     yield from disk(results)
 
 
@@ -48,7 +72,8 @@ def disk(results):
 def large_size(results):
     if usual := results.column(THROUGHPUT).get(OURS):
         for [rate] in ours(results, "concurrent1000", "steps_per_second"):
-            target, measured = "no error, 70% of the rate at 100", f"{rate / usual:.0%} ({rate:,.0f} steps/s)"
+            rates = with_spread(results.values(OURS, "steps_per_second", "concurrent1000"))
+            target, measured = "no error, 70% of the rate at 100", f"{rate / usual:.0%}, at {rates} steps/s"
             yield "1,000 conversations at once", target, measured, rate >= 0.7 * usual
     for few, many, page in ours(results, "stored", "few_ms", "many_ms", "page_ms"):
         measured = f"{growth(few, many)}; {number(page)} ms a page of 100"
@@ -56,10 +81,11 @@ def large_size(results):
     for early, late in ours(results, "churn", "early_mb", "late_mb"):
         measured = f"{number(early)} MB at step 10,000, {number(late)} at the end"
         yield "Memory over 50,000 steps", "flat, within 5%", measured, late <= 1.05 * early
-    for burst, paced, commits, short in ours(
-        results, "stream", "burst_us", "paced_us", "commits", "short_commits"
-    ):
-        measured = f"{number(burst)} µs ({number(paced)} if they arrive one by one)"
+    for burst, commits, short in ours(results, "stream", "burst_us", "commits", "short_commits"):
+        at_once, paced = (
+            with_spread(results.values(OURS, name, "stream")) for name in ("burst_us", "paced_us")
+        )
+        measured = f"{at_once} µs; {paced} if they arrive one by one"
         yield "A stream of 10,000 deltas", "under 50 µs of CPU a delta", measured, burst < 50
         measured = f"{commits:.0f} commits; {short:.0f} for 10 deltas"
         yield "A stream of 10,000 deltas", "no commit per delta", measured, commits < short + 10
