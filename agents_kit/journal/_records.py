@@ -266,7 +266,7 @@ def encode_record(record: Record) -> bytes:
     try:
         data = record.model_dump_json(exclude_none=True).encode()
         if type(record) not in _CHECKED_WHEN_MADE:
-            read_stored(_adapter(), data)
+            read_stored(type(record).__pydantic_validator__, data)
     except ValueError as error:
         raise unstorable(record, error) from None
     return data
