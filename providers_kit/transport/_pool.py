@@ -42,7 +42,7 @@ class Pool:
         if (loop := asyncio.get_running_loop()) not in self._sessions:
             async with self._lock.get():
                 if loop not in self._sessions:
-                    await asyncio.to_thread(importlib.import_module, "aiohttp")
+                    await _import_client()
                     self.check_open()
                     self._scopes[loop] = self._session_scope(loop)
                     self._sessions[loop] = await anext(self._scopes[loop])
@@ -51,7 +51,11 @@ class Pool:
     async def tls(self) -> ssl.SSLContext:
         if self._tls is None:
             async with self._lock.get():
-                self._tls = self._tls or await asyncio.to_thread(tls_context, self.env)
+                if self._tls is None:
+                    # Reading certificates is slow but lets other threads run, so both share one wait.
+                    self._tls, _ = await asyncio.gather(
+                        asyncio.to_thread(tls_context, self.env), _import_client()
+                    )
         return self._tls
 
     def proxy_for(self, url: SplitResult) -> str | None:
@@ -92,6 +96,10 @@ class Pool:
 
     def _variable(self, name: str) -> str:
         return self.env.get(name, self.env.get(name.upper(), "")).strip()
+
+
+async def _import_client() -> None:
+    await asyncio.to_thread(importlib.import_module, "aiohttp")
 
 
 def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
