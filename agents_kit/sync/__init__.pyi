@@ -36,7 +36,14 @@ from agents_kit._values.conversations import (
 )
 from agents_kit._values.decisions import Decision, Interaction, RememberedApproval
 from agents_kit._values.jobs import JobEvent, JobInfo
-from agents_kit._values.knowledge import IngestReport, KnowledgeHit, KnowledgeScope, KnowledgeSourceInfo
+from agents_kit._values.knowledge import (
+    IngestReport,
+    KnowledgeHit,
+    KnowledgeScope,
+    KnowledgeSourceInfo,
+    Progress,
+    SearchMode,
+)
 from agents_kit._values.prompts import DefaultsFields, PromptFields, QueuedMessage
 from agents_kit._values.requests import RecordedRequest
 from agents_kit._values.routines import Missed, Overlap, RoutineAction, RoutineInfo, RoutineRun, Trigger
@@ -50,8 +57,6 @@ from agents_kit._values.workspaces import (
 )
 from agents_kit.config import AgentConfig, RuntimeConfig
 from agents_kit.events import Event
-from agents_kit.knowledge._base import Progress
-from agents_kit.knowledge._search import SearchMode
 from agents_kit.knowledge._sources import Source
 from agents_kit.sync._loop import block_on
 from agents_kit.workflows._flow import Flow
