@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 import agents_kit
-from agents_kit import sync
+from agents_kit import routines, sync, workflows
 from tests.sync.stub import STUB, meaning, stub
 
 CLASSES = [name for name in sync.__all__ if name[0].isupper()]
@@ -40,8 +40,19 @@ def test_a_class_has_the_same_members_parameters_and_docstrings(name):
             assert [*inspect.signature(blocking[key]).parameters] == [*inspect.signature(member).parameters]
 
 
+def evaluated(quoted):
+    """A type is quoted if its module is imported only on first use."""
+    lazy = {
+        name: getattr(module, name) for module in (agents_kit, routines, workflows) for name in module.__all__
+    }
+    return eval(quoted, {"pyarrow": pytest.importorskip("pyarrow"), "T": object, **lazy})
+
+
 def classes_in(annotation):
-    kind = typing.get_origin(annotation) or annotation
+    if isinstance(annotation, str):
+        annotation = evaluated(annotation)
+    if (kind := typing.get_origin(annotation) or annotation) is typing.Literal:
+        return []
     own = [kind] if inspect.isclass(kind) and kind.__module__.startswith("agents_kit") else []
     return [*own, *(each for argument in typing.get_args(annotation) for each in classes_in(argument))]
 
@@ -49,10 +60,7 @@ def classes_in(annotation):
 def returned_by(kind):
     for member in public(kind).values():
         function = inspect.unwrap(getattr(member, "fget", member))
-        returns = getattr(function, "__annotations__", {}).get("return")
-        if isinstance(returns, str):
-            returns = eval(returns, {"pyarrow": pytest.importorskip("pyarrow"), **function.__globals__})
-        yield from classes_in(returns)
+        yield from classes_in(getattr(function, "__annotations__", {}).get("return"))
 
 
 def held_by(kind):
@@ -68,7 +76,7 @@ def test_nothing_that_an_agent_leads_to_must_be_awaited():
     while waiting:
         values.add(kind := waiting.pop())
         waiting |= set(held_by(kind)) - values
-    assert agents_kit.Interaction in values
+    assert {agents_kit.Interaction, routines.RoutineRun, workflows.JobEvent} <= values
     awaited = [kind for kind in values if any(map(is_async, vars(kind).values()))]
     assert awaited == [], "List a handle in agents_kit/sync/__init__.py, and put none inside a value."
 
