@@ -66,8 +66,6 @@ class Endpoint:
         self, path: str, body: bytes | None, options: RequestOptions
     ) -> "AsyncIterator[ClientResponse]":
         """POST the body, or GET without one. A `ReportedError` is the caller's to `explain`."""
-        if self.url.scheme == "https":
-            await self.pool.tls()  # First, because it can share its wait with that for the session.
         await self.pool.session()
         import aiohttp
 

@@ -42,7 +42,7 @@ class Pool:
         if (loop := asyncio.get_running_loop()) not in self._sessions:
             async with self._lock.get():
                 if loop not in self._sessions:
-                    await _import_client()
+                    await asyncio.to_thread(importlib.import_module, "aiohttp")
                     self.check_open()
                     self._scopes[loop] = self._session_scope(loop)
                     self._sessions[loop] = await anext(self._scopes[loop])
@@ -51,11 +51,7 @@ class Pool:
     async def tls(self) -> ssl.SSLContext:
         if self._tls is None:
             async with self._lock.get():
-                if self._tls is None:
-                    # Reading certificates is slow but lets other threads run, so both share one wait.
-                    self._tls, _ = await asyncio.gather(
-                        asyncio.to_thread(tls_context, self.env), _import_client()
-                    )
+                self._tls = self._tls or await asyncio.to_thread(tls_context, self.env)
         return self._tls
 
     def proxy_for(self, url: SplitResult) -> str | None:
@@ -96,10 +92,6 @@ class Pool:
 
     def _variable(self, name: str) -> str:
         return self.env.get(name, self.env.get(name.upper(), "")).strip()
-
-
-async def _import_client() -> None:
-    await asyncio.to_thread(importlib.import_module, "aiohttp")
 
 
 def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
