@@ -5,8 +5,6 @@ import re
 import string
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 from providers_kit._messages import (
@@ -26,33 +24,43 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
+class _Watcher(weakref.ref[Any]):
+    """Knows the id of its value, even once that is gone."""
+
+    __slots__ = ("key",)
+    key: int
+
+
 class Memo(Generic[K, V]):
     """Caches `compute(value)` by identity, since hashing a message costs as much as encoding it.
 
-    A result must not refer to its value, or neither is ever freed.
+    A result is never `None`. It must not refer to its value, or neither is ever freed.
     """
 
     def __init__(self, compute: Callable[[K], V]) -> None:
         self._compute = compute
         self._results: dict[int, V] = {}
-        self._watchers: dict[int, weakref.ref[K]] = {}
+        self._watchers: dict[int, _Watcher] = {}
+        self._on_freed = self._forget  # Bound once, and not for every message.
 
     def __call__(self, value: K) -> V:
         key = id(value)
         if key not in self._results:
             result = self._compute(value)
-            self._watchers[key] = weakref.ref(value, partial(self._forget, key))
-            self._results[key] = result
+            watcher = self._watchers[key] = _Watcher(value, self._on_freed)
+            watcher.key, self._results[key] = key, result
         return self._results[key]
 
     def each(self, values: Sequence[K]) -> list[V]:
         """The results for many values. Those of a known start, as a history has, cost no Python call."""
-        results: list[Any] = list(takewhile(bool, map(self._results.get, map(id, values))))
-        return results + [self(value) for value in values[len(results) :]]
+        results: list[Any] = [*map(self._results.get, map(id, values)), None]
+        known = results.index(None)
+        results[known:] = map(self, values[known:])
+        return results
 
-    def _forget(self, key: int, _: object) -> None:
-        self._results.pop(key, None)
-        self._watchers.pop(key, None)
+    def _forget(self, watcher: _Watcher) -> None:
+        self._results.pop(watcher.key, None)
+        self._watchers.pop(watcher.key, None)
 
 
 _IMAGE_TOKENS = 1600

@@ -21,6 +21,7 @@ from providers_kit._messages import (
 )
 from providers_kit._protocol import ModelRequest, ThinkingLevel
 from providers_kit._schemas import with_schema
+from providers_kit._tokens import Memo
 from providers_kit.models._files import fit_files, has_files
 from providers_kit.models._hosted import Recipient, fit_hosted, has_hosted_work, hosted_marks
 from providers_kit.models._images import fit_images, has_images
@@ -57,9 +58,13 @@ class Fitted:
 
 async def fit(request: ModelRequest, profile: Profile, recipient: Recipient | None = None) -> Fitted:
     fitted = Fitted(request, profile, recipient)
-    await _fit_history(fitted)
-    for step in (_fit_level, _fit_wire_format, _fit_options, _fit_schema, _fit_choice, _fit_hosted):
+    is_plain = not profile.refused_parts and all(_is_plain.each(request.messages))
+    if not is_plain:
+        await _fit_history(fitted)
+    for step in (_fit_level, _fit_wire_format, _fit_options, _fit_schema, _fit_choice):
         step(fitted)
+    if not is_plain:
+        _fit_hosted(fitted)
     if not profile.takes("repeated_roles"):
         fitted.change(None, messages=merge_roles(fitted.request.messages))
     return fitted
@@ -79,6 +84,14 @@ def demand_for_call(request: ModelRequest) -> UserMessage:
     return UserMessage(
         content=(Text(text=f"Do not answer yet. You must first call one of these tools: {names}."),)
     )
+
+
+@Memo
+def _is_plain(message: Message) -> bool:
+    """Whether every model takes it as it is. A history of such messages is passed over in one look."""
+    if message.role == "assistant":
+        return not has_hosted_work([message])
+    return all(type(part) is Text for part in message.content)
 
 
 async def _fit_history(fitted: Fitted) -> None:

@@ -26,7 +26,7 @@ class _Header(NamedTuple):
 
 
 def has_images(messages: Sequence[Message]) -> bool:
-    return sum(_one_more_than_images.each(messages)) > len(messages)
+    return bool(_images_in(messages))
 
 
 def earlier_images(messages: Sequence[Message]) -> list[Image]:
@@ -154,5 +154,3 @@ def _on_white(picture: "PIL.Image.Image") -> "PIL.Image.Image":
 
 _header = Memo(_read_header)
 _small = Memo(_make_small)
-_one_more_than_images: Memo[Message, int] = Memo(lambda message: 1 + len(_images_in([message])))
-"""Never zero, which `Memo.each` needs in order to pass over a known history quickly."""
