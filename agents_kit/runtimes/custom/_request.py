@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Container
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from _kit_core.errors import ContextOverflowError, KitError, LimitError, ProtocolError
@@ -291,6 +292,12 @@ _PARAMETERS = {
 }
 
 
+@cache
+def read_output_spec() -> ToolSpec:
+    description = "Read a tool's truncated output from a character offset."
+    return ToolSpec(name=READ_OUTPUT, description=description, parameters=_PARAMETERS)
+
+
 def read_output_tool(run: Execution, page_tokens: Callable[[], int]) -> Tool:
     async def read(arguments: dict[str, Any], context: ToolContext) -> ToolResult:
         text, offset = await _stored_output(run, arguments["call_id"]), arguments.get("offset", 0)
@@ -299,13 +306,7 @@ def read_output_tool(run: Execution, page_tokens: Callable[[], int]) -> Tool:
             page += f"\n[Goes on at offset={end} of {len(text)}.]"
         return result_of(page)
 
-    description = "Read a tool's truncated output from a character offset."
-    return Tool(
-        spec=ToolSpec(name=READ_OUTPUT, description=description, parameters=_PARAMETERS),
-        run=read,
-        idempotent=True,
-        tags=frozenset({"read"}),
-    )
+    return Tool(spec=read_output_spec(), run=read, idempotent=True, tags=frozenset({"read"}))
 
 
 async def _stored_output(run: Execution, call_id: str) -> str:

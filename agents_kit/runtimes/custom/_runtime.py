@@ -43,6 +43,7 @@ from agents_kit.runtimes.custom._request import (
     ask_model,
     model_verdict,
     native_schema,
+    read_output_spec,
     read_output_tool,
     request_options,
     system_prompt,
@@ -88,7 +89,6 @@ class ModelStep(Replier):
         self._model_is_known = False
         self._summary_failed = False
         self._computed_system = callable(run.env.config.instructions)
-        self.read_output = read_output_tool(run, lambda: self._window.result_limit * 3 // 4)
         self._template = ModelRequest(
             model=model,
             messages=(),
@@ -106,6 +106,10 @@ class ModelStep(Replier):
     @property
     def _window(self) -> Window:
         return self._windows.of(self._model)
+
+    def page_tokens(self) -> int:
+        """How much of a cut result the model may read at a time."""
+        return self._window.result_limit * 3 // 4
 
     @cached_property
     def _attachments(self) -> "Attachments":
@@ -276,7 +280,7 @@ class ModelStep(Replier):
     def _tools(self, *, with_read_output: bool) -> Sequence[ToolSpec]:
         tools = self._template.tools
         if with_read_output and tools and READ_OUTPUT not in self._run.setup.tools:
-            tools = [*tools, self.read_output.spec]
+            tools = [*tools, read_output_spec()]
         return self._run.tool_health.on_offer(tools)
 
     async def _ask(self, call: ModelCall) -> AssistantMessage:
@@ -353,7 +357,8 @@ class CustomRuntime:
         model = ModelStep(
             run, self._config, self._provider, self._windows, self._model_of(run.setup), offered
         )
-        tools = {READ_OUTPUT: model.read_output, **run.setup.tools} if run.setup.tools else {}
+        read_output = read_output_tool(run, model.page_tokens)
+        tools = {READ_OUTPUT: read_output, **run.setup.tools} if run.setup.tools else {}
         await Loop(run, self._config, model, tools).run()
 
     async def compact(
