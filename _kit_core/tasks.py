@@ -117,7 +117,7 @@ async def run_bounded(
     work = _Abandonable(coroutine)
     task = asyncio.create_task(work.run(), name=name)
     try:
-        await asyncio.wait([task], timeout=timeout)
+        await work.wait(task, timeout)
         return task if task.done() else None
     except asyncio.CancelledError:
         _drop_outcome(task)  # It may have failed at the very moment of the cancellation.
@@ -138,9 +138,27 @@ class _Abandonable(Generic[T]):
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         self._coroutine = coroutine
         self._abandoned = False
+        self._wakeup: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> T:
-        return await self
+        try:
+            return await self
+        finally:
+            self._wake()
+
+    async def wait(self, task: asyncio.Task[T], timeout: float | None) -> None:
+        """As `asyncio.wait`, but a turn of the loop sooner, since the task itself wakes the waiter."""
+        task.add_done_callback(self._wake)  # It may be cancelled before it starts.
+        timer = None if timeout is None else task.get_loop().call_later(timeout, self._wake)
+        try:
+            await self._wakeup
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _wake(self, _: object = None) -> None:
+        if not self._wakeup.done():
+            self._wakeup.set_result(None)
 
     def __await__(self) -> Generator[Any, Any, T]:
         step: Callable[[Any], Any] = self._coroutine.send
