@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from _kit_core.errors import IntegrationError, InvalidConfigError, LimitError
+from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, LimitError
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.execution import Parent, aborted
 from agents_kit._runs.runtime import Runtime
@@ -49,7 +49,18 @@ class Admission:
     supervisor: Supervisor
     for_job: bool
 
-    async def commit(self, attempt: Attempt) -> Admitted:
+    async def commit(self, attempt: Attempt, *, always_writes: bool) -> Admitted:
+        """An attempt that always writes is first made without a read, as the fence checks what it assumed."""
+        if always_writes and self.journal.is_known_idle:
+            try:
+                return await self._commit(attempt, refresh=False)
+            except IntegrationError:
+                raise
+            except KitError:
+                pass  # The refusal may rest on settings that have changed since.
+        return await self._commit(attempt, refresh=True)
+
+    async def _commit(self, attempt: Attempt, *, refresh: bool) -> Admitted:
         admitted = Admitted()
 
         async def plan(batch: Batch) -> Sequence[Record]:
@@ -61,7 +72,7 @@ class Admission:
             return admitted.records
 
         try:
-            await self.journal.append(plan)
+            await self.journal.append(plan, refresh=refresh)
         except IntegrationError as error:
             if admitted.setup:
                 self.supervisor.disown(self.journal, error)

@@ -118,7 +118,7 @@ class Runs:
                 settings = prompt.settings.model_copy(update={"serving": serving.redacted(self.env.redact)})
                 prompt = prompt.model_copy(update={"settings": settings})
             attempt = partial(Admission.start, prompt=prompt, keyed=keyed)
-            run = await self._admit(journal, attempt, caller)
+            run = await self._admit(journal, attempt, caller, always_writes=not keyed)
         assert run
         return run
 
@@ -288,7 +288,9 @@ class Runs:
             ) from None
         return response_of(run, structured)
 
-    async def _admit(self, journal: Journal, attempt: Attempt, caller: Caller) -> RunRef | None:
+    async def _admit(
+        self, journal: Journal, attempt: Attempt, caller: Caller, *, always_writes: bool = False
+    ) -> RunRef | None:
         """Commit what an attempt plans, and execute the run if that wins its lease."""
         parent = caller.parent
         if journal.info.delegated_by and not parent:
@@ -297,7 +299,7 @@ class Runs:
             )
 
         async def commit_and_launch(admission: Admission) -> RunRef | None:
-            admitted = await admission.commit(attempt)
+            admitted = await admission.commit(attempt, always_writes=always_writes)
             if admitted.run_id is not None:
                 execution = self._launch(journal, admitted.setup, caller) if admitted.setup else None
                 caller.run = RunRef(journal, admitted.run_id, caller.output_type, execution, admitted.keyed)

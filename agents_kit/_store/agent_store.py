@@ -17,14 +17,15 @@ from agents_kit._store.catalog import Catalog
 from agents_kit._store.documents import (
     Stored,
     commit,
+    decode,
     encode,
     find_id,
     load,
     load_all,
     load_conversation,
     load_readable,
-    load_workspace,
     scan_past_damage,
+    workspace_entry,
 )
 from agents_kit._store.erasing import (
     ErasureReport,
@@ -206,12 +207,15 @@ class AgentStore:
             created_at=time.time(),
         )
         while True:
-            batch = Batch(expects=(await load_workspace(self.state, self.agent_id, workspace_id)).expectation)
-            batch.puts |= entries or {}
+            workspace = await workspace_entry(self.state, self.agent_id, workspace_id)
+            batch = Batch(expects=decode(workspace, WorkspaceInfo).expectation, puts=dict(entries or {}))
             stored = add_conversation(batch, info)
             with suppress(ConflictError):
                 await commit(self.state, batch)
-                return self._journal_of(stored)
+                is_unseen, journal = id not in self.journals, self._journal_of(stored)
+                if is_unseen and not entries:
+                    journal.start_empty(workspace)
+                return journal
             await self._require_free_name(info)
 
     async def fork(

@@ -146,8 +146,12 @@ async def find_id(store: StateStoreBackend, parent_id: str, name: str) -> str | 
 
 
 async def load_workspace(store: StateStoreBackend, agent_id: str, id: str) -> Stored[WorkspaceInfo]:
-    if stored := await load(store, keys.workspace(agent_id, checked_id("workspace", id)), WorkspaceInfo):
-        return stored
+    return decode(await workspace_entry(store, agent_id, id), WorkspaceInfo)
+
+
+async def workspace_entry(store: StateStoreBackend, agent_id: str, id: str) -> Entry:
+    if entry := await store.get(keys.workspace(agent_id, checked_id("workspace", id))):
+        return entry
     raise NotFoundError(
         f"This agent has no workspace {id}; it may have been deleted.", "See list_workspaces()."
     )

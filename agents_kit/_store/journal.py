@@ -11,7 +11,14 @@ from agents_kit._store import keys, paths
 from agents_kit._store.attachments import with_files
 from agents_kit._store.belongings import Approvals, Belongings
 from agents_kit._store.children import close_children
-from agents_kit._store.documents import Stored, decode, encode, load_conversation, load_workspace
+from agents_kit._store.documents import (
+    Stored,
+    decode,
+    encode,
+    load_conversation,
+    load_workspace,
+    workspace_entry,
+)
 from agents_kit._store.log import FencedLog
 from agents_kit._store.observing import Subscription
 from agents_kit._store.request_log import RequestLog
@@ -62,6 +69,8 @@ class Journal(FencedLog[Record]):
         self._loaded = False
         self._folded_at = stored.revision
         """The conversation's revision when its records were read. An erasure of passages changes it."""
+        self._last_workspace: Entry | None = None
+        """Kept until the journal is next read. Each run decodes its own, since tools could change it."""
         self._subscriptions: set[ref[Subscription]] = set()  # A `WeakSet` is too slow for every delta.
 
     @property
@@ -75,6 +84,15 @@ class Journal(FencedLog[Record]):
     @property
     def observed(self) -> bool:
         return self.observer is not None or bool(self._subscriptions)
+
+    @property
+    def is_known_idle(self) -> bool:
+        """Whether no run was open when it was last read or written. Others may have started one since."""
+        return self._loaded and self._folded_at == self.stored.revision and not self.state.open_run
+
+    def start_empty(self, workspace: Entry) -> None:
+        """Spare a conversation that was just created in this workspace its first reads."""
+        self._loaded, self._last_workspace = True, workspace
 
     def subscribe(self) -> Subscription:
         """Collect events from now on, until the subscription is closed or dropped."""
@@ -107,7 +125,9 @@ class Journal(FencedLog[Record]):
 
     async def begin_work(self, batch: Batch) -> WorkspaceInfo:
         """The workspace. The batch marks it busy, and lands only while it is at this revision."""
-        workspace = await self.workspace()
+        if self._last_workspace is None:
+            self._last_workspace = await workspace_entry(self._store, self._agent_id, self.info.workspace_id)
+        workspace = decode(self._last_workspace, WorkspaceInfo)
         batch.expects |= workspace.expectation
         batch.puts[keys.activity(workspace.value.id)] = b""
         return workspace.value
@@ -246,6 +266,7 @@ class Journal(FencedLog[Record]):
                 await self.belongings.drop_draft(batch, run.draft_id)
 
     async def _catch_up(self) -> None:
+        self._last_workspace = None
         self.stored = await load_conversation(self._store, self.info.workspace_id, self.id)
         await self._read_news()
 
