@@ -48,7 +48,9 @@ class _Rerun(Execution):
     async def add_passages(self, default_budget: int) -> None:
         """The recorded passages come with their messages. Today's knowledge is not searched."""
 
-    async def commit_reply(self, reply: AssistantMessage, starts: Sequence[ToolStarted]) -> None:
+    async def commit_reply(
+        self, reply: AssistantMessage, starts: Sequence[ToolStarted], *, is_final: bool
+    ) -> None:
         self.calls += reply.tool_calls
         results = self.recording.results_for(reply.tool_calls)
         await self.commit(Replied(message=reply), *results or ())

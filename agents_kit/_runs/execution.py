@@ -38,6 +38,7 @@ from agents_kit.journal._records import (
     Record,
     Replied,
     Retrieved,
+    RunEnded,
     RunPaused,
     Spent,
     ToolFinished,
@@ -264,10 +265,21 @@ class Execution:
         if self._draft and not self._draft.is_current:
             self._end_draft()
 
-    async def commit_reply(self, reply: AssistantMessage, starts: Sequence[ToolStarted]) -> None:
-        """Store a reply, and in the same commit the starts of calls that have yet to be launched."""
+    async def commit_reply(
+        self, reply: AssistantMessage, starts: Sequence[ToolStarted], *, is_final: bool
+    ) -> None:
+        """Store a reply, and in the same commit the starts of calls that have yet to be launched.
+
+        A final one ends the run in that commit, unless a message is queued or a listener may yet send one.
+        """
+
+        async def plan(batch: Batch) -> Sequence[Record]:
+            if is_final and not self.journal.state.queue and not self.is_followed:
+                return Replied(message=reply), RunEnded(status="completed")
+            return Replied(message=reply), *starts
+
         self._unlaunched = {start.call_id for start in starts}
-        await self.commit(Replied(message=reply), *starts)
+        await self.transact(plan)
         self.drop_text()
 
     async def commit_start(self, call: CallState, records: Sequence[Record]) -> None:

@@ -116,11 +116,19 @@ class Loop:
         await self._store_reply(reply)
 
     async def _store_reply(self, reply: AssistantMessage) -> None:
-        run = self._run
+        run, calls = self._run, reply.tool_calls
         tokens = run.state.usage.total_tokens + (reply.usage.total_tokens if reply.usage else 0)
-        within_limits = not self._passed_limit(run.state.actions + len(reply.tool_calls), tokens)
-        await run.commit_reply(reply, self._tools.head_start(reply) if within_limits else ())
+        within_limits = not self._passed_limit(run.state.actions + len(calls), tokens)
+        starts = self._tools.head_start(reply) if within_limits else ()
+        is_final = not calls and reply.stop_reason != "paused" and not self._judges_answers()
+        await run.commit_reply(reply, starts, is_final=is_final)
         self._model.answer_only = False
+
+    def _judges_answers(self) -> bool:
+        """Whether anything can keep a stored answer from completing the run."""
+        run, settings = self._run, self._run.state.start.settings
+        has_shape = settings.output_schema is not None or run.output_type is not None
+        return has_shape or bool(run.setup.settings.token_budget or run.env.config.hooks.before_run_end)
 
     def _check_limits(self, step: Step) -> None:
         state, turns = self._run.state, self._config.loop_limits.max_model_turns
