@@ -1,5 +1,6 @@
 """The SQLite store: a write-ahead log that is synced at every commit."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -51,6 +52,8 @@ _WIPE_RETRY_SECONDS = 5.0
 _UPKEEP_FAULTS = (BusyError, OSError, sqlite3.Error)
 """Another process's transaction or a full disk puts upkeep off, and is no fault of the caller's commit."""
 _CHECKPOINT_PAGES = 100
+_BUSY_LOG_PAGES = 12
+"""A log that gets this far is likely to grow to its full length."""
 
 
 class SqliteEngine(LocalEngine):
@@ -129,6 +132,7 @@ class SqliteEngine(LocalEngine):
                     self._wipe_if_due(_SHORT_WAIT)
             connection.execute("BEGIN IMMEDIATE")
             with connection:
+                log.reserve_space()
                 changes = decide(_revisions(connection, keys))
                 _apply(connection, changes)
             if changes:
@@ -224,6 +228,7 @@ class Log:
         """About how many this connection has added since its last checkpoint."""
         with suppress(OSError):  # Connections that each add little must not let it grow for ever.
             self._pages = _CHECKPOINT_PAGES if self._log.stat().st_size > LOG_SIZE_LIMIT else 0
+        self._has_space = False
         self._has_read_all = False
         """Other programs do not list the pages that they change, so the first wipe trusts no list."""
 
@@ -234,6 +239,20 @@ class Log:
     def count(self, changes: Changes) -> None:
         size = sum(len(row[1]) for row in changes.puts.values())
         self._pages += 1 + (len(changes.puts) + len(changes.deletes)) * 0.7 + 4 * size / PAGE_BYTES
+
+    def reserve_space(self) -> None:
+        """Within a transaction, extend the log with zeros, which SQLite takes for its end and overwrites.
+
+        A sync takes about twice as long when the file has grown, so it should grow once and not each commit.
+        """
+        if self._has_space or self._pages < _BUSY_LOG_PAGES:
+            return
+        self._has_space = True
+        with suppress(OSError), self._log.open("r+b", buffering=0) as file:
+            length = file.seek(0, os.SEEK_END)
+            zeros = bytes(max(0, _CHECKPOINT_PAGES * PAGE_BYTES - length))
+            if file.write(zeros) < len(zeros):  # The disk is nearly full, and its last space is needed.
+                file.truncate(length)
 
     def checkpoint(self) -> None:
         """Copy the log into the file, so that the next commit can start it afresh."""
@@ -294,7 +313,7 @@ class Log:
             self._changed.start()
         if blocked:
             raise BusyError
-        self._pages = 0
+        self._pages, self._has_space = 0, False
 
     def _forget_cached_pages(self) -> None:
         """A cached page would bring its old bytes back. Any commit makes other connections drop theirs."""
