@@ -70,7 +70,7 @@ class Lifecycle:
         self.on_retiring: list[Callable[[], None]] = []
         self._retiring = PerLoop(asyncio.Event)
         self._store, self._lease_timeout = store, lease_timeout
-        self._holding, self._hold_lock = False, asyncio.Lock()
+        self._holding, self._hold_lock = False, store.new_lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._stoppers: set[Callable[[], None]] = set()
         self._idle = PerLoop(asyncio.Event)
@@ -132,7 +132,7 @@ class Lifecycle:
     async def hold(self) -> None:
         """Show other processes that this agent is alive, from its first work on."""
         if not self._holding:
-            async with self._store.behind(self._hold_lock):
+            async with self._hold_lock:
                 if not self._holding:
                     await self._store.hold(self.owner, ttl=self._lease_timeout)
                     self._holding = True

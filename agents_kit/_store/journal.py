@@ -110,13 +110,13 @@ class Journal(FencedLog[Record]):
 
     async def refresh(self) -> ConversationState:
         """Read what others have appended. A deleted conversation raises `NotFoundError`."""
-        async with self._store.behind(self._lock.get()):
+        async with self._lock.get():
             await self._catch_up()
         return self.state
 
     async def read_beyond(self, position: int) -> None:
         """Read records that are known to follow a position. Of all who know, only the first reads."""
-        async with self._store.behind(self._lock.get()):
+        async with self._lock.get():
             if self.state.head <= position:
                 await self._read_news()
 

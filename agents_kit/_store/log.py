@@ -1,6 +1,5 @@
 """The fenced, append-only log under conversations and jobs."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
@@ -23,14 +22,14 @@ class FencedLog(ABC, Generic[R]):
     def __init__(self, store: WatchedStore, id: str) -> None:
         self.id = id
         self._store = store
-        self._lock = PerLoop(asyncio.Lock)
+        self._lock = PerLoop(store.new_lock)
 
     async def append(self, plan: Callable[[Batch], Awaitable[Sequence[R]]], *, refresh: bool = True) -> None:
         """Commit what `plan` gives, on condition that the log is still as the plan saw it.
 
         That condition is the fence: whoever was overtaken learns so here, before anything is written.
         """
-        async with self._store.behind(self._lock.get()):
+        async with self._lock.get():
             for conflicts in range(_MAX_CONFLICTS):
                 if refresh or conflicts:
                     await self._catch_up()

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -47,19 +47,29 @@ class _Wait:
             ) from None
 
 
-class _Turn:
-    """A class, since an async generator would cost each commit several times as much."""
+class WatchedLock:
+    """A lock whose holder may be waiting for the store with more patience than the next in line has."""
 
-    __slots__ = ("_lock", "_wait")
-
-    def __init__(self, lock: asyncio.Lock, wait: _Wait) -> None:
-        self._lock, self._wait = lock, wait
+    def __init__(self, watch: Callable[[], _Wait]) -> None:
+        self._watch = watch
+        self._lock = asyncio.Lock()
+        self._claims = 0
+        """Its holder and those who wait. The first to come gets it at once, and so needs no watching."""
 
     async def __aenter__(self) -> None:
-        with self._wait:
+        self._claims += 1
+        if self._claims == 1:
             await self._lock.acquire()
+            return
+        try:
+            with self._watch():
+                await self._lock.acquire()
+        except BaseException:
+            self._claims -= 1
+            raise
 
     async def __aexit__(self, *_: object) -> None:
+        self._claims -= 1
         self._lock.release()
 
 
@@ -113,11 +123,10 @@ class WatchedStore:
         self._silent_until = 0.0
         return result
 
-    def behind(self, lock: asyncio.Lock) -> _Turn:
-        """Hold a lock whose holder may be waiting for the store with more patience than the caller has."""
-        return _Turn(lock, self._watch(is_call=False))
+    def new_lock(self) -> WatchedLock:
+        return WatchedLock(self._watch)
 
-    def _watch(self, *, is_call: bool) -> _Wait:
+    def _watch(self, *, is_call: bool = False) -> _Wait:
         if (waits := self._waits.get(loop := asyncio.get_running_loop())) is None:
             waits = self._waits[loop] = set()
             loop.call_later(_TICK, self._tick, loop)
