@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
 from providers_kit._protocol import ModelInfo
@@ -126,10 +127,7 @@ _RULES: dict[str, Profile] = {
 
 def profile_of(model: str, report: Report | None = None) -> Profile:
     """What the name tells, corrected by what the server reports."""
-    profile = next((it for pattern, it in _FAMILIES.items() if re.search(pattern, model)), Profile())
-    for pattern, rule in _RULES.items():
-        if re.search(pattern, model):
-            profile = profile.joined(rule)
+    profile = _profile_by_name(model)
     if report is None:
         return profile
     refused = {lack for lack, taken in report.takes.items() if not taken}
@@ -138,6 +136,15 @@ def profile_of(model: str, report: Report | None = None) -> Profile:
         lacks=profile.lacks.difference(report.takes) | refused,
         max_output=report.max_output or profile.max_output,
     )
+
+
+@lru_cache(maxsize=256)
+def _profile_by_name(model: str) -> Profile:
+    profile = next((it for pattern, it in _FAMILIES.items() if re.search(pattern, model)), Profile())
+    for pattern, rule in _RULES.items():
+        if re.search(pattern, model):
+            profile = profile.joined(rule)
+    return profile
 
 
 def catalogued_window(model: str, base_url: str, vendor: str | None) -> int | None:
