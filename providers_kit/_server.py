@@ -84,18 +84,23 @@ class Server:
             profile, lessons = lesson, lessons + 1
             yield Retrying(lessons, 0, str(error))
 
-    async def _ask(self, fitted: Fitted) -> AsyncGenerator[StreamEvent, None]:
-        """Send the request, and remind a model that cannot be forced of the call that it owes."""
-        adapter, request = self._responses if fitted.over_responses else self._adapter, fitted.request
+    def _ask(self, fitted: Fitted) -> AsyncGenerator[StreamEvent, None]:
+        adapter = self._responses if fitted.over_responses else self._adapter
         if fitted.recipient:
             adapter = self._hosting
+        if fitted.must_call:
+            return self._ask_for_call(adapter, fitted)
+        return adapter.attempt(fitted.request, fitted.profile)
+
+    async def _ask_for_call(self, adapter: Adapter[Any], fitted: Fitted) -> AsyncGenerator[StreamEvent, None]:
+        """Send the request, and remind a model that cannot be forced of the call that it owes."""
+        request = fitted.request
         for attempt in range(1, _MAX_REMINDERS + 2):
             reply = None
             async with aclosing(adapter.attempt(request, fitted.profile)) as events:
                 async for event in events:
                     if (
-                        fitted.must_call
-                        and isinstance(event, Completed)
+                        isinstance(event, Completed)
                         and event.message.stop_reason == "stop"
                         and not event.message.hosted
                     ):
