@@ -125,6 +125,11 @@ class TooManyValuesError(ValueError):
     """Each value takes up to a hundred bytes in memory, however few it takes as text."""
 
 
+def stored_json(value: Value) -> bytes:
+    """The bytes of `model_dump_json`, without its detour through text."""
+    return value.__pydantic_serializer__.to_json(value, exclude_none=True)
+
+
 def read_stored(validator: Any, data: bytes) -> Any:
     """Validate stored JSON with a pydantic validator. It may be older than the limits, so none applies."""
     try:

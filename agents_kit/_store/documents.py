@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError, NotFoundError
-from _kit_core.values import Value, checked_id, describe_faults, read_stored, unstorable
+from _kit_core.values import Value, checked_id, describe_faults, read_stored, stored_json, unstorable
 from agents_kit._store import keys
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
@@ -33,7 +33,7 @@ class Stored(NamedTuple, Generic[V]):
 
 def encode(value: Value) -> bytes:
     try:
-        data = value.model_dump_json(exclude_none=True).encode()
+        data = stored_json(value)
         read_stored(type(value).__pydantic_validator__, data)
     except ValueError as error:
         raise unstorable(value, error) from None

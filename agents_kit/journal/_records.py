@@ -8,7 +8,15 @@ from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_
 from pydantic_core import from_json, to_json
 
 from _kit_core.errors import InvalidStateError
-from _kit_core.values import Value, check_json, describe_faults, is_stored, read_stored, unstorable
+from _kit_core.values import (
+    Value,
+    check_json,
+    describe_faults,
+    is_stored,
+    read_stored,
+    stored_json,
+    unstorable,
+)
 from agents_kit._values.conversations import CompactionResult, NoticeKind, Place
 from agents_kit._values.decisions import Decision, Interaction
 from agents_kit._values.knowledge import KnowledgeHit
@@ -20,7 +28,7 @@ from providers_kit import AssistantMessage, ToolCall, ToolMessage, Usage, UserMe
 
 class _Record(Value):
     v: Literal[1] = 1
-    at: float = Field(default_factory=lambda: round(time.time(), 3))
+    at: float = Field(default_factory=lambda: round(time.time() * 1000) / 1000)
 
 
 class RunStarted(_Record):
@@ -264,7 +272,7 @@ class Placed(NamedTuple):
 def encode_record(record: Record) -> bytes:
     """Refuses a record that could not be read back, which would cost the whole conversation."""
     try:
-        data = record.model_dump_json(exclude_none=True).encode()
+        data = stored_json(record)
         if type(record) not in _CHECKED_WHEN_MADE:
             read_stored(_adapter(), data)
     except ValueError as error:
