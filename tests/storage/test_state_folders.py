@@ -184,6 +184,21 @@ async def test_two_hundred_steps_take_little_more_than_their_bytes(place):
 
 
 @sqlite
+async def test_a_busy_log_grows_once_and_is_recovered_whole(place, tmp_path_factory):
+    log, sizes = place.location / "state.sqlite3-wal", []
+    async with await place.connect() as store:
+        for n in range(25):
+            await store.commit(Batch(puts={f"key/{n}": b"x" * 100}))
+            sizes.append(log.stat().st_size)
+        left_by_crash = tmp_path_factory.mktemp("crashed")
+        for file in (place.location / "state.sqlite3", log):
+            (left_by_crash / file.name).write_bytes(file.read_bytes())
+    assert len(set(sizes[10:])) == 1
+    async with Place("sqlite", left_by_crash) as copy:
+        assert len(await (await copy.connect()).scan("key/")) == 25
+
+
+@sqlite
 async def test_connections_that_each_write_little_do_not_grow_the_log(place):
     async with await place.connect() as idle:
         await idle.commit(Batch(puts={"large": b"x" * 5_000_000}))
