@@ -50,7 +50,7 @@ async def test_a_fault_at_any_commit_lets_nothing_past_a_guardrail(shop, fault, 
     assert leaks(shop, "s3cret", '"text":"done"', "Withheld.") == ["Withheld."]
 
 
-@pytest.mark.parametrize("number", [1, 2, 3], ids=["prompt", "message", "end"])
+@pytest.mark.parametrize("number", [1, 2], ids=["prompt", "answer"])
 @each_side
 async def test_a_blocked_prompt_stays_blocked_in_a_process_without_the_hook(shop, number, landed):
     store = FaultyStore(await shop.connect())
