@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from _kit_core.errors import IntegrationError, InvalidInputError, InvalidStateError, KitError, NotFoundError
-from _kit_core.values import Value, checked_id, describe_faults, read_stored, unstorable
+from _kit_core.values import Value, checked_id, describe_faults, read_stored, stored_json, unstorable
 from agents_kit._store import keys
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.workspaces import WorkspaceInfo
@@ -33,7 +33,7 @@ class Stored(NamedTuple, Generic[V]):
 
 def encode(value: Value) -> bytes:
     try:
-        data = value.model_dump_json(exclude_none=True).encode()
+        data = stored_json(value)
         read_stored(type(value).__pydantic_validator__, data)
     except ValueError as error:
         raise unstorable(value, error) from None
@@ -146,8 +146,12 @@ async def find_id(store: StateStoreBackend, parent_id: str, name: str) -> str | 
 
 
 async def load_workspace(store: StateStoreBackend, agent_id: str, id: str) -> Stored[WorkspaceInfo]:
-    if stored := await load(store, keys.workspace(agent_id, checked_id("workspace", id)), WorkspaceInfo):
-        return stored
+    return decode(await workspace_entry(store, agent_id, id), WorkspaceInfo)
+
+
+async def workspace_entry(store: StateStoreBackend, agent_id: str, id: str) -> Entry:
+    if entry := await store.get(keys.workspace(agent_id, checked_id("workspace", id))):
+        return entry
     raise NotFoundError(
         f"This agent has no workspace {id}; it may have been deleted.", "See list_workspaces()."
     )
