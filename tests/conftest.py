@@ -6,6 +6,7 @@ pytest.register_assert_rewrite(
 )
 
 pytest_plugins = [
+    "tests.support.systems",
     "tests.support.links",
     "tests.support.blocking",
     "tests.support.config_folder",

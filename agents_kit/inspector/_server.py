@@ -1,7 +1,7 @@
 """The inspector's web server: its routes, its files, and listening on loopback."""
 
 import asyncio
-import os
+import errno
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -79,7 +79,8 @@ async def serving(inspector: Inspector, port: int) -> AsyncIterator[str]:
         try:
             await web.TCPSite(runner, "127.0.0.1", port).start()
         except OSError as error:
-            cause = f"Port {port} cannot be used ({os.strerror(error.errno or 0)})."
+            reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+            cause = f"Port {port} cannot be used ({reason})."
             raise InvalidConfigError(cause, "Choose another --port, or leave it out.") from None
         yield f"http://127.0.0.1:{runner.addresses[0][1]}/?token={token}"
     finally:

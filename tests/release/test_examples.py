@@ -13,6 +13,7 @@ from agents_kit.events import parse_event
 from providers_kit import AssistantMessage, ToolCall
 from tests.providers.vendors import says
 from tests.release.examples import serving
+from tests.support.systems import needs_fork
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -50,6 +51,7 @@ async def test_the_django_view_answers_with_a_tool_that_uses_the_orm(example_oll
     assert example_ollama.bodies[-1]["messages"][-1]["content"] == "Shipped on Monday."
 
 
+@needs_fork
 async def test_the_celery_task_answers_in_forked_workers_and_once_for_each_id(example_ollama):
     example_ollama.steps += [says("It is on its way."), says("On Friday.")]
     twice = (

@@ -27,13 +27,13 @@ def auth(request):
 
 def note(log, line):
     """Returns how often that line is in the log now."""
-    with Path(log).open("a") as file:
+    with Path(log).open("a", encoding="utf-8") as file:
         file.write(f"{line}\n")
     return lines_of(log).count(line)
 
 
 def lines_of(log):
-    return Path(log).read_text().splitlines() if Path(log).exists() else []
+    return Path(log).read_text("utf-8").splitlines() if Path(log).exists() else []
 
 
 def effects():

@@ -63,12 +63,14 @@ def is_alive(pid):
     return False
 
 
-def _hear_ctrl_c():
-    """A test run in the background of a shell hands down an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+@pytest.fixture(scope="session", autouse=True)
+def children_hear_ctrl_c():
+    """A test run in the background of a shell would hand down an ignored SIGINT."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"preexec_fn": _hear_ctrl_c}
+OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {}
 """The options of `Popen` for a process that is to get `press_ctrl_c`."""
 _PRESS_CTRL_C = """
 import ctypes, sys
