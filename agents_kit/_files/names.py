@@ -11,6 +11,7 @@ from _kit_core.errors import InvalidInputError
 
 _DEVICE = r"(?i)(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(?:COM|LPT)[1-9¹²³]) *(?:\..*)?"
 _FORBIDDEN = r'[\x00-\x1f<>"|?*]'
+_LONGEST_NAME = 255
 _SHARE = r"\\\\[^\\?*]+\\[^\\?*]+"
 _SHORT_NAME = r"(?=[^.]*~)[^.]{1,8}(?:\.[^.]{1,3})?"
 
@@ -64,6 +65,8 @@ def _fault_in_name(name: str) -> str | None:
         return "a colon names a stream within a file"
     if odd := re.search(_FORBIDDEN, name):
         return f"Windows allows no {odd[0]!r} in a name"
+    if len(name.encode("utf-16-le", "surrogatepass")) // 2 > _LONGEST_NAME:
+        return f"a name of over {_LONGEST_NAME} characters is too long"
     if name.endswith((".", " ")):
         return "Windows drops a dot or a space at the end of a name"
     return f"{name} names a device" if re.fullmatch(_DEVICE, name) else None

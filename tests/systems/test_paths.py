@@ -263,6 +263,21 @@ async def test_the_tools_keep_line_ends_and_show_slashes_at_any_depth(drive, roo
     shutil.rmtree(system.for_system(root / folder))
 
 
+async def test_a_glob_may_use_the_systems_separator(coder, root):
+    make_files(root, {"src/[id]/a.py": "x", "b.py": "x"})
+    found, matched = await coder.use_all(
+        call("find", pattern="./src/[[]id]/*.py".replace("/", os.sep)),
+        call("grep", pattern="x", glob="src/**/*.py".replace("/", os.sep)),
+    )
+    assert (found.text, matched.text) == ("src/[id]/a.py", "src/[id]/a.py:1:x")
+
+
+async def test_a_name_that_is_too_long_is_refused_and_stays_out_of_a_redo(coder, root):
+    assert "too long" in await coder.refusal("write", path="x" * 256, content="new")
+    await coder.chat.undo(files=True)
+    await coder.chat.redo(files=True)
+
+
 async def test_a_skill_gives_only_its_own_files(drive, root):
     files = {
         "SKILL.md": "---\r\ndescription: Helps.\r\n---\r\nDo.",
@@ -292,6 +307,19 @@ async def test_a_file_that_is_open_elsewhere_is_left_whole(coder, root):
     await coder.chat.undo(files=True)
     await coder.chat.undo(files=True)
     assert [(root / name).read_text() for name in "ab"] == ["old", "old"]
+
+
+@needs_sharing_modes
+async def test_a_write_that_an_open_file_refused_is_neither_undone_nor_redone(coder, root):
+    make_files(root, {"a": "old"})
+    with (root / "a").open("rb"):
+        assert "open in another program" in await coder.refusal("write", path="a", content="new")
+    await coder.chat.undo(files=True)
+    await coder.chat.redo(files=True)
+    assert (root / "a").read_text() == "old"
+    (root / "a").write_text("saved by the other program")
+    await coder.chat.undo(files=True)
+    assert (root / "a").read_text() == "saved by the other program"
 
 
 @only_on_windows("Other systems have modes.")

@@ -1,5 +1,6 @@
 """The work of `grep` and `find`. It runs in a worker process, since a pattern can take for ever to match."""
 
+import os
 import re
 import stat
 from collections.abc import Callable, Iterator
@@ -82,7 +83,7 @@ def _files(reach: Reach, path: str, glob: str | None) -> Iterator[tuple[str, Pat
     if not stat.S_ISDIR(status.st_mode):
         yield reach.show(start), start
         return
-    wanted = _matcher(glob) if glob else None
+    wanted = _matcher(glob.replace(os.sep, "/")) if glob else None
     root = next((up for up in (start, *start.parents) if up in reach.zones and up != up.parent), start)
     private = [zone for zone in reach.zones if not reach.can_read(zone)]
     for found in walk_files(root, under=start, hidden=True, skip=private):
