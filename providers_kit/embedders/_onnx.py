@@ -186,6 +186,8 @@ def _find_files(source: str, variant: str | None) -> tuple[Path, Path]:
 def _from_hub(model: str, variant: str | None) -> tuple[Path, Path]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     warnings.filterwarnings("ignore", "IProgress not found")  # In Jupyter, tqdm asks for ipywidgets.
+    # Windows lets few users make links. The hub then stores plain files, which serve as well.
+    warnings.filterwarnings("ignore", "`huggingface_hub` cache-system uses symlinks")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     def cached(file: str) -> Path | None:

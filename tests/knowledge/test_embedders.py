@@ -29,6 +29,23 @@ async def test_a_folder_without_a_model_stops_the_ingest(tmp_path):
             await agent.ingest_knowledge(sources(a="text"))
 
 
+def test_a_download_where_links_are_forbidden_gives_no_warning(tmp_path, monkeypatch, recwarn):
+    from huggingface_hub.file_download import are_symlinks_supported
+
+    def forbid(*_):
+        raise OSError("A required privilege is not held by the client")  # Windows' answer to most users.
+
+    def download(_model, file):
+        assert not are_symlinks_supported(tmp_path)
+        return tmp_path / file
+
+    monkeypatch.setattr("os.symlink", forbid)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    with pytest.raises(InvalidConfigError, match="cannot be loaded"):
+        OnnxEmbedder("nobody/nothing").count_tokens("text")
+    assert not [warning for warning in recwarn if "symlinks" in str(warning.message)]
+
+
 async def test_damaged_model_files_are_named(tmp_path):
     for name in ("model.onnx", "tokenizer.json"):
         (tmp_path / name).write_text("junk")
