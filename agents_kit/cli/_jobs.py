@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -169,6 +170,7 @@ def _from_json(text: str, what: str) -> Any:
     try:
         return from_json(text.encode(), allow_inf_nan=False)
     except ValueError as error:
-        raise InvalidInputError(
-            f"{what} is not JSON ({error}).", """Text needs its own quotes, as in '"text"'."""
-        ) from None
+        remedy = """Text needs its own quotes, as in '"text"'."""
+        if sys.platform == "win32":
+            remedy += r' In cmd, where single quotes are plain text, write "\"text\"".'
+        raise InvalidInputError(f"{what} is not JSON ({error}).", remedy) from None

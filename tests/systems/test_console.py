@@ -104,6 +104,14 @@ def test_ctrl_break_is_taken_as_ctrl_c():
         assert process.communicate(timeout=60)[0].strip() == b"stopped"
 
 
+@only_on_windows("Only Windows has cmd.")
+def test_the_hint_on_quoting_json_works_in_cmd():
+    with started("jobs", "start", "app:make_agent", "greet", "'text'") as process:
+        hint = process.communicate(timeout=60)[1].decode().split()[-1].removesuffix(".")
+    typed = f'"{sys.executable}" -c "import sys; print(sys.argv[1])" {hint}'
+    assert json.loads(subprocess.check_output(typed, shell=True)) == "text"
+
+
 @only_on_windows("Elsewhere the shell expands wildcards.")
 def test_wildcards_in_paths_are_expanded(tmp_path):
     for name in ("a.md", "b.md", "[a].txt", "a.txt"):
