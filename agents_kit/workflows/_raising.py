@@ -149,7 +149,7 @@ def _arguments_of(error: BaseException) -> list[Any]:
             return [error.title, error.errors(include_url=False, include_input=False, include_context=False)]
         case BaseExceptionGroup():
             return [error.message]
-        case OSError(filename=str() | bytes()) | OSError(winerror=int()):
+        case OSError() if isinstance(error.filename, str | bytes) or getattr(error, "winerror", None):
             windows_code = getattr(error, "winerror", None)
             return [error.errno, error.strerror, error.filename, windows_code, error.filename2]
     return list(error.args)
