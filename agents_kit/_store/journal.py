@@ -88,7 +88,7 @@ class Journal(FencedLog[Record]):
     @property
     def is_known_idle(self) -> bool:
         """Whether no run was open when it was last read or written. Others may have started one since."""
-        return self._loaded and self._folded_at == self.stored.revision and not self.state.open_run
+        return self._loaded and not self.state.open_run
 
     def start_empty(self, workspace: Entry) -> None:
         """Spare a conversation that was just created in this workspace its first reads."""
@@ -233,6 +233,10 @@ class Journal(FencedLog[Record]):
             from agents_kit._store.request_reading import read_previous
 
             await self.requests.recall(read_previous(self._store, self.head))
+
+    @property
+    def _is_half_read(self) -> bool:
+        return self._folded_at != self.stored.revision
 
     def _next_key(self) -> str:
         return keys.log(self.id, self.state.head + 1)

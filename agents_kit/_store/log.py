@@ -31,7 +31,7 @@ class FencedLog(ABC, Generic[R]):
         """
         async with self._lock.get():
             for conflicts in range(_MAX_CONFLICTS):
-                if refresh or conflicts:
+                if refresh or conflicts or self._is_half_read:
                     await self._catch_up()
                 batch = Batch(expects=self.stored.expectation)
                 self.fence(batch)
@@ -47,6 +47,11 @@ class FencedLog(ABC, Generic[R]):
     def fence(self, batch: Batch) -> None:
         """Make a batch, also another log's, land only while this one stands where it does now."""
         batch.expects[self._next_key()] = ABSENT
+
+    @property
+    def _is_half_read(self) -> bool:
+        """Whether a read was cut short after `stored`, so that the fence would pass a stale state."""
+        return False
 
     @abstractmethod
     def _next_key(self) -> str: ...

@@ -74,6 +74,38 @@ async def test_another_agent_object_does_not_send_what_it_had_in_memory(tmp_path
             assert sent(model) == {"kept"}
 
 
+async def test_a_prompt_behind_a_read_that_is_cancelled_halfway_sends_no_erased_passage(
+    tmp_path, monkeypatch
+):
+    async with opened(tmp_path, provider=(model := searching()), tools=[knowledge_tool()]) as agent:
+        chat = await (await agent.workspace("main")).conversation("chat")
+        await chat.add_knowledge(FACTS)
+        await chat.prompt(QUESTION)
+        async with opened(tmp_path) as other:
+            same = await (await other.workspace("main")).conversation("chat")
+            await same.remove_knowledge(["secret"], erase=True)
+
+        async def get_slowly(store, key):
+            for _ in range(20):  # The prompt lines up behind this read.
+                await asyncio.sleep(0)
+            return await get(store, key)
+
+        async def cancel_the_reader(store, *arguments, **options):
+            monkeypatch.undo()
+            reading.cancel()
+            await asyncio.Event().wait()
+
+        get = StateStore.get
+        monkeypatch.setattr(StateStore, "get", get_slowly)
+        monkeypatch.setattr(StateStore, "scan", cancel_the_reader)
+        reading = asyncio.create_task(chat.history())
+        await asyncio.sleep(0)
+        before = len(model.requests)
+        await chat.prompt("And?")
+        assert reading.cancelled()
+        assert plant("secret") not in repr(model.requests[before:])
+
+
 async def test_a_run_in_progress_goes_on_without_the_passage(tmp_path):
     entered, leave = asyncio.Event(), asyncio.Event()
 
