@@ -1,7 +1,9 @@
 """The one commit that wins a conversation's lease: for a new run, a queued one or one that rests."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, LimitError
@@ -37,6 +39,10 @@ Attempt = Callable[["Admission", Batch], Awaitable[Admitted]]
 """Such as `start`, `rejoin` or `advance`. It reads the journal as it stands, and may be asked again."""
 
 
+class _UncheckedRefusalError(Exception):
+    """A refusal passes no fence, so it may rest on settings that have changed since they were read."""
+
+
 @dataclass(frozen=True)
 class Admission:
     journal: Journal
@@ -52,12 +58,8 @@ class Admission:
     async def commit(self, attempt: Attempt, *, always_writes: bool) -> Admitted:
         """An attempt that always writes is first made without a read, as the fence checks what it assumed."""
         if always_writes and self.journal.is_known_idle:
-            try:
-                return await self._commit(attempt, refresh=False)
-            except IntegrationError:
-                raise
-            except KitError:
-                pass  # The refusal may rest on settings that have changed since.
+            with suppress(_UncheckedRefusalError):
+                return await self._commit(partial(_without_reading, attempt), refresh=False)
         return await self._commit(attempt, refresh=True)
 
     async def _commit(self, attempt: Attempt, *, refresh: bool) -> Admitted:
@@ -184,6 +186,16 @@ class Admission:
         )
         await self.runtime.check(setup)
         return setup
+
+
+async def _without_reading(attempt: Attempt, admission: Admission, batch: Batch) -> Admitted:
+    """Only the attempt's own refusal earns a second try. A busy store has been waited for already."""
+    try:
+        return await attempt(admission, batch)
+    except IntegrationError:
+        raise
+    except KitError as refusal:
+        raise _UncheckedRefusalError from refusal
 
 
 def _require_specialist(setup: Setup, run: RunState, name: str) -> None:

@@ -74,6 +74,24 @@ async def test_a_prompt_meets_the_run_or_the_deletion_of_another_agent(shop):
         await chat.prompt("hello")
 
 
+async def test_a_prompt_waits_only_once_for_a_busy_store(shop):
+    class LockedStore(CountingStore):
+        is_locked = False
+
+        async def commit(self, batch):
+            if self.is_locked:
+                self.commits += 1
+                raise BusyError("Another process has kept the store locked.")
+            await super().commit(batch)
+
+    store = LockedStore(await shop.connect())
+    chat = await shop.chat(store)
+    store.commits, store.is_locked = 0, True
+    with pytest.raises(BusyError):
+        await chat.prompt("hello")
+    assert store.commits == 1
+
+
 async def test_a_conversation_that_is_dropped_is_freed_without_the_collector(shop):
     async def look() -> str:
         """Do nothing."""
