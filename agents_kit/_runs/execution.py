@@ -272,11 +272,12 @@ class Execution:
 
         A final one ends the run in that commit, unless a message is queued or a listener may yet send one.
         """
+        replied = Replied(message=reply)  # Dated now, and not after a wait for the journal.
 
         async def plan(batch: Batch) -> Sequence[Record]:
             if is_final and not self.journal.state.queue and not self.is_followed:
-                return Replied(message=reply), RunEnded(status="completed")
-            return Replied(message=reply), *starts
+                return replied, RunEnded(status="completed")
+            return replied, *starts
 
         self._unlaunched = {start.call_id for start in starts}
         await self.transact(plan)
