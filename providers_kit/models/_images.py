@@ -26,7 +26,7 @@ class _Header(NamedTuple):
 
 
 def has_images(messages: Sequence[Message]) -> bool:
-    return bool(_images_in(messages))
+    return any(_has_image.each(messages))
 
 
 def earlier_images(messages: Sequence[Message]) -> list[Image]:
@@ -154,3 +154,4 @@ def _on_white(picture: "PIL.Image.Image") -> "PIL.Image.Image":
 
 _header = Memo(_read_header)
 _small = Memo(_make_small)
+_has_image: Memo[Message, bool] = Memo(lambda message: bool(_images_in([message])))
