@@ -1,7 +1,10 @@
-"""A Celery task that answers a customer's message. From the `examples` folder, in two terminals:
+"""A Celery task that answers a customer's message. After `pip install celery`, run these from the `examples`
+folder, in two terminals:
 
 celery -A celery_task worker
 python celery_task.py 42 "Where is order 1009?"
+
+`SUPPORT_MODEL` names the model, which by default is a local one.
 """
 
 import os
@@ -31,7 +34,7 @@ app.conf.broker_transport_options = {
 @cache
 def support_agent() -> Agent:
     """It is opened by the first task, and so after the worker has forked."""
-    return open_agent("./support", model=os.environ.get("SUPPORT_MODEL", "local"))
+    return open_agent("./celery-store", model=os.environ.get("SUPPORT_MODEL", "local"))
 
 
 @worker_process_shutdown.connect

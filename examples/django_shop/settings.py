@@ -2,6 +2,7 @@
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1"]
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.sqlite3"}}
+DEBUG = True  # Without it, the console does not say why a request failed.
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 INSTALLED_APPS = ["django_shop"]
 ROOT_URLCONF = "django_shop.views"

@@ -23,7 +23,7 @@ def order_status(order_id: int) -> str:
 @cache
 def support_agent() -> Agent:
     """It is opened by the first request, and so after a server has forked. It shuts down at exit."""
-    return open_agent("./support", model=os.environ.get("SUPPORT_MODEL", "local"), tools=[order_status])
+    return open_agent("./django-store", model=os.environ.get("SUPPORT_MODEL", "local"), tools=[order_status])
 
 
 @require_POST

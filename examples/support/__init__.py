@@ -1,5 +1,6 @@
 """A support backend for several tenants and their customers. From the `examples` folder:
 
+pip install "../[service]"
 uvicorn support.app:app
 
 Then chat as a customer at http://localhost:8000/?user=ann, or use the routes:

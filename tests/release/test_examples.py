@@ -1,13 +1,14 @@
 """The examples, as real servers, with a stand-in for Ollama."""
 
 import asyncio
+import shutil
 import socket
-import sqlite3
 import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import pytest
 
 from agents_kit.events import parse_event
 from providers_kit import AssistantMessage, ToolCall
@@ -16,6 +17,14 @@ from tests.release.examples import serving
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def in_the_examples_folder(example_ollama, monkeypatch):
+    """A reader runs them there, so what one of them stores must not collide with another's source."""
+    left_by_runs = shutil.ignore_patterns("*-store", "*.sqlite3", "queue")
+    shutil.copytree(ROOT / "examples", Path.cwd(), ignore=left_by_runs, dirs_exist_ok=True)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
 async def python(*arguments):
@@ -34,8 +43,7 @@ async def test_the_django_view_answers_with_a_tool_that_uses_the_orm(example_oll
     example_ollama.steps += [AssistantMessage(content=(look_up,)), says("It is on its way.")]
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "django_shop.settings")
     await python("-m", "django", "migrate", "--run-syncdb")
-    with closing(sqlite3.connect("shop.sqlite3")) as database, database:
-        database.execute("INSERT INTO django_shop_order VALUES (1009, 'Shipped on Monday.')")
+    await python("-m", "django", "loaddata", "orders")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
 
@@ -61,7 +69,7 @@ async def test_the_celery_task_answers_in_forked_workers_and_once_for_each_id(ex
     )
     worker = ["-m", "celery", "-A", "celery_task", "worker", "--pool=prefork", "--concurrency=2"]
     async with serving(*worker, "--max-tasks-per-child=1"):
-        assert await python(ROOT / "examples/celery_task.py", "42", "Where is it?") == "It is on its way."
+        assert await python("celery_task.py", "42", "Where is it?") == "It is on its way."
         assert await python("-c", twice) == "On Friday.\nOn Friday."
     asked = [
         message["content"] for message in example_ollama.bodies[-1]["messages"] if message["role"] == "user"
