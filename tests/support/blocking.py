@@ -38,7 +38,8 @@ EXEMPT = (
     "agents_kit.sync._loop:wait",
 )
 # A command looks up the paths that it was given before its loop has anyone else to serve.
-PATH_LOOKUPS = ("os.stat", "os.listdir", "os.path.abspath")
+# Newer Pythons list a folder with `os.scandir` in `Path.iterdir`, where 3.11 uses `os.listdir`.
+PATH_LOOKUPS = ("os.stat", "os.listdir", "ScandirIterator.__next__", "os.path.abspath")
 
 
 def is_our_fault(function, frame):
