@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from _kit_core.errors import InvalidConfigError, InvalidStateError
 from _kit_core.folders import login_folders
+from _kit_core.protocols import implements
 from _kit_core.tasks import Deadline
 from _kit_core.threads import Threads, in_thread
 from agents_kit._api.agent import Agent
@@ -177,7 +178,7 @@ def check_workflows(config: AgentConfig) -> None:
 
 
 def _require(value: object, kind: type) -> None:
-    if not isinstance(value, kind):
+    if not implements(value, kind):
         raise InvalidConfigError(
             f"A {type(value).__name__} was given where a {kind.__name__} is needed.", "Pass one."
         )

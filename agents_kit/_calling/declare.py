@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
 from _kit_core.errors import InvalidConfigError
+from _kit_core.protocols import implements
 from agents_kit._calling.annotations import Scope
 from agents_kit._calling.callables import Layers
 from agents_kit._calling.docstrings import split_docstring, without_parameters
@@ -160,7 +161,7 @@ ToolSource = Tool | ToolsetBackend | Callable[..., Any] | Iterable["ToolSource"]
 def flatten(source: ToolSource) -> list[Tool | ToolsetBackend]:
     if isinstance(source, MethodTool):
         raise unbound_method(source.name)
-    if isinstance(source, Tool | ToolsetBackend):
+    if isinstance(source, Tool) or implements(source, ToolsetBackend):
         return [source]
     if callable(source):
         name = getattr(source, "__name__", "")

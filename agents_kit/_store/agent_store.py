@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from _kit_core.errors import BusyError, ConflictError, InvalidConfigError, InvalidStateError, NotFoundError
+from _kit_core.protocols import implements
 from _kit_core.values import Value, checked_id, new_id
 from agents_kit._store import keys
 from agents_kit._store.belongings import scopes_at
@@ -73,7 +74,7 @@ class AgentStorage:
     """A state store as the home of any number of agents. Whoever connected the store closes it."""
 
     def __init__(self, store: StateStoreBackend) -> None:
-        if not isinstance(store, StateStoreBackend):
+        if not implements(store, StateStoreBackend):
             raise InvalidConfigError(
                 f"A {type(store).__name__} is not a state store.", "Await StateStore.connect(config)."
             )

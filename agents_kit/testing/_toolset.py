@@ -7,6 +7,7 @@ from contextlib import suppress
 from tempfile import TemporaryDirectory
 
 from _kit_core.errors import KitError
+from _kit_core.protocols import implements
 from _kit_core.tasks import cancel_and_wait
 from agents_kit._api.open import open_agent
 from agents_kit._calling.tool import Tool, ToolsetBackend
@@ -24,7 +25,7 @@ class ToolsetConformance:
     """
 
     async def test_tools_are_valid_and_the_same_for_every_caller(self, toolset: ToolsetBackend) -> None:
-        assert isinstance(toolset, ToolsetBackend)
+        assert implements(toolset, ToolsetBackend)
         try:
             first, second = await asyncio.gather(toolset.list_tools(), toolset.list_tools())
             third = await toolset.list_tools()

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from _kit_core.conformance import raises
 from _kit_core.errors import ClosedError, ContextOverflowError
+from _kit_core.protocols import implements
 from providers_kit._messages import AssistantMessage, Message, Text, ToolCall, ToolMessage, Usage, UserMessage
 from providers_kit._protocol import (
     Completed,
@@ -70,7 +71,7 @@ class ProviderConformance:
 
     async def test_text_arrives_exactly(self, serve: Serve) -> None:
         provider = await serve(_says(_AWKWARD))
-        assert isinstance(provider, ProviderBackend)
+        assert implements(provider, ProviderBackend)
         reply = await self._ask(provider)
         assert (reply.text, reply.stop_reason, reply.tool_calls) == (_AWKWARD, "stop", [])
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from _kit_core.conformance import raises
 from _kit_core.errors import ClosedError, ConflictError, InvalidInputError, LimitError
+from _kit_core.protocols import implements
 from storage_kit.state._protocol import ABSENT, MAX_KEY_BYTES, Batch, Entry, StateStoreBackend
 
 Connect: TypeAlias = Callable[[], Awaitable[StateStoreBackend]]
@@ -36,7 +37,7 @@ class StateStoreConformance:
 
     async def test_values_read_back_exactly(self, connect: Connect) -> None:
         store, other = await connect(), await connect()
-        assert isinstance(store, StateStoreBackend)
+        assert implements(store, StateStoreBackend)
         assert await other.get("empty") is None
         batch = Batch(puts={"empty": b"", "bytes": bytes(range(256)), "large": bytes(range(256)) * 4096})
         await store.commit(batch)
