@@ -3,12 +3,12 @@
 import json
 import math
 import random
-import uuid
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, overload
+from uuid import UUID, uuid4
 
 from _kit_core.errors import InvalidInputError
 from _kit_core.values import Value, digest
@@ -227,9 +227,9 @@ class Flow:
         """A number from 0 up to 1 that is the same at every replay. It can seed a `random.Random`."""
         return float(await self._value("random", _system_random.random))
 
-    async def uuid(self) -> uuid.UUID:
+    async def uuid(self) -> UUID:
         """A random id that is the same at every replay."""
-        return uuid.UUID(await self._value("uuid", lambda: str(uuid.uuid4())))
+        return UUID(await self._value("uuid", lambda: str(uuid4())))
 
     def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         function, args, kwargs = unwrapped(function, args, kwargs)
