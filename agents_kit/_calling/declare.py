@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from _kit_core.errors import InvalidConfigError
 from _kit_core.protocols import implements
@@ -162,7 +162,7 @@ def flatten(source: ToolSource) -> list[Tool | ToolsetBackend]:
     if isinstance(source, MethodTool):
         raise unbound_method(source.name)
     if isinstance(source, Tool) or implements(source, ToolsetBackend):
-        return [source]
+        return [cast("Tool | ToolsetBackend", source)]
     if callable(source):
         name = getattr(source, "__name__", "")
         if getattr(source, "__module__", "").startswith("agents_kit.") and name.endswith(("_tool", "_tools")):
