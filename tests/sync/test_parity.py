@@ -69,7 +69,7 @@ def test_nothing_that_an_agent_leads_to_must_be_awaited():
         values.add(kind := waiting.pop())
         waiting |= set(held_by(kind)) - values
     assert agents_kit.Interaction in values
-    awaited = [kind for kind in values if any(map(is_async, vars(kind).values()))]
+    awaited = [kind for kind in values if any(map(is_async, list(vars(kind).values())))]
     assert awaited == [], "List a handle in agents_kit/sync/__init__.py, and put none inside a value."
 
 
