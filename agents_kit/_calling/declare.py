@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from _kit_core.errors import InvalidConfigError
+from _kit_core.protocols import implements
 from agents_kit._calling.annotations import Scope
 from agents_kit._calling.callables import Layers
 from agents_kit._calling.docstrings import split_docstring, without_parameters
@@ -160,8 +161,8 @@ ToolSource = Tool | ToolsetBackend | Callable[..., Any] | Iterable["ToolSource"]
 def flatten(source: ToolSource) -> list[Tool | ToolsetBackend]:
     if isinstance(source, MethodTool):
         raise unbound_method(source.name)
-    if isinstance(source, Tool | ToolsetBackend):
-        return [source]
+    if isinstance(source, Tool) or implements(source, ToolsetBackend):
+        return [cast("Tool | ToolsetBackend", source)]
     if callable(source):
         name = getattr(source, "__name__", "")
         if getattr(source, "__module__", "").startswith("agents_kit.") and name.endswith(("_tool", "_tools")):

@@ -34,11 +34,14 @@ EXEMPT = (
     "storage_kit.state.*:Lance*._open_table",
     # This starts a process, which asyncio too does on the loop.
     "_kit_core.*:Child.__init__",
+    # A fork waits for the stores' connections on whichever thread forks, as a test's `preexec_fn` does.
+    "storage_kit.state._locks:_before_fork",
     # The blocking API holds up its caller's loop, as its caller has asked. Its own is on another thread.
     "agents_kit.sync._loop:wait",
 )
 # A command looks up the paths that it was given before its loop has anyone else to serve.
-PATH_LOOKUPS = ("os.stat", "os.listdir", "os.path.abspath")
+# Newer Pythons list a folder with `os.scandir` in `Path.iterdir`, where 3.11 uses `os.listdir`.
+PATH_LOOKUPS = ("os.stat", "os.listdir", "ScandirIterator.__next__", "os.path.abspath")
 
 
 def is_our_fault(function, frame):
