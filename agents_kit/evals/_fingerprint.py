@@ -126,8 +126,11 @@ def _function_parts(function: FunctionType) -> list[tuple[str, Any]]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It is not assigned yet.
             variables[name] = cell.cell_contents
-    parts = [("", (code, function.__defaults__, tuple((function.__kwdefaults__ or {}).items())))]
-    if not _is_own(function.__globals__.get("__name__", "")):
+    module = function.__globals__.get("__name__", "")
+    # The kit's own count by their names, or a new version of the kit or of Python would outdate all digests.
+    body = code.co_qualname if module.partition(".")[0] in _KITS else code
+    parts = [("", (body, function.__defaults__, tuple((function.__kwdefaults__ or {}).items())))]
+    if not _is_own(module):
         return [*parts, *variables.items()]
     names = list(dict.fromkeys(_names_in(code)))
     variables |= {name: function.__globals__[name] for name in names if name in function.__globals__}

@@ -1,12 +1,11 @@
 import json
 import shutil
-import sys
 from typing import get_args
 
 import pytest
 from packaging.version import Version
 
-from agents_kit import Allow, ConflictError, LimitError, OutcomeUnknownError
+from agents_kit import Allow, LimitError, OutcomeUnknownError
 from agents_kit.journal._records import Record
 from agents_kit.testing import skip_sleep
 from providers_kit.testing import ScriptedModel
@@ -107,12 +106,8 @@ async def test_released_jobs_users_spend_and_evaluations_open_whole_and_go_on(st
 
         club = await agent.workspace("club")
         await finish_the_jobs(agent, club)
-        if sys.version_info[:2] == (3, 11):  # It wrote the sample, and an evaluation compares bytecode.
-            report = await evaluate_greetings(agent)
-            assert (report.scores, model.requests) == ({"default": {"contains": 0.5}}, [])
-        else:
-            with pytest.raises(ConflictError, match="a difference in the policy"):
-                await evaluate_greetings(agent)
+        report = await evaluate_greetings(agent)
+        assert (report.scores, model.requests) == ({"default": {"contains": 0.5}}, [])
         await go_on_with_the_users(club, model)
         await spend_the_budget(club)
 

@@ -34,8 +34,6 @@ EXEMPT = (
     "storage_kit.state.*:Lance*._open_table",
     # This starts a process, which asyncio too does on the loop.
     "_kit_core.*:Child.__init__",
-    # A fork waits for the stores' connections on whichever thread forks, as a test's `preexec_fn` does.
-    "storage_kit.state._locks:_before_fork",
     # The blocking API holds up its caller's loop, as its caller has asked. Its own is on another thread.
     "agents_kit.sync._loop:wait",
 )
