@@ -48,7 +48,7 @@ def _numpy_items(np: Any, array: Any) -> list[Any]:
     kind = array.dtype.kind
     if names := array.dtype.names:
         return _records(names, [list(array[name]) for name in names])
-    if kind == "f" and array.itemsize != 8:  # A float32 of 0.1 is not 0.10000000149011612.
+    if kind == "f" and array.dtype.type is not np.float64:  # A float32 of 0.1 is not 0.10000000149011612.
         array = array.astype(str).astype(float)
     if kind == "M" or (kind == "m" and np.datetime_data(array.dtype)[0] in ("Y", "M")):
         return [None if text == "NaT" else text for text in array.astype(str).tolist()]
