@@ -5,13 +5,14 @@ from typing import get_args
 import pytest
 from packaging.version import Version
 
-from agents_kit import Allow, LimitError, OutcomeUnknownError
+from agents_kit import Allow, ConflictError, LimitError, OutcomeUnknownError
 from agents_kit.journal._records import Record
 from agents_kit.testing import skip_sleep
 from providers_kit.testing import ScriptedModel
 from storage_kit import PostgresStateStoreConfig, StateStore
 from tests.release.club import answer, club_agent, club_views, evaluate_greetings, order
 from tests.release.samples import EMBEDDED, STORES, sample_agent, views
+from tests.support.systems import WINDOWS
 
 SAMPLES = [
     pytest.param(
@@ -106,8 +107,12 @@ async def test_released_jobs_users_spend_and_evaluations_open_whole_and_go_on(st
 
         club = await agent.workspace("club")
         await finish_the_jobs(agent, club)
-        report = await evaluate_greetings(agent)
-        assert (report.scores, model.requests) == ({"default": {"contains": 0.5}}, [])
+        if WINDOWS:  # There the model is told more about `bash`, so the stored replies are out of date.
+            with pytest.raises(ConflictError, match="a difference in the tools"):
+                await evaluate_greetings(agent)
+        else:
+            report = await evaluate_greetings(agent)
+            assert (report.scores, model.requests) == ({"default": {"contains": 0.5}}, [])
         await go_on_with_the_users(club, model)
         await spend_the_budget(club)
 

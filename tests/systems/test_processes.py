@@ -41,9 +41,10 @@ TEXTS = ["a b", "", 'say "hi" & echo x > made', "a|b^c<d", "!OS!", "end\\", 'q\\
 
 @pytest.fixture(params=[asyncio.SelectorEventLoop, *([asyncio.ProactorEventLoop] if WINDOWS else [])])
 def run(request):
+    earlier = set(threading.enumerate())
     with asyncio.Runner(loop_factory=request.param) as runner:
         yield runner.run
-    assert not [thread for thread in threading.enumerate() if thread.name == "agents-kit-pipe"]
+    assert not [it for it in set(threading.enumerate()) - earlier if it.name == "agents-kit-pipe"]
 
 
 async def output_of(command, folder, **env):
