@@ -6,6 +6,8 @@ from a view in memory, which first catches up with whatever other processes have
 
 import asyncio
 import math
+import selectors
+import sys
 import threading
 from bisect import bisect_left, insort
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -40,6 +42,18 @@ _SCHEMA: Final = pa.schema(
 )
 
 
+class _RestlessSelector(selectors.SelectSelector):
+    """Wine can lose the byte by which Lance's thread wakes a selector, so this one wakes by itself too."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        return super().select(0.1 if timeout is None else timeout)
+
+
+def _private_loop() -> asyncio.AbstractEventLoop:
+    """Not Windows' default loop, which keeps a read pending that belongs to the thread that began it."""
+    return asyncio.SelectorEventLoop(_RestlessSelector() if sys.platform == "win32" else None)
+
+
 class LanceEngine(LocalEngine):
     kind = "Lance"
 
@@ -51,8 +65,7 @@ class LanceEngine(LocalEngine):
         self._view = View()
         self._table_lock = threading.Lock()
         # Lance's blocking API would leave a thread behind. Whoever holds the lock drives this loop instead.
-        # Windows' default loop keeps a read pending, which belongs to the thread that began it.
-        self._loop = asyncio.SelectorEventLoop()
+        self._loop = _private_loop()
         self._run = self._loop.run_until_complete
         self._version = self._sequence = self._appends = 0
         self._max_appends = _MIN_APPENDS
