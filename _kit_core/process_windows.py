@@ -80,8 +80,8 @@ class Tree:
         return not self._is_open or not supervisor_windows.count_processes(self._job)
 
 
-async def until(condition: Callable[[], bool], seconds: float = _STOP_SECONDS) -> None:
-    deadline = time.monotonic() + seconds
+async def until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _STOP_SECONDS
     while not condition() and time.monotonic() < deadline:  # noqa: ASYNC110 (there is no event to await)
         await asyncio.sleep(_POLL_SECONDS)
 

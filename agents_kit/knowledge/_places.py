@@ -2,10 +2,11 @@
 
 import asyncio
 from contextlib import suppress
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 
 from _kit_core.errors import IntegrationError, InvalidConfigError, NotFoundError
 from agents_kit._store.catalog import Catalog, IndexPlace
+from agents_kit._values.foreign_paths import is_foreign
 from storage_kit import Database, DatabaseBackend, LanceDatabaseConfig, PartitionView, PostgresDatabase
 
 INDEX_ID_KIND = "passages"
@@ -112,14 +113,9 @@ class Places:
         if not place.uri or "://" in place.uri:
             return None
         folder = Path(place.uri)
-        if not _is_absolute(place.uri):
+        if not folder.is_absolute() and not is_foreign(place.uri):
             return self._folder and self._folder / folder
         return folder if place.store == self._folder_name else None
-
-
-def _is_absolute(path: str) -> bool:
-    """On any system, since a store can be moved to another."""
-    return PurePosixPath(path).is_absolute() or PureWindowsPath(path).is_absolute()
 
 
 def _is_away(place: IndexPlace) -> bool:
@@ -129,10 +125,10 @@ def _is_away(place: IndexPlace) -> bool:
     """
     if place.uri and place.uri.startswith("postgresql://"):
         return True
-    if not place.uri or not _is_absolute(place.uri):
+    if not place.uri:
         return False
-    if not Path(place.uri).is_absolute():  # It was noted on another kind of system.
-        return True
+    if not Path(place.uri).is_absolute():
+        return is_foreign(place.uri)
     with suppress(OSError):
         return not any(Path(place.uri).glob(f"{INDEX_ID_KIND}_*"))
     return True
