@@ -66,7 +66,7 @@ class Endpoint:
         self, path: str, body: bytes | None, options: RequestOptions
     ) -> "AsyncIterator[ClientResponse]":
         """POST the body, or GET without one. A `ReportedError` is the caller's to `explain`."""
-        await self.pool.session()
+        await self.pool.prepare(with_tls=self.url.scheme == "https")
         import aiohttp
 
         response = None

@@ -31,16 +31,23 @@ class Pool:
         """A session works only on the loop that made it."""
         self._scopes: dict[asyncio.AbstractEventLoop, AsyncGenerator[ClientSession, None]] = {}
         self._tls: ssl.SSLContext | None = None
-        self._lock = PerLoop(asyncio.Lock)
+        self._opening, self._loading_tls = PerLoop(asyncio.Lock), PerLoop(asyncio.Lock)
 
     def check_open(self) -> None:
         if self._closed:
             raise ClosedError("This provider or embedder is closed.", "Make a new one.")
 
+    async def prepare(self, *, with_tls: bool) -> None:
+        """Load what the first request needs. Reading certificates frees the GIL, so the import goes on."""
+        if with_tls and self._tls is None:
+            # A fault is raised again where the part is used.
+            await asyncio.gather(self.tls(), self.session(), return_exceptions=True)
+        await self.session()
+
     async def session(self) -> "ClientSession":
         self.check_open()
         if (loop := asyncio.get_running_loop()) not in self._sessions:
-            async with self._lock.get():
+            async with self._opening.get():
                 if loop not in self._sessions:
                     await asyncio.to_thread(importlib.import_module, "aiohttp")
                     self.check_open()
@@ -50,7 +57,7 @@ class Pool:
 
     async def tls(self) -> ssl.SSLContext:
         if self._tls is None:
-            async with self._lock.get():
+            async with self._loading_tls.get():
                 self._tls = self._tls or await asyncio.to_thread(tls_context, self.env)
         return self._tls
 
