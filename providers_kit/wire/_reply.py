@@ -34,11 +34,12 @@ DeltaType = type[TextDelta] | type[ThinkingDelta]
 
 # The words of all vendors. Gemini adds a detail, as in "content_filter: RECITATION".
 _STOP_REASONS: dict[StopReason, str] = {
-    "stop": r"stop(_sequence|_word|ped)?|end(_turn)?|eos(_token)?|completed?|normal|finished"
-    r"|(tool|function)_(use|calls?)",
-    "length": r"(model_)?length|max_(output_)?tokens|model_context_window_exceeded",
-    "content_filter": r"content_filter|refusal|safety|recitation|prohibited_content|blocklist|spii|sensitive",
+    "stop": "stop stop_sequence stop_word stopped end end_turn eos eos_token complete completed normal "
+    "finished tool_use tool_call tool_calls function_use function_call function_calls",
+    "length": "length model_length max_tokens max_output_tokens model_context_window_exceeded",
+    "content_filter": "content_filter refusal safety recitation prohibited_content blocklist spii sensitive",
 }
+_STOP_WORDS = {word: reason for reason, words in _STOP_REASONS.items() for word in words.split()}
 _WORTH_A_RETRY = (
     r"error|abort|network_error|insufficient_system_resource"
     r"|schema_enforcement_failed|function_call_filter|malformed_function_call|unexpected_tool_call"
@@ -124,8 +125,7 @@ class Reader(ABC):
 
     def stop(self, reason: str) -> None:
         """Note why the reply ended. A later "stop" does not take back a worse reason."""
-        word = reason.partition(":")[0].strip().lower()
-        known = next((it for it, pattern in _STOP_REASONS.items() if re.fullmatch(pattern, word)), None)
+        known = _STOP_WORDS.get(reason.partition(":")[0].strip().lower())
         if known is None:
             self.unfinished = reason
         elif known != "stop" or self.stop_reason is None:
