@@ -45,6 +45,18 @@ _Words = Annotated[str, AfterValidator(well_formed)]
 _Opaque = Annotated[_Words, AfterValidator(_checked_json)]
 
 
+_field_sets: dict[frozenset[str], set[str]] = {}
+
+
+class _Lean(Value):
+    """A value of which a history holds many. Pydantic's set of the given fields is most of its memory."""
+
+    def model_post_init(self, context: Any, /) -> None:
+        """Share that set with other values. A frozen value never changes it, and a copy gets its own."""
+        given = self.__pydantic_fields_set__
+        object.__setattr__(self, "__pydantic_fields_set__", _field_sets.setdefault(frozenset(given), given))
+
+
 class WebSource(Value):
     """A page that a hosted tool found or read. `quote` is the passage that a text cites, if it is known."""
 
@@ -56,7 +68,7 @@ class WebSource(Value):
     """The passage that the reply cites. It is empty if the vendor does not say."""
 
 
-class Text(Value):
+class Text(_Lean):
     """Plain text."""
 
     type: Literal["text"] = "text"
@@ -171,7 +183,7 @@ class Thinking(Value):
     """The vendor's token for this reasoning, which is sent back unchanged. `None` if it gave none."""
 
 
-class ToolCall(Value):
+class ToolCall(_Lean):
     """A model's request to run a tool. `malformed` holds arguments that could not be read as an object."""
 
     type: Literal["tool_call"] = "tool_call"
@@ -220,7 +232,7 @@ class HostedResult(Value):
     """The result as the vendor's own JSON, which is sent back only to that vendor, or `None`."""
 
 
-class Usage(Value):
+class Usage(_Lean):
     """Tokens and their cost. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
 
     input_tokens: int = 0
@@ -274,7 +286,7 @@ AssistantPart = Text | Thinking | ToolCall | HostedCall | HostedResult
 AssistantContent = Annotated[AssistantPart, Field(discriminator="type")]
 
 
-class _Message(Value):
+class _Message(_Lean):
     content: Items[Any]
 
     @property

@@ -25,7 +25,10 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 LOG_SIZE_LIMIT: Final = 1 << 20
-# On macOS only a full sync gets past the drive's cache. Checkpoints are made by `Log`.
+_CACHED_STATEMENTS: Final = 16
+"""Each size of a shared commit is another statement, and the large ones seldom come twice."""
+# On macOS only a full sync gets past the drive's cache. Checkpoints are made by `Log`. The cache is small,
+# since a commit by any other connection empties it, and the system keeps the file's pages too.
 _SETTINGS: Final = f"""
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
@@ -33,6 +36,7 @@ PRAGMA checkpoint_fullfsync = ON;
 PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA cell_size_check = ON;
+PRAGMA cache_size = 64;
 PRAGMA wal_autocheckpoint = 0;
 PRAGMA journal_size_limit = {LOG_SIZE_LIMIT};
 """
@@ -45,7 +49,13 @@ def connect(file: Path, *, alone: bool = False) -> sqlite3.Connection:
     # Not `as_uri`, which would give a Windows share as a host, and SQLite takes none.
     uri = f"file:{quote(bytes(file), safe='')}" + ("?mode=ro&immutable=1" if frozen else "")
     connection = sqlite3.connect(
-        uri, uri=True, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=Connection
+        uri,
+        uri=True,
+        timeout=LOCK_WAIT,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=Connection,
+        cached_statements=_CACHED_STATEMENTS,
     )
     try:
         connection.executescript(("PRAGMA locking_mode = EXCLUSIVE;" if alone else "") + _SETTINGS)

@@ -59,6 +59,13 @@ def test_invalid_histories_are_refused(history):
         check_request(request(user(), *history))
 
 
+def test_a_changed_copy_of_a_message_leaves_others_as_they_were_given():
+    for deep in (False, True):
+        failed = ToolMessage(call_id="b", name="f").model_copy(update={"is_error": True}, deep=deep)
+        assert failed.model_dump(exclude_unset=True) == {"call_id": "b", "name": "f", "is_error": True}
+        assert RESULT.model_dump(exclude_unset=True) == {"call_id": "a", "name": "f"}
+
+
 def test_estimates_allow_for_dense_text():
     assert estimate_tokens("word " * 100) < 150
     assert estimate_tokens("世界" * 100) >= 200

@@ -28,6 +28,7 @@ MODULES = [
     "storage_kit.testing",
 ]
 PROTOCOLS = ("vercel", "ag-ui", "openai", "mcp", "a2a")
+NOT_OURS_TO_PROMISE = ("_", "model_config", "model_post_init", "test_")
 
 
 def surface():
@@ -52,7 +53,7 @@ def _members(path, kind):
     elif dataclasses.is_dataclass(kind):
         yield from (f"{path}.{field.name}" for field in dataclasses.fields(kind) if field.name[0] != "_")
     for base in (base for base in kind.__mro__ if base.__module__.startswith(KITS)):
-        for name in (name for name in vars(base) if not name.startswith(("_", "model_config", "test_"))):
+        for name in (name for name in vars(base) if not name.startswith(NOT_OURS_TO_PROMISE)):
             yield f"{path}.{name}"
             yield from _parameters(f"{path}.{name}", getattr(kind, name, None))
 
