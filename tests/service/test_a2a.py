@@ -244,8 +244,29 @@ async def test_a_repeated_or_late_reply_decides_no_later_approval(server, ann, s
     await until(asks_the_third)
     third = asked(await ann.send("yes", to=task, id="for the second"))
     assert asked(await elsewhere.send("yes", to=task, id="for the second")) == third
-    assert state(await ann.send("no", to=task)) == "completed"
+    assert state(await ann.send(f"no {third['interaction_id']}", to=task)) == "completed"
     assert shop.effects() == [f"refund {first['arguments']['task']}"]
+
+
+@pytest.mark.parametrize("reply", ["yes", new_data_part({"approved": True})], ids=["words", "data"])
+async def test_a_second_yes_with_a_new_id_approves_nothing(ann, reply):
+    task = await ann.send("use refund 1; refund 2")
+    waiting = await ann.send(reply, to=task)
+    for again in (reply, "go ahead", f"approve {asked(task)['interaction_id']}"):
+        assert asked(await ann.send(again, to=task)) == asked(waiting)
+    assert f"refund {asked(waiting)['arguments']['task']}" not in shop.effects()
+
+    words = f"approve {asked(waiting)['interaction_id']}"
+    assert words in get_message_text(waiting.status.message)
+    assert state(await ann.send(words, to=task)) == "completed"
+    assert sorted(shop.effects()) == ["refund 1", "refund 2"]
+
+
+async def test_an_answer_that_is_sent_twice_answers_one_question(ann):
+    task = await ann.send("use size hat; size shoes")
+    second = asked(await ann.send("7", to=task))
+    assert asked(await ann.send("7", to=task)) == second
+    assert state(await ann.send(f"{second['interaction_id']}: 42", to=task)) == "completed"
 
 
 async def test_an_approval_that_is_left_to_others_is_waited_out(server, ann):

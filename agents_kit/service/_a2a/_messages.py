@@ -1,6 +1,7 @@
 """Reading a client's message: as a prompt, or as the reply to an approval or a question."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +32,7 @@ _YES = {
 }
 _NO = {"no", "n", "deny", "denied", "reject", "rejected", "decline", "declined", "refuse", "cancel"}
 _POLITE = {"", "please", "thanks", "thank you"}
+_NAMED = re.compile(r"(interaction_[0-9a-f]{32}):?")
 
 
 def prompt_of(message: Message) -> tuple[str, list[File]]:
@@ -56,12 +58,12 @@ def named_interaction(message: Message) -> str | None:
     for data in get_data_parts(message.parts):
         if isinstance(data, dict) and data.get("interaction_id") is not None:
             return str(data["interaction_id"])
-    return None
+    return found[1] if (found := _NAMED.search(_text_of(message))) else None
 
 
 def decision_in(message: Message, asked: Interaction) -> Decision | None:
     """`None` unless the whole message says one thing clearly."""
-    text = "\n".join(get_text_parts(message.parts)).strip()
+    text = _NAMED.sub("", _text_of(message), count=1).strip()
     others = [part for part in message.parts if not part.HasField("text")]
     if not others:
         return _in_words(text, asked) if text else None
@@ -69,6 +71,10 @@ def decision_in(message: Message, asked: Interaction) -> Decision | None:
         return None
     decision = _in_data(_data_of(others[0]), asked)
     return decision if _yes_or_no(text) in (None, not isinstance(decision, Deny)) else None
+
+
+def _text_of(message: Message) -> str:
+    return "\n".join(get_text_parts(message.parts))
 
 
 def _data_of(part: Part) -> Any:

@@ -32,7 +32,7 @@ from agents_kit.service._refusals import forbidden
 from agents_kit.service._threads import Thread
 
 _UNCLEAR = "The reply was not understood, so nothing was decided."
-_NOT_FOR_THIS = "The reply was not for what the task asks now, so it did not decide this."
+_NOT_FOR_THIS = "The reply did not give the id of what the task asks now, so it did not decide this."
 
 
 class _Id(Value):
@@ -84,10 +84,10 @@ class RunTask:
         return View(self.access, journal_of(self.conversation).info, outline)
 
     async def show(self) -> View:
-        """The view for a response. What it asks is noted as shown, which lets plain words decide it."""
+        """The view for a response. The first thing that it asks is noted, for a reply that names none."""
         view = await self.view()
         if view.asked:
-            await self._set_mark_once("shown", view.asked.id)
+            await self._set_mark_once("first", "", view.asked.id)
         return view
 
     async def keep_moving(self) -> None:
@@ -134,20 +134,18 @@ class RunTask:
         return view
 
     async def _target_of(self, message: Message, view: View) -> str:
-        """The id of the interaction that a new message may decide, or nothing."""
+        """The id of the interaction that a new message may decide, or nothing.
+
+        A "yes" that is sent twice may have two message ids, and then looks like a reply to the next approval.
+        So one that names nothing is for the first thing that the caller was shown before any such reply.
+        """
         if named := named_interaction(message):
             return named[:100]
-        if not view.asked:
-            return ""
-        is_shown = await marker_of(self.conversation).get(self._mark_name("shown", view.asked.id), _Id)
-        return view.asked.id if is_shown else ""
+        return await self._set_mark_once("first", "") if view.asked else ""
 
     async def _set_mark_once(self, kind: str, id: str, value: str = "") -> str:
-        marker, name = marker_of(self.conversation), self._mark_name(kind, id)
-        return (await marker.put_once(self.conversation.id, name, _Id(id=value))).id
-
-    def _mark_name(self, kind: str, id: str) -> str:
-        return f"{kind}/{digest(json.dumps([self.access.caller.user, self.run_id, id]))}"
+        name = f"{kind}/{digest(json.dumps([self.access.caller.user, self.run_id, id]))}"
+        return (await marker_of(self.conversation).put_once(self.conversation.id, name, _Id(id=value))).id
 
 
 async def _tie_id_to_content(conversation: Conversation, message: Message) -> None:
