@@ -8,7 +8,7 @@ import click
 
 from _kit_core.errors import InvalidInputError
 from agents_kit.cli._console import on_stop_signal
-from agents_kit.cli._options import Place, place_options
+from agents_kit.cli._options import STORE_OPTIONS, Place, first_given, place_options
 from agents_kit.cli._output import line, notice, show_warnings
 
 if TYPE_CHECKING:
@@ -17,12 +17,10 @@ if TYPE_CHECKING:
     from agents_kit import Agent, AgentInfo
     from agents_kit.inspector._subjects import Inspector
 
-_STORE_OPTIONS = ("store", "folder", "agent", "knowledge", "embedder")
-
 
 @click.command()
 @click.argument("target", metavar="[MODULE:FACTORY]", required=False)
-@place_options(*_STORE_OPTIONS)
+@place_options(*STORE_OPTIONS)
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="[default: a free one]")
 @click.option("--read-only", is_flag=True, help="Refuse every decision, signal and prompt.")
 def inspect(target: str | None, port: int, read_only: bool, **place: Any) -> None:
@@ -42,10 +40,8 @@ def inspect(target: str | None, port: int, read_only: bool, **place: Any) -> Non
             "The argument is not MODULE:FACTORY.",
             "For a store, put --store before it. For app.py, write app:make_agent.",
         )
-    source_of = click.get_current_context().get_parameter_source
-    for name in _STORE_OPTIONS:
-        if source_of(name) is click.core.ParameterSource.COMMANDLINE:
-            raise InvalidInputError(f"{target} opens its own store and agent.", f"Leave out --{name}.")
+    if name := first_given(*STORE_OPTIONS):
+        raise InvalidInputError(f"{target} opens its own store and agent.", f"Leave out --{name}.")
     _inspect_program(target, port, read_only)
 
 

@@ -11,7 +11,7 @@ import click
 
 from _kit_core.extras import needs_extra
 from agents_kit.cli._console import text_output
-from agents_kit.cli._options import MODEL_HELP, Place, place_options
+from agents_kit.cli._options import MODEL_HELP, STORE_OPTIONS, Place, first_given, place_options
 
 if TYPE_CHECKING:
     from agents_kit import Agent
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("target", metavar="[MODULE:FACTORY]", required=False)
 @click.option("--model", metavar="M", help=f"{MODEL_HELP}  [default: local]")
-@place_options("store", "folder", "agent", "knowledge", "embedder")
+@place_options(*STORE_OPTIONS)
 @click.option(
     "--workspace", metavar="NAME", help="The one to serve.  [default: default, or a store's obvious one]"
 )
@@ -33,8 +33,8 @@ def mcp(target: str | None, model: str | None, user: str | None, directory: str,
 
     MODULE:FACTORY is as for `worker`. Without it, the agent of a store answers from its knowledge.
     """
-    if target:
-        _refuse_store_options()
+    if target and (name := first_given("model", *STORE_OPTIONS)):
+        raise click.UsageError(f"--{name} does not go with MODULE:FACTORY, which opens the agent itself.")
     with needs_extra("mcp,service", "agents-kit mcp"):  # Both at once, so that one install is enough.
         import fastapi  # noqa: F401
         import mcp  # noqa: F401
@@ -56,13 +56,6 @@ def mcp(target: str | None, model: str | None, user: str | None, directory: str,
         await serve_stdio(agent, Caller(workspace=workspace or "default", user=user), incoming, outgoing)
 
     asyncio.run(run_until_signalled(opening, serve))
-
-
-def _refuse_store_options() -> None:
-    source_of = click.get_current_context().get_parameter_source
-    for name in ("model", "store", "folder", "agent", "knowledge", "embedder"):
-        if source_of(name) is click.core.ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"--{name} does not go with MODULE:FACTORY, which opens the agent itself.")
 
 
 def _take_pipes() -> tuple[TextIO, TextIO]:

@@ -43,6 +43,8 @@ _PLACE_OPTIONS = {
         "[default: the one that made the index]",
     ),
 }
+STORE_OPTIONS = ("store", "folder", "agent", "knowledge", "embedder")
+"""Those that say what to open, which a MODULE:FACTORY decides by itself."""
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
@@ -86,6 +88,12 @@ def name_for(root: Path) -> str:
 def place_options(*names: str) -> _Decorator:
     """Add the options that set these fields of a `Place`."""
     return lambda command: reduce(lambda inner, name: _PLACE_OPTIONS[name](inner), reversed(names), command)
+
+
+def first_given(*names: str) -> str | None:
+    """The first of these options that the command line gives. One from the environment does not count."""
+    source_of = click.get_current_context().get_parameter_source
+    return next((name for name in names if source_of(name) is click.core.ParameterSource.COMMANDLINE), None)
 
 
 def at_place(*names: str) -> _Decorator:

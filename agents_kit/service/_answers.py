@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
+from typing import Any
 
 from _kit_core.errors import ClosedError, IntegrationError, KitError
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._runs.attending import Attendant
 from agents_kit._values.decisions import Interaction
-from agents_kit._values.runs import failure_of
+from agents_kit._values.runs import PromptResponse, failure_of
 from agents_kit.events import (
     ArgumentsDelta,
     Delegated,
@@ -64,6 +65,12 @@ async def last_of(events: AsyncGenerator[Event, None]) -> Event | None:
         async for event in events:
             last = event
     return last
+
+
+def sources_of(response: PromptResponse) -> list[dict[str, Any]]:
+    """Its citations, for a protocol that has no form of its own for them."""
+    fields = {"source_id", "title", "location", "text", "url"}
+    return [hit.model_dump(include=fields) for hit in response.citations]
 
 
 class _Reply:

@@ -14,6 +14,7 @@ from agents_kit._values.a2a import Asking, Caveats, to_protobuf_json
 from agents_kit._values.conversations import ConversationInfo
 from agents_kit._values.decisions import Interaction
 from agents_kit.service._access import Access
+from agents_kit.service._answers import sources_of
 from agents_kit.service._refusals import for_client
 from agents_kit.service._sending import prompt_id
 from agents_kit.service._waits import describe
@@ -30,7 +31,6 @@ _STATES = {
     "completed": TaskState.TASK_STATE_COMPLETED,
     "aborted": TaskState.TASK_STATE_CANCELED,
 }
-_SOURCE_FIELDS = {"source_id", "title", "location", "text", "url"}
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class View:
         if self.outline.status != "completed" or not (response := self.outline.response):
             return []
         artifacts = [answer_artifact(response.output)]
-        if sources := [hit.model_dump(include=_SOURCE_FIELDS) for hit in response.citations]:
+        if sources := sources_of(response):
             part = _data_part({"sources": sources})
             artifacts.append(Artifact(artifact_id="sources", name="sources", parts=[part]))
         return artifacts

@@ -8,10 +8,9 @@ from agents_kit import events
 from agents_kit._values.decisions import Interaction
 from agents_kit.service._ag_ui.messages import reply_id, reply_of, result_of, thinking_id
 from agents_kit.service._ag_ui.request import APPROVAL_SCHEMA
+from agents_kit.service._answers import sources_of
 from agents_kit.service._waits import LEFT_TO_APPROVERS
 from providers_kit import AssistantMessage
-
-_CITED = {"source_id", "title", "location", "text", "url"}
 
 
 class Translator:
@@ -58,8 +57,7 @@ class Translator:
                 interrupts = [_interrupt_of(asked) for asked in response.pending if self._may_decide(asked)]
                 outcome = core.RunFinishedInterruptOutcome(interrupts=interrupts)
             case events.RunEnd(response=response) if response.citations:
-                sources = [hit.model_dump(include=_CITED) for hit in response.citations]
-                yield core.CustomEvent(name="sources", value=sources)
+                yield core.CustomEvent(name="sources", value=sources_of(response))
         yield core.RunFinishedEvent(thread_id=thread_id, run_id=run_id, outcome=outcome)
 
     @property

@@ -1,6 +1,5 @@
 """The tools that the server offers. None of them takes a decision, so a calling model cannot make one."""
 
-import logging
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -9,19 +8,16 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from pydantic import Field
 
-from _kit_core.errors import IntegrationError, KitError
 from _kit_core.values import Value
 from agents_kit._api.handle import runs_of
 from agents_kit._values.runs import failure_of
 from agents_kit.service._access import Access
 from agents_kit.service._mcp._asking import Call, Context, Outcome, text_result
 from agents_kit.service._mcp._search import search
-from agents_kit.service._refusals import RefusalError, for_client
+from agents_kit.service._refusals import for_client, refusal_of
 
 _VERSION = version("agents-kit")
 _Id = Annotated[str, Field(min_length=1, max_length=1000)]
-
-logger = logging.getLogger("agents_kit.service")
 
 
 class Ask(Value):
@@ -81,8 +77,9 @@ def create_server(access: Access, was_cancelled: Callable[[Context], bool]) -> S
         try:
             return await _dispatch(Call(access, context, was_cancelled), params)
         except Exception as error:
-            failure = for_client(runs_of(access.agent), failure_of(_as_kit_error(error)))
-            return text_result(failure.message, is_error=True)
+            runs = runs_of(access.agent)
+            refusal = refusal_of(error, takes_work=runs.lifecycle.accepting)
+            return text_result(for_client(runs, failure_of(refusal.error)).message, is_error=True)
 
     server: Server[Any] = Server(
         "agents-kit", version=_VERSION, on_list_tools=list_tools, on_call_tool=call_tool
@@ -102,12 +99,3 @@ async def _dispatch(call: Call, params: types.CallToolRequestParams) -> Outcome:
     if isinstance(arguments, GetAnswer):
         return await call.get_answer(arguments.conversation)
     return await call.ask(arguments.message, arguments.idempotency_key)
-
-
-def _as_kit_error(error: Exception) -> KitError:
-    if isinstance(error, RefusalError):
-        return error.error
-    if isinstance(error, KitError):
-        return error
-    logger.error("A call failed.", exc_info=error)
-    return IntegrationError("The call failed.", "See the server's log.")
