@@ -81,6 +81,8 @@ class Branching:
     async def rewind(self, run_id: str, batch: Batch) -> list[Record]:
         """The records that go back to before a run, for a commit that also queues what replaces it."""
         async for conversation_id, position, record in read_back(self._store, self._journal.head):
+            if isinstance(record, RunStarted) and await self._journal.belongings.job_of(record.run_id):
+                raise ConflictError("That would take back the prompt of a workflow.", "Send a new message.")
             if isinstance(record, RunStarted) and record.run_id == run_id:
                 to = await last_said(
                     self._store, Place(conversation_id=conversation_id, position=position - 1)
