@@ -292,15 +292,16 @@ class ToolCalls:
             self._withhold(call, "check_output")
             finished = await run.guardrails.last_result(finished)
         if isinstance(original, ToolFault) and original.error is not None:
+            is_changed = finished.result.text != result_message(call, original, run.env.redact).text
+            finished = finished.model_copy(update={"raised": not is_changed or None})
             run.keep_result(finished)
-            await self._keep_traceback(call, original, finished.result)
+            await self._keep_traceback(call, original, is_changed=is_changed)
         # An earlier try may have left a child, even if this one failed before it got that far.
         await run.commit_result(finished, may_have_child=host.delegated or retried)
 
-    async def _keep_traceback(self, call: ToolCall, fault: ToolFault, stored: ToolMessage) -> None:
+    async def _keep_traceback(self, call: ToolCall, fault: ToolFault, *, is_changed: bool) -> None:
         """What a hook took out of the result must not be stored by way of the traceback."""
         redact = self._run.env.redact
-        is_changed = stored.text != result_message(call, fault, redact).text
         text = await in_thread(
             "agents-kit-traceback", lambda: traceback_of(fault.error, redact, frames_only=is_changed)
         )

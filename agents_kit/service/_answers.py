@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from _kit_core.errors import ClosedError, IntegrationError, KitError
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import journal_of, runs_of
 from agents_kit._runs.attending import Attendant
+from agents_kit._runs.showing import shown_event
 from agents_kit._values.decisions import Interaction
 from agents_kit._values.runs import PromptResponse, failure_of
 from agents_kit.events import (
@@ -22,6 +24,7 @@ from agents_kit.events import (
     RunFailed,
     TextDelta,
     ThinkingDelta,
+    ToolEnd,
 )
 from agents_kit.service._refusals import for_client
 
@@ -33,12 +36,14 @@ async def answer_events(
     after: int = 0,
     stops_for: Callable[[Interaction], bool] = lambda _: True,
     supersedes: bool = False,
+    for_page: bool = False,
 ) -> AsyncGenerator[Event, None]:
     """A run's events. The last is its `RunEnd` or `RunFailed`, and no `KitError` is raised.
 
     Each reply has one `MessageStart`. `Retry` comes only if the deltas since then were wrong, and the right
     ones follow it. The status `interrupted` says that this server is leaving, and that another has the rest.
     `stops_for` and `supersedes` are the fields of `Attendant`.
+    `for_page` leaves out what only the model should see.
     """
     runs, reply = runs_of(conversation), _Reply()
     try:
@@ -48,7 +53,9 @@ async def answer_events(
                 if isinstance(event, RunFailed):
                     yield event.model_copy(update={"error": for_client(runs, event.error)})
                     return
-                for given in reply.events_for(event):
+                if for_page and isinstance(event, MessageEnd | ToolEnd):
+                    event = await runs.lifecycle.in_turn(partial(shown_event, runs, event))
+                for given in reply.events_for(event) if event else ():
                     yield given
     except KitError as error:
         yield RunFailed(

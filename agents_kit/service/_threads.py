@@ -128,7 +128,7 @@ class Thread:
     def answer(self, run_id: str, *, is_sender: bool) -> AsyncGenerator[Event, None]:
         """What others have to approve is waited out. Only the sender of a message makes way for it."""
         return answer_events(
-            self.conversation, run_id, stops_for=self.access.may_decide, supersedes=is_sender
+            self.conversation, run_id, stops_for=self.access.may_decide, supersedes=is_sender, for_page=True
         )
 
     async def _position_of_asking(self, id: str) -> int:

@@ -94,6 +94,31 @@ async def test_text_thinking_and_tools_read_the_same_streamed_and_after_a_reload
     assert len(shop.lines_of("requests")) == 3
 
 
+async def test_a_steering_message_keeps_its_place_and_is_not_taken_for_a_prompt(server, browser):
+    await browser.add("slow")
+    await browser.begin("one two ")
+    workspace = await server.agent.workspace("acme")
+    [info] = await workspace.list_conversations(user="ann")
+    await (await workspace.get_conversation(info.id)).steer("Be brief.")
+    shop.release()
+    await browser.js("reading")
+    said = await browser.said()
+    assert said[2:] == [("user", "Be brief."), ("assistant", "echo 2: Be brief.")]
+    await browser.run()
+    assert await browser.said() == said
+    await browser.open(server.url)
+    await browser.run()
+    assert await browser.said() == said
+
+    await browser.send("hi")
+    await browser.open(server.url)
+    await browser.run()
+    assert (await browser.said())[:4] == said
+    await browser.js("agent.setMessages(agent.messages.slice(0, 3))")
+    await browser.run(forwardedProps={"regenerate": True})
+    assert await browser.said() == said[:2]
+
+
 async def test_a_file_is_read_and_sources_are_given(server, browser):
     source = {"type": "data", "value": base64.b64encode("brûlée".encode()).decode(), "mimeType": "text/plain"}
     await browser.send([{"type": "text", "text": "read"}, {"type": "document", "source": source}])

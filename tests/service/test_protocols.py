@@ -12,9 +12,10 @@ import docx
 import pytest
 from sse_starlette.sse import AppStatus
 
-from agents_kit import Allow, Block, File, Hooks
+from agents_kit import Allow, Block, File, Hooks, ToolError
 from agents_kit.service import ServiceLimits
-from providers_kit.testing import ScriptedModel
+from agents_kit.workflows import Flow, workflow
+from providers_kit.testing import ScriptedModel, call
 from tests.service import shop
 from tests.service.helpers import client_for
 from tests.support.waiting import until
@@ -214,6 +215,79 @@ async def test_a_user_cannot_ask_for_a_schema_that_would_stall_the_server(serve_
     }
     async with client_for(server.url, "ann") as ann:
         assert (await ann.post("/v1/chat/completions", json=body)).status_code == (200 if is_taken else 422)
+
+
+async def test_a_page_is_shown_steering_but_not_what_the_kit_tells_the_model(serve_shop):
+    model = ScriptedModel(call("refund", task="1"), "Not JSON.", '{"n": 4}')
+    server = await serve_shop("vercel", "ag-ui", settings={"provider": model})
+    chat = await (await server.agent.workspace("acme")).conversation("ticket", user="ann")
+    [approval] = (await chat.prompt("Refund it.", output_type=dict[str, int])).pending
+    await chat.steer("Be brief.")
+    await chat.resolve_notification(approval.id, Allow())
+    await chat.resume()
+    _, steering, correction = [it.text for it in await chat.history() if it.role == "user"]
+    async with client_for(server.url, "ann") as ann:
+        for response in (
+            await ann.get(f"/vercel/{chat.id}/messages"),
+            await ann.get(f"/vercel/{chat.id}/stream?finished=true"),
+            await ann.post("/ag-ui", json=chat_request("ag-ui", chat=chat.id)),
+        ):
+            assert (response.text.count(steering), response.text.count(correction[:20])) == (1, 0)
+
+
+async def test_a_page_is_not_shown_the_exception_of_a_tool(serve_shop):
+    def crash(task: str):
+        raise OSError("db.internal is down")
+
+    def refuse(task: str):
+        raise ToolError("Sorry: it is sold out.")
+
+    def explain(task: str):
+        raise OSError("db.internal is down")
+
+    hooks = Hooks(after_tool=lambda run, call, result: "Try later." if call.name == "explain" else None)
+    server = await serve_shop("vercel", "ag-ui", settings={"tools": [crash, refuse, explain], "hooks": hooks})
+    chat = await (await server.agent.workspace("acme")).conversation("ticket", user="ann")
+    await chat.prompt("use crash 1; explain 2; refuse 3")
+    fork = await chat.fork()
+    async with client_for(server.url, "ann") as ann:
+        said = ("1", "user", "use crash 1; explain 2; refuse 3")
+        responses = [
+            await ann.post("/vercel", json=chat_request("vercel", said)),
+            await ann.post("/ag-ui", json=chat_request("ag-ui", said, chat="chat-2")),
+            await ann.get(f"/vercel/{fork.id}/stream?finished=true"),
+            await ann.get(f"/vercel/{chat.id}/messages"),
+        ]
+        await chat.prompt("hi")
+        responses.append(await ann.post("/ag-ui", json=chat_request("ag-ui", chat=chat.id)))
+        for response in responses:
+            assert "db.internal" not in response.text
+            assert all(it in response.text for it in ("The tool failed.", "Try later.", "it is sold out."))
+        assert "OSError: db.internal" in (await ann.get(f"/conversations/{chat.id}/messages")).text
+
+
+@FRONT_ENDS
+async def test_a_workflows_prompt_is_not_taken_back(server, ann, protocol):
+    @workflow
+    async def remind(flow: Flow) -> str:
+        return (await flow.prompt("remind", conversation="ticket", user="ann")).output
+
+    async def regenerate(run):
+        body = chat_request(protocol, (f"{run.id}-prompt", "user", run.prompt), chat=chat.id)
+        wish = {"trigger": "regenerate-message", "forwardedProps": {"regenerate": True}}
+        return await ann.post(f"/{protocol}", json=body | wish)
+
+    workspace = await server.agent.workspace("acme")
+    chat = await workspace.conversation("ticket", user="ann")
+    await chat.prompt("before")
+    await (await workspace.start_workflow(remind)).wait()
+    await chat.prompt("after")
+    before, reminder, after = runs = await chat.list_runs()
+    for run in (reminder, before):
+        refusal = await regenerate(run)
+        assert (refusal.status_code, "workflow" in refusal.text) == (409, True)
+    assert await chat.list_runs() == runs
+    assert text_of(await regenerate(after)) == "echo 3: after"
 
 
 @FRONT_ENDS

@@ -99,6 +99,19 @@ async def test_text_thinking_and_tools_read_the_same_streamed_and_after_a_reload
     assert (await browser.texts(), await browser.parts()) == (texts, parts)
 
 
+async def test_a_steering_message_reads_the_same_streamed_and_after_a_reload(server, browser):
+    await browser.begin("slow", "one two ")
+    workspace = await server.agent.workspace("acme")
+    [info] = await workspace.list_conversations(user="ann")
+    await (await workspace.get_conversation(info.id)).steer("Be brief.")
+    shop.release()
+    await browser.settled_on("one two three four.echo 2: Be brief.")
+    parts = await browser.parts()
+    assert parts[1] == {"type": "data-user-message", "data": {"text": "Be brief."}}
+    await browser.open(server.url)
+    assert await browser.parts() == parts
+
+
 async def test_files_go_both_ways_and_sources_are_given(serve_shop, browser):
     def photo(task: str):
         return Image(data=PIXEL)

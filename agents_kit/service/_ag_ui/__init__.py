@@ -10,7 +10,7 @@ from _kit_core.errors import NotFoundError
 from _kit_core.tasks import finish
 from agents_kit.service._access import Access, TheAccess
 from agents_kit.service._ag_ui.events import Translator
-from agents_kit.service._ag_ui.messages import messages_of
+from agents_kit.service._ag_ui.messages import is_prompt, messages_of
 from agents_kit.service._ag_ui.request import decisions_of, prompt_of
 from agents_kit.service._conversations import stop_all
 from agents_kit.service._sending import run_named_by, run_of
@@ -26,7 +26,7 @@ router = APIRouter(prefix="/ag-ui")
 @router.post("", response_class=Response, responses=EVENT_STREAM)
 async def run_ag_ui_thread(body: RunAgentInput, access: TheAccess) -> Response:
     """Take the new message or the decisions from a thread. With neither, give the latest answer again."""
-    index = max((at for at, message in enumerate(body.messages) if message.role == "user"), default=-1)
+    index = max((at for at, message in enumerate(body.messages) if is_prompt(message)), default=-1)
     earlier, later = body.messages[: index + 1], body.messages[index + 1 :]
     if earlier and isinstance(said := earlier[-1], UserMessage):
         thread = await Thread.open(access, body.thread_id)

@@ -6,9 +6,10 @@ from ag_ui import core
 
 from agents_kit import events
 from agents_kit._values.decisions import Interaction
-from agents_kit.service._ag_ui.messages import reply_id, reply_of, result_of, thinking_id
+from agents_kit.service._ag_ui.messages import reply_id, reply_of, result_of, steering_of, thinking_id
 from agents_kit.service._ag_ui.request import APPROVAL_SCHEMA
 from agents_kit.service._answers import sources_of
+from agents_kit.service._turns import Steering
 from agents_kit.service._waits import LEFT_TO_APPROVERS
 from providers_kit import AssistantMessage
 
@@ -80,8 +81,8 @@ class Translator:
                 void = [core.ReasoningMessage(id=thinking_id(self._id), content="")] if self._thinking else []
                 self._thinking = []
                 yield core.MessagesSnapshotEvent(messages=[*self._settled.values(), *void])
-            case events.MessageEnd(message=AssistantMessage() as reply):
-                yield from self._end_reply(reply)
+            case events.MessageEnd(message=said):
+                yield from self._end_reply(said) if said.role == "assistant" else self._steer(said.text)
             case events.ToolUpdate():
                 yield _progress(event.call_id, event.text)
             case events.Notice() if (asked := event.notification.interaction) and not self._may_decide(asked):
@@ -112,6 +113,13 @@ class Translator:
             yield core.ToolCallArgsEvent(tool_call_id=call.id, delta=call.function.arguments)
             yield core.ToolCallEndEvent(tool_call_id=call.id)
 
+    def _steer(self, text: str) -> Iterator[core.BaseEvent]:
+        message = steering_of(self._run_id, Steering(self._position, text))
+        self._settled[message.id] = message
+        yield core.TextMessageStartEvent(message_id=message.id, role="user")
+        yield core.TextMessageContentEvent(message_id=message.id, delta=text)
+        yield core.TextMessageEndEvent(message_id=message.id)
+
     def _switch_to(self, kind: str | None) -> Iterator[core.BaseEvent]:
         if kind == self._open:
             return
@@ -136,7 +144,7 @@ class Translator:
             emptied = [
                 type(it)(id=it.id, content="")
                 for it in stale
-                if isinstance(it, core.AssistantMessage | core.ReasoningMessage)
+                if isinstance(it, core.AssistantMessage | core.ReasoningMessage | core.UserMessage)
                 and it.id.startswith(self._run_id)
             ]
             yield core.MessagesSnapshotEvent(messages=[*self._settled.values(), *emptied])

@@ -1,14 +1,15 @@
 """Stored messages as AG-UI's. A message has the same id in a stream and in a history."""
 
 from collections.abc import Iterator
+from itertools import count
 
 from ag_ui import core
 from pydantic_core import to_json
 
 from agents_kit._api.conversation import Conversation
 from agents_kit.service._files import name_of, to_base64
-from agents_kit.service._sending import prompt_id
-from agents_kit.service._turns import Turn, thinking_of
+from agents_kit.service._sending import prompt_id, run_named_by
+from agents_kit.service._turns import Steering, Turn, thinking_of
 from providers_kit import AssistantMessage, File, Image, Text, ToolMessage, UserMessage
 
 
@@ -20,14 +21,28 @@ def thinking_id(reply: str) -> str:
     return f"{reply}-thinking"
 
 
+def steering_of(run_id: str, steering: Steering) -> core.UserMessage:
+    return core.UserMessage(id=f"{run_id}-steering-{steering.position}", content=steering.text)
+
+
+def is_prompt(message: core.Message) -> bool:
+    """A steering message has the user's role too, but is a part of its run's answer."""
+    run_id = run_named_by(message.id)
+    return message.role == "user" and not (run_id and message.id.startswith(f"{run_id}-steering-"))
+
+
 def messages_of(conversation: Conversation, turn: Turn) -> Iterator[core.Message]:
     yield core.UserMessage(id=prompt_id(turn.run_id), content=_content_of(turn.prompt))
-    for number, (reply, results) in enumerate(turn.steps, 1):
-        id = reply_id(turn.run_id, number)
-        if thinking := thinking_of(conversation, reply):
+    numbers = count(1)
+    for step in turn.steps:
+        if isinstance(step, Steering):
+            yield steering_of(turn.run_id, step)
+            continue
+        id = reply_id(turn.run_id, next(numbers))
+        if thinking := thinking_of(conversation, step.reply):
             yield core.ReasoningMessage(id=thinking_id(id), content=thinking)
-        yield reply_of(id, reply)
-        yield from (result_of(id, result) for result in results.values())
+        yield reply_of(id, step.reply)
+        yield from (result_of(id, result) for result in step.results.values())
 
 
 def reply_of(id: str, reply: AssistantMessage) -> core.AssistantMessage:

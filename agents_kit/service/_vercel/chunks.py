@@ -12,6 +12,7 @@ from agents_kit.service._vercel.parts import (
     metadata_of,
     outcome_of,
     source_parts,
+    steering_part,
 )
 from agents_kit.service._vercel.request import UIMessage
 from agents_kit.service._waits import LEFT_TO_APPROVERS
@@ -93,6 +94,8 @@ class Translator:
                 yield from self._say("text", event.text)
             case events.ThinkingDelta():
                 yield from self._say("reasoning", event.text)
+            case events.MessageEnd() if event.message.role == "user":
+                yield steering_part(event.message.text)
             case events.Retry():
                 yield from self._end_texts(_VOID)
             case events.ToolUpdate():

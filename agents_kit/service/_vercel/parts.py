@@ -10,7 +10,7 @@ from agents_kit._api.conversation import Conversation
 from agents_kit._values.knowledge import KnowledgeHit
 from agents_kit.service._files import MEDIA_TYPES, name_of, to_base64
 from agents_kit.service._sending import prompt_id
-from agents_kit.service._turns import Step, Turn, thinking_of
+from agents_kit.service._turns import Steering, Step, Turn, thinking_of
 from providers_kit import File, Image, Text, ToolMessage
 
 Json = dict[str, Any]
@@ -27,7 +27,7 @@ def metadata_of(conversation_id: str, run_id: str) -> Json:
 def messages_of(conversation: Conversation, turn: Turn) -> Iterator[Json]:
     said = [_text("text", it.text) if isinstance(it, Text) else file_part(it) for it in turn.prompt.content]
     yield {"id": prompt_id(turn.run_id), "role": "user", "parts": said}
-    if parts := [part for step in turn.steps for part in _reply_parts(conversation, step)]:
+    if parts := [part for step in turn.steps for part in _step_parts(conversation, step)]:
         yield {
             "id": answer_id(turn.run_id),
             "role": "assistant",
@@ -40,6 +40,11 @@ def file_part(file: Image | File) -> Json:
     media_type, data = to_base64(file)
     name = {"filename": name_of(file)} if isinstance(file, File) else {}
     return {"type": "file", "mediaType": media_type, "url": f"data:{media_type};base64,{data}", **name}
+
+
+def steering_part(text: str) -> Json:
+    """A part of the answer, since a stream holds one message, and that is the assistant's."""
+    return {"type": "data-user-message", "data": {"text": text}}
 
 
 def image_parts(result: ToolMessage) -> list[Json]:
@@ -72,7 +77,10 @@ def outcome_of(result: ToolMessage) -> tuple[str, Json]:
     return "output-available", {"output": result.text}
 
 
-def _reply_parts(conversation: Conversation, step: Step) -> Iterator[Json]:
+def _step_parts(conversation: Conversation, step: Step | Steering) -> Iterator[Json]:
+    if isinstance(step, Steering):
+        yield steering_part(step.text)
+        return
     yield {"type": "step-start"}
     texts = {"reasoning": thinking_of(conversation, step.reply), "text": step.reply.text}
     yield from (_text(kind, text) for kind, text in texts.items() if text)
