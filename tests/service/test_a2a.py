@@ -262,11 +262,12 @@ async def test_a_second_yes_with_a_new_id_approves_nothing(ann, reply):
     assert sorted(shop.effects()) == ["refund 1", "refund 2"]
 
 
-async def test_an_answer_that_is_sent_twice_answers_one_question(ann):
+async def test_questions_are_answered_in_turn_and_a_repeat_answers_none(ann):
     task = await ann.send("use size hat; size shoes")
-    second = asked(await ann.send("7", to=task))
-    assert asked(await ann.send("7", to=task)) == second
-    assert state(await ann.send(f"{second['interaction_id']}: 42", to=task)) == "completed"
+    second = asked(await ann.send("7", to=task, id="first"))
+    assert asked(await ann.send("7", to=task, id="first")) == second
+    assert asked(await ann.send(f"{asked(task)['interaction_id']}: 7", to=task)) == second
+    assert state(await ann.send("42", to=task)) == "completed"
 
 
 async def test_an_approval_that_is_left_to_others_is_waited_out(server, ann):

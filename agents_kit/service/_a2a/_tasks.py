@@ -84,10 +84,12 @@ class RunTask:
         return View(self.access, journal_of(self.conversation).info, outline)
 
     async def show(self) -> View:
-        """The view for a response. The first thing that it asks is noted, for a reply that names none."""
+        """The view for a response. What it asks is noted, for a reply that names nothing."""
         view = await self.view()
         if view.asked:
             await self._set_mark_once("first", "", view.asked.id)
+            if view.asked.kind == "question":
+                await self._set_mark_once("shown", view.asked.id)
         return view
 
     async def keep_moving(self) -> None:
@@ -137,15 +139,24 @@ class RunTask:
         """The id of the interaction that a new message may decide, or nothing.
 
         A "yes" that is sent twice may have two message ids, and then looks like a reply to the next approval.
-        So one that names nothing is for the first thing that the caller was shown before any such reply.
+        So a reply that names nothing approves only the first thing that the caller was shown. Questions are
+        the turns of a dialogue, so any that was shown takes such a reply.
         """
         if named := named_interaction(message):
             return named[:100]
-        return await self._set_mark_once("first", "") if view.asked else ""
+        if not (asked := view.asked):
+            return ""
+        if asked.kind != "question":
+            return await self._set_mark_once("first", "")
+        is_shown = await marker_of(self.conversation).get(self._mark_name("shown", asked.id), _Id)
+        return asked.id if is_shown else ""
 
     async def _set_mark_once(self, kind: str, id: str, value: str = "") -> str:
-        name = f"{kind}/{digest(json.dumps([self.access.caller.user, self.run_id, id]))}"
-        return (await marker_of(self.conversation).put_once(self.conversation.id, name, _Id(id=value))).id
+        marker, name = marker_of(self.conversation), self._mark_name(kind, id)
+        return (await marker.put_once(self.conversation.id, name, _Id(id=value))).id
+
+    def _mark_name(self, kind: str, id: str) -> str:
+        return f"{kind}/{digest(json.dumps([self.access.caller.user, self.run_id, id]))}"
 
 
 async def _tie_id_to_content(conversation: Conversation, message: Message) -> None:

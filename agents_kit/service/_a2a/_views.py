@@ -151,8 +151,6 @@ def _in_words(asked: Interaction) -> str:
     lines = [describe(asked)]
     if asked.kind == "approval":
         lines.append(f'Reply "approve {asked.id}" or "deny {asked.id}".')
-    else:
-        lines.append(f'Reply "{asked.id}:" and then your answer.')
-        if asked.response_schema:
-            lines.append(f"The answer must meet this JSON Schema: {json.dumps(asked.response_schema)}")
+    elif asked.response_schema:
+        lines.append(f"Reply with an answer that meets this JSON Schema: {json.dumps(asked.response_schema)}")
     return "\n".join(lines)
