@@ -140,9 +140,9 @@ class Reference(griffe.Extension):
         """An expression without validators, and with private aliases and constants written out."""
         if isinstance(node, list | tuple):
             return [self._plain(item, within) for item in node]
-        if isinstance(node, griffe.ExprName):
+        if isinstance(node, griffe.ExprName | griffe.ExprAttribute):
             return self._written_out(node, within)
-        if not isinstance(node, griffe.Expr) or isinstance(node, griffe.ExprAttribute):
+        if not isinstance(node, griffe.Expr):
             return node
         if isinstance(node, griffe.ExprSubscript) and node.canonical_path in WRAPPERS:
             return self._plain(getattr(node.slice, "elements", [node.slice])[0], within)
@@ -154,9 +154,11 @@ class Reference(griffe.Extension):
                 setattr(plain, part.name, self._plain(getattr(node, part.name), within))
         return plain
 
-    def _written_out(self, name: griffe.ExprName, within: tuple[str, ...]) -> Any:
+    def _written_out(self, name: griffe.Expr, within: tuple[str, ...]) -> Any:
         target = self._find(name.canonical_path)
         if not (target and target.is_attribute) or target.path in self._shown or target.path in within:
+            return name
+        if target.parent.is_class:  # A member of an enum, for one.
             return name
         if target.value is None or isinstance(target.value, griffe.ExprCall):  # A `TypeVar`, for one.
             return name

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from _kit_core.errors import ConflictError, InvalidInputError, InvalidStateError
+from _kit_core.lazy import LazyModule
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import Handle, on_any_loop, request_of
 from agents_kit._api.job import place_of
@@ -35,6 +36,8 @@ from providers_kit import ModelInfo
 
 if TYPE_CHECKING:
     import pyarrow
+else:
+    pyarrow = LazyModule("pyarrow")
 
 
 class WorkspaceFields(DefaultsFields, total=False):

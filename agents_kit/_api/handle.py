@@ -21,12 +21,12 @@ from agents_kit._values.knowledge import (
     KnowledgeSourceInfo,
     Progress,
     SearchMode,
+    Source,
 )
 from agents_kit._values.workspaces import WorkspaceInfo
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._scoped import ScopedKnowledge
-    from agents_kit.knowledge._sources import Source
     from agents_kit.workflows._jobs import Jobs
 
 
@@ -152,7 +152,7 @@ class Handle:
 
     async def ingest_knowledge(
         self,
-        sources: "Source | Iterable[Source]",
+        sources: Source | Iterable[Source],
         collection: str = "default",
         *,
         scope: KnowledgeScope | None = None,
@@ -181,7 +181,7 @@ class Handle:
 
     async def add_knowledge(
         self,
-        sources: "Source | Iterable[Source]",
+        sources: Source | Iterable[Source],
         collection: str = "added",
         *,
         scope: KnowledgeScope | None = None,

@@ -5,15 +5,18 @@ from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, Generic
 
 from _kit_core.errors import IntegrationError, KitError
+from _kit_core.lazy import LazyModule
 from agents_kit._api.handle import Target, checked_position, on_any_loop
 from agents_kit._values import displays
 from agents_kit._values.runs import T
 
 if TYPE_CHECKING:
+    from agents_kit import workflows
     from agents_kit._store.jobs import JobAddress, JobHead
-    from agents_kit._values.jobs import JobEvent, JobInfo
     from agents_kit.workflows._following import JobFollower
     from agents_kit.workflows._jobs import Jobs
+else:
+    workflows = LazyModule("agents_kit.workflows")
 
 
 @on_any_loop
@@ -27,7 +30,7 @@ class Job(Generic[T]):
         self._target = target
         self._head = head
         self._callee = target.jobs.get().callee_of(head)
-        self._last_read: JobInfo | None = None
+        self._last_read: workflows.JobInfo | None = None
         """Kept only in a notebook, whose display cannot wait for the store."""
 
     @property
@@ -49,7 +52,7 @@ class Job(Generic[T]):
     def _ipython_display_(self) -> None:
         displays.load().show(self)
 
-    async def info(self) -> "JobInfo":
+    async def info(self) -> "workflows.JobInfo":
         """The job's status and steps. This reads its whole log, and starts nothing."""
         from agents_kit.workflows._reading import job_info
 
@@ -100,7 +103,7 @@ class Job(Generic[T]):
         """
         await self._jobs.retry(self._head.address)
 
-    async def events(self, *, after: int | None = None) -> AsyncGenerator["JobEvent", None]:
+    async def events(self, *, after: int | None = None) -> AsyncGenerator["workflows.JobEvent", None]:
         """Yield the job's events, from its start or beyond the position `after`, until `wait` would end."""
         async with aclosing(self._follower.events(checked_position(after or 0))) as events:
             async for event in events:
@@ -123,7 +126,7 @@ class Job(Generic[T]):
         return JobFollower(self._jobs, self._head.address, self._target.require_open)
 
 
-def known_of(job: Job[Any]) -> "tuple[Target, JobInfo | None]":
+def known_of(job: Job[Any]) -> "tuple[Target, workflows.JobInfo | None]":
     """What a display can have without the store, even once the agent has shut down."""
     return job._target, job._last_read  # noqa: SLF001
 

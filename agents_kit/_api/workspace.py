@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypeVarTuple, Unpack
 
 from _kit_core.errors import ConflictError, InvalidInputError, NotFoundError
+from _kit_core.lazy import LazyModule
 from _kit_core.values import digest
 from agents_kit._api.conversation import Conversation
 from agents_kit._api.handle import Handle, on_any_loop, request_of
@@ -24,11 +25,12 @@ from agents_kit._values.workspaces import MAX_NAME_LENGTH, Budget, Defaults, Wor
 from providers_kit import Message, ToolSpec, Usage
 
 if TYPE_CHECKING:
+    from agents_kit import workflows
     from agents_kit._store.routines import RoutineStore
-    from agents_kit._values.jobs import JobInfo
-    from agents_kit._values.routines import Missed, Overlap, RoutineAction, RoutineInfo, RoutineRun, Trigger
-    from agents_kit.workflows._flow import Flow
+    from agents_kit._values import routines
     from agents_kit.workflows._jobs import Jobs
+else:
+    routines, workflows = LazyModule("agents_kit._values.routines"), LazyModule("agents_kit.workflows")
 
 Args = TypeVarTuple("Args")
 
@@ -134,7 +136,11 @@ class Workspace(Handle):
         return await runs.erase(id)
 
     async def start_workflow(
-        self, function: "Callable[[Flow, *Args], Awaitable[T]]", /, *args: *Args, name: str | None = None
+        self,
+        function: "Callable[[workflows.Flow, *Args], Awaitable[T]]",
+        /,
+        *args: *Args,
+        name: str | None = None,
     ) -> Job[T]:
         """Start a job, or attach to the one with this name and resume it. This does not wait for it.
 
@@ -154,7 +160,9 @@ class Workspace(Handle):
         await self.info()
         return Job(self._target, (await self._jobs.store.named(self.id, name)).head)
 
-    async def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> "list[JobInfo]":
+    async def list_jobs(
+        self, *, limit: int | None = None, after: str | None = None
+    ) -> "list[workflows.JobInfo]":
         """List the jobs, oldest first, without their steps and results.
 
         To page, pass a `limit`, and the last id seen as `after`.
@@ -212,13 +220,13 @@ class Workspace(Handle):
         self,
         name: str,
         *,
-        trigger: "Trigger",
-        action: "RoutineAction",
+        trigger: "routines.Trigger",
+        action: "routines.RoutineAction",
         conversation: str | None = None,
         cooldown: float = 0,
-        overlap: "Overlap | None" = None,
-        missed: "Missed" = "once",
-    ) -> "RoutineInfo":
+        overlap: "routines.Overlap | None" = None,
+        missed: "routines.Missed" = "once",
+    ) -> "routines.RoutineInfo":
         """Store a routine for workers to run, or update the one with this name.
 
         Args:
@@ -243,11 +251,11 @@ class Workspace(Handle):
         )
         return await self._routines.put(wanted)
 
-    async def list_routines(self) -> "list[RoutineInfo]":
+    async def list_routines(self) -> "list[routines.RoutineInfo]":
         """List the routines, ordered by name."""
         return await self._routines.all()
 
-    async def pause_routine(self, name: str) -> "RoutineInfo":
+    async def pause_routine(self, name: str) -> "routines.RoutineInfo":
         """Have a routine ignore its due times and events from now on. What it has queued still runs.
 
         Raises:
@@ -255,7 +263,7 @@ class Workspace(Handle):
         """
         return await self._routines.set_paused(name, True)
 
-    async def resume_routine(self, name: str) -> "RoutineInfo":
+    async def resume_routine(self, name: str) -> "routines.RoutineInfo":
         """Have a paused routine go on from its next due time. Those of the pause are not made up for.
 
         Raises:
@@ -267,7 +275,7 @@ class Workspace(Handle):
         """Delete a routine and its list of runs. Its conversation stays."""
         await self._routines.delete(name)
 
-    async def fire_routine(self, name: str) -> "RoutineRun":
+    async def fire_routine(self, name: str) -> "routines.RoutineRun":
         """Fire a routine now, even if it is paused, cooling down or running. Its schedule stays as it is.
 
         Raises:
@@ -276,16 +284,16 @@ class Workspace(Handle):
         """
         from agents_kit.routines._firing import Occasion, fire
 
-        runs, routines = self._runs, self._routines
+        runs, store = self._runs, self._routines
         runs.lifecycle.admit()
-        await routines.get(name)
-        if run := await fire(runs, routines, digest(name), Occasion("manual")):
+        await store.get(name)
+        if run := await fire(runs, store, digest(name), Occasion("manual")):
             return run
         raise NotFoundError(f"The routine {name!r} has just been deleted.", "Add it again.")
 
     async def emit_event(
         self, name: str, payload: Any = None, *, idempotency_key: str | None = None
-    ) -> "list[RoutineRun]":
+    ) -> "list[routines.RoutineRun]":
         """Fire each routine that has the trigger `Event(name)`, and return what came of each.
 
         A repeat with the same key fires only those that the first call did not reach.
@@ -293,15 +301,15 @@ class Workspace(Handle):
         from agents_kit._values.routines import EmittedEvent, check_payload
         from agents_kit.routines._firing import Occasion, fire
 
-        runs, routines = self._runs, self._routines
+        runs, store = self._runs, self._routines
         event = EmittedEvent(name=name, payload=payload, idempotency_key=idempotency_key)
         check_payload(event.payload)
         runs.lifecycle.admit()
         occasion = Occasion("event", event=name, payload=event.payload, idempotency_key=idempotency_key)
-        fired = [await fire(runs, routines, routine, occasion) for routine in await routines.listeners(name)]
+        fired = [await fire(runs, store, routine, occasion) for routine in await store.listeners(name)]
         return sorted(filter(None, fired), key=lambda run: run.routine)
 
-    async def list_routine_runs(self, name: str, *, limit: int = 100) -> "list[RoutineRun]":
+    async def list_routine_runs(self, name: str, *, limit: int = 100) -> "list[routines.RoutineRun]":
         """The latest times that a routine was due, newest first. The last 1,000 are kept."""
         if not isinstance(limit, int) or limit < 1:
             raise InvalidInputError(f"The limit is {limit!r:.80}.", "Give a whole number above 0.")

@@ -1,6 +1,7 @@
 """What goes into knowledge and comes out of it, and its passages as a model sees them."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -162,6 +163,9 @@ class KnowledgeSource(Value):
         if [self.text, self.data, self.path].count(None) != 2:
             raise ValueError("give exactly one of text, data and path")
         return self
+
+
+Source = str | os.PathLike[str] | KnowledgeSource
 
 
 class IngestReport(Value):

@@ -8,6 +8,7 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from _kit_core.errors import InvalidInputError
+from _kit_core.lazy import LazyModule
 from agents_kit._values import displays
 from agents_kit._values.evals import BacktestRow, CaseResult, Evaluation, Score, Sheet, Table, VariantSummary
 from agents_kit.evals._showing import as_text, cost_text, listing, one_line, score_text
@@ -16,6 +17,8 @@ from providers_kit import Usage
 
 if TYPE_CHECKING:
     import pyarrow
+else:
+    pyarrow = LazyModule("pyarrow")
 
 _ROUNDING = 1e-9
 

@@ -24,6 +24,7 @@ from agents_kit._values.knowledge import (
     Label,
     Metadata,
     Progress,
+    Source,
 )
 from agents_kit.knowledge._draft import open_draft
 from agents_kit.knowledge._embedding import Embedding
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from agents_kit.knowledge._browsing import KnowledgeBrowser
     from agents_kit.knowledge._ingest import Ingest
     from agents_kit.knowledge._relevance import Landmarks
-    from agents_kit.knowledge._sources import Source
 
 
 Scopes = Mapping[KnowledgeScope, str]
@@ -139,7 +139,7 @@ class KnowledgeBase:
     async def ingest(
         self,
         scopes: Scopes,
-        sources: "Source | Iterable[Source]",
+        sources: Source | Iterable[Source],
         request: IngestRequest,
         alive: Mapping[str, int],
         progress: Progress,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from _kit_core.errors import InvalidInputError
 from agents_kit._values.knowledge import (
@@ -14,12 +14,10 @@ from agents_kit._values.knowledge import (
     KnowledgeSourceInfo,
     Progress,
     SearchMode,
+    Source,
 )
 from agents_kit.knowledge._base import IngestRequest, KnowledgeBase
 from agents_kit.knowledge._search import SearchRequest
-
-if TYPE_CHECKING:
-    from agents_kit.knowledge._sources import Source
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class ScopedKnowledge:
 
     async def ingest(
         self,
-        sources: "Source | Iterable[Source]",
+        sources: Source | Iterable[Source],
         collection: str,
         scope: KnowledgeScope | None,
         metadata: Mapping[str, Any] | None,

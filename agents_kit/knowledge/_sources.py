@@ -14,11 +14,10 @@ from typing import Any
 from _kit_core.errors import InvalidInputError, NotFoundError
 from agents_kit._files.system import system
 from agents_kit._files.walk import walk_files
-from agents_kit._values.knowledge import KnowledgeSource
+from agents_kit._values.knowledge import KnowledgeSource, Source
 from agents_kit.knowledge.reading import Document, read_document, reader_version
 from agents_kit.knowledge.reading._refusals import check_file_size
 
-Source = str | os.PathLike[str] | KnowledgeSource
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
 _OFFICE_LOCK_PREFIX = "~$"
 _HIDDEN_ON_WINDOWS = frozenset({"thumbs.db", "desktop.ini"})

@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, Self, Unpack, overload
 import pyarrow
 
 from _kit_core.values import StrPath
+from agents_kit import workflows
 from agents_kit._api.agent import Agent as AsyncAgent
 from agents_kit._api.agent import UpdateFields, WorkspaceFields
 from agents_kit._api.builder import AgentBuilder as AsyncAgentBuilder
@@ -25,6 +26,7 @@ from agents_kit._runs.lifecycle import AgentState
 from agents_kit._store.agent_store import AgentInfo, AgentStorage
 from agents_kit._store.erasing import ErasureReport
 from agents_kit._store.workers import WorkerInfo
+from agents_kit._values import routines
 from agents_kit._values.conversations import (
     AuditEntry,
     Checkpoint,
@@ -35,7 +37,6 @@ from agents_kit._values.conversations import (
     Notification,
 )
 from agents_kit._values.decisions import Decision, Interaction, RememberedApproval
-from agents_kit._values.jobs import JobEvent, JobInfo
 from agents_kit._values.knowledge import (
     IngestReport,
     KnowledgeHit,
@@ -43,10 +44,10 @@ from agents_kit._values.knowledge import (
     KnowledgeSourceInfo,
     Progress,
     SearchMode,
+    Source,
 )
 from agents_kit._values.prompts import DefaultsFields, PromptFields, QueuedMessage
 from agents_kit._values.requests import RecordedRequest
-from agents_kit._values.routines import Missed, Overlap, RoutineAction, RoutineInfo, RoutineRun, Trigger
 from agents_kit._values.runs import Problem, PromptResponse, RecoveredRun, RepairResult, RunInfo, T
 from agents_kit._values.workspaces import (
     DeleteWorkspaceRequest,
@@ -57,9 +58,7 @@ from agents_kit._values.workspaces import (
 )
 from agents_kit.config import AgentConfig, RuntimeConfig
 from agents_kit.events import Event
-from agents_kit.knowledge._sources import Source
 from agents_kit.sync._loop import block_on
-from agents_kit.workflows._flow import Flow
 from providers_kit import Embedder, Message, ModelInfo, ProviderBackend, ToolSpec, Usage
 from storage_kit import DatabaseBackend, LanceDatabaseConfig
 
@@ -661,7 +660,7 @@ class Job(Generic[T]):
     def name(self) -> str:
         """The name that it was started under, which is unique in its workspace. Without one, its `id`."""
 
-    def info(self) -> JobInfo:
+    def info(self) -> workflows.JobInfo:
         """The job's status and steps. This reads its whole log, and starts nothing."""
 
     def wait(self) -> T:
@@ -695,7 +694,7 @@ class Job(Generic[T]):
             InvalidStateError: The job was cancelled, or has completed with nothing to retry.
         """
 
-    def events(self, *, after: int | None = None) -> Generator[JobEvent]:
+    def events(self, *, after: int | None = None) -> Generator[workflows.JobEvent]:
         """Yield the job's events, from its start or beyond the position `after`, until `wait` would end."""
 
 class Run(Generic[T]):
@@ -803,7 +802,11 @@ class Workspace(Handle):
         """
 
     def start_workflow(
-        self, function: Callable[[Flow, *Args], Awaitable[T]], /, *args: *Args, name: str | None = None
+        self,
+        function: Callable[[workflows.Flow, *Args], Awaitable[T]],
+        /,
+        *args: *Args,
+        name: str | None = None,
     ) -> Job[T]:
         """Start a job, or attach to the one with this name and resume it. This does not wait for it.
 
@@ -819,7 +822,7 @@ class Workspace(Handle):
     def get_job(self, name: str) -> Job:
         """The job with this name or id, or `NotFoundError` if there is none. This starts nothing."""
 
-    def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> list[JobInfo]:
+    def list_jobs(self, *, limit: int | None = None, after: str | None = None) -> list[workflows.JobInfo]:
         """List the jobs, oldest first, without their steps and results.
 
         To page, pass a `limit`, and the last id seen as `after`.
@@ -858,13 +861,13 @@ class Workspace(Handle):
         self,
         name: str,
         *,
-        trigger: Trigger,
-        action: RoutineAction,
+        trigger: routines.Trigger,
+        action: routines.RoutineAction,
         conversation: str | None = None,
         cooldown: float = 0,
-        overlap: Overlap | None = None,
-        missed: Missed = "once",
-    ) -> RoutineInfo:
+        overlap: routines.Overlap | None = None,
+        missed: routines.Missed = "once",
+    ) -> routines.RoutineInfo:
         """Store a routine for workers to run, or update the one with this name.
 
         Args:
@@ -877,17 +880,17 @@ class Workspace(Handle):
             missed: Whether the due times that no worker saw fire once between them, or not at all.
         """
 
-    def list_routines(self) -> list[RoutineInfo]:
+    def list_routines(self) -> list[routines.RoutineInfo]:
         """List the routines, ordered by name."""
 
-    def pause_routine(self, name: str) -> RoutineInfo:
+    def pause_routine(self, name: str) -> routines.RoutineInfo:
         """Have a routine ignore its due times and events from now on. What it has queued still runs.
 
         Raises:
             NotFoundError: The workspace has no routine with this name.
         """
 
-    def resume_routine(self, name: str) -> RoutineInfo:
+    def resume_routine(self, name: str) -> routines.RoutineInfo:
         """Have a paused routine go on from its next due time. Those of the pause are not made up for.
 
         Raises:
@@ -897,7 +900,7 @@ class Workspace(Handle):
     def delete_routine(self, name: str) -> None:
         """Delete a routine and its list of runs. Its conversation stays."""
 
-    def fire_routine(self, name: str) -> RoutineRun:
+    def fire_routine(self, name: str) -> routines.RoutineRun:
         """Fire a routine now, even if it is paused, cooling down or running. Its schedule stays as it is.
 
         Raises:
@@ -907,13 +910,13 @@ class Workspace(Handle):
 
     def emit_event(
         self, name: str, payload: Any = None, *, idempotency_key: str | None = None
-    ) -> list[RoutineRun]:
+    ) -> list[routines.RoutineRun]:
         """Fire each routine that has the trigger `Event(name)`, and return what came of each.
 
         A repeat with the same key fires only those that the first call did not reach.
         """
 
-    def list_routine_runs(self, name: str, *, limit: int = 100) -> list[RoutineRun]:
+    def list_routine_runs(self, name: str, *, limit: int = 100) -> list[routines.RoutineRun]:
         """The latest times that a routine was due, newest first. The last 1,000 are kept."""
 
     def close(self) -> None:

@@ -1,14 +1,30 @@
+import inspect
 import subprocess
 import sys
+import typing
+from importlib import import_module
 from importlib.util import find_spec
 
-from tests.release.surface import recorded, surface
+from tests.release.surface import KITS, MODULES, recorded, surface
 
 
 def test_the_public_api_is_as_recorded():
     now, promised = surface(), recorded()
     assert sorted(promised - now) == [], "These were released, and must stay."
     assert sorted(now - promised) == [], "Make these private, or run: python -m tests.release.surface"
+
+
+def functions_of(kind):
+    for base in (base for base in kind.__mro__ if base.__module__.startswith(KITS)):
+        for member in (member for name, member in vars(base).items() if not name.startswith("_")):
+            yield member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+
+
+def test_every_public_annotation_can_be_evaluated():
+    things = [getattr(module, name) for module in map(import_module, MODULES) for name in module.__all__]
+    things += [function for kind in filter(inspect.isclass, things) for function in functions_of(kind)]
+    hints = [typing.get_type_hints(it) for it in things if inspect.isclass(it) or inspect.isfunction(it)]
+    assert {"name": str, "return": import_module("agents_kit.routines").RoutineInfo} in hints
 
 
 UNUSED_PACKAGES = {

@@ -40,17 +40,7 @@ def test_a_class_has_the_same_members_parameters_and_docstrings(name):
             assert [*inspect.signature(blocking[key]).parameters] == [*inspect.signature(member).parameters]
 
 
-def evaluated(quoted):
-    """A type is quoted if its module is imported only on first use."""
-    lazy = {
-        name: getattr(module, name) for module in (agents_kit, routines, workflows) for name in module.__all__
-    }
-    return eval(quoted, {"pyarrow": pytest.importorskip("pyarrow"), "T": object, **lazy})
-
-
 def classes_in(annotation):
-    if isinstance(annotation, str):
-        annotation = evaluated(annotation)
     if (kind := typing.get_origin(annotation) or annotation) is typing.Literal:
         return []
     own = [kind] if inspect.isclass(kind) and kind.__module__.startswith("agents_kit") else []
@@ -60,14 +50,15 @@ def classes_in(annotation):
 def returned_by(kind):
     for member in public(kind).values():
         function = inspect.unwrap(getattr(member, "fget", member))
-        yield from classes_in(getattr(function, "__annotations__", {}).get("return"))
+        if inspect.isfunction(function):
+            yield from classes_in(typing.get_type_hints(function).get("return"))
 
 
 def held_by(kind):
     if issubclass(kind, BaseModel):
         return [each for field in kind.model_fields.values() for each in classes_in(field.annotation)]
-    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    return [each for field in fields for each in classes_in(field.type)]
+    hints = typing.get_type_hints(kind) if dataclasses.is_dataclass(kind) else {}
+    return [each for hint in hints.values() for each in classes_in(hint)]
 
 
 def test_nothing_that_an_agent_leads_to_must_be_awaited():

@@ -23,10 +23,12 @@ from agents_kit.tools.mcp._server import Server, locate
 from providers_kit import ToolSpec
 
 if TYPE_CHECKING:
-    import httpx2
+    from httpx2 import Auth
     from mcp import Client, types
 
     from agents_kit.tools.mcp._connection import Connection
+else:
+    Auth = object  # So that `typing.get_type_hints` works without the extra that brings httpx2.
 
 _LIST_SECONDS = 60
 """How long a tool list is trusted, since not every server announces changes."""
@@ -42,7 +44,7 @@ def mcp_tools(
     env: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
     headers: Mapping[str, str] | None = None,
-    auth: Literal["oauth"] | httpx2.Auth | None = None,
+    auth: Literal["oauth"] | Auth | None = None,
     timeout: float = 300,
     connect_timeout: float = 60,
 ) -> McpToolset:
