@@ -139,6 +139,14 @@ def sha256_of(content: bytes | None) -> str | None:
     return None if content is None else hashlib.sha256(content).hexdigest()
 
 
+def is_known_to_hold(target: Path, sha256: str | None) -> bool:
+    """Whether a resolved path has this content, or with `None` is no file. False if it cannot be read."""
+    try:
+        return _digest(target) == sha256
+    except (BusyError, IntegrationError):
+        return False
+
+
 def _digest(target: Path) -> str | None:
     try:
         with open_file(target) as file:

@@ -161,6 +161,8 @@ class Timeline:
                 self._span(
                     "notice", record.kind.capitalize(), text=record.text, details={"data": record.data}
                 )
+            case records.FileChanged(unmade=True):
+                self._span("notice", "Left a file as it was", text=record.path)
             case records.FileChanged():
                 self._span(
                     "notice", "Changed a file" if record.before else "Created a file", text=record.path

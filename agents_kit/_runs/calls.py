@@ -59,6 +59,7 @@ class CallHost:
         self._approver = approver
         self._loop = asyncio.get_running_loop()
         self._questions_asked = 0
+        self._changes: list[FileChanged] = []
         self._flush: asyncio.TimerHandle | None = None
         self._closed = False
 
@@ -167,6 +168,12 @@ class CallHost:
             return [change]
 
         await root.transact(plan)
+        self._changes.append(change)
+
+    async def drop_unmade_changes(self) -> None:
+        """Once the tool has ended, keep a redo from making the changes that it recorded and did not make."""
+        if self._changes and (unmade := await asyncio.to_thread(_unmade, self._changes)):
+            await self.run.root.commit(*unmade)
 
     async def ask(self, question: str, schema: Any) -> Any:
         call = copy_of_call(self.call.call)
@@ -214,6 +221,21 @@ class CallHost:
             "To wait for an answer it would have to run again: "
             "declare it @tool(idempotent=True), or let an approver answer inline."
         )
+
+
+def _unmade(changes: list[FileChanged]) -> list[FileChanged]:
+    """Latest first. Those before a file's last real change can stay, since that one decides its content."""
+    from agents_kit._files.confined import is_known_to_hold
+
+    unmade, changed = [], set()
+    for change in reversed(changes):
+        if change.path not in changed and is_known_to_hold(Path(change.path), change.before):
+            unmade.append(
+                FileChanged(path=change.path, before=change.before, after=change.after, unmade=True)
+            )
+        else:
+            changed.add(change.path)
+    return unmade
 
 
 class ToolCalls:
@@ -277,9 +299,12 @@ class ToolCalls:
         except Unwind as unwind:
             if unwind.error:
                 raise unwind.error from unwind.error.__cause__
+            await host.drop_unmade_changes()
             return
         finally:
             host.close()
+        if not result.outcome_unknown:  # Otherwise the tool may yet write.
+            await host.drop_unmade_changes()
         run.root.note(*run.tool_health.note(tool.name, result))
         original = result
         if run.env.config.hooks.after_tool:

@@ -22,6 +22,9 @@ def notification_of(placed: Placed) -> Notification | None:
             return Notification(kind="message", text=message.text, **fields)
         case records.Notified():
             return Notification(kind=record.kind, text=record.text, data=record.data, **fields)
+        case records.FileChanged(unmade=True):
+            text = f"Left {record.path} as it was"
+            return Notification(kind="warning", text=text, data={"path": record.path}, **fields)
         case records.FileChanged():
             text = f"{'Changed' if record.before else 'Created'} {record.path}"
             return Notification(kind="file_changed", text=text, data={"path": record.path}, **fields)

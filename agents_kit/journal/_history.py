@@ -64,7 +64,21 @@ def file_moves(current: Iterable[Placed], target: Iterable[Placed]) -> list[File
 
 
 def _changes(path: Iterable[Placed]) -> dict[tuple[str, int], FileChanged]:
-    return {placed[:2]: placed.record for placed in path if isinstance(placed.record, FileChanged)}
+    """Without those that were recorded and then not made."""
+    changes: dict[tuple[str, int], FileChanged] = {}
+    for conversation_id, position, record in path:
+        if isinstance(record, FileChanged) and record.unmade:
+            _drop_unmade(changes, record)
+        elif isinstance(record, FileChanged):
+            changes[conversation_id, position] = record
+    return changes
+
+
+def _drop_unmade(changes: dict[tuple[str, int], FileChanged], unmade: FileChanged) -> None:
+    """Only a file's latest change can go. After any other, a parallel call may have put the file back."""
+    latest = next((place for place in reversed(changes) if changes[place].path == unmade.path), None)
+    if latest and (changes[latest].before, changes[latest].after) == (unmade.before, unmade.after):
+        del changes[latest]
 
 
 def _move(path: str, chain: list[tuple[Content, Content]]) -> FileMove:

@@ -175,6 +175,8 @@ class FileChanged(_Record):
     path: str
     before: str | None = None
     after: str
+    unmade: bool | None = None
+    """Set on a repeat of the record, if the call has ended and left the file as it was."""
 
 
 class Notified(_Record):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from agents_kit import IntegrationError, KnowledgeSource, ToolContext, open_agent
+from agents_kit import IntegrationError, KnowledgeSource, ToolContext, open_agent, tool
 from agents_kit.tools import delegate_tool
 from providers_kit.testing import ScriptedModel, call
 
@@ -73,6 +73,35 @@ async def test_a_recorded_change_is_undone_and_a_bad_one_is_refused(tmp_path, na
         assert not list(root.iterdir())
         await chat.redo(files=True)
     assert [path.read_bytes() for path in root.iterdir()] == ([] if refusal else [b"new"])
+
+
+@pytest.mark.parametrize(
+    ("plan", "redone"),
+    [("-a", None), ("a -b", "a"), ("-a -b", None), ("a -b c", "c"), ("a b a", "a"), ("a b !", "b")],
+)
+@pytest.mark.parametrize("calls", ["one", "many"])
+async def test_redo_makes_only_the_recorded_changes_that_were_made(tmp_path, plan, redone, calls):
+    (root := tmp_path / "root").mkdir()
+    file = root / "file"
+
+    @tool(sequential=True)
+    async def save(words: str, context: ToolContext) -> None:
+        """Write each word in turn. With a minus the write fails, and "!" raises."""
+        for word in words.split():
+            assert word != "!"
+            await context.record_change(file, file.read_bytes() if file.exists() else None, word.encode())
+            if not word.startswith("-"):
+                file.write_text(word)
+
+    reply = [call("save", words=words) for words in ([plan] if calls == "one" else plan.split())]
+    model = ScriptedModel(reply, "Done.")
+    async with open_agent(":memory:", provider=model, tools=[save], embedder=None) as agent:
+        chat = await (await agent.workspace("desk", root=root)).conversation("chat")
+        await chat.prompt("Go.")
+        await chat.undo(files=True)
+        assert not file.exists()
+        await chat.redo(files=True)
+    assert (file.read_text() if file.exists() else None) == redone
 
 
 async def test_plain_tools_side_by_side_share_one_resource(bench):

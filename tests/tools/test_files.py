@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import codecs
+import errno
 import os
 
 import pytest
@@ -102,6 +103,22 @@ async def test_undo_puts_files_back_unless_someone_else_changed_one(coder, root)
     await coder.chat.undo(files=True)
     assert (root / "old").read_bytes() == b"\xef\xbb\xbfone\r\n"
     assert not (root / "new").exists()
+
+
+async def test_a_write_that_failed_is_neither_undone_nor_redone(coder, root, monkeypatch):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    make_files(root, {"notes": "old"})
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(os, "fsync", no_space)
+        assert "No space" in await coder.refusal("write", path="notes", content="new")
+    await coder.chat.undo(files=True)
+    await coder.chat.redo(files=True)
+    assert (root / "notes").read_text() == "old"
+    (root / "notes").write_text("theirs")
+    await coder.chat.undo(files=True)
+    assert (root / "notes").read_text() == "theirs"
 
 
 async def test_the_application_reads_within_the_same_limits(coder, root):

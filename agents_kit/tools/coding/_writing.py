@@ -123,7 +123,7 @@ def _prepare(
     if old and new and overwrites_secret(old.text, new.text, ctx.redact):
         raise ToolError(f"This would put {MARKER} over a real secret. Use edit on the text around it.")
     if after != before:
-        with explained(target):  # Once a change is recorded, a redo makes it even if it failed here.
+        with explained(target):  # Before the change is recorded, and so announced.
             system.require_unused(target)
     return before, after
 
