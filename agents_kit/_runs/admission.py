@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from _kit_core.errors import IntegrationError, InvalidConfigError, KitError, LimitError
+from _kit_core.errors import IntegrationError, InvalidConfigError, InvalidInputError, KitError, LimitError
+from _kit_core.values import MAX_DEPTH
 from agents_kit._calling.tool import Tool
 from agents_kit._runs.execution import Parent, aborted
 from agents_kit._runs.runtime import Runtime
@@ -18,7 +19,7 @@ from agents_kit._store.children import setbacks_of
 from agents_kit._store.journal import Journal
 from agents_kit._values.prompts import QueuedMessage, RunSettings
 from agents_kit.config import AgentConfig
-from agents_kit.journal._records import Record, RunClaimed, RunStarted
+from agents_kit.journal._records import Notified, Record, RunClaimed, RunStarted, Withdrawn, encode_record
 from agents_kit.journal._state import RunState
 from agents_kit.journal._steps import READ_OUTPUT, Wait, next_step
 from storage_kit import Batch
@@ -126,11 +127,28 @@ class Admission:
         return await self.supervisor.is_live(self.journal, run)
 
     async def _start_queued(self, batch: Batch, only: str | None = None) -> Admitted:
+        """A prompt whose start cannot be stored is withdrawn, or it would hold up the queue for ever."""
+        passed = Admitted()
         for item in self.journal.state.queue.values():
             if item.starts_run and only in (None, item.id):
                 started, setup = await self._begin(batch, item, queued_id=item.id)
-                return Admitted(item.id, [started], setup, await self.journal.belongings.is_keyed(item.id))
-        return Admitted()
+                if not (refusal := self._withdraw_if_unstorable(batch, started)):
+                    keyed = await self.journal.belongings.is_keyed(item.id)
+                    return Admitted(item.id, [*passed.records, started], setup, keyed)
+                passed = Admitted(item.id, [*passed.records, *refusal])
+        return passed
+
+    def _withdraw_if_unstorable(self, batch: Batch, started: RunStarted) -> list[Record]:
+        try:
+            encode_record(started)
+        except InvalidInputError as error:
+            reason = (
+                f"The queued prompt {started.run_id} cannot start, and was withdrawn. {error.cause} "
+                f"Send it again with values that nest at most {MAX_DEPTH} levels deep."
+            )
+            self.journal.belongings.put_refusal(batch, started.run_id, reason)
+            return [Withdrawn(queued_id=started.run_id), Notified(kind="error", text=reason)]
+        return []
 
     async def _begin(
         self, batch: Batch, prompt: QueuedMessage, queued_id: str | None

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from _kit_core.errors import (
+    BusyError,
     ClosedError,
     DeadlineError,
     InvalidInputError,
@@ -355,7 +356,9 @@ class Runs:
             if self.lifecycle.accepting:
                 await self.lifecycle.in_turn(partial(self.advance, journal))
         except KitError as error:
-            logger.info("The next prompt of %s stays queued: %s", journal.id, error)
+            is_passing = isinstance(error, BusyError | ClosedError | NotFoundError)
+            level = logging.INFO if is_passing else logging.WARNING
+            logger.log(level, "The next prompt of %s stays queued: %s", journal.id, error)
 
     async def _run_child(self, journal: Journal, request: PromptRequest, parent: Parent) -> PromptResponse:
         caller = Caller(parent=parent)

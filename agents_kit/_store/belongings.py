@@ -29,6 +29,14 @@ class Belongings:
     async def first_position_of(self, run_id: str) -> int | None:
         return await self.position_of("queued", run_id) or await self.position_of("run", run_id)
 
+    def put_refusal(self, batch: Batch, run_id: str, reason: str) -> None:
+        """Note why the kit has withdrawn a queued prompt, for those who wait for it."""
+        batch.puts[keys.owned(self._id, "refusal", run_id)] = reason.encode()
+
+    async def refusal_of(self, run_id: str) -> str | None:
+        entry = await self._store.get(keys.owned(self._id, "refusal", run_id))
+        return entry.value.decode() if entry else None
+
     async def is_keyed(self, run_id: str) -> bool:
         return bool(await self._store.get(keys.owned(self._id, "keyed", run_id)))
 

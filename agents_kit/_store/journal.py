@@ -201,6 +201,8 @@ class Journal(FencedLog[Record]):
         if start := await self.start_of(run_id):
             async with paths.unless_deleted(self._store, self.info):
                 return await paths.run_from(self._store, start.conversation_id, start.position)
+        if was_queued and (refusal := await self.belongings.refusal_of(run_id)):
+            raise AbortedError(refusal)
         if was_queued:
             raise AbortedError(
                 f"The queued message {run_id} was withdrawn, or joined another run.", "See history()."

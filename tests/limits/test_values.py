@@ -1,5 +1,6 @@
 """Whatever is accepted reads back, what cannot is refused, and damage stays in its conversation."""
 
+import asyncio
 import datetime
 import json
 import random
@@ -10,6 +11,7 @@ from contextlib import closing, suppress
 import pytest
 
 from agents_kit import (
+    AbortedError,
     Hooks,
     InvalidInputError,
     InvalidStateError,
@@ -276,6 +278,26 @@ async def test_a_too_deep_value_of_an_earlier_release_reads_again(bench, tmp_pat
     assert (await agent.sql("FROM runs")).num_rows == 3
     assert "hi" in await chat.export("markdown")
     await space.delete_conversation(chat.id)
+
+
+@pytest.mark.parametrize("starter", ["resume", "worker"])
+async def test_a_queued_prompt_too_deep_for_this_system_fails_and_lets_the_next_start(
+    bench, tmp_path, starter
+):
+    first = await bench()
+    ids = [await first.chat.enqueue("deep", output_type={"examples": ["DEEP"]}) for _ in range(2)]
+    ids.append(await first.chat.enqueue("plain"))
+    await first.agent.shutdown()
+    await rewrite(tmp_path, "log/", b'"DEEP"', json.dumps(nested(150 if WINDOWS else 300)).encode())
+
+    agent, _, chat, _ = await bench("ok")
+    waits = asyncio.gather(*[(await chat.get_run(id)).wait() for id in ids], return_exceptions=True)
+    starting = asyncio.create_task(chat.resume() if starter == "resume" else agent.work())
+    *errors, reply = await waits
+    assert all(isinstance(it, AbortedError) and f"{DEEPEST} levels" in str(it) for it in errors)
+    assert (reply.output, await chat.queued()) == ("ok", [])
+    await agent.shutdown()
+    await starting
 
 
 async def flip_bits(tmp_path, prefix, old, new):
