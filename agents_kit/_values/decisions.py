@@ -17,7 +17,10 @@ class Allow(Value):
     type: Literal["allow"] = "allow"
     """Tells the kinds of decision apart in JSON."""
     remember: ApprovalScope | None = None
-    """Where later calls of the tool need no approval. `None` approves only this call."""
+    """Where later calls of the tool need no approval. `None` approves only this call.
+
+    A policy rule that escalates still asks every time.
+    """
 
 
 class Deny(Positional):

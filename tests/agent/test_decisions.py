@@ -136,6 +136,15 @@ async def test_a_remembered_approval_holds_in_its_scope_until_it_is_revoked(benc
         await b.workspace.revoke_approval("pay")
 
 
+async def test_a_rule_that_escalates_asks_in_spite_of_a_remembered_approval(bench):
+    policy = [Rule(effect="escalate", when=lambda action: action.arguments["to"] == "stranger")]
+    steps = [call("pay", to=to) for to in ("stranger", "friend", "stranger")]
+    b = await bench(*steps, tools=[ledger_tool(ledger := [], approval=True)], policy=policy)
+    await b.chat.resolve_notification((await b.chat.prompt("go")).pending[0].id, Allow(remember="workspace"))
+    assert (await b.chat.resume()).status == "waiting"
+    assert ledger == [("stranger", 1), ("friend", 1)]
+
+
 async def test_abort_withdraws_what_is_pending(bench):
     ledger = []
     b = await bench(call("pay", to="a"), "fine", tools=[ledger_tool(ledger, approval=True)])
