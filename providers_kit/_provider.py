@@ -102,9 +102,9 @@ class Provider:
         return [info.model_copy(update={"selector": prefix + info.selector}) for info in models]
 
     def hosting_of(self, selector: str) -> Hosting | None:
-        """For the kit's use: which server a model is on, which decides its price.
+        """Which server a model is on, which decides its price. `None` if that is unknown.
 
-        `None` if that is unknown.
+        A provider that wraps this one forwards the call, to keep the prices. Only the kit reads the result.
         """
         if self._only:
             return Hosting(self._only.endpoint.config, selector.removeprefix(f"{self._only.name}/"))

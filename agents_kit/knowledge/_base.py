@@ -36,6 +36,7 @@ from agents_kit.knowledge._places import Places
 from agents_kit.knowledge._search import Findings, Search, SearchRequest
 from providers_kit import Embedder
 from storage_kit import PostgresDatabase
+from storage_kit.database.postgres._database import require_extension
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._browsing import KnowledgeBrowser
@@ -235,7 +236,7 @@ class KnowledgeBase:
         """Refuse before anything is read, embedded or stored."""
         await self._required_indexes()
         if isinstance(self._places.own, PostgresDatabase):
-            await self._places.own.prepare()
+            await require_extension(self._places.own)
 
     async def _required_indexes(self) -> IndexManager:
         if self._indexes is None:

@@ -19,7 +19,7 @@ from agents_kit._store.documents import scan_all
 from agents_kit.knowledge._locks import StoreLocks
 from agents_kit.knowledge._places import OutOfReachError, Places
 from storage_kit import Batch, Database, DatabaseBackend, Entry
-from storage_kit.database._database import DamagedIndexError
+from storage_kit.database._database import DamagedIndexError, delete_partitions
 
 _HOLD_SECONDS = 30
 _ANY_INDEX = b""
@@ -31,7 +31,7 @@ async def erase_partitions(database: DatabaseBackend, index: str, partitions: Co
     """Returns whether the index stays. Rows cannot be picked out of a broken one, so that goes whole."""
     try:
         if isinstance(database, Database):
-            await database.delete_partitions(index, partitions)
+            await delete_partitions(database, index, partitions)
         else:
             for partition in partitions:
                 await database.delete(index, partition)

@@ -85,10 +85,6 @@ class Database:
         """Delete the passages of a partition that meet every condition given."""
         await self._change(index, lambda table: table.delete(partition, groups, generations))
 
-    async def delete_partitions(self, index: str, partitions: Collection[str]) -> None:
-        """Delete all the passages of these partitions, in one write."""
-        await self._change(index, lambda table: table.delete_partitions(partitions))
-
     async def count(self, index: str, view: PartitionView) -> int:
         """How many passages a view holds."""
         return await self._use(index, lambda table: table.count(view))
@@ -194,6 +190,11 @@ class Database:
         # Of two first calls, one connection is kept: each has its own `memory://`.
         self._connection = self._connection or connection
         return self._connection
+
+
+async def delete_partitions(database: Database, index: str, partitions: Collection[str]) -> None:
+    """Delete all the passages of these partitions, in one write."""
+    await database._change(index, lambda table: table.delete_partitions(partitions))  # noqa: SLF001
 
 
 def _return_freed_memory() -> None:

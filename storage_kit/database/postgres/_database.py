@@ -47,10 +47,6 @@ class PostgresDatabase:
         """Always `None`, since the data lies on the server."""
         return None
 
-    async def prepare(self) -> None:
-        """Create the extension if the database lacks it. Raises `InvalidConfigError` if it cannot."""
-        await self._use(lambda server: server.prepare())
-
     async def create_index(self, index: str, *, dimension: int) -> None:
         """Make an empty index under a new name. A dimension of 0 means that it has no vectors."""
         await self._use(lambda server: server.create(index, dimension))
@@ -122,3 +118,8 @@ class PostgresDatabase:
                     self._url.get_secret_value(), self._closing, _CONNECTIONS, self._has_answered
                 )
             return self._server
+
+
+async def require_extension(database: PostgresDatabase) -> None:
+    """Create the extension if the database lacks it. Raises `InvalidConfigError` if it cannot."""
+    await database._use(lambda server: server.prepare())  # noqa: SLF001
