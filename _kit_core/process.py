@@ -37,6 +37,10 @@ else:
         script = Path(__file__).with_name("supervisor.py")
         return [sys.executable, "-I", "-S", str(script), str(os.getpid()), str(lifeline), str(grace)]
 
+    def supervised(command: Sequence[str]) -> list[str]:
+        """The command line that runs `command` so that its whole process tree ends with it, or with us."""
+        return [*_supervisor(_STDERR, _COMMAND_GRACE), *command]
+
     async def _start(command: Sequence[str], env: Mapping[str, str], **options: Any) -> Process:
         line = supervised(command)
         return await asyncio.create_subprocess_exec(*line, env=env, start_new_session=True, **options)
@@ -68,14 +72,6 @@ def which(name: str, path: str | None = None) -> str | None:
     if sys.platform == "win32":
         return find_program(name, os.environ.get("PATH", "") if path is None else path)
     return shutil.which(name, path=path)
-
-
-def supervised(command: Sequence[str]) -> list[str]:
-    """The command line that runs `command` so that its whole process tree ends with it, or with us."""
-    if sys.platform == "win32":
-        return Tree().command_line(command)  # Its handle stays open for as long as we live.
-    else:  # noqa: RET505 (mypy follows only this form)
-        return [*_supervisor(_STDERR, _COMMAND_GRACE), *command]
 
 
 @asynccontextmanager

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from _kit_core.process import Child, supervised
+from _kit_core.process import Child
 from _kit_core.threads import Threads
 from tests.support.systems import not_on_windows
 
@@ -48,6 +48,8 @@ async def test_a_call_that_gets_no_thread_is_not_made_and_the_next_one_is(monkey
 
 @not_on_windows("There is no supervisor on Windows, where a job object ends the command.")
 def test_a_command_whose_owner_has_gone_is_told_to_end_at_once():
+    from _kit_core.process import supervised
+
     # The shell stays between us and the supervisor, whose parent is then not the one that it was given.
     command = ["sh", "-c", '"$@"; exit $?', "sh", *supervised(["sleep", "300"])]
     for _ in range(5):

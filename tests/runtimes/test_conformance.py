@@ -1,11 +1,14 @@
+import asyncio
 import json
 import os
+import re
 import socket
-import subprocess
+import time
+from contextlib import chdir
 
 import pytest
 
-from _kit_core.process import supervised
+from _kit_core.process import Child
 from agents_kit.testing import RuntimeConformance
 from agents_kit.tools.coding._bash import bashes_for_windows
 from tests.runtimes.rig import private_env
@@ -26,11 +29,17 @@ def running_opencode(tmp_path_factory):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         env = private_env(home, f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        env = os.environ | env | {"OPENCODE_SERVER_PASSWORD": "a-password"}
-        command = supervised(["opencode", "serve", "--port", "0"])
-        with subprocess.Popen(command, env=env, cwd=home, stdout=subprocess.PIPE, text=True) as process:
-            yield next(line for line in process.stdout if "listening on" in line).split()[-1]
-            process.terminate()
+        with chdir(home):
+            server = Child(
+                ["opencode", "serve", "--port", "0"], env | {"OPENCODE_SERVER_PASSWORD": "a-password"}
+            )
+        try:
+            while not (address := re.search(r"listening on (\S+)", server.last_words(lines=3))):
+                assert server.exit_code is None, server.last_words()
+                time.sleep(0.05)
+            yield address[1]
+        finally:
+            asyncio.run(server.stop())
 
 
 @pytest.mark.parametrize("runtime", ["custom", *LIVE])
