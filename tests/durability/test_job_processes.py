@@ -15,7 +15,7 @@ import pytest
 from agents_kit import LimitError
 from agents_kit.workflows import OutcomeUnknownError, step, workflow
 from tests.durability.shop import exit_code, on_stores
-from tests.support.systems import KILLED, die, interpreter, needs_sigint
+from tests.support.systems import INTERRUPTED, KILLED, OWN_CONSOLE, die, interpreter, press_ctrl_c
 from tests.support.waiting import until
 
 GUIDE = Path(__file__).parents[2] / "docs" / "workflow-prompts.md"
@@ -30,20 +30,27 @@ def classify(folder, stop_with=None):
     handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     (folder / "classify.py").write_text(handler + source, "utf-8")
     with subprocess.Popen(
-        [sys.executable, "classify.py"], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [sys.executable, "classify.py"],
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **OWN_CONSOLE,
     ) as script:
         lines = []
         for line in script.stdout:
             lines.append(line.strip())
-            if stop_with and len(lines) == 50:
+            if stop_with == signal.SIGINT and len(lines) == 50:
+                press_ctrl_c(script)
+            elif stop_with and len(lines) == 50:
                 os.kill(interpreter(script.pid).pid, stop_with)
         errors = script.stderr.read()
-    assert script.returncode in (0, KILLED if stop_with == 9 else -(stop_with or 0)), errors
+    assert script.returncode in (0, {9: KILLED, signal.SIGINT: INTERRUPTED}.get(stop_with)), errors
     return lines
 
 
 @pytest.mark.parametrize(
-    "stop_with", [pytest.param(9, id="SIGKILL"), pytest.param(signal.SIGINT, id="SIGINT", marks=needs_sigint)]
+    "stop_with", [pytest.param(9, id="SIGKILL"), pytest.param(signal.SIGINT, id="SIGINT")]
 )
 def test_the_guides_batch_is_stopped_half_way_and_pays_for_no_finished_call_again(tmp_path, stop_with):
     first, second = classify(tmp_path, stop_with), classify(tmp_path)

@@ -44,6 +44,8 @@ def kill(pid):
 
 KILLED = 9 if WINDOWS else -9
 """The exit code of a process that called `die`."""
+INTERRUPTED = 0xC000013A if WINDOWS else -signal.SIGINT
+"""The exit code of a process that did not catch its `KeyboardInterrupt`."""
 
 
 def die():
@@ -52,7 +54,6 @@ def die():
 
 
 needs_fork = not_on_windows("Windows has no fork.")
-needs_sigint = not_on_windows("Windows cannot send Ctrl-C to a single process.")
 needs_file_size_limit = not_on_windows("A limit on the size of files fills the disk, and Windows has none.")
 needs_folder_modes = not_on_windows("A mode does not make a folder read-only on Windows.")
 
