@@ -72,8 +72,11 @@ async def live_objects(agent):
         gc.collect()
         await agent.list_workspaces()
     # SQLite clears the references to its dead cursors in lots, and asyncio its cancelled timers.
-    cleared_in_lots = {"ReferenceType", "TimerHandle", "Context", "hamt", "hamt_bitmap_node", "Deadline"}
-    return Counter(name for name in map(kind_of, gc.get_objects()) if name not in cleared_in_lots)
+    ignored = {"ReferenceType", "TimerHandle", "Context", "hamt", "hamt_bitmap_node", "Deadline"}
+    # `isinstance` keeps a reference with this callback in each abstract class that it has asked, and earlier
+    # tests leave many such classes. A class that leaked would still be counted itself.
+    ignored.add("ReferenceType._destroy")
+    return Counter(name for name in map(kind_of, gc.get_objects()) if name not in ignored)
 
 
 def kind_of(thing):
