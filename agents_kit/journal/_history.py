@@ -75,10 +75,14 @@ def _changes(path: Iterable[Placed]) -> dict[tuple[str, int], FileChanged]:
 
 
 def _drop_unmade(changes: dict[tuple[str, int], FileChanged], unmade: FileChanged) -> None:
-    """Only a file's latest change can go. After any other, a parallel call may have put the file back."""
-    latest = next((place for place in reversed(changes) if changes[place].path == unmade.path), None)
-    if latest and (changes[latest].before, changes[latest].after) == (unmade.before, unmade.after):
-        del changes[latest]
+    for place, change in reversed(changes.items()):
+        if change.path != unmade.path:
+            continue
+        if (change.before, change.after) == (unmade.before, unmade.after):
+            del changes[place]
+            return
+        if change.before == unmade.after:  # It was made after all, and a parallel call put the file back.
+            return
 
 
 def _move(path: str, chain: list[tuple[Content, Content]]) -> FileMove:

@@ -1,5 +1,6 @@
 """What the built-in tools do through `ToolContext`, done by a user's tool."""
 
+import asyncio
 import threading
 
 import pytest
@@ -102,6 +103,25 @@ async def test_redo_makes_only_the_recorded_changes_that_were_made(tmp_path, pla
         assert not file.exists()
         await chat.redo(files=True)
     assert (file.read_text() if file.exists() else None) == redone
+
+
+async def test_redo_makes_none_of_the_failed_writes_of_calls_side_by_side(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    all_recorded = asyncio.Barrier(3)
+
+    async def save(word: str, context: ToolContext) -> None:
+        """Fail to write a word."""
+        await context.record_change(root / "file", None, word.encode())
+        await all_recorded.wait()
+        raise OSError("The disk is full.")
+
+    model = ScriptedModel([call("save", word=word) for word in "abc"], "Done.")
+    async with open_agent(":memory:", provider=model, tools=[save], embedder=None) as agent:
+        chat = await (await agent.workspace("desk", root=root)).conversation("chat")
+        await chat.prompt("Go.")
+        await chat.undo(files=True)
+        await chat.redo(files=True)
+    assert not list(root.iterdir())
 
 
 async def test_plain_tools_side_by_side_share_one_resource(bench):
