@@ -64,7 +64,25 @@ def file_moves(current: Iterable[Placed], target: Iterable[Placed]) -> list[File
 
 
 def _changes(path: Iterable[Placed]) -> dict[tuple[str, int], FileChanged]:
-    return {placed[:2]: placed.record for placed in path if isinstance(placed.record, FileChanged)}
+    """Without those that were recorded and then not made."""
+    changes: dict[tuple[str, int], FileChanged] = {}
+    for conversation_id, position, record in path:
+        if isinstance(record, FileChanged) and record.unmade:
+            _drop_unmade(changes, record)
+        elif isinstance(record, FileChanged):
+            changes[conversation_id, position] = record
+    return changes
+
+
+def _drop_unmade(changes: dict[tuple[str, int], FileChanged], unmade: FileChanged) -> None:
+    for place, change in reversed(changes.items()):
+        if change.path != unmade.path:
+            continue
+        if (change.before, change.after) == (unmade.before, unmade.after):
+            del changes[place]
+            return
+        if change.before == unmade.after:  # It was made after all, and a parallel call put the file back.
+            return
 
 
 def _move(path: str, chain: list[tuple[Content, Content]]) -> FileMove:

@@ -24,6 +24,7 @@ from agents_kit._values.knowledge import (
     Label,
     Metadata,
     Progress,
+    Source,
 )
 from agents_kit.knowledge._draft import open_draft
 from agents_kit.knowledge._embedding import Embedding
@@ -35,12 +36,12 @@ from agents_kit.knowledge._places import Places
 from agents_kit.knowledge._search import Findings, Search, SearchRequest
 from providers_kit import Embedder
 from storage_kit import PostgresDatabase
+from storage_kit.database.postgres._database import require_extension
 
 if TYPE_CHECKING:
     from agents_kit.knowledge._browsing import KnowledgeBrowser
     from agents_kit.knowledge._ingest import Ingest
     from agents_kit.knowledge._relevance import Landmarks
-    from agents_kit.knowledge._sources import Source
 
 
 Scopes = Mapping[KnowledgeScope, str]
@@ -139,7 +140,7 @@ class KnowledgeBase:
     async def ingest(
         self,
         scopes: Scopes,
-        sources: "Source | Iterable[Source]",
+        sources: Source | Iterable[Source],
         request: IngestRequest,
         alive: Mapping[str, int],
         progress: Progress,
@@ -235,7 +236,7 @@ class KnowledgeBase:
         """Refuse before anything is read, embedded or stored."""
         await self._required_indexes()
         if isinstance(self._places.own, PostgresDatabase):
-            await self._places.own.prepare()
+            await require_extension(self._places.own)
 
     async def _required_indexes(self) -> IndexManager:
         if self._indexes is None:
