@@ -303,26 +303,34 @@ class ToolCalls:
             return
         finally:
             host.close()
+        run.root.note(*run.tool_health.note(tool.name, result))
+        finished = await self._checked_by_hooks(call, result, host.hands_to)
+        run.keep_result(finished)
+        if isinstance(result, ToolFault) and result.error is not None:
+            is_changed = finished.result.text != result_message(call, result, run.env.redact).text
+            run.keep_result(finished := finished.model_copy(update={"raised": not is_changed or None}))
+            await self._keep_traceback(call, result, is_changed=is_changed)
         if not result.outcome_unknown:  # Otherwise the tool may yet write.
             await host.drop_unmade_changes()
-        run.root.note(*run.tool_health.note(tool.name, result))
-        original = result
+        # An earlier try may have left a child, even if this one failed before it got that far.
+        await run.commit_result(finished, may_have_child=host.delegated or retried)
+
+    async def _checked_by_hooks(
+        self, call: ToolCall, result: ToolResult, hands_to: str | None
+    ) -> ToolFinished:
+        run = self._run
         if run.env.config.hooks.after_tool:
             self._withhold(call, "after_tool")
             result = await self._after_tool(call, result)
-        message = result_message(call, result, run.env.redact)
-        hands_to = None if result.is_error else host.hands_to
-        finished = ToolFinished(result=message, end_run=result.end_run or None, hands_to=hands_to)
+        finished = ToolFinished(
+            result=result_message(call, result, run.env.redact),
+            end_run=result.end_run or None,
+            hands_to=None if result.is_error else hands_to,
+        )
         if result.end_run and run.env.config.hooks.check_output:
             self._withhold(call, "check_output")
-            finished = await run.guardrails.last_result(finished)
-        if isinstance(original, ToolFault) and original.error is not None:
-            is_changed = finished.result.text != result_message(call, original, run.env.redact).text
-            finished = finished.model_copy(update={"raised": not is_changed or None})
-            run.keep_result(finished)
-            await self._keep_traceback(call, original, is_changed=is_changed)
-        # An earlier try may have left a child, even if this one failed before it got that far.
-        await run.commit_result(finished, may_have_child=host.delegated or retried)
+            return await run.guardrails.last_result(finished)
+        return finished
 
     async def _keep_traceback(self, call: ToolCall, fault: ToolFault, *, is_changed: bool) -> None:
         """What a hook took out of the result must not be stored by way of the traceback."""
