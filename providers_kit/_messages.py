@@ -53,8 +53,10 @@ class _Lean(Value):
 
     def model_post_init(self, context: Any, /) -> None:
         """Share that set with other values. A frozen value never changes it, and a copy gets its own."""
-        given = self.__pydantic_fields_set__
-        object.__setattr__(self, "__pydantic_fields_set__", _field_sets.setdefault(frozenset(given), given))
+        if self.model_config["frozen"]:  # A user's subclass may not be.
+            given = frozenset(self.__pydantic_fields_set__)
+            shared = _field_sets.get(given) or _field_sets.setdefault(given, set(given))
+            object.__setattr__(self, "__pydantic_fields_set__", shared)
 
 
 class WebSource(Value):

@@ -1,7 +1,15 @@
 import pytest
 
 from agents_kit import ContextOverflowError
-from providers_kit import AssistantMessage, Completed, TextDelta, ToolCall, ToolMessage, estimate_tokens
+from providers_kit import (
+    AssistantMessage,
+    Completed,
+    TextDelta,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    estimate_tokens,
+)
 from providers_kit.testing import ScriptedModel, call, check_request
 from tests.providers.server import ask, events_of, request, user
 from tests.providers.vendors import says
@@ -64,6 +72,14 @@ def test_a_changed_copy_of_a_message_leaves_others_as_they_were_given():
         failed = ToolMessage(call_id="b", name="f").model_copy(update={"is_error": True}, deep=deep)
         assert failed.model_dump(exclude_unset=True) == {"call_id": "b", "name": "f", "is_error": True}
         assert RESULT.model_dump(exclude_unset=True) == {"call_id": "a", "name": "f"}
+
+
+def test_changing_a_mutable_subclass_leaves_other_values_as_they_were_given():
+    class Tally(Usage, frozen=False):
+        pass
+
+    Tally(input_tokens=1).output_tokens = 2
+    assert Usage(input_tokens=1).model_dump(exclude_unset=True) == {"input_tokens": 1}
 
 
 def test_estimates_allow_for_dense_text():
