@@ -1,7 +1,8 @@
 """What the user of a chat page is shown of a run's messages, which is less than the model is."""
 
 from agents_kit._runs.runs import Runs
-from agents_kit._store.paths import read_back
+from agents_kit._store.journal import Journal
+from agents_kit._store.paths import read_back, unless_deleted
 from agents_kit._values.conversations import Place
 from agents_kit.events import Event, MessageEnd, ToolEnd
 from agents_kit.journal._records import Record, Replied, Said, ToolFinished
@@ -20,16 +21,17 @@ def shown_message(record: Record) -> Message | None:
     return None
 
 
-async def shown_event(runs: Runs, event: Event) -> Event | None:
+async def shown_event(runs: Runs, journal: Journal, event: Event) -> Event | None:
     """The same for an event. It does not say enough, so its record is read where that matters."""
     if isinstance(event, ToolEnd) and event.result.is_error:
-        return event.model_copy(update={"result": shown_message(await _record_of(runs, event))})
+        return event.model_copy(update={"result": shown_message(await _record_of(runs, journal, event))})
     if isinstance(event, MessageEnd) and event.message.role == "user":
-        return event if shown_message(await _record_of(runs, event)) else None
+        return event if shown_message(await _record_of(runs, journal, event)) else None
     return event
 
 
-async def _record_of(runs: Runs, event: Event) -> Record:
+async def _record_of(runs: Runs, journal: Journal, event: Event) -> Record:
     assert event.position
     place = Place(conversation_id=event.conversation_id, position=event.position)
-    return (await anext(read_back(runs.store.state, place))).record
+    async with unless_deleted(runs.store.state, journal.info):
+        return (await anext(read_back(runs.store.state, place))).record

@@ -45,16 +45,16 @@ async def answer_events(
     `stops_for` and `supersedes` are the fields of `Attendant`.
     `for_page` leaves out what only the model should see.
     """
-    runs, reply = runs_of(conversation), _Reply()
+    runs, journal, reply = runs_of(conversation), journal_of(conversation), _Reply()
     try:
-        attendant = Attendant(runs, journal_of(conversation), run_id, stops_for, supersedes)
+        attendant = Attendant(runs, journal, run_id, stops_for, supersedes)
         async with aclosing(attendant.events(after)) as events:
             while event := await runs.lifecycle.in_turn(lambda: anext(events, None)):
                 if isinstance(event, RunFailed):
                     yield event.model_copy(update={"error": for_client(runs, event.error)})
                     return
                 if for_page and isinstance(event, MessageEnd | ToolEnd):
-                    event = await runs.lifecycle.in_turn(partial(shown_event, runs, event))
+                    event = await runs.lifecycle.in_turn(partial(shown_event, runs, journal, event))
                 for given in reply.events_for(event) if event else ():
                     yield given
     except KitError as error:

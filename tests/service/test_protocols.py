@@ -13,6 +13,7 @@ import pytest
 from sse_starlette.sse import AppStatus
 
 from agents_kit import Allow, Block, File, Hooks, ToolError
+from agents_kit._runs.showing import shown_event
 from agents_kit.service import ServiceLimits
 from agents_kit.workflows import Flow, workflow
 from providers_kit.testing import ScriptedModel, call
@@ -264,6 +265,20 @@ async def test_a_page_is_not_shown_the_exception_of_a_tool(serve_shop):
             assert "db.internal" not in response.text
             assert all(it in response.text for it in ("The tool failed.", "Try later.", "it is sold out."))
         assert "OSError: db.internal" in (await ann.get(f"/conversations/{chat.id}/messages")).text
+
+
+async def test_a_chat_that_is_deleted_while_it_streams_is_not_called_damaged(server, ann, monkeypatch):
+    workspace = await server.agent.workspace("acme")
+    chat = await workspace.conversation("ticket", user="ann")
+    await chat.prompt("hi")
+
+    async def delete_first(*arguments):
+        await workspace.delete_conversation(chat.id)
+        return await shown_event(*arguments)
+
+    monkeypatch.setattr("agents_kit.service._answers.shown_event", delete_first)
+    last = chunks_of(await ann.get(f"/vercel/{chat.id}/stream?finished=true"))[-1]
+    assert (last["type"], "backup" in last["errorText"]) == ("error", False)
 
 
 @FRONT_ENDS
