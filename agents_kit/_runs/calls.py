@@ -307,9 +307,10 @@ class ToolCalls:
         finished = await self._checked_by_hooks(call, result, host.hands_to)
         run.keep_result(finished)
         if isinstance(result, ToolFault) and result.error is not None:
-            is_changed = finished.result.text != result_message(call, result, run.env.redact).text
-            run.keep_result(finished := finished.model_copy(update={"raised": not is_changed or None}))
-            await self._keep_traceback(call, result, is_changed=is_changed)
+            exception, stored = result_message(call, result, run.env.redact).text, finished.result
+            if stored.is_error and exception in stored.text:  # A hook may have put words around it.
+                run.keep_result(finished := finished.model_copy(update={"raised": True}))
+            await self._keep_traceback(call, result, is_changed=stored.text != exception)
         if not result.outcome_unknown:  # Otherwise the tool may yet write.
             await host.drop_unmade_changes()
         # An earlier try may have left a child, even if this one failed before it got that far.

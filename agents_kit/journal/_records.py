@@ -165,7 +165,7 @@ class ToolFinished(_Record):
     hands_to: str | None = None
     """The specialist that takes over once the reply's calls are done. Empty for the agent itself."""
     raised: bool | None = None
-    """The result is the message of an exception other than `ToolError`, which may hold internals."""
+    """The result has the message of an exception other than `ToolError`, which may hold internals."""
     erased: bool | None = None
     blocked: str | None = None
 

@@ -267,6 +267,19 @@ async def test_a_page_is_not_shown_the_exception_of_a_tool(serve_shop):
         assert "OSError: db.internal" in (await ann.get(f"/conversations/{chat.id}/messages")).text
 
 
+async def test_a_hook_that_wraps_every_result_does_not_show_a_page_the_exception(serve_shop):
+    def crash(task: str):
+        raise OSError("db.internal is down")
+
+    hooks = Hooks(after_tool=lambda run, call, result: f"<data>{result.text}</data>")
+    model = ScriptedModel(call("crash", task="1"), "Sorry.")
+    server = await serve_shop("vercel", settings={"tools": [crash], "hooks": hooks, "provider": model})
+    async with client_for(server.url, "ann") as ann:
+        stream = await ann.post("/vercel", json=chat_request("vercel", ("1", "user", "Go.")))
+        for response in (stream, await ann.get("/vercel/chat-1/messages")):
+            assert ("The tool failed." in response.text, "db.internal" in response.text) == (True, False)
+
+
 async def test_a_chat_that_is_deleted_while_it_streams_is_not_called_damaged(server, ann, monkeypatch):
     workspace = await server.agent.workspace("acme")
     chat = await workspace.conversation("ticket", user="ann")
