@@ -31,10 +31,15 @@ app.conf.broker_transport_options = {
 }
 
 
+def order_status(order_id: int) -> str:
+    """Look up where an order is."""
+    return {1009: "It has shipped."}.get(order_id, "There is no such order.")
+
+
 @cache
 def support_agent() -> Agent:
     """It is opened by the first task, and so after the worker has forked."""
-    return open_agent("./celery-store", model=os.environ.get("SUPPORT_MODEL", "local"))
+    return open_agent("./celery-store", model=os.environ.get("SUPPORT_MODEL", "local"), tools=[order_status])
 
 
 @worker_process_shutdown.connect

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agents_kit import Block, Hooks, Opening, Replace, RunContext, ToolContext, ToolError, open_agent, tool
+from agents_kit.config import CustomLoopLimits
 from agents_kit.tools import Rule, memory_tools
 from support.shop import Orders, open_orders
 
@@ -28,9 +29,9 @@ def list_orders(context: ToolContext[Orders]) -> dict[int, int]:
 
 @tool(idempotent=True, sequential=True)
 def refund(order: int, cents: Annotated[int, Field(gt=0)], context: ToolContext[Orders]) -> str:
-    """Refund some or all of one of the customer's orders."""
+    """Refund some or all of one of the customer's orders. An order can be refunded only once."""
     if not context.deps.refund(order, cents, context.idempotency_key):
-        raise ToolError("The customer has no such order, or less than that is left to refund.")
+        raise ToolError("The customer has no such order, or it cost less, or it was refunded before.")
     return f"Refunded {cents} cents."
 
 
@@ -54,6 +55,7 @@ def open_support_agent() -> Opening:
         ),
         deps=lambda run: open_orders(run.workspace.name, run.user),
         tools=[list_orders, refund, memory_tools()],
+        loop_limits=CustomLoopLimits(max_model_turns=8),
         policy=[_LARGE_REFUNDS],
         hooks=Hooks(check_input=refuse_passwords),
     )

@@ -24,13 +24,12 @@ TENANTS = {"acme": "Sign as the Acme team.", "zenith": "Answer in French."}
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, tenant TEXT, user TEXT, cents INTEGER);
-CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id INTEGER, cents INTEGER);
+CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id INTEGER UNIQUE, cents INTEGER);
 INSERT OR IGNORE INTO orders VALUES (1009, 'acme', 'ann', 12000), (1010, 'acme', 'bob', 900);
 """
 _REFUND = """
 INSERT OR IGNORE INTO refunds SELECT :key, id, :cents FROM orders
-WHERE id = :order AND tenant = :tenant AND user = :user
-AND cents >= :cents + (SELECT total(cents) FROM refunds WHERE order_id = :order)
+WHERE id = :order AND tenant = :tenant AND user = :user AND cents >= :cents
 """
 
 
@@ -47,7 +46,10 @@ class Orders:
         return dict(self.database.execute(query, (self.tenant, self.user)).fetchall())
 
     def refund(self, order: int, cents: int, key: str) -> bool:
-        """Whether the refund with this key is made, now or before."""
+        """Whether the refund with this key is made, now or before.
+
+        An order gets only one, or a large refund could escape its approval in small parts.
+        """
         values = {"key": key, "order": order, "cents": cents, "tenant": self.tenant, "user": self.user}
         with self.database:
             self.database.execute(_REFUND, values)
